@@ -1,0 +1,1 @@
+"""The formats of the Flux RFCs, as values. No I/O."""

@@ -1,0 +1,282 @@
+"""The fold from events to a job's state (RFC 21).
+
+This is the only code that changes a job's state. The manager, a restart and `replay` all use it,
+so replaying an eventlog always gives the state that the live job had.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from headrace.formats import idset
+from headrace.formats.eventlog import Event
+from headrace.formats.rset import ResourceSet
+from headrace.formats.states import (
+    CLEANUP,
+    DEPEND,
+    INACTIVE,
+    NEW,
+    PRIORITY,
+    RUN,
+    SCHED,
+    Result,
+    State,
+)
+from headrace.formats.tree import Tree, merged
+
+CANCELED_BEFORE_START = -128
+
+_RESULT_OF_EXCEPTION = {
+    "cancel": Result.CANCELED,
+    "timeout": Result.TIMEOUT,
+    "timelimit": Result.TIMEOUT,
+}
+_COMPLETED, _FAILED = Result.COMPLETED, Result.FAILED
+
+
+class JobException(NamedTuple):
+    """Something out of the ordinary that happened to a job. Severity 0 is fatal."""
+
+    type: str
+    severity: int
+    note: str
+
+
+class Attempt:
+    """What a job's events say once it has resources. A pending job has none, and stays small."""
+
+    __slots__ = (
+        "annotations",
+        "cpu_time",
+        "ended",
+        "expiration",
+        "finished",
+        "freed",
+        "held",
+        "launched",
+        "max_rss",
+        "number",
+        "resources",
+        "started",
+        "waitstatus",
+    )
+
+    def __init__(self, context: Tree) -> None:
+        self.number = 1
+        # Flux keeps R outside the eventlog.
+        resources = ResourceSet.from_dict(context["R"]) if "R" in context else ResourceSet(())
+        self.resources = resources
+        self.annotations: Tree | None = context.get("annotations")
+        self.expiration = resources.expiration
+        self.held = {node.rank for node in resources.nodes}
+        self.launched: set[int] = set()  # ranks whose tasks have started
+        self.ended: dict[int, int | None] = {}  # rank to wait status; None if the node was lost
+        self.started = self.finished = self.freed = False
+        self.waitstatus: int | None = None
+        self.max_rss: int | None = None
+        self.cpu_time: float | None = None
+
+
+class JobFold:
+    __slots__ = (
+        "attempt",
+        "dependencies",
+        "exception",
+        "exec_events",
+        "flags",
+        "memo",
+        "priority",
+        "state",
+        "t_cleanup",
+        "t_depend",
+        "t_inactive",
+        "t_latest",
+        "t_priority",
+        "t_run",
+        "t_sched",
+        "t_submit",
+        "updates",
+        "urgency",
+        "userid",
+    )
+
+    def __init__(self) -> None:
+        self.state: State = NEW
+        self.userid = self.urgency = self.flags = self.exec_events = 0
+        self.priority: int | None = None
+        self.t_submit = self.t_latest = 0.0
+        self.t_depend: float | None = None
+        self.t_priority: float | None = None
+        self.t_sched: float | None = None
+        self.t_run: float | None = None
+        self.t_cleanup: float | None = None
+        self.t_inactive: float | None = None
+        self.dependencies: tuple[str, ...] = ()
+        self.exception: JobException | None = None  # the first of the most severe
+        self.memo: Tree | None = None
+        self.updates: Tree | None = None  # jobspec paths to their new values
+        self.attempt: Attempt | None = None
+
+    def apply(self, event: Event) -> None:
+        """Folds in an event of the main eventlog. Events of unknown names change nothing."""
+        timestamp, name, context = event
+        handler = _HANDLERS.get(name)
+        if handler and self.state is not INACTIVE:
+            handler(self, timestamp, context or {})
+        if timestamp > self.t_latest:
+            self.t_latest = timestamp
+
+    def apply_exec(self, event: Event) -> None:
+        """Folds in an event of the exec eventlog, which never changes the state (RFC 50)."""
+        timestamp, name, context = event
+        self.exec_events += 1
+        if timestamp > self.t_latest:
+            self.t_latest = timestamp
+        attempt = self.attempt
+        if attempt is None or context is None:
+            return
+        if name == "shell.init":
+            attempt.launched.add(context["rank"])
+        elif name == "shell.done":
+            attempt.ended[context["rank"]] = context["status"]
+            attempt.max_rss = max(attempt.max_rss or 0, context["max_rss"])
+            attempt.cpu_time = round((attempt.cpu_time or 0) + context["cpu_time"], 6)
+        elif name == "shell.lost":
+            attempt.ended[context["rank"]] = None
+
+    @property
+    def fatal(self) -> JobException | None:
+        exception = self.exception
+        return exception if exception and exception.severity == 0 else None
+
+    @property
+    def waitstatus(self) -> int | None:
+        return self.attempt.waitstatus if self.attempt else None
+
+    @property
+    def result(self) -> Result | None:
+        if self.state is not INACTIVE:
+            return None
+        if fatal := self.fatal:
+            return _RESULT_OF_EXCEPTION.get(fatal.type, _FAILED)
+        return _COMPLETED if self.waitstatus == 0 else _FAILED
+
+    def _submit(self, timestamp: float, context: Tree) -> None:
+        self.t_submit = timestamp
+        self.userid, self.urgency = context["userid"], context["urgency"]
+        self.flags = context.get("flags", 0)
+
+    def _validate(self, timestamp: float, context: Tree) -> None:
+        if self.state is NEW:
+            self.state, self.t_depend = DEPEND, timestamp
+
+    def _dependency_add(self, timestamp: float, context: Tree) -> None:
+        if context["description"] not in self.dependencies:
+            self.dependencies += (context["description"],)
+
+    def _dependency_remove(self, timestamp: float, context: Tree) -> None:
+        met = context["description"]
+        self.dependencies = tuple(other for other in self.dependencies if other != met)
+
+    def _depend(self, timestamp: float, context: Tree) -> None:
+        # Logs from before RFC 21 had `validate` go straight here.
+        if self.state is DEPEND or self.state is NEW:
+            self.state, self.t_priority = PRIORITY, self.t_priority or timestamp
+
+    def _priority(self, timestamp: float, context: Tree) -> None:
+        self.priority = context["priority"]
+        if self.state is PRIORITY:
+            self.state, self.t_sched = SCHED, self.t_sched or timestamp
+
+    def _reprioritize(self, timestamp: float, context: Tree) -> None:
+        if self.state is SCHED:
+            self.state = PRIORITY
+
+    def _urgency(self, timestamp: float, context: Tree) -> None:
+        self.urgency = context["urgency"]
+        self._reprioritize(timestamp, context)
+
+    def _jobspec_update(self, timestamp: float, context: Tree) -> None:
+        self.updates = {**(self.updates or {}), **context}
+        self._reprioritize(timestamp, context)
+
+    def _alloc(self, timestamp: float, context: Tree) -> None:
+        self.attempt = Attempt(context)
+        if self.state is not CLEANUP:
+            self.state, self.t_run = RUN, timestamp
+
+    def _resource_update(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.expiration = context["expiration"]
+
+    def _start(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.started = True
+
+    def _finish(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.finished, self.attempt.waitstatus = True, int(context["status"])
+        if self.state is RUN:
+            self.state, self.t_cleanup = CLEANUP, timestamp
+
+    def _release(self, timestamp: float, context: Tree) -> None:
+        if self.attempt and context["final"]:
+            self.attempt.held.clear()
+        elif self.attempt:
+            self.attempt.held.difference_update(idset.parse(context["ranks"]))
+
+    def _free(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.freed = True
+
+    def _clean(self, timestamp: float, context: Tree) -> None:
+        self.state, self.t_inactive = INACTIVE, timestamp
+
+    def _exception(self, timestamp: float, context: Tree) -> None:
+        raised = JobException(context["type"], int(context["severity"]), context.get("note", ""))
+        if self.exception is None or raised.severity < self.exception.severity:
+            self.exception = raised
+        if raised.severity == 0 and self.state is not CLEANUP:
+            self.state, self.t_cleanup = CLEANUP, timestamp
+
+    def _memo(self, timestamp: float, context: Tree) -> None:
+        self.memo = merged(self.memo or {}, context)
+
+
+_HANDLERS: dict[str, Callable[[JobFold, float, Tree], None]] = {
+    "submit": JobFold._submit,
+    "validate": JobFold._validate,
+    "dependency-add": JobFold._dependency_add,
+    "dependency-remove": JobFold._dependency_remove,
+    "depend": JobFold._depend,
+    "priority": JobFold._priority,
+    "urgency": JobFold._urgency,
+    "flux-restart": JobFold._reprioritize,
+    "jobspec-update": JobFold._jobspec_update,
+    "alloc": JobFold._alloc,
+    "resource-update": JobFold._resource_update,
+    "start": JobFold._start,
+    "finish": JobFold._finish,
+    "release": JobFold._release,
+    "free": JobFold._free,
+    "clean": JobFold._clean,
+    "exception": JobFold._exception,
+    "memo": JobFold._memo,
+}
+
+
+def returncode_of(result: Result | None, waitstatus: int | None) -> int | None:
+    """The exit code, or minus the signal. Only a job that completed has 0."""
+    if result is None:
+        return None
+    if waitstatus:
+        return -(waitstatus & 0x7F) or waitstatus >> 8
+    if result is _COMPLETED:
+        return 0
+    return CANCELED_BEFORE_START if result is Result.CANCELED and waitstatus is None else 1
+
+
+def exit_code_of(returncode: int) -> int:
+    """The status with which a command that waited for the job exits."""
+    if returncode >= 0:
+        return returncode
+    return 1 if returncode == CANCELED_BEFORE_START else 128 - returncode

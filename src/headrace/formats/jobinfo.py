@@ -1,0 +1,84 @@
+"""A job as a listing shows it (RFC 43), and the row in which that is stored and sent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from headrace.formats.fold import JobException, exit_code_of, returncode_of
+from headrace.formats.jobid import JobID
+from headrace.formats.states import Result, State, Status
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobInfo:
+    """A job at one moment. What is not known yet is None."""
+
+    # A row holds these values in this order, and rows are stored: add new ones at the end.
+    id: JobID
+    userid: int
+    urgency: int
+    priority: int | None
+    state: State
+    result: Result | None
+    name: str
+    cwd: str | None
+    queue: str | None
+    project: str | None
+    bank: str | None
+    duration: float
+    ntasks: int
+    ncores: int | None
+    nnodes: int | None
+    ranks: str | None
+    nodelist: str | None
+    expiration: float | None
+    t_submit: float
+    t_depend: float | None
+    t_priority: float | None
+    t_sched: float | None
+    t_run: float | None
+    t_cleanup: float | None
+    t_inactive: float | None
+    waitstatus: int | None
+    exception: JobException | None
+    dependencies: tuple[str, ...]
+    annotations: dict[str, Any]
+    attempt: int | None
+    max_rss: int | None
+    cpu_time: float | None
+
+    @property
+    def status(self) -> Status:
+        """The result once there is one, and the state until then."""
+        return self.result or self.state
+
+    @property
+    def success(self) -> bool | None:
+        return None if self.result is None else self.result is Result.COMPLETED
+
+    @property
+    def returncode(self) -> int | None:
+        """The largest exit code of the tasks; -128 if it was canceled before it ran."""
+        return returncode_of(self.result, self.waitstatus)
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        return dict(self.annotations.get("user", {}))
+
+
+ROW_FIELDS = tuple(field.name for field in fields(JobInfo))
+
+
+def info_from_row(row: Sequence[Any]) -> JobInfo:
+    values = dict(zip(ROW_FIELDS, row, strict=True))
+    values["id"] = JobID(values["id"])
+    values["state"] = State(values["state"])
+    values["result"] = values["result"] and Result(values["result"])
+    values["exception"] = values["exception"] and JobException(*values["exception"])
+    values["dependencies"] = tuple(values["dependencies"])
+    return JobInfo(**values)
+
+
+def exit_code(info: JobInfo) -> int:
+    """The status of a command that waited for this job."""
+    return exit_code_of(info.returncode or 0)

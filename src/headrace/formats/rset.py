@@ -1,0 +1,116 @@
+"""R, a concrete set of resources (RFC 20)."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats import hostlist, idset
+from headrace.formats.tree import Tree
+
+
+class NodeShare(NamedTuple):
+    """The cores and GPUs of one node, by their logical ids."""
+
+    rank: int
+    host: str
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...] = ()
+
+
+class ResourceSet(NamedTuple):
+    nodes: tuple[NodeShare, ...]  # by ascending rank
+    nslots: int | None = None
+    starttime: float = 0.0
+    expiration: float = 0.0
+    properties: dict[str, str] | None = None
+    scheduling: Tree | None = None  # the scheduler's own; carried untouched
+
+    def to_dict(self) -> Tree:
+        names = describe(self.nodes)
+        execution = {
+            "R_lite": [
+                {"rank": ranks, "children": {"core": cores, **({"gpu": gpus} if gpus else {})}}
+                for ranks, cores, gpus in names.groups
+            ],
+            "starttime": self.starttime,
+            "expiration": self.expiration,
+            "nodelist": [names.nodelist],
+        }
+        if self.nslots is not None:
+            execution["nslots"] = self.nslots
+        if self.properties:
+            execution["properties"] = self.properties
+        document: Tree = {"version": 1, "execution": execution}
+        if self.scheduling is not None:
+            document["scheduling"] = self.scheduling
+        return document
+
+    @classmethod
+    def from_dict(cls, document: Any) -> "ResourceSet":
+        try:
+            if document["version"] != 1:
+                raise FormatError(f"R: version must be 1, not {document['version']!r}")
+            execution = document["execution"]
+            return cls(
+                _read_nodes(execution),
+                execution.get("nslots"),
+                float(execution.get("starttime", 0)),
+                float(execution.get("expiration", 0)),
+                execution.get("properties"),
+                document.get("scheduling"),
+            )
+        except FormatError:
+            raise
+        except KeyError as error:
+            raise FormatError(f"R: {error.args[0]} is missing") from None
+        except (TypeError, ValueError, AttributeError) as error:
+            raise FormatError(f"R: a value has the wrong type ({error})") from None
+
+
+class Description(NamedTuple):
+    groups: tuple[tuple[str, str, str], ...]  # ranks, cores and GPUs, each an idset
+    ranks: str
+    nodelist: str
+    ncores: int
+    summary: str  # such as rank[0-1]/core[0-3]
+
+
+@lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
+def describe(nodes: tuple[NodeShare, ...]) -> Description:
+    alike: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
+    for node in nodes:
+        alike.setdefault((node.cores, node.gpus), []).append(node.rank)
+    groups = tuple(
+        (idset.encode(ranks), idset.encode(cores), idset.encode(gpus))
+        for (cores, gpus), ranks in alike.items()
+    )
+    summary = " ".join(
+        f"rank{idset.bracketed(ranks)}/core{idset.bracketed(cores)}"
+        + (f",gpu{idset.bracketed(gpus)}" if gpus else "")
+        for ranks, cores, gpus in groups
+    )
+    return Description(
+        groups,
+        idset.encode(node.rank for node in nodes),
+        hostlist.encode([node.host for node in nodes]),
+        sum(len(node.cores) for node in nodes),
+        summary,
+    )
+
+
+def _read_nodes(execution: Tree) -> tuple[NodeShare, ...]:
+    children: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}
+    for entry in execution["R_lite"]:
+        cores = tuple(idset.parse(entry["children"]["core"]))
+        gpus = tuple(idset.parse(entry["children"].get("gpu", "")))
+        for rank in idset.parse(entry["rank"]):
+            if rank in children:
+                raise FormatError(f"R: rank {rank} is in R_lite twice")
+            children[rank] = cores, gpus
+    hosts = [host for entry in execution["nodelist"] for host in hostlist.parse(entry)]
+    if len(hosts) != len(children):
+        raise FormatError(f"R: nodelist has {len(hosts)} hosts for {len(children)} ranks")
+    return tuple(
+        NodeShare(rank, host, *children[rank])
+        for rank, host in zip(sorted(children), hosts, strict=True)
+    )

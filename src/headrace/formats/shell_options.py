@@ -1,0 +1,154 @@
+"""The options under `attributes.system.shell.options` (`-o`) that Headrace honours.
+
+Any other is refused by name: a job must never run with an option silently ignored.
+"""
+
+import base64
+import binascii
+from collections.abc import Callable
+from typing import Any
+
+from headrace.errors import FormatError
+from headrace.formats import duration, idset
+from headrace.formats.jobspec_check import (
+    check_environment,
+    check_keys,
+    check_os_text,
+    check_positive,
+    expect,
+    refuse,
+)
+from headrace.formats.rlimits import RLIMIT_NAMES
+from headrace.formats.text import to_bytes
+from headrace.formats.tree import Tree, get_path
+
+_Check = Callable[[Any, str], None]
+
+
+def check_launch_settings(jobspec: Tree) -> None:
+    """Checks the options and files of a jobspec that is otherwise well formed."""
+    read_files(get_path(jobspec, "attributes.system.files", {}))
+    options = get_path(jobspec, "attributes.system.shell.options", {})
+    _check_group(options, "", _OPTIONS)
+    for stream in ("output.stdout", "output.stderr", "input.stdin"):
+        settings = get_path(options, stream, {})
+        if settings.get("type") == "file" and "path" not in settings:
+            refuse(f"-o {stream}.path", "is missing, and type=file needs it")
+
+
+def parse_affinity_map(text: str) -> list[list[int]]:
+    """The ids for each task in `map:0-1;2-3`. An entry is an idset or a mask such as 0xc."""
+    entries = []
+    for entry in text.removeprefix("map:").split(";"):
+        try:
+            mask = int(entry, 16) if entry.startswith("0x") else 0
+        except ValueError:
+            mask = 0
+        bits = [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
+        entries.append(bits or idset.parse(entry))
+    if not all(entries):
+        raise FormatError("has an empty entry")
+    return entries
+
+
+def read_files(files: Tree) -> list[tuple[str, int, bytes]]:
+    """The name, mode and content of each file that a jobspec carries (RFC 37)."""
+    contents = []
+    for name, entry in files.items():
+        place = f"attributes.system.files.{name}"
+        check_os_text(name, place)
+        if "/" in name or name in ("", ".", ".."):
+            refuse(place, "a file's name must be plain, without a directory")
+        check_keys(entry, place, ("mode",), ("data", "encoding", "size", "mtime", "ctime"))
+        check_positive(entry["mode"], f"{place}.mode")
+        data, encoding = entry.get("data", ""), entry.get("encoding")
+        if encoding not in ("utf-8", "base64") and "data" in entry:
+            refuse(f"{place}.encoding", f"must be utf-8 or base64, not {encoding!r}")
+        expect(data, f"{place}.data", str)
+        try:
+            content = base64.b64decode(data) if encoding == "base64" else to_bytes(data)
+        except (binascii.Error, ValueError):
+            refuse(f"{place}.data", f"is not {encoding}")
+        contents.append((name, entry["mode"] & 0o777, content))
+    return contents
+
+
+def _check_group(group: Any, prefix: str, known: Tree) -> None:
+    expect(group, f"-o {prefix.rstrip('.')}", dict)
+    for key, value in group.items():
+        if key not in known:
+            offered = ", ".join(prefix + name for name in known)
+            refuse(f"-o {prefix}{key}", f"this option is not offered; known: {offered}")
+        if isinstance(known[key], dict):
+            _check_group(value, f"{prefix}{key}.", known[key])
+        else:
+            known[key](value, f"-o {prefix}{key}")
+
+
+def _one_of(*choices: object) -> _Check:
+    def check(value: Any, place: str) -> None:
+        if value not in choices:
+            refuse(place, f"must be {' or '.join(map(str, choices))}, not {value!r}")
+
+    return check
+
+
+def _affinity(value: Any, place: str) -> None:
+    if not (isinstance(value, str) and value.startswith("map:")):
+        _one_of("on", "off", "per-task", "map:LIST")(value, place)
+        return
+    try:
+        parse_affinity_map(value)
+    except FormatError as error:
+        refuse(place, str(error))
+
+
+def _duration(value: Any, place: str) -> None:
+    try:
+        duration.parse(str(value))
+    except FormatError as error:
+        refuse(place, str(error))
+
+
+def _limit(value: Any, place: str) -> None:
+    if type(value) is not int or not -1 <= value < 2**63:
+        refuse(place, f"must be an integer, or -1 for no limit, not {value!r}")
+
+
+def _path(value: Any, place: str) -> None:
+    check_os_text(value, place)
+    if not value:
+        refuse(place, "the path is empty")
+
+
+def _per_resource(value: Any, place: str) -> None:
+    check_keys(value, place, ("type",), ("count",))
+    _one_of("node", "core")(value["type"], f"{place}.type")
+    check_positive(value.get("count", 1), f"{place}.count")
+
+
+_STREAM: Tree = {
+    "type": _one_of("kvs", "file"),
+    "path": _path,
+    "label": _one_of(True, False),
+    "buffer": {"type": _one_of("line", "none")},
+}
+_OPTIONS: Tree = {
+    "cpu-affinity": _affinity,
+    "gpu-affinity": _affinity,
+    "env-expand": check_environment,
+    # A batch timeout is the longest that data may be held back, and Headrace holds back none.
+    "input": {
+        "stdin": {"type": _one_of("service", "file"), "path": _path},
+        "batch-timeout": _duration,
+    },
+    "output": {
+        "stdout": _STREAM,
+        "stderr": _STREAM,
+        "mode": _one_of("truncate", "append"),
+        "batch-timeout": _duration,
+    },
+    "per-resource": _per_resource,
+    "rlimit": dict.fromkeys(RLIMIT_NAMES, _limit),
+    "verbose": _one_of(0, 1, 2),
+}

@@ -1,0 +1,126 @@
+"""Turns the size options of a submit (`-n`, `-N`, `-c` and the rest) into jobspec resources."""
+
+from typing import NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats.count import Count, parse_count
+from headrace.formats.tree import Tree
+
+_PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
+_PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
+
+
+class Size(NamedTuple):
+    ntasks: int | str | None = None
+    nodes: int | str | None = None
+    cores_per_task: int | None = None
+    gpus_per_task: int | None = None
+    cores: int | None = None
+    tasks_per_node: int | None = None
+    tasks_per_core: int | None = None
+    gpus_per_node: int | None = None
+    exclusive: bool = False
+
+
+class Sizing(NamedTuple):
+    resources: list[Tree]
+    task_count: Tree
+    per_resource: Tree | None = None  # the shell option of that name
+
+
+def size_job(size: Size) -> Sizing:
+    given = [name for name in (*_PER_TASK, *_PER_RESOURCE) if getattr(size, name) is not None]
+    for name in given:
+        value, least = getattr(size, name), 0 if name.startswith("gpus") else 1
+        if name != "ntasks" and (type(value) is not int or value < least):
+            raise FormatError(f"{_flag(name)} must be an integer of {least} or more, not {value!r}")
+    if size.exclusive and size.nodes is None:
+        raise FormatError("--exclusive takes whole nodes, so it needs --nodes")
+    if not given or given[-1] in _PER_TASK:
+        return _by_tasks(size)
+    if given[0] in _PER_TASK:
+        raise FormatError(
+            f"{_flag(given[0])} and {_flag(given[-1])} cannot be mixed; "
+            "size the job either by its tasks or by its resources"
+        )
+    return _by_resources(size)
+
+
+def _by_tasks(size: Size) -> Sizing:
+    cores, gpus = size.cores_per_task or 1, size.gpus_per_task or 0
+    one_each = {"per_slot": 1}
+    tasks = _count("ntasks", 1 if size.ntasks is None else size.ntasks)
+    if size.nodes is None:
+        return Sizing([_slot(_written(tasks, size.ntasks), cores, gpus)], one_each)
+    nodes = _count("nodes", size.nodes)
+    if size.ntasks is None:
+        return Sizing([_node(_written(nodes, size.nodes), _slot(1, cores, gpus), True)], one_each)
+    if not (nodes.fixed and tasks.fixed):
+        raise FormatError(
+            "--nodes and --ntasks together must both be numbers; "
+            "for a range of nodes, use --tasks-per-node"
+        )
+    if nodes.minimum > tasks.minimum:
+        raise FormatError(
+            f"--nodes={nodes.minimum} is more than --ntasks={tasks.minimum}; each node needs a task"
+        )
+    slots, uneven = divmod(tasks.minimum, nodes.minimum)
+    node = _node(nodes.minimum, _slot(slots + bool(uneven), cores, gpus), size.exclusive)
+    return Sizing([node], {"total": tasks.minimum} if uneven else one_each)
+
+
+def _by_resources(size: Size) -> Sizing:
+    if size.tasks_per_node and size.tasks_per_core:
+        raise FormatError("give --tasks-per-node or --tasks-per-core, not both")
+    per_resource = None
+    if size.tasks_per_node or size.tasks_per_core:
+        kind = "node" if size.tasks_per_node else "core"
+        per_resource = {"type": kind, "count": size.tasks_per_node or size.tasks_per_core}
+    if size.nodes is None:
+        if size.gpus_per_node is not None:
+            raise FormatError("--gpus-per-node needs --nodes")
+        if size.cores is None:
+            raise FormatError("--tasks-per-node and --tasks-per-core need --nodes or --cores")
+        return Sizing([_slot(size.cores, 1, 0)], {"per_slot": 1}, per_resource)
+    nodes = _count("nodes", size.nodes)
+    cores = 1
+    if size.cores is not None:
+        cores, uneven = divmod(size.cores, nodes.minimum)
+        if uneven or not nodes.fixed:
+            raise FormatError(
+                f"--cores={size.cores} cannot be split evenly over {size.nodes} nodes"
+            )
+    slot = _slot(1, cores, size.gpus_per_node or 0)
+    node = _node(_written(nodes, size.nodes), slot, size.exclusive or size.cores is None)
+    return Sizing([node], {"per_slot": 1}, per_resource)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _count(name: str, value: int | str) -> Count:
+    try:
+        return parse_count(value)
+    except FormatError as error:
+        raise FormatError(f"{_flag(name)}: {error}") from None
+
+
+def _written(count: Count, text: int | str | None) -> int | str:
+    return count.minimum if count.fixed else str(text)
+
+
+def _slot(count: int | str, cores: int, gpus: int) -> Tree:
+    children = [{"type": "core", "count": cores}]
+    if gpus:
+        children.append({"type": "gpu", "count": gpus})
+    return {"type": "slot", "count": count, "with": children, "label": "task"}
+
+
+def _node(count: int | str, slot: Tree, exclusive: bool) -> Tree:
+    return {
+        "type": "node",
+        "count": count,
+        **({"exclusive": True} if exclusive else {}),
+        "with": [slot],
+    }

@@ -1,0 +1,43 @@
+"""The keys and values of `update`, as the jobspec paths and values that they stand for."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from headrace.errors import FormatError
+from headrace.formats import duration
+from headrace.formats.tree import Tree
+
+DURATION_PATH = "attributes.system.duration"
+NAME_PATH = "attributes.system.job.name"
+QUEUE_PATH = "attributes.system.queue"
+PROJECT_PATH = "attributes.system.project"
+BANK_PATH = "attributes.system.bank"
+
+
+def resolve_updates(changes: Mapping[str, Any], current_duration: Callable[[], float]) -> Tree:
+    updates = {_path(key): value for key, value in changes.items()}
+    if isinstance(text := updates.get(DURATION_PATH), str):
+        updates[DURATION_PATH] = _seconds(text, current_duration)
+    if updates.get(DURATION_PATH) == math.inf:
+        updates[DURATION_PATH] = 0.0
+    return updates
+
+
+def _path(key: str) -> str:
+    if key.startswith(("attributes.", "tasks.", "resources.")):
+        return key
+    return NAME_PATH if key == "name" else f"attributes.system.{key}"
+
+
+def _seconds(text: str, current_duration: Callable[[], float]) -> float:
+    sign = {"+": 1, "-": -1}.get(text[:1], 0)
+    amount = text[1:] if sign else text
+    seconds = duration.parse_time_limit(amount) if ":" in amount else duration.parse(amount)
+    if not sign:
+        return seconds
+    if not (current := current_duration()):
+        raise FormatError(f"the job has no time limit to change by {text}; give the whole limit")
+    if current + sign * seconds <= 0:
+        raise FormatError(f"{text} leaves nothing of the limit of {duration.encode(current)}")
+    return current + sign * seconds
