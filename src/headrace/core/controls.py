@@ -1,0 +1,82 @@
+"""What a user may do to an active job. A refusal comes before any change."""
+
+import re
+from signal import NSIG
+
+from headrace.core.execution import Execution, live_ranks
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.lifecycle import Lifecycle
+from headrace.errors import RefusedError
+from headrace.formats import duration
+from headrace.formats.jobspec_check import check_duration, check_json, check_os_text
+from headrace.formats.states import CLEANUP, RUN, SCHED
+from headrace.formats.tree import Tree
+from headrace.formats.updates import BANK_PATH, DURATION_PATH, NAME_PATH, PROJECT_PATH, QUEUE_PATH
+from headrace.formats.urgency import parse_urgency
+
+_UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
+
+
+class Controls:
+    def __init__(self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._execution = execution
+
+    def raise_exception(self, job: Job, kind: str, severity: int, note: str, userid: int) -> None:
+        if not 0 <= severity <= 7:
+            raise RefusedError(f"severity must be 0 (fatal) to 7, not {severity}")
+        if not re.fullmatch(r"[^\s=]+", kind):
+            raise RefusedError(f"an exception's type must be one word without '=', not {kind!r}")
+        self._lifecycle.raise_exception(job, kind, note, severity=severity, userid=userid)
+
+    def set_urgency(self, job: Job, urgency: int, userid: int) -> None:
+        if job.state in (RUN, CLEANUP):
+            raise RefusedError("the job has its resources, so its urgency no longer matters")
+        self._ledger.post(job, "urgency", {"userid": userid, "urgency": parse_urgency(urgency)})
+        self._lifecycle.advance(job)
+
+    def add_memo(self, job: Job, memo: Tree) -> None:
+        check_json(memo, "memo")
+        self._ledger.post(job, "memo", memo)
+
+    def signal(self, job: Job, number: int) -> None:
+        if not 0 < number < NSIG:
+            raise RefusedError(f"{number} is not a signal")
+        if not live_ranks(job):
+            raise RefusedError("the job is not running; to end a pending job, cancel it")
+        self._execution.signal(job, number)
+
+    def update(self, job: Job, updates: Tree) -> None:
+        """Applies all the updates or none."""
+        if job.state is CLEANUP:
+            raise RefusedError("the job is ending and cannot be updated")
+        if not updates:
+            raise RefusedError("there is nothing to update")
+        for path, value in updates.items():
+            self._check_update(job, path, value)
+        was_queued = job.state is SCHED
+        self._ledger.post(job, "jobspec-update", updates)
+        if job.state is RUN:
+            self._execution.apply_duration(job)
+        elif was_queued:
+            self._lifecycle.advance(job)
+
+    def _check_update(self, job: Job, path: str, value: object) -> None:
+        if path not in _UPDATABLE:
+            raise RefusedError(
+                f"{path} cannot be updated; these can: duration, name, queue, project, bank"
+            )
+        if path != DURATION_PATH:
+            check_os_text(value, path)
+            if job.state is RUN:
+                raise RefusedError("only the duration of a running job can be updated")
+            return
+        check_duration(value, path)
+        assert isinstance(value, int | float)
+        elapsed = self._ledger.now - (job.t_run or 0)
+        if job.state is RUN and 0 < value <= elapsed:
+            raise RefusedError(
+                f"the job has already run for {duration.encode(elapsed)}, which is past that limit"
+            )

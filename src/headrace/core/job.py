@@ -1,0 +1,29 @@
+"""An active job in memory: its fold, and the template that it was submitted with."""
+
+from typing import Any
+
+from headrace.core.template import Template
+from headrace.formats.fold import JobFold
+from headrace.formats.updates import DURATION_PATH, NAME_PATH
+
+
+class Job(JobFold):
+    __slots__ = ("id", "program", "template")
+
+    def __init__(self, job_id: int, template: Template, program: str) -> None:
+        super().__init__()
+        self.id = job_id
+        self.template = template
+        self.program = program  # names the job if nothing else does
+
+    @property
+    def name(self) -> str:
+        name: str = self.updated(NAME_PATH, self.template.name) or self.program
+        return name
+
+    @property
+    def duration(self) -> float:
+        return float(self.updated(DURATION_PATH, self.template.duration))
+
+    def updated(self, path: str, submitted: Any) -> Any:
+        return self.updates.get(path, submitted) if self.updates else submitted

@@ -1,0 +1,60 @@
+"""The active jobs, and the record of what has happened to them since the last commit."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from headrace.core.job import Job
+from headrace.core.orders import Order
+from headrace.formats.eventlog import Event
+from headrace.formats.rset import NodeShare
+from headrace.formats.tree import Tree
+
+
+class Node(NamedTuple):
+    """A node as the core knows it. Every live attempt on it went to this incarnation."""
+
+    whole: NodeShare
+    incarnation: str  # empty once it has been written off
+
+
+@dataclass(slots=True)
+class Step:
+    """All but `orders` is committed as one; only then may the orders be sent."""
+
+    events: list[tuple[Job, Event]] = field(default_factory=list)
+    exec_events: list[tuple[Job, Event]] = field(default_factory=list)
+    jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
+    nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
+    orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.jobs: dict[int, Job] = {}
+        self.step = Step()
+
+    def post(
+        self, job: Job, name: str, context: Tree | None = None, at: float | None = None
+    ) -> None:
+        event = self._event(job, name, context, at)
+        job.apply(event)
+        self.step.events.append((job, event))
+
+    def post_exec(
+        self, job: Job, name: str, context: Tree | None = None, at: float | None = None
+    ) -> None:
+        event = self._event(job, name, context, at)
+        job.apply_exec(event)
+        self.step.exec_events.append((job, event))
+
+    def order(self, rank: int, order: Order) -> None:
+        self.step.orders.append((rank, order))
+
+    def _event(self, job: Job, name: str, context: Tree | None, at: float | None) -> Event:
+        """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
+        timestamp = self.now if at is None or at > self.now else at
+        if timestamp < job.t_latest:
+            timestamp = job.t_latest
+        self.step.jobs[job.id] = job
+        return Event(timestamp, name, context)

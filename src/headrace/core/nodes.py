@@ -1,0 +1,82 @@
+"""Which nodes there are, which agent serves each, and what their reports mean.
+
+When a node's incarnation changes, every attempt on it is written off in the same step. So a live
+attempt always belongs to the node's current incarnation, and its launch is never sent to another.
+"""
+
+from headrace.core.execution import Execution
+from headrace.core.ledger import Ledger, Node
+from headrace.core.lifecycle import Lifecycle
+from headrace.core.orders import Exited, Raised, Report, Started
+from headrace.formats.rset import NodeShare
+from headrace.sched.interface import Scheduler
+
+
+class Nodes:
+    def __init__(
+        self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution, scheduler: Scheduler
+    ) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._execution = execution
+        self._scheduler = scheduler
+        self.known: dict[int, Node] = {}
+        self.up: set[int] = set()
+
+    def connected(self, node: Node) -> None:
+        """An agent is in touch: for the first time, again, or in the place of another."""
+        rank = node.whole.rank
+        if node != self.known.get(rank):
+            self.lost(rank, "its agent died")
+            self._record(rank, node)
+        self.up.add(rank)
+        self._scheduler.node_up(node.whole)
+        self._execution.repeat_orders(rank)
+
+    def disconnected(self, rank: int) -> None:
+        """Its jobs go on, but it gets no new ones until it is in touch again."""
+        if rank in self.up:
+            self.up.remove(rank)
+            self._scheduler.node_down(rank)
+
+    def lost(self, rank: int, cause: str) -> None:
+        node = self.known.get(rank)
+        if node is None or not node.incarnation:
+            return
+        self.disconnected(rank)
+        self._record(rank, node._replace(incarnation=""))
+        note = f"node failure on {_named(node.whole)}: {cause}"
+        for job in self._execution.jobs_on(rank):
+            self._lifecycle.raise_exception(job, "exec", note)
+            self._execution.lost(job, rank)
+            self._lifecycle.advance(job)
+
+    def remove(self, rank: int) -> None:
+        self.lost(rank, "it is no longer part of the instance")
+        self._record(rank, None)
+        self._scheduler.node_gone(rank)
+
+    def report(self, rank: int, report: Report) -> bool:
+        """Returns whether the report was about a live attempt."""
+        job = self._execution.live_job(rank, report.job, report.attempt)
+        if job is None:
+            return False
+        if isinstance(report, Started):
+            self._execution.started(job, rank, report.timestamp)
+        elif isinstance(report, Exited):
+            self._execution.exited(job, rank, report)
+            self._lifecycle.advance(job)
+        elif isinstance(report, Raised) and not job.fatal:
+            self._lifecycle.raise_exception(job, report.kind, report.note, at=report.timestamp)
+        return True
+
+    def _record(self, rank: int, node: Node | None) -> None:
+        self._ledger.step.nodes[rank] = node
+        if node:
+            self.known[rank] = node
+        else:
+            del self.known[rank]
+
+
+def _named(node: NodeShare) -> str:
+    return f"{node.host} (rank {node.rank})"

@@ -1,0 +1,1 @@
+"""The scheduler interface, the resource pool and the policies. No I/O."""
