@@ -1,0 +1,58 @@
+"""A ZeroMQ socket on the reactor."""
+
+from collections.abc import Callable, Iterator
+
+import zmq
+from zmq.utils.monitor import parse_monitor_message
+
+from headrace.system.reactor import Reactor
+
+# Plain integers: pyzmq's enums cost more than the calls that take them.
+_EVENTS, _POLLIN, _MORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.SNDMORE)
+
+
+class Channel:
+    def __init__(self, reactor: Reactor, kind: int, on_link: Callable[[bool], None]) -> None:
+        """`on_link` hears of each connection that is made (True) or broken (False)."""
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self.socket = self._context.socket(kind)
+        # Both sides bound what they send, and ZeroMQ would drop what passed a limit of its own.
+        self.socket.sndhwm = self.socket.rcvhwm = 0
+        self.socket.reconnect_ivl = 50
+        self.socket.reconnect_ivl_max = 250
+        self._on_link = on_link
+        self._routed = kind == zmq.ROUTER
+        self._monitor = self.socket.get_monitor_socket(
+            zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
+        )
+        reactor.watch(self._monitor.fileno(), self._read_monitor)
+        # The descriptor signals edges only, and a send can swallow one. So it merely wakes the
+        # loop, which asks `readable` before it sleeps.
+        reactor.watch(self.socket.fileno(), lambda: None)
+        self._read_monitor()
+
+    def readable(self) -> bool:
+        return bool(self.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
+    def receive(self, limit: int) -> Iterator[tuple[bytes, bytes]]:
+        """Up to `limit` waiting messages, each with its peer."""
+        for _ in range(limit):
+            if not self.readable():
+                return
+            yield (self.socket.recv() if self._routed else b""), self.socket.recv()
+
+    def send(self, message: bytes, peer: bytes = b"") -> None:
+        if peer:
+            self.socket.send(peer, _MORE)
+        self.socket.send(message)
+
+    def close(self, linger_ms: int = 0) -> None:
+        self.socket.disable_monitor()
+        self._monitor.close(linger=0)
+        self.socket.close(linger=linger_ms)
+        self._context.term()
+
+    def _read_monitor(self) -> None:
+        while self._monitor.poll(0):
+            event = parse_monitor_message(self._monitor.recv_multipart())["event"]
+            self._on_link(event == zmq.EVENT_HANDSHAKE_SUCCEEDED)

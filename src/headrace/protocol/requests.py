@@ -1,0 +1,139 @@
+"""The requests that a client may send. Each has an `op`, which is its class's name."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from headrace.formats.tree import Tree
+
+# SQLite's integers are signed, and no id that we issue comes near the limit.
+Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Log = Literal["main", "exec"]
+
+PAGE_ROWS = 1000
+
+
+class Request(Struct, tag_field="op", tag=True, forbid_unknown_fields=True):
+    pass
+
+
+class Hello(Request):
+    protocol: int
+
+
+class Describe(Request):
+    pass
+
+
+class Shutdown(Request):
+    wait: bool
+
+
+class Drain(Request):
+    pass
+
+
+class Submit(Request):
+    """Taken whole or not at all. Repeating it with the same token gives the same ids."""
+
+    token: Annotated[str, Meta(max_length=64, pattern="^[0-9a-f]+$")]
+    environments: list[Tree | None]
+    templates: list[tuple[Tree, Number]]  # each with the index of its environment
+    # A template's index, the command and the --cc id.
+    jobs: Annotated[list[tuple[Number, Any, Number | None]], Meta(min_length=1)]
+    urgency: int
+    flags: list[str]
+
+
+class AboutJob(Request):
+    id: Number
+
+
+class Raise(AboutJob):
+    type: str
+    severity: int
+    note: str
+
+
+class SetUrgency(AboutJob):
+    urgency: int
+
+
+class Memo(AboutJob):
+    memo: Tree
+
+
+class Kill(AboutJob):
+    signal: int
+
+
+class Update(AboutJob):
+    updates: Tree
+
+
+class Input(AboutJob):
+    """The payload is the bytes. Answered once the tasks have taken them."""
+
+    sender: str
+    number: Number  # counts this sender's requests, so that a repeated one is dropped
+    tasks: str | None  # an idset; the others get end-of-file
+    eof: bool
+
+
+class Document(AboutJob):
+    key: Literal["jobspec", "R"]
+    base: bool = False
+
+
+class Follow(AboutJob):
+    """What is new for one job, in each of the streams that has a cursor here."""
+
+    cursors: dict[Literal["main", "exec", "output"], Number]
+    wait: bool = False
+
+
+class CancelAll(Request):
+    userid: int | None
+    statuses: list[str]
+    note: str = ""
+    dry_run: bool = False
+
+
+class Watch(Request):
+    """Adds jobs to those that this connection waits for, and collects news of them."""
+
+    ids: list[Number]
+    log: Log
+    event: str
+    output: bool
+    wait: bool
+
+
+class Reap(Request):
+    """Takes the result of a waitable job, once."""
+
+    id: Number | None = None
+
+
+class Journal(Request):
+    after: Number
+    wait: bool = False
+
+
+class GetJobs(Request):
+    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
+
+
+class ListJobs(Request):
+    statuses: list[str]
+    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)]
+    userid: Number | None = None
+    name: str | None = None
+    queues: list[str] | None = None
+    since: float | None = None
+    cursor: tuple[int, float, Number] | None = None
+
+
+class LastJobs(Request):
+    limit: Annotated[int, Meta(ge=1, le=100 * PAGE_ROWS)]
+    before: Number | None = None

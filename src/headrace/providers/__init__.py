@@ -1,0 +1,1 @@
+"""Ways to get nodes and start agents on them."""

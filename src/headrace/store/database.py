@@ -1,0 +1,79 @@
+"""Connections to the database, all from the one process that holds the state directory's lock."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from headrace.errors import StateError
+from headrace.store import schema
+
+
+def connect(path: str) -> sqlite3.Connection:
+    # unix-excl keeps the WAL's index in this process, since shared memory fails on NFS and Lustre.
+    uri = f"file:{quote(os.fsencode(path))}?vfs=unix-excl"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+
+class Database:
+    """The one writing connection. The first write opens a transaction, and `commit` ends it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))  # the WAL copies this mode
+            self.connection = connect(path)
+            try:
+                self._prepare()
+            except BaseException:
+                self.connection.close()
+                raise
+        except (sqlite3.Error, OSError) as error:
+            raise StateError(f"cannot open {path}: {error}") from None
+        self.read = self.connection.execute
+
+    def _prepare(self) -> None:
+        execute = self.connection.execute
+        version = schema.check_format(self.connection, self.path)
+        if version == 0:
+            execute("PRAGMA auto_vacuum = INCREMENTAL")  # it cannot be turned on later
+        execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = FULL")
+        execute(f"PRAGMA journal_size_limit = {32 * 2**20}")
+        schema.migrate(self.connection, version)
+
+    def value(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """The first column of the first row, or None."""
+        row = self.read(sql, parameters).fetchone()
+        return row[0] if row else None
+
+    def write(self, sql: str, parameters: Sequence[Any] = ()) -> sqlite3.Cursor:
+        self._begin()
+        return self.connection.execute(sql, parameters)
+
+    def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        if rows:
+            self._begin()
+            self.connection.executemany(sql, rows)
+
+    def meta(self, key: str, default: Any = None) -> Any:
+        value = self.value("SELECT value FROM meta WHERE key = ?", (key,))
+        return default if value is None else value
+
+    def set_meta(self, key: str, value: Any) -> None:
+        self.write("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
+    def commit(self) -> None:
+        if self.connection.in_transaction:
+            self.connection.execute("COMMIT")
+
+    def rollback(self) -> None:
+        self.connection.rollback()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _begin(self) -> None:
+        if not self.connection.in_transaction:
+            self.connection.execute("BEGIN IMMEDIATE")

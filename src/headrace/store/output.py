@@ -1,0 +1,46 @@
+"""What tasks printed, as chunks of bytes in the order in which they arrived."""
+
+from typing import NamedTuple
+
+from headrace.core.orders import Output
+from headrace.store.database import Database
+
+_PAGE_BYTES = 2**20
+_PAGE_CHUNKS = 2000
+
+
+class OutputPage(NamedTuple):
+    chunks: list[tuple[int, int, int, float, int]]  # attempt, task, stream, timestamp, length
+    data: bytes
+    cursor: int
+    more: bool
+
+
+class Outputs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def append(self, chunk: Output) -> None:
+        self._database.write(
+            "INSERT INTO output VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            (chunk.job, chunk.attempt, chunk.task, chunk.stream, chunk.timestamp, chunk.data),
+        )
+
+    def exists(self, job_id: int) -> bool:
+        return bool(self._database.value("SELECT 1 FROM output WHERE job = ?", (job_id,)))
+
+    def page(self, job_id: int, after: int) -> OutputPage:
+        rows = self._database.read(
+            "SELECT id, attempt, task, stream, timestamp, data FROM output "
+            "WHERE job = ? AND id > ? ORDER BY id",
+            (job_id, after),
+        )
+        chunks, pieces, size, more = [], [], 0, False
+        for after, attempt, task, stream, timestamp, data in rows:  # noqa: B007
+            chunks.append((attempt, task, stream, timestamp, len(data)))
+            pieces.append(data)
+            size += len(data)
+            if more := size >= _PAGE_BYTES or len(chunks) >= _PAGE_CHUNKS:
+                break
+        rows.close()
+        return OutputPage(chunks, b"".join(pieces), after, more)

@@ -1,0 +1,124 @@
+"""The database's tables, its format version, and the way from each version to the next."""
+
+import sqlite3
+from collections.abc import Callable
+
+from headrace.errors import StateError
+
+APPLICATION_ID = 0x48645263  # "HdRc"
+
+PENDING_PHASE, RUNNING_PHASE, INACTIVE_PHASE = range(3)
+
+_VERSION_1 = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+
+-- What was submitted. It never changes, and equal parts are stored once.
+CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TABLE templates (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest BLOB NOT NULL UNIQUE,
+    environment INTEGER,
+    body BLOB NOT NULL
+);
+CREATE TABLE jobspecs (
+    job INTEGER PRIMARY KEY,
+    template INTEGER NOT NULL,
+    command BLOB NOT NULL,
+    copy INTEGER
+);
+
+-- The truth. A row holds consecutive events of one job, as a JSON array of
+-- [timestamp, name, context], and seq is the number of the last of them.
+CREATE TABLE events (seq INTEGER PRIMARY KEY, job INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE INDEX events_of_job ON events (job);
+-- The same for the exec eventlog, whose events are numbered within their job.
+CREATE TABLE exec_events (
+    job INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (job, seq)
+) WITHOUT ROWID;
+
+CREATE TABLE output (
+    id INTEGER PRIMARY KEY,
+    job INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    stream INTEGER NOT NULL,
+    timestamp REAL NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE INDEX output_of_job ON output (job);
+
+-- reports counts those of the incarnation that are committed.
+CREATE TABLE nodes (
+    rank INTEGER PRIMARY KEY,
+    host TEXT NOT NULL,
+    ncores INTEGER NOT NULL,
+    ngpus INTEGER NOT NULL,
+    incarnation TEXT NOT NULL,
+    reports INTEGER NOT NULL DEFAULT 0
+);
+
+-- Recent submits, so that one repeated after a crash is not taken twice.
+CREATE TABLE receipts (first_job INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE);
+-- Waitable jobs whose result nobody has taken.
+CREATE TABLE waitable (job INTEGER PRIMARY KEY, t_inactive REAL);
+CREATE INDEX waitable_by_end ON waitable (t_inactive);
+
+-- A projection of the events. Listings go by phase (pending, running, inactive) and position.
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    phase INTEGER NOT NULL,
+    position REAL NOT NULL,
+    status TEXT NOT NULL,
+    userid INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    queue TEXT,
+    row BLOB NOT NULL
+);
+CREATE INDEX jobs_in_order ON jobs (phase, position);
+"""
+
+
+def run_script(connection: sqlite3.Connection, script: str) -> None:
+    """Unlike `executescript`, this stays within the open transaction."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            connection.execute(statement)
+            statement = ""
+
+
+# Entry N takes a database from version N to N + 1. Released entries never change.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
+    lambda connection: run_script(connection, _VERSION_1),
+]
+
+
+def check_format(connection: sqlite3.Connection, path: str) -> int:
+    """The database's format version, which is 0 for a new one. Writes nothing."""
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+    if application != APPLICATION_ID and not empty:
+        raise StateError(f"{path} is not a Headrace database")
+    if version > len(MIGRATIONS):
+        raise StateError(
+            f"{path} has format {version}, and this Headrace reads up to {len(MIGRATIONS)}; "
+            "upgrade Headrace"
+        )
+    return int(version)
+
+
+def migrate(connection: sqlite3.Connection, version: int) -> None:
+    """Brings the database up to date in one transaction, so a crash leaves it as it was."""
+    if version == len(MIGRATIONS):
+        return
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        for migration in MIGRATIONS[version:]:
+            migration(connection)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

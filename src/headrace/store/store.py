@@ -1,0 +1,103 @@
+"""The store as the manager sees it: commit a step of the core, and bring a core back."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from sys import intern
+
+from headrace.core.ids import IdGenerator
+from headrace.core.job import Job
+from headrace.core.ledger import Node, Step
+from headrace.core.template import default_name
+from headrace.formats import fastjson
+from headrace.formats.rset import NodeShare
+from headrace.store import projection
+from headrace.store.database import Database
+from headrace.store.events import Events, decode_events
+from headrace.store.jobspecs import Jobspecs
+from headrace.store.output import Outputs
+from headrace.store.schema import INACTIVE_PHASE
+from headrace.store.waitable import Waitable
+
+_FOLD_SQL = """
+SELECT jobs.id, template, command, body FROM jobs
+JOIN jobspecs ON jobspecs.job = jobs.id
+JOIN events ON events.job = jobs.id
+WHERE jobs.id IN ({ids}) ORDER BY jobs.id, seq
+"""
+
+
+class Store:
+    """After a failed commit, roll the database back and make a new `Store` over it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.jobspecs = Jobspecs(database)
+        self.events = Events(database)
+        self.outputs = Outputs(database)
+        self.waitable = Waitable(database)
+
+    def commit(self, step: Step) -> None:
+        """Commits the step, with whatever else was written since the last one."""
+        if step.jobs:
+            self.events.append(step.events)
+            self.events.append_exec(step.exec_events)
+            projection.write_jobs(self.database, step.jobs.values())
+            self.waitable.note(step.jobs.values())
+        for rank, node in step.nodes.items():
+            self._write_node(rank, node)
+        self.database.commit()
+
+    def id_generator(self, now: float) -> IdGenerator:
+        """Ids count from the instance's first start, which keeps them short."""
+        if self.database.meta("epoch") is None:
+            self.database.set_meta("epoch", now)
+        last = self.database.value("SELECT max(job) FROM jobspecs") or 0
+        return IdGenerator(self.database.meta("epoch"), last)
+
+    def nodes(self) -> list[Node]:
+        rows = self.database.read("SELECT rank, host, ncores, ngpus, incarnation FROM nodes")
+        return [
+            Node(NodeShare(rank, host, tuple(range(ncores)), tuple(range(ngpus))), incarnation)
+            for rank, host, ncores, ngpus, incarnation in rows
+        ]
+
+    def reports_committed(self, rank: int, incarnation: str) -> int:
+        sql = "SELECT reports FROM nodes WHERE rank = ? AND incarnation = ?"
+        return self.database.value(sql, (rank, incarnation)) or 0
+
+    def set_reports_committed(self, rank: int, incarnation: str, reports: int) -> None:
+        sql = "UPDATE nodes SET reports = ? WHERE rank = ? AND incarnation = ?"
+        self.database.write(sql, (reports, rank, incarnation))
+
+    def active_jobs(self) -> Iterator[Job]:
+        """Folded from their events. The cost follows their number, not the history's length."""
+        return self._fold(f"SELECT id FROM jobs WHERE phase < {INACTIVE_PHASE}", ())
+
+    def job(self, job_id: int) -> Job | None:
+        return next(iter(list(self._fold("?", (job_id,)))), None)
+
+    def has_job(self, job_id: int) -> bool:
+        return bool(self.database.value("SELECT 1 FROM jobs WHERE id = ?", (job_id,)))
+
+    def _fold(self, ids: str, parameters: tuple[int, ...]) -> Iterator[Job]:
+        rows = self.database.read(_FOLD_SQL.format(ids=ids), parameters)
+        for (job_id, template, command), group in groupby(rows, itemgetter(0, 1, 2)):
+            program = intern(default_name(fastjson.loads(command)))
+            job = Job(job_id, self.jobspecs.template(template), program)
+            for *_, body in group:
+                for event in decode_events(body):
+                    job.apply(event)
+            for event in self.events.all_of(job_id, "exec") if job.attempt else ():
+                job.apply_exec(event)
+            yield job
+
+    def _write_node(self, rank: int, node: Node | None) -> None:
+        if node is None:
+            self.database.write("DELETE FROM nodes WHERE rank = ?", (rank,))
+            return
+        whole = node.whole
+        self.database.write(
+            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0)",
+            (rank, whole.host, len(whole.cores), len(whole.gpus), node.incarnation),
+        )

@@ -1,0 +1,45 @@
+"""Starts the manager and agents, and sets up what they have in common."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from headrace.system.limits import allow_many_descriptors
+
+
+def spawn_daemon(
+    module: str, arguments: Sequence[str], log_path: str, announces: bool = False
+) -> subprocess.Popen[bytes]:
+    """Runs a module of this package, out of reach of the caller's terminal and pipes."""
+    package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    # The caller may have found the package by a path that the child would not search.
+    boot = (
+        f"import runpy, sys; sys.path.append({package_parent!a}); "
+        f"runpy.run_module({module!a}, run_name='__main__', alter_sys=True)"
+    )
+    log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if announces else subprocess.DEVNULL,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+        )
+    finally:
+        os.close(log)
+
+
+def become_daemon(name: str) -> None:
+    logging.basicConfig(
+        format=f"%(asctime)s {name}[%(process)d] %(levelname)s %(message)s", level=logging.INFO
+    )
+    logging.raiseExceptions = False  # a full disk must not make logging fatal
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    allow_many_descriptors()
+    with open("/proc/self/comm", "w") as title:
+        title.write(name)

@@ -1,0 +1,134 @@
+"""The layout of a state directory, and the record of the manager that owns it.
+
+Every client loads this module, so it imports little.
+"""
+
+import fcntl
+import json
+import os
+import stat
+from typing import Any, NamedTuple
+
+from headrace.errors import StateError
+
+URI_SCHEME = "local://"
+
+
+class Owner(NamedTuple):
+    """The latest manager. `ended` says how it left; None means that it runs, or crashed."""
+
+    host: str
+    pid: int
+    runtime_dir: str
+    ended: str | None = None  # "idle" or "shutdown"
+    cpus: list[int] | None = None
+    gpus: str | None = None  # its CUDA_VISIBLE_DEVICES
+
+
+class StateDir:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(path)
+        self.database = self.join("headrace.db")
+        self.manager_lock = self.join("manager.lock")
+        self.settings = self.join("settings.json")
+        self.log = self.join("headrace.log")
+        self._owner = self.join("owner.json")
+
+    @classmethod
+    def default(cls) -> "StateDir":
+        """`$HEADRACE_STATE`, or the user's own for this host, since homes are often shared."""
+        if path := os.environ.get("HEADRACE_STATE"):
+            return cls(path)
+        # The XDG rule, which takes less time to follow than platformdirs takes to import.
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        return cls(os.path.join(home, "headrace", os.uname().nodename))
+
+    def join(self, *names: str) -> str:
+        return os.path.join(self.path, *names)
+
+    def spool(self, rank: int) -> str:
+        return self.join("spool", str(rank))
+
+    def agent_lock(self, rank: int) -> str:
+        """Held by the rank's agent, which writes its pid in it."""
+        return os.path.join(self.spool(rank), "lock")
+
+    def create(self) -> None:
+        """Makes the directory if need be, and closes it to everyone else."""
+        try:
+            os.makedirs(self.path, mode=0o700, exist_ok=True)
+            status = os.stat(self.path)
+            if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+                raise StateError(
+                    f"{self.path} is shared or belongs to another user; "
+                    "name a state directory of your own"
+                )
+            if status.st_mode & 0o077:
+                os.chmod(self.path, 0o700)
+        except OSError as error:
+            cause = "it is not a directory" if isinstance(error, FileExistsError) else None
+            raise StateError(
+                f"cannot use {self.path} for state: {cause or error.strerror}"
+            ) from None
+
+    def read_owner(self) -> Owner | None:
+        try:
+            with open(self._owner, "rb") as file:
+                record: dict[str, Any] = json.load(file)
+            return Owner(**{name: record[name] for name in Owner._fields if name in record})
+        except PermissionError:
+            raise StateError(f"the state in {self.path} belongs to another user") from None
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def write_owner(self, owner: Owner) -> None:
+        write_atomically(self._owner, json.dumps(owner._asdict()).encode())
+
+    def touch_owner(self) -> None:
+        os.utime(self._owner)
+
+    def owner_touched_at(self) -> float:
+        return os.stat(self._owner).st_mtime
+
+
+def socket_path(runtime_dir: str) -> str:
+    return os.path.join(runtime_dir, "manager")
+
+
+def is_private_dir(path: str) -> bool:
+    """Runtime directories lie in /tmp, where anyone could put up one of the same name."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+    return private and stat.S_ISDIR(status.st_mode)
+
+
+def state_link(runtime_dir: str) -> str:
+    """Leads from a socket back to the state, so that a URI is enough to revive a manager."""
+    return os.path.join(runtime_dir, "state")
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another process has it."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(fd)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise StateError(
+            f"cannot lock {path}: {error.strerror}; keep the state on a file system with locks"
+        ) from None
+    return fd
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    draft = path + ".new"
+    with open(draft, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)
