@@ -1,0 +1,1 @@
+"""The agent process: it runs tasks on one node."""

@@ -1,0 +1,167 @@
+"""The agent's loop: obey the manager, reap children, and report.
+
+It outlives its manager. Tasks go on, time limits still fire, and reports wait in the spool.
+"""
+
+import logging
+import os
+import signal
+import time
+
+from headrace.agent.attempt import Attempt, Services
+from headrace.agent.link import Link
+from headrace.agent.node import Node
+from headrace.agent.pipes import OutputPipes
+from headrace.agent.placement import Placement
+from headrace.agent.program import Program
+from headrace.agent.strays import Strays, kill_leftovers
+from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
+from headrace.core.orders import Exited, Raised, SetDuration, Signal, Terminate
+from headrace.formats import fastjson
+from headrace.protocol.agent_messages import Feed, ForgetTemplates, InputTaken, Instruction, Run
+from headrace.system.reactor import Reactor
+
+_ALONE_SECONDS = 600.0  # with no manager and nothing running, the agent leaves after this long
+_CHECK_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._reactor = reactor = Reactor()
+        self._strays = Strays()
+        self._link = link = Link(reactor, node)
+        self._services = Services(
+            reactor,
+            link,
+            OutputPipes(reactor),
+            TmpDirs(link.identity.incarnation),
+            self._want_sweep,
+        )
+        self._programs: dict[int, Program] = {}
+        self._attempts: dict[tuple[int, int], Attempt] = {}
+        self._owners: dict[int, Attempt] = {}  # by task pid
+        self._ending: dict[Attempt, None] = {}  # those with no task left, in order
+        self._sweep_wanted = self._leaving = False
+        # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
+        reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
+
+    def run(self) -> None:
+        reactor, link = self._reactor, self._link
+        if predecessor := link.identity.predecessor:
+            kill_leftovers(predecessor)
+            remove_tree(base_of(predecessor))
+        link.connect()
+        self._check_alone()
+        while self._attempts or not self._leaving:
+            reactor.dispatch(reactor.wait(block=not link.channel.readable()))
+            link.receive(self._obey)
+            if link.dismissed:
+                self._leave("dismissed")
+            if self._sweep_wanted:
+                self._sweep()
+            link.flush()
+            self._services.pipes.set_paused(link.congested)
+        self._services.tmpdirs.close()
+        if os.path.isdir(self._node.spool_dir):
+            link.close()
+
+    def _obey(self, instruction: Instruction) -> None:
+        if isinstance(instruction, Run):
+            self._start(instruction)
+            return
+        if isinstance(instruction, ForgetTemplates):
+            self._programs.clear()
+            return
+        key = instruction.job, instruction.attempt
+        match instruction, self._attempts.get(key):
+            case Terminate(number=number), Attempt() as attempt:
+                attempt.terminate(number)
+                self._want_sweep()
+            case Terminate(number=number), None if not self._link.outbox.has_exited(*key):
+                # The launch never came, and now never will.
+                self._link.report(Exited(*key, time.time(), (128 + number) << 8, 0, 0.0))
+            case Signal(number=number), Attempt() as attempt:
+                attempt.signal(number)
+            case SetDuration(duration=seconds), Attempt() as attempt:
+                attempt.set_duration(seconds)
+            case Feed() as feed, Attempt() as attempt:
+                attempt.stdio.feed(feed)
+            case Feed() as feed, None:
+                self._link.send(InputTaken(feed.job, feed.sender, feed.number))
+
+    def _start(self, run: Run) -> None:
+        launch = run.launch
+        if run.jobspec is not None:
+            self._programs[launch.template] = Program(fastjson.loads(run.jobspec))
+        key = launch.job, launch.attempt
+        if self._leaving or key in self._attempts or self._link.outbox.has_exited(*key):
+            return
+        program, incarnation = self._programs[launch.template], self._link.identity.incarnation
+        attempt = Attempt(
+            self._services, Placement(self._node, program, launch, run.copy, incarnation)
+        )
+        self._attempts[key] = attempt
+        attempt.start(fastjson.loads(run.command))
+        self._owners.update(dict.fromkeys(attempt.tasks, attempt))
+        if not attempt.tasks:
+            self._ending[attempt] = None
+            self._want_sweep()
+
+    def _want_sweep(self) -> None:
+        self._sweep_wanted = True
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCHLD:
+            self._want_sweep()
+        else:
+            self._leave(f"it received {signal.Signals(number).name}")
+
+    def _sweep(self) -> None:
+        """Reaps children, and finishes each attempt of which no process is left."""
+        self._sweep_wanted = False
+        self._reap()
+        if self._ending:
+            self._strays.notice(self._owners, self._attempts.values())
+        for attempt in list(self._ending):
+            if self._strays.clear(attempt):
+                del self._ending[attempt], self._attempts[attempt.key]
+                attempt.finish()
+            else:
+                attempt.wait_for_strays()
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if attempt := self._owners.pop(pid, None) or self._strays.reaped(pid):
+                attempt.reaped(pid, status, usage)
+                if not attempt.tasks:
+                    self._ending[attempt] = None
+
+    def _check_alone(self) -> None:
+        self._reactor.after(_CHECK_SECONDS, self._check_alone)
+        since = self._link.alone_since
+        if since is None:
+            return
+        if not os.path.isdir(self._node.spool_dir):
+            self._leave("its state directory is gone")
+        elif not self._attempts and time.monotonic() - since > _ALONE_SECONDS:
+            self._leave("no manager came")
+
+    def _leave(self, reason: str) -> None:
+        if self._leaving:
+            return
+        self._leaving = True
+        log.info("leaving: %s", reason)
+        for attempt in self._attempts.values():
+            if attempt.tasks:
+                note = f"the agent on {self._node.host} stopped: {reason}"
+                self._link.report(Raised(*attempt.key, time.time(), "exec", note))
+            attempt.kill()

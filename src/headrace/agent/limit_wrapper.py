@@ -1,0 +1,34 @@
+"""A script that sets soft limits and becomes the task: LIMITS PATH ARGV0 [ARGUMENT...]."""
+
+import errno
+import json
+import os
+import resource
+import signal
+import sys
+
+
+def main() -> None:
+    limits, path, *arguments = map(os.fsencode, sys.argv[1:])
+    # Python has by now changed its environment (LC_CTYPE) and two signals.
+    with open("/proc/self/environ", "rb") as file:
+        variables = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    for number, value in json.loads(limits):
+        resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
+    try:
+        try:
+            os.execve(path, arguments, variables)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            os.execve("/bin/sh", [b"/bin/sh", path, *arguments[1:]], variables)
+    except (OSError, MemoryError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "its memory limit is too low"
+        os.write(2, b"headrace: start failed: %s: %s\n" % (path, str(cause).encode()))
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+if __name__ == "__main__":
+    main()

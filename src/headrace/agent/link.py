@@ -1,0 +1,178 @@
+"""The agent's connection to whichever manager is running, if any."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+
+import msgspec
+import zmq
+
+from headrace.agent.identity import assume_identity, forget_identity
+from headrace.agent.node import Node
+from headrace.agent.outbox import Outbox
+from headrace.agent.spool import Spool
+from headrace.core.orders import AnyReport
+from headrace.protocol.agent_messages import (
+    AGENT_PROTOCOL,
+    FromAgent,
+    FromManager,
+    Greet,
+    Hello,
+    Instruction,
+    Orders,
+    Reports,
+    Welcome,
+    agents_endpoint,
+)
+from headrace.protocol.channel import Channel
+from headrace.system.reactor import Reactor, Timer
+from headrace.system.statedir import is_private_dir
+
+# A short job's start can wait this long to share a message, and a commit, with its exit.
+_LAZY_SECONDS = 0.01
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(self, reactor: Reactor, node: Node) -> None:
+        self._reactor = reactor
+        self._node = node
+        self.identity = identity = assume_identity(node.spool_dir)
+        self.outbox = Outbox(Spool(node.spool_dir, identity.incarnation))
+        self._inherited = (
+            Outbox(Spool(node.spool_dir, identity.predecessor)) if identity.predecessor else None
+        )
+        self.dismissed = False
+        self.alone_since: float | None = time.monotonic()
+        self._wanted: Outbox | None = None  # whose reports the manager is taking
+        self._due = self._trusted = False
+        self._lazy: Timer | None = None
+        self._heartbeat: Timer | None = None
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode = msgspec.msgpack.Decoder(FromManager).decode
+        self.channel = Channel(reactor, zmq.DEALER, self._on_link)
+
+    @property
+    def congested(self) -> bool:
+        """Whether tasks should wait to print. With no manager they print to the spool."""
+        return self.outbox.memory_full or (self._wanted is not None and self.outbox.window_full)
+
+    def connect(self) -> None:
+        self.channel.socket.connect(agents_endpoint(self._node.runtime_dir))
+
+    def report(self, report: AnyReport, lazily: bool = False) -> None:
+        self.outbox.add(report)
+        if not lazily:
+            self._due = True
+        elif self._lazy is None:
+            self._lazy = self._reactor.after(_LAZY_SECONDS, self._make_due)
+
+    def send(self, message: FromAgent) -> None:
+        if self.alone_since is None:
+            self.channel.send(self._encode(message))
+
+    def receive(self, obey: Callable[[Instruction], None]) -> None:
+        for _, data in self.channel.receive(64):
+            if not self._trusted:
+                continue
+            message = self._decode(data)
+            if isinstance(message, Orders):
+                self._acknowledged(message.committed)
+                for instruction in message.instructions:
+                    obey(instruction)
+            elif isinstance(message, Welcome):
+                self._welcomed(message)
+            elif isinstance(message, Greet):
+                self._hello()
+            else:
+                log.info("dismissed: %s", message.reason)
+                self.dismissed = True
+
+    def flush(self) -> None:
+        if self._due:
+            self._due = False
+            self.outbox.write()
+            if self._lazy:
+                self._lazy.cancel()
+                self._lazy = None
+        while self._wanted and (message := self._wanted.next_message()):
+            self.send(message)
+
+    def close(self) -> None:
+        """Call once nothing is running."""
+        self.outbox.write()
+        if self.dismissed:
+            self.outbox.spool.discard()
+            forget_identity(self._node.spool_dir)
+        elif self.outbox.spool.sync():
+            self.identity.left_in_order = True
+            self.identity.save(self._node.spool_dir)
+        self.channel.close(linger_ms=200 if self._wanted else 0)
+
+    def _make_due(self) -> None:
+        self._due = True
+
+    def _on_link(self, up: bool) -> None:
+        self._wanted = None
+        if up:
+            self._trusted = is_private_dir(self._node.runtime_dir)
+        if up and self._trusted:
+            self.alone_since = None
+            self._hello()
+        elif self.alone_since is None:
+            self.alone_since = time.monotonic()
+
+    def _hello(self) -> None:
+        node, identity = self._node, self.identity
+        self._wanted = None
+        self.send(
+            Hello(
+                AGENT_PROTOCOL,
+                node.rank,
+                node.host,
+                os.getpid(),
+                identity.incarnation,
+                identity.welcomed,
+                len(node.cores),
+                len(node.gpus),
+                identity.predecessor if self._inherited else None,
+            )
+        )
+
+    def _welcomed(self, welcome: Welcome) -> None:
+        identity = self.identity
+        if welcome.incarnation == identity.incarnation:
+            self._wanted = self.outbox
+            self._drop_inheritance()
+            if not identity.welcomed:
+                identity.welcomed, identity.predecessor = True, None
+                identity.save(self._node.spool_dir)
+        else:
+            self._wanted = self._inherited
+        if self._wanted:
+            self._wanted.rewind(welcome.committed)
+            self._acknowledged(welcome.committed)
+        self._beat(welcome.heartbeat_seconds)
+
+    def _acknowledged(self, committed: int) -> None:
+        if self._wanted:
+            self._wanted.acknowledge(committed)
+            if self._wanted is self._inherited and self._wanted.delivered:
+                self._drop_inheritance()
+                self._hello()
+
+    def _drop_inheritance(self) -> None:
+        if self._inherited:
+            self._inherited.spool.discard()
+            self._inherited = None
+
+    def _beat(self, seconds: float) -> None:
+        def beat() -> None:
+            self.send(Reports(0, []))
+            self._beat(seconds)
+
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        self._heartbeat = self._reactor.after(seconds, beat)

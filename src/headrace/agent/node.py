@@ -1,0 +1,34 @@
+"""The node that an agent serves: what its provider said of it, and what it found there."""
+
+import os
+
+import msgspec
+
+from headrace.system.machine import find_cores, find_gpus
+from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
+
+
+class NodeOptions(msgspec.Struct):
+    state_dir: str
+    runtime_dir: str
+    rank: int
+    host: str
+    bind: bool
+    cores: int | None  # how many to claim, whatever the machine has
+    gpus: int | None
+    kill_grace_seconds: float
+
+
+class Node:
+    def __init__(self, options: NodeOptions) -> None:
+        self.rank = options.rank
+        self.host = options.host
+        self.runtime_dir = options.runtime_dir
+        self.spool_dir = StateDir(options.state_dir).spool(options.rank)
+        self.uri = URI_SCHEME + socket_path(options.runtime_dir)
+        self.kill_grace_seconds = options.kill_grace_seconds
+        self.bind = options.bind
+        self.all_cpus = frozenset(os.sched_getaffinity(0))
+        # By logical id: each core's CPUs, and each GPU's name.
+        self.cores = [self.all_cpus] * options.cores if options.cores else find_cores()
+        self.gpus = find_gpus() if options.gpus is None else list(map(str, range(options.gpus)))

@@ -1,0 +1,115 @@
+"""Pipes from and to tasks."""
+
+import contextlib
+import fcntl
+import os
+from collections import deque
+from collections.abc import Callable
+
+from headrace.system.reactor import WRITE, Reactor
+
+_READ_BYTES = 2**18
+_DEFAULT_PIPE_BYTES = 2**16
+
+Sink = Callable[[bytes], None]
+
+
+class OutputPipes:
+    """Every pipe that the agent reads. While paused, tasks that print much have to wait."""
+
+    def __init__(self, reactor: Reactor) -> None:
+        self._reactor = reactor
+        self._sinks: dict[int, Sink] = {}
+        self._paused = False
+
+    def open(self, sink: Sink) -> tuple[int, int]:
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+        self._sinks[reader] = sink
+        if not self._paused:
+            self._watch(reader)
+        return reader, writer
+
+    def close(self, reader: int) -> None:
+        """Passes on what is left, without waiting for a writer that may never close its end."""
+        for _ in range(8):  # no pipe holds more than this
+            if not self._read(reader):
+                break
+        self._reactor.unwatch(reader)
+        del self._sinks[reader]
+        os.close(reader)
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            for reader in self._sinks:
+                (self._reactor.unwatch if paused else self._watch)(reader)
+
+    def _watch(self, reader: int) -> None:
+        self._reactor.watch(reader, lambda: self._read(reader))
+
+    def _read(self, reader: int) -> bool:
+        try:
+            data = os.read(reader, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._reactor.unwatch(reader)
+            return False
+        if len(data) == _DEFAULT_PIPE_BYTES:
+            _enlarge(reader)
+        self._sinks[reader](data)
+        return True
+
+
+class InputPipe:
+    """A task's standard input. It stays open until someone sends end-of-file."""
+
+    def __init__(self, reactor: Reactor, writer: int, on_progress: Callable[[], None]) -> None:
+        self._reactor = reactor
+        self._writer: int | None = writer
+        self._on_progress = on_progress
+        self._chunks: deque[memoryview] = deque()
+        self._eof = False
+        self.waiting_bytes = 0
+
+    def feed(self, data: bytes, eof: bool) -> None:
+        if self._writer is None or self._eof:
+            return
+        if data:
+            self._chunks.append(memoryview(data))
+            self.waiting_bytes += len(data)
+        if len(data) > _DEFAULT_PIPE_BYTES:
+            _enlarge(self._writer)
+        self._eof = eof
+        os.set_blocking(self._writer, False)
+        self._reactor.watch(self._writer, self._write, WRITE)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._reactor.unwatch(self._writer)
+            os.close(self._writer)
+            self._writer, self.waiting_bytes = None, 0
+            self._chunks.clear()
+
+    def _write(self) -> None:
+        assert self._writer is not None
+        try:
+            while self._chunks:
+                written = os.write(self._writer, self._chunks[0])
+                self.waiting_bytes -= written
+                if rest := self._chunks.popleft()[written:]:
+                    self._chunks.appendleft(rest)
+            self._reactor.unwatch(self._writer)
+            if self._eof:
+                self.close()
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self.close()
+        self._on_progress()
+
+
+def _enlarge(fd: int) -> None:
+    with contextlib.suppress(OSError):  # past the user's quota of pipe memory
+        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _READ_BYTES)

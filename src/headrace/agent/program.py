@@ -1,0 +1,45 @@
+"""What the jobs of one template have in common, prepared once for all their launches."""
+
+import os
+
+from headrace.agent.spawn import LimitPlan, plan_limits
+from headrace.formats.jobid import wants_ascii
+from headrace.formats.shell_options import read_files
+from headrace.formats.text import to_bytes
+from headrace.formats.tree import Tree, get_path
+
+
+class Program:
+    def __init__(self, jobspec: Tree) -> None:
+        system = jobspec["attributes"].get("system", {})
+        options = get_path(system, "shell.options", {})
+        self.cwd: str = system.get("cwd") or os.path.expanduser("~")
+
+        variables = system.get("environment", {}) | get_path(
+            jobspec["tasks"][0], "attributes.environment", {}
+        )
+        variables = {name: value for name, value in variables.items() if value is not None}
+        if "PWD" in variables:
+            variables["PWD"] = self.cwd
+        self.environment = {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+        self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
+        self.ascii_ids = wants_ascii(variables)
+
+        self.cpu_affinity: str = options.get("cpu-affinity", "on")
+        self.gpu_affinity: str = options.get("gpu-affinity", "on")
+        self.limits: LimitPlan = plan_limits(options.get("rlimit", {}))
+        self.files = read_files(system.get("files", {}))
+        self.verbose = bool(options.get("verbose"))
+
+        stdout = get_path(options, "output.stdout", {})
+        stderr = get_path(options, "output.stderr", {})
+        if "path" not in stderr and "type" not in stderr:
+            stderr = stdout | stderr
+        self.stdin_path = _path(get_path(options, "input.stdin", {}))
+        self.output_paths = {1: _path(stdout), 2: _path(stderr)}
+        self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
+        self.truncate = get_path(options, "output.mode") != "append"
+
+
+def _path(stream: Tree) -> str | None:
+    return stream.get("path") if stream.get("type", "file") == "file" else None

@@ -1,0 +1,113 @@
+"""Starts a task with `posix_spawn`: no Python runs between fork and exec, and no memory is copied.
+
+The directory, the CPU binding and most limits are inherited, so the agent takes them on itself
+for the moment of the spawn.
+"""
+
+import errno
+import json
+import os
+import resource
+import signal
+import stat
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from headrace.system.limits import RLIMIT_NUMBERS
+
+# These would bite the agent itself, however briefly it took them on.
+_NOT_TO_BORROW = ("as", "cpu", "data", "nproc", "rttime")
+_LEAST_STACK_TO_BORROW = 2**20
+_LIMIT_WRAPPER = os.path.join(os.path.dirname(__file__), "limit_wrapper.py")
+
+# The limit's number, the soft limit for the task, and the agent's own soft and hard limits.
+_Change = tuple[int, int, int, int]
+
+
+class LimitPlan(NamedTuple):
+    changes: list[_Change]
+    needs_wrapper: bool
+    descriptors: float  # a descriptor this high cannot be passed on while the limit is borrowed
+
+
+def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
+    """A soft limit above this node's hard limit is cut down to it."""
+    changes, needs_wrapper, descriptors = [], False, float("inf")
+    for name, value in wanted.items():
+        soft, hard = resource.getrlimit(RLIMIT_NUMBERS[name])
+        if hard >= 0 and not 0 <= value <= hard:
+            value = hard
+        if value != soft:
+            changes.append((RLIMIT_NUMBERS[name], value, soft, hard))
+            needs_wrapper |= name in _NOT_TO_BORROW
+            needs_wrapper |= name == "stack" and 0 <= value < _LEAST_STACK_TO_BORROW
+            descriptors = value if name == "nofile" else descriptors
+    return LimitPlan(changes, needs_wrapper, descriptors)
+
+
+def find_program(name: bytes, search_path: bytes) -> bytes:
+    """Searches as a shell does, from the current directory."""
+    if b"/" in name:
+        os.stat(name)
+        candidates = [name]
+    else:
+        candidates = [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
+    for path in candidates:
+        if os.access(path, os.X_OK) and not stat.S_ISDIR(os.stat(path).st_mode):
+            return path
+    there = b"/" in name or any(os.path.isfile(path) for path in candidates)
+    code = errno.EACCES if there else errno.ENOENT
+    raise OSError(code, os.strerror(code))
+
+
+def spawn(
+    arguments: list[bytes],
+    environment: dict[bytes, bytes],
+    descriptors: Sequence[int],
+    limits: LimitPlan,
+    cpus: Collection[int] | None,
+    own_cpus: Collection[int],
+) -> int:
+    """Returns the pid of the task, which leads a session of its own."""
+    path = find_program(arguments[0], environment.get(b"PATH", os.defpath.encode()))
+    borrowed = limits.changes
+    if limits.needs_wrapper or max(descriptors) >= limits.descriptors:
+        wanted = json.dumps([(number, value) for number, value, _, _ in borrowed])
+        wrapper = [sys.executable, "-I", "-S", _LIMIT_WRAPPER, wanted]
+        arguments = [*map(os.fsencode, wrapper), path, *arguments]
+        path, borrowed = arguments[0], []
+    try:
+        if cpus:
+            os.sched_setaffinity(0, cpus)
+        for number, value, _, hard in borrowed:
+            resource.setrlimit(number, (value, hard))
+        try:
+            return _posix_spawn(path, arguments, environment, descriptors)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script without a #! line, which execvp too would hand to the shell.
+            script = [b"/bin/sh", path, *arguments[1:]]
+            return _posix_spawn(script[0], script, environment, descriptors)
+    finally:
+        for number, _, soft, hard in borrowed:
+            resource.setrlimit(number, (soft, hard))
+        if cpus:
+            os.sched_setaffinity(0, own_cpus)
+
+
+def _posix_spawn(
+    path: bytes, arguments: list[bytes], environment: dict[bytes, bytes], descriptors: Sequence[int]
+) -> int:
+    actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(descriptors)]
+    return os.posix_spawn(
+        path, arguments, environment, file_actions=actions, setsid=True, setsigdef=_ignored()
+    )
+
+
+@cache
+def _ignored() -> list[int]:
+    """Signals that Python or `nohup` ignores, and that a task would otherwise ignore too."""
+    return [int(n) for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]

@@ -1,0 +1,141 @@
+"""The standard streams of one job's tasks on this node.
+
+A file goes to the task as a descriptor. Only labelled files and captured output pass through the
+agent.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+from headrace.agent.link import Link
+from headrace.agent.pipes import InputPipe, OutputPipes, Sink
+from headrace.agent.placement import Placement
+from headrace.core.orders import Output
+from headrace.formats import idset
+from headrace.formats.lines import LineBuffer
+from headrace.formats.text import to_bytes
+from headrace.protocol.agent_messages import Feed, InputTaken
+from headrace.system.reactor import Reactor
+
+# So much input may wait for one task before the sender has to, since some tasks never read theirs.
+_INPUT_BUFFER_BYTES = 8 * 2**20
+
+
+class Stdio:
+    def __init__(
+        self,
+        reactor: Reactor,
+        link: Link,
+        pipes: OutputPipes,
+        placement: Placement,
+        fail: Callable[[str], None],
+    ) -> None:
+        self._reactor = reactor
+        self._link = link
+        self._pipes = pipes
+        self._placement = placement
+        self._fail = fail
+        self._readers: list[int] = []
+        self._files: dict[str, int] = {}
+        self._labelled: list[tuple[str, LineBuffer]] = []
+        self._inputs: dict[int, InputPipe] = {}  # by task rank
+        self._task_ends: list[int] = []
+        self._fed: dict[str, int] = {}  # the latest number from each sender
+        self._unanswered: list[Feed] = []
+
+    def open_for(self, local: int) -> tuple[int, int, int]:
+        """The task's three descriptors. An OSError names the path at fault."""
+        return self._open_input(local), self._open_output(local, 1), self._open_output(local, 2)
+
+    def close_task_ends(self) -> None:
+        while self._task_ends:
+            os.close(self._task_ends.pop())
+
+    def feed(self, feed: Feed) -> None:
+        if feed.number > self._fed.get(feed.sender, -1):
+            self._fed[feed.sender] = feed.number
+            chosen = None if feed.tasks is None else idset.parse_ranges(feed.tasks)
+            for task, pipe in self._inputs.items():
+                if chosen is None or any(task in span for span in chosen):
+                    pipe.feed(feed.data, feed.eof)
+                else:
+                    pipe.feed(b"", eof=True)
+        self._unanswered.append(feed)
+        self._answer_feeds()
+
+    def close(self) -> None:
+        self.close_task_ends()
+        for reader in self._readers:
+            self._pipes.close(reader)
+        for path, lines in self._labelled:
+            self._write(path, lines.flush())
+        for fd in self._files.values():
+            os.close(fd)
+        for pipe in self._inputs.values():
+            pipe.close()
+        self._answer_feeds()
+
+    def _open_input(self, local: int) -> int:
+        if template := self._placement.program.stdin_path:
+            reader = _open(self._placement.render(template, local), os.O_RDONLY)
+        else:
+            reader, writer = os.pipe()
+            task = self._placement.launch.first_task + local
+            self._inputs[task] = InputPipe(self._reactor, writer, self._answer_feeds)
+        self._task_ends.append(reader)
+        return reader
+
+    def _open_output(self, local: int, stream: int) -> int:
+        program, launch = self._placement.program, self._placement.launch
+        task = launch.first_task + local
+        template = program.output_paths[stream]
+        if template is None:
+            return self._open_pipe(
+                lambda data: self._link.report(
+                    Output(launch.job, launch.attempt, time.time(), task, stream, data)
+                )
+            )
+        path = self._open_file(template, local)
+        if not program.labelled[stream]:
+            return self._files[path]
+        lines = LineBuffer(b"%d: " % task)
+        self._labelled.append((path, lines))
+        return self._open_pipe(lambda data: self._write(path, lines.feed(data)))
+
+    def _open_pipe(self, sink: Sink) -> int:
+        reader, writer = self._pipes.open(sink)
+        self._readers.append(reader)
+        self._task_ends.append(writer)
+        return writer
+
+    def _open_file(self, template: str, local: int) -> str:
+        placement = self._placement
+        path = placement.render(template, local)
+        if path not in self._files:
+            ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
+            truncate = os.O_TRUNC if placement.program.truncate and ours else 0
+            self._files[path] = _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate)
+        return path
+
+    def _write(self, path: str, data: bytes) -> None:
+        try:
+            while data:
+                data = data[os.write(self._files[path], data) :]
+        except OSError as error:
+            self._fail(f"cannot write {path}: {error.strerror}")
+
+    def _answer_feeds(self) -> None:
+        if self._unanswered and all(
+            pipe.waiting_bytes < _INPUT_BUFFER_BYTES for pipe in self._inputs.values()
+        ):
+            for feed in self._unanswered:
+                self._link.send(InputTaken(feed.job, feed.sender, feed.number))
+            self._unanswered.clear()
+
+
+def _open(path: str, flags: int) -> int:
+    # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
+    fd = os.open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    os.set_blocking(fd, True)
+    return fd

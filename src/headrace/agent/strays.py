@@ -1,0 +1,132 @@
+"""Processes that tasks leave behind.
+
+The agent is a subreaper, so they become its own children. When a job's tasks have ended, one
+read of its list of children shows whether there are any.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Collection
+
+from headrace.agent.attempt import Attempt
+from headrace.agent.placement import TAG_VARIABLE
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Strays:
+    def __init__(self) -> None:
+        if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+            raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+        try:
+            self._children_fd: int | None = os.open("/proc/thread-self/children", os.O_RDONLY)
+        except FileNotFoundError:
+            self._children_fd = None
+        # The attempts that each may belong to. The last of them to end answers for it.
+        self._suspects: dict[int, set[Attempt]] = {}
+        self._warned: set[int] = set()
+
+    def notice(self, tasks: Collection[int], attempts: Collection[Attempt]) -> None:
+        for pid in self._children():
+            if pid not in tasks and pid not in self._suspects:
+                self._suspects[pid] = _suspects_of(pid, attempts)
+
+    def reaped(self, pid: int) -> Attempt | None:
+        self._warned.discard(pid)
+        suspects = self._suspects.pop(pid, set())
+        return suspects.pop() if len(suspects) == 1 else None
+
+    def clear(self, attempt: Attempt) -> bool:
+        """Signals the strays of an attempt whose tasks are gone. True once there are none."""
+        gone = True
+        for pid, suspects in self._suspects.items():
+            if len(suspects) > 1:
+                suspects.discard(attempt)
+            elif attempt in suspects:
+                gone = False
+                self._signal(pid, attempt)
+        return gone
+
+    def _signal(self, pid: int, attempt: Attempt) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            group = os.getpgid(pid)
+            if attempt.ending_signal == signal.SIGKILL:
+                os.killpg(group, signal.SIGKILL)
+            elif attempt.ending_signal and pid not in self._warned:
+                self._warned.add(pid)
+                if group not in attempt.sessions:  # a task's group has had the signal
+                    os.killpg(group, attempt.ending_signal)
+
+    def _children(self) -> list[int]:
+        if self._children_fd is None:  # a kernel without CONFIG_PROC_CHILDREN
+            import psutil
+
+            return [child.pid for child in psutil.Process().children()]
+        data = b""
+        while more := os.pread(self._children_fd, 65536, len(data)):
+            data += more
+        return list(map(int, data.split()))
+
+
+def kill_leftovers(incarnation: str) -> None:
+    """Kills what a dead agent's tasks left running, and returns when it is all gone."""
+    import psutil
+
+    prefix = incarnation.encode() + b"."
+    sessions: set[int] = set()
+    while True:
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                session = os.getsid(process.pid)
+                marked = session in sessions or _tag_in(_environ(process.pid)).startswith(prefix)
+                if marked and process.status() != psutil.STATUS_ZOMBIE:
+                    sessions.add(session)
+                    process.kill()
+                    found.append(process)
+        if not found:
+            return
+        time.sleep(0.01)
+
+
+def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
+    """Judges by the session, then by the tag, then by the CPUs: a daemon may shed the first two."""
+    if len(attempts) > 1:
+        with contextlib.suppress(OSError):
+            session = os.getsid(pid)
+            if found := {attempt for attempt in attempts if session in attempt.sessions}:
+                return found
+            tag = _tag_in(_settled_environ(pid))
+            if found := {attempt for attempt in attempts if attempt.tag == tag}:
+                return found
+            cpus = os.sched_getaffinity(pid)
+            if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:
+                return found
+    return set(attempts)
+
+
+def _tag_in(environ: bytes) -> bytes:
+    return (b"\0" + environ).partition(b"\0" + TAG_VARIABLE + b"=")[2].partition(b"\0")[0]
+
+
+def _environ(pid: int) -> bytes:
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _settled_environ(pid: int) -> bytes:
+    """In the midst of an exec the environment reads as empty, and a new stray is often there."""
+    for _ in range(100):
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state = file.read().rpartition(b") ")[2][:1]
+        environ = _environ(pid)
+        if environ or state not in (b"R", b"D"):
+            return environ
+        time.sleep(0.001)
+    return b""

@@ -1,0 +1,1 @@
+"""The manager process: it runs the core on real time."""

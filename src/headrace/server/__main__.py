@@ -1,0 +1,50 @@
+"""The manager process. Its argument is JSON, and so is the one line that it prints when ready."""
+
+import json
+import logging
+import os
+import sys
+
+from headrace.errors import HeadraceError
+from headrace.system.daemon import become_daemon
+from headrace.system.statedir import StateDir, try_lock
+
+
+def announce(**outcome: object) -> None:
+    """Tells the command that started us, which may have gone, and lets go of it."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.write(1, json.dumps(outcome).encode() + b"\n")
+    except BrokenPipeError:
+        pass
+    finally:
+        os.dup2(null, 1)
+        os.close(null)
+
+
+def main() -> None:
+    if os.fork():  # so that the starter has no child to reap
+        os._exit(0)
+    become_daemon("headrace-mgr")
+    options = json.loads(sys.argv[1])
+    state = StateDir(options["state_dir"])
+    try:
+        # The lock comes before the slow imports, since many commands may be racing for it.
+        lock = try_lock(state.manager_lock)
+        from headrace.server.ownership import Ownership, refuse_if_owned_elsewhere
+
+        refuse_if_owned_elsewhere(state, locked_out=lock is None)
+        if lock is None:
+            announce(busy=True)
+            return
+        from headrace.server.manager import Manager
+
+        Manager(Ownership(state, lock, options["reason"], options["settings"]), announce).run()
+    except HeadraceError as error:
+        announce(error=str(error))
+    except Exception as error:
+        logging.exception("the manager failed")
+        announce(error=f"the manager failed: {error}; see {state.log}")
+
+
+main()

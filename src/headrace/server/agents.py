@@ -1,0 +1,206 @@
+"""The manager's links to its agents: greetings, reports in, orders out, and silence."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+import zmq
+
+from headrace.core.ledger import Node, Step
+from headrace.core.orders import Launch, Order, Output
+from headrace.formats import duration, fastjson
+from headrace.formats.jobspec_parts import join_jobspec
+from headrace.formats.rset import NodeShare
+from headrace.formats.settings import Settings
+from headrace.protocol.agent_messages import (
+    AGENT_PROTOCOL,
+    Dismiss,
+    ForgetTemplates,
+    FromAgent,
+    FromManager,
+    Greet,
+    Hello,
+    Instruction,
+    Orders,
+    Reports,
+    Run,
+    Welcome,
+)
+from headrace.protocol.channel import Channel
+from headrace.server.engine import Engine
+from headrace.system.reactor import Reactor
+
+_HEARTBEATS_BEFORE_LOST = 6
+_TEMPLATES_PER_AGENT = 256
+_PAUSE_AFTER_FAILURE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class AgentLink:
+    def __init__(self, peer: bytes, hello: Hello, incarnation: str, received: int) -> None:
+        self.peer = peer
+        self.hello = hello
+        self.incarnation = incarnation  # whose reports arrive: its own, or its predecessor's
+        self.received = received
+        self.acknowledged: int | None = None  # None until it has been welcomed
+        self.templates: set[int] = set()
+        self.input_taken: dict[str, int] = {}  # by sender, for those that are waiting
+
+    @property
+    def takes_orders(self) -> bool:
+        return self.incarnation == self.hello.incarnation
+
+
+class Agents:
+    def __init__(
+        self,
+        reactor: Reactor,
+        engine: Engine,
+        settings: Settings,
+        endpoint: str,
+        on_disconnect: Callable[[], None],
+    ) -> None:
+        self._reactor = reactor
+        self._engine = engine
+        self._size = settings.size
+        self._lost_after = settings.config.node.lost_after_seconds
+        self.heartbeat_seconds = self._lost_after / _HEARTBEATS_BEFORE_LOST
+        self.links: dict[int, AgentLink] = {}  # by rank
+        self._by_peer: dict[bytes, AgentLink] = {}
+        self._silent_checks: dict[int, int] = {}
+        self._to_answer: dict[int, AgentLink] = {}
+        self._deaf_until = 0.0
+        self.stirred: set[int] = set()  # jobs with news that is no event
+        self.printed: set[int] = set()
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode = msgspec.msgpack.Decoder(FromAgent).decode
+        self.channel = Channel(reactor, zmq.ROUTER, lambda up: None if up else on_disconnect())
+        self.channel.socket.bind(endpoint)
+
+    def receive(self) -> None:
+        for peer, data in self.channel.receive(256):
+            if self._deaf_until and time.monotonic() < self._deaf_until:
+                continue
+            try:
+                message = self._decode(data)
+            except msgspec.DecodeError as error:
+                self._send(Dismiss(f"the manager cannot read its messages ({error})"), peer)
+                continue
+            if isinstance(message, Hello):
+                self._greeted(peer, message)
+            elif (link := self._by_peer.get(peer)) is None:
+                self._send(Greet(), peer)
+            elif isinstance(message, Reports):
+                self._reported(link, message)
+            elif message.sender in link.input_taken:
+                link.input_taken[message.sender] = message.number
+                self.stirred.add(message.job)
+
+    def send_orders(self, step: Step) -> None:
+        """Call only once the step is committed."""
+        by_rank: dict[int, list[Order]] = {rank: [] for rank in self._to_answer}
+        self._to_answer.clear()
+        for rank, order in step.orders:
+            by_rank.setdefault(rank, []).append(order)
+        for rank, orders in by_rank.items():
+            if link := self.links.get(rank):
+                self._answer(link, orders if link.takes_orders else [])
+
+    def instruct(self, link: AgentLink, instruction: Instruction) -> None:
+        self._send(Orders(link.acknowledged or 0, [instruction]), link.peer)
+
+    def check_silence(self) -> None:
+        """Call once a heartbeat. Counting calls, not time, forgives the manager's own stalls."""
+        for rank in range(self._size):
+            self._silent_checks[rank] = checks = self._silent_checks.get(rank, 0) + 1
+            if checks > _HEARTBEATS_BEFORE_LOST:
+                self.drop(rank)
+                silence = duration.encode(self._lost_after)
+                self._engine.core.nodes.lost(rank, f"its agent was silent for {silence}")
+
+    def drop(self, rank: int) -> None:
+        if link := self.links.pop(rank, None):
+            del self._by_peer[link.peer]
+        self._engine.core.nodes.disconnected(rank)
+
+    def dismiss_all(self, reason: str) -> None:
+        for link in self.links.values():
+            self._send(Dismiss(reason), link.peer)
+
+    def start_over(self) -> None:
+        """After a failed commit, every agent must say hello again and repeat its reports."""
+        peers = list(self._by_peer)
+        for collection in (self.links, self._by_peer, self._to_answer, self._silent_checks):
+            collection.clear()
+        self._deaf_until = time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
+
+        def greet() -> None:
+            for peer in peers:
+                self._send(Greet(), peer)
+
+        self._reactor.after(_PAUSE_AFTER_FAILURE_SECONDS, greet)
+
+    def _send(self, message: FromManager, peer: bytes) -> None:
+        self.channel.send(self._encode(message), peer)
+
+    def _greeted(self, peer: bytes, hello: Hello) -> None:
+        core, rank = self._engine.core, hello.rank
+        known = core.nodes.known.get(rank)
+        on_record = known.incarnation if known else ""
+        if refusal := self._refusal(hello, on_record):
+            log.warning("dismissing the agent of rank %d: %s", rank, refusal)
+            self._send(Dismiss(refusal), peer)
+            return
+        self.drop(rank)
+        incarnation = on_record if hello.predecessor == on_record else hello.incarnation
+        received = self._engine.store.reports_committed(rank, incarnation)
+        link = AgentLink(peer, hello, incarnation, received)
+        self.links[rank] = self._by_peer[peer] = self._to_answer[rank] = link
+        self._silent_checks[rank] = 0
+        if link.takes_orders:
+            cores, gpus = tuple(range(hello.ncores)), tuple(range(hello.ngpus))
+            core.nodes.connected(Node(NodeShare(rank, hello.host, cores, gpus), incarnation))
+            self.stirred.update(job.id for job in core.jobs_on(rank))
+
+    def _refusal(self, hello: Hello, on_record: str) -> str | None:
+        if hello.protocol != AGENT_PROTOCOL:
+            return f"it speaks protocol {hello.protocol}, and the manager {AGENT_PROTOCOL}"
+        if not 0 <= hello.rank < self._size:
+            return "its node is no longer part of the instance"
+        if hello.welcomed and hello.incarnation != on_record:
+            return "its node was given up for lost"
+        return None
+
+    def _reported(self, link: AgentLink, message: Reports) -> None:
+        rank, engine = link.hello.rank, self._engine
+        self._silent_checks[rank] = 0
+        fresh = message.reports[max(0, link.received + 1 - message.first) :]
+        if not fresh:
+            return
+        for report in fresh:
+            if engine.core.nodes.report(rank, report) and isinstance(report, Output):
+                engine.store.outputs.append(report)
+                self.printed.add(report.job)
+        link.received = message.first + len(message.reports) - 1
+        engine.store.set_reports_committed(rank, link.incarnation, link.received)
+        self._to_answer[rank] = link
+
+    def _answer(self, link: AgentLink, orders: list[Order]) -> None:
+        if link.acknowledged is None:
+            self._send(Welcome(link.incarnation, link.received, self.heartbeat_seconds), link.peer)
+        link.acknowledged = link.received
+        instructions: list[Instruction] = []
+        if len(link.templates) > _TEMPLATES_PER_AGENT:
+            link.templates.clear()
+            instructions.append(ForgetTemplates())
+        instructions += [self._run(link, o) if isinstance(o, Launch) else o for o in orders]
+        self._send(Orders(link.received, instructions), link.peer)
+
+    def _run(self, link: AgentLink, launch: Launch) -> Run:
+        jobspecs, jobspec = self._engine.store.jobspecs, None
+        if launch.template not in link.templates:
+            link.templates.add(launch.template)
+            jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
+        return Run(launch, *jobspecs.command(launch.job), jobspec)

@@ -1,0 +1,51 @@
+"""The core and the store, kept in step. Everything in the manager reaches them through here,
+because both are replaced when a commit fails."""
+
+import time
+
+from headrace.core.core import Core
+from headrace.core.job import Job
+from headrace.core.ledger import Step
+from headrace.errors import RefusedError, UnknownJobError
+from headrace.formats.settings import Settings
+from headrace.sched.fcfs import Fcfs
+from headrace.store.database import Database
+from headrace.store.store import Store
+
+
+class Engine:
+    core: Core
+    store: Store
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database = database
+        self._settings = settings
+        self.scheduling = False
+        self.scheduling_holds = 0  # requests that want no job started until they are done
+
+    def load(self) -> None:
+        """Makes memory match the disk, dropping whatever was not committed."""
+        self.database.rollback()
+        self.store = store = Store(self.database)
+        depth = self._settings.config.scheduler.queue_depth or 2**63
+        ids = store.id_generator(time.time())
+        self.core = Core(Fcfs(), ids, depth, store.nodes(), store.active_jobs())
+        self.core.begin(time.time())
+
+    def commit(self) -> Step:
+        self.core.scheduling = self.scheduling and not self.scheduling_holds
+        step = self.core.end()
+        self.store.commit(step)
+        return step
+
+    def require_known(self, job_id: int) -> None:
+        known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)
+        if not (known or self.store.has_job(job_id)):
+            raise UnknownJobError
+
+    def active_job(self, job_id: int) -> Job:
+        job = self.core.jobs.get(job_id)
+        if job is None:
+            self.require_known(job_id)
+            raise RefusedError("the job is inactive")
+        return job

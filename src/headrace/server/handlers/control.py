@@ -1,0 +1,88 @@
+"""Requests that act on active jobs."""
+
+from msgspec import Raw
+
+from headrace.errors import RefusedError
+from headrace.formats.states import ACTIVE, parse_statuses
+from headrace.protocol import requests
+from headrace.server.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, writes
+from headrace.store.listing import rows_by_id
+
+_SLICE_JOBS = 1000
+
+
+@writes(requests.Raise)
+def raise_exception(context: Context, call: Call, request: requests.Raise) -> Reply:
+    job = context.engine.active_job(request.id)
+    context.engine.core.controls.raise_exception(
+        job, request.type, request.severity, request.note, call.client.userid
+    )
+    return {}
+
+
+@writes(requests.SetUrgency)
+def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Reply:
+    job = context.engine.active_job(request.id)
+    before = job.urgency
+    context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
+    return {"before": before}
+
+
+@writes(requests.Memo)
+def memo(context: Context, call: Call, request: requests.Memo) -> Reply:
+    context.engine.core.controls.add_memo(context.engine.active_job(request.id), request.memo)
+    return {}
+
+
+@writes(requests.Kill)
+def kill(context: Context, call: Call, request: requests.Kill) -> Reply:
+    context.engine.core.controls.signal(context.engine.active_job(request.id), request.signal)
+    return {}
+
+
+@writes(requests.Update)
+def update(context: Context, call: Call, request: requests.Update) -> Reply:
+    context.engine.core.controls.update(context.engine.active_job(request.id), request.updates)
+    return {}
+
+
+@writes(requests.CancelAll)
+def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Waiting:
+    states = parse_statuses(request.statuses)
+    if not states <= ACTIVE:
+        raise RefusedError("only active jobs can be canceled; name states such as pending or run")
+    engine = context.engine
+    chosen = [
+        job.id
+        for job in engine.core.jobs.values()
+        if job.state in states and request.userid in (None, job.userid) and not job.fatal
+    ]
+    if request.dry_run:
+        return {"count": len(chosen)}
+    # Between slices, a core that one victim gives up must not start the next.
+    engine.scheduling_holds += 1
+    try:
+        for start in range(0, len(chosen), _SLICE_JOBS):
+            if start:
+                yield NEXT_STEP
+            for job_id in chosen[start : start + _SLICE_JOBS]:
+                if (job := engine.core.jobs.get(job_id)) and not job.fatal:
+                    engine.core.controls.raise_exception(
+                        job, "cancel", 0, request.note, call.client.userid
+                    )
+    finally:
+        engine.scheduling_holds -= 1
+    return {"count": len(chosen)}
+
+
+@writes(requests.Reap)
+def reap(context: Context, call: Call, request: requests.Reap) -> Waiting:
+    engine = context.engine
+    yield NEXT_STEP  # a submit in this very step is not in the table yet
+    while not call.client.closed and engine.store.waitable.exists(request.id):
+        if (taken := engine.store.waitable.take(request.id)) is not None:
+            return {"row": Raw(rows_by_id(engine.database.connection, [taken])[taken])}
+        yield request.id or ANY_EVENT
+    return {"row": None}

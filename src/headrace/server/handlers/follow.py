@@ -1,0 +1,115 @@
+"""Requests for what has happened to jobs.
+
+The client holds the cursor and asks for one page at a time. So a slow client costs no memory
+here, and after a restart it carries on where it was.
+"""
+
+from msgspec import Raw
+
+from headrace.errors import RefusedError
+from headrace.formats.jobspec_parts import join_jobspec
+from headrace.formats.tree import set_path
+from headrace.protocol import requests
+from headrace.server.calls import ANY_EVENT, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, reads
+from headrace.server.engine import Engine
+from headrace.server.watches import Watch
+from headrace.store.listing import rows_by_id
+
+
+@reads(requests.Follow)
+def follow(context: Context, call: Call, request: requests.Follow) -> Waiting:
+    engine = context.engine
+    engine.require_known(request.id)
+    while True:
+        reply = _news(engine, request)
+        has_news = any(reply.get(key) for key in ("chunks", "main", "exec"))
+        reply["ended"] = request.id not in engine.core.jobs and not reply["more"]
+        if has_news or reply["ended"] or not request.wait:
+            return reply
+        yield request.id
+
+
+def _news(engine: Engine, request: requests.Follow) -> Reply:
+    cursors = dict(request.cursors)
+    reply: Reply = {"cursors": cursors, "more": False}
+    if "output" in cursors:
+        output = engine.store.outputs.page(request.id, cursors["output"])
+        reply |= {"chunks": output.chunks, "payload": output.data, "more": output.more}
+        cursors["output"] = output.cursor
+        if output.more:
+            return reply  # a job's end must not overtake its output
+    for log in ("main", "exec"):
+        if log in cursors:
+            reply[log], cursors[log], more = engine.store.events.page(request.id, log, cursors[log])
+            reply["more"] |= more
+    return reply
+
+
+@reads(requests.Journal)
+def journal(context: Context, call: Call, request: requests.Journal) -> Waiting:
+    engine = context.engine
+    if request.after > engine.store.events.last_seq:
+        raise RefusedError(
+            f"the journal ends at {engine.store.events.last_seq}, so the cursor "
+            f"{request.after} is not from this instance"
+        )
+    while request.wait and request.after == engine.store.events.last_seq:
+        yield ANY_EVENT
+    events = engine.store.events
+    return {"entries": events.journal(request.after), "last": events.last_seq}
+
+
+@reads(requests.Watch)
+def watch(context: Context, call: Call, request: requests.Watch) -> Waiting:
+    engine = context.engine
+    watched = context.watches.of(call.client, request.log, request.event, request.output)
+    for job_id in request.ids:
+        _add(engine, watched, job_id)
+    while request.wait and watched.waiting and not (watched.settled or watched.printed):
+        yield watched
+    settled = watched.settled[: requests.PAGE_ROWS]
+    del watched.settled[: len(settled)]
+    rows = rows_by_id(engine.database.connection, [job_id for job_id, _ in settled])
+    printed, watched.printed = sorted(watched.printed), set()
+    return {
+        "settled": [(Raw(rows[job_id]), reached) for job_id, reached in settled],
+        "printed": printed,
+    }
+
+
+def _add(engine: Engine, watched: Watch, job_id: int) -> None:
+    job = engine.core.jobs.get(job_id)
+    if job is None:
+        engine.require_known(job_id)
+    if (watched.log, watched.event) == ("main", "clean"):
+        reached = job is None
+    else:
+        events = engine.store.events.all_of(job_id, watched.log)
+        reached = any(event.name == watched.event for event in events)
+    if watched.output and (job is None or job.attempt) and engine.store.outputs.exists(job_id):
+        watched.printed.add(job_id)
+    if reached or job is None:
+        watched.settled.append((job_id, reached))
+    else:
+        watched.waiting.add(job_id)
+
+
+@reads(requests.Document)
+def document(context: Context, call: Call, request: requests.Document) -> Reply:
+    engine = context.engine
+    engine.require_known(request.id)
+    job = engine.core.jobs.get(request.id) or engine.store.job(request.id)
+    assert job
+    if request.key == "jobspec":
+        jobspec = join_jobspec(engine.store.jobspecs.parts(request.id))
+        for path, value in ({} if request.base else job.updates or {}).items():
+            set_path(jobspec, path, value)
+        return {"document": jobspec}
+    if job.attempt is None:
+        raise RefusedError("the job has not been given resources, so it has no R")
+    resources = job.attempt.resources
+    if not request.base:
+        resources = resources._replace(expiration=job.attempt.expiration)
+    return {"document": resources.to_dict()}

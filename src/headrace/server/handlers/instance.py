@@ -1,0 +1,79 @@
+"""Requests about the instance as a whole."""
+
+import os
+from collections.abc import Generator, Hashable
+
+from headrace.errors import RefusedError
+from headrace.protocol import requests
+from headrace.protocol.frames import CLIENT_PROTOCOL
+from headrace.server.calls import EXIT, NO_ACTIVE_JOB, PHASE_CHANGE, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, reads, writes
+from headrace.server.phases import Phase
+from headrace.version import __version__
+
+
+@reads(requests.Hello)
+def hello(context: Context, call: Call, request: requests.Hello) -> Waiting:
+    if request.protocol != CLIENT_PROTOCOL:
+        raise RefusedError(
+            f"the running manager is Headrace {__version__}, which this version cannot talk to; "
+            f"kill -9 {os.getpid()}, which loses nothing, and try again"
+        )
+    phases = context.phases
+    if phases.phase in (Phase.LEAVING, Phase.GONE):
+        yield EXIT  # the client sees us go, and starts another manager
+    return {"dormant": phases.phase is Phase.DORMANT, "pid": os.getpid()}
+
+
+@reads(requests.Describe)
+def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
+    core, links = context.engine.core, context.agents.links
+    return {
+        "pid": os.getpid(),
+        "uri": context.ownership.uri,
+        "state_dir": context.ownership.state.path,
+        "phase": context.phases.phase,
+        "owner": os.geteuid(),
+        "started_at": context.started_at,
+        "size": context.ownership.settings.size,
+        "version": __version__,
+        "agents": [
+            {
+                "rank": rank,
+                "host": link.hello.host,
+                "pid": link.hello.pid,
+                "ncores": link.hello.ncores,
+                "ngpus": link.hello.ngpus,
+            }
+            for rank, link in sorted(links.items())
+            if rank in core.nodes.up
+        ],
+    }
+
+
+@writes(requests.Shutdown)
+def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waiting:
+    context.phases.shut_down()
+    context.phases.ended = "shutdown"
+    if request.wait:
+        context.awaiting_exit.append(call.client)
+        yield EXIT  # answered as the manager's last act
+    return {}
+
+
+@reads(requests.Drain)
+def drain(context: Context, call: Call, request: requests.Drain) -> Waiting:
+    while context.engine.core.jobs:
+        yield NO_ACTIVE_JOB
+    return {}
+
+
+def until_running(context: Context) -> Generator[Hashable, None, None]:
+    """Resumes an instance that was shut down."""
+    phases = context.phases
+    phases.resume()
+    while phases.phase is Phase.STARTING:
+        yield PHASE_CHANGE
+    if phases.phase is not Phase.RUNNING:
+        raise RefusedError("the instance is shutting down; try again when it has stopped")

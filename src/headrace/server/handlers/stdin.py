@@ -1,0 +1,37 @@
+"""Relays standard input to a job's tasks. It is not stored: the sender holds each piece until
+the agents have it, and sends it again after a restart."""
+
+from headrace.core.execution import live_ranks
+from headrace.formats import idset
+from headrace.protocol import requests
+from headrace.protocol.agent_messages import Feed
+from headrace.server.agents import AgentLink
+from headrace.server.calls import Call, Waiting
+from headrace.server.context import Context, reads
+
+
+@reads(requests.Input)
+def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
+    engine, agents, sender = context.engine, context.agents, request.sender
+    engine.require_known(request.id)
+    idset.parse_ranges(request.tasks or "")
+    sent: set[AgentLink] = set()
+    try:
+        while (job := engine.core.jobs.get(request.id)) and not job.fatal:
+            if job.attempt:
+                waiting = False
+                for rank in live_ranks(job):
+                    link = agents.links.get(rank)
+                    if link and link not in sent and rank in job.attempt.launched:
+                        sent.add(link)
+                        link.input_taken[sender] = -1
+                        piece = (sender, request.number, request.tasks, call.payload, request.eof)
+                        agents.instruct(link, Feed(job.id, job.attempt.number, *piece))
+                    waiting |= link is None or link.input_taken.get(sender) != request.number
+                if not waiting:
+                    return {"open": True}
+            yield request.id
+        return {"open": False}
+    finally:
+        for link in sent:
+            link.input_taken.pop(sender, None)

@@ -1,0 +1,71 @@
+"""Takes in jobs. A request is checked whole before the first id is issued."""
+
+from sys import intern
+
+from headrace.core.template import Template, default_name, read_template
+from headrace.errors import RefusedError
+from headrace.formats import fastjson
+from headrace.formats.jobspec_check import check_command, check_environment, check_jobspec
+from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
+from headrace.formats.shell_options import check_launch_settings
+from headrace.formats.tree import Tree
+from headrace.formats.urgency import parse_flags, parse_urgency
+from headrace.protocol import requests
+from headrace.server.calls import Call, Waiting
+from headrace.server.context import Context, writes
+from headrace.server.engine import Engine
+from headrace.server.handlers.instance import until_running
+
+
+@writes(requests.Submit)
+def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
+    yield from until_running(context)
+    engine = context.engine
+    jobspecs = engine.store.jobspecs
+    if first := jobspecs.receipt(request.token):
+        return {"first": first, "warnings": []}
+
+    urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
+    _check_parts(request)
+    warnings: dict[str, None] = {}
+    checked = [_read(engine, document, warnings) for document, _ in request.templates]
+
+    environments = [
+        None if environment is None else jobspecs.add_environment(environment)
+        for environment in request.environments
+    ]
+    templates = [
+        jobspecs.add_template(template, document, environments[index])
+        for template, (document, index) in zip(checked, request.templates, strict=True)
+    ]
+    jobs = [(templates[index], intern(default_name(command))) for index, command, _ in request.jobs]
+    ids = engine.core.submit(jobs, call.client.userid, urgency, flags)
+    jobspecs.add_jobs(
+        (job_id, templates[index].key, fastjson.dumps(command), copy)
+        for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
+    )
+    jobspecs.add_receipt(request.token, ids.start)
+    return {"first": ids.start, "warnings": list(warnings)}
+
+
+def _check_parts(request: requests.Submit) -> None:
+    if any(index >= len(request.environments) for _, index in request.templates) or any(
+        index >= len(request.templates) for index, _, _ in request.jobs
+    ):
+        raise RefusedError("malformed request: an index is out of range")
+    for environment in request.environments:
+        check_environment(environment or {})
+    for _, command, _ in request.jobs:
+        check_command(command)
+
+
+def _read(engine: Engine, document: Tree, warnings: dict[str, None]) -> Template:
+    try:
+        whole = join_jobspec(JobspecParts(document, None, ["command"]))
+    except (KeyError, TypeError, ValueError):
+        whole = document  # too malformed to put together, as the check will say
+    warnings.update(dict.fromkeys(check_jobspec(whole)))
+    check_launch_settings(whole)
+    template = read_template(whole)
+    engine.core.check_feasible(template)
+    return template

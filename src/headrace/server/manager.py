@@ -1,0 +1,138 @@
+"""The manager's loop: take all waiting input, step the core, commit once, then act.
+
+Nothing is acknowledged, launched or shown before the commit that records it.
+"""
+
+import gc
+import logging
+import os
+import signal
+import sqlite3
+import time
+from collections.abc import Callable
+
+import headrace.server.handlers  # noqa: F401 (registers them)
+from headrace.core.ledger import Step
+from headrace.errors import HeadraceError, StateError, UnreachableError
+from headrace.protocol.agent_messages import agents_endpoint
+from headrace.server.agents import Agents
+from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, PHASE_CHANGE, Calls
+from headrace.server.clients import Listener
+from headrace.server.context import HANDLERS, Context
+from headrace.server.engine import Engine
+from headrace.server.ownership import Ownership
+from headrace.server.phases import Phase, Phases
+from headrace.server.readers import Readers
+from headrace.server.watches import Watches
+from headrace.store.database import Database
+from headrace.system.reactor import Reactor
+from headrace.system.statedir import socket_path
+
+_SHUT_DOWN = "the instance is shut down; its pending jobs wait for `headrace start --detach`"
+
+log = logging.getLogger(__name__)
+
+
+class Manager:
+    def __init__(self, ownership: Ownership, announce: Callable[..., None]) -> None:
+        self._announce: Callable[..., None] | None = announce
+        self._reactor = reactor = Reactor()
+        self._engine = engine = Engine(Database(ownership.state.database), ownership.settings)
+        ownership.claim()
+        runtime_dir = ownership.runtime_dir
+        self._calls = calls = Calls(HANDLERS)
+        self._listener = Listener(reactor, socket_path(runtime_dir), calls.accept)
+        endpoint = agents_endpoint(runtime_dir)
+        self._agents = Agents(reactor, engine, ownership.settings, endpoint, self._on_disconnect)
+        self._phases = Phases(
+            reactor, ownership, engine, self._agents, self._listener, self._on_phase_change
+        )
+        calls.context = self._context = Context(
+            ownership=ownership,
+            engine=engine,
+            agents=self._agents,
+            phases=self._phases,
+            readers=Readers(reactor, ownership.state.database, calls.wake),
+            watches=Watches(calls.wake),
+            started_at=time.time(),
+            awaiting_exit=[],
+        )
+        reactor.on_signals((signal.SIGTERM, signal.SIGINT), lambda _: self._phases.shut_down())
+
+    def run(self) -> None:
+        # Jobs form no cycles, and at the default threshold a long queue is scanned over and over.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        self._engine.load()
+        self._phases.begin()
+        while self._phases.phase is not Phase.GONE:
+            self._turn()
+        self._leave()
+
+    def _turn(self) -> None:
+        calls, agents = self._calls, self._agents
+        ready = self._reactor.wait(block=not (calls.busy or agents.channel.readable()))
+        self._engine.core.begin(time.time())
+        try:
+            self._reactor.dispatch(ready)
+            agents.receive()
+            calls.run_writers()
+            step = self._engine.commit()
+        except UnreachableError:
+            raise
+        except Exception as error:
+            self._recover(error)
+        else:
+            agents.send_orders(step)
+            calls.committed()
+            self._spread_news(step)
+        calls.run_readers()
+        if self._phases.phase is Phase.DORMANT:
+            calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
+
+    def _spread_news(self, step: Step) -> None:
+        wake, agents = self._calls.wake, self._agents
+        for job_id in (*step.jobs, *agents.printed, *agents.stirred):
+            wake(job_id)
+        if step.events:
+            wake(ANY_EVENT)
+        if not self._engine.core.jobs:
+            wake(NO_ACTIVE_JOB)
+        self._context.watches.notify(step, agents.printed)
+        agents.printed.clear()
+        agents.stirred.clear()
+
+    def _recover(self, error: Exception) -> None:
+        """Memory is ahead of the disk. Refuse what was in this step, reload, and carry on."""
+        state = self._context.ownership.state
+        refusal: HeadraceError
+        if isinstance(error, sqlite3.OperationalError | OSError):
+            refusal = StateError(f"cannot write to {state.path}: {error}; free some space there")
+            log.error("%s", refusal)
+        else:
+            refusal = HeadraceError(f"the manager failed at this ({error!r}); see {state.log}")
+            log.exception("a step failed")
+        self._calls.commit_failed(refusal)
+        self._agents.start_over()
+        self._engine.load()
+
+    def _on_disconnect(self) -> None:
+        self._phases.check_soon()
+
+    def _on_phase_change(self) -> None:
+        self._calls.wake(PHASE_CHANGE)
+        if self._announce and self._phases.phase is not Phase.STARTING:
+            self._listener.open()
+            self._announce(uri=self._context.ownership.uri)
+            self._announce = None
+
+    def _leave(self) -> None:
+        context = self._context
+        context.readers.close()
+        self._agents.channel.close()
+        self._engine.database.close()
+        context.ownership.release(self._phases.ended)
+        for client in context.awaiting_exit:
+            client.reply({"pid": os.getpid()})
+        self._calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
+        os._exit(0)  # freeing a long queue object by object would only take time
