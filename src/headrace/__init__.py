@@ -1,0 +1,84 @@
+"""Headrace: a fast, durable job manager for HPC work.
+
+The names in `__all__` are public. Everything else in the package is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headrace.errors import (
+    FormatError,
+    HeadraceError,
+    RefusedError,
+    StateError,
+    UnknownJobError,
+    UnreachableError,
+)
+from headrace.version import __version__
+
+if TYPE_CHECKING:
+    from headrace.client.building import JobOptions
+    from headrace.client.following import OutputChunk
+    from headrace.client.instance import Instance, JournalEntry, connect, start
+    from headrace.client.job import Job
+    from headrace.client.jobspec import Jobspec
+    from headrace.formats.eventlog import Event
+    from headrace.formats.fold import JobException
+    from headrace.formats.jobid import JobID
+    from headrace.formats.jobinfo import JobInfo
+    from headrace.formats.replay import Replay, replay
+    from headrace.formats.states import Result, State
+
+__all__ = [
+    "Event",
+    "FormatError",
+    "HeadraceError",
+    "Instance",
+    "Job",
+    "JobException",
+    "JobID",
+    "JobInfo",
+    "JobOptions",
+    "Jobspec",
+    "JournalEntry",
+    "OutputChunk",
+    "RefusedError",
+    "Replay",
+    "Result",
+    "State",
+    "StateError",
+    "UnknownJobError",
+    "UnreachableError",
+    "__version__",
+    "connect",
+    "replay",
+    "start",
+]
+
+# Loaded on first use, since every command imports this file and most need none of them.
+_HOMES = {
+    "client.building": ("JobOptions",),
+    "client.instance": ("Instance", "JournalEntry", "connect", "start"),
+    "client.following": ("OutputChunk",),
+    "client.job": ("Job",),
+    "client.jobspec": ("Jobspec",),
+    "formats.eventlog": ("Event",),
+    "formats.fold": ("JobException",),
+    "formats.jobid": ("JobID",),
+    "formats.jobinfo": ("JobInfo",),
+    "formats.replay": ("Replay", "replay"),
+    "formats.states": ("Result", "State"),
+}
+
+if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(f"headrace.{module}"), name)
+                return value
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

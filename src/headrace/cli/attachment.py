@@ -1,0 +1,202 @@
+"""A terminal attached to a job: output out, input in, and signals passed on."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+
+from headrace.cli.console import complain, shown
+from headrace.cli.display.events import compact
+from headrace.cli.display.output import OutputWriter
+from headrace.cli.submitting.waiting import split_event_name
+from headrace.client.following import Follower, Page
+from headrace.client.instance import Instance, pool_of
+from headrace.client.job import Job
+from headrace.errors import HeadraceError, RefusedError
+from headrace.formats.eventlog import Event
+from headrace.formats.jobinfo import JobInfo, exit_code
+from headrace.formats.outcome import describe_end
+from headrace.formats.states import PENDING
+from headrace.formats.text import printable
+
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
+_SECOND_PRESS_SECONDS = 2.0
+_SAY_PENDING_AFTER_SECONDS = 2.0
+
+
+@dataclass(kw_only=True)
+class Attachment:
+    instance: Instance
+    job: Job
+    label: bool = False
+    unbuffered: bool = False
+    read_only: bool = False
+    feeds_input: bool = True
+    stdin_ranks: str | None = None
+    show_events: bool = False
+    show_exec: bool = False
+    until: str | None = None
+    tail: int | None = None
+    owns_job: bool = False  # `run`: nobody else will ever look after it
+
+    def run(self) -> int:
+        """Returns the job's exit code."""
+        info = self.job.info()
+        self._submitted_at = info.t_submit
+        if info.result is None:
+            self._stand_by(info)
+        try:
+            reached = self._show(info)
+        except BrokenPipeError:
+            if self.owns_job:
+                self._cancel("its output was closed")
+            raise
+        info = self.job.info()
+        if reached and self.until not in ("finish", "clean"):
+            return 0
+        if not info.success:
+            complain(f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}")
+        return exit_code(info)
+
+    def _stand_by(self, info: JobInfo) -> None:
+        if not self.read_only:
+            _Signals(self)
+            if self.feeds_input:
+                threading.Thread(target=self._feed, daemon=True).start()
+        if info.state in PENDING and sys.stderr.isatty() and not self.show_events:
+            timer = threading.Timer(_SAY_PENDING_AFTER_SECONDS, self._say_pending)
+            timer.daemon = True
+            timer.start()
+
+    def _show(self, info: JobInfo) -> bool:
+        """Returns whether it stopped at the event that it was told to wait for."""
+        log, until = split_event_name(self.until or "")
+        streams = ["output", "main", *(["exec"] if self.show_exec or log == "exec" else [])]
+        # A lone task's prompt or progress line shows at once, since nothing can cut into it.
+        alone = info.ntasks == 1 and (info.state not in PENDING or info.ncores == 1)
+        whole_lines = not (alone or self.unbuffered)
+        backlog = _Tail(self.tail)
+        writer = OutputWriter(backlog.write, "" if self.label else None, whole_lines)
+        reached = False
+        for page in Follower(pool_of(self.instance), self.job.id, streams).pages(follow=True):
+            writer.show(page.chunks)
+            if page.caught_up:
+                backlog.release()
+            self._show_events(page)
+            watched = page.exec_events if log == "exec" else page.events
+            if reached := any(event.name == until for event in watched):
+                break
+        writer.flush()
+        return reached
+
+    def _show_events(self, page: Page) -> None:
+        lines = [("exec", event) for event in page.exec_events if self.show_exec]
+        lines += [("job", event) for event in page.events if self.show_events or _is_notice(event)]
+        for source, event in sorted(lines, key=lambda line: line[1].timestamp):
+            context = f" {compact(event.context)}" if event.context else ""
+            line = f"{event.timestamp - self._submitted_at:.3f}s: {source}.{event.name}{context}"
+            print(printable(line), file=sys.stderr, flush=True)
+
+    def _feed(self) -> None:
+        with contextlib.suppress(HeadraceError):  # the main thread meets and reports the same
+            self.job.feed(_read_stdin(), tasks=self.stdin_ranks)
+
+    def _say_pending(self) -> None:
+        with contextlib.suppress(HeadraceError):
+            info = self.job.info()
+            if info.state in PENDING:
+                complain(f"{shown(info.id)} {'is held' if info.priority == 0 else 'is waiting'}")
+
+    def _cancel(self, note: str) -> None:
+        with contextlib.suppress(RefusedError):
+            self.job.cancel(note)
+
+
+class _Signals:
+    """As in Flux: Ctrl-C twice cancels, and Ctrl-C then Ctrl-Z detaches."""
+
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
+        self._pressed_at = -_SECOND_PRESS_SECONDS
+        signal.signal(signal.SIGINT, self._interrupt)
+        signal.signal(signal.SIGTSTP, self._suspend)
+        for number in _FORWARDED:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._forward)
+
+    def _armed(self) -> bool:
+        return time.monotonic() - self._pressed_at < _SECOND_PRESS_SECONDS
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if self._armed():
+            self._attachment._cancel("interrupted by ctrl-C")
+        else:
+            self._pressed_at = time.monotonic()
+            _say("one more ctrl-C within 2s to cancel, or ctrl-Z to detach")
+
+    def _suspend(self, number: int, frame: FrameType | None) -> None:
+        if self._armed():
+            _say(f"detached; `headrace job attach {shown(self._attachment.job.id)}` comes back")
+            raise SystemExit(0)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    def _forward(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._attachment.job.kill(number)
+        except RefusedError:  # it has no tasks to take the signal
+            if number in (signal.SIGTERM, signal.SIGHUP):
+                if self._attachment.owns_job:
+                    self._attachment._cancel(f"its command received {signal.Signals(number).name}")
+                raise SystemExit(128 + number) from None
+
+
+class _Tail:
+    """Holds back earlier output, to show only its last lines."""
+
+    def __init__(self, lines: int | None) -> None:
+        self._held: deque[tuple[str, bytes]] | None = None if lines is None else deque(maxlen=lines)
+
+    def write(self, stream: str, data: bytes) -> None:
+        held = self._held
+        if held is None:
+            file = getattr(sys, stream).buffer
+            file.write(data)
+            file.flush()
+            return
+        if held and held[-1][0] == stream and not held[-1][1].endswith(b"\n"):
+            data = held.pop()[1][-(2**20) :] + data
+        *whole, rest = data.split(b"\n")
+        held.extend((stream, line + b"\n") for line in whole)
+        held.extend([(stream, rest)] if rest else [])
+
+    def release(self) -> None:
+        held, self._held = self._held, None
+        for stream, line in held or ():
+            self.write(stream, line)
+
+
+def _say(message: str) -> None:
+    # Not through sys.stderr, which a signal may have caught in the midst of a write.
+    with contextlib.suppress(OSError):
+        os.write(2, f"headrace: {message}\n".encode())
+
+
+def _is_notice(event: Event) -> bool:
+    """A fatal exception is reported at the end instead."""
+    return event.name == "exception" and bool((event.context or {}).get("severity"))
+
+
+def _read_stdin() -> Iterator[bytes]:
+    with contextlib.suppress(OSError):
+        # Reading its terminal would stop a command that runs in the background.
+        while os.isatty(0) and os.tcgetpgrp(0) != os.getpgrp():
+            time.sleep(0.5)
+    with contextlib.suppress(OSError):
+        while data := os.read(0, 2**20):
+            yield data

@@ -1,0 +1,79 @@
+"""Queues a job for each input. Inputs are the lines of standard input, or follow the command:
+
+  ::: A B C     these words        :::+ A B C    the same, paired with the others, not combined
+  :::: FILE     the file's lines   ::::+ FILE
+
+In the command and in options, {} or {0}, {1}... is the input, {.%} without its extension, {./} its
+base name, {./%} both, {.//} its directory, and {seq} or {seq1} its number from 0 or 1.
+
+examples:
+  ls *.dat | headrace bulksubmit --wait --output={.%}.log ./analyse {}
+  headrace bulksubmit ./simulate --size={0} --seed={1} ::: 10 20 ::: 1 2 3
+"""
+
+import random
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from headrace.cli.console import Args, Parser, warn
+from headrace.cli.submitting.bulk import submit_planned
+from headrace.cli.submitting.copies import Planned, Planner, count_copies, rewritten
+from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
+from headrace.cli.submitting.inputs import define_methods, fill, has_field, split_command
+from headrace.formats.text import printable
+
+
+def configure(parser: Parser) -> None:
+    add_job_flags(parser)
+    add_bulk_flags(parser)
+    parser.add_argument(
+        "--define", metavar="NAME=CODE", action="append", help="make {.NAME} a Python function of x"
+    )
+    parser.flag("--shuffle", help="submit in random order")
+    parser.add_argument(
+        "--sep", default="\n", help="what separates inputs; none is any white space"
+    )
+
+
+def run(args: Args) -> int:
+    command, inputs = split_command(args.command, args.sep)
+    methods = define_methods(args.define)
+    args.command, args.define, args.sep = command or ["{}"], None, None
+    if not inputs:
+        warn("there are no inputs, so no job was submitted")
+        return 0
+    if args.shuffle:
+        random.shuffle(inputs)
+    varying = [
+        key for key, value in vars(args).items() if key != "command" and has_field(str(value))
+    ]
+
+    def filled() -> Iterator[Args]:
+        for seq, values in enumerate(inputs):
+            yield rewritten(args, partial(fill, inputs=values, seq=seq, methods=methods))
+
+    def plan(narrate: bool) -> Iterator[Planned]:
+        planner = Planner()
+        for flags in filled():
+            for planned in planner.copies(flags):
+                if narrate:
+                    _narrate(flags, varying, planned)
+                yield planned
+
+    # A bad input anywhere stops the whole before the first job is submitted.
+    total = sum(1 for _ in plan(args.dry_run)) if varying or args.dry_run else None
+    if args.dry_run:
+        return 0
+    total = total or sum(map(count_copies, filled()))
+    return submit_planned(args, plan(bool(args.verbose)), total)
+
+
+def _narrate(flags: Args, varying: list[str], planned: Planned) -> None:
+    short = {"ntasks": "-n", "nodes": "-N", "cores_per_task": "-c", "gpus_per_task": "-g"}
+    words = []
+    for key in varying:
+        values = value if isinstance(value := getattr(flags, key), list) else [value]
+        words += [short.get(key, f"--{key.replace('_', '-')}=") + text for text in values]
+    line = " ".join(["bulksubmit: submit", *words, *planned.submission.parts.command])
+    print(printable(line), file=sys.stdout if flags.dry_run else sys.stderr)

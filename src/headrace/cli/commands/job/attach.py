@@ -1,0 +1,46 @@
+"""Shows a job's output from its beginning, feeds it standard input, and exits with its exit code.
+
+Ctrl-C twice cancels the job. Ctrl-C then Ctrl-Z leaves it running.
+"""
+
+from headrace.cli.attachment import Attachment
+from headrace.cli.console import Args, Parser, UsageError, about, read_id
+from headrace.client.instance import connect
+from headrace.formats import idset
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("id", metavar="ID")
+    parser.flag("-l", "--label-io", help="put the task's rank before each line")
+    parser.flag(
+        "-u", "--unbuffered", help="show the output of several tasks before a line is whole"
+    )
+    add("-i", "--stdin-ranks", metavar="IDSET", help="send input to these tasks only")
+    add("--tail", type=int, metavar="N", help="begin with the last N lines (--tail alone: 10)")
+    parser.bare_values["--tail"] = "--tail=10"
+    parser.flag("--read-only", help="pass on neither input nor signals")
+    add("-w", "--wait-event", metavar="NAME", help="detach at this event")
+    parser.flag("-E", "--show-events", "-v", "--verbose", help="show the job's events on stderr")
+    parser.flag("-X", "--show-exec", help="show its exec events on stderr")
+
+
+def run(args: Args) -> int:
+    job_id = read_id(args.id)
+    ranks = None if args.stdin_ranks == "all" else args.stdin_ranks
+    idset.parse_ranges(ranks or "")
+    if args.tail is not None and not 0 <= args.tail < 2**31:
+        raise UsageError("--tail must be a number of lines")
+    with connect() as instance, about(job_id):
+        return Attachment(
+            instance=instance,
+            job=instance.job(job_id),
+            label=args.label_io,
+            unbuffered=args.unbuffered,
+            read_only=args.read_only,
+            stdin_ranks=ranks,
+            show_events=args.show_events,
+            show_exec=args.show_exec,
+            until=args.wait_event,
+            tail=args.tail,
+        ).run()

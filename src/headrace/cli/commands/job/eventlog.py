@@ -1,0 +1,18 @@
+"""Shows a job's events."""
+
+from headrace.cli.console import Args, Parser, about, read_id
+from headrace.cli.display.events import EventWriter, add_event_flags, read_events
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID")
+    add_event_flags(parser)
+    parser.flag("-F", "--follow", help="go on until the job is inactive")
+
+
+def run(args: Args) -> None:
+    job_id, writer = read_id(args.id), EventWriter(args)
+    with connect() as instance, about(job_id):
+        for event in read_events(instance.job(job_id), args.path, args.follow):
+            writer.write(event)

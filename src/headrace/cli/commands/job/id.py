@@ -1,0 +1,17 @@
+"""Converts job ids from any encoding to another. Needs no instance."""
+
+import sys
+
+from headrace.cli.console import Args, Parser, read_id, shown
+from headrace.formats.jobid import ENCODINGS
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="default: the lines of stdin")
+    parser.add_argument("-t", "--to", choices=ENCODINGS, default="dec")
+
+
+def run(args: Args) -> None:
+    for text in args.ids or filter(None, map(str.strip, sys.stdin)):
+        job_id = read_id(text)
+        print(shown(job_id) if args.to == "f58" else getattr(job_id, args.to))

@@ -1,0 +1,43 @@
+"""Prints the ids of your latest jobs, the newest first.
+
+examples:
+  headrace job last 4
+  headrace job last '[::-1]'
+"""
+
+import re
+
+from headrace.cli.console import Args, Parser, UsageError, id_writer
+from headrace.client.instance import connect
+from headrace.errors import RefusedError
+
+_INDEX = r"(-?[0-9]{1,18})?"
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("which", nargs="?", default="1", metavar="N|[SLICE]")
+
+
+def run(args: Args) -> None:
+    chosen = _slice(args.which)
+    from_the_front = all(
+        part is None or part >= 0 for part in (chosen.start, chosen.stop, chosen.step)
+    )
+    with connect() as instance:
+        jobs = instance.last(chosen.stop if from_the_front else None)
+    if not jobs and chosen.stop != 0:
+        raise RefusedError("you have submitted no job to this instance")
+    write_id = id_writer()
+    for job in jobs[chosen]:
+        print(write_id(job.id))
+
+
+def _slice(text: str) -> "slice[int | None, int | None, int | None]":
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return slice(int(text))
+    if match := re.fullmatch(r"\[(-?[0-9]{1,18})\]", text):
+        return slice(int(match[1]), int(match[1]) + 1 or None)
+    match = re.fullmatch(rf"\[{_INDEX}:{_INDEX}(?::{_INDEX})?\]", text)
+    if not match or int(match[3] or 1) == 0:
+        raise UsageError(f"{text!r} is neither a number nor a slice such as [0:4]")
+    return slice(*(None if part is None else int(part) for part in match.groups()))

@@ -1,0 +1,27 @@
+"""Prints the whole seconds until a job's time limit, or 4294967295 if it has none."""
+
+import math
+import os
+
+from headrace.cli.console import Args, Parser, about, read_id
+from headrace.client.instance import connect
+from headrace.formats import duration
+
+_NO_LIMIT = 2**32 - 1
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", nargs="?", metavar="ID", help="default: the surrounding job")
+    parser.flag("-H", "--human", help="print a duration such as 1.5h")
+
+
+def run(args: Args) -> None:
+    seconds = math.inf
+    if args.id or "FLUX_JOB_ID" in os.environ:
+        job_id = read_id(args.id or "self")
+        with connect() as instance, about(job_id):
+            seconds = instance.job(job_id).time_left()
+    if args.human:
+        print("infinity" if seconds == math.inf else duration.encode(seconds))
+    else:  # 0 is kept for a job whose time is up
+        print(max(1, int(min(seconds, _NO_LIMIT))) if seconds else 0)

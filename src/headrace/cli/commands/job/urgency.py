@@ -1,0 +1,18 @@
+"""Sets a pending job's urgency: 0 to 31, or hold (0), default (16) or expedite (31)."""
+
+from headrace.cli.console import Args, Parser, about, complain, read_id
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("urgency", metavar="URGENCY")
+    parser.flag("-v", "--verbose", help="say what it was before")
+
+
+def run(args: Args) -> None:
+    job_id = read_id(args.id)
+    with connect() as instance, about(job_id):
+        before = instance.job(job_id).set_urgency(args.urgency)
+    if args.verbose:
+        complain(f"old urgency: {before}")

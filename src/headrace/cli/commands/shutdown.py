@@ -1,0 +1,17 @@
+"""Stops the manager and its agents. Running jobs are canceled; pending ones wait for the next
+`headrace start` or submit."""
+
+from headrace.cli.console import Args, Parser, complain
+from headrace.client.address import Address
+from headrace.client.lifetime import stop_instance
+
+
+def configure(parser: Parser) -> None:
+    parser.flag("--background", help="return without waiting until it has stopped")
+    parser.flag("--quiet", help="say nothing if it was not running")
+    parser.flag("-y", "--yes", help="ask no questions, as is always so")
+
+
+def run(args: Args) -> None:
+    if not stop_instance(Address(), wait=not args.background) and not args.quiet:
+        complain("the instance was not running")

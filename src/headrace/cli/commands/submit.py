@@ -1,0 +1,25 @@
+"""Queues a job, and prints its id once it is on disk.
+
+examples:
+  headrace submit -n4 -t 30m ./solve input.dat
+  headrace submit --cc=1-1000 --wait --progress ./simulate --seed={cc}
+"""
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.submitting.bulk import print_jobspec, submit_planned
+from headrace.cli.submitting.copies import Planner, count_copies
+from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
+
+
+def configure(parser: Parser) -> None:
+    add_job_flags(parser)
+    add_bulk_flags(parser)
+
+
+def run(args: Args) -> int:
+    plan = Planner().copies(args)
+    if not args.dry_run:
+        return submit_planned(args, plan, count_copies(args))
+    for planned in plan:
+        print_jobspec(planned.submission.parts)
+    return 0

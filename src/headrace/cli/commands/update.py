@@ -1,0 +1,33 @@
+"""Changes an active job: the duration of any, or the name, queue, project or bank of a pending one.
+
+examples:
+  headrace update f2oLkTLb duration=+30m
+  headrace update f2oLkTLb duration=2h name=final
+"""
+
+import json
+
+from headrace.cli.console import Args, Parser, about, complain, key_and_value, read_id
+from headrace.client.instance import connect
+from headrace.formats.updates import resolve_updates
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("changes", nargs="+", metavar="KEY=VALUE")
+    parser.flag("-n", "--dry-run", help="print the updates as JSON, and change nothing")
+    parser.flag("-v", "--verbose", help="say what was updated")
+    parser.flag("--wait", help="return only once the update is in the eventlog, as is always so")
+
+
+def run(args: Args) -> None:
+    job_id, changes = read_id(args.id), dict(map(key_and_value, args.changes))
+    with connect() as instance, about(job_id):
+        job = instance.job(job_id)
+        updates = resolve_updates(changes, lambda: job.info().duration)
+        if args.dry_run:
+            print(json.dumps(updates))
+            return
+        job.update(**updates)
+    for path, value in updates.items() if args.verbose else ():
+        complain(f"updated {path} to {value}")

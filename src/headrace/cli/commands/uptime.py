@@ -1,0 +1,28 @@
+"""Says how long the manager has been up, and how large the instance is."""
+
+import json
+import time
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.display.fields import username
+from headrace.client.instance import connect
+from headrace.formats import duration
+
+
+def configure(parser: Parser) -> None:
+    parser.flag("--json", help="print JSON, with the pids, the URI and the state directory")
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        facts = instance.uptime()
+    if args.json:
+        print(json.dumps(facts))
+        return
+    phase = "run" if facts["phase"] == "running" else "shutdown"
+    age = duration.encode(max(0, time.time() - facts["started_at"]))
+    parts = [f"{phase} {age}", f"owner {username(facts['owner'])}", "depth 0"]
+    parts.append(f"size {facts['size']}")
+    if offline := facts["size"] - len(facts["agents"]):
+        parts.append(f"{offline} offline")
+    print(time.strftime(" %H:%M:%S"), ",  ".join(parts))

@@ -1,0 +1,126 @@
+"""What every command needs: a parser, error messages, and job ids in and out."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from headrace.errors import FormatError, HeadraceError, RefusedError
+from headrace.formats.jobid import JobID, wants_ascii
+from headrace.formats.text import printable
+
+Args = argparse.Namespace
+
+
+class UsageError(HeadraceError):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False, formatter_class=_Help)
+        self._takes_command = False
+        self.takes_rest = False  # whether what follows `--` is kept apart, as `rest`
+        # What an option means with no value, so that it does not swallow the next word.
+        self.bare_values: dict[str, str] = {}
+
+    def flag(self, *names: str, help: str) -> None:
+        self.add_argument(*names, action="store_true", help=help)
+
+    def take_command(self) -> None:
+        """Options end at the first other word. That word and all the rest are the command."""
+        self._takes_command = True
+        self.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
+
+    def parse(self, arguments: list[str]) -> Args:
+        if self._takes_command:
+            args = self.parse_args(arguments)
+            if args.command[:1] == ["--"]:
+                del args.command[0]
+            return args
+        cut = arguments.index("--") if "--" in arguments else len(arguments)
+        options, rest = [self.bare_values.get(a, a) for a in arguments[:cut]], arguments[cut + 1 :]
+        if rest and not self.takes_rest:
+            return self.parse_args([*options, "--", *rest])
+        return self.parse_intermixed_args(options, Args(rest=rest))
+
+    def error(self, message: str) -> NoReturn:
+        message = message.replace("unrecognized arguments:", "not offered:")
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+class _Help(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # With a width given, argparse does not import shutil to ask for the terminal's.
+        super().__init__(prog, max_help_position=34, width=100)
+
+
+def prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # started with it closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def complain(message: str) -> None:
+    print(f"headrace: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    complain(f"warning: {message}")
+
+
+def shown(job_id: int) -> str:
+    return id_writer()(JobID(job_id))
+
+
+def id_writer() -> Callable[[JobID], str]:
+    if wants_ascii(os.environ):
+        return lambda job_id: job_id.f58plain
+    return lambda job_id: job_id.f58
+
+
+def read_id(text: str) -> JobID:
+    if text != "self":
+        return JobID(os.fsencode(text).decode("utf-8", "replace"))
+    if "FLUX_JOB_ID" not in os.environ:
+        raise FormatError("`self` names a job only inside a job")
+    return read_id(os.environ["FLUX_JOB_ID"].replace("self", ""))
+
+
+@contextmanager
+def about(job_id: int) -> Iterator[None]:
+    """Puts the job's id in front of a refusal."""
+    try:
+        yield
+    except RefusedError as error:
+        raise type(error)(f"{shown(job_id)}: {error}") from None
+
+
+def for_each(ids: Iterable[str], act: Callable[[JobID], object]) -> int:
+    """Acts on every job, though some are refused. Returns the exit status."""
+    status = 0
+    for job_id in [read_id(text) for text in ids]:
+        try:
+            with about(job_id):
+                act(job_id)
+        except RefusedError as error:
+            complain(str(error))
+            status = 1
+    return status
+
+
+def key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise UsageError(f"{text!r} is not of the form KEY=VALUE")
+    return key, value
+
+
+def comma_list(values: Iterable[str] | None) -> list[str]:
+    return [item for value in values or () for item in value.split(",") if item]

@@ -1,0 +1,30 @@
+"""Colour, where it is wanted."""
+
+import os
+import sys
+
+from headrace.cli.console import Parser
+
+_CODES = {"red": "1;31", "green": "32", "yellow": "33", "blue": "1;34", "grey": "37"}
+
+
+def add_color_flag(parser: Parser, *short: str) -> None:
+    parser.add_argument(
+        *short,
+        "--color",
+        metavar="WHEN",
+        choices=("always", "never", "auto"),
+        default="auto",
+        help="always, never or auto",
+    )
+    parser.bare_values.update(dict.fromkeys((*short, "--color"), "--color=always"))
+
+
+def wants_color(when: str) -> bool:
+    if when == "auto":
+        return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return when == "always"
+
+
+def paint(text: str, color: str) -> str:
+    return f"\x1b[{_CODES[color]}m{text}\x1b[0m"

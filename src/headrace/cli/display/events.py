@@ -1,0 +1,110 @@
+"""Eventlogs on the command line: which one, and how its events are written."""
+
+import base64
+import json
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.display.color import add_color_flag, paint, wants_color
+from headrace.client.job import Job
+from headrace.errors import FormatError
+from headrace.formats.eventlog import Event
+from headrace.formats.text import printable
+from headrace.formats.tree import Tree
+
+LOG_NAMES = {
+    "eventlog": "main",
+    "exec": "exec",
+    "guest.exec.eventlog": "exec",
+    "output": "output",
+    "guest.output": "output",
+}
+
+
+def add_event_flags(parser: Parser) -> None:
+    parser.add_argument("-f", "--format", choices=("text", "json"), default="text")
+    parser.add_argument("--json", dest="format", action="store_const", const="json")
+    parser.add_argument("-T", "--time-format", choices=("raw", "iso", "offset", "human"))
+    parser.flag("-H", "--human", help="show times as a date, then offsets from it")
+    add_color_flag(parser, "-L")
+    parser.add_argument("-p", "--path", default="eventlog", help="eventlog, exec or output")
+
+
+def read_events(job: Job, path: str, follow: bool, timeout: float | None = None) -> Iterator[Event]:
+    if path not in LOG_NAMES:
+        raise FormatError(f"there is no eventlog {path!r}; known: {', '.join(LOG_NAMES)}")
+    if LOG_NAMES[path] == "output":
+        return _output_events(job, follow, timeout)
+    return job.events(
+        log="main" if LOG_NAMES[path] == "main" else "exec", follow=follow, timeout=timeout
+    )
+
+
+class EventWriter:
+    def __init__(self, args: Args) -> None:
+        self._json = args.format == "json"
+        self._times = args.time_format or ("human" if args.human else "raw")
+        self._color = wants_color(args.color)
+        self._origin: float | None = None
+
+    def skip(self, event: Event) -> None:
+        """Offsets count from the first event, shown or not."""
+        if self._times == "offset" and self._origin is None:
+            self._origin = event.timestamp
+
+    def write(self, event: Event) -> None:
+        if self._json:
+            line = event.to_json()
+        else:
+            time, name = self._time(event.timestamp), printable(event.name)
+            if self._color:
+                time, name = paint(time, "green"), paint(name, _color_of(event))
+            pairs = [f"{key}={compact(value)}" for key, value in (event.context or {}).items()]
+            line = " ".join([time, name, *map(printable, pairs)])
+        sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+
+    def _time(self, timestamp: float) -> str:
+        if self._times == "raw":
+            return f"{timestamp:.6f}"
+        if self._times == "iso":
+            return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+        if self._times == "offset":
+            self._origin = self._origin or timestamp
+            return f"{timestamp - self._origin:.6f}"
+        if self._origin is None or timestamp // 60 != self._origin // 60:
+            self._origin = timestamp
+            return f"[{datetime.fromtimestamp(timestamp):%b%d %H:%M}]"
+        return f"[{timestamp - self._origin:+11.6f}]"
+
+
+def compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _color_of(event: Event) -> str:
+    return "red" if event.name == "exception" else "yellow"
+
+
+def _output_events(job: Job, follow: bool, timeout: float | None) -> Iterator[Event]:
+    """The stored output, in the form of RFC 24."""
+    info, streams = job.info(), ("stdout", "stderr")
+    header = {
+        "version": 1,
+        "encoding": dict.fromkeys(streams, "UTF-8"),
+        "count": dict.fromkeys(streams, info.ntasks),
+        "options": {},
+    }
+    yield Event(latest := info.t_run or info.t_submit, "header", header)
+    for chunk in job.chunks(follow=follow, timeout=timeout):
+        context: Tree = {"stream": chunk.stream, "rank": str(chunk.task)}
+        try:
+            context["data"] = chunk.data.decode()
+        except UnicodeDecodeError:
+            context |= {"data": base64.b64encode(chunk.data).decode(), "encoding": "base64"}
+        yield Event(latest := chunk.timestamp, "data", context)
+    if ended := (job.info() if follow else info).t_inactive:
+        for stream in streams:
+            yield Event(max(ended, latest), "data", {"stream": stream, "rank": "all", "eof": True})

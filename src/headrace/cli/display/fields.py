@@ -1,0 +1,154 @@
+"""The fields that a format string may name, and a job as JSON, both as flux-jobs(1) has them."""
+
+import json
+import pwd
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from headrace.cli.console import id_writer
+from headrace.errors import FormatError
+from headrace.formats.jobid import ENCODINGS
+from headrace.formats.jobinfo import JobInfo
+from headrace.formats.outcome import signal_name
+from headrace.formats.states import ABBREVIATIONS, DEPEND, PENDING, PRIORITY, RUN, SCHED
+from headrace.formats.tree import get_path
+
+
+class Field(NamedTuple):
+    heading: str
+    value: Callable[[JobInfo], Any]  # None if the job has none
+
+
+_write_id = cache(id_writer)
+
+
+@cache
+def username(userid: int) -> str:
+    try:
+        return pwd.getpwuid(userid).pw_name
+    except KeyError:
+        return str(userid)
+
+
+def runtime(job: JobInfo) -> float:
+    return max(0.0, (job.t_cleanup or time.time()) - job.t_run) if job.t_run else 0.0
+
+
+def _remaining(job: JobInfo) -> float:
+    return max(0.0, job.expiration - time.time()) if job.expiration and job.state is RUN else 0.0
+
+
+def _contextual_info(job: JobInfo) -> str | None:
+    if job.state is PRIORITY:
+        return "priority-wait"
+    if job.state is DEPEND:
+        return "depends:" + ",".join(job.dependencies)
+    if job.state is SCHED and job.priority == 0:
+        return "held"
+    return job.nodelist
+
+
+def _inactive_reason(job: JobInfo) -> str | None:
+    if job.result is None:
+        return None
+    if job.exception and job.exception.severity == 0:
+        kind, _, note = job.exception
+        if kind == "timeout":
+            return "Timeout"
+        if kind == "cancel":
+            return f"Canceled: {note}" if note else "Canceled"
+        return f"Exception: type={kind} note={note}"
+    return signal_name((job.returncode or 0) - 128) or f"Exit {job.returncode}"
+
+
+def _exception(part: str, job: JobInfo) -> Any:
+    return job.exception and getattr(job.exception, part)
+
+
+def _annotation(path: str, job: JobInfo) -> Any:
+    value = get_path(job.annotations, path) if path else job.annotations
+    if isinstance(value, dict | list):
+        return json.dumps(value) if value else None
+    return value
+
+
+_TIMES = ("t_submit", "t_depend", "t_priority", "t_sched", "t_run", "t_cleanup", "t_inactive")
+_PLAIN = (
+    *("userid", "state", "result", "status", "name", "cwd", "queue", "project", "bank", "duration"),
+    *("ntasks", "ncores", "nnodes", "ranks", "nodelist", "success", "attempt", "max_rss"),
+    "cpu_time",
+)
+
+FIELDS: dict[str, Field] = {
+    **{name: Field(name.upper(), attrgetter(name)) for name in _PLAIN},
+    **{
+        name: Field(name.upper(), partial(lambda name, job: getattr(job, name) or 0.0, name))
+        for name in (*_TIMES, "expiration")
+    },
+    **{f"id.{name}": Field("JOBID", attrgetter(f"id.{name}")) for name in ENCODINGS},
+    "id": Field("JOBID", lambda job: int(job.id)),
+    "id.f58": Field("JOBID", lambda job: _write_id()(job.id)),
+    "username": Field("USER", lambda job: username(job.userid)),
+    "urgency": Field("URG", attrgetter("urgency")),
+    "priority": Field("PRI", attrgetter("priority")),
+    "waitstatus": Field("WSTATUS", attrgetter("waitstatus")),
+    "returncode": Field("RC", attrgetter("returncode")),
+    "dependencies": Field("DEPENDENCIES", lambda job: ",".join(job.dependencies)),
+    "state_single": Field("S", lambda job: ABBREVIATIONS[job.state]),
+    "status_abbrev": Field("ST", lambda job: ABBREVIATIONS[job.status]),
+    "result_abbrev": Field("RS", lambda job: job.result and ABBREVIATIONS[job.result]),
+    "runtime": Field("RUNTIME", runtime),
+    "t_remaining": Field("T_REMAINING", _remaining),
+    "contextual_time": Field(
+        "TIME", lambda job: job.duration if job.state in PENDING else runtime(job)
+    ),
+    "contextual_info": Field("INFO", _contextual_info),
+    "inactive_reason": Field("INACTIVE-REASON", _inactive_reason),
+    "exception.occurred": Field("EXCEPTION-OCCURRED", lambda job: job.exception is not None),
+    **{
+        f"exception.{part}": Field(f"EXCEPTION-{part.upper()}", partial(_exception, part))
+        for part in ("type", "severity", "note")
+    },
+}
+
+
+def find_field(name: str) -> Field:
+    if name in FIELDS:
+        return FIELDS[name]
+    if name.partition(".")[0] in ("annotations", "sched", "user"):
+        path = name.removeprefix("annotations").lstrip(".")
+        return Field((path or name).upper(), partial(_annotation, path))
+    from difflib import get_close_matches
+
+    near = get_close_matches(name, FIELDS, n=1)
+    cure = f"did you mean {near[0]}?" if near else "`headrace jobs -o help` lists them"
+    raise FormatError(f"there is no field {name!r}; {cure}")
+
+
+def job_as_json(job: JobInfo) -> dict[str, Any]:
+    """What a job does not have is left out. `jobid` is the id as text, safe in any JSON reader."""
+    names = (
+        "id",
+        "urgency",
+        "priority",
+        "waitstatus",
+        "returncode",
+        "expiration",
+        *_PLAIN,
+        *_TIMES,
+    )
+    values = {name: getattr(job, name) for name in names}
+    exception = job.exception._asdict() if job.exception else {}
+    values |= {
+        "jobid": _write_id()(job.id),
+        "username": username(job.userid),
+        "runtime": runtime(job) if job.t_run else None,
+        "t_remaining": _remaining(job) or None,
+        "dependencies": job.dependencies,
+        "annotations": job.annotations,
+        "exception": {"occurred": bool(exception), **exception},
+    }
+    return {name: value for name, value in values.items() if value is not None}

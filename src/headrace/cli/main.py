@@ -1,0 +1,111 @@
+"""Finds the command, runs it, and turns every failure into one line and an exit status.
+
+Only the chosen command's module is imported, since import time is most of a command's cost.
+"""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+from headrace.cli.console import Parser, UsageError, complain, prepare_streams
+from headrace.errors import HeadraceError
+from headrace.version import __version__
+
+# A command has a summary, and a group has commands of its own.
+COMMANDS: dict[str, Any] = {
+    "run": "run a job, and show its output until it ends",
+    "submit": "queue a job, or many copies of one",
+    "bulksubmit": "queue a job for each line of input",
+    "jobs": "list jobs",
+    "cancel": "cancel jobs",
+    "update": "change a job's time limit or name",
+    "job": {
+        "attach": "show a job's output, and feed it input",
+        "status": "wait for jobs, and exit with their largest exit code",
+        "wait": "take the results of waitable jobs",
+        "wait-event": "wait for one event of a job",
+        "eventlog": "show a job's events",
+        "info": "print a job's jobspec, R or eventlog",
+        "submit": "queue a jobspec file",
+        "id": "convert job ids between encodings",
+        "last": "print the ids of your latest jobs",
+        "kill": "send a signal to running jobs",
+        "raise": "raise an exception on jobs",
+        "urgency": "hold, release, reorder or expedite a job",
+        "memo": "attach notes to a job",
+        "timeleft": "print the seconds that a job has left",
+    },
+    "queue": {"drain": "wait until no job is active"},
+    "journal": "print every job's events in commit order",
+    "replay": "fold an eventlog file into a job's state",
+    "start": "start an instance",
+    "uptime": "describe the instance",
+    "shutdown": "stop the instance",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    prepare_streams()
+    try:
+        try:
+            return _dispatch(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
+    except (HeadraceError, TimeoutError) as error:
+        complain(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail to flush it again
+        if isinstance(error, BrokenPipeError):
+            return 141
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except Exception as error:
+        if os.environ.get("HEADRACE_DEBUG"):
+            raise
+        complain(f"internal error: {error!r}; set HEADRACE_DEBUG=1 for the details")
+        return 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] in (["--version"], ["-V"], ["version"]):
+        print(f"headrace {__version__}")
+        return 0
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
+    words: list[str] = []
+    found: Any = COMMANDS
+    while isinstance(found, dict):
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print(_overview(words, found), file=sys.stdout if arguments else sys.stderr)
+            return 0 if arguments else 2
+        word, *arguments = arguments
+        if word not in found:
+            raise UsageError(_unknown(words, word, found))
+        words.append(word)
+        found = found[word]
+    # `raise` is a keyword, so its module is `raise_`.
+    name = ".".join(words).replace("-", "_").replace("raise", "raise_")
+    module = import_module(f"headrace.cli.commands.{name}")
+    parser = Parser(" ".join(["headrace", *words]), module.__doc__ or found)
+    module.configure(parser)
+    return int(module.run(parser.parse(arguments)) or 0)
+
+
+def _overview(words: list[str], commands: dict[str, Any]) -> str:
+    prefix = " ".join(["headrace", *words])
+    lines = [f"usage: {prefix} COMMAND [OPTIONS]", ""]
+    for name, entry in commands.items():
+        lines.append(f"  {name:<12}{entry if isinstance(entry, str) else ', '.join(entry)}")
+    return "\n".join([*lines, "", f"`{prefix} COMMAND --help` describes one."])
+
+
+def _unknown(words: list[str], word: str, commands: dict[str, Any]) -> str:
+    from difflib import get_close_matches
+
+    near = get_close_matches(word, commands, n=1)
+    cure = f"did you mean {near[0]}?" if near else f"see `{' '.join(['headrace', *words])} --help`"
+    return f"{' '.join([*words, word])!r} is not a command; {cure}"

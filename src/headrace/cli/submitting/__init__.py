@@ -1,0 +1,1 @@
+"""What `submit`, `run` and `bulksubmit` share."""

@@ -1,0 +1,101 @@
+"""Submits planned jobs and prints their ids, for `submit` and `bulksubmit`."""
+
+import contextlib
+import json
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import BinaryIO
+
+from headrace.cli.console import Args, id_writer, warn
+from headrace.cli.submitting.copies import LogPaths, Planned
+from headrace.client.address import Address
+from headrace.client.connection import Connection
+from headrace.client.submission import Submission, submit_all
+from headrace.formats.jobid import JobID
+from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
+
+
+class Logs:
+    """Where each job's id, output and messages go: the terminal, or the files of --log."""
+
+    def __init__(self) -> None:
+        self.paths_of: dict[int, LogPaths] = {}
+        self._created: set[str] = set()
+
+    def create(self, paths: LogPaths) -> None:
+        """Called before the job is submitted, so that a bad path costs no id."""
+        for path in paths:
+            if path and path not in self._created:
+                open(path, "wb").close()
+                self._created.add(path)
+
+    def write(self, job_id: int, stream: str, data: bytes) -> None:
+        out, error = self.paths_of.get(job_id, (None, None))
+        path = out if stream == "stdout" else error or out
+        file: BinaryIO
+        # Opened each time, since there may be a file for each of thousands of jobs.
+        with (
+            open(path, "ab")
+            if path
+            else contextlib.nullcontext(getattr(sys, stream).buffer) as file
+        ):
+            file.write(data)
+            file.flush()
+
+
+def submit_planned(args: Args, plan: Iterable[Planned], total: int) -> int:
+    waits = args.wait or args.watch or args.wait_event
+    logs, address = Logs(), Address()
+    ids: list[JobID] = []
+    batches = _submit(address, plan, logs, args.quiet)
+    if args.progress and not waits:
+        from headrace.cli.display.progress import ProgressBar
+
+        with ProgressBar("submitting", total, args.jps) as bar:
+            for batch in batches:
+                bar.advance(len(batch))
+        return 0
+    for batch in batches:
+        ids += batch if waits else ()
+    if not waits:
+        return 0
+    from headrace.cli.submitting.waiting import wait_for
+
+    return wait_for(args, address, ids, logs)
+
+
+def print_jobspec(parts: JobspecParts) -> None:
+    from headrace.formats.jobspec_check import check_jobspec
+    from headrace.formats.shell_options import check_launch_settings
+
+    document = join_jobspec(parts)
+    for warning in check_jobspec(document):
+        warn(warning)
+    check_launch_settings(document)
+    print(json.dumps(document))
+
+
+def _submit(
+    address: Address, plan: Iterable[Planned], logs: Logs, quiet: bool
+) -> Iterator[list[JobID]]:
+    unanswered: deque[LogPaths] = deque()
+    write_id = id_writer()
+
+    def submissions() -> Iterator[Submission]:
+        for submission, paths in plan:
+            logs.create(paths)
+            unanswered.append(paths)
+            yield submission
+
+    with contextlib.closing(Connection(address)) as connection:
+        for batch in submit_all(connection, submissions(), warn):
+            for paths, group in groupby(batch, lambda _: unanswered.popleft()):
+                ids = list(group)
+                if any(paths):
+                    logs.paths_of.update(dict.fromkeys(ids, paths))
+                if not quiet:
+                    lines = "".join(write_id(job_id) + "\n" for job_id in ids)
+                    logs.write(ids[0], "stdout", lines.encode())
+            yield batch

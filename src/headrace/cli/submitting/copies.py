@@ -1,0 +1,83 @@
+"""The copies that `--cc` and `--bcc` ask for."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from headrace.cli.console import Args, UsageError
+from headrace.cli.submitting.translate import translate
+from headrace.client.building import os_text
+from headrace.client.submission import Submission
+from headrace.errors import FormatError
+from headrace.formats import idset
+
+LogPaths = tuple[str | None, str | None]
+
+
+class Planned(NamedTuple):
+    submission: Submission
+    logs: LogPaths
+
+
+class Planner:
+    """Translates the flags again only when more than the command has changed."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[dict[str, object], Submission] | None = None
+
+    def copies(self, args: Args) -> Iterator[Planned]:
+        ranges = copy_ranges(args)
+        flags_vary = any(key != "command" for key in keys_holding(args, "{cc}"))
+        flags = base = None
+        for number in (n for span in ranges for n in span) if ranges else [None]:
+            text = "" if number is None else str(number)
+            if flags is None or base is None or flags_vary:
+                flags = rewritten(args, lambda value, text=text: value.replace("{cc}", text))  # type: ignore[misc]
+                base = self._translated(flags)
+            command = [os_text(word.replace("{cc}", text)) for word in args.command]
+            copy = None if args.cc is None else number
+            parts = base.parts._replace(command=command, copy=copy)
+            yield Planned(
+                Submission(parts, base.urgency, base.flags), (flags.log, flags.log_stderr)
+            )
+
+    def _translated(self, args: Args) -> Submission:
+        flags = vars(args) | {"command": bool(args.command)}
+        if self._latest is None or self._latest[0] != flags:
+            self._latest = flags, translate(args)
+        return self._latest[1]
+
+
+def copy_ranges(args: Args) -> list[range]:
+    if args.cc is not None and args.bcc is not None:
+        raise UsageError("give --cc or --bcc, not both")
+    text = args.bcc if args.cc is None else args.cc
+    if text is None:
+        return []
+    try:
+        ranges = idset.parse_ranges(text)
+    except FormatError as error:
+        raise FormatError(f"--cc: {error}") from None
+    if not 0 < sum(map(len, ranges)) <= idset.MAX_EXPANDED:
+        raise FormatError(f"--cc must name from 1 to {idset.MAX_EXPANDED:,} ids, as in --cc=1-100")
+    return ranges
+
+
+def count_copies(args: Args) -> int:
+    return sum(map(len, copy_ranges(args))) or 1
+
+
+def keys_holding(args: Args, text: str) -> list[str]:
+    return [key for key, value in vars(args).items() if value and text in str(value)]
+
+
+def rewritten(args: Args, rewrite: Callable[[str], str]) -> Args:
+    """The flags and the command, with every piece of text passed through `rewrite`."""
+    values: dict[str, object] = {}
+    for key, value in vars(args).items():
+        if isinstance(value, list):
+            values[key] = list(map(rewrite, value))
+        else:
+            values[key] = rewrite(value) if isinstance(value, str) else value
+    result = Args()
+    vars(result).update(values)
+    return result

@@ -1,0 +1,69 @@
+"""The flags that describe a job."""
+
+from headrace.cli.console import Parser
+
+_SIZE = (
+    ("-n --ntasks", "N", "number of tasks; a range such as 2-8 takes the most that fit"),
+    ("-N --nodes", "N", "number of nodes, or a range; alone, it takes them whole"),
+    ("-c --cores-per-task", "N", "cores for each task"),
+    ("-g --gpus-per-task", "N", "GPUs for each task"),
+    ("--cores", "N", "cores in all"),
+    ("--tasks-per-node", "N", "tasks on each node"),
+    ("--tasks-per-core", "N", "tasks on each core"),
+    ("--gpus-per-node", "N", "GPUs on each node"),
+)
+_SINGLE = (
+    ("-t --time-limit", "TIME", "minutes, or 90s, 1.5h, H:MM:SS, D-HH:MM:SS or inf"),
+    ("--job-name", "NAME", "the name in listings (default: the program's)"),
+    ("--urgency", "N", "0 to 31, hold, default or expedite"),
+    ("-q --queue", "NAME", "a queue's name, shown in listings"),
+    ("-B --bank", "NAME", "an account's name, shown in listings"),
+    ("--cwd", "DIR", "the working directory (default: the current one)"),
+    ("--input", "FILE", "read standard input from FILE"),
+    ("--output", "TEMPLATE", "write output to a file, such as out.{{id}}.txt"),
+    ("--error", "TEMPLATE", "write standard error to a file of its own"),
+)
+_REPEATED = (
+    ("-o --setopt", "KEY[=VAL]", "set a shell option, such as cpu-affinity=per-task"),
+    ("-S --setattr", "KEY[=VAL]", "set a jobspec attribute"),
+    ("--rlimit", "RULE", "NAME=VALUE, NAME or -NAME: which soft limits the job gets"),
+    ("--add-file", "[NAME=]FILE", "carry a small file to the job's {{tmpdir}}"),
+    ("--flags", "FLAGS", "waitable, for `job wait`"),
+)
+_ENV_RULES = (
+    ("--env", "RULE", "", "VAR=VALUE, PATTERN to keep, -PATTERN to drop, or ^FILE of rules"),
+    ("--env-remove", "PATTERN", "-", "the same as --env=-PATTERN"),
+    ("--env-file", "FILE", "^", "the same as --env=^FILE"),
+)
+
+
+def add_job_flags(parser: Parser) -> None:
+    for names, metavar, text in (*_SIZE, *_SINGLE):
+        parser.add_argument(*names.split(), metavar=metavar, help=text)
+    parser.flag("-x", "--exclusive", help="share no node with another job")
+    parser.flag("-l", "--label-io", help="put the task's rank before each line of output")
+    parser.flag(
+        "-u", "--unbuffered", help="show the output of several tasks before a line is whole"
+    )
+    for names, metavar, text in _REPEATED:
+        parser.add_argument(*names.split(), metavar=metavar, action="append", help=text)
+    for name, metavar, prefix, text in _ENV_RULES:
+        parser.add_argument(
+            name, metavar=metavar, dest="env", action="append", type=prefix.__add__, help=text
+        )
+    parser.flag("--dry-run", help="print what would be submitted, and submit nothing")
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="say more on stderr")
+    parser.flag("--quiet", help="print no job ids")
+    parser.add_argument("--wait-event", metavar="NAME", help="wait for this event, or exec.NAME")
+    parser.take_command()
+
+
+def add_bulk_flags(parser: Parser) -> None:
+    parser.add_argument("--cc", metavar="IDSET", help="a copy for each id, as {cc} and FLUX_JOB_CC")
+    parser.add_argument("--bcc", metavar="IDSET", help="as --cc, without FLUX_JOB_CC")
+    parser.flag("--wait", help="wait for the jobs, and exit with their largest exit code")
+    parser.flag("--watch", help="as --wait, and show their output")
+    parser.flag("--progress", help="show a progress bar")
+    parser.flag("--jps", help="show jobs a second in the progress bar")
+    parser.add_argument("--log", metavar="FILE", help="write ids, output and messages to FILE")
+    parser.add_argument("--log-stderr", metavar="FILE", help="write errors to a file of their own")

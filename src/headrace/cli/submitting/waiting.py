@@ -1,0 +1,85 @@
+"""`--wait`, `--wait-event`, `--watch` and `--progress` for many jobs."""
+
+import contextlib
+from functools import partial
+
+from headrace.cli.console import Args, shown
+from headrace.cli.display.output import OutputWriter
+from headrace.cli.submitting.bulk import Logs
+from headrace.client.address import Address
+from headrace.client.following import Follower
+from headrace.client.pool import ConnectionPool
+from headrace.client.watching import watch_jobs
+from headrace.formats.jobid import JobID
+from headrace.formats.jobinfo import JobInfo, exit_code
+from headrace.formats.outcome import describe_end
+from headrace.formats.text import printable
+
+
+def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
+    """Returns the largest exit code."""
+    log, event = split_event_name("clean" if args.watch else args.wait_event or "clean")
+    status = 0
+    with contextlib.ExitStack() as stack:
+        bar = None
+        if args.progress:
+            from headrace.cli.display.progress import ProgressBar
+
+            bar = stack.enter_context(ProgressBar("jobs", len(ids), args.jps))
+
+        def write(job_id: int, stream: str, data: bytes) -> None:
+            if bar:
+                bar.make_room()
+            logs.write(job_id, stream, data)
+
+        outputs = _Outputs(stack.enter_context(contextlib.closing(ConnectionPool(address))), args)
+        for news in watch_jobs(address, ids, log=log, event=event, output=args.watch):
+            for job_id in news.printed:
+                outputs.show(job_id, partial(write, job_id))
+            for info, reached in news.settled:
+                outputs.finish(info.id)
+                code, message = _verdict(info, event, reached, args.verbose)
+                status = max(status, code)
+                if message:
+                    line = f"headrace: {shown(info.id)}: {printable(message)}\n"
+                    write(info.id, "stderr", line.encode())
+                if bar:
+                    bar.advance(1, failed=bool(code))
+    return status
+
+
+def split_event_name(name: str) -> tuple[str, str]:
+    """`exec.shell.init` is the event `shell.init` of the exec eventlog."""
+    return ("exec", name.removeprefix("exec.")) if name.startswith("exec.") else ("main", name)
+
+
+def _verdict(info: JobInfo, event: str, reached: bool, verbose: int) -> tuple[int, str | None]:
+    if not reached:
+        return exit_code(
+            info
+        ) or 1, f"ended without {event}: {describe_end(info.exception, info.waitstatus)}"
+    if event not in ("clean", "finish") or info.result is None:
+        return 0, None
+    return exit_code(info), describe_end(
+        info.exception, info.waitstatus
+    ) if verbose or not info.success else None
+
+
+class _Outputs:
+    def __init__(self, pool: ConnectionPool, args: Args) -> None:
+        self._pool = pool
+        self._args = args
+        self._open: dict[int, tuple[Follower, OutputWriter]] = {}
+
+    def show(self, job_id: int, write: "partial[None]") -> None:
+        if job_id not in self._open:
+            prefix = f"{shown(job_id)}: " if self._args.label_io else None
+            writer = OutputWriter(write, prefix, whole_lines=not self._args.unbuffered)
+            self._open[job_id] = Follower(self._pool, job_id, ("output",)), writer
+        follower, writer = self._open[job_id]
+        for page in follower.pages(follow=False):
+            writer.show(page.chunks)
+
+    def finish(self, job_id: int) -> None:
+        if job_id in self._open:
+            self._open.pop(job_id)[1].flush()

@@ -1,0 +1,61 @@
+"""Where an instance is, and how to get a socket to its manager, starting one if need be."""
+
+import os
+import socket
+import struct
+
+from headrace.errors import UnreachableError
+from headrace.system.statedir import URI_SCHEME, StateDir, is_private_dir, socket_path, state_link
+
+_CREDENTIALS = struct.Struct("iII")
+
+PathLike = str | os.PathLike[str]
+
+
+class Address:
+    def __init__(self, uri: str | None = None, state: PathLike | None = None) -> None:
+        """With neither: `$HEADRACE_URI`, else `$HEADRACE_STATE`, else the user's default."""
+        if uri is None and state is None:
+            uri = os.environ.get("HEADRACE_URI") or None
+        if uri is not None and not uri.startswith(URI_SCHEME + "/"):
+            raise UnreachableError(f"{uri!r} is not a Headrace URI, which begins with local:///")
+        self.uri = uri
+        self._state = StateDir(state) if state is not None else None if uri else StateDir.default()
+
+    def state_dir(self) -> StateDir:
+        """The state from which a manager can be started."""
+        if self._state:
+            return self._state
+        # A URI leads back to its state only after a crash: a manager that leaves takes the link.
+        runtime_dir = os.path.dirname(self._socket_path() or "")
+        link = state_link(runtime_dir)
+        if is_private_dir(runtime_dir) and os.path.isdir(link):
+            return StateDir(os.readlink(link))
+        raise UnreachableError(
+            f"no instance answers at {self.uri}; unset HEADRACE_URI to use your default instance"
+        )
+
+    def dial(self) -> socket.socket | None:
+        """A socket to the running manager, or None if there is none."""
+        path = self._socket_path()
+        if path is None:
+            return None
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(path)
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
+                raise PermissionError
+        except OSError as error:
+            connection.close()
+            if isinstance(error, PermissionError) and self.uri:
+                raise UnreachableError(f"the instance at {self.uri} is another user's") from None
+            return None
+        return connection
+
+    def _socket_path(self) -> str | None:
+        if self.uri:
+            return self.uri.removeprefix(URI_SCHEME)
+        owner = self.state_dir().read_owner()
+        here = owner and owner.host == os.uname().nodename
+        return socket_path(owner.runtime_dir) if owner and here else None

@@ -1,0 +1,160 @@
+"""The public `Job`: a handle on one job of an instance."""
+
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from signal import SIGTERM
+from typing import Any, Literal
+
+from headrace.client.connection import deadline_after
+from headrace.client.following import Follower, OutputChunk
+from headrace.client.pool import ConnectionPool
+from headrace.errors import FormatError, RefusedError, UnknownJobError
+from headrace.formats import idset
+from headrace.formats.eventlog import Event
+from headrace.formats.jobid import JobID
+from headrace.formats.jobinfo import JobInfo, info_from_row
+from headrace.formats.states import PENDING, RUN
+from headrace.formats.updates import resolve_updates
+from headrace.formats.urgency import parse_urgency
+
+_INPUT_PIECE_BYTES = 2**20
+
+
+class Job:
+    """A job, by its id. Every method asks the manager, so a handle is never out of date."""
+
+    __slots__ = ("_pool", "id")
+
+    def __init__(self, pool: ConnectionPool, job_id: JobID) -> None:
+        """Private: get a job from `Instance.submit` or `Instance.job`."""
+        self._pool = pool
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def info(self) -> JobInfo:
+        (row,) = self._pool.call("GetJobs", ids=[self.id])["rows"]
+        if row is None:
+            raise UnknownJobError
+        return info_from_row(row)
+
+    def wait(self, timeout: float | None = None) -> JobInfo:
+        """Waits until the job is inactive, whatever its result. Raises TimeoutError."""
+        for _ in Follower(self._pool, self.id, ()).pages(True, deadline_after(timeout)):
+            pass
+        return self.info()
+
+    def wait_event(
+        self, name: str, *, log: Literal["main", "exec"] = "main", timeout: float | None = None
+    ) -> Event:
+        """The first event of that name, past or future. RefusedError if the job ends without."""
+        for event in self.events(log=log, follow=True, timeout=timeout):
+            if event.name == name:
+                return event
+        raise RefusedError(f"the job ended without the event {name!r}")
+
+    def events(
+        self,
+        *,
+        log: Literal["main", "exec"] = "main",
+        follow: bool = False,
+        timeout: float | None = None,
+    ) -> Iterator[Event]:
+        """The eventlog so far, and with `follow` the rest as it happens."""
+        for page in Follower(self._pool, self.id, (log,)).pages(follow, deadline_after(timeout)):
+            yield from page.events or page.exec_events
+
+    def output(self, stream: Literal["stdout", "stderr"] = "stdout") -> str:
+        """What the job has printed so far, as text. `chunks` has the exact bytes."""
+        if stream not in ("stdout", "stderr"):
+            raise FormatError(f"a stream is stdout or stderr, not {stream!r}")
+        by_task: dict[tuple[int, int], list[bytes]] = {}
+        for chunk in self.chunks():
+            if chunk.stream == stream:
+                by_task.setdefault((chunk.attempt, chunk.task), []).append(chunk.data)
+        return "".join(b"".join(by_task[key]).decode(errors="replace") for key in sorted(by_task))
+
+    def chunks(
+        self, *, follow: bool = False, timeout: float | None = None
+    ) -> Iterator[OutputChunk]:
+        """The output in the order in which it arrived, and with `follow` until the job ends."""
+        follower = Follower(self._pool, self.id, ("output",))
+        for page in follower.pages(follow, deadline_after(timeout)):
+            yield from page.chunks
+
+    def feed(self, data: bytes | Iterable[bytes], *, tasks: str | None = None) -> None:
+        """Once the job runs, sends it this standard input and then end-of-file.
+
+        `tasks` is an idset of the ranks that get it; by default all do.
+        """
+        idset.parse_ranges(tasks or "")
+        sender, number = os.urandom(8).hex(), 0
+
+        def send(piece: bytes, eof: bool = False) -> bool:
+            nonlocal number
+            number += 1
+            fields = {"sender": sender, "number": number, "tasks": tasks, "eof": eof}
+            return bool(self._pool.call("Input", piece, id=self.id, **fields)["open"])
+
+        if not send(b""):  # so that nothing is taken from `data` for a job that never starts
+            return
+        for block in [data] if isinstance(data, bytes) else data:
+            for start in range(0, len(block), _INPUT_PIECE_BYTES):
+                if not send(block[start : start + _INPUT_PIECE_BYTES]):
+                    return
+        send(b"", eof=True)
+
+    def cancel(self, note: str = "") -> None:
+        self.raise_exception("cancel", note=note)
+
+    def raise_exception(self, type: str, *, severity: int = 0, note: str = "") -> None:
+        """Severity 0 ends the job; 1 to 7 are only recorded."""
+        self._pool.call_once("Raise", id=self.id, type=type, severity=severity, note=note)
+
+    def kill(self, signal: int = SIGTERM) -> None:
+        """Sends a signal to every task."""
+        self._pool.call_once("Kill", id=self.id, signal=int(signal))
+
+    def set_urgency(self, urgency: int | str) -> int:
+        """Takes 0 to 31, "hold", "default" or "expedite". Returns the urgency that it had."""
+        reply = self._pool.call_once("SetUrgency", id=self.id, urgency=parse_urgency(urgency))
+        return int(reply["before"])
+
+    def add_memo(self, memo: Mapping[str, Any]) -> None:
+        """Merges these keys into the job's memo. None removes a key."""
+        self._pool.call_once("Memo", id=self.id, memo=dict(memo))
+
+    def update(self, **changes: Any) -> dict[str, Any]:
+        """Changes `duration` (seconds, "2h" or "+10m"), `name`, `queue`, `project` or `bank`.
+
+        Returns the jobspec paths that were set, with their values.
+        """
+        updates = resolve_updates(changes, lambda: self.info().duration)
+        self._pool.call_once("Update", id=self.id, updates=updates)
+        return updates
+
+    def time_left(self) -> float:
+        """Seconds until the time limit: infinite without one, and 0 once the job is over."""
+        info = self.info()
+        if info.state in PENDING:
+            raise RefusedError("the job has not started")
+        if info.state is not RUN:
+            return 0.0
+        return max(0.0, info.expiration - time.time()) if info.expiration else math.inf
+
+    def jobspec(self, *, base: bool = False) -> dict[str, Any]:
+        """With its updates, or with `base` as it was submitted."""
+        return dict(self._pool.call("Document", id=self.id, key="jobspec", base=base)["document"])
+
+    def resource_set(self, *, base: bool = False) -> dict[str, Any]:
+        """R (RFC 20) with its updates, or with `base` as it was first granted."""
+        return dict(self._pool.call("Document", id=self.id, key="R", base=base)["document"])

@@ -1,0 +1,108 @@
+"""Starts and stops instances on purpose, as opposed to on demand."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from typing import Any
+
+from headrace.client.address import Address, PathLike
+from headrace.client.connection import Connection
+from headrace.client.files import read_text
+from headrace.client.launch import launch_manager
+from headrace.errors import FormatError, StateError, UnreachableError
+from headrace.system.statedir import StateDir
+
+_LOCK_TRIES = 50
+
+
+def start_instance(
+    state: PathLike | None,
+    config: PathLike | None,
+    test_size: int | None,
+    test_cores: int | None,
+    test_gpus: int | None,
+    detach: bool,
+) -> Address:
+    """What is not given stays as it was saved, so that pending jobs still find their nodes."""
+    from headrace.formats.settings import read_settings  # loads msgspec
+
+    temporary = state is None and not detach
+    settings: dict[str, Any] = {
+        "parent-pid": None if detach else os.getpid(),
+        "temporary": temporary,
+    }
+    if config is not None:
+        settings["config"] = _read_config(config)
+    if (test_size, test_cores, test_gpus) != (None, None, None):
+        settings |= {"test-size": test_size, "test-cores": test_cores, "test-gpus": test_gpus}
+    read_settings(settings)
+
+    if temporary:
+        state = tempfile.mkdtemp(prefix="headrace-state-")
+    directory = StateDir.default() if state is None else StateDir(state)
+    try:
+        return Address(uri=_launch(directory, settings))
+    except UnreachableError:
+        raise  # the log in the state directory has the cause
+    except BaseException:
+        if temporary:
+            shutil.rmtree(directory.path, ignore_errors=True)
+        raise
+
+
+def stop_instance(address: Address, wait: bool = True) -> bool:
+    """Returns whether it was running. After a crash, its agents still have to be stopped."""
+    connection = Connection(address, reason=None)
+    if not connection.open():
+        state = address.state_dir()
+        owner = state.read_owner()
+        if owner is None or owner.ended == "shutdown":
+            return False
+        connection = Connection(address, reason="shutdown")
+    with contextlib.closing(connection):
+        connection.call("Shutdown", wait=wait)
+    if wait:
+        _await_exit(connection.greeting["pid"])
+    return not connection.greeting["dormant"]
+
+
+def _launch(state: StateDir, settings: dict[str, Any]) -> str:
+    address = Address(state=state.path)
+    for _ in range(_LOCK_TRIES):
+        if uri := launch_manager(state, "start", settings):
+            return uri
+        with contextlib.closing(Connection(address, reason=None)) as connection:
+            if not connection.open():
+                time.sleep(0.1)  # it is just starting, or just leaving
+            elif connection.greeting["dormant"]:
+                stop_instance(address)
+            else:
+                raise StateError(
+                    f"a manager (pid {connection.greeting['pid']}) is already running on "
+                    f"{state.path}; use it, or stop it with `headrace shutdown`"
+                )
+    raise StateError(f"another manager holds {state.path} and does not answer")
+
+
+def _read_config(path: PathLike) -> dict[str, Any]:
+    from headrace.formats.settings import parse_config
+
+    text = read_text(path)
+    try:
+        return parse_config(text)
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+
+
+def _await_exit(pid: int) -> None:
+    """The manager's last act is its reply, so this takes a moment at most."""
+    for _ in range(1000):
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                if file.read().rpartition(b") ")[2].startswith(b"Z"):
+                    return
+        except OSError:
+            return
+        time.sleep(0.002)

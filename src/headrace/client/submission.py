@@ -1,0 +1,94 @@
+"""Sends jobs in batches, building the next while the manager commits the last."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from headrace.client.connection import Connection
+from headrace.formats.jobid import JobID
+from headrace.formats.jobspec_parts import JobspecParts
+from headrace.formats.tree import Tree
+
+_BATCH_JOBS = 1000
+_BATCH_TEMPLATES = 200
+_BATCH_COMMAND_BYTES = 2**22
+
+
+class Submission(NamedTuple):
+    parts: JobspecParts
+    urgency: int
+    flags: tuple[str, ...] = ()
+
+
+class _Batch:
+    def __init__(self, first: Submission) -> None:
+        self._terms = first.urgency, first.flags
+        self._environments: list[Tree | None] = []
+        self._templates: list[tuple[Tree, int]] = []
+        self._command_bytes = 0
+        self.jobs: list[tuple[int, list[str], int | None]] = []
+
+    def takes(self, submission: Submission) -> bool:
+        return (
+            (submission.urgency, submission.flags) == self._terms
+            and len(self.jobs) < _BATCH_JOBS
+            and len(self._templates) < _BATCH_TEMPLATES
+            and self._command_bytes < _BATCH_COMMAND_BYTES
+        )
+
+    def add(self, parts: JobspecParts) -> None:
+        environments, templates = self._environments, self._templates
+        if environments[-1:] != [parts.environment]:
+            environments.append(parts.environment)
+        template = parts.template, len(environments) - 1
+        # By identity, since == would take 1 for true and 1.0 in a user's attributes.
+        if not templates or templates[-1][0] is not template[0] or templates[-1] != template:
+            templates.append(template)
+        self.jobs.append((len(templates) - 1, parts.command, parts.copy))
+        self._command_bytes += sum(map(len, parts.command))
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "token": os.urandom(16).hex(),
+            "environments": self._environments,
+            "templates": self._templates,
+            "jobs": self.jobs,
+            "urgency": self._terms[0],
+            "flags": self._terms[1],
+        }
+
+
+def submit_all(
+    connection: Connection, submissions: Iterable[Submission], warn: Callable[[str], None]
+) -> Iterator[list[JobID]]:
+    """Yields the ids of each batch once it is on disk. A batch is taken whole or not at all."""
+    warned: set[str] = set()
+    batches = _batches(submissions)
+    batch = next(batches, None)
+    while batch:
+        connection.send("Submit", **batch.fields())
+        count, failure = len(batch.jobs), None
+        try:
+            batch = next(batches, None)
+        except BaseException as error:  # the batch under way must be accounted for first
+            failure = error
+        reply = connection.receive()
+        for warning in reply["warnings"]:
+            if warning not in warned:
+                warned.add(warning)
+                warn(warning)
+        yield list(map(JobID, range(reply["first"], reply["first"] + count)))
+        if failure:
+            raise failure
+
+
+def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:
+    batch = None
+    for submission in submissions:
+        if batch and not batch.takes(submission):
+            yield batch
+            batch = None
+        batch = batch or _Batch(submission)
+        batch.add(submission.parts)
+    if batch:
+        yield batch
