@@ -1,0 +1,31 @@
+import os
+
+import hypothesis
+import pytest
+from harness import Sandbox
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def hr(tmp_path, monkeypatch):
+    """Runs `headrace` commands on an instance of the test's own, which starts on demand."""
+    sandbox = Sandbox(tmp_path)
+    # So that a manager which the API starts, and jobs which it submits, are the sandbox's too.
+    for key in os.environ.keys() - sandbox.env.keys():
+        monkeypatch.delenv(key)
+    for key, value in sandbox.env.items():
+        monkeypatch.setenv(key, value)
+    monkeypatch.chdir(sandbox.cwd)
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("HEADRACE_FORBID_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped here: {report.longrepr}"
+    return report

@@ -1,0 +1,152 @@
+"""Drives real instances from tests. Every wait here is on an event, never on the clock."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+import headrace
+
+BIN = Path(sys.executable).parent
+
+
+class Sandbox:
+    """A state directory and a working directory of a test's own, and commands that use them."""
+
+    def __init__(self, root):
+        self.root = root
+        self.state = root / "state"
+        self.cwd = root / "work"
+        self.cwd.mkdir()
+        foreign = ("HEADRACE_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
+        self.env |= {
+            "HEADRACE_STATE": str(self.state),
+            "XDG_STATE_HOME": str(root / "xdg"),
+            "LANG": "C.UTF-8",
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "SANDBOX": str(root),  # marks every process that the test leads to
+        }
+        self._children = []
+        self._instances = []
+
+    def __call__(self, *arguments, status=0, input=None, env=None, prefix=(), text=True):
+        """Runs `headrace ARGUMENTS` and checks its exit status, unless `status` is None."""
+        done = subprocess.run(
+            self._command(arguments, prefix),
+            **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
+            capture_output=True,
+            text=text,
+            cwd=self.cwd,
+            env=self.env | (env or {}),
+        )
+        stderr = done.stderr if text else done.stderr.decode(errors="replace")
+        assert "Traceback" not in stderr and "internal error" not in stderr, stderr
+        assert status is None or done.returncode == status, stderr
+        return done
+
+    def spawn(self, *arguments, **options):
+        """Starts a command in the background, with pipes of text unless `options` say otherwise."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = {"cwd": self.cwd, "env": self.env, "text": True, **pipes, **options}
+        self._children.append(subprocess.Popen(self._command(arguments), **options))
+        return self._children[-1]
+
+    def start(self, *options, config=None, **keywords):
+        if config:
+            (self.root / "config.toml").write_text(config)
+            options = (*options, "--config-path", self.root / "config.toml")
+        self("start", "--state", self.state, "--detach", *options, **keywords)
+        return self
+
+    def api(self):
+        """The Python API on this instance. Call `start` or any command first."""
+        self._instances.append(headrace.connect(state=self.state))
+        return self._instances[-1]
+
+    def submit(self, *arguments, **keywords):
+        return self("submit", *arguments, **keywords).stdout.strip()
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments).stdout)
+
+    def info(self, job):
+        return self.json("jobs", "--json", job)
+
+    def events(self, job, path="eventlog"):
+        lines = self("job", "eventlog", "-f", "json", "-p", path, job).stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def gate(self, name="gate"):
+        return Gate(self.cwd / name)
+
+    def kill_manager(self):
+        kill_and_wait(self.json("uptime", "--json")["pid"])
+
+    def close(self):
+        """Shuts the instance down, and fails the test if any process stays behind."""
+        for instance in self._instances:
+            instance.close()
+        for child in self._children:
+            with child:
+                child.kill()
+        self("shutdown", status=None)
+        left = [
+            process for process in self.processes() if not wait_for_exit(process.pid, timeout=30)
+        ]
+        names = [process.cmdline() for process in left]
+        for process in left:
+            process.kill()
+        assert not names, f"processes were left behind: {names}"
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("SANDBOX") == str(self.root):
+                    found.append(process)
+        return found
+
+    def _command(self, arguments, prefix=()):
+        words = [*prefix, BIN / "headrace", *arguments]
+        return [word if isinstance(word, bytes) else str(word) for word in words]
+
+
+class Gate:
+    """A FIFO at which a job waits: put `gate.wait` in its shell script."""
+
+    def __init__(self, path):
+        os.mkfifo(path)
+        self.path = path
+        self.wait = f"read line < {path}"
+
+    def open(self):
+        """Returns once a job has reached the gate and been let through."""
+        self.path.write_text("\n")
+
+
+def wait_for_exit(pid, timeout=None):
+    """Works for any process, not just a child. A zombie counts as gone."""
+    try:
+        fd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    try:
+        return bool(select.select([fd], [], [], timeout)[0])
+    finally:
+        os.close(fd)
+
+
+def is_gone(pid):
+    return wait_for_exit(pid, timeout=0)
+
+
+def kill_and_wait(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_for_exit(pid)
