@@ -1,0 +1,199 @@
+"""Any sequence of requests, reports and faults keeps the invariants, and every job then ends."""
+
+import sys
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from model import Model
+
+from headrace import replay
+from headrace.errors import RefusedError
+from headrace.formats.states import INACTIVE, RUN, SCHED, Result
+from headrace.formats.updates import DURATION_PATH, NAME_PATH
+from headrace.formats.urgency import DEFAULT, EXPEDITE, HOLD
+
+NODES = 3
+SIZES = [
+    {},
+    {"nodes": 2, "ntasks": 2},
+    {"ntasks": 3},
+    {"ntasks": "1-4"},
+    {"cores_per_task": 2},
+    {"gpus_per_task": 1},
+    {"nodes": 1},
+    {"nodes": "2-3"},
+    {"ntasks": 6},
+]
+
+ranks = st.integers(0, NODES - 1)
+picks = st.integers(0, 11)
+urgencies = st.sampled_from([DEFAULT, HOLD, 1, 20, EXPEDITE])
+# How far an input gets before the next one: memory, the disk, or the agents and back.
+reaches = st.sampled_from(["settle", "step", "memory"])
+with_jobs = precondition(lambda self: self.model.core.jobs)
+
+
+def place(job):
+    return -job.priority, job.id
+
+
+class Instance(RuleBasedStateMachine):
+    model = None
+
+    @initialize(depth=st.sampled_from([1, 2, 32]), sizes=st.lists(st.sampled_from(SIZES)))
+    def begin(self, depth, sizes):
+        self.directory = TemporaryDirectory()
+        self.model = Model(self.directory.name, NODES, cores=2, gpus=1, queue_depth=depth)
+        for size in sizes:
+            self.model.submit(**size)
+
+    @rule(size=st.sampled_from(SIZES), copies=st.integers(1, 3), urgency=urgencies, reach=reaches)
+    def submit(self, size, copies, urgency, reach):
+        with suppress(RefusedError):
+            self.model.submit_many(copies, urgency, **size)
+        self.carry(reach)
+
+    @with_jobs
+    @rule(pick=picks, reach=reaches)
+    def cancel(self, pick, reach):
+        self.model.cancel(self.active(pick))
+        self.carry(reach)
+
+    @with_jobs
+    @rule(pick=picks, kind=st.sampled_from(["timeout", "x"]), severity=st.integers(0, 2))
+    def raise_exception(self, pick, kind, severity):
+        self.model.raise_exception(self.active(pick), kind, severity)
+
+    @with_jobs
+    @rule(pick=picks, urgency=urgencies, reach=reaches)
+    def set_urgency(self, pick, urgency, reach):
+        with suppress(RefusedError):
+            self.model.set_urgency(self.active(pick), urgency)
+        self.carry(reach)
+
+    @with_jobs
+    @rule(
+        pick=picks,
+        updates=st.sampled_from([*({DURATION_PATH: s} for s in (0, 5, 500)), {NAME_PATH: "new"}]),
+        reach=reaches,
+    )
+    def update(self, pick, updates, reach):
+        with suppress(RefusedError):
+            self.model.update(self.active(pick), updates)
+        self.carry(reach)
+
+    @rule(rank=ranks, pick=picks, how=st.sampled_from([0, 1, "timeout", "exec"]), reach=reaches)
+    def task_ends(self, rank, pick, how, reach):
+        agent = self.model.agents[rank]
+        agent.obey()
+        if running := list(agent.running):
+            end = agent.fail if isinstance(how, str) else agent.exit
+            end(running[pick % len(running)], how)
+        self.carry(reach)
+
+    @rule(rank=ranks, limit=st.integers(0, 3))
+    def some_messages_arrive(self, rank, limit):
+        self.model.agents[rank].obey()
+        self.model.deliver(rank, limit)
+
+    @rule(rank=ranks, pick=picks)
+    def repeat_a_report(self, rank, pick):
+        agent = self.model.agents[rank]
+        if agent.sent:
+            self.check_step()
+            self.model.core.nodes.report(rank, agent.reports[pick % agent.sent])
+            assert not self.model.step().jobs
+
+    @rule(rank=ranks, what=st.sampled_from(["connect", "disconnect", "lose"]), reach=reaches)
+    def link_changes(self, rank, what, reach):
+        getattr(self.model, what)(rank)
+        self.carry(reach)
+
+    @rule(rank=ranks, cores=st.sampled_from([2, 1, 3]), reach=reaches)
+    def new_incarnation(self, rank, cores, reach):
+        self.model.new_agent(rank, cores)
+        self.carry(reach)
+
+    @rule(commit=st.booleans(), returning=st.permutations(range(NODES)), missing=st.integers(0, 1))
+    def restart(self, commit, returning, missing):
+        if commit:
+            self.check_step()
+        self.model.restart()
+        for rank in returning[missing:]:
+            self.model.connect(rank)
+
+    @rule(seconds=st.sampled_from([0.001, 10, -10, -1000]), reach=reaches)
+    def clock_moves(self, seconds, reach):
+        self.model.tick(seconds)
+        self.carry(reach)
+
+    def active(self, pick):
+        ids = list(self.model.core.jobs)
+        return ids[pick % len(ids)]
+
+    def carry(self, reach):
+        if reach != "memory":
+            self.check_step()
+        if reach == "settle":
+            self.model.settle()
+            self.check_agents_agree()
+
+    def check_step(self):
+        """Beyond the model's own checks: strict order, and no idling while the best job fits."""
+        model = self.model
+        granted = [job for job, event in model.step().events if event.name == "alloc"]
+        queued = [job for job in model.core.jobs.values() if job.state is SCHED and job.priority]
+        best = sorted(queued, key=place)[:1]
+        assert all(job.priority for job in granted), "a held job was started"
+        assert granted + best == sorted(granted + best, key=place)
+        for job in best:
+            assert not model.scheduler.pool.find(job.template.shape, model.now, job.duration)
+
+    def check_agents_agree(self):
+        for agent in self.model.agents.values():
+            for job_id in agent.running if agent.linked else ():
+                job = self.model.core.jobs[job_id]
+                assert (job.state, job.duration) == (RUN, agent.durations[job_id])
+
+    def teardown(self):
+        if self.model is None:
+            return
+        try:
+            # After a failure, or an example cut short, the model may be in the middle of an input.
+            if sys.exception() is None:
+                self.heal()
+                self.check_history()
+        finally:
+            self.model.close()
+            self.directory.cleanup()
+
+    def heal(self):
+        model = self.model
+        for rank, agent in model.agents.items():
+            if not agent.linked:
+                model.connect(rank)
+        for job in list(model.core.jobs.values()):
+            if job.state is SCHED and job.urgency == HOLD:
+                model.set_urgency(job.id, DEFAULT)
+        model.drain()
+        assert not model.core.jobs, "a job never ended"
+
+    def check_history(self):
+        model = self.model
+        assert list(model.store.active_jobs()) == []
+        for job_id, count in model.committed.items():
+            events = model.events(job_id)
+            ended = replay(events)
+            assert (len(events), ended.state) == (count, INACTIVE)
+            assert (ended.returncode == 0) == (ended.result is Result.COMPLETED)
+        total = sum(model.committed.values())
+        assert model.store.events.last_seq == total
+
+
+TestInstance = Instance.TestCase
+TestInstance.settings = settings(
+    max_examples=100, stateful_step_count=40, suppress_health_check=[HealthCheck.too_slow]
+)

@@ -1,0 +1,295 @@
+"""An instance with no process: the real core and store, a virtual clock and fake agents.
+
+Inputs take effect in memory. `step` commits them and checks the invariants, `settle` also lets
+messages flow until there are none, and `restart` drops whatever was not committed.
+"""
+
+import signal
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from headrace.core.core import Core
+from headrace.core.invariants import InvariantChecker
+from headrace.core.ledger import Node
+from headrace.core.orders import Exited, Launch, Raised, SetDuration, Signal, Started, Terminate
+from headrace.core.template import default_name, read_template
+from headrace.formats import fastjson
+from headrace.formats.jobspec_check import check_jobspec
+from headrace.formats.jobspec_parts import split_jobspec
+from headrace.formats.rset import NodeShare
+from headrace.formats.sizing import Size, size_job
+from headrace.formats.updates import DURATION_PATH
+from headrace.formats.urgency import DEFAULT
+from headrace.sched.fcfs import Fcfs
+from headrace.store.database import Database
+from headrace.store.store import Store
+
+START = 1_700_000_000.0
+USERID = 1000
+
+
+def jobspec(command=("app",), system=None, **size):
+    """`size` takes the fields of `Size`, and `system` further system attributes."""
+    resources, task_count, _ = size_job(Size(**size))
+    return {
+        "version": 1,
+        "resources": resources,
+        "tasks": [{"command": list(command), "slot": "task", "count": task_count}],
+        "attributes": {"system": {"duration": 0, **(system or {})}},
+    }
+
+
+class FakeAgent:
+    """One incarnation. Its tasks run until they are told to exit, or are terminated."""
+
+    def __init__(self, model, node):
+        self._model = model
+        self.node = node
+        self.linked = self.welcomed = False
+        self.running = {}  # job id to its launch
+        self.durations = {}
+        self.signals = []
+        self.inbox = []  # pairs of the number of reports committed, and orders
+        self.reports = []  # all that it ever made
+        self.sent = self.acknowledged = 0
+
+    def obey(self):
+        inbox, self.inbox = self.inbox, []
+        for self.acknowledged, orders in inbox:
+            for order in orders:
+                self._obey(order)
+
+    def exit(self, job_id, code=0):
+        self._report_exit(self.running.pop(job_id), code)
+
+    def fail(self, job_id, kind, note=""):
+        attempt = self.running[job_id].attempt
+        self.reports.append(Raised(job_id, attempt, self._model.now, kind, note))
+
+    def _obey(self, order):
+        match order, order.job in self.running:
+            case Launch(), False if not self._has_exited(order):
+                self._model.note_launch(self.node.whole.rank, order)
+                self.running[order.job] = order
+                self.durations[order.job] = order.duration
+                self.reports.append(Started(order.job, order.attempt, self._model.now))
+            case Terminate(), True:
+                self.exit(order.job, 128 + order.number)
+            case Terminate(), False if not self._has_exited(order):
+                self._report_exit(order, 128 + order.number)
+            case Signal(), True:
+                self.signals.append((order.job, signal.Signals(order.number)))
+            case SetDuration(), True:
+                self.durations[order.job] = order.duration
+
+    def _report_exit(self, order, code):
+        self.reports.append(Exited(order.job, order.attempt, self._model.now, code << 8, 1024, 0.5))
+
+    def _has_exited(self, order):
+        """Like a real agent, it forgets an attempt once the exit is committed."""
+        return any(
+            isinstance(report, Exited)
+            and (report.job, report.attempt) == (order.job, order.attempt)
+            for report in self.reports[self.acknowledged :]
+        )
+
+
+class Model:
+    def __init__(self, directory, nodes=1, cores=1, gpus=0, queue_depth=32):
+        self.now = START
+        self.agents = {}
+        self.committed = {}  # the id of each job on disk, to its number of main events
+        self._queue_depth = queue_depth
+        self._launches = Counter()
+        self._incarnations = count(1)
+        self._checker = InvariantChecker()
+        self.database = Database(f"{directory}/state.db")
+        self.database.connection.execute("PRAGMA synchronous = OFF")
+        self.restart()
+        for rank in range(nodes):
+            self.new_agent(rank, cores, gpus)
+        self.step()
+
+    def close(self):
+        self.database.close()
+
+    # The manager
+
+    def restart(self):
+        """Rebuilds the core from the store. No agent is in touch afterwards."""
+        self.database.rollback()
+        self.store = store = Store(self.database)
+        self.scheduler = Fcfs()
+        ids = store.id_generator(self.now)
+        self.core = Core(self.scheduler, ids, self._queue_depth, store.nodes(), store.active_jobs())
+        self.core.begin(self.now)
+        for rank in self.agents:
+            self.disconnect(rank)
+
+    def step(self):
+        step = self.core.end()
+        self.store.commit(step)
+        self._checker.after_step(self.core, self.scheduler.pool, step)
+        for job, _ in step.events:
+            self.committed[job.id] = self.committed.get(job.id, 0) + 1
+        for rank, agent in self.agents.items():
+            if agent.linked:
+                agent.welcomed = True
+                agent.inbox.append((agent.sent, [order for to, order in step.orders if to == rank]))
+        return step
+
+    def settle(self):
+        while True:
+            self.step()
+            for agent in self.agents.values():
+                agent.obey()
+            if not sum(self.deliver(rank) for rank in self.agents):
+                return
+
+    def tick(self, seconds):
+        self.now += seconds
+        self.core.begin(self.now)
+
+    # Users
+
+    def submit_many(self, copies, urgency=DEFAULT, userid=USERID, flags=0, **options):
+        """`options` are those of `jobspec`."""
+        check_jobspec(document := jobspec(**options))
+        parts, jobspecs = split_jobspec(document), self.store.jobspecs
+        template = read_template(document)
+        self.core.check_feasible(template)
+        environment = parts.environment and jobspecs.add_environment(parts.environment)
+        template = jobspecs.add_template(template, parts.template, environment or None)
+        jobs = [(template, default_name(parts.command))] * copies
+        ids = self.core.submit(jobs, userid, urgency, flags)
+        command = fastjson.dumps(parts.command)
+        jobspecs.add_jobs([(job_id, template.key, command, None) for job_id in ids])
+        return list(ids)
+
+    def submit(self, **options):
+        return self.submit_many(1, **options)[0]
+
+    def start(self, **options):
+        """Submits a job and settles, so that it runs if there is room."""
+        job_id = self.submit(**options)
+        self.settle()
+        return job_id
+
+    def raise_exception(self, job_id, kind, severity=0, note=""):
+        self.core.controls.raise_exception(self.core.jobs[job_id], kind, severity, note, USERID)
+
+    def cancel(self, job_id):
+        self.raise_exception(job_id, "cancel")
+
+    def set_urgency(self, job_id, urgency):
+        self.core.controls.set_urgency(self.core.jobs[job_id], urgency, USERID)
+
+    def update(self, job_id, updates):
+        self.core.controls.update(self.core.jobs[job_id], updates)
+
+    def set_duration(self, job_id, seconds):
+        self.update(job_id, {DURATION_PATH: seconds})
+
+    # Nodes
+
+    def new_agent(self, rank, cores=None, gpus=None):
+        """Starts an incarnation, by default of the same size as the one that it replaces."""
+        before = self.agents[rank].node.whole if rank in self.agents else NodeShare(0, "", (0,))
+        whole = NodeShare(
+            rank,
+            f"node{rank}",
+            before.cores if cores is None else tuple(range(cores)),
+            before.gpus if gpus is None else tuple(range(gpus)),
+        )
+        self.agents[rank] = FakeAgent(self, Node(whole, f"agent{next(self._incarnations)}"))
+        self.connect(rank)
+
+    def connect(self, rank):
+        """An agent that was given up for lost is dismissed, and a new one takes its place."""
+        agent = self.agents[rank]
+        if agent.welcomed and self.core.nodes.known.get(rank) != agent.node:
+            self.new_agent(rank)
+            return
+        self.disconnect(rank)
+        agent.linked = True
+        self.core.nodes.connected(agent.node)
+
+    def connect_all(self):
+        for rank in self.agents:
+            self.connect(rank)
+
+    def disconnect(self, rank):
+        """Messages under way are lost, and reports that were not acknowledged will be repeated."""
+        agent = self.agents[rank]
+        agent.linked, agent.inbox, agent.sent = False, [], agent.acknowledged
+        self.core.nodes.disconnected(rank)
+
+    def lose(self, rank):
+        self.disconnect(rank)
+        self.core.nodes.lost(rank, "its agent was silent")
+
+    def deliver(self, rank, limit=None):
+        """Hands an agent's next reports to the core, and returns how many there were."""
+        agent = self.agents[rank]
+        reports = agent.reports[agent.sent :][:limit] if agent.linked else []
+        for report in reports:
+            self.core.nodes.report(rank, report)
+        agent.sent += len(reports)
+        return len(reports)
+
+    def note_launch(self, rank, launch):
+        key = launch.job, launch.attempt, rank
+        self._launches[key] += 1
+        assert self._launches[key] == 1, "an attempt was launched twice"
+        assert launch.job in self.committed, "a job was launched before it was committed"
+
+    def finish(self, job_id, code=0):
+        """Ends the job's tasks on every node, and settles."""
+        for agent in self.agents.values():
+            if job_id in agent.running:
+                agent.exit(job_id, code)
+        self.settle()
+
+    def drain(self):
+        """Finishes whatever runs until nothing does. Returns the ids in the order of that."""
+        self.settle()
+        order = []
+        while running := self.running():
+            order += running
+            for job_id in running:
+                self.finish(job_id)
+        return order
+
+    # What can be seen
+
+    def running(self):
+        return sorted({job_id for agent in self.agents.values() for job_id in agent.running})
+
+    def job(self, job_id):
+        """The job as its committed events tell it."""
+        return self.store.job(job_id)
+
+    def events(self, job_id, name=None, log="main"):
+        return [e for e in self.store.events.all_of(job_id, log) if name in (None, e.name)]
+
+    def names(self, job_id, log="main"):
+        return [event.name for event in self.events(job_id, log=log)]
+
+    def cores_by_rank(self, job_id):
+        return {node.rank: node.cores for node in self.job(job_id).attempt.resources.nodes}
+
+
+@pytest.fixture
+def make_model(tmp_path_factory):
+    """Makes models that are closed when the test ends."""
+    models = []
+
+    def make(**size):
+        models.append(Model(tmp_path_factory.mktemp("model"), **size))
+        return models[-1]
+
+    yield make
+    for model in models:
+        model.close()
