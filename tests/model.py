@@ -13,7 +13,19 @@ import pytest
 from headrace.core.core import Core
 from headrace.core.invariants import InvariantChecker
 from headrace.core.ledger import Node
-from headrace.core.orders import Exited, Launch, Raised, SetDuration, Signal, Started, Terminate
+from headrace.core.orders import (
+    Exited,
+    Launch,
+    NextInLine,
+    Raised,
+    Recall,
+    Returned,
+    SetDuration,
+    Signal,
+    Started,
+    Terminate,
+    TookUp,
+)
 from headrace.core.template import default_name, read_template
 from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_jobspec
@@ -49,6 +61,7 @@ class FakeAgent:
         self.node = node
         self.linked = self.welcomed = False
         self.running = {}  # job id to its launch
+        self.in_line = []
         self.durations = {}
         self.signals = []
         self.inbox = []  # pairs of the number of reports committed, and orders
@@ -59,10 +72,37 @@ class FakeAgent:
         inbox, self.inbox = self.inbox, []
         for self.acknowledged, orders in inbox:
             for order in orders:
-                self._obey(order)
+                if isinstance(order, NextInLine):
+                    self.in_line.append(order)
+                elif isinstance(order, Recall):
+                    self.in_line.clear()
+                    self.reports.append(Returned(order.token))
+                else:
+                    self._obey(order)
+        self._take_up()
+
+    def _take_up(self):
+        while self.in_line:
+            launch, held = self.in_line[0], self.running.values()
+            cores = sorted(set(self.node.whole.cores).difference(*(job.cores for job in held)))
+            gpus = sorted(set(self.node.whole.gpus).difference(*(job.gpus for job in held)))
+            if len(cores) < len(launch.cores) or len(gpus) < len(launch.gpus):
+                return
+            launch.cores = tuple(cores[: len(launch.cores)])
+            launch.gpus = tuple(gpus[: len(launch.gpus)])
+            self._start(self.in_line.pop(0))
+            self.reports.append(
+                TookUp(launch.job, launch.attempt, self._model.now, launch.cores, launch.gpus)
+            )
+
+    def _start(self, launch):
+        self._model.note_launch(self.node.whole.rank, launch)
+        self.running[launch.job] = launch
+        self.durations[launch.job] = launch.duration
 
     def exit(self, job_id, code=0):
         self._report_exit(self.running.pop(job_id), code)
+        self._take_up()
 
     def fail(self, job_id, kind, note=""):
         attempt = self.running[job_id].attempt
@@ -71,12 +111,10 @@ class FakeAgent:
     def _obey(self, order):
         match order, order.job in self.running:
             case Launch(), False if not self._has_exited(order):
-                self._model.note_launch(self.node.whole.rank, order)
-                self.running[order.job] = order
-                self.durations[order.job] = order.duration
+                self._start(order)
                 self.reports.append(Started(order.job, order.attempt, self._model.now))
             case Terminate(), True:
-                self.exit(order.job, 128 + order.number)
+                self._report_exit(self.running.pop(order.job), 128 + order.number)
             case Terminate(), False if not self._has_exited(order):
                 self._report_exit(order, 128 + order.number)
             case Signal(), True:
@@ -123,7 +161,14 @@ class Model:
         self.store = store = Store(self.database)
         self.scheduler = Fcfs()
         ids = store.id_generator(self.now)
-        self.core = Core(self.scheduler, ids, self._queue_depth, store.nodes(), store.active_jobs())
+        self.core = Core(
+            self.scheduler,
+            ids,
+            self._queue_depth,
+            store.nodes(),
+            store.active_jobs(),
+            store.in_line(),
+        )
         self.core.begin(self.now)
         for rank in self.agents:
             self.disconnect(rank)

@@ -4,11 +4,13 @@ It outlives its manager. Tasks go on, time limits still fire, and reports wait i
 """
 
 import logging
+import math
 import os
 import signal
 import time
 
 from headrace.agent.attempt import Attempt, Services
+from headrace.agent.line import Line
 from headrace.agent.link import Link
 from headrace.agent.node import Node
 from headrace.agent.pipes import OutputPipes
@@ -16,7 +18,16 @@ from headrace.agent.placement import Placement
 from headrace.agent.program import Program
 from headrace.agent.strays import Strays, kill_leftovers
 from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
-from headrace.core.orders import Exited, Raised, SetDuration, Signal, Terminate
+from headrace.core.orders import (
+    Exited,
+    NextInLine,
+    Raised,
+    Recall,
+    SetDuration,
+    Signal,
+    Started,
+    Terminate,
+)
 from headrace.formats import fastjson
 from headrace.protocol.agent_messages import Feed, ForgetTemplates, InputTaken, Instruction, Run
 from headrace.system.reactor import Reactor
@@ -44,6 +55,7 @@ class Agent:
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._owners: dict[int, Attempt] = {}  # by task pid
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
+        self._line = Line(node, link)
         self._sweep_wanted = self._leaving = False
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
@@ -56,11 +68,12 @@ class Agent:
         link.connect()
         self._check_alone()
         while self._attempts or not self._leaving:
-            reactor.dispatch(reactor.wait(block=not link.channel.readable()))
+            reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
             link.receive(self._obey)
             if link.dismissed:
                 self._leave("dismissed")
-            if self._sweep_wanted:
+            self._take_up()
+            while self._sweep_wanted:
                 self._sweep()
             link.flush()
             self._services.pipes.set_paused(link.congested)
@@ -70,7 +83,10 @@ class Agent:
 
     def _obey(self, instruction: Instruction) -> None:
         if isinstance(instruction, Run):
-            self._start(instruction)
+            self._accept(instruction)
+            return
+        if isinstance(instruction, Recall):
+            self._line.recall(instruction.token)
             return
         if isinstance(instruction, ForgetTemplates):
             self._programs.clear()
@@ -92,18 +108,27 @@ class Agent:
             case Feed() as feed, None:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
 
-    def _start(self, run: Run) -> None:
+    def _accept(self, run: Run) -> None:
         launch = run.launch
         if run.jobspec is not None:
             self._programs[launch.template] = Program(fastjson.loads(run.jobspec))
         key = launch.job, launch.attempt
         if self._leaving or key in self._attempts or self._link.outbox.has_exited(*key):
             return
-        program, incarnation = self._programs[launch.template], self._link.identity.incarnation
+        if isinstance(launch, NextInLine):
+            self._line.add(run, self._programs[launch.template])
+        else:
+            # The other nodes wait for the first one's report.
+            self._link.report(Started(*key, time.time()), lazily=launch.nnodes == 1)
+            self._start(run, self._programs[launch.template])
+
+    def _start(self, run: Run, program: Program) -> None:
+        incarnation = self._link.identity.incarnation
         attempt = Attempt(
-            self._services, Placement(self._node, program, launch, run.copy, incarnation)
+            self._services, Placement(self._node, program, run.launch, run.copy, incarnation)
         )
-        self._attempts[key] = attempt
+        self._attempts[attempt.key] = attempt
+        self._line.occupy(run.launch)
         attempt.start(fastjson.loads(run.command))
         self._owners.update(dict.fromkeys(attempt.tasks, attempt))
         if not attempt.tasks:
@@ -128,9 +153,15 @@ class Agent:
         for attempt in list(self._ending):
             if self._strays.clear(attempt):
                 del self._ending[attempt], self._attempts[attempt.key]
-                attempt.finish()
+                self._line.give_back(attempt.launch)
+                self._link.report(attempt.finish(), lazily=self._line.can_wait)
+                self._take_up()
             else:
                 attempt.wait_for_strays()
+
+    def _take_up(self) -> None:
+        while not self._leaving and (taken := self._line.take_next()):
+            self._start(*taken)
 
     def _reap(self) -> None:
         while True:

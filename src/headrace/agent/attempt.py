@@ -15,7 +15,7 @@ from headrace.agent.placement import Placement
 from headrace.agent.spawn import spawn
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import Exited, Raised, Started
+from headrace.core.orders import Exited, Raised
 from headrace.formats import idset
 from headrace.formats.text import printable, to_bytes
 from headrace.system.reactor import Reactor, Timer
@@ -41,7 +41,7 @@ class Attempt:
     def __init__(self, services: Services, placement: Placement) -> None:
         self._services = services
         self._placement = placement
-        self._launch = launch = placement.launch
+        self.launch = launch = placement.launch
         self.key = launch.job, launch.attempt
         self.tag = placement.tag
         self.stdio = Stdio(services.reactor, services.link, services.pipes, placement, self._fail)
@@ -56,9 +56,7 @@ class Attempt:
         self._kill: Timer | None = None
 
     def start(self, command: list[str]) -> None:
-        launch = self._launch
-        # The other nodes wait for the first one's report.
-        self._services.link.report(Started(*self.key, time.time()), lazily=launch.nnodes == 1)
+        launch = self.launch
         self.set_duration(launch.duration)
         try:
             self._prepare()
@@ -102,13 +100,13 @@ class Attempt:
             self.tasks.remove(pid)
             code = os.waitstatus_to_exitcode(status)
             # Tasks that we end because another could not start must not hide its code.
-            if len(self.sessions) == self._launch.local_tasks:
+            if len(self.sessions) == self.launch.local_tasks:
                 self._exit_code = max(self._exit_code, code if code >= 0 else 128 - code)
 
     def wait_for_strays(self) -> None:
         self._kill_after(_STRAY_LINGER_SECONDS)
 
-    def finish(self) -> None:
+    def finish(self) -> Exited:
         self.stdio.close()
         for timer in (self._limit, self._kill):
             if timer:
@@ -116,7 +114,7 @@ class Attempt:
         if self._placement.tmpdir:
             self._services.tmpdirs.release(self._placement.tmpdir)
         status, cpu_time = self._exit_code << 8, round(self._cpu_time, 6)
-        self._services.link.report(Exited(*self.key, time.time(), status, self._max_rss, cpu_time))
+        return Exited(*self.key, time.time(), status, self._max_rss, cpu_time)
 
     def _prepare(self) -> None:
         placement = self._placement
@@ -170,7 +168,7 @@ class Attempt:
         self.cpus |= cpus or placement.node.all_cpus
 
     def _task(self, local: int) -> str:
-        return f"task {self._launch.first_task + local} (host {self._placement.node.host})"
+        return f"task {self.launch.first_task + local} (host {self._placement.node.host})"
 
     def _say_placement(self, local: int, stderr: int, cpus: frozenset[int] | None) -> None:
         bound = idset.encode(cpus) if cpus else "any"

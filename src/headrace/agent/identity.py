@@ -19,20 +19,24 @@ class Identity(msgspec.Struct):
     welcomed: bool = False
     left_in_order: bool = False
     predecessor: str | None = None  # one that died, whose last reports are still to be delivered
+    boot: str = ""
+    spool_survived: bool = False  # the predecessor's spool was never at the mercy of a reboot
 
     def save(self, directory: str) -> None:
         write_atomically(os.path.join(directory, _FILE_NAME), msgspec.json.encode(self))
 
 
 def assume_identity(directory: str) -> Identity:
-    identity = Identity(os.urandom(8).hex())
+    with open("/proc/sys/kernel/random/boot_id") as boot_id:
+        identity = Identity(os.urandom(8).hex(), boot=boot_id.read().strip())
     with contextlib.suppress(OSError, msgspec.DecodeError):
         with open(os.path.join(directory, _FILE_NAME), "rb") as file:
             last = msgspec.json.decode(file.read(), type=Identity)
         if last.left_in_order:
-            identity = Identity(last.incarnation, last.welcomed, predecessor=last.predecessor)
+            identity = msgspec.structs.replace(last, left_in_order=False, boot=identity.boot)
         else:
             identity.predecessor = last.predecessor or last.incarnation
+            identity.spool_survived = last.boot == identity.boot and not last.predecessor
     identity.save(directory)
     for name in os.listdir(directory):
         owner, _, first = name.partition(".")

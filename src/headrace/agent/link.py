@@ -12,7 +12,7 @@ from headrace.agent.identity import assume_identity, forget_identity
 from headrace.agent.node import Node
 from headrace.agent.outbox import Outbox
 from headrace.agent.spool import Spool
-from headrace.core.orders import AnyReport
+from headrace.core.orders import FINAL_RETURN, AnyReport, Returned
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
     FromAgent,
@@ -29,7 +29,7 @@ from headrace.protocol.channel import Channel
 from headrace.system.reactor import Reactor, Timer
 from headrace.system.statedir import is_private_dir
 
-# A short job's start can wait this long to share a message, and a commit, with its exit.
+# A report that nobody is waiting on may take this long, to share a message and a commit.
 _LAZY_SECONDS = 0.01
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,9 @@ class Link:
         self._inherited = (
             Outbox(Spool(node.spool_dir, identity.predecessor)) if identity.predecessor else None
         )
+        if self._inherited and identity.spool_survived and self._inherited.spool.whole:
+            self._inherited.add(Returned(FINAL_RETURN))
+            self._inherited.write()
         self.dismissed = False
         self.alone_since: float | None = time.monotonic()
         self._wanted: Outbox | None = None  # whose reports the manager is taking
@@ -64,6 +67,9 @@ class Link:
 
     def report(self, report: AnyReport, lazily: bool = False) -> None:
         self.outbox.add(report)
+        self.send_soon(lazily)
+
+    def send_soon(self, lazily: bool) -> None:
         if not lazily:
             self._due = True
         elif self._lazy is None:
@@ -97,7 +103,8 @@ class Link:
             if self._lazy:
                 self._lazy.cancel()
                 self._lazy = None
-        while self._wanted and (message := self._wanted.next_message()):
+        # What was spooled early stays with the lazy reports, to leave together with them.
+        while self._wanted and not self._lazy and (message := self._wanted.next_message()):
             self.send(message)
 
     def close(self) -> None:

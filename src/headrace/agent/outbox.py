@@ -5,7 +5,7 @@ from collections import deque
 import msgspec
 
 from headrace.agent.spool import Spool
-from headrace.core.orders import AnyReport, Exited
+from headrace.core.orders import AnyReport, Exited, TookUp
 from headrace.protocol.agent_messages import Reports
 
 _MESSAGE_BYTES = 2**20
@@ -46,6 +46,12 @@ class Outbox:
         self._fresh.append(_encode(report))
         if isinstance(report, Exited):
             self._exits[report.job, report.attempt] = self.spool.last + len(self._fresh)
+
+    def add_on_disk(self, report: TookUp) -> bool:
+        """Adds the report only if it can be written now."""
+        if written := self.spool.append_to_file([*self._fresh, _encode(report)]):
+            self._fresh = []
+        return written
 
     def write(self) -> None:
         if self._fresh:

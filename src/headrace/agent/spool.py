@@ -53,8 +53,8 @@ class _Segment:
         skip = _RECORD_HEADER.size - base
         return [data[offsets[i] + skip : offsets[i + 1] - base] for i in range(start, stop)]
 
-    def load(self) -> None:
-        """Indexes the file's records, up to the first that is cut or damaged."""
+    def load(self) -> bool:
+        """Indexes the records up to the first that is cut or damaged. True if none is."""
         with open(self._descriptor(), "rb", closefd=False) as file:
             data = file.read()
         position = 0
@@ -66,6 +66,7 @@ class _Segment:
                 break
             self.offsets.append(position := start + length)
         self.close()
+        return position == len(data)
 
     def close(self, sync: bool = False) -> None:
         if sync:
@@ -94,13 +95,17 @@ class Spool:
         self.incarnation = incarnation
         self._prefix = os.path.join(directory, incarnation + ".")
         self._segments: list[_Segment] = []
+        self.bytes_in_memory = 0
+        self.whole = True
         names = (name.partition(".") for name in os.listdir(directory))
         for first in sorted(int(first) for owner, _, first in names if owner == incarnation):
             if self._segments and self._segments[-1].following != first:
+                self.whole = False
                 break  # nothing past a gap can be trusted to be in order
             self._segments.append(_Segment(first, f"{self._prefix}{first}"))
-            self._segments[-1].load()
+            self.whole &= self._segments[-1].load()
         if not self._segments:
+            self.whole = False
             self._segments.append(_Segment(1, f"{self._prefix}1"))
 
     @property
@@ -111,19 +116,25 @@ class Spool:
     def last(self) -> int:
         return self._segments[-1].following - 1
 
-    @property
-    def bytes_in_memory(self) -> int:
-        return sum(len(segment.memory) for segment in self._segments)
-
     def append(self, records: list[bytes]) -> None:
+        if not self.append_to_file(records):
+            current = self._segments[-1]
+            (self._begin_segment(None) if current.path else current).append(records)
+            self.bytes_in_memory += sum(map(len, records))
+
+    def append_to_file(self, records: list[bytes]) -> bool:
+        """Fails while the disk is full, and until what was kept in memory has been committed."""
         current = self._segments[-1]
+        if current.path is None:
+            return False
         if current.offsets[-1] >= _SEGMENT_BYTES:
             current = self._begin_segment(f"{self._prefix}{current.following}")
         try:
             current.append(records)
         except OSError as error:
-            log.warning("cannot write the spool (%s); keeping reports in memory", error)
-            self._begin_segment(None).append(records)
+            log.warning("cannot write the spool: %s", error)
+            return False
+        return True
 
     def read(self, number: int, max_bytes: int) -> list[bytes]:
         """At least one record, from this number on."""
@@ -133,6 +144,7 @@ class Spool:
     def trim(self, committed: int) -> None:
         current = self._segments[-1]
         if current.path is None and committed >= self.last:
+            self.bytes_in_memory = 0
             self._begin_segment(f"{self._prefix}{current.following}")
         while len(self._segments) > 1 and self._segments[0].following <= committed + 1:
             self._segments.pop(0).remove()

@@ -18,6 +18,7 @@ from headrace.formats.text import to_bytes
 from headrace.protocol.agent_messages import Feed, InputTaken
 from headrace.system.reactor import Reactor
 
+_SMALL_OUTPUT_BYTES = 1024
 # So much input may wait for one task before the sender has to, since some tasks never read theirs.
 _INPUT_BUFFER_BYTES = 8 * 2**20
 
@@ -93,7 +94,8 @@ class Stdio:
         if template is None:
             return self._open_pipe(
                 lambda data: self._link.report(
-                    Output(launch.job, launch.attempt, time.time(), task, stream, data)
+                    Output(launch.job, launch.attempt, time.time(), task, stream, data),
+                    lazily=len(data) < _SMALL_OUTPUT_BYTES,
                 )
             )
         path = self._open_file(template, local)

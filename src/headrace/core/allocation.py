@@ -60,6 +60,23 @@ class Allocation:
         elif self._asked.pop(self._request_of.get(job.id, 0), None):
             self.scheduler.cancel(self._request_of.pop(job.id))
 
+    def best(self) -> Job | None:
+        """The job at the head of the queue."""
+        behind = self._best_behind()
+        if not self._asked:
+            return behind
+        return min(
+            [job for job, _ in self._asked.values()] + ([behind] if behind else []), key=_key
+        )
+
+    def outranks(self, job: Job) -> bool:
+        best = self.best()
+        return best is not None and _key(best) < _key(job)
+
+    def assume(self, job: Job, resources: ResourceSet) -> None:
+        self._request_of[job.id] = grant_id = next(self._request_ids)
+        self.scheduler.assume(Grant(grant_id, resources))
+
     def free(self, job: Job, ranks: Collection[int], final: bool) -> None:
         self.scheduler.free(self._request_of[job.id], ranks)
         if final:
@@ -85,12 +102,8 @@ class Allocation:
     def _ask(self) -> bool:
         """Brings the best jobs before the scheduler. Returns whether any was new to it."""
         asked_any = False
-        while self._heap:
+        while job := self._best_behind():
             key = self._heap[0]
-            job = self._behind.get(key & ((1 << _ID_BITS) - 1))
-            if job is None or _key(job) != key:
-                heapq.heappop(self._heap)
-                continue
             if len(self._asked) >= self._depth and not self._displace_for(key):
                 break
             heapq.heappop(self._heap)
@@ -110,6 +123,14 @@ class Allocation:
             self.scheduler.alloc(request)
             asked_any = True
         return asked_any
+
+    def _best_behind(self) -> Job | None:
+        while self._heap:
+            job = self._behind.get(self._heap[0] & ((1 << _ID_BITS) - 1))
+            if job and _key(job) == self._heap[0]:
+                return job
+            heapq.heappop(self._heap)
+        return None
 
     def _displace_for(self, key: int) -> bool:
         if key > self._worst_asked:

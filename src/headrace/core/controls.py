@@ -7,6 +7,7 @@ from headrace.core.execution import Execution, live_ranks
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.standby import Standby
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.jobspec_check import check_duration, check_json, check_os_text
@@ -19,7 +20,10 @@ _UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
 
 
 class Controls:
-    def __init__(self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution) -> None:
+    def __init__(
+        self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution, standby: Standby
+    ) -> None:
+        self._standby = standby
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -29,11 +33,13 @@ class Controls:
             raise RefusedError(f"severity must be 0 (fatal) to 7, not {severity}")
         if not re.fullmatch(r"[^\s=]+", kind):
             raise RefusedError(f"an exception's type must be one word without '=', not {kind!r}")
+        self._require_recalled(job)
         self._lifecycle.raise_exception(job, kind, note, severity=severity, userid=userid)
 
     def set_urgency(self, job: Job, urgency: int, userid: int) -> None:
         if job.state in (RUN, CLEANUP):
             raise RefusedError("the job has its resources, so its urgency no longer matters")
+        self._require_recalled(job)
         self._ledger.post(job, "urgency", {"userid": userid, "urgency": parse_urgency(urgency)})
         self._lifecycle.advance(job)
 
@@ -56,12 +62,17 @@ class Controls:
             raise RefusedError("there is nothing to update")
         for path, value in updates.items():
             self._check_update(job, path, value)
+        self._require_recalled(job)
         was_queued = job.state is SCHED
         self._ledger.post(job, "jobspec-update", updates)
         if job.state is RUN:
             self._execution.apply_duration(job)
         elif was_queued:
             self._lifecycle.advance(job)
+
+    def _require_recalled(self, job: Job) -> None:
+        if job.id in self._standby.jobs:
+            raise RefusedError("the job is about to start; try again")
 
     def _check_update(self, job: Job, path: str, value: object) -> None:
         if path not in _UPDATABLE:

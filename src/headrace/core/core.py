@@ -14,12 +14,15 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes import Nodes
+from headrace.core.orders import NextInLine, Order, Recall
+from headrace.core.standby import Standby
 from headrace.core.template import Template
 from headrace.errors import RefusedError
 from headrace.formats.states import SCHED
 from headrace.sched.interface import Scheduler
 
 _EVENTLOG_VERSION = 1
+_TIMERS_PER_STEP = 1000
 
 
 class Core:
@@ -30,16 +33,19 @@ class Core:
         queue_depth: int,
         nodes: Iterable[Node] = (),
         jobs: Iterable[Job] = (),
+        in_line: tuple[int, Iterable[int]] = (0, ()),
     ) -> None:
-        """`nodes` and `jobs` are what an earlier run committed, folded from its events."""
+        """The last three are what an earlier run committed."""
         self._ids = ids
         self._ledger = ledger = Ledger()
         self._allocation = Allocation(scheduler, queue_depth)
         self._execution = Execution(ledger, self._allocation)
         self._lifecycle = Lifecycle(ledger, self._allocation, self._execution)
         self.scheduler = scheduler
-        self.controls = Controls(ledger, self._lifecycle, self._execution)
-        self.nodes = Nodes(ledger, self._lifecycle, self._execution, scheduler)
+        self.standby = Standby(ledger, self._allocation, self._execution)
+        self.controls = Controls(ledger, self._lifecycle, self._execution, self.standby)
+        self.nodes = Nodes(ledger, self._lifecycle, self._execution, self.standby, scheduler)
+        self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = True
 
@@ -47,27 +53,41 @@ class Core:
         self.jobs.update((job.id, job) for job in jobs)
         wholes = [node.whole for node in self.nodes.known.values()]
         self._allocation.hello(wholes, self.jobs.values())
+        self.standby.restore(in_line[0], (self.jobs[job_id] for job_id in in_line[1]))
         for job in self.jobs.values():
             if job.attempt:
                 self._execution.adopt(job)
-            elif job.state is SCHED:
+            elif job.state is SCHED and job.id not in self.standby.jobs:
                 self._allocation.enqueue(job)
 
     def begin(self, now: float) -> None:
         self._ledger.now = round(now, 6)
 
     def end(self) -> Step:
-        if self.scheduling:
+        self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
+        self._schedule()
+        step, self._ledger.step = self._ledger.step, Step()
+        step.orders = [(rank, order) for rank, order in step.orders if self._stands(rank, order)]
+        return step
+
+    def _schedule(self) -> None:
+        if self.scheduling and not self.standby.jobs:
             for job, answer in self._allocation.answers(self._ledger.now):
                 if isinstance(answer, str):
                     self._lifecycle.raise_exception(job, "alloc", _never_fits(answer))
                 else:
                     self._execution.launch(job, answer)
-        step, self._ledger.step = self._ledger.step, Step()
-        # An attempt may have ended, or its node been lost, since an order for it was given.
-        live = self._execution.live_job
-        step.orders = [(rank, o) for rank, o in step.orders if live(rank, o.job, o.attempt)]
-        return step
+        if self.scheduling and len(self.nodes.known) == len(self.nodes.up) == 1:
+            (node,) = self.nodes.known.values()
+            self.standby.refill(node.whole)
+        else:
+            self.standby.recall()
+
+    def _stands(self, rank: int, order: Order) -> bool:
+        """An attempt may have ended, or its node been lost, since an order for it was given."""
+        if isinstance(order, NextInLine | Recall):
+            return True
+        return bool(self._execution.live_job(rank, order.job, order.attempt))
 
     def check_feasible(self, template: Template) -> None:
         if reason := self.scheduler.feasible(template.shape):

@@ -39,13 +39,16 @@ class Execution:
             self._on_rank.setdefault(rank, {})[job.id] = job
 
     def launch(self, job: Job, resources: ResourceSet) -> None:
+        self.record_launch(job, resources)
+        self._ledger.order(*next(_launches(job)))
+
+    def record_launch(self, job: Job, resources: ResourceSet, at: float | None = None) -> None:
         ledger = self._ledger
         annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
-        ledger.post(job, "alloc", {"annotations": annotations, "R": resources.to_dict()})
-        ledger.post_exec(job, "init")
-        ledger.post_exec(job, "starting")
+        ledger.post(job, "alloc", {"annotations": annotations, "R": resources.to_dict()}, at)
+        ledger.post_exec(job, "init", at=at)
+        ledger.post_exec(job, "starting", at=at)
         self.adopt(job)
-        ledger.order(*next(_launches(job)))
 
     def repeat_orders(self, rank: int) -> None:
         """Brings an agent up to date that may have missed any order since the launch."""
@@ -112,10 +115,10 @@ class Execution:
             ledger.post(job, "finish", outcome, at)
             ledger.post_exec(job, "done", at=at)
         ranks = "all" if len(attempt.resources.nodes) == 1 else str(rank)
-        ledger.post(job, "release", {"ranks": ranks, "final": final})
+        ledger.post(job, "release", {"ranks": ranks, "final": final}, at)
         self._allocation.free(job, (rank,), final)
         if final:
-            ledger.post(job, "free")
+            ledger.post(job, "free", at=at)
 
 
 def live_ranks(job: Job) -> list[int]:
@@ -134,14 +137,19 @@ def _termination(job: Job) -> Terminate:
 
 
 def _launches(job: Job) -> Iterator[tuple[int, Launch]]:
-    attempt, template = _attempt(job), job.template
-    nodes = attempt.resources.nodes
-    tasks = template.tasks.tasks_by_node(template.shape, attempt.resources)
+    return launches(job, _attempt(job).resources, _attempt(job).number)
+
+
+def launches(
+    job: Job, resources: ResourceSet, attempt: int, kind: type[Launch] = Launch
+) -> Iterator[tuple[int, Launch]]:
+    template, nodes = job.template, resources.nodes
+    tasks = template.tasks.tasks_by_node(template.shape, resources)
     first_task, total_tasks = 0, sum(tasks)
     for index, node in enumerate(nodes):
-        launch = Launch(
+        launch = kind(
             job.id,
-            attempt.number,
+            attempt,
             template.key,
             storable(job.name),
             node.cores,

@@ -5,7 +5,7 @@ from collections import Counter
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.core.orders import Launch
+from headrace.core.orders import Launch, NextInLine
 from headrace.formats.fold import Attempt, JobFold
 from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
 from headrace.sched.pool import Pool
@@ -48,7 +48,10 @@ class InvariantChecker:
 
     def _check_launches(self, core: Core, step: Step) -> None:
         for rank, order in step.orders:
-            if isinstance(order, Launch):
+            if isinstance(order, NextInLine):
+                assert core.jobs[order.job].state is SCHED, "a job in line is not pending"
+            elif isinstance(order, Launch):
+                assert order.job not in core.standby.jobs, "a job in line was launched too"
                 incarnation = core.nodes.known[rank].incarnation
                 first = self._launched_by.setdefault((order.job, order.attempt, rank), incarnation)
                 assert first == incarnation, "a launch went to two incarnations"

@@ -25,5 +25,9 @@ class Job(JobFold):
     def duration(self) -> float:
         return float(self.updated(DURATION_PATH, self.template.duration))
 
+    @property
+    def next_attempt(self) -> int:
+        return 1
+
     def updated(self, path: str, submitted: Any) -> Any:
         return self.updates.get(path, submitted) if self.updates else submitted

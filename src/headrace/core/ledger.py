@@ -1,10 +1,12 @@
 """The active jobs, and the record of what has happened to them since the last commit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.core.job import Job
 from headrace.core.orders import Order
+from headrace.core.timers import Timers
 from headrace.formats.eventlog import Event
 from headrace.formats.rset import NodeShare
 from headrace.formats.tree import Tree
@@ -25,6 +27,7 @@ class Step:
     exec_events: list[tuple[Job, Event]] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
+    standby: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
 
@@ -33,6 +36,7 @@ class Ledger:
         self.now = 0.0
         self.jobs: dict[int, Job] = {}
         self.step = Step()
+        self.timers = Timers()
 
     def post(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None

@@ -7,15 +7,22 @@ attempt always belongs to the node's current incarnation, and its launch is neve
 from headrace.core.execution import Execution
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.orders import Exited, Raised, Report, Started
+from headrace.core.orders import AnyReport, Exited, Raised, Returned, Started, TookUp
+from headrace.core.standby import Standby
 from headrace.formats.rset import NodeShare
 from headrace.sched.interface import Scheduler
 
 
 class Nodes:
     def __init__(
-        self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution, scheduler: Scheduler
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        execution: Execution,
+        standby: Standby,
+        scheduler: Scheduler,
     ) -> None:
+        self._standby = standby
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -32,6 +39,7 @@ class Nodes:
         self.up.add(rank)
         self._scheduler.node_up(node.whole)
         self._execution.repeat_orders(rank)
+        self._standby.recall(again=True)
 
     def disconnected(self, rank: int) -> None:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
@@ -50,14 +58,23 @@ class Nodes:
             self._lifecycle.raise_exception(job, "exec", note)
             self._execution.lost(job, rank)
             self._lifecycle.advance(job)
+        for job in self._standby.give_up() if self._standby.rank == rank else ():
+            self._lifecycle.raise_exception(job, "exec", f"{note}; the job may have started there")
 
     def remove(self, rank: int) -> None:
         self.lost(rank, "it is no longer part of the instance")
         self._record(rank, None)
         self._scheduler.node_gone(rank)
 
-    def report(self, rank: int, report: Report) -> bool:
+    def report(self, rank: int, report: AnyReport) -> bool:
         """Returns whether the report was about a live attempt."""
+        if isinstance(report, Returned):
+            if rank == self._standby.rank:
+                self._standby.returned(report.token)
+            return False
+        if isinstance(report, TookUp):
+            self._standby.took_up(self.known[rank].whole, report)
+            return False
         job = self._execution.live_job(rank, report.job, report.attempt)
         if job is None:
             return False
@@ -65,6 +82,7 @@ class Nodes:
             self._execution.started(job, rank, report.timestamp)
         elif isinstance(report, Exited):
             self._execution.exited(job, rank, report)
+            self._standby.note_exit(job, report.timestamp)
             self._lifecycle.advance(job)
         elif isinstance(report, Raised) and not job.fatal:
             self._lifecycle.raise_exception(job, report.kind, report.note, at=report.timestamp)

@@ -1,7 +1,7 @@
 """What the core tells an agent to do, and what an agent reports back.
 
-Each names its job and attempt, and repeating one changes nothing. The exceptions are `Signal`,
-which is never repeated, and `Output`, which the link delivers exactly once.
+Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, which are never
+repeated, and `Output`, which the link delivers exactly once.
 """
 
 from msgspec import Struct
@@ -27,6 +27,16 @@ class Launch(AboutAttempt):
     duration: float  # 0 for no limit
 
 
+class NextInLine(Launch):
+    """Start this as soon as as many cores and GPUs are free, whichever they are."""
+
+
+class Recall(Struct, array_like=True, tag=True):
+    """Start none of the jobs that are in line, and answer with `Returned`."""
+
+    token: str
+
+
 class SetDuration(AboutAttempt):
     """The time limit is now this long, counted from the launch."""
 
@@ -43,7 +53,7 @@ class Terminate(AboutAttempt):
     number: int
 
 
-Order = Launch | SetDuration | Signal | Terminate
+Order = Launch | NextInLine | Recall | SetDuration | Signal | Terminate
 
 
 class Report(AboutAttempt):
@@ -52,6 +62,13 @@ class Report(AboutAttempt):
 
 class Started(Report):
     pass
+
+
+class TookUp(Report):
+    """The first job in line has been started on these."""
+
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
 
 
 class Raised(Report):
@@ -75,4 +92,12 @@ class Output(Report):
     data: bytes
 
 
-AnyReport = Started | Raised | Exited | Output
+class Returned(Struct, array_like=True, tag=True):
+    """No job in line has been started, apart from those that earlier reports name."""
+
+    token: str
+
+
+FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
+
+AnyReport = Started | TookUp | Raised | Exited | Output | Returned

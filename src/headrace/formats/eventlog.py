@@ -30,7 +30,11 @@ def event_from_dict(entry: Any) -> Event:
     if not isinstance(entry, dict):
         raise FormatError("an event must be a JSON object")
     timestamp, name, context = entry.get("timestamp"), entry.get("name"), entry.get("context")
-    if not isinstance(timestamp, int | float) or not 0 < timestamp < math.inf:
+    if (
+        isinstance(timestamp, bool)
+        or not isinstance(timestamp, int | float)
+        or not 0 < timestamp < math.inf
+    ):
         raise FormatError("timestamp must be a number above zero")
     if not isinstance(name, str):
         raise FormatError("name must be a string")

@@ -232,7 +232,9 @@ class JobFold:
         self.state, self.t_inactive = INACTIVE, timestamp
 
     def _exception(self, timestamp: float, context: Tree) -> None:
-        raised = JobException(context["type"], int(context["severity"]), context.get("note", ""))
+        raised = JobException(
+            str(context["type"]), int(context["severity"]), str(context.get("note", ""))
+        )
         if self.exception is None or raised.severity < self.exception.severity:
             self.exception = raised
         if raised.severity == 0 and self.state is not CLEANUP:

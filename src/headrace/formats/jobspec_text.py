@@ -36,6 +36,8 @@ def parse_jobspec_text(text: str) -> Any:
             return json.loads(text)
         except json.JSONDecodeError as json_error:
             return _parse_yaml(text, json_error)
+        except ValueError:
+            raise FormatError("the jobspec has a number with too many digits") from None
     except RecursionError:
         raise FormatError(f"the jobspec is nested more than {MAX_DEPTH} levels deep") from None
 
@@ -47,7 +49,7 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
         return _Converter(yaml).convert(root, "", 0) if root else None
     except FormatError:
         raise
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, LookupError, OverflowError, AssertionError) as error:
         if text.lstrip().startswith("{"):
             raise FormatError(f"line {json_error.lineno}: not JSON: {json_error.msg}") from None
         if isinstance(error, MarkedYAMLError) and error.problem_mark:

@@ -59,5 +59,5 @@ def _apply(job: JobFold, entry: Event | Mapping[str, Any], first: bool) -> None:
         job.apply(entry)
     except KeyError as error:
         raise FormatError(f"{entry.name} lacks {error.args[0]!r} in its context") from None
-    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise FormatError(f"{entry.name} has a malformed context ({error})") from None

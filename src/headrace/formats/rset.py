@@ -63,7 +63,7 @@ class ResourceSet(NamedTuple):
             raise
         except KeyError as error:
             raise FormatError(f"R: {error.args[0]} is missing") from None
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise FormatError(f"R: a value has the wrong type ({error})") from None
 
 

@@ -66,7 +66,9 @@ def read_files(files: Tree) -> list[tuple[str, int, bytes]]:
             refuse(f"{place}.encoding", f"must be utf-8 or base64, not {encoding!r}")
         expect(data, f"{place}.data", str)
         try:
-            content = base64.b64decode(data) if encoding == "base64" else to_bytes(data)
+            content = to_bytes(data)
+            if encoding == "base64":
+                content = base64.b64decode(b"".join(content.split()), validate=True)
         except (binascii.Error, ValueError):
             refuse(f"{place}.data", f"is not {encoding}")
         contents.append((name, entry["mode"] & 0o777, content))

@@ -8,7 +8,16 @@ import os
 
 from msgspec import Struct
 
-from headrace.core.orders import AboutAttempt, AnyReport, Launch, SetDuration, Signal, Terminate
+from headrace.core.orders import (
+    AboutAttempt,
+    AnyReport,
+    Launch,
+    NextInLine,
+    Recall,
+    SetDuration,
+    Signal,
+    Terminate,
+)
 
 AGENT_PROTOCOL = 1
 
@@ -50,7 +59,7 @@ class Welcome(Message):
 
 
 class Run(Message):
-    launch: Launch
+    launch: Launch | NextInLine
     command: bytes  # JSON, which unlike msgpack can hold text that is not UTF-8
     copy: int | None
     # The jobspec as JSON, unless this connection has carried the template before.
@@ -69,7 +78,7 @@ class Feed(AboutAttempt):
     eof: bool
 
 
-Instruction = Run | SetDuration | Signal | Terminate | Feed | ForgetTemplates
+Instruction = Run | Recall | SetDuration | Signal | Terminate | Feed | ForgetTemplates
 
 
 class Orders(Message):

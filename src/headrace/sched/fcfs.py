@@ -46,6 +46,9 @@ class Fcfs(Scheduler):
     def prioritize(self, request_id: int, priority: int) -> None:
         self.alloc(self._remove(request_id)._replace(priority=priority))
 
+    def assume(self, grant: Grant) -> None:
+        self.pool.take(grant)
+
     def free(self, grant_id: int, ranks: Collection[int]) -> None:
         self.pool.free(grant_id, ranks)
 

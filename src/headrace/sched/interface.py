@@ -71,6 +71,10 @@ class Scheduler(ABC):
         """Changes the priority of a request that has not been answered."""
 
     @abstractmethod
+    def assume(self, grant: Grant) -> None:
+        """Free resources have gone straight to the head of the queue, without a request."""
+
+    @abstractmethod
     def free(self, grant_id: int, ranks: Collection[int]) -> None:
         """Takes back a grant's share of these nodes."""
 

@@ -23,6 +23,7 @@ NEXT_STEP = "next step"
 ANY_EVENT = "any event"
 NO_ACTIVE_JOB = "no active job"
 PHASE_CHANGE = "phase change"
+STANDBY_CHANGE = "standby change"
 EXIT = "exit"  # never woken
 
 Waiting = Generator[Hashable, None, Reply]

@@ -1,6 +1,7 @@
 """The core and the store, kept in step. Everything in the manager reaches them through here,
 because both are replaced when a commit fails."""
 
+import math
 import time
 
 from headrace.core.core import Core
@@ -29,7 +30,7 @@ class Engine:
         self.store = store = Store(self.database)
         depth = self._settings.config.scheduler.queue_depth or 2**63
         ids = store.id_generator(time.time())
-        self.core = Core(Fcfs(), ids, depth, store.nodes(), store.active_jobs())
+        self.core = Core(Fcfs(), ids, depth, store.nodes(), store.active_jobs(), store.in_line())
         self.core.begin(time.time())
 
     def commit(self) -> Step:
@@ -37,6 +38,11 @@ class Engine:
         step = self.core.end()
         self.store.commit(step)
         return step
+
+    def seconds_until_due(self) -> float:
+        """The core's timers follow the wall clock, which may step, so no sleep is very long."""
+        due = self.core.timers.next_due
+        return math.inf if due is None else min(due - time.time(), 60.0)
 
     def require_known(self, job_id: int) -> None:
         known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)

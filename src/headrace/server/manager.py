@@ -16,7 +16,7 @@ from headrace.core.ledger import Step
 from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
 from headrace.server.agents import Agents
-from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, PHASE_CHANGE, Calls
+from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, PHASE_CHANGE, STANDBY_CHANGE, Calls
 from headrace.server.clients import Listener
 from headrace.server.context import HANDLERS, Context
 from headrace.server.engine import Engine
@@ -71,7 +71,8 @@ class Manager:
 
     def _turn(self) -> None:
         calls, agents = self._calls, self._agents
-        ready = self._reactor.wait(block=not (calls.busy or agents.channel.readable()))
+        busy = calls.busy or agents.channel.readable()
+        ready = self._reactor.wait(0 if busy else self._engine.seconds_until_due())
         self._engine.core.begin(time.time())
         try:
             self._reactor.dispatch(ready)
@@ -96,6 +97,8 @@ class Manager:
             wake(job_id)
         if step.events:
             wake(ANY_EVENT)
+        if step.standby:
+            wake(STANDBY_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
         self._context.watches.notify(step, agents.printed)

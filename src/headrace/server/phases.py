@@ -116,9 +116,10 @@ class Phases:
 
     def _mind_agents(self) -> None:
         """Replaces agents that died. The successor's greeting writes off what they ran."""
+        core = self._engine.core
         for rank in self._ranks:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
-                self.phase is Phase.CLOSING and self._engine.core.jobs_on(rank)
+                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.standby.jobs)
             )
             if wanted and not self._provider.is_running(rank):
                 self._agents.drop(rank)
@@ -140,10 +141,10 @@ class Phases:
         core = self._engine.core
         self._remove_surplus_nodes()
         running = {job.id: job for rank in self._ranks for job in core.jobs_on(rank)}
-        for job in running.values():
+        for job in () if core.standby.jobs else running.values():  # or the next would start
             if not job.fatal:
                 core.controls.raise_exception(job, "cancel", 0, "instance shut down", os.geteuid())
-        if not running:
+        if not running and not core.standby.jobs:
             self._enter(Phase.LEAVING)
 
     def _check_left(self) -> None:

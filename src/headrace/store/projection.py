@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace.core.job import Job
-from headrace.formats import fastjson
+from headrace.formats import fastjson, idset
 from headrace.formats.rset import describe
 from headrace.formats.states import INACTIVE
 from headrace.formats.text import storable
@@ -93,7 +93,7 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
         sum(tasks.tasks_by_node(shape, resources)),
         names.ncores,
         len(resources.nodes),
-        names.ranks,
+        idset.bracketed(names.ranks),
         names.nodelist,
         job.attempt.expiration or None,
     )

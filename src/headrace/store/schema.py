@@ -50,14 +50,16 @@ CREATE TABLE output (
 );
 CREATE INDEX output_of_job ON output (job);
 
--- reports counts those of the incarnation that are committed.
+-- reports counts those of the incarnation that are committed. in_line is a JSON array of the
+-- jobs that its agent may start by itself.
 CREATE TABLE nodes (
     rank INTEGER PRIMARY KEY,
     host TEXT NOT NULL,
     ncores INTEGER NOT NULL,
     ngpus INTEGER NOT NULL,
     incarnation TEXT NOT NULL,
-    reports INTEGER NOT NULL DEFAULT 0
+    reports INTEGER NOT NULL DEFAULT 0,
+    in_line BLOB
 );
 
 -- Recent submits, so that one repeated after a crash is not taken twice.

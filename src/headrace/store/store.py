@@ -46,6 +46,10 @@ class Store:
             self.waitable.note(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
+        if step.standby:
+            rank, in_line = step.standby
+            sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
+            self.database.write(sql, (fastjson.dumps(list(in_line)) if in_line else None, rank))
         self.database.commit()
 
     def id_generator(self, now: float) -> IdGenerator:
@@ -61,6 +65,10 @@ class Store:
             Node(NodeShare(rank, host, tuple(range(ncores)), tuple(range(ngpus))), incarnation)
             for rank, host, ncores, ngpus, incarnation in rows
         ]
+
+    def in_line(self) -> tuple[int, list[int]]:
+        row = self.database.read("SELECT rank, in_line FROM nodes WHERE in_line NOTNULL").fetchone()
+        return (row[0], fastjson.loads(row[1])) if row else (0, [])
 
     def reports_committed(self, rank: int, incarnation: str) -> int:
         sql = "SELECT reports FROM nodes WHERE rank = ? AND incarnation = ?"
@@ -98,6 +106,6 @@ class Store:
             return
         whole = node.whole
         self.database.write(
-            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0)",
+            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0, NULL)",
             (rank, whole.host, len(whole.cores), len(whole.gpus), node.incarnation),
         )

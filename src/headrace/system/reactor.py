@@ -5,6 +5,7 @@ by hand. With nothing to do, a turn sleeps in the kernel.
 """
 
 import heapq
+import math
 import os
 import select
 import signal
@@ -68,14 +69,13 @@ class Reactor:
 
         self.watch(reader, deliver)
 
-    def wait(self, block: bool = True) -> list[tuple[int, int]]:
+    def wait(self, longest: float = math.inf) -> list[tuple[int, int]]:
         """Sleeps until a descriptor is ready or a timer is due."""
         timers = self._timers
         while timers and timers[0][2].callback is None:
             heapq.heappop(timers)
         timeout = timers[0][0] - time.monotonic() if timers else _LONGEST_SLEEP_SECONDS
-        timeout = min(timeout, _LONGEST_SLEEP_SECONDS) if block and timeout > 0 else 0
-        return self._epoll.poll(timeout, 256)
+        return self._epoll.poll(max(0, min(timeout, longest, _LONGEST_SLEEP_SECONDS)), 256)
 
     def dispatch(self, ready: list[tuple[int, int]]) -> None:
         for fd, _ in ready:

@@ -1,21 +1,38 @@
 """Requests that act on active jobs."""
 
+from collections.abc import Generator, Hashable
+
 from msgspec import Raw
 
+from headrace.core.job import Job
 from headrace.errors import RefusedError
 from headrace.formats.states import ACTIVE, parse_statuses
 from headrace.protocol import requests
-from headrace.server.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
+from headrace.server.calls import ANY_EVENT, NEXT_STEP, STANDBY_CHANGE, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
+from headrace.server.engine import Engine
 from headrace.store.listing import rows_by_id
 
 _SLICE_JOBS = 1000
 
 
+def recall_standby(engine: Engine) -> Generator[Hashable, None, None]:
+    """Afterwards no job can start without the manager's knowledge."""
+    while engine.core.standby.jobs:
+        engine.core.standby.recall()
+        yield STANDBY_CHANGE
+
+
+def steady_job(engine: Engine, job_id: int) -> Generator[Hashable, None, Job]:
+    if job_id in engine.core.standby.jobs:
+        yield from recall_standby(engine)
+    return engine.active_job(job_id)
+
+
 @writes(requests.Raise)
-def raise_exception(context: Context, call: Call, request: requests.Raise) -> Reply:
-    job = context.engine.active_job(request.id)
+def raise_exception(context: Context, call: Call, request: requests.Raise) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
     context.engine.core.controls.raise_exception(
         job, request.type, request.severity, request.note, call.client.userid
     )
@@ -23,7 +40,8 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> Re
 
 
 @writes(requests.SetUrgency)
-def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Reply:
+def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Waiting:
+    yield from recall_standby(context.engine)
     job = context.engine.active_job(request.id)
     before = job.urgency
     context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
@@ -37,14 +55,16 @@ def memo(context: Context, call: Call, request: requests.Memo) -> Reply:
 
 
 @writes(requests.Kill)
-def kill(context: Context, call: Call, request: requests.Kill) -> Reply:
-    context.engine.core.controls.signal(context.engine.active_job(request.id), request.signal)
+def kill(context: Context, call: Call, request: requests.Kill) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
+    context.engine.core.controls.signal(job, request.signal)
     return {}
 
 
 @writes(requests.Update)
-def update(context: Context, call: Call, request: requests.Update) -> Reply:
-    context.engine.core.controls.update(context.engine.active_job(request.id), request.updates)
+def update(context: Context, call: Call, request: requests.Update) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
+    context.engine.core.controls.update(job, request.updates)
     return {}
 
 
@@ -54,6 +74,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     if not states <= ACTIVE:
         raise RefusedError("only active jobs can be canceled; name states such as pending or run")
     engine = context.engine
+    yield from recall_standby(engine)
     chosen = [
         job.id
         for job in engine.core.jobs.values()

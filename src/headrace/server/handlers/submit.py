@@ -9,23 +9,26 @@ from headrace.formats.jobspec_check import check_command, check_environment, che
 from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
 from headrace.formats.shell_options import check_launch_settings
 from headrace.formats.tree import Tree
-from headrace.formats.urgency import parse_flags, parse_urgency
+from headrace.formats.urgency import parse_flags, parse_urgency, priority_of
 from headrace.protocol import requests
 from headrace.server.calls import Call, Waiting
 from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
+from headrace.server.handlers.control import recall_standby
 from headrace.server.handlers.instance import until_running
 
 
 @writes(requests.Submit)
 def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
-    yield from until_running(context)
     engine = context.engine
+    urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
+    if engine.core.standby.outranked_by(priority_of(urgency)):
+        yield from recall_standby(engine)
+    yield from until_running(context)
     jobspecs = engine.store.jobspecs
     if first := jobspecs.receipt(request.token):
         return {"first": first, "warnings": []}
 
-    urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
     _check_parts(request)
     warnings: dict[str, None] = {}
     checked = [_read(engine, document, warnings) for document, _ in request.templates]

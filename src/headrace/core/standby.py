@@ -1,0 +1,130 @@
+"""Keeps a node's cores busy through a stream of short jobs.
+
+Between one job's exit and the next one's launch lie two messages and a commit, which take longer
+than a short job does. So the jobs at the head of the queue are committed as next in line and sent
+ahead. The agent starts each of them as soon as enough cores are free, and says on which.
+
+Order is kept because these jobs are the head of the one node's queue and nothing else is
+scheduled meanwhile. Before anything changes their rank or their fate, they are recalled.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import count
+
+from headrace.core.allocation import Allocation
+from headrace.core.execution import Execution, launches
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.orders import FINAL_RETURN, NextInLine, Recall, TookUp
+from headrace.formats.rset import NodeShare, ResourceSet
+from headrace.formats.shape import Shape
+
+_SHORT_SECONDS = 1.0
+_STREAK_TO_BEGIN = 8  # short jobs in a row
+_AHEAD_SECONDS = 0.015  # of work for each core
+_MOST_AHEAD = 32  # should the node be lost, these count as started
+
+
+class Standby:
+    def __init__(self, ledger: Ledger, allocation: Allocation, execution: Execution) -> None:
+        self._ledger = ledger
+        self._allocation = allocation
+        self._execution = execution
+        self.jobs: dict[int, Job] = {}  # in the order of the queue
+        self.rank = 0
+        self._recall: str | None = None
+        self._recalls = count()
+        self._streak = 0
+        self._typical_seconds = 0.0
+        self._last_moved = 0.0
+        self._watching = False
+
+    def restore(self, rank: int, jobs: Iterable[Job]) -> None:
+        self.rank = rank
+        self.jobs.update((job.id, job) for job in jobs)
+
+    def outranked_by(self, priority: int) -> bool:
+        return bool(self.jobs) and priority > (next(reversed(self.jobs.values())).priority or 0)
+
+    def recall(self, again: bool = False) -> None:
+        """`again` is for an agent that may have missed the last recall."""
+        self._streak = 0
+        if self.jobs and (again or self._recall is None):
+            # The answer to an older recall says nothing of the jobs that were sent since.
+            self._recall = f"{self._ledger.now}/{next(self._recalls)}"
+            self._ledger.order(self.rank, Recall(self._recall))
+
+    def returned(self, token: str) -> None:
+        if token in (self._recall, FINAL_RETURN):
+            for job in self.give_up():
+                self._allocation.enqueue(job)
+
+    def give_up(self) -> list[Job]:
+        jobs, self._recall = list(self.jobs.values()), None
+        self.jobs.clear()
+        self._record()
+        return jobs
+
+    def note_exit(self, job: Job, at: float) -> None:
+        seconds = max(at - (job.t_run or 0), 0.0005)
+        self._streak = self._streak + 1 if seconds < _SHORT_SECONDS else 0
+        self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
+
+    def took_up(self, node: NodeShare, report: TookUp) -> None:
+        job = self.jobs.pop(report.job, None)
+        if job is None:
+            return
+        self._record()
+        start = round(max(min(report.timestamp, self._ledger.now), job.t_latest), 6)
+        expiration = round(start + job.duration, 6) if job.duration else 0.0
+        share = NodeShare(node.rank, node.host, report.cores, report.gpus)
+        resources = ResourceSet((share,), job.template.shape.slots.minimum, start, expiration)
+        self._allocation.assume(job, resources)
+        self._execution.record_launch(job, resources, start)
+        self._execution.started(job, node.rank, start)
+
+    def refill(self, node: NodeShare) -> None:
+        """Call when the scheduler has nothing more to give, and only if this is the one node."""
+        if self.jobs and self._allocation.outranks(next(reversed(self.jobs.values()))):
+            self.recall()
+        if self._streak < _STREAK_TO_BEGIN or self._recall:
+            return
+        each_core = 1 + int(_AHEAD_SECONDS / self._typical_seconds)
+        wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
+        while len(self.jobs) < wanted and (job := self._allocation.best()):
+            resources = _stand_in(job.template.shape, node)
+            if resources is None:
+                return
+            self._allocation.withdraw(job)
+            self.jobs[job.id], self.rank = job, node.rank
+            ((_, launch),) = launches(job, resources, job.next_attempt, NextInLine)
+            self._ledger.order(node.rank, launch)
+            self._record()
+
+    def _record(self) -> None:
+        self._ledger.step.standby = self.rank, self.jobs
+        self._last_moved = self._ledger.now
+        self._watch()
+
+    def _watch(self) -> None:
+        if self.jobs and not self._watching:
+            self._watching = True
+            self._ledger.timers.at(self._ledger.now + 2 * _SHORT_SECONDS, self._check_moving)
+
+    def _check_moving(self) -> None:
+        """The running jobs may turn out to be long, and jobs are safer in the queue."""
+        self._watching = False
+        if self.jobs and self._ledger.now - self._last_moved > _SHORT_SECONDS:
+            self.recall()
+        else:
+            self._watch()
+
+
+@lru_cache(maxsize=64)
+def _stand_in(shape: Shape, node: NodeShare) -> ResourceSet | None:
+    """A set of the right size, for a shape that needs no decision but which cores to take."""
+    cores, gpus = shape.slots.minimum * shape.cores, shape.slots.minimum * shape.gpus
+    if shape.nodes or not shape.slots.fixed or cores > len(node.cores) or gpus > len(node.gpus):
+        return None
+    return ResourceSet((node._replace(cores=node.cores[:cores], gpus=node.gpus[:gpus]),))
