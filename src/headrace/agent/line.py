@@ -28,7 +28,7 @@ class Line:
 
     def add(self, run: Run, program: Program) -> None:
         self._waiting.append((run, program))
-        self._refill_at = (len(self._waiting) + 2) // 3
+        self._refill_at = (len(self._waiting) + 3) // 4
 
     def recall(self, token: str) -> None:
         self._waiting.clear()
@@ -44,6 +44,7 @@ class Line:
 
     def take_next(self) -> tuple[Run, Program] | None:
         """The first job, if it fits now. The caller must start it."""
+        self._link.jobs_in_line = bool(self._waiting)
         if not self._waiting:
             return None
         launch = self._waiting[0][0].launch

@@ -29,8 +29,10 @@ from headrace.protocol.channel import Channel
 from headrace.system.reactor import Reactor, Timer
 from headrace.system.statedir import is_private_dir
 
-# A report that nobody is waiting on may take this long, to share a message and a commit.
-_LAZY_SECONDS = 0.01
+# How long a report may wait to share a message and a commit with others: as a rule, and while
+# jobs in line keep the cores busy without the manager.
+_LAZY_SECONDS = 0.005
+_LAZY_IN_LINE_SECONDS = 0.03
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Link:
         if self._inherited and identity.spool_survived and self._inherited.spool.whole:
             self._inherited.add(Returned(FINAL_RETURN))
             self._inherited.write()
-        self.dismissed = False
+        self.dismissed = self.jobs_in_line = False
         self.alone_since: float | None = time.monotonic()
         self._wanted: Outbox | None = None  # whose reports the manager is taking
         self._due = self._trusted = False
@@ -73,7 +75,8 @@ class Link:
         if not lazily:
             self._due = True
         elif self._lazy is None:
-            self._lazy = self._reactor.after(_LAZY_SECONDS, self._make_due)
+            seconds = _LAZY_IN_LINE_SECONDS if self.jobs_in_line else _LAZY_SECONDS
+            self._lazy = self._reactor.after(seconds, self._make_due)
 
     def send(self, message: FromAgent) -> None:
         if self.alone_since is None:

@@ -22,7 +22,7 @@ from headrace.formats.shape import Shape
 
 _SHORT_SECONDS = 1.0
 _STREAK_TO_BEGIN = 8  # short jobs in a row
-_AHEAD_SECONDS = 0.015  # of work for each core
+_AHEAD_SECONDS = 0.05  # of work for each core
 _MOST_AHEAD = 32  # should the node be lost, these count as started
 
 
