@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench install-check clean
+.PHONY: demo test lint bench install-check clean compiled
 
-demo: .venv/.run
-	$(BIN)/headrace start examples/ensemble/run.sh
+demo: .venv/.run compiled
+	$(BIN)/headrace start examples/pipeline/run.sh
 
-test: .venv/.test
+test: .venv/.test compiled
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
 
 lint: .venv/.lint
@@ -16,7 +16,7 @@ lint: .venv/.lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: .venv/.run
+bench: .venv/.run compiled
 	$(BIN)/python -m benchmarks $(ARGS)
 
 install-check:
@@ -31,6 +31,10 @@ $(BIN)/python:
 .venv/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+# Where PYTHONDONTWRITEBYTECODE is set, every command would compile its modules anew.
+compiled: | $(BIN)/python
+	@$(BIN)/python -m compileall -q src
 
 .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[$*]'

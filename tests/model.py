@@ -138,6 +138,7 @@ class Model:
     def __init__(self, directory, nodes=1, cores=1, gpus=0, queue_depth=32):
         self.now = START
         self.agents = {}
+        self.schemes = {}
         self.committed = {}  # the id of each job on disk, to its number of main events
         self._queue_depth = queue_depth
         self._launches = Counter()
@@ -163,13 +164,13 @@ class Model:
         ids = store.id_generator(self.now)
         self.core = Core(
             self.scheduler,
+            store.workflows,
             ids,
-            self._queue_depth,
-            store.nodes(),
-            store.active_jobs(),
-            store.in_line(),
+            store.saved(),
+            self.now,
+            queue_depth=self._queue_depth,
+            schemes=self.schemes,
         )
-        self.core.begin(self.now)
         for rank in self.agents:
             self.disconnect(rank)
 

@@ -18,10 +18,12 @@ from headrace.version import __version__
 
 if TYPE_CHECKING:
     from headrace.client.building import JobOptions
-    from headrace.client.following import OutputChunk
-    from headrace.client.instance import Instance, JournalEntry, connect, start
+    from headrace.client.dags import Dag, DagStatus, RootCause
+    from headrace.client.following import JournalEntry, OutputChunk
+    from headrace.client.instance import Instance, connect, start
     from headrace.client.job import Job
     from headrace.client.jobspec import Jobspec
+    from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.eventlog import Event
     from headrace.formats.fold import JobException
     from headrace.formats.jobid import JobID
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
     from headrace.formats.states import Result, State
 
 __all__ = [
+    "Dag",
+    "DagStatus",
+    "DependencyScheme",
     "Event",
     "FormatError",
     "HeadraceError",
@@ -42,9 +47,11 @@ __all__ = [
     "Jobspec",
     "JournalEntry",
     "OutputChunk",
+    "PendingDependency",
     "RefusedError",
     "Replay",
     "Result",
+    "RootCause",
     "State",
     "StateError",
     "UnknownJobError",
@@ -58,8 +65,10 @@ __all__ = [
 # Loaded on first use, since every command imports this file and most need none of them.
 _HOMES = {
     "client.building": ("JobOptions",),
-    "client.instance": ("Instance", "JournalEntry", "connect", "start"),
-    "client.following": ("OutputChunk",),
+    "client.instance": ("Instance", "connect", "start"),
+    "client.following": ("JournalEntry", "OutputChunk"),
+    "client.dags": ("Dag", "DagStatus", "RootCause"),
+    "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
     "client.job": ("Job",),
     "client.jobspec": ("Jobspec",),
     "formats.eventlog": ("Event",),

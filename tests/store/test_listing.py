@@ -57,7 +57,7 @@ def test_pending_by_priority_then_running_and_ended_by_latest(jobs, page_size):
         ({"statuses": ["failed", "run"]}, "newer older failed"),
         ({"statuses": ["canceled"]}, ""),
         ({"userid": 7}, "first"),
-        ({"name": "false"}, "failed"),
+        ({"names": ["false"]}, "failed"),
         ({"queues": ["debug", "other"]}, "second"),
         ({"statuses": ["running", "inactive"], "since": START + 2.5}, "newer older completed"),
     ],

@@ -46,7 +46,8 @@ class Attempt:
         self.tag = placement.tag
         self.stdio = Stdio(services.reactor, services.link, services.pipes, placement, self._fail)
         self.tasks: set[int] = set()  # the pids of those that have not been reaped
-        self.sessions: set[int] = set()
+        self.sessions: dict[int, int] = {}  # each task's pid, to its local rank
+        self._worst_task = 0
         self.cpus: set[int] = set()
         self.ending_signal = 0  # what is left of the attempt gets this
         self._began = time.monotonic()
@@ -100,8 +101,9 @@ class Attempt:
             self.tasks.remove(pid)
             code = os.waitstatus_to_exitcode(status)
             # Tasks that we end because another could not start must not hide its code.
-            if len(self.sessions) == self.launch.local_tasks:
-                self._exit_code = max(self._exit_code, code if code >= 0 else 128 - code)
+            code = code if code >= 0 else 128 - code
+            if len(self.sessions) == self.launch.local_tasks and code > self._exit_code:
+                self._exit_code, self._worst_task = code, self.sessions[pid]
 
     def wait_for_strays(self) -> None:
         self._kill_after(_STRAY_LINGER_SECONDS)
@@ -113,8 +115,12 @@ class Attempt:
                 timer.cancel()
         if self._placement.tmpdir:
             self._services.tmpdirs.release(self._placement.tmpdir)
+        if self._exit_code or self.ending_signal:
+            self.stdio.report_stderr_tail(self._worst_task)
+        files = self._placement.program.made_files
+        missing = next((path for path in files if not os.path.exists(path)), "")
         status, cpu_time = self._exit_code << 8, round(self._cpu_time, 6)
-        return Exited(*self.key, time.time(), status, self._max_rss, cpu_time)
+        return Exited(*self.key, time.time(), status, self._max_rss, cpu_time, missing)
 
     def _prepare(self) -> None:
         placement = self._placement
@@ -164,7 +170,7 @@ class Attempt:
         finally:
             self.stdio.close_task_ends()
         self.tasks.add(pid)
-        self.sessions.add(pid)
+        self.sessions[pid] = local
         self.cpus |= cpus or placement.node.all_cpus
 
     def _task(self, local: int) -> str:

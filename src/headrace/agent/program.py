@@ -3,7 +3,9 @@
 import os
 
 from headrace.agent.spawn import LimitPlan, plan_limits
+from headrace.formats.dependencies import read_plan
 from headrace.formats.jobid import wants_ascii
+from headrace.formats.reactions import read_output_rules
 from headrace.formats.shell_options import read_files
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
@@ -29,6 +31,8 @@ class Program:
         self.gpu_affinity: str = options.get("gpu-affinity", "on")
         self.limits: LimitPlan = plan_limits(options.get("rlimit", {}))
         self.files = read_files(system.get("files", {}))
+        self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
+        self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.verbose = bool(options.get("verbose"))
 
         stdout = get_path(options, "output.stdout", {})

@@ -1,9 +1,10 @@
 """The standard streams of one job's tasks on this node.
 
-A file goes to the task as a descriptor. Only labelled files and captured output pass through the
-agent.
+A file goes to the task as a descriptor. Only output that is captured, labelled or scanned passes
+through the agent.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from collections.abc import Callable
 from headrace.agent.link import Link
 from headrace.agent.pipes import InputPipe, OutputPipes, Sink
 from headrace.agent.placement import Placement
-from headrace.core.orders import Output
+from headrace.agent.scanner import Scanner
+from headrace.core.orders import STDERR_TAIL, Matched, Output
 from headrace.formats import idset
 from headrace.formats.lines import LineBuffer
 from headrace.formats.text import to_bytes
@@ -40,6 +42,9 @@ class Stdio:
         self._readers: list[int] = []
         self._files: dict[str, int] = {}
         self._labelled: list[tuple[str, LineBuffer]] = []
+        self._unfired = dict(enumerate(placement.program.matchers))
+        self._scanners: list[Scanner] = []
+        self._stderr_files: dict[int, str] = {}  # by local task
         self._inputs: dict[int, InputPipe] = {}  # by task rank
         self._task_ends: list[int] = []
         self._fed: dict[str, int] = {}  # the latest number from each sender
@@ -65,12 +70,26 @@ class Stdio:
         self._unanswered.append(feed)
         self._answer_feeds()
 
+    def report_stderr_tail(self, local: int) -> None:
+        """So that `why` can quote a failed task's last words, though they went to a file."""
+        path, launch = self._stderr_files.get(local), self._placement.launch
+        with contextlib.suppress(OSError):
+            if path and os.path.isfile(path):
+                with open(path, "rb") as file:
+                    file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
+                    tail = file.read(_SMALL_OUTPUT_BYTES)
+                task = launch.first_task + local
+                report = Output(launch.job, launch.attempt, time.time(), task, STDERR_TAIL, tail)
+                self._link.report(report, lazily=True)
+
     def close(self) -> None:
         self.close_task_ends()
         for reader in self._readers:
             self._pipes.close(reader)
         for path, lines in self._labelled:
             self._write(path, lines.flush())
+        for scanner in self._scanners:
+            scanner.flush()
         for fd in self._files.values():
             os.close(fd)
         for pipe in self._inputs.values():
@@ -80,6 +99,8 @@ class Stdio:
     def _open_input(self, local: int) -> int:
         if template := self._placement.program.stdin_path:
             reader = _open(self._placement.render(template, local), os.O_RDONLY)
+        elif self._placement.launch.attempt > 1:
+            reader = _open(os.devnull, os.O_RDONLY)  # input is not kept, so there is none to repeat
         else:
             reader, writer = os.pipe()
             task = self._placement.launch.first_task + local
@@ -99,14 +120,31 @@ class Stdio:
                 )
             )
         path = self._open_file(template, local)
-        if not program.labelled[stream]:
+        if stream == 2:
+            self._stderr_files[local] = os.path.join(program.cwd, path)
+        if not (program.labelled[stream] or program.matchers):
             return self._files[path]
+        if not program.labelled[stream]:
+            return self._open_pipe(lambda data: self._write(path, data))
         lines = LineBuffer(b"%d: " % task)
         self._labelled.append((path, lines))
         return self._open_pipe(lambda data: self._write(path, lines.feed(data)))
 
+    def _scanned(self, sink: Sink) -> Sink:
+        launch = self._placement.launch
+
+        def on_match(rule: int, line: str) -> None:
+            self._link.report(Matched(launch.job, launch.attempt, time.time(), rule, line))
+
+        def scan(data: bytes) -> None:
+            sink(data)
+            scanner.feed(data)
+
+        self._scanners.append(scanner := Scanner(self._unfired, on_match))
+        return scan
+
     def _open_pipe(self, sink: Sink) -> int:
-        reader, writer = self._pipes.open(sink)
+        reader, writer = self._pipes.open(self._scanned(sink) if self._unfired else sink)
         self._readers.append(reader)
         self._task_ends.append(writer)
         return writer
@@ -116,7 +154,8 @@ class Stdio:
         path = placement.render(template, local)
         if path not in self._files:
             ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
-            truncate = os.O_TRUNC if placement.program.truncate and ours else 0
+            first = placement.launch.attempt == 1  # each attempt's output is kept
+            truncate = os.O_TRUNC if placement.program.truncate and ours and first else 0
             self._files[path] = _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate)
         return path
 

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType
 
 from headrace.cli.console import complain, shown
 from headrace.cli.display.events import compact
@@ -55,7 +54,7 @@ class Attachment:
             reached = self._show(info)
         except BrokenPipeError:
             if self.owns_job:
-                self._cancel("its output was closed")
+                self.cancel("its output was closed")
             raise
         info = self.job.info()
         if reached and self.until not in ("finish", "clean"):
@@ -66,7 +65,7 @@ class Attachment:
 
     def _stand_by(self, info: JobInfo) -> None:
         if not self.read_only:
-            _Signals(self)
+            _Signals(self).listen()
             if self.feeds_input:
                 threading.Thread(target=self._feed, daemon=True).start()
         if info.state in PENDING and sys.stderr.isatty() and not self.show_events:
@@ -109,51 +108,64 @@ class Attachment:
 
     def _say_pending(self) -> None:
         with contextlib.suppress(HeadraceError):
-            info = self.job.info()
-            if info.state in PENDING:
-                complain(f"{shown(info.id)} {'is held' if info.priority == 0 else 'is waiting'}")
+            if self.job.info().state in PENDING:
+                complain(self.job.why())
 
-    def _cancel(self, note: str) -> None:
+    def cancel(self, note: str) -> None:
         with contextlib.suppress(RefusedError):
             self.job.cancel(note)
 
 
 class _Signals:
-    """As in Flux: Ctrl-C twice cancels, and Ctrl-C then Ctrl-Z detaches."""
+    """As in Flux: Ctrl-C twice cancels, and Ctrl-C then Ctrl-Z detaches.
+
+    A thread takes the signals, since a handler may not run while the main thread waits for news.
+    """
 
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
         self._pressed_at = -_SECOND_PRESS_SECONDS
-        signal.signal(signal.SIGINT, self._interrupt)
-        signal.signal(signal.SIGTSTP, self._suspend)
-        for number in _FORWARDED:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._forward)
+        # One that is ignored, as under nohup, stays so.
+        forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+        self._numbers = {signal.SIGINT, signal.SIGTSTP, *forwarded}
 
-    def _armed(self) -> bool:
-        return time.monotonic() - self._pressed_at < _SECOND_PRESS_SECONDS
+    def listen(self) -> None:
+        """Call before any other thread is started."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
+        threading.Thread(target=self._serve, daemon=True).start()
 
-    def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if self._armed():
-            self._attachment._cancel("interrupted by ctrl-C")
-        else:
+    def _serve(self) -> None:
+        while True:
+            number = signal.sigwait(self._numbers)
+            armed = time.monotonic() - self._pressed_at < _SECOND_PRESS_SECONDS
+            try:
+                self._handle(number, armed)
+            except HeadraceError as error:
+                complain(str(error))
+
+    def _handle(self, number: int, armed: bool) -> None:
+        job = self._attachment.job
+        if number == signal.SIGINT and armed:
+            self._attachment.cancel("interrupted by ctrl-C")
+        elif number == signal.SIGINT:
             self._pressed_at = time.monotonic()
             _say("one more ctrl-C within 2s to cancel, or ctrl-Z to detach")
+        elif number == signal.SIGTSTP and armed:
+            _say(f"detached; `headrace job attach {shown(job.id)}` comes back")
+            os._exit(0)
+        elif number == signal.SIGTSTP:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        else:
+            self._forward(number)
 
-    def _suspend(self, number: int, frame: FrameType | None) -> None:
-        if self._armed():
-            _say(f"detached; `headrace job attach {shown(self._attachment.job.id)}` comes back")
-            raise SystemExit(0)
-        os.kill(os.getpid(), signal.SIGSTOP)
-
-    def _forward(self, number: int, frame: FrameType | None) -> None:
+    def _forward(self, number: int) -> None:
         try:
             self._attachment.job.kill(number)
         except RefusedError:  # it has no tasks to take the signal
             if number in (signal.SIGTERM, signal.SIGHUP):
                 if self._attachment.owns_job:
-                    self._attachment._cancel(f"its command received {signal.Signals(number).name}")
-                raise SystemExit(128 + number) from None
+                    self._attachment.cancel(f"its command received {signal.Signals(number).name}")
+                os._exit(128 + number)
 
 
 class _Tail:
@@ -182,14 +194,16 @@ class _Tail:
 
 
 def _say(message: str) -> None:
-    # Not through sys.stderr, which a signal may have caught in the midst of a write.
+    # Not through sys.stderr, whose lock the main thread may hold while a pipe is full.
     with contextlib.suppress(OSError):
         os.write(2, f"headrace: {message}\n".encode())
 
 
 def _is_notice(event: Event) -> bool:
     """A fatal exception is reported at the end instead."""
-    return event.name == "exception" and bool((event.context or {}).get("severity"))
+    if event.name == "exception":
+        return bool((event.context or {}).get("severity"))
+    return event.name in ("abort", "requeue")
 
 
 def _read_stdin() -> Iterator[bytes]:

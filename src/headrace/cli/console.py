@@ -59,6 +59,10 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 def prepare_streams() -> None:
+    # A socket must not land on the number of a standard stream that was closed.
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:  # started with it closed
@@ -68,7 +72,7 @@ def prepare_streams() -> None:
 
 
 def complain(message: str) -> None:
-    print(f"headrace: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"headrace: {with_ids_shown(message)}", file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -77,6 +81,11 @@ def warn(message: str) -> None:
 
 def shown(job_id: int) -> str:
     return id_writer()(JobID(job_id))
+
+
+def with_ids_shown(text: str) -> str:
+    """Text from the manager, which knows nothing of this terminal."""
+    return printable(text.replace("ƒ", "f") if wants_ascii(os.environ) else text)
 
 
 def id_writer() -> Callable[[JobID], str]:

@@ -29,7 +29,7 @@ class Address:
         # A URI leads back to its state only after a crash: a manager that leaves takes the link.
         runtime_dir = os.path.dirname(self._socket_path() or "")
         link = state_link(runtime_dir)
-        if is_private_dir(runtime_dir) and os.path.isdir(link):
+        if is_private_dir(runtime_dir) and os.path.islink(link) and os.path.isdir(link):
             return StateDir(os.readlink(link))
         raise UnreachableError(
             f"no instance answers at {self.uri}; unset HEADRACE_URI to use your default instance"

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypedDict
 
@@ -17,6 +17,12 @@ from headrace.system.limits import soft_limits
 
 # What describes a surrounding job would be false of the new one.
 _OWN_JOB_PREFIXES = ("FLUX_JOB_", "FLUX_TASK_", "HEADRACE_TAG", "HEADRACE_NODE_", "HEADRACE_ATT")
+_WORKFLOW_OPTIONS = (
+    *("makes", "needs", "updates", "dependencies", "begin_time", "dag"),
+    *("retries", "retry_on", "retry_delay", "on_output"),
+)
+
+Names = str | Sequence[str] | None
 
 
 class JobOptions(TypedDict, total=False):
@@ -43,6 +49,16 @@ class JobOptions(TypedDict, total=False):
     error: PathLike | None
     label_io: bool
     unbuffered: bool
+    makes: Names
+    needs: Names
+    updates: Names
+    dependencies: Names  # URIs, such as f"afterok:{job.id}"
+    begin_time: float | None  # seconds since the epoch
+    dag: str | None
+    retries: int | None
+    retry_on: str | Iterable[int] | None
+    retry_delay: float | str | None
+    on_output: Names  # rules, such as "listening=emit:server"
     options: Mapping[str, Any] | None  # as -o
     attributes: Mapping[str, Any] | None  # as --setattr
 
@@ -68,6 +84,10 @@ def build_template(options: JobOptions) -> Tree:
     for key, value in given.get("options", {}).items():
         set_path(shell, key, copied(value))
     system["shell"] = {"options": shell}
+    if not given.keys().isdisjoint(_WORKFLOW_OPTIONS):
+        from headrace.client.workflow_options import workflow_attributes
+
+        system |= workflow_attributes(given)
 
     attributes = {"system": system}
     for key, value in given.get("attributes", {}).items():

@@ -1,10 +1,11 @@
 """Reads one job's events and output from cursors, so that nothing is missed or repeated."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.client.pool import ConnectionPool
 from headrace.formats.eventlog import Event
+from headrace.formats.jobid import JobID
 
 
 class OutputChunk(NamedTuple):
@@ -15,6 +16,18 @@ class OutputChunk(NamedTuple):
     data: bytes
     timestamp: float
     attempt: int
+
+
+class JournalEntry(NamedTuple):
+    """An event of some job. In the journal, `seq` rises by one from each entry to the next."""
+
+    seq: int
+    id: JobID
+    event: Event
+
+
+def journal_entry(fields: list[Any]) -> JournalEntry:
+    return JournalEntry(fields[0], JobID(fields[1]), Event(*fields[2]))
 
 
 class Page(NamedTuple):

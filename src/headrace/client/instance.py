@@ -3,32 +3,25 @@
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from headrace.client import listing
 from headrace.client.address import Address, PathLike
 from headrace.client.building import JobOptions
 from headrace.client.connection import deadline_after
+from headrace.client.dags import Dag, DagStatus, list_dags
+from headrace.client.following import JournalEntry, journal_entry
 from headrace.client.job import Job
 from headrace.client.jobspec import Jobspec, parts_of
 from headrace.client.pool import ConnectionPool
-from headrace.client.submission import Submission, submit_all
+from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.client.watching import watch_jobs
 from headrace.errors import HeadraceError, UnreachableError
-from headrace.formats.eventlog import Event
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, info_from_row
 from headrace.formats.urgency import DEFAULT, parse_urgency
 
 JobRef = Job | int | str
-
-
-class JournalEntry(NamedTuple):
-    """An event of some job. `seq` rises by one from each entry to the next."""
-
-    seq: int
-    id: JobID
-    event: Event
 
 
 class Instance:
@@ -73,13 +66,18 @@ class Instance:
         return self._submit([job], urgency, waitable)[0]
 
     def submit_many(
-        self, jobspecs: Iterable[Jobspec], *, urgency: int | str = DEFAULT, waitable: bool = False
+        self,
+        jobspecs: Iterable[Jobspec],
+        *,
+        urgency: int | str = DEFAULT,
+        waitable: bool = False,
+        throttle: int | None = None,
     ) -> list[Job]:
-        """Submits in batches, far faster than one by one.
+        """Submits in batches, far faster than one by one. `throttle` is how many run at once.
 
         If it raises a HeadraceError, its `submitted` has the ids of the jobs that were taken.
         """
-        return self._submit(jobspecs, urgency, waitable)
+        return self._submit(jobspecs, urgency, waitable, throttle)
 
     def job(self, job: JobRef) -> Job:
         """A handle on the job with this id, in any encoding."""
@@ -161,8 +159,29 @@ class Instance:
         while follow or end is None or after < end:
             reply = self._pool.call("Journal", deadline=deadline, after=after, wait=follow)
             end = reply["last"] if end is None else end
-            for after, job_id, fields in reply["entries"]:
-                yield JournalEntry(after, JobID(job_id), Event(*fields))
+            for entry in map(journal_entry, reply["entries"]):
+                after = entry.seq
+                yield entry
+
+    def rerun(self, *jobs: JobRef) -> dict[JobID, Job]:
+        """Submits ended jobs anew, with those that they took down. Maps old ids to reruns."""
+        return self._rerun(ids=list(map(_id_of, jobs)), dag=None, canceled=False)
+
+    def rerun_failed(self, *, dag: str | None = None, canceled: bool = False) -> dict[JobID, Job]:
+        """The same for all the caller's jobs, or a DAG's, that failed and have not been rerun."""
+        return self._rerun(ids=None, dag=dag, canceled=canceled)
+
+    def dag(self, name: str) -> Dag:
+        """The caller's latest DAG of that name."""
+        return Dag(self._pool, self._pool.call("FindDag", name=name)["dag"])
+
+    def dags(self, limit: int | None = 1000) -> list[DagStatus]:
+        """The caller's DAGs, the newest first, without their root causes."""
+        return list_dags(self._pool, limit)
+
+    def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
+        """Forgets what became of its producers, so that a past failure fails no later consumer."""
+        self._pool.call_once("ClearSymbol", symbol=symbol, is_global=scope == "global")
 
     def uptime(self) -> dict[str, Any]:
         """What `headrace uptime --json` prints."""
@@ -178,14 +197,26 @@ class Instance:
         self._owned = False
         stop_instance(self._pool.address)
 
-    def _submit(self, jobspecs: Iterable[Jobspec], urgency: int | str, waitable: bool) -> list[Job]:
+    def _rerun(self, **request: Any) -> dict[JobID, Job]:
+        reruns = self._pool.call_once("Rerun", dry_run=False, **request)["reruns"]
+        return {JobID(original): self.job(new) for original, new in reruns}
+
+    def _submit(
+        self,
+        jobspecs: Iterable[Jobspec],
+        urgency: int | str,
+        waitable: bool,
+        throttle: int | None = None,
+    ) -> list[Job]:
         level, flags = parse_urgency(urgency), ("waitable",) if waitable else ()
         submissions = (Submission(parts_of(jobspec), level, flags) for jobspec in jobspecs)
         ids: list[JobID] = []
         notes: list[str] = []
         try:
             with self._pool.borrow() as connection:
-                for batch in submit_all(connection, submissions, notes.append):
+                for batch in submit_all(
+                    connection, submissions, notes.append, new_throttle(throttle)
+                ):
                     ids += batch
         except HeadraceError as error:
             error.submitted = ids

@@ -16,6 +16,7 @@ from headrace.formats.eventlog import Event
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, info_from_row
 from headrace.formats.states import PENDING, RUN
+from headrace.formats.text import printable
 from headrace.formats.updates import resolve_updates
 from headrace.formats.urgency import parse_urgency
 
@@ -73,13 +74,15 @@ class Job:
         for page in Follower(self._pool, self.id, (log,)).pages(follow, deadline_after(timeout)):
             yield from page.events or page.exec_events
 
-    def output(self, stream: Literal["stdout", "stderr"] = "stdout") -> str:
-        """What the job has printed so far, as text. `chunks` has the exact bytes."""
+    def output(
+        self, stream: Literal["stdout", "stderr"] = "stdout", *, attempt: int | None = None
+    ) -> str:
+        """What it has printed so far, in all attempts or one. `chunks` has the exact bytes."""
         if stream not in ("stdout", "stderr"):
             raise FormatError(f"a stream is stdout or stderr, not {stream!r}")
         by_task: dict[tuple[int, int], list[bytes]] = {}
         for chunk in self.chunks():
-            if chunk.stream == stream:
+            if chunk.stream == stream and attempt in (None, chunk.attempt):
                 by_task.setdefault((chunk.attempt, chunk.task), []).append(chunk.data)
         return "".join(b"".join(by_task[key]).decode(errors="replace") for key in sorted(by_task))
 
@@ -112,6 +115,14 @@ class Job:
                 if not send(block[start : start + _INPUT_PIECE_BYTES]):
                     return
         send(b"", eof=True)
+
+    def why(self) -> str:
+        """One sentence on what the job waits for, or why it failed."""
+        return printable(self._pool.call("Why", id=self.id)["why"])
+
+    def emit(self, symbol: str) -> None:
+        """Delivers a symbol that this running job makes, now and for good."""
+        self._pool.call("Emit", id=self.id, symbol=symbol)
 
     def cancel(self, note: str = "") -> None:
         self.raise_exception("cancel", note=note)

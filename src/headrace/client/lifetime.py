@@ -12,6 +12,7 @@ from headrace.client.connection import Connection
 from headrace.client.files import read_text
 from headrace.client.launch import launch_manager
 from headrace.errors import FormatError, StateError, UnreachableError
+from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir
 
 _LOCK_TRIES = 50
@@ -99,10 +100,6 @@ def _read_config(path: PathLike) -> dict[str, Any]:
 def _await_exit(pid: int) -> None:
     """The manager's last act is its reply, so this takes a moment at most."""
     for _ in range(1000):
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                if file.read().rpartition(b") ")[2].startswith(b"Z"):
-                    return
-        except OSError:
+        if not is_alive(pid):
             return
         time.sleep(0.002)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from headrace.client.connection import Connection
+from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.jobspec_parts import JobspecParts
 from headrace.formats.tree import Tree
@@ -59,14 +60,17 @@ class _Batch:
 
 
 def submit_all(
-    connection: Connection, submissions: Iterable[Submission], warn: Callable[[str], None]
+    connection: Connection,
+    submissions: Iterable[Submission],
+    warn: Callable[[str], None],
+    throttle: tuple[str, int] | None = None,
 ) -> Iterator[list[JobID]]:
     """Yields the ids of each batch once it is on disk. A batch is taken whole or not at all."""
     warned: set[str] = set()
     batches = _batches(submissions)
     batch = next(batches, None)
     while batch:
-        connection.send("Submit", **batch.fields())
+        connection.send("Submit", throttle=throttle, **batch.fields())
         count, failure = len(batch.jobs), None
         try:
             batch = next(batches, None)
@@ -80,6 +84,12 @@ def submit_all(
         yield list(map(JobID, range(reply["first"], reply["first"] + count)))
         if failure:
             raise failure
+
+
+def new_throttle(limit: int | None) -> tuple[str, int] | None:
+    if limit is not None and (type(limit) is not int or not 1 <= limit < 2**31):
+        raise FormatError(f"--throttle must be a number of 1 or more, not {limit!r}")
+    return None if limit is None else (os.urandom(8).hex(), limit)
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:

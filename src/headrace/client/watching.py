@@ -36,7 +36,7 @@ def watch_jobs(
             unsent = iter(list(remaining))
             connection.open()
             greeting = connection.greeting
-            while remaining and connection.greeting is greeting:
+            while remaining:
                 added = list(islice(unsent, _IDS_PER_REQUEST))
                 request = {"ids": added, "log": log, "event": event, "output": output}
                 try:
@@ -44,6 +44,9 @@ def watch_jobs(
                         "Watch", deadline=deadline, wait=not added, **request
                     )
                 except ConnectionLostError:
+                    break
+                if connection.greeting is not greeting:  # it has reconnected, to a new manager
+                    connection.close()
                     break
                 settled = [(info_from_row(row), reached) for row, reached in reply["settled"]]
                 for info, _ in settled:

@@ -69,6 +69,11 @@ class Allocation:
             [job for job, _ in self._asked.values()] + ([behind] if behind else []), key=_key
         )
 
+    def ahead_of(self, job: Job) -> list[Job]:
+        queued = [*(other for other, _ in self._asked.values()), *self._behind.values()]
+        key = _key(job)
+        return sorted((other for other in queued if _key(other) < key), key=_key)
+
     def outranks(self, job: Job) -> bool:
         best = self.best()
         return best is not None and _key(best) < _key(job)

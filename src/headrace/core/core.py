@@ -4,7 +4,10 @@ A driver calls `begin` with the time, feeds in any number of inputs, and calls `
 and orders that they caused. The server, a restart and the tests all drive this same code.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
+from types import MappingProxyType
+from typing import NamedTuple
 
 from headrace.core.allocation import Allocation
 from headrace.core.controls import Controls
@@ -17,54 +20,83 @@ from headrace.core.nodes import Nodes
 from headrace.core.orders import NextInLine, Order, Recall
 from headrace.core.standby import Standby
 from headrace.core.template import Template
+from headrace.core.workflow.plugins import SchemeLoaders
+from headrace.core.workflow.records import Records
+from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
 from headrace.formats.states import SCHED
+from headrace.formats.tree import Tree
+from headrace.formats.urgency import DEFAULT
 from headrace.sched.interface import Scheduler
 
 _EVENTLOG_VERSION = 1
 _TIMERS_PER_STEP = 1000
 
 
+class Saved(NamedTuple):
+    """What an earlier run committed."""
+
+    nodes: Iterable[Node] = ()
+    jobs: Iterable[Job] = ()  # the active ones, folded from their events
+    in_line: tuple[int, Iterable[int]] = (0, ())
+
+
 class Core:
     def __init__(
         self,
         scheduler: Scheduler,
+        records: Records,
         ids: IdGenerator,
+        saved: Saved,
+        now: float,
+        *,
         queue_depth: int,
-        nodes: Iterable[Node] = (),
-        jobs: Iterable[Job] = (),
-        in_line: tuple[int, Iterable[int]] = (0, ()),
+        schemes: SchemeLoaders = MappingProxyType({}),
+        ring: Callable[[], None] = lambda: None,
     ) -> None:
-        """The last three are what an earlier run committed."""
+        """`ring` is called, from any thread, when a plug-in has made work for another step."""
         self._ids = ids
         self._ledger = ledger = Ledger()
-        self._allocation = Allocation(scheduler, queue_depth)
-        self._execution = Execution(ledger, self._allocation)
-        self._lifecycle = Lifecycle(ledger, self._allocation, self._execution)
+        self._allocation = allocation = Allocation(scheduler, queue_depth)
+        self._execution = execution = Execution(ledger, allocation)
+        self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
         self.scheduler = scheduler
-        self.standby = Standby(ledger, self._allocation, self._execution)
-        self.controls = Controls(ledger, self._lifecycle, self._execution, self.standby)
-        self.nodes = Nodes(ledger, self._lifecycle, self._execution, self.standby, scheduler)
+        self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
+        self.standby = standby = Standby(ledger, allocation, execution)
+        self.controls = Controls(ledger, lifecycle, execution, standby)
+        emit = self.workflows.symbols.emit
+        self.nodes = Nodes(ledger, lifecycle, execution, standby, scheduler, emit)
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = True
+        self.begin(now)
+        self._restore(saved)
 
-        self.nodes.known.update((node.whole.rank, node) for node in nodes)
-        self.jobs.update((job.id, job) for job in jobs)
+    @property
+    def busy(self) -> bool:
+        """Whether long work is under way, so that the driver must step again without waiting."""
+        return self.workflows.busy
+
+    def _restore(self, saved: Saved) -> None:
+        self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
+        self.jobs.update((job.id, job) for job in saved.jobs)
         wholes = [node.whole for node in self.nodes.known.values()]
         self._allocation.hello(wholes, self.jobs.values())
-        self.standby.restore(in_line[0], (self.jobs[job_id] for job_id in in_line[1]))
+        rank, in_line = saved.in_line
+        self.standby.restore(rank, (self.jobs[job_id] for job_id in in_line))
         for job in self.jobs.values():
-            if job.attempt:
+            if job.running:
                 self._execution.adopt(job)
             elif job.state is SCHED and job.id not in self.standby.jobs:
-                self._allocation.enqueue(job)
+                self._lifecycle.advance(job)
+        self.workflows.restore()
 
     def begin(self, now: float) -> None:
         self._ledger.now = round(now, 6)
 
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
+        self.workflows.act_on_verdicts()
         self._schedule()
         step, self._ledger.step = self._ledger.step, Step()
         step.orders = [(rank, order) for rank, order in step.orders if self._stands(rank, order)]
@@ -94,22 +126,55 @@ class Core:
             raise RefusedError(_never_fits(reason))
 
     def submit(
-        self, jobs: Sequence[tuple[Template, str]], userid: int, urgency: int, flags: int = 0
+        self,
+        jobs: Sequence[tuple[Template, str]],
+        userid: int,
+        urgency: int,
+        flags: int = 0,
+        throttle: tuple[str, int] | None = None,
     ) -> range:
-        """Takes in jobs, each a template and the name of its program, and returns their ids."""
-        ledger = self._ledger
-        ids = self._ids.take(ledger.now, len(jobs))
-        context = {
-            "userid": userid,
-            "urgency": urgency,
-            "flags": flags,
-            "version": _EVENTLOG_VERSION,
-        }
+        """Takes in jobs, each a template and the name of its program, and returns their ids.
+
+        The templates must have passed `Admission`. `throttle` is a group's name and its limit.
+        """
+        ids = self._ids.take(self._ledger.now, len(jobs))
+        common = _submit_context(userid, urgency, flags)
+        if throttle:
+            common["throttle"] = list(throttle)
+        context = common
         for job_id, (template, program) in zip(ids, jobs, strict=True):
-            self.jobs[job_id] = job = Job(job_id, template, program)
-            ledger.post(job, "submit", context)
-            self._lifecycle.advance(job)
+            if template.dag or template.has_dependencies:
+                bound = common | self.workflows.bind(template, userid)
+                context = context if bound == context else bound  # one object serves a whole round
+            else:
+                context = common
+            self._enter(Job(job_id, template, program), context)
         return ids
+
+    def rerun(self, original: Job) -> int:
+        """Submits an ended job anew, in its place among the dependencies."""
+        (job_id,) = self._ids.take(self._ledger.now, 1)
+        context = _submit_context(original.userid, original.urgency or DEFAULT, original.flags)
+        context |= self.workflows.bind_rerun(original, job_id)
+        self._enter(Job(job_id, original.template, original.program), context, original.updates)
+        return job_id
+
+    def _enter(self, job: Job, context: Tree, updates: Tree | None = None) -> None:
+        self.jobs[job.id] = job
+        self._ledger.post(job, "submit", context)
+        if updates:
+            self._ledger.post(job, "jobspec-update", updates)
+        self.workflows.attach(job)
+        self._lifecycle.advance(job)
+
+    def running_jobs(self) -> list[Job]:
+        return list(
+            {job.id: job for rank in self.nodes.known for job in self.jobs_on(rank)}.values()
+        )
+
+    def queued_ahead_of(self, job: Job) -> list[Job]:
+        in_line = list(takewhile(lambda other: other is not job, self.standby.jobs.values()))
+        return in_line if job.id in self.standby.jobs else in_line + self._allocation.ahead_of(job)
 
     def jobs_on(self, rank: int) -> list[Job]:
         return self._execution.jobs_on(rank)
@@ -117,6 +182,10 @@ class Core:
     def ended_in_this_step(self, job_id: int) -> Job | None:
         """A job that is no longer active, and that the store does not yet know has ended."""
         return None if job_id in self.jobs else self._ledger.step.jobs.get(job_id)
+
+
+def _submit_context(userid: int, urgency: int, flags: int) -> Tree:
+    return {"userid": userid, "urgency": urgency, "flags": flags, "version": _EVENTLOG_VERSION}
 
 
 def _never_fits(reason: str) -> str:

@@ -15,6 +15,7 @@ from headrace.core.orders import Exited, Launch, SetDuration, Signal, Terminate
 from headrace.formats.fold import Attempt
 from headrace.formats.rset import ResourceSet, describe
 from headrace.formats.text import storable
+from headrace.formats.tree import Tree
 
 # What a lost node's tasks come to, if no other node has a status: its next agent kills them.
 _LOST_STATUS = (128 + SIGKILL) << 8
@@ -45,8 +46,12 @@ class Execution:
     def record_launch(self, job: Job, resources: ResourceSet, at: float | None = None) -> None:
         ledger = self._ledger
         annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
-        ledger.post(job, "alloc", {"annotations": annotations, "R": resources.to_dict()}, at)
-        ledger.post_exec(job, "init", at=at)
+        context: Tree = {"annotations": annotations, "R": resources.to_dict()}
+        if job.attempt:
+            ledger.post(job, "realloc", {"attempt": job.next_attempt, **context}, at)
+        else:
+            ledger.post(job, "alloc", context, at)
+            ledger.post_exec(job, "init", at=at)
         ledger.post_exec(job, "starting", at=at)
         self.adopt(job)
 
@@ -54,9 +59,9 @@ class Execution:
         """Brings an agent up to date that may have missed any order since the launch."""
         for job in self.jobs_on(rank):
             attempt = _attempt(job)
-            if job.fatal:
+            if job.fatal or attempt.failure:
                 self._ledger.order(rank, _termination(job))
-            elif rank not in attempt.launched and (attempt.started or rank == min(attempt.held)):
+            elif rank not in attempt.launched and (attempt.launched or rank == min(attempt.held)):
                 self._ledger.order(rank, dict(_launches(job))[rank])
             if job.updates:
                 self._ledger.order(rank, SetDuration(job.id, attempt.number, job.duration))
@@ -83,42 +88,73 @@ class Execution:
             return
         if not attempt.started:
             ledger.post(job, "start", at=at)
-            if len(attempt.held) > 1 and not job.fatal:
-                for other, launch in islice(_launches(job), 1, None):
-                    ledger.order(other, launch)
-        ledger.post_exec(job, "shell.init", {"rank": rank}, at)
+            for listener in ledger.on_start:
+                listener(job)
+        if len(attempt.held) > 1 and not (attempt.launched or attempt.failure or job.fatal):
+            for other, launch in islice(_launches(job), 1, None):
+                ledger.order(other, launch)
+        ledger.post_exec(job, "shell.init", _about(attempt, rank), at)
         if len(attempt.launched) == len(attempt.resources.nodes):
             ledger.post_exec(job, "shell.start", at=at)
 
     def exited(self, job: Job, rank: int, report: Exited) -> None:
-        context = {
-            "rank": rank,
-            "status": report.status,
-            "max_rss": report.max_rss,
-            "cpu_time": report.cpu_time,
-        }
+        context = _about(_attempt(job), rank)
+        context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
         self._ledger.post_exec(job, "shell.done", context, report.timestamp)
         self._release(job, rank, report.timestamp)
 
     def lost(self, job: Job, rank: int) -> None:
-        self._ledger.post_exec(job, "shell.lost", {"rank": rank})
+        self._ledger.post_exec(job, "shell.lost", _about(_attempt(job), rank))
         self._release(job, rank, None)
 
+    def close_out(self, job: Job) -> None:
+        """For a job that ends between attempts, which to an RFC 21 reader is still running."""
+        self._finish(job, _attempt(job).waitstatus or 0, "all", None)
+
     def _release(self, job: Job, rank: int, at: float | None) -> None:
-        ledger, attempt = self._ledger, _attempt(job)
+        attempt = _attempt(job)
         del self._on_rank[rank][job.id]
         final = len(attempt.held) == 1
-        if final:
-            known = (status for status in attempt.ended.values() if status is not None)
-            outcome = {"status": max(known, default=_LOST_STATUS)}
-            ledger.post_exec(job, "complete", outcome, at)
-            ledger.post(job, "finish", outcome, at)
-            ledger.post_exec(job, "done", at=at)
-        ranks = "all" if len(attempt.resources.nodes) == 1 else str(rank)
-        ledger.post(job, "release", {"ranks": ranks, "final": final}, at)
         self._allocation.free(job, (rank,), final)
-        if final:
-            ledger.post(job, "free", at=at)
+        if not final:
+            self._ledger.post(job, "release", {"ranks": str(rank), "final": False}, at)
+            return
+        known = (status for status in attempt.ended.values() if status is not None)
+        status = max(known, default=_LOST_STATUS)
+        if _deserves_retry(job, status):
+            self._requeue(job, status, at)
+            return
+        if attempt.failure and not job.fatal:
+            self._ledger.post(job, "exception", attempt.failure._asdict(), at)
+        self._finish(job, status, "all" if len(attempt.resources.nodes) == 1 else str(rank), at)
+
+    def _requeue(self, job: Job, status: int, at: float | None) -> None:
+        context: Tree = {"attempt": _attempt(job).number, "status": status}
+        if delay := job.template.retry.delay:
+            context["not_before"] = round(self._ledger.now + delay, 6)
+        self._ledger.post(job, "requeue", context, at)
+
+    def _finish(self, job: Job, status: int, ranks: str, at: float | None) -> None:
+        ledger, outcome = self._ledger, {"status": status}
+        ledger.post_exec(job, "complete", outcome, at)
+        ledger.post(job, "finish", outcome, at)
+        ledger.post_exec(job, "done", at=at)
+        ledger.post(job, "release", {"ranks": ranks, "final": True}, at)
+        ledger.post(job, "free", at=at)
+
+
+def _deserves_retry(job: Job, status: int) -> bool:
+    attempt, retry = _attempt(job), job.template.retry
+    if job.fatal or attempt.number > retry.times or not (status or attempt.failure):
+        return False
+    # A lost node says nothing of the program, and a rule on its output asked for this.
+    lost = None in attempt.ended.values()
+    asked = attempt.failure is not None and attempt.failure.type == "output"
+    return lost or asked or retry.covers(status >> 8 or 1)
+
+
+def _about(attempt: Attempt, rank: int) -> Tree:
+    return {"rank": rank} if attempt.number == 1 else {"rank": rank, "attempt": attempt.number}
 
 
 def live_ranks(job: Job) -> list[int]:
@@ -132,7 +168,8 @@ def _attempt(job: Job) -> Attempt:
 
 
 def _termination(job: Job) -> Terminate:
-    timed_out = job.fatal and job.fatal.type == "timeout"
+    reason = job.fatal or _attempt(job).failure
+    timed_out = reason and reason.type == "timeout"
     return Terminate(job.id, _attempt(job).number, int(SIGALRM if timed_out else SIGTERM))
 
 

@@ -27,7 +27,19 @@ class Job(JobFold):
 
     @property
     def next_attempt(self) -> int:
-        return 1
+        return self.attempt.number + 1 if self.attempt else 1
+
+    @property
+    def dag(self) -> int | None:
+        return self.bindings.get("dag") if self.bindings else None
+
+    @property
+    def place(self) -> int:
+        """Its rank in the order of submission. A rerun has its original's."""
+        return int(self.binding("place", self.id))
+
+    def binding(self, key: str, default: Any = None) -> Any:
+        return self.bindings.get(key, default) if self.bindings else default
 
     def updated(self, path: str, submitted: Any) -> Any:
         return self.updates.get(path, submitted) if self.updates else submitted

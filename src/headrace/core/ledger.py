@@ -1,6 +1,6 @@
 """The active jobs, and the record of what has happened to them since the last commit."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Step:
     exec_events: list[tuple[Job, Event]] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
+    dags: set[int] = field(default_factory=set)  # those whose counts or state changed
     standby: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
@@ -37,6 +38,8 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.step = Step()
         self.timers = Timers()
+        self.on_start: list[Callable[[Job], None]] = []
+        self.on_end: list[Callable[[Job], None]] = []
 
     def post(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None

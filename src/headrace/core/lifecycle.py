@@ -14,6 +14,7 @@ class Lifecycle:
         self._ledger = ledger
         self._allocation = allocation
         self._execution = execution
+        self._delayed: set[int] = set()  # jobs that wait out their retry's delay
 
     def advance(self, job: Job) -> None:
         post = self._ledger.post
@@ -24,11 +25,26 @@ class Lifecycle:
         if job.state is PRIORITY:
             post(job, "priority", {"priority": priority_of(job.urgency)})
         if job.state is SCHED:
-            self._allocation.enqueue(job)
-        elif job.state is CLEANUP and (job.attempt is None or job.attempt.freed):
+            self._queue(job)
+        elif job.state is CLEANUP and not (job.attempt and job.attempt.held):
             self._allocation.withdraw(job)
+            if job.attempt and job.attempt.requeued:
+                self._execution.close_out(job)
             post(job, "clean")
             del self._ledger.jobs[job.id]
+            for listener in self._ledger.on_end:
+                listener(job)
+
+    def fail_attempt(self, job: Job, kind: str, note: str, at: float | None = None) -> None:
+        """Ends the running attempt, and the job with it unless it has a retry left."""
+        assert job.attempt
+        if job.fatal or job.attempt.failure:
+            return
+        if job.attempt.number > job.template.retry.times:
+            self.raise_exception(job, kind, note, at=at)
+        else:
+            self._ledger.post(job, "abort", {"type": kind, "note": note}, at)
+            self._execution.terminate(job)
 
     def raise_exception(
         self,
@@ -39,12 +55,30 @@ class Lifecycle:
         severity: int = 0,
         userid: int | None = None,
         at: float | None = None,
+        cause: Tree | None = None,
     ) -> None:
         context: Tree = {"type": kind, "severity": severity, "note": note}
         if userid is not None:
             context["userid"] = userid
+        if cause:
+            context["cause"] = cause
         ending_already = job.fatal
         self._ledger.post(job, "exception", context, at)
         if severity == 0 and not ending_already:
             self._execution.terminate(job)
             self.advance(job)
+
+    def _queue(self, job: Job) -> None:
+        attempt = job.attempt
+        if job.id in self._delayed:
+            return
+        if attempt is None or attempt.not_before <= self._ledger.now:
+            self._allocation.enqueue(job)
+        else:
+            self._delayed.add(job.id)
+            self._ledger.timers.at(attempt.not_before, lambda: self._end_delay(job))
+
+    def _end_delay(self, job: Job) -> None:
+        self._delayed.remove(job.id)
+        if job.state is SCHED:
+            self._queue(job)

@@ -4,10 +4,13 @@ When a node's incarnation changes, every attempt on it is written off in the sam
 attempt always belongs to the node's current incarnation, and its launch is never sent to another.
 """
 
+from collections.abc import Callable
+
 from headrace.core.execution import Execution
+from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.orders import AnyReport, Exited, Raised, Returned, Started, TookUp
+from headrace.core.orders import AnyReport, Exited, Matched, Raised, Returned, Started, TookUp
 from headrace.core.standby import Standby
 from headrace.formats.rset import NodeShare
 from headrace.sched.interface import Scheduler
@@ -21,8 +24,10 @@ class Nodes:
         execution: Execution,
         standby: Standby,
         scheduler: Scheduler,
+        emit: Callable[[Job, str], None],
     ) -> None:
         self._standby = standby
+        self._emit = emit
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -55,11 +60,13 @@ class Nodes:
         self._record(rank, node._replace(incarnation=""))
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
-            self._lifecycle.raise_exception(job, "exec", note)
+            self._lifecycle.fail_attempt(job, "exec", note)
             self._execution.lost(job, rank)
             self._lifecycle.advance(job)
-        for job in self._standby.give_up() if self._standby.rank == rank else ():
-            self._lifecycle.raise_exception(job, "exec", f"{note}; the job may have started there")
+        for job in self._standby.write_off(node.whole) if self._standby.rank == rank else ():
+            self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
+            self._execution.lost(job, rank)
+            self._lifecycle.advance(job)
 
     def remove(self, rank: int) -> None:
         self.lost(rank, "it is no longer part of the instance")
@@ -81,12 +88,34 @@ class Nodes:
         if isinstance(report, Started):
             self._execution.started(job, rank, report.timestamp)
         elif isinstance(report, Exited):
-            self._execution.exited(job, rank, report)
-            self._standby.note_exit(job, report.timestamp)
-            self._lifecycle.advance(job)
-        elif isinstance(report, Raised) and not job.fatal:
-            self._lifecycle.raise_exception(job, report.kind, report.note, at=report.timestamp)
+            self._exited(job, rank, report)
+        elif isinstance(report, Raised):
+            self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
+        elif isinstance(report, Matched) and not job.fatal:
+            self._matched(job, report)
         return True
+
+    def _exited(self, job: Job, rank: int, report: Exited) -> None:
+        attempt = job.attempt
+        assert attempt
+        # Only the last node can tell, since until then another may still write the file.
+        succeeded = len(attempt.held) == 1 and not any((report.status, *attempt.ended.values()))
+        if report.missing and succeeded:
+            note = f"it was to make {report.missing}, which is not there"
+            self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
+        self._standby.note_exit(job, report.timestamp)
+        self._execution.exited(job, rank, report)
+        self._lifecycle.advance(job)
+
+    def _matched(self, job: Job, report: Matched) -> None:
+        rule = job.template.output_rules[report.rule]
+        note = f"it printed: {report.line}"
+        if rule.action == "emit":
+            self._emit(job, rule.symbol)
+        elif rule.action == "retry":
+            self._lifecycle.fail_attempt(job, "output", note, report.timestamp)
+        else:
+            self._lifecycle.raise_exception(job, "output", note, at=report.timestamp)
 
     def _record(self, rank: int, node: Node | None) -> None:
         self._ledger.step.nodes[rank] = node

@@ -6,6 +6,8 @@ repeated, and `Output`, which the link delivers exactly once.
 
 from msgspec import Struct
 
+STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
+
 
 class AboutAttempt(Struct, array_like=True, tag=True, gc=False):
     job: int
@@ -84,11 +86,19 @@ class Exited(Report):
     status: int
     max_rss: int
     cpu_time: float
+    missing: str = ""  # a file that the job was to make, and that is not there
+
+
+class Matched(Report):
+    """A line of output met one of the job's `on-output` rules."""
+
+    rule: int
+    line: str
 
 
 class Output(Report):
     task: int
-    stream: int  # 1 or 2, as the descriptors are numbered
+    stream: int  # 1 or 2, as the descriptors are numbered, or STDERR_TAIL
     data: bytes
 
 
@@ -100,4 +110,4 @@ class Returned(Struct, array_like=True, tag=True):
 
 FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
 
-AnyReport = Started | TookUp | Raised | Exited | Output | Returned
+AnyReport = Started | TookUp | Raised | Exited | Matched | Output | Returned

@@ -8,7 +8,7 @@ Order is kept because these jobs are the head of the one node's queue and nothin
 scheduled meanwhile. Before anything changes their rank or their fate, they are recalled.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import count
 
@@ -57,10 +57,21 @@ class Standby:
 
     def returned(self, token: str) -> None:
         if token in (self._recall, FINAL_RETURN):
-            for job in self.give_up():
+            for job in self._empty():
                 self._allocation.enqueue(job)
 
-    def give_up(self) -> list[Job]:
+    def write_off(self, node: NodeShare) -> Iterator[Job]:
+        """The node is lost, and nothing shows that these did not start: so each counts as started.
+
+        The caller must free each job's resources before it takes the next.
+        """
+        for job in self._empty():
+            resources = _stand_in(job.template.shape, node)
+            assert resources
+            self._record_launch(job, resources.nodes[0], self._ledger.now)
+            yield job
+
+    def _empty(self) -> list[Job]:
         jobs, self._recall = list(self.jobs.values()), None
         self.jobs.clear()
         self._record()
@@ -72,17 +83,20 @@ class Standby:
         self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
 
     def took_up(self, node: NodeShare, report: TookUp) -> None:
-        job = self.jobs.pop(report.job, None)
-        if job is None:
+        job = self.jobs.get(report.job)
+        if job is None or job.next_attempt != report.attempt:
             return
+        del self.jobs[job.id]
         self._record()
         start = round(max(min(report.timestamp, self._ledger.now), job.t_latest), 6)
+        self._record_launch(job, NodeShare(node.rank, node.host, report.cores, report.gpus), start)
+        self._execution.started(job, node.rank, start)
+
+    def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
         expiration = round(start + job.duration, 6) if job.duration else 0.0
-        share = NodeShare(node.rank, node.host, report.cores, report.gpus)
         resources = ResourceSet((share,), job.template.shape.slots.minimum, start, expiration)
         self._allocation.assume(job, resources)
         self._execution.record_launch(job, resources, start)
-        self._execution.started(job, node.rank, start)
 
     def refill(self, node: NodeShare) -> None:
         """Call when the scheduler has nothing more to give, and only if this is the one node."""

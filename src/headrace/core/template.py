@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from headrace.errors import RefusedError
+from headrace.formats.dependencies import Plan, checked_name, read_plan, symbol_name
+from headrace.formats.reactions import OutputRule, Retry, read_output_rules, read_retry
 from headrace.formats.shape import Shape, TaskRule, read_shape
 from headrace.formats.tree import Tree, get_path
 
 MAX_TASKS = 1_000_000
 
-_NOT_OFFERED = ("constraints", "dependencies", "preemptible-after")
+_NOT_OFFERED = ("constraints", "preemptible-after")
+_NO_PLAN, _NO_RETRY = Plan(), Retry()
 
 
 @dataclass(slots=True, weakref_slot=True, kw_only=True)
@@ -22,6 +25,14 @@ class Template:
     queue: str | None = None
     project: str | None = None
     bank: str | None = None
+    dag: str | None = None
+    plan: Plan = _NO_PLAN
+    retry: Retry = _NO_RETRY
+    output_rules: tuple[OutputRule, ...] = ()
+
+    @property
+    def has_dependencies(self) -> bool:
+        return self.plan is not _NO_PLAN
 
 
 def read_template(document: Tree) -> Template:
@@ -35,7 +46,8 @@ def read_template(document: Tree) -> Template:
     shape, tasks = read_shape(document)
     if tasks.least_tasks(shape) > MAX_TASKS:
         raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
-    return Template(
+    dependencies = system.get("dependencies")
+    template = Template(
         shape=shape,
         tasks=tasks,
         duration=float(system.get("duration", 0)),
@@ -44,7 +56,22 @@ def read_template(document: Tree) -> Template:
         queue=system.get("queue"),
         project=system.get("project"),
         bank=system.get("bank"),
+        dag=checked_name(system["dag"], "the DAG's") if "dag" in system else None,
+        plan=read_plan(dependencies, system.get("cwd")) if dependencies else _NO_PLAN,
+        retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
+        output_rules=read_output_rules(system.get("on-output", [])),
     )
+    _check_consistent(template)
+    return template
+
+
+def _check_consistent(template: Template) -> None:
+    if template.plan.singleton and not template.name:
+        raise RefusedError("the dependency singleton goes by the job's name; give --job-name")
+    made = [use.name for use in template.plan.symbols if use.type != "in"]
+    for rule in template.output_rules:
+        if rule.action == "emit" and symbol_name(rule.symbol, template.cwd) not in made:
+            raise RefusedError(f"--on-output emits {rule.symbol}, so add --makes {rule.symbol}")
 
 
 def default_name(command: list[str]) -> str:

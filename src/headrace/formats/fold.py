@@ -30,6 +30,7 @@ _RESULT_OF_EXCEPTION = {
     "timeout": Result.TIMEOUT,
     "timelimit": Result.TIMEOUT,
 }
+_NONE: dict[str, None] = {}  # shared, and so never changed
 _COMPLETED, _FAILED = Result.COMPLETED, Result.FAILED
 
 
@@ -49,19 +50,22 @@ class Attempt:
         "cpu_time",
         "ended",
         "expiration",
+        "failure",
         "finished",
         "freed",
         "held",
         "launched",
         "max_rss",
+        "not_before",
         "number",
+        "requeued",
         "resources",
         "started",
         "waitstatus",
     )
 
-    def __init__(self, context: Tree) -> None:
-        self.number = 1
+    def __init__(self, context: Tree, last: "Attempt | None" = None) -> None:
+        self.number: int = last.number + 1 if last else 1
         # Flux keeps R outside the eventlog.
         resources = ResourceSet.from_dict(context["R"]) if "R" in context else ResourceSet(())
         self.resources = resources
@@ -70,16 +74,23 @@ class Attempt:
         self.held = {node.rank for node in resources.nodes}
         self.launched: set[int] = set()  # ranks whose tasks have started
         self.ended: dict[int, int | None] = {}  # rank to wait status; None if the node was lost
-        self.started = self.finished = self.freed = False
+        self.failure: JobException | None = None  # why it was cut short, if it may be repeated
+        self.requeued = self.finished = self.freed = False
+        self.not_before = 0.0  # for the next attempt
         self.waitstatus: int | None = None
-        self.max_rss: int | None = None
-        self.cpu_time: float | None = None
+        # These three speak of all attempts so far.
+        self.started: bool = bool(last and last.started)
+        self.max_rss: int | None = last.max_rss if last else None
+        self.cpu_time: float | None = last.cpu_time if last else None
 
 
 class JobFold:
     __slots__ = (
         "attempt",
+        "bindings",
+        "cause",
         "dependencies",
+        "emitted",
         "exception",
         "exec_events",
         "flags",
@@ -110,7 +121,10 @@ class JobFold:
         self.t_run: float | None = None
         self.t_cleanup: float | None = None
         self.t_inactive: float | None = None
-        self.dependencies: tuple[str, ...] = ()
+        self.bindings: Tree | None = None  # what `submit` has beyond RFC 21's keys
+        self.dependencies: dict[str, None] = _NONE  # an ordered set
+        self.emitted: tuple[str, ...] = ()
+        self.cause: Tree | None = None  # the job that took this one down
         self.exception: JobException | None = None  # the first of the most severe
         self.memo: Tree | None = None
         self.updates: Tree | None = None  # jobspec paths to their new values
@@ -134,14 +148,24 @@ class JobFold:
         attempt = self.attempt
         if attempt is None or context is None:
             return
-        if name == "shell.init":
-            attempt.launched.add(context["rank"])
-        elif name == "shell.done":
-            attempt.ended[context["rank"]] = context["status"]
+        if name == "shell.done":
             attempt.max_rss = max(attempt.max_rss or 0, context["max_rss"])
             attempt.cpu_time = round((attempt.cpu_time or 0) + context["cpu_time"], 6)
-        elif name == "shell.lost":
-            attempt.ended[context["rank"]] = None
+        if context.get("attempt", 1) != attempt.number:
+            return
+        if name == "shell.init":
+            attempt.launched.add(context["rank"])
+        elif name in ("shell.done", "shell.lost"):
+            attempt.ended[context["rank"]] = context.get("status")
+
+    @property
+    def started(self) -> bool:
+        return self.attempt is not None and self.attempt.started
+
+    @property
+    def running(self) -> bool:
+        """Whether it has resources, as opposed to waiting for its first or next attempt."""
+        return self.attempt is not None and not self.attempt.requeued
 
     @property
     def fatal(self) -> JobException | None:
@@ -150,7 +174,7 @@ class JobFold:
 
     @property
     def waitstatus(self) -> int | None:
-        return self.attempt.waitstatus if self.attempt else None
+        return self.attempt.waitstatus if self.attempt and self.attempt.finished else None
 
     @property
     def result(self) -> Result | None:
@@ -164,18 +188,24 @@ class JobFold:
         self.t_submit = timestamp
         self.userid, self.urgency = context["userid"], context["urgency"]
         self.flags = context.get("flags", 0)
+        self.bindings = context if len(context) > 4 else None
 
     def _validate(self, timestamp: float, context: Tree) -> None:
         if self.state is NEW:
             self.state, self.t_depend = DEPEND, timestamp
 
     def _dependency_add(self, timestamp: float, context: Tree) -> None:
-        if context["description"] not in self.dependencies:
-            self.dependencies += (context["description"],)
+        if self.dependencies is _NONE:
+            self.dependencies = {}
+        self.dependencies[context["description"]] = None
 
     def _dependency_remove(self, timestamp: float, context: Tree) -> None:
-        met = context["description"]
-        self.dependencies = tuple(other for other in self.dependencies if other != met)
+        self.dependencies.pop(context["description"], None)
+        if not self.dependencies:
+            self.dependencies = _NONE
+
+    def _emit(self, timestamp: float, context: Tree) -> None:
+        self.emitted += (context["symbol"],)
 
     def _depend(self, timestamp: float, context: Tree) -> None:
         # Logs from before RFC 21 had `validate` go straight here.
@@ -200,9 +230,20 @@ class JobFold:
         self._reprioritize(timestamp, context)
 
     def _alloc(self, timestamp: float, context: Tree) -> None:
-        self.attempt = Attempt(context)
+        self.attempt = Attempt(context, self.attempt)
         if self.state is not CLEANUP:
             self.state, self.t_run = RUN, timestamp
+
+    def _abort(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.failure = JobException(str(context["type"]), 0, str(context["note"]))
+
+    def _requeue(self, timestamp: float, context: Tree) -> None:
+        if self.attempt and self.state is RUN:
+            attempt, self.state = self.attempt, SCHED
+            attempt.requeued, attempt.waitstatus = True, int(context["status"])
+            attempt.not_before = context.get("not_before", 0.0)
+            attempt.held.clear()
 
     def _resource_update(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
@@ -238,6 +279,7 @@ class JobFold:
         if self.exception is None or raised.severity < self.exception.severity:
             self.exception = raised
         if raised.severity == 0 and self.state is not CLEANUP:
+            self.cause = context.get("cause")
             self.state, self.t_cleanup = CLEANUP, timestamp
 
     def _memo(self, timestamp: float, context: Tree) -> None:
@@ -255,6 +297,10 @@ _HANDLERS: dict[str, Callable[[JobFold, float, Tree], None]] = {
     "flux-restart": JobFold._reprioritize,
     "jobspec-update": JobFold._jobspec_update,
     "alloc": JobFold._alloc,
+    "realloc": JobFold._alloc,
+    "abort": JobFold._abort,
+    "requeue": JobFold._requeue,
+    "emit": JobFold._emit,
     "resource-update": JobFold._resource_update,
     "start": JobFold._start,
     "finish": JobFold._finish,

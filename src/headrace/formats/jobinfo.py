@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.formats.fold import JobException, exit_code_of, returncode_of
 from headrace.formats.jobid import JobID
-from headrace.formats.states import Result, State, Status
+from headrace.formats.states import RUNNING, Result, State, Status
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +46,14 @@ class JobInfo:
     attempt: int | None
     max_rss: int | None
     cpu_time: float | None
+    dag: str | None
+    fate: str | None  # completed, failed, canceled, knock_on or skipped
+    root_cause: JobID | None  # of a job that never ran because of another
+    rerun_of: JobID | None
+
+    @property
+    def running(self) -> bool:
+        return self.state in RUNNING
 
     @property
     def status(self) -> Status:
@@ -72,6 +80,8 @@ ROW_FIELDS = tuple(field.name for field in fields(JobInfo))
 def info_from_row(row: Sequence[Any]) -> JobInfo:
     values = dict(zip(ROW_FIELDS, row, strict=True))
     values["id"] = JobID(values["id"])
+    for key in ("root_cause", "rerun_of"):
+        values[key] = values[key] and JobID(values[key])
     values["state"] = State(values["state"])
     values["result"] = values["result"] and Result(values["result"])
     values["exception"] = values["exception"] and JobException(*values["exception"])

@@ -34,6 +34,9 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "job": dict,
     "shell": dict,
     "files": dict,
+    "dag": str,
+    "retry": dict,
+    "on-output": list,
 }
 _SYSTEM_DURATIONS = ("duration", "preemptible-after")
 

@@ -18,6 +18,7 @@ class Replay:
     result: Result | None
     returncode: int | None
     waitstatus: int | None
+    attempt: int | None
     userid: int
     urgency: int
     priority: int | None
@@ -45,7 +46,12 @@ def replay(events: Iterable[Event | Mapping[str, Any]] | str) -> Replay:
             raise FormatError(f"event {number}: {error}") from None
     if not number:
         raise FormatError("the eventlog is empty")
-    derived = {"returncode": returncode_of(job.result, job.waitstatus), "memo": job.memo or {}}
+    derived = {
+        "returncode": returncode_of(job.result, job.waitstatus),
+        "memo": job.memo or {},
+        "dependencies": tuple(job.dependencies),
+        "attempt": job.attempt and job.attempt.number,
+    }
     folded = {name: getattr(job, name) for name in Replay.__slots__ if name not in derived}
     return Replay(**folded, **derived)  # type: ignore[arg-type]
 

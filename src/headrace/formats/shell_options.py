@@ -18,6 +18,7 @@ from headrace.formats.jobspec_check import (
     expect,
     refuse,
 )
+from headrace.formats.reactions import read_output_rules, read_retry
 from headrace.formats.rlimits import RLIMIT_NAMES
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
@@ -26,8 +27,10 @@ _Check = Callable[[Any, str], None]
 
 
 def check_launch_settings(jobspec: Tree) -> None:
-    """Checks the options and files of a jobspec that is otherwise well formed."""
+    """Checks the options, files and reactions of a jobspec that is otherwise well formed."""
     read_files(get_path(jobspec, "attributes.system.files", {}))
+    read_retry(get_path(jobspec, "attributes.system.retry", {"count": 0}))
+    read_output_rules(get_path(jobspec, "attributes.system.on-output", []))
     options = get_path(jobspec, "attributes.system.shell.options", {})
     _check_group(options, "", _OPTIONS)
     for stream in ("output.stdout", "output.stderr", "input.stdin"):

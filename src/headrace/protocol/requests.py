@@ -43,6 +43,10 @@ class Submit(Request):
     jobs: Annotated[list[tuple[Number, Any, Number | None]], Meta(min_length=1)]
     urgency: int
     flags: list[str]
+    # A group's name, and how many of its jobs may be past their dependencies at once.
+    throttle: (
+        tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Annotated[int, Meta(ge=1)]] | None
+    ) = None
 
 
 class AboutJob(Request):
@@ -137,3 +141,64 @@ class ListJobs(Request):
 class LastJobs(Request):
     limit: Annotated[int, Meta(ge=1, le=100 * PAGE_ROWS)]
     before: Number | None = None
+
+
+class Why(AboutJob):
+    pass
+
+
+class Emit(AboutJob):
+    symbol: str
+
+
+class ClearSymbol(Request):
+    symbol: str
+    is_global: bool
+
+
+class Rerun(Request):
+    ids: list[Number] | None  # None is all that failed
+    dag: str | None
+    canceled: bool
+    dry_run: bool
+
+
+class FindDag(Request):
+    name: str
+
+
+class ListDags(Request):
+    before: Number
+    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)]
+
+
+class AboutDag(Request):
+    dag: Number
+
+
+class DagStatus(AboutDag):
+    causes: Annotated[int, Meta(ge=0, le=PAGE_ROWS)] = 0
+    wait: Literal["done", "change"] | None = None
+    ended: int = 0  # a change is any other number of ended jobs
+
+
+class CloseDag(AboutDag):
+    pass
+
+
+class CancelDag(AboutDag):
+    note: str
+
+
+class DagMembers(AboutDag):
+    pass
+
+
+class DagEvents(AboutDag):
+    span: tuple[Number, Number] | None
+
+
+class Declared(Request):
+    """These jobs' rows, each with the dependencies in its jobspec."""
+
+    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]

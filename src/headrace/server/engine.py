@@ -3,6 +3,7 @@ because both are replaced when a commit fails."""
 
 import math
 import time
+from collections.abc import Callable
 
 from headrace.core.core import Core
 from headrace.core.job import Job
@@ -10,6 +11,7 @@ from headrace.core.ledger import Step
 from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.settings import Settings
 from headrace.sched.fcfs import Fcfs
+from headrace.server.schemes import InstalledSchemes
 from headrace.store.database import Database
 from headrace.store.store import Store
 
@@ -18,7 +20,8 @@ class Engine:
     core: Core
     store: Store
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, ring: Callable[[], None]) -> None:
+        self._ring = ring
         self.database = database
         self._settings = settings
         self.scheduling = False
@@ -29,9 +32,17 @@ class Engine:
         self.database.rollback()
         self.store = store = Store(self.database)
         depth = self._settings.config.scheduler.queue_depth or 2**63
-        ids = store.id_generator(time.time())
-        self.core = Core(Fcfs(), ids, depth, store.nodes(), store.active_jobs(), store.in_line())
-        self.core.begin(time.time())
+        now = time.time()
+        self.core = Core(
+            Fcfs(),
+            store.workflows,
+            store.id_generator(now),
+            store.saved(),
+            now,
+            queue_depth=depth,
+            schemes=InstalledSchemes(),
+            ring=self._ring,
+        )
 
     def commit(self) -> Step:
         self.core.scheduling = self.scheduling and not self.scheduling_holds
@@ -41,6 +52,8 @@ class Engine:
 
     def seconds_until_due(self) -> float:
         """The core's timers follow the wall clock, which may step, so no sleep is very long."""
+        if self.core.busy:
+            return 0
         due = self.core.timers.next_due
         return math.inf if due is None else min(due - time.time(), 60.0)
 
@@ -48,6 +61,11 @@ class Engine:
         known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)
         if not (known or self.store.has_job(job_id)):
             raise UnknownJobError
+
+    def any_job(self, job_id: int) -> Job:
+        if job := self.core.workflows.by_id.find(job_id):
+            return job
+        raise UnknownJobError
 
     def active_job(self, job_id: int) -> Job:
         job = self.core.jobs.get(job_id)

@@ -37,7 +37,9 @@ class Manager:
     def __init__(self, ownership: Ownership, announce: Callable[..., None]) -> None:
         self._announce: Callable[..., None] | None = announce
         self._reactor = reactor = Reactor()
-        self._engine = engine = Engine(Database(ownership.state.database), ownership.settings)
+        self._engine = engine = Engine(
+            Database(ownership.state.database), ownership.settings, reactor.bell(lambda: None)
+        )
         ownership.claim()
         runtime_dir = ownership.runtime_dir
         self._calls = calls = Calls(HANDLERS)
@@ -95,6 +97,8 @@ class Manager:
         wake, agents = self._calls.wake, self._agents
         for job_id in (*step.jobs, *agents.printed, *agents.stirred):
             wake(job_id)
+        for dag_id in step.dags:
+            wake(("dag", dag_id))
         if step.events:
             wake(ANY_EVENT)
         if step.standby:

@@ -13,6 +13,7 @@ from headrace.server.agents import Agents
 from headrace.server.clients import Listener
 from headrace.server.engine import Engine
 from headrace.server.ownership import TOUCH_SECONDS, Ownership
+from headrace.system.daemon import is_alive
 from headrace.system.reactor import Reactor, Timer
 
 _KNOWN_AGENTS_SECONDS = 5.0  # how long to wait for agents whose nodes are on record
@@ -176,7 +177,7 @@ class Phases:
             with contextlib.suppress(OSError):
                 state.touch_owner()
         parent = self._settings.parent_pid
-        has_parent = parent is not None and os.path.exists(f"/proc/{parent}")
+        has_parent = parent is not None and is_alive(parent)
         if (self._settings.temporary and not has_parent) or not os.path.exists(state.database):
             log.warning("shutting down, since the starting process or the state is gone")
             self.shut_down()

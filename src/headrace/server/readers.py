@@ -1,6 +1,5 @@
 """Threads for listings, so that a slow query never holds up the loop."""
 
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Generator, Hashable
@@ -24,8 +23,7 @@ class Readers:
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        reactor.watch(self._bell, self._collect)
+        self._bell = reactor.bell(self._collect)
 
     def run(self, query: Callable[[sqlite3.Connection], T]) -> Generator[Hashable, None, T]:
         """For `yield from` in a handler. The query sees one snapshot of what is committed."""
@@ -51,9 +49,8 @@ class Readers:
 
     def _ring(self, future: Future[Any]) -> None:
         self._finished.put(future)
-        os.eventfd_write(self._bell, 1)
+        self._bell()
 
     def _collect(self) -> None:
-        os.eventfd_read(self._bell)
         while not self._finished.empty():
             self._wake(self._finished.get())

@@ -1,5 +1,6 @@
 """The eventlogs. Main events share one sequence without gaps, which is the journal's cursor."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -52,12 +53,18 @@ class Events:
     def journal(self, after: int) -> list[tuple[int, int, Event]]:
         """The next events of all jobs, each with its number and its job."""
         sql = "SELECT seq, job, body FROM events WHERE seq > ? ORDER BY seq LIMIT ?"
-        entries = []
-        for last, job_id, body in self._database.read(sql, (after, _PAGE_ROWS)):
-            run = decode_events(body)
-            numbered = enumerate(run, last - len(run) + 1)
-            entries += [(seq, job_id, event) for seq, event in numbered if seq > after]
-        return entries
+        return numbered_events(self._database.read(sql, (after, _PAGE_ROWS)), after)
+
+
+def numbered_events(
+    rows: Iterable[tuple[int, int, bytes]], after: int
+) -> list[tuple[int, int, Event]]:
+    entries = []
+    for last, job_id, body in rows:
+        run = decode_events(body)
+        numbered = enumerate(run, last - len(run) + 1)
+        entries += [(seq, job_id, event) for seq, event in numbered if seq > after]
+    return entries
 
 
 def decode_events(body: bytes) -> list[Event]:

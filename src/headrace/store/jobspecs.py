@@ -39,6 +39,10 @@ class Jobspecs:
         """Each row is a job's id, its template's key, its command as JSON and its --cc id."""
         self._database.write_many("INSERT INTO jobspecs VALUES (?, ?, ?, ?)", rows)
 
+    def copy_job(self, job_id: int, new_id: int) -> None:
+        sql = "INSERT INTO jobspecs SELECT ?, template, command, copy FROM jobspecs WHERE job = ?"
+        self._database.write(sql, (new_id, job_id))
+
     def template(self, key: int) -> Template:
         template = self._templates.get(key)
         if template is None:

@@ -22,7 +22,7 @@ _STATUSES_OF_PHASE: dict[int, frozenset[Status]] = {
 class Filter:
     statuses: Collection[Status]
     userid: int | None = None
-    name: str | None = None
+    names: Sequence[str] | None = None
     queues: Sequence[str] | None = None
     since: float | None = None  # leaves out jobs that ended earlier
 
@@ -72,8 +72,8 @@ def _terms(phase: int, wanted: Filter) -> list[tuple[str, Sequence[Any]]]:
         terms.append(_among("status", [str(status) for status in statuses]))
     if wanted.userid is not None:
         terms.append(("userid = ?", [wanted.userid]))
-    if wanted.name is not None:
-        terms.append(("name = ?", [storable(wanted.name)]))
+    if wanted.names:
+        terms.append(_among("name", [storable(name) for name in wanted.names]))
     if wanted.queues:
         terms.append(_among("queue", [storable(queue) for queue in wanted.queues]))
     if wanted.since is not None and phase == INACTIVE_PHASE:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from headrace.core.orders import Output
+from headrace.core.orders import STDERR_TAIL, Output
 from headrace.store.database import Database
 
 _PAGE_BYTES = 2**20
@@ -29,10 +29,20 @@ class Outputs:
     def exists(self, job_id: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM output WHERE job = ?", (job_id,)))
 
+    def stderr_tail(self, job_id: int, attempt: int) -> bytes:
+        rows = self._database.read(
+            "SELECT substr(data, -4096) FROM "
+            "(SELECT id, attempt, stream FROM output WHERE job = ? ORDER BY id DESC LIMIT 2000) "
+            "AS latest JOIN output USING (id) WHERE latest.attempt = ? AND latest.stream > 1 "
+            "ORDER BY id DESC LIMIT 8",
+            (job_id, attempt),
+        )
+        return b"".join(data for (data,) in reversed(rows.fetchall()))
+
     def page(self, job_id: int, after: int) -> OutputPage:
         rows = self._database.read(
             "SELECT id, attempt, task, stream, timestamp, data FROM output "
-            "WHERE job = ? AND id > ? ORDER BY id",
+            f"WHERE job = ? AND id > ? AND stream != {STDERR_TAIL} ORDER BY id",
             (job_id, after),
         )
         chunks, pieces, size, more = [], [], 0, False

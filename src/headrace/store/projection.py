@@ -1,10 +1,12 @@
 """The `jobs` table: each job's latest state, written in the transaction that holds its events."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson, idset
+from headrace.formats.fates import fate_of
 from headrace.formats.rset import describe
 from headrace.formats.states import INACTIVE
 from headrace.formats.text import storable
@@ -12,11 +14,14 @@ from headrace.formats.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.store.database import Database
 from headrace.store.schema import INACTIVE_PHASE, PENDING_PHASE, RUNNING_PHASE
 
+_DEPENDENCIES_LISTED = 100
+
 _UPSERT = """
-INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET
     phase = excluded.phase, position = excluded.position, status = excluded.status,
-    name = excluded.name, queue = excluded.queue, row = excluded.row
+    name = excluded.name, queue = excluded.queue, fate = excluded.fate,
+    upstream = excluded.upstream, root = excluded.root, row = excluded.row
 """
 
 
@@ -27,7 +32,8 @@ def write_jobs(database: Database, jobs: Iterable[Job]) -> None:
 def _columns(job: Job) -> tuple[Any, ...]:
     template, name, result = job.template, job.name, job.result
     queue = job.updated(QUEUE_PATH, template.queue)
-    attempt = job.attempt
+    attempt, cause = job.attempt, job.cause or {}
+    fate = result and fate_of(result, job.cause)
     annotations = {**(attempt.annotations or {})} if attempt else {}
     if job.memo:
         annotations["user"] = job.memo
@@ -52,13 +58,17 @@ def _columns(job: Job) -> tuple[Any, ...]:
         job.t_run,
         job.t_cleanup,
         job.t_inactive,
-        attempt and attempt.waitstatus,
+        job.waitstatus,
         job.exception,
-        job.dependencies,
+        list(islice(job.dependencies, _DEPENDENCIES_LISTED)),
         annotations,
         attempt and attempt.number,
         attempt and attempt.max_rss,
         attempt and attempt.cpu_time,
+        template.dag,
+        fate,
+        cause.get("id"),
+        job.binding("rerun_of"),
     )
     return (
         job.id,
@@ -67,6 +77,11 @@ def _columns(job: Job) -> tuple[Any, ...]:
         job.userid,
         storable(name),
         queue and storable(queue),
+        job.dag,
+        fate,
+        cause.get("upstream"),
+        cause.get("id"),
+        job.binding("place"),
         fastjson.dumps(row),
     )
 
@@ -75,7 +90,7 @@ def _place(job: Job) -> tuple[int, float]:
     """Pending jobs go by priority, the others by the latest start or end."""
     if job.state is INACTIVE:
         return INACTIVE_PHASE, -(job.t_inactive or 0)
-    if job.attempt:
+    if job.running:
         return RUNNING_PHASE, -(job.t_run or 0)
     return PENDING_PHASE, 1 if job.priority is None else -job.priority
 

@@ -68,6 +68,37 @@ CREATE TABLE receipts (first_job INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE
 CREATE TABLE waitable (job INTEGER PRIMARY KEY, t_inactive REAL);
 CREATE INDEX waitable_by_end ON waitable (t_inactive);
 
+-- round is the latest. open says that no consumer has come since its last producer.
+CREATE TABLE symbols (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    scope TEXT NOT NULL,
+    name TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    open INTEGER NOT NULL,
+    produced INTEGER NOT NULL,
+    UNIQUE (scope, name)
+);
+-- What became of each round's producers: an exit code, or -1 if one never started.
+CREATE TABLE outcomes (
+    symbol INTEGER NOT NULL,
+    outcome INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    job INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    cause BLOB NOT NULL,
+    PRIMARY KEY (symbol, outcome, round, job)
+) WITHOUT ROWID;
+CREATE TABLE dags (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    userid INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    t_open REAL NOT NULL,
+    t_closed REAL,
+    counts BLOB NOT NULL
+);
+CREATE INDEX dags_by_name ON dags (userid, name);
+CREATE TABLE reruns (original INTEGER PRIMARY KEY, replacement INTEGER NOT NULL);
+
 -- A projection of the events. Listings go by phase (pending, running, inactive) and position.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
@@ -77,9 +108,17 @@ CREATE TABLE jobs (
     userid INTEGER NOT NULL,
     name TEXT NOT NULL,
     queue TEXT,
+    dag INTEGER,
+    fate TEXT,
+    upstream INTEGER, -- the job that took this one down
+    root INTEGER,     -- and the one with which that began
+    place INTEGER,    -- of a rerun: the id of the first of its line
     row BLOB NOT NULL
 );
 CREATE INDEX jobs_in_order ON jobs (phase, position);
+CREATE INDEX jobs_by_name ON jobs (name, phase, position);
+CREATE INDEX jobs_by_dag ON jobs (dag, phase, position) WHERE dag NOTNULL;
+CREATE INDEX jobs_by_upstream ON jobs (upstream) WHERE upstream NOTNULL;
 """
 
 

@@ -5,6 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from sys import intern
 
+from headrace.core.core import Saved
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Node, Step
@@ -18,6 +19,7 @@ from headrace.store.jobspecs import Jobspecs
 from headrace.store.output import Outputs
 from headrace.store.schema import INACTIVE_PHASE
 from headrace.store.waitable import Waitable
+from headrace.store.workflows import WorkflowRecords
 
 _FOLD_SQL = """
 SELECT jobs.id, template, command, body FROM jobs
@@ -36,6 +38,7 @@ class Store:
         self.events = Events(database)
         self.outputs = Outputs(database)
         self.waitable = Waitable(database)
+        self.workflows = WorkflowRecords(database, self.job)
 
     def commit(self, step: Step) -> None:
         """Commits the step, with whatever else was written since the last one."""
@@ -59,6 +62,9 @@ class Store:
         last = self.database.value("SELECT max(job) FROM jobspecs") or 0
         return IdGenerator(self.database.meta("epoch"), last)
 
+    def saved(self) -> Saved:
+        return Saved(self.nodes(), self.active_jobs(), self._in_line())
+
     def nodes(self) -> list[Node]:
         rows = self.database.read("SELECT rank, host, ncores, ngpus, incarnation FROM nodes")
         return [
@@ -66,7 +72,7 @@ class Store:
             for rank, host, ncores, ngpus, incarnation in rows
         ]
 
-    def in_line(self) -> tuple[int, list[int]]:
+    def _in_line(self) -> tuple[int, list[int]]:
         row = self.database.read("SELECT rank, in_line FROM nodes WHERE in_line NOTNULL").fetchone()
         return (row[0], fastjson.loads(row[1])) if row else (0, [])
 

@@ -43,3 +43,12 @@ def become_daemon(name: str) -> None:
     allow_many_descriptors()
     with open("/proc/self/comm", "w") as title:
         title.write(name)
+
+
+def is_alive(pid: int) -> bool:
+    """A process that has ended is not, even if nobody has reaped it."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return not file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False

@@ -56,6 +56,17 @@ class Reactor:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._timer_order), timer))
         return timer
 
+    def bell(self, callback: Callable[[], object]) -> Callable[[], None]:
+        """Returns a function by which any thread can have the loop call back."""
+        fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+        def answer() -> None:
+            os.eventfd_read(fd)
+            callback()
+
+        self.watch(fd, answer)
+        return lambda: os.eventfd_write(fd, 1)
+
     def on_signals(self, numbers: Iterable[int], callback: Callable[[int], object]) -> None:
         """Delivers signals between callbacks, never within one."""
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from headrace.cli.console import Args, Parser
+from headrace.cli.console import Args, Parser, shown, with_ids_shown
 from headrace.cli.display.color import add_color_flag, paint, wants_color
 from headrace.client.job import Job
 from headrace.errors import FormatError
@@ -23,13 +23,14 @@ LOG_NAMES = {
 }
 
 
-def add_event_flags(parser: Parser) -> None:
+def add_event_flags(parser: Parser, with_path: bool = True) -> None:
     parser.add_argument("-f", "--format", choices=("text", "json"), default="text")
     parser.add_argument("--json", dest="format", action="store_const", const="json")
     parser.add_argument("-T", "--time-format", choices=("raw", "iso", "offset", "human"))
     parser.flag("-H", "--human", help="show times as a date, then offsets from it")
     add_color_flag(parser, "-L")
-    parser.add_argument("-p", "--path", default="eventlog", help="eventlog, exec or output")
+    if with_path:
+        parser.add_argument("-p", "--path", default="eventlog", help="eventlog, exec or output")
 
 
 def read_events(job: Job, path: str, follow: bool, timeout: float | None = None) -> Iterator[Event]:
@@ -54,15 +55,18 @@ class EventWriter:
         if self._times == "offset" and self._origin is None:
             self._origin = event.timestamp
 
-    def write(self, event: Event) -> None:
+    def write(self, event: Event, job_id: int | None = None) -> None:
         if self._json:
-            line = event.to_json()
+            whose = {"id": job_id, "jobid": shown(job_id)} if job_id else {}
+            line = json.dumps(whose | event.to_dict(), separators=(",", ":"))
         else:
             time, name = self._time(event.timestamp), printable(event.name)
             if self._color:
                 time, name = paint(time, "green"), paint(name, _color_of(event))
             pairs = [f"{key}={compact(value)}" for key, value in (event.context or {}).items()]
-            line = " ".join([time, name, *map(printable, pairs)])
+            line = " ".join(
+                [time, *([shown(job_id)] if job_id else []), name, *map(with_ids_shown, pairs)]
+            )
         sys.stdout.write(line + "\n")
         sys.stdout.flush()
 

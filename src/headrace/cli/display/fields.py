@@ -8,7 +8,7 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from headrace.cli.console import id_writer
+from headrace.cli.console import id_writer, with_ids_shown
 from headrace.errors import FormatError
 from headrace.formats.jobid import ENCODINGS
 from headrace.formats.jobinfo import JobInfo
@@ -45,9 +45,11 @@ def _contextual_info(job: JobInfo) -> str | None:
     if job.state is PRIORITY:
         return "priority-wait"
     if job.state is DEPEND:
-        return "depends:" + ",".join(job.dependencies)
+        return with_ids_shown("depends:" + ",".join(job.dependencies))
     if job.state is SCHED and job.priority == 0:
         return "held"
+    if job.state is SCHED and job.attempt:
+        return f"retry:{job.attempt}"
     return job.nodelist
 
 
@@ -80,6 +82,8 @@ _PLAIN = (
     *("userid", "state", "result", "status", "name", "cwd", "queue", "project", "bank", "duration"),
     *("ntasks", "ncores", "nnodes", "ranks", "nodelist", "success", "attempt", "max_rss"),
     "cpu_time",
+    "dag",
+    "fate",
 )
 
 FIELDS: dict[str, Field] = {
@@ -91,6 +95,8 @@ FIELDS: dict[str, Field] = {
     **{f"id.{name}": Field("JOBID", attrgetter(f"id.{name}")) for name in ENCODINGS},
     "id": Field("JOBID", lambda job: int(job.id)),
     "id.f58": Field("JOBID", lambda job: _write_id()(job.id)),
+    "root_cause": Field("ROOT-CAUSE", lambda job: job.root_cause and _write_id()(job.root_cause)),
+    "rerun_of": Field("RERUN-OF", lambda job: job.rerun_of and _write_id()(job.rerun_of)),
     "username": Field("USER", lambda job: username(job.userid)),
     "urgency": Field("URG", attrgetter("urgency")),
     "priority": Field("PRI", attrgetter("priority")),
@@ -144,7 +150,7 @@ def job_as_json(job: JobInfo) -> dict[str, Any]:
     exception = job.exception._asdict() if job.exception else {}
     values |= {
         "jobid": _write_id()(job.id),
-        "username": username(job.userid),
+        **{name: FIELDS[name].value(job) for name in ("root_cause", "rerun_of", "username")},
         "runtime": runtime(job) if job.t_run else None,
         "t_remaining": _remaining(job) or None,
         "dependencies": job.dependencies,

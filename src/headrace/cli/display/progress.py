@@ -10,7 +10,7 @@ class ProgressBar:
     def __init__(self, title: str, total: int, show_rate: bool = False) -> None:
         self._console = Console(stderr=True)
         self._progress = Progress(
-            TextColumn(title, markup=False),
+            TextColumn("{task.description}", markup=False),
             BarColumn(),
             MofNCompleteColumn(),
             TextColumn("[red]{task.fields[failures]}"),
@@ -21,7 +21,7 @@ class ProgressBar:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._task = self._progress.add_task("", total=total, failures="", rate="")
+        self._task = self._progress.add_task(title, total=total, failures="", rate="")
         self._show_rate = show_rate
         self._done = self._failed = 0
 

@@ -12,7 +12,7 @@ from headrace.cli.console import Args, id_writer, warn
 from headrace.cli.submitting.copies import LogPaths, Planned
 from headrace.client.address import Address
 from headrace.client.connection import Connection
-from headrace.client.submission import Submission, submit_all
+from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.formats.jobid import JobID
 from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
 
@@ -49,7 +49,7 @@ def submit_planned(args: Args, plan: Iterable[Planned], total: int) -> int:
     waits = args.wait or args.watch or args.wait_event
     logs, address = Logs(), Address()
     ids: list[JobID] = []
-    batches = _submit(address, plan, logs, args.quiet)
+    batches = _submit(address, plan, logs, args.quiet, new_throttle(args.throttle))
     if args.progress and not waits:
         from headrace.cli.display.progress import ProgressBar
 
@@ -78,7 +78,11 @@ def print_jobspec(parts: JobspecParts) -> None:
 
 
 def _submit(
-    address: Address, plan: Iterable[Planned], logs: Logs, quiet: bool
+    address: Address,
+    plan: Iterable[Planned],
+    logs: Logs,
+    quiet: bool,
+    throttle: tuple[str, int] | None,
 ) -> Iterator[list[JobID]]:
     unanswered: deque[LogPaths] = deque()
     write_id = id_writer()
@@ -90,7 +94,7 @@ def _submit(
             yield submission
 
     with contextlib.closing(Connection(address)) as connection:
-        for batch in submit_all(connection, submissions(), warn):
+        for batch in submit_all(connection, submissions(), warn, throttle):
             for paths, group in groupby(batch, lambda _: unanswered.popleft()):
                 ids = list(group)
                 if any(paths):

@@ -18,12 +18,22 @@ _SINGLE = (
     ("--urgency", "N", "0 to 31, hold, default or expedite"),
     ("-q --queue", "NAME", "a queue's name, shown in listings"),
     ("-B --bank", "NAME", "an account's name, shown in listings"),
+    ("--dag", "NAME", "put the job in this DAG, opening it if need be"),
+    ("--begin-time", "TIME", "start no sooner than this, such as +10m or 'tomorrow 9am'"),
+    ("--retries", "N", "after a failure, a timeout or a lost node, try again up to N times"),
+    ("--retry-on", "CODES", "retry only on these exit codes, such as 75,130-140"),
+    ("--retry-delay", "DURATION", "wait this long before each retry"),
     ("--cwd", "DIR", "the working directory (default: the current one)"),
     ("--input", "FILE", "read standard input from FILE"),
     ("--output", "TEMPLATE", "write output to a file, such as out.{{id}}.txt"),
     ("--error", "TEMPLATE", "write standard error to a file of its own"),
 )
 _REPEATED = (
+    ("--makes", "SYMBOL", "produce this symbol"),
+    ("--needs", "SYMBOL", "wait for the earlier jobs that produce it"),
+    ("--updates", "SYMBOL", "both, and wait for its earlier readers too"),
+    ("--dependency", "URI", "such as afterok:ID, singleton, dag:NAME or string:S?when=any"),
+    ("--on-output", "TEXT=ACTION", "on a line with TEXT or /REGEX/: emit:SYMBOL, retry or fail"),
     ("-o --setopt", "KEY[=VAL]", "set a shell option, such as cpu-affinity=per-task"),
     ("-S --setattr", "KEY[=VAL]", "set a jobspec attribute"),
     ("--rlimit", "RULE", "NAME=VALUE, NAME or -NAME: which soft limits the job gets"),
@@ -61,6 +71,9 @@ def add_job_flags(parser: Parser) -> None:
 def add_bulk_flags(parser: Parser) -> None:
     parser.add_argument("--cc", metavar="IDSET", help="a copy for each id, as {cc} and FLUX_JOB_CC")
     parser.add_argument("--bcc", metavar="IDSET", help="as --cc, without FLUX_JOB_CC")
+    parser.add_argument(
+        "--throttle", type=int, metavar="N", help="run N of the jobs at once at most"
+    )
     parser.flag("--wait", help="wait for the jobs, and exit with their largest exit code")
     parser.flag("--watch", help="as --wait, and show their output")
     parser.flag("--progress", help="show a progress bar")

@@ -1,8 +1,10 @@
 """From the flags of a submit to its jobspec."""
 
+import os
+import re
 from typing import Any, cast
 
-from headrace.cli.console import Args, UsageError, comma_list
+from headrace.cli.console import Args, UsageError, comma_list, read_id
 from headrace.client.building import JobOptions, build_template, inherited_environment, os_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
@@ -12,7 +14,22 @@ from headrace.formats.text import json_or_text, parse_json
 from headrace.formats.tree import Tree
 from headrace.formats.urgency import DEFAULT, parse_flags, parse_urgency
 
-_PASSED_ON = ("time_limit", "queue", "bank", "cwd", "input", "output", "error")
+_PASSED_ON = (
+    "time_limit",
+    "queue",
+    "bank",
+    "cwd",
+    "input",
+    "output",
+    "error",
+    "makes",
+    "needs",
+    "updates",
+    "dag",
+    "retry_on",
+    "retry_delay",
+    "on_output",
+)
 
 
 def translate(args: Args) -> Submission:
@@ -21,6 +38,13 @@ def translate(args: Args) -> Submission:
     options: dict[str, Any] = {key: getattr(args, key) for key in _PASSED_ON}
     options |= {key: _number(getattr(args, key)) for key in Size._fields}
     options |= {"label_io": args.label_io, "unbuffered": args.unbuffered}
+    options |= {"retries": _number(args.retries), "dependencies": args.dependency}
+    if args.dependency and "FLUX_JOB_ID" in os.environ:
+        options["dependencies"] = list(map(_with_own_id, args.dependency))
+    if args.begin_time is not None:
+        from headrace.cli.when import parse_when
+
+        options["begin_time"] = parse_when(args.begin_time)
     options["name"] = args.job_name and os_text(args.job_name)
     options["options"], options["attributes"] = _settings(args.setopt), _settings(args.setattr)
 
@@ -44,6 +68,13 @@ def translate(args: Args) -> Submission:
     urgency = DEFAULT if args.urgency is None else parse_urgency(args.urgency)
     parts = JobspecParts(template, environment, list(map(os_text, args.command)))
     return Submission(parts, urgency, tuple(flags))
+
+
+def _with_own_id(uri: str) -> str:
+    """Inside a job, `self` is that job."""
+    if not uri.startswith(("after", "fluid:")):
+        return uri
+    return re.sub(r"(?<=[:,])self(?=[,?]|$)", lambda _: read_id("self").dec, uri)
 
 
 def _number(text: str | bool | None) -> object:

@@ -3,7 +3,7 @@
 import contextlib
 from functools import partial
 
-from headrace.cli.console import Args, shown
+from headrace.cli.console import Args, shown, with_ids_shown
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.submitting.bulk import Logs
 from headrace.client.address import Address
@@ -13,7 +13,6 @@ from headrace.client.watching import watch_jobs
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, exit_code
 from headrace.formats.outcome import describe_end
-from headrace.formats.text import printable
 
 
 def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
@@ -41,7 +40,7 @@ def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
                 code, message = _verdict(info, event, reached, args.verbose)
                 status = max(status, code)
                 if message:
-                    line = f"headrace: {shown(info.id)}: {printable(message)}\n"
+                    line = f"headrace: {shown(info.id)}: {with_ids_shown(message)}\n"
                     write(info.id, "stderr", line.encode())
                 if bar:
                     bar.advance(1, failed=bool(code))

@@ -1,5 +1,14 @@
 """The handlers of client requests, a module for each concern."""
 
-from headrace.server.handlers import control, follow, instance, listing, stdin, submit
+from headrace.server.handlers import (
+    control,
+    dags,
+    follow,
+    instance,
+    listing,
+    stdin,
+    submit,
+    workflow,
+)
 
-__all__ = ["control", "follow", "instance", "listing", "stdin", "submit"]
+__all__ = ["control", "dags", "follow", "instance", "listing", "stdin", "submit", "workflow"]

@@ -82,20 +82,25 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     ]
     if request.dry_run:
         return {"count": len(chosen)}
-    # Between slices, a core that one victim gives up must not start the next.
+    yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
+    return {"count": len(chosen)}
+
+
+def cancel_in_slices(
+    engine: Engine, ids: list[int], note: str, userid: int
+) -> Generator[Hashable, None, None]:
+    """Call with no job in line. The ids ascend."""
+    # Between slices, a core that one victim gives up must not start the next. And the latest go
+    # first, so that each is canceled before the job that it depends on could take it down.
     engine.scheduling_holds += 1
     try:
-        for start in range(0, len(chosen), _SLICE_JOBS):
-            if start:
+        for number, job_id in enumerate(reversed(ids), 1):
+            if (job := engine.core.jobs.get(job_id)) and not job.fatal:
+                engine.core.controls.raise_exception(job, "cancel", 0, note, userid)
+            if number % _SLICE_JOBS == 0:
                 yield NEXT_STEP
-            for job_id in chosen[start : start + _SLICE_JOBS]:
-                if (job := engine.core.jobs.get(job_id)) and not job.fatal:
-                    engine.core.controls.raise_exception(
-                        job, "cancel", 0, request.note, call.client.userid
-                    )
     finally:
         engine.scheduling_holds -= 1
-    return {"count": len(chosen)}
 
 
 @writes(requests.Reap)

@@ -99,9 +99,7 @@ def _add(engine: Engine, watched: Watch, job_id: int) -> None:
 @reads(requests.Document)
 def document(context: Context, call: Call, request: requests.Document) -> Reply:
     engine = context.engine
-    engine.require_known(request.id)
-    job = engine.core.jobs.get(request.id) or engine.store.job(request.id)
-    assert job
+    job = engine.any_job(request.id)
     if request.key == "jobspec":
         jobspec = join_jobspec(engine.store.jobspecs.parts(request.id))
         for path, value in ({} if request.base else job.updates or {}).items():
@@ -109,7 +107,7 @@ def document(context: Context, call: Call, request: requests.Document) -> Reply:
         return {"document": jobspec}
     if job.attempt is None:
         raise RefusedError("the job has not been given resources, so it has no R")
-    resources = job.attempt.resources
-    if not request.base:
-        resources = resources._replace(expiration=job.attempt.expiration)
-    return {"document": resources.to_dict()}
+    if request.base:
+        events = engine.store.events.all_of(job.id, "main")
+        return {"document": next(e.context["R"] for e in events if e.name == "alloc" and e.context)}
+    return {"document": job.attempt.resources._replace(expiration=job.attempt.expiration).to_dict()}

@@ -21,7 +21,7 @@ def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiti
     wanted = listing.Filter(
         statuses=parse_statuses(request.statuses),
         userid=request.userid,
-        name=request.name,
+        names=None if request.name is None else [request.name],
         queues=request.queues,
         since=request.since,
     )

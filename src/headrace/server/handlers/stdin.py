@@ -18,6 +18,8 @@ def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
     sent: set[AgentLink] = set()
     try:
         while (job := engine.core.jobs.get(request.id)) and not job.fatal:
+            if job.attempt and (job.attempt.requeued or job.attempt.number > 1):
+                break  # what the first attempt read cannot be given again
             if job.attempt:
                 waiting = False
                 for rank in live_ranks(job):

@@ -1,8 +1,10 @@
 """Takes in jobs. A request is checked whole before the first id is issued."""
 
+from itertools import groupby
 from sys import intern
 
 from headrace.core.template import Template, default_name, read_template
+from headrace.core.workflow.admission import Admission
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_command, check_environment, check_jobspec
@@ -32,6 +34,9 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
     _check_parts(request)
     warnings: dict[str, None] = {}
     checked = [_read(engine, document, warnings) for document, _ in request.templates]
+    admission = Admission(engine.core.workflows, call.client.userid)
+    for index, _ in groupby(index for index, _, _ in request.jobs):
+        admission.check(checked[index])
 
     environments = [
         None if environment is None else jobspecs.add_environment(environment)
@@ -42,13 +47,13 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
         for template, (document, index) in zip(checked, request.templates, strict=True)
     ]
     jobs = [(templates[index], intern(default_name(command))) for index, command, _ in request.jobs]
-    ids = engine.core.submit(jobs, call.client.userid, urgency, flags)
+    ids = engine.core.submit(jobs, call.client.userid, urgency, flags, request.throttle)
     jobspecs.add_jobs(
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
     )
     jobspecs.add_receipt(request.token, ids.start)
-    return {"first": ids.start, "warnings": list(warnings)}
+    return {"first": ids.start, "warnings": [*warnings, *admission.warnings]}
 
 
 def _check_parts(request: requests.Submit) -> None:

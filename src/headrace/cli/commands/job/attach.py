@@ -4,9 +4,10 @@ Ctrl-C twice cancels the job. Ctrl-C then Ctrl-Z leaves it running.
 """
 
 from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, Parser, UsageError, about, read_id
+from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
 from headrace.client.instance import connect
 from headrace.formats import idset
+from headrace.formats.tree import get_path
 
 
 def configure(parser: Parser) -> None:
@@ -32,9 +33,12 @@ def run(args: Args) -> int:
     if args.tail is not None and not 0 <= args.tail < 2**31:
         raise UsageError("--tail must be a number of lines")
     with connect() as instance, about(job_id):
+        job = instance.job(job_id)
+        if path := get_path(job.jobspec(), "attributes.system.shell.options.output.stdout.path"):
+            complain(f"the job's output goes to {path}")
         return Attachment(
             instance=instance,
-            job=instance.job(job_id),
+            job=job,
             label=args.label_io,
             unbuffered=args.unbuffered,
             read_only=args.read_only,

@@ -1,0 +1,25 @@
+"""Runs the named suites, or all of them: `make bench ARGS="jobs"`."""
+
+import argparse
+import os
+import platform
+
+from benchmarks import jobs
+
+SUITES = {"jobs": jobs.figures}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    names = parser.parse_args().suites or list(SUITES)
+    if unknown := set(names) - SUITES.keys():
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    print(f"{len(os.sched_getaffinity(0))} CPUs, Python {platform.python_version()}")
+    for name in names:
+        print(f"\n{name}")
+        for figure in SUITES[name]():
+            print(figure.line(), flush=True)
+
+
+main()

@@ -1,0 +1,55 @@
+"""Throughput, the cost of one submit, and the cost of doing nothing."""
+
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import CPUS, Figure, compare, instance, run, seconds, xargs
+
+JOBS = 5000
+IDLE_SECONDS = 15
+
+
+def figures() -> Iterator[Figure]:
+    with instance() as bench:
+        ensemble = ("submit", f"--cc=1-{JOBS}", "--wait", "/bin/true")
+        found = compare(
+            lambda: seconds(lambda: bench.run(*ensemble)), lambda: seconds(lambda: xargs(JOBS)), 5
+        )
+        yield Figure(
+            f"rate of {JOBS:,} /bin/true jobs / xargs -P{CPUS}",
+            1 / found.ratio,
+            f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second",
+            at_least=0.4,
+        )
+
+        found = compare(
+            lambda: seconds(lambda: bench.run("submit", "true")),
+            lambda: seconds(lambda: run([sys.executable, "-c", "pass"])),
+            51,
+        )
+        yield Figure(
+            "time of one submit / python -c pass",
+            found.ratio,
+            f"{found.ours * 1e3:.0f} and {found.baseline * 1e3:.0f} ms",
+            at_most=5,
+        )
+
+        bench.api.drain()
+        pids = bench.pids()
+        before = _cpu_seconds(pids)
+        time.sleep(IDLE_SECONDS)
+        used = _cpu_seconds(pids) - before
+        yield Figure(
+            "CPU of an idle manager and agent, in % of a core",
+            100 * used / IDLE_SECONDS,
+            f"{used * 1e3:.1f} ms in {IDLE_SECONDS} s",
+            at_most=0.1,
+        )
+
+
+def _cpu_seconds(pids: list[int]) -> float:
+    """From the scheduler's own count, since clock ticks are too coarse to show this."""
+    threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9

@@ -1,0 +1,1 @@
+"""The `dag` commands. A name means your latest DAG of that name."""

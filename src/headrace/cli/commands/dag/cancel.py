@@ -1,0 +1,18 @@
+"""Closes a DAG, and cancels all its active jobs."""
+
+from headrace.cli.console import Args, Parser, complain
+from headrace.client.instance import connect
+from headrace.formats.text import plural
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
+    parser.flag("-q", "--quiet", help="do not say how many")
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        count = instance.dag(args.name).cancel(args.message)
+    if not args.quiet:
+        complain(f"canceled {plural(count, 'job')}")

@@ -1,0 +1,13 @@
+"""Ends submission to a DAG. The next job submitted with its name opens a new one."""
+
+from headrace.cli.console import Args, Parser
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        instance.dag(args.name).close()

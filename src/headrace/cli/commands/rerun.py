@@ -1,0 +1,35 @@
+"""Submits ended jobs anew, with those that they took down, and prints the new ids.
+
+Each takes its original's place among the dependencies, in its symbols' rounds and in its DAG.
+
+examples:
+  headrace rerun f2oLkTLb
+  headrace rerun --failed --dag study
+"""
+
+from headrace.cli.console import Args, Parser, UsageError, complain, read_id, shown
+from headrace.client.instance import connect, pool_of
+from headrace.formats.text import plural
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID")
+    parser.flag("--failed", help="all your jobs that failed or timed out and have not been rerun")
+    parser.flag("--canceled", help="with --failed: those that were canceled too")
+    parser.add_argument("--dag", metavar="NAME", help="with --failed: only this DAG's")
+    parser.flag("-n", "--dry-run", help="print the ids of the jobs that would be rerun")
+    parser.flag("--quiet", help="print no ids")
+
+
+def run(args: Args) -> None:
+    if bool(args.ids) == args.failed or (args.ids and (args.dag or args.canceled)):
+        raise UsageError("give either job ids, or --failed with perhaps --dag and --canceled")
+    ids = [read_id(text) for text in args.ids] or None
+    with connect() as instance:
+        reruns = pool_of(instance).call_once(
+            "Rerun", ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run
+        )["reruns"]
+    for original, new in () if args.quiet else reruns:
+        print(shown(new or original))
+    if args.dry_run or not reruns:
+        complain(f"would rerun {plural(len(reruns), 'job')}" if reruns else "nothing has failed")

@@ -1,0 +1,14 @@
+"""Forgets what became of a symbol's producers, so that a past failure fails no later consumer."""
+
+from headrace.cli.console import Args, Parser
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("symbol", metavar="SYMBOL", help="a name, or file:///PATH")
+    parser.add_argument("--scope", choices=("user", "global"), default="user")
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        instance.clear_symbol(args.symbol, scope=args.scope)

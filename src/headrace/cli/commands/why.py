@@ -1,0 +1,28 @@
+"""Says in one sentence what a job waits for, or why it failed."""
+
+import json
+
+from headrace.cli.console import Args, Parser, for_each, shown, with_ids_shown
+from headrace.client.instance import connect, pool_of
+from headrace.formats.jobid import JobID
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("ids", nargs="+", metavar="ID")
+    parser.flag("--json", help="print JSON, with the root cause, stderr and estimate apart")
+
+
+def run(args: Args) -> int:
+    def say(job_id: JobID) -> None:
+        facts = pool_of(instance).call("Why", id=job_id)
+        del facts["payload"]
+        facts["why"] = with_ids_shown(facts["why"])
+        facts["root_cause"] = facts["root_cause"] and shown(facts["root_cause"])
+        print(
+            json.dumps({"id": job_id, "jobid": shown(job_id), **facts})
+            if args.json
+            else facts["why"]
+        )
+
+    with connect() as instance:
+        return for_each(args.ids, say)

@@ -1,0 +1,98 @@
+"""Dependencies on one job: `afterok` and its kin, and `fluid`."""
+
+from collections.abc import Iterator
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.workflow.records import Records
+from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
+from headrace.errors import UnknownJobError
+from headrace.formats.dependencies import Condition, OnJob
+from headrace.formats.jobid import JobID
+from headrace.formats.states import INACTIVE
+
+
+class ById:
+    def __init__(self, ledger: Ledger, records: Records) -> None:
+        self._ledger = ledger
+        self._records = records
+        self._for_start: dict[int, list[Wait]] = {}
+        self._for_end: dict[int, list[Wait]] = {}
+
+    def find(self, job_id: int) -> Job | None:
+        ledger = self._ledger
+        return ledger.jobs.get(job_id) or ledger.step.jobs.get(job_id) or self._records.job(job_id)
+
+    def latest(self, job_id: int) -> int:
+        """The job that stands in this one's place today."""
+        while job_id not in self._ledger.jobs and (rerun := self._records.replacement(job_id)):
+            job_id = rerun
+        return job_id
+
+    def check(self, dependency: OnJob) -> None:
+        if dependency.job >= 2**63 or not self.find(self.latest(dependency.job)):
+            raise UnknownJobError(
+                f"the dependency on {dependency.job}: no such job; it may have been purged"
+            )
+
+    def bind(self, dependencies: tuple[OnJob, ...], rerun: bool) -> dict[str, int]:
+        """The targets that have been rerun, with their replacements. 0 drops a purged one."""
+        moved = {}
+        for dependency in dependencies:
+            target = self.latest(dependency.job)
+            target = 0 if rerun and not self.find(target) else target
+            if target != dependency.job:
+                moved[dependency.job.dec] = target
+        return moved
+
+    def waits(self, job: Job) -> Iterator[tuple[str, tuple[int, Condition]]]:
+        moved = job.binding("targets", {})
+        for label, suffix, named, condition in job.template.plan.on_jobs:
+            if target := moved.get(named.dec, named):
+                yield f"{label}={JobID(target)}{suffix}", (target, condition)
+
+    def is_met(self, wait: Wait) -> bool:
+        target = self.find(wait.detail[0])
+        return target is not None and _meets(target, wait.detail[1])
+
+    def watch(self, wait: Wait) -> None:
+        target_id, condition = wait.detail
+        target = self.find(target_id)
+        if target is None:
+            wait.fail("that job has been purged")
+        elif target.state is INACTIVE or _meets(target, condition):
+            _judge(wait, target)
+        else:
+            waits = self._for_start if condition.when == "start" else self._for_end
+            waits.setdefault(target_id, []).append(wait)
+
+    def obstacle(self, wait: Wait) -> Obstacle:
+        target_id, condition = wait.detail
+        target = self._ledger.jobs.get(target_id)
+        verbs = {"ok": "succeed", "any": "end", "notok": "fail", "except": "have an exception"}
+        phrase = f"{JobID(target_id)} to {verbs.get(condition.when, condition.when)}"
+        return Obstacle(phrase, [target] if target else [], 1)
+
+    def started(self, job: Job) -> None:
+        for wait in self._for_start.pop(job.id, ()):
+            wait.satisfy()
+
+    def ended(self, job: Job) -> None:
+        for waits in (self._for_start, self._for_end):
+            for wait in waits.pop(job.id, ()):
+                _judge(wait, job)
+
+
+def _meets(target: Job, condition: Condition) -> bool:
+    if condition.when == "start":
+        return target.started
+    if target.state is not INACTIVE or (condition.when == "except" and not target.fatal):
+        return False
+    return condition.accepts(outcome_of(target))
+
+
+def _judge(wait: Wait, target: Job) -> None:
+    if _meets(target, wait.detail[1]):
+        wait.satisfy()
+    else:
+        wait.fail("" if target.started else "that job never started", cause_of(target))

@@ -1,0 +1,125 @@
+"""Named DAGs: their members, their counts, and the jobs that wait for a whole one."""
+
+from collections.abc import Iterator
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.workflow.records import DagRecord, Records
+from headrace.core.workflow.waits import Obstacle, Wait, cause_of
+from headrace.errors import RefusedError
+from headrace.formats.dependencies import OnDag
+from headrace.formats.fates import GOOD_FATES, fate_of
+from headrace.formats.text import plural, storable
+
+
+class Dag:
+    def __init__(self, record: DagRecord) -> None:
+        self.record = record
+        self.members: dict[int, Job] = {}  # the active ones
+        self.waits: list[Wait] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self.record.t_closed is None
+
+    @property
+    def done(self) -> bool:
+        return not (self.is_open or self.members)
+
+
+class Dags:
+    """A DAG's failures are kept as the outcomes of a symbol whose id is minus its own."""
+
+    def __init__(self, ledger: Ledger, records: Records) -> None:
+        self._ledger = ledger
+        self._records = records
+        self._live: dict[int, Dag] = {}
+
+    def get(self, dag_id: int) -> Dag:
+        return self._live.get(dag_id) or Dag(self._records.dag(dag_id))
+
+    def find(self, userid: int, name: str) -> Dag | None:
+        """The user's latest DAG of that name."""
+        dag_id = self._records.latest_dag(userid, storable(name))
+        return self.get(dag_id) if dag_id else None
+
+    def named(self, userid: int, name: str) -> Dag:
+        if dag := self.find(userid, name):
+            return dag
+        raise RefusedError(f"you have no DAG named {name!r}; `headrace dag list` shows yours")
+
+    def open(self, userid: int, name: str) -> int:
+        dag = self.find(userid, name)
+        if dag and dag.is_open:
+            return dag.record.id
+        return self._records.new_dag(userid, name, self._ledger.now).id
+
+    def close(self, dag: Dag) -> None:
+        if dag.is_open:
+            dag.record.t_closed = self._ledger.now
+            self._changed(dag)
+
+    def withdraw(self, original: Job) -> None:
+        if original.dag:
+            dag = self._hold(original.dag)
+            dag.record.counts[fate := _fate(original)] -= 1
+            self._records.save_dag(dag.record)
+            if fate not in GOOD_FATES:
+                self._records.remove_outcome(-original.dag, 0, 1, original.id)
+
+    def join(self, job: Job) -> None:
+        if job.dag:
+            self._hold(job.dag).members[job.id] = job
+
+    def ended(self, job: Job) -> None:
+        if job.dag:
+            dag, fate = self._live[job.dag], _fate(job)
+            del dag.members[job.id]
+            dag.record.counts[fate] = dag.record.counts.get(fate, 0) + 1
+            if fate not in GOOD_FATES:
+                self._records.add_outcome(-job.dag, 0, 1, cause_of(job))
+            self._changed(dag)
+
+    def waits(self, job: Job) -> Iterator[tuple[str, tuple[OnDag, int]]]:
+        for dependency in job.template.plan.on_dags:
+            yield dependency.description, (dependency, job.binding("dags")[dependency.name])
+
+    def watch(self, wait: Wait) -> None:
+        dependency, dag_id = wait.detail
+        if not self.get(dag_id).done:
+            self._hold(dag_id).waits.append(wait)
+            return
+        failures = self._records.outcomes(-dag_id, 0, 0)
+        if dependency.condition.accepts(len(failures)):
+            wait.satisfy()
+        elif failures:
+            wait.fail("", failures[0][1])
+        else:
+            wait.fail("", {"name": dependency.name, "result": "COMPLETED", "end": "had no failure"})
+
+    def obstacle(self, wait: Wait) -> Obstacle:
+        dag = self.get(wait.detail[1])
+        name, count = dag.record.name, len(dag.members)
+        parts = [f"the last {plural(count, 'job')} of the DAG {name}"] if count else []
+        parts += [f"`headrace dag close {name}`"] if dag.is_open else []
+        return Obstacle(" and for ".join(parts) or f"the DAG {name}", dag.members.values(), count)
+
+    def _hold(self, dag_id: int) -> Dag:
+        if dag_id not in self._live:
+            self._live[dag_id] = self.get(dag_id)
+        return self._live[dag_id]
+
+    def _changed(self, dag: Dag) -> None:
+        self._records.save_dag(dag.record)
+        self._ledger.step.dags.add(dag.record.id)
+        if dag.done:
+            waits, dag.waits = dag.waits, []
+            for wait in waits:
+                self.watch(wait)
+        if not (dag.members or dag.waits):
+            self._live.pop(dag.record.id, None)
+
+
+def _fate(job: Job) -> str:
+    assert job.result
+    return fate_of(job.result, job.cause)

@@ -1,0 +1,139 @@
+"""`singleton` and `--throttle`: limits on how many jobs of a group go on at once.
+
+A job comes to a gate only when its other dependencies are met. So whoever is through a gate waits
+for nobody behind it, and gates cannot deadlock.
+"""
+
+import heapq
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.workflow.waits import Obstacle, Wait
+from headrace.formats.text import plural
+
+SINGLETON = "singleton"
+
+
+class _Namesakes:
+    def __init__(self) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.order: list[tuple[int, int]] = []  # a heap of places and ids; some have ended
+        self.waiting: dict[int, Wait] = {}
+        self.through: Job | None = None
+
+    def first(self) -> Job:
+        while self.order[0][1] not in self.jobs:
+            heapq.heappop(self.order)
+        return self.jobs[self.order[0][1]]
+
+
+class Singletons:
+    """A singleton waits for its user's earlier jobs of its name, and for any other singleton."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._groups: dict[tuple[int, str], _Namesakes] = {}
+        self.in_use = False  # until then, nobody pays for an index of names
+
+    def begin(self) -> None:
+        if not self.in_use:
+            self.in_use = True
+            for job in self._ledger.jobs.values():
+                self.join(job)
+
+    def join(self, job: Job) -> None:
+        if self.in_use and job.template.name:
+            group = self._groups.setdefault((job.userid, job.template.name), _Namesakes())
+            if job.id not in group.jobs:
+                group.jobs[job.id] = job
+                heapq.heappush(group.order, (job.place, job.id))
+            if job.template.plan.singleton and SINGLETON not in job.dependencies:
+                group.through = job
+
+    def watch(self, wait: Wait) -> None:
+        group = self._group(wait.job)
+        group.waiting[wait.job.id] = wait
+        _let_through(group)
+
+    def obstacle(self, wait: Wait) -> Obstacle:
+        group, job = self._group(wait.job), wait.job
+        ahead = [j for j in group.jobs.values() if j.place < job.place or j is group.through]
+        return Obstacle(
+            f"{plural(len(ahead), 'other job')} named {job.template.name}", ahead, len(ahead)
+        )
+
+    def ended(self, job: Job) -> None:
+        if not (self.in_use and job.template.name):
+            return
+        group = self._group(job)
+        del group.jobs[job.id]
+        group.waiting.pop(job.id, None)
+        if group.through is job:
+            group.through = None
+        if group.jobs:
+            _let_through(group)
+        else:
+            del self._groups[job.userid, job.template.name]
+
+    def _group(self, job: Job) -> _Namesakes:
+        return self._groups[job.userid, job.template.name or ""]
+
+
+def _let_through(group: _Namesakes) -> None:
+    if group.through is None and (wait := group.waiting.pop(group.first().id, None)):
+        group.through = wait.job
+        wait.satisfy()
+
+
+class _Throttle:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.members = 0
+        self.through: dict[int, Job] = {}
+        self.waiting: dict[int, Wait] = {}
+        self.order: list[int] = []  # a heap of ids; some no longer wait
+
+
+class Throttles:
+    def __init__(self) -> None:
+        self._groups: dict[str, _Throttle] = {}
+
+    def join(self, job: Job) -> None:
+        if binding := job.binding("throttle"):
+            throttle = self._groups.setdefault(binding[0], _Throttle(binding[1]))
+            throttle.members += 1
+            if throttle_description(job) not in job.dependencies:
+                throttle.through[job.id] = job
+
+    def watch(self, wait: Wait) -> None:
+        throttle = self._groups[wait.job.binding("throttle")[0]]
+        throttle.waiting[wait.job.id] = wait
+        heapq.heappush(throttle.order, wait.job.id)
+        _fill(throttle)
+
+    def obstacle(self, wait: Wait) -> Obstacle:
+        throttle = self._groups[wait.job.binding("throttle")[0]]
+        ahead = sum(job_id < wait.job.id for job_id in throttle.waiting)
+        phrase = f"its turn under --throttle={throttle.limit}, behind {plural(ahead, 'other')}"
+        return Obstacle(phrase, throttle.through.values(), ahead + 1)
+
+    def ended(self, job: Job) -> None:
+        if binding := job.binding("throttle"):
+            throttle = self._groups[binding[0]]
+            throttle.members -= 1
+            throttle.through.pop(job.id, None)
+            throttle.waiting.pop(job.id, None)
+            _fill(throttle)
+            if not throttle.members:
+                del self._groups[binding[0]]
+
+
+def throttle_description(job: Job) -> str:
+    return f"throttle={job.binding('throttle')[1]}"
+
+
+def _fill(throttle: _Throttle) -> None:
+    while throttle.waiting and len(throttle.through) < throttle.limit:
+        if wait := throttle.waiting.pop(heapq.heappop(throttle.order), None):
+            throttle.through[wait.job.id] = wait.job
+            wait.satisfy()

@@ -1,0 +1,61 @@
+"""What workflows remember of jobs that have ended, which may be far more than memory holds.
+
+The driver supplies the storage. A write must be visible at once, and committed with the step.
+"""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from headrace.core.job import Job
+from headrace.formats.tree import Tree
+
+
+@dataclass(slots=True)
+class SymbolRecord:
+    id: int
+    round: int = 0  # the latest
+    open: bool = False  # no consumer has come since its last producer
+    produced: bool = False  # the latest round has producers
+
+
+@dataclass(slots=True)
+class DagRecord:
+    id: int
+    userid: int
+    name: str
+    t_open: float
+    t_closed: float | None = None
+    counts: dict[str, int] = field(default_factory=dict)  # ended jobs, by `fate_of`
+
+
+class Records(Protocol):
+    def job(self, job_id: int) -> Job | None:
+        """As it was last committed."""
+
+    def replacement(self, job_id: int) -> int | None:
+        """The job that reran this one."""
+
+    def set_replacement(self, job_id: int, replacement: int) -> None: ...
+
+    def symbol(self, scope: str, name: str) -> SymbolRecord | None: ...
+
+    def new_symbol(self, scope: str, name: str) -> SymbolRecord: ...
+
+    def save_symbol(self, symbol: SymbolRecord) -> None: ...
+
+    def add_outcome(self, symbol: int, round: int, outcome: int, cause: Tree) -> None:
+        """Counts the producer `cause["upstream"]`."""
+
+    def remove_outcome(self, symbol: int, round: int, outcome: int, job_id: int) -> None: ...
+
+    def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
+        """Each outcome that occurs in these rounds, with the cause of its first producer."""
+
+    def dag(self, dag_id: int) -> DagRecord:
+        """Raises RefusedError if it has been purged."""
+
+    def latest_dag(self, userid: int, name: str) -> int | None: ...
+
+    def new_dag(self, userid: int, name: str, now: float) -> DagRecord: ...
+
+    def save_dag(self, dag: DagRecord) -> None: ...

@@ -1,0 +1,143 @@
+"""Dependencies by symbol: which round each job joins, and what its end means there."""
+
+from collections.abc import Iterator
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.workflow.records import Records, SymbolRecord
+from headrace.core.workflow.rounds import Rounds
+from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
+from headrace.errors import RefusedError
+from headrace.formats.dependencies import SymbolUse, symbol_name
+from headrace.formats.states import Result
+from headrace.formats.text import plural
+
+# For each of a job's symbols, by key: the round that it consumes and the one that it produces.
+Places = dict[str, list[int | None]]
+
+
+def scope_of(is_global: bool, userid: int, dag: int | None) -> str:
+    return "global" if is_global else f"dag {dag}" if dag else f"user {userid}"
+
+
+class Symbols:
+    def __init__(self, ledger: Ledger, records: Records) -> None:
+        self._ledger = ledger
+        self._records = records
+        self._live: dict[tuple[str, str], Rounds] = {}
+
+    def has_producer(self, scope: str, name: str) -> bool:
+        record = self._record(scope, name)
+        return bool(record and record.produced)
+
+    def clear(self, scope: str, name: str) -> None:
+        """Later consumers are judged by no round. Those that already wait keep theirs."""
+        record = self._record(scope, name)
+        if not (record and record.produced):
+            raise RefusedError(f"no producer of the symbol {name!r} is known")
+        record.round, record.open, record.produced = record.round + 1, False, False
+        self._records.save_symbol(record)
+
+    def bind(self, uses: tuple[SymbolUse, ...], userid: int, dag: int | None) -> Places:
+        places: Places = {}
+        # A job consumes before it produces, or it would wait for itself.
+        for use in uses:
+            if use.type != "out":
+                record = self._rounds(scope_of(use.is_global, userid, dag), use.name).record
+                places[use.key] = [record.round, None]
+                if record.open:
+                    record.open = False
+                    self._records.save_symbol(record)
+        for use in uses:
+            if use.type != "in":
+                record = self._rounds(scope_of(use.is_global, userid, dag), use.name).record
+                if not record.open:
+                    record.round, record.open, record.produced = record.round + 1, True, True
+                    self._records.save_symbol(record)
+                places.setdefault(use.key, [None, None])[1] = record.round
+        return places
+
+    def withdraw(self, original: Job) -> None:
+        """Takes an ended job's outcomes out of its rounds, for a rerun to take its place."""
+        for use, rounds, _, made in self._places(original):
+            if made is not None:
+                outcome = 0 if use.name in original.emitted else outcome_of(original)
+                self._records.remove_outcome(rounds.record.id, made, outcome, original.id)
+
+    def join(self, job: Job) -> None:
+        for use, rounds, read, made in self._places(job):
+            if made is None:
+                rounds.readers.add(read or 0, job)
+            elif use.name not in job.emitted:
+                rounds.producers.add(made, job)
+            self._drop_if_idle(job, use, rounds)
+
+    def waits(self, job: Job) -> Iterator[tuple[str, tuple[SymbolUse, str, int]]]:
+        for use in job.template.plan.symbols:
+            if use.type != "out":
+                yield use.description, (use, _scope(job, use), job.binding("rounds")[use.key][0])
+
+    def watch(self, wait: Wait) -> None:
+        use, scope, _ = wait.detail
+        self._rounds(scope, use.name).watch(wait)
+
+    def obstacle(self, wait: Wait) -> Obstacle:
+        use, scope, round = wait.detail
+        rounds = self._rounds(scope, use.name)
+        jobs, count = rounds.producers.up_to(round)
+        if count and use.condition.first:
+            return Obstacle(f"the first of {plural(count, 'producer')} of {use.name}", jobs, 1)
+        if count or use.type != "inout":
+            return Obstacle(f"{plural(count, 'producer')} of {use.name}", jobs, count)
+        jobs, count = rounds.readers.up_to(round)
+        return Obstacle(f"{plural(count, 'earlier reader')} of {use.name}", jobs, count)
+
+    def emit(self, job: Job, text: str) -> None:
+        name = symbol_name(text, job.template.cwd)
+        made = [use.name for use in job.template.plan.symbols if use.type != "in"]
+        if name not in made:
+            offer = f"it makes {', '.join(made)}" if made else "submit it with --makes"
+            raise RefusedError(f"the job does not make the symbol {name!r}; {offer}")
+        if name in job.emitted:
+            return
+        self._ledger.post(job, "emit", {"symbol": name})
+        cause = {"upstream": job.id, "id": job.id, "name": job.name}
+        cause |= {"result": Result.COMPLETED, "end": f"emitted {name}"}
+        for use, rounds, _, round in self._places(job):
+            if use.name == name and round is not None:
+                rounds.deliver(job, round, 0, cause)
+            self._drop_if_idle(job, use, rounds)
+
+    def ended(self, job: Job) -> None:
+        for use, rounds, read, made in self._places(job):
+            if made is None:
+                rounds.reader_ended(job, read or 0)
+            elif use.name not in job.emitted:
+                rounds.deliver(job, made, outcome_of(job), cause_of(job))
+            self._drop_if_idle(job, use, rounds)
+
+    def _places(self, job: Job) -> Iterator[tuple[SymbolUse, Rounds, int | None, int | None]]:
+        places = job.binding("rounds")
+        for key, use in {use.key: use for use in job.template.plan.symbols}.items():
+            read, made = places[key]
+            yield use, self._rounds(_scope(job, use), use.name), read, made
+
+    def _record(self, scope: str, name: str) -> SymbolRecord | None:
+        live = self._live.get((scope, name))
+        return live.record if live else self._records.symbol(scope, name)
+
+    def _rounds(self, scope: str, name: str) -> Rounds:
+        rounds = self._live.get((scope, name))
+        if rounds is None:
+            record = self._records.symbol(scope, name) or self._records.new_symbol(scope, name)
+            rounds = Rounds(self._records, record, cumulative=scope.startswith("dag"))
+            self._live[scope, name] = rounds
+        return rounds
+
+    def _drop_if_idle(self, job: Job, use: SymbolUse, rounds: Rounds) -> None:
+        if rounds.idle:
+            del self._live[_scope(job, use), use.name]
+
+
+def _scope(job: Job, use: SymbolUse) -> str:
+    return scope_of(use.is_global, job.userid, job.dag)

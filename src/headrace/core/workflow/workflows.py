@@ -1,0 +1,206 @@
+"""Binds each new job to what it depends on, and acts on the verdicts.
+
+Dependencies are fixed at submit. What they were bound to (rounds, DAGs, replaced targets) goes
+into the `submit` event, so a restart attaches a job in just the way that its submit did.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.lifecycle import Lifecycle
+from headrace.core.template import Template
+from headrace.core.workflow.by_id import ById
+from headrace.core.workflow.dags import Dags
+from headrace.core.workflow.gates import SINGLETON, Singletons, Throttles, throttle_description
+from headrace.core.workflow.plugins import Plugins, SchemeLoaders
+from headrace.core.workflow.records import Records
+from headrace.core.workflow.symbols import Symbols
+from headrace.core.workflow.waits import Obstacle, Source, Verdict, Wait
+from headrace.formats.jobid import JobID
+from headrace.formats.states import DEPEND
+from headrace.formats.tree import Tree
+
+_VERDICTS_PER_STEP = 1000
+
+
+class Workflows:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        records: Records,
+        schemes: SchemeLoaders,
+        ring: Callable[[], None],
+    ) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._records = records
+        self.by_id = ById(ledger, records)
+        self.symbols = Symbols(ledger, records)
+        self.dags = Dags(ledger, records)
+        self.plugins = Plugins(ledger, schemes, ring)
+        self._singletons = Singletons(ledger)
+        self._throttles = Throttles()
+        self._verdicts: deque[Verdict] = deque()
+        self._waits: dict[int, dict[str, Wait]] = {}  # by job, with those at gates last
+        self._gates: dict[int, list[Wait]] = {}  # those that are not watched yet
+        ledger.on_start.append(self.by_id.started)
+        ledger.on_end.append(self._ended)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._verdicts)
+
+    def bind(self, template: Template, userid: int) -> Tree:
+        """What a new job's `submit` event must add. The template has passed `Admission`."""
+        plan, bindings = template.plan, {}
+        dag = self.dags.open(userid, template.dag) if template.dag else None
+        if plan.on_dags:
+            names = [dependency.name for dependency in plan.on_dags]
+            bindings["dags"] = {name: self.dags.named(userid, name).record.id for name in names}
+        others = {
+            "dag": dag,
+            "rounds": plan.symbols and self.symbols.bind(plan.symbols, userid, dag),
+            "targets": plan.on_jobs and self.by_id.bind(plan.on_jobs, rerun=False),
+        }
+        return bindings | {key: value for key, value in others.items() if value}
+
+    def bind_rerun(self, original: Job, job_id: int) -> Tree:
+        """The same for a job that takes the place of an ended one."""
+        self._records.set_replacement(original.id, job_id)
+        self.dags.withdraw(original)
+        self.symbols.withdraw(original)
+        bindings = {key: original.binding(key) for key in ("dag", "dags", "rounds", "throttle")}
+        bindings["targets"] = self.by_id.bind(original.template.plan.on_jobs, rerun=True)
+        bindings |= {"rerun_of": original.id, "place": original.place}
+        return {key: value for key, value in bindings.items() if value}
+
+    def attach(self, job: Job) -> None:
+        """For a job that has only its `submit` event."""
+        if not (job.bindings or job.template.has_dependencies):
+            self._singletons.join(job)
+            return
+        waits = {wait.description: wait for wait in self._all_waits(job)}
+        for description in waits:
+            self._ledger.post(job, "dependency-add", {"description": description})
+        # As in Flux, one on a job that has already met it is gone before `validate`.
+        for description, wait in list(waits.items()):
+            if wait.source is self.by_id and self.by_id.is_met(wait):
+                self._ledger.post(job, "dependency-remove", {"description": description})
+                del waits[description]
+        self._join(job)
+        self._watch(job, waits.values())
+        if job.dag and self.dags.get(job.dag).waits and (cycle := self._cycle_through(job)):
+            cycle.fail("it waits in turn for the whole of this job's DAG")
+
+    def restore(self) -> None:
+        jobs = [
+            job
+            for job in self._ledger.jobs.values()
+            if job.bindings or job.template.has_dependencies
+        ]
+        for job in jobs:
+            self._join(job)
+        for job in jobs:
+            if job.state is DEPEND:
+                self._watch(
+                    job, [w for w in self._all_waits(job) if w.description in job.dependencies]
+                )
+
+    def act_on_verdicts(self) -> None:
+        for _ in range(_VERDICTS_PER_STEP):
+            if not self._verdicts:
+                return
+            wait, failure, cause = self._verdicts.popleft()
+            job = wait.job
+            if self._waits.get(job.id, {}).pop(wait.description, None) is None:
+                continue
+            if failure is not None:
+                note = _failure_note(wait.description, failure, cause)
+                self._lifecycle.raise_exception(job, "dependency", note, cause=cause)
+                continue
+            self._ledger.post(job, "dependency-remove", {"description": wait.description})
+            self._come_to_gate(job)
+            if not job.dependencies:
+                del self._waits[job.id]
+                self._lifecycle.advance(job)
+
+    def obstacles(self, job: Job) -> Iterator[Obstacle]:
+        unwatched = self._gates.get(job.id, ())
+        for wait in self._waits.get(job.id, {}).values():
+            if wait not in unwatched:
+                yield wait.source.obstacle(wait)
+
+    def _all_waits(self, job: Job) -> Iterator[Wait]:
+        def wait(description: str, source: Source, detail: object = None) -> Wait:
+            return Wait(self._verdicts, job, description, source, detail)
+
+        for source in (self.by_id, self.symbols, self.dags, self.plugins):
+            yield from (
+                wait(description, source, detail) for description, detail in source.waits(job)
+            )
+        if job.template.plan.singleton:
+            yield wait(SINGLETON, self._singletons)
+        if job.binding("throttle"):
+            yield wait(throttle_description(job), self._throttles)
+
+    def _join(self, job: Job) -> None:
+        if job.template.plan.singleton:
+            self._singletons.begin()
+        for concern in (self.symbols, self.dags, self._singletons, self._throttles):
+            concern.join(job)
+
+    def _watch(self, job: Job, waits: Iterable[Wait]) -> None:
+        if not (outstanding := {wait.description: wait for wait in waits}):
+            return
+        self._waits[job.id] = outstanding
+        for wait in outstanding.values():
+            if isinstance(wait.source, Singletons | Throttles):
+                self._gates.setdefault(job.id, []).append(wait)
+            else:
+                wait.source.watch(wait)
+        self._come_to_gate(job)
+
+    def _come_to_gate(self, job: Job) -> None:
+        gates = self._gates.get(job.id)
+        if gates and len(gates) == len(self._waits[job.id]):
+            wait = gates.pop(0)
+            if not gates:
+                del self._gates[job.id]
+            wait.source.watch(wait)
+
+    def _ended(self, job: Job) -> None:
+        self.by_id.ended(job)
+        self._singletons.ended(job)
+        if job.bindings or job.template.has_dependencies:
+            self._waits.pop(job.id, None)
+            self._gates.pop(job.id, None)
+            for concern in (self.symbols, self.dags, self.plugins, self._throttles):
+                concern.ended(job)
+
+    def _cycle_through(self, job: Job) -> Wait | None:
+        """Every dependency points back in time but one on a DAG, which later jobs may join."""
+        seen: set[int] = set()
+        for first in self._waits.get(job.id, {}).values():
+            private = first.source is self.symbols and not first.detail[0].is_global
+            to_visit = [] if private else [first]
+            while to_visit:
+                wait = to_visit.pop()
+                if wait.source is self.dags and wait.detail[1] == job.dag:
+                    return first
+                for other in wait.source.obstacle(wait).jobs:
+                    # The DAG's earlier jobs were checked when they joined it.
+                    if other.id not in seen and other.dag != job.dag:
+                        seen.add(other.id)
+                        to_visit += self._waits.get(other.id, {}).values()
+        return None
+
+
+def _failure_note(description: str, why: str, cause: Tree | None) -> str:
+    parts = [f"dependency {description} can never be satisfied"]
+    if cause:
+        subject = f"{JobID(cause['id'])} ({cause['name']})" if "id" in cause else cause["name"]
+        parts[0] += f": the root cause is that {subject} {cause['end']}"
+    return "; ".join([*parts, why] if why else parts)

@@ -1,0 +1,203 @@
+"""What a jobspec's dependencies mean, read once for all the jobs that share it."""
+
+import posixpath
+from collections.abc import Collection
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from headrace.errors import FormatError
+from headrace.formats import idset
+from headrace.formats.jobid import JobID
+from headrace.formats.text import printable
+from headrace.formats.tree import Tree
+
+NEVER_STARTED = -1  # an outcome; the others are exit codes, and only a job that completed has 0
+MAX_NAME_LENGTH = 4096
+
+_AFTER = {
+    "afterok": ("after-success", "ok"),
+    "afterany": ("after-finish", "any"),
+    "afternotok": ("after-failure", "notok"),
+    "afterexcept": ("after-except", "except"),
+    "afterstart": ("after-start", "start"),
+    "after": ("after-start", "start"),
+}
+_SYMBOL_SCHEMES = ("string", "symbol", "file")
+STRUCTURAL_SCHEMES = (*_AFTER, *_SYMBOL_SCHEMES, "fluid", "dag", "singleton")
+
+
+class Condition(NamedTuple):
+    """The outcome that counts."""
+
+    when: str = "ok"  # ok, any or notok; for a single job also except or start
+    codes: tuple[range, ...] | None = None
+    first: bool = False  # one producer is enough
+
+    def accepts(self, outcome: int) -> bool:
+        if self.codes is not None and not any(outcome in span for span in self.codes):
+            return False
+        if self.when == "ok":
+            return outcome == 0
+        return self.when == "any" or outcome > 0
+
+
+class OnJob(NamedTuple):
+    label: str  # the description is label=ID and then the suffix
+    suffix: str
+    job: JobID
+    condition: Condition
+
+
+class OnDag(NamedTuple):
+    description: str
+    name: str
+    condition: Condition
+
+
+class SymbolUse(NamedTuple):
+    description: str
+    name: str  # a file's is its URI
+    is_global: bool
+    type: str  # in, out or inout
+    condition: Condition
+
+    @property
+    def key(self) -> str:
+        """Tells it from the job's other symbols."""
+        return ("global:" if self.is_global else "user:") + self.name
+
+
+class Plan(NamedTuple):
+    on_jobs: tuple[OnJob, ...] = ()
+    on_dags: tuple[OnDag, ...] = ()
+    symbols: tuple[SymbolUse, ...] = ()
+    singleton: bool = False
+    others: tuple[Tree, ...] = ()  # for the schemes that use the plug-in interface
+
+    @property
+    def made_files(self) -> list[str]:
+        made = (use.name for use in self.symbols if use.type != "in")
+        return [name.removeprefix("file://") for name in made if name.startswith("file://")]
+
+
+def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
+    on_jobs: list[OnJob] = []
+    on_dags, symbols, others, singleton = [], [], [], False
+    for dependency in dependencies:
+        scheme = dependency["scheme"]
+        try:
+            if scheme in _AFTER or scheme == "fluid":
+                on_jobs += _on_jobs(dependency)
+            elif scheme in _SYMBOL_SCHEMES:
+                symbols.append(_symbol_use(dependency, cwd))
+            elif scheme == "dag":
+                on_dags.append(_on_dag(dependency))
+            elif scheme == "singleton":
+                check_dependency_keys(dependency, ())
+                if dependency["value"]:
+                    raise FormatError("it takes no value; the job's name is what counts")
+                singleton = True
+            else:
+                others.append(dependency)
+        except FormatError as error:
+            raise FormatError(f"the dependency {as_uri(dependency):.200}: {error}") from None
+    return Plan(tuple(on_jobs), tuple(on_dags), tuple(symbols), singleton, tuple(others))
+
+
+def as_uri(dependency: Tree) -> str:
+    return f"{dependency['scheme']}:{dependency['value']}{_query(dependency, ())}"
+
+
+def check_dependency_keys(dependency: Tree, known: Collection[str]) -> None:
+    for key in dependency:
+        if key not in ("scheme", "value", *known):
+            offer = f"known: {', '.join(known)}" if known else "this scheme takes none"
+            raise FormatError(f"{key!r} is not a known key; {offer}")
+
+
+def symbol_name(text: str, cwd: str | None = None) -> str:
+    """The one spelling of a symbol, whichever way a file was named."""
+    if not text.startswith("file:"):
+        return checked_name(text, "the symbol's")
+    path = unquote(text.removeprefix("file:"), errors="surrogateescape")
+    if path.startswith("//") and not path.startswith("///"):
+        raise FormatError("a file's URI has three slashes and no host, as in file:///data/out.h5")
+    if not path.startswith("/") and not (cwd and path):
+        raise FormatError("give the file's whole path, as in file:///data/out.h5")
+    whole = posixpath.normpath("/" + posixpath.join(cwd or "", path).lstrip("/"))
+    return "file://" + checked_name(whole, "the file's")
+
+
+def checked_name(name: str, whose: str) -> str:
+    if not name:
+        raise FormatError(f"{whose} name is empty")
+    if len(name) > MAX_NAME_LENGTH or printable(name) != name:
+        raise FormatError(
+            f"{whose} name must be printable text of {MAX_NAME_LENGTH} letters at most"
+        )
+    return name
+
+
+def _on_jobs(dependency: Tree) -> list[OnJob]:
+    if dependency["scheme"] == "fluid":
+        check_dependency_keys(dependency, ("state", "when", "exit", "type", "scope"))
+        _choice(dependency, "type", "in", "inout")
+        _choice(dependency, "scope", "user", "global")
+        label, condition = "fluid", _condition(dependency)
+        if _choice(dependency, "state", "inactive", "running") == "running":
+            if "when" in dependency or "exit" in dependency:
+                raise FormatError("a running job has no outcome, so give state or when and exit")
+            condition = Condition("start")
+    else:
+        check_dependency_keys(dependency, ())
+        label, when = _AFTER[dependency["scheme"]]
+        condition = Condition(when)
+    if not dependency["value"]:
+        raise FormatError("it needs a job id, as in afterok:f2oLkTLb")
+    suffix = _query(dependency, ("type", "scope"))
+    return [OnJob(label, suffix, JobID(text), condition) for text in dependency["value"].split(",")]
+
+
+def _on_dag(dependency: Tree) -> OnDag:
+    check_dependency_keys(dependency, ("when",))
+    name = checked_name(dependency["value"], "the DAG's")
+    return OnDag(f"dag={name}{_query(dependency, ())}", name, _condition(dependency))
+
+
+def _symbol_use(dependency: Tree, cwd: str | None) -> SymbolUse:
+    kind = _choice(dependency, "type", "in", "out", "inout")
+    judging = () if kind == "out" else ("when", "exit", "match")
+    check_dependency_keys(dependency, ("type", "scope", *judging))
+    prefix = "file:" if dependency["scheme"] == "file" else ""
+    name = symbol_name(prefix + dependency["value"], cwd)
+    is_global = _choice(dependency, "scope", "user", "global") == "global"
+    verb = {"in": "needs", "out": "makes", "inout": "updates"}[kind]
+    query = _query(dependency, ("type",) if is_global else ("type", "scope"))
+    return SymbolUse(f"{verb}={name}{query}", name, is_global, kind, _condition(dependency))
+
+
+def _condition(dependency: Tree) -> Condition:
+    codes = None
+    if "exit" in dependency:
+        codes = tuple(idset.parse_ranges(str(dependency["exit"])))
+        if not codes or codes[-1].stop > 256:
+            raise FormatError("exit must name codes from 0 to 255, as in exit=0,3-5")
+    when = _choice(dependency, "when", "ok", "any", "notok")
+    if codes and "when" not in dependency:
+        when = "any"
+    condition = Condition(when, codes, _choice(dependency, "match", "all", "any") == "any")
+    if codes and not any(condition.accepts(code) for span in codes for code in span):
+        raise FormatError(f"no job can meet both when={when} and exit={dependency['exit']}")
+    return condition
+
+
+def _choice(dependency: Tree, key: str, default: str, *others: str) -> str:
+    value = dependency.get(key, default)
+    if value != default and value not in others:
+        raise FormatError(f"{key} must be {' or '.join((default, *others))}, not {value!r}")
+    return str(value)
+
+
+def _query(dependency: Tree, leaving_out: Collection[str]) -> str:
+    keys = [key for key in dependency if key not in ("scheme", "value", *leaving_out)]
+    return "?" + "&".join(f"{key}={dependency[key]}" for key in keys) if keys else ""

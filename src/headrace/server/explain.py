@@ -1,0 +1,149 @@
+"""The one sentence that says what a job waits for, or how and why it ended."""
+
+import time
+from itertools import islice
+
+from headrace.core.job import Job
+from headrace.core.workflow.waits import Obstacle
+from headrace.formats import duration
+from headrace.formats.jobid import JobID
+from headrace.formats.outcome import describe_end
+from headrace.formats.rset import describe
+from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
+from headrace.formats.text import plural
+from headrace.server.clients import Reply
+from headrace.server.engine import Engine
+from headrace.server.forecast import Forecast
+
+_OBSTACLES_NAMED = 3
+_STDERR_LINES = 3
+
+
+def explain(engine: Engine, job: Job) -> Reply:
+    facts: Reply = {"root_cause": None, "stderr": [], "estimate": None}
+    if job.state is INACTIVE:
+        text = _ended(engine, job, facts)
+    elif job.state in (RUN, CLEANUP):
+        text = _running(job)
+    elif job.state is DEPEND:
+        text = _depending(engine, job, facts)
+    else:
+        text = _queued(engine, job, facts)
+    return {"why": f"{_named(job)} {text}", "status": job.result or job.state, **facts}
+
+
+def _named(job: Job) -> str:
+    return f"{JobID(job.id)} ({job.name})"
+
+
+def _ended(engine: Engine, job: Job, facts: Reply) -> str:
+    culprit: Job | None = job
+    text = describe_end(job.fatal, job.waitstatus)
+    if job.cause and job.fatal:
+        text = f"never ran, because its {job.fatal.note}"
+        culprit = engine.store.job(job.cause["id"]) if "id" in job.cause else None
+    elif job.attempt and job.t_run and job.t_cleanup:
+        hosts = describe(job.attempt.resources.nodes).nodelist
+        ran = f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}"
+        attempts = f" in attempt {job.attempt.number}" if job.attempt.number > 1 else ""
+        text = f"{ran}{attempts} and {text}"
+    if culprit and culprit.result is not Result.COMPLETED:
+        facts["root_cause"] = culprit.id
+        if lines := _last_stderr(engine, culprit):
+            facts["stderr"] = lines
+            whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
+            text += f"; {whose} stderr ends: " + " / ".join(f'"{line}"' for line in lines)
+    if rerun := engine.store.workflows.replacement(job.id):
+        text += f"; it was rerun as {JobID(rerun)}"
+    return text
+
+
+def _last_stderr(engine: Engine, job: Job) -> list[str]:
+    data = engine.store.outputs.stderr_tail(job.id, job.attempt.number) if job.attempt else b""
+    lines = [line.strip() for line in data.decode(errors="replace").splitlines() if line.strip()]
+    return [line if len(line) <= 200 else "..." + line[-200:] for line in lines[-_STDERR_LINES:]]
+
+
+def _running(job: Job) -> str:
+    attempt = job.attempt
+    assert attempt and job.t_run
+    hosts = describe(attempt.resources.nodes).nodelist
+    if reason := job.fatal or attempt.failure:
+        return f"{describe_end(reason, None)}, and waits for its tasks on {hosts} to end"
+    now = time.time()
+    text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
+    if attempt.number > 1:
+        text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
+    if attempt.expiration:
+        text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
+    return text
+
+
+def _depending(engine: Engine, job: Job, facts: Reply) -> str:
+    obstacles = list(islice(engine.core.workflows.obstacles(job), 20))
+    text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
+    if not obstacles:
+        return "has met its dependencies, and is about to be queued"
+    if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:
+        text += f", and has {more} more to meet"
+    forecast = Forecast(engine)
+    estimates = [forecast.until_clear(obstacle) for obstacle in obstacles]
+    known = [seconds for seconds in estimates if seconds is not None]
+    facts["estimate"] = max(known) if len(known) == len(estimates) else None
+    return text + _estimate(facts["estimate"])
+
+
+def _phrase(obstacle: Obstacle) -> str:
+    if obstacle.until is not None:
+        return (
+            f"{obstacle.phrase}, {time.strftime('%b %d %H:%M:%S', time.localtime(obstacle.until))}"
+        )
+    example = next(iter(obstacle.jobs), None)
+    if example is None:
+        return obstacle.phrase
+    if example.running:
+        doing = "running"
+    elif example.state is DEPEND:
+        doing = "waiting in turn"
+    else:
+        doing = "queued" if example.priority else "held"
+    shown = str(JobID(example.id))
+    if shown in obstacle.phrase:
+        return obstacle.phrase.replace(shown, f"{shown} ({example.name}, {doing})")
+    link = "such as" if obstacle.how_many > 1 else "namely"
+    return f"{obstacle.phrase}, {link} {shown} ({example.name}, {doing})"
+
+
+def _queued(engine: Engine, job: Job, facts: Reply) -> str:
+    core, opening = engine.core, ""
+    if job.attempt:
+        failure = describe_end(job.attempt.failure, job.attempt.waitstatus)
+        opening = f"{failure} in attempt {job.attempt.number}, and "
+        if (delay := job.attempt.not_before - time.time()) > 0:
+            facts["estimate"] = delay
+            return f"{opening}waits out its retry delay for another {duration.encode(delay)}"
+    if not job.priority:
+        return f"{opening}is held; `headrace job urgency {JobID(job.id)} default` releases it"
+    if not engine.scheduling:
+        return f"{opening}waits for the instance to be started with `headrace start --detach`"
+    shape = job.template.shape
+    needs = [plural(shape.least_slots * shape.cores, "core")]
+    needs += [plural(shape.least_slots * shape.gpus, "GPU")] if shape.gpus else []
+    text = f"{opening}waits for {' and '.join(needs)}"
+    if shape.nodes:
+        text += f" on {plural(shape.nodes.minimum, 'whole node' if shape.exclusive else 'node')}"
+    if ahead := core.queued_ahead_of(job):
+        text += f", behind {plural(len(ahead), 'queued job')}, first {_named(ahead[0])}"
+    elif running := core.running_jobs():
+        others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
+        text += f", in use by {_named(running[0])}{others}"
+    if down := len(core.nodes.known) - len(core.nodes.up):
+        text += f", with {plural(down, 'node')} down"
+    facts["estimate"] = Forecast(engine).until_start(job)
+    return text + _estimate(facts["estimate"])
+
+
+def _estimate(seconds: float | None) -> str:
+    if seconds is None:
+        return "; there is no estimate of when"
+    return f"; the estimate is {duration.encode(max(seconds, 0.001))} from now"

@@ -1,0 +1,84 @@
+"""Requests about symbols, reruns and reasons."""
+
+from headrace.core.workflow.symbols import scope_of
+from headrace.errors import RefusedError
+from headrace.formats.dependencies import symbol_name
+from headrace.formats.jobid import JobID
+from headrace.protocol import requests
+from headrace.server.calls import NEXT_STEP, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, reads, writes
+from headrace.server.engine import Engine
+from headrace.server.explain import explain
+from headrace.server.handlers.control import steady_job
+from headrace.server.handlers.instance import until_running
+from headrace.store import lineage
+
+_SLICE_JOBS = 500
+
+
+@writes(requests.Emit)
+def emit(context: Context, call: Call, request: requests.Emit) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
+    if not job.running or job.fatal:
+        raise RefusedError("only a running job can emit a symbol")
+    context.engine.core.workflows.symbols.emit(job, request.symbol)
+    return {}
+
+
+@writes(requests.ClearSymbol)
+def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) -> Reply:
+    scope = scope_of(request.is_global, call.client.userid, None)
+    context.engine.core.workflows.symbols.clear(scope, symbol_name(request.symbol))
+    return {}
+
+
+@reads(requests.Why)
+def why(context: Context, call: Call, request: requests.Why) -> Reply:
+    return explain(context.engine, context.engine.any_job(request.id))
+
+
+@writes(requests.Rerun)
+def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
+    engine, userid = context.engine, call.client.userid
+    # Jobs that are about to be taken down must be on record before they are looked up.
+    while engine.core.busy:
+        yield NEXT_STEP
+    yield NEXT_STEP
+    dags = engine.core.workflows.dags
+    dag = dags.named(userid, request.dag).record.id if request.dag is not None else None
+    if request.ids is None:
+        roots = yield from context.readers.run(
+            lambda connection: lineage.failed_jobs(connection, userid, dag, request.canceled)
+        )
+    else:
+        roots = [_latest_ended(engine, job_id) for job_id in request.ids]
+    chosen = yield from context.readers.run(
+        lambda connection: lineage.with_those_taken_down(connection, roots)
+    )
+    if request.dry_run or not chosen:
+        return {"reruns": [(job_id, None) for job_id in chosen]}
+    reruns = []
+    for start in range(0, len(chosen), _SLICE_JOBS):
+        yield from until_running(context)
+        for job_id in chosen[start : start + _SLICE_JOBS]:
+            # Another client may have rerun or purged it meanwhile.
+            original = engine.store.job(job_id)
+            if original and not engine.store.workflows.replacement(job_id):
+                new_id = engine.core.rerun(original)
+                engine.store.jobspecs.copy_job(job_id, new_id)
+                reruns.append((job_id, new_id))
+        yield NEXT_STEP
+    return {"reruns": reruns}
+
+
+def _latest_ended(engine: Engine, job_id: int) -> int:
+    latest = engine.core.workflows.by_id.latest(job_id)
+    try:
+        engine.require_known(latest)
+    except RefusedError as error:
+        raise type(error)(f"{JobID(job_id)}: {error}") from None
+    if latest in engine.core.jobs or engine.core.ended_in_this_step(latest):
+        which = "it" if latest == job_id else f"its rerun {JobID(latest)}"
+        raise RefusedError(f"{JobID(job_id)} cannot be rerun while {which} is active")
+    return latest

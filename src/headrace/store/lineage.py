@@ -1,0 +1,99 @@
+"""Queries about workflows in the `jobs` table: what failed, what it took down, what a DAG holds."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from headrace.formats import fastjson
+from headrace.formats.eventlog import Event
+from headrace.formats.fates import CANCELED, FAILED, KNOCK_ON
+from headrace.formats.tree import Tree, get_path
+from headrace.store.events import numbered_events
+
+_NOT_RERUN = "id NOT IN (SELECT original FROM reruns)"
+_EVENT_ROWS_PER_PAGE = 2000
+
+
+def failed_jobs(
+    connection: sqlite3.Connection, userid: int, dag: int | None, canceled_too: bool
+) -> list[int]:
+    """Those that have not been rerun. What follows from a cancel counts as canceled."""
+    by_cancel = "EXISTS (SELECT 1 FROM jobs AS cause WHERE cause.id = jobs.root AND fate = ?)"
+    sql = f"""
+        SELECT id FROM jobs
+        WHERE phase = 2 AND status IN ('FAILED', 'TIMEOUT', 'CANCELED') AND {_NOT_RERUN}
+        AND userid = ? AND (? ISNULL OR dag = ?) AND fate IN (?, ?, ?)
+        AND (? OR (fate != ? AND NOT {by_cancel}))
+    """
+    values = userid, dag, dag, FAILED, KNOCK_ON, CANCELED, canceled_too, CANCELED, CANCELED
+    return [job_id for (job_id,) in connection.execute(sql, values)]
+
+
+def with_those_taken_down(connection: sqlite3.Connection, ids: Sequence[int]) -> list[int]:
+    """In the order in which they, or the jobs that they reran, were first submitted."""
+    sql = f"""
+        WITH RECURSIVE chosen (id) AS (
+            SELECT value FROM json_each(?)
+            UNION
+            SELECT jobs.id FROM chosen JOIN jobs ON upstream = chosen.id
+        )
+        SELECT id FROM chosen JOIN jobs USING (id) WHERE {_NOT_RERUN} ORDER BY ifnull(place, id)
+    """
+    return [job_id for (job_id,) in connection.execute(sql, (str(list(ids)),))]
+
+
+def root_causes(connection: sqlite3.Connection, dag: int, limit: int) -> list[tuple[bytes, int]]:
+    """The rows of the jobs that failed by themselves, each with how many members it took down.
+
+    A root cause may lie outside the DAG. Failures come before cancels.
+    """
+    members = f"FROM jobs WHERE dag = ? AND {_NOT_RERUN}"
+    sql = f"""
+        WITH causes (id, taken) AS (
+            SELECT id, 0 {members} AND fate IN (?, ?)
+            UNION ALL
+            SELECT root, count(*) {members} AND fate = ? GROUP BY root
+        )
+        SELECT row, sum(taken) FROM causes JOIN jobs USING (id)
+        GROUP BY id ORDER BY fate = ?, id LIMIT ?
+    """
+    values = dag, FAILED, CANCELED, dag, KNOCK_ON, CANCELED, limit
+    return connection.execute(sql, values).fetchall()
+
+
+def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:
+    sql = "SELECT id FROM jobs WHERE dag = ? ORDER BY ifnull(place, id), id"
+    return [job_id for (job_id,) in connection.execute(sql, (dag,))]
+
+
+def declared_dependencies(connection: sqlite3.Connection, ids: Sequence[int]) -> list[list[Tree]]:
+    sql = """
+        SELECT job, body FROM jobspecs JOIN templates ON templates.id = template
+        WHERE job IN (SELECT value FROM json_each(?))
+    """
+    bodies = dict(connection.execute(sql, (str(list(ids)),)))
+    read = {
+        body: get_path(fastjson.loads(body), "attributes.system.dependencies", [])
+        for body in set(bodies.values())
+    }
+    return [read.get(bodies.get(job_id), []) for job_id in ids]
+
+
+def event_span(connection: sqlite3.Connection, dag: int) -> tuple[int, int]:
+    """Journal cursors between which all the DAG's events so far lie."""
+    sql = "SELECT min(seq), max(seq) FROM jobs JOIN events ON job = jobs.id WHERE dag = ?"
+    first, last = connection.execute(sql, (dag,)).fetchone()
+    (before,) = connection.execute("SELECT max(seq) FROM events WHERE seq < ?", (first,)).fetchone()
+    return before or 0, last or 0
+
+
+def dag_events(
+    connection: sqlite3.Connection, dag: int, after: int, until: int
+) -> tuple[list[tuple[int, int, Event]], int]:
+    """A page of the journal with only the DAG's events left in, and the cursor after it."""
+    sql = """
+        SELECT seq, job, CASE dag WHEN ? THEN body END FROM events JOIN jobs ON jobs.id = job
+        WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?
+    """
+    rows = connection.execute(sql, (dag, after, until, _EVENT_ROWS_PER_PAGE)).fetchall()
+    cursor = rows[-1][0] if len(rows) == _EVENT_ROWS_PER_PAGE else until
+    return numbered_events((row for row in rows if row[2]), after), cursor

@@ -1,0 +1,97 @@
+"""What workflows keep on disk: symbols and their outcomes, DAGs, and which job reran which."""
+
+from collections.abc import Callable
+
+from headrace.core.job import Job
+from headrace.core.workflow.records import DagRecord, SymbolRecord
+from headrace.errors import RefusedError
+from headrace.formats import fastjson
+from headrace.formats.tree import Tree
+from headrace.store.database import Database
+
+# Successes share one row. Each failure has its own, so that a rerun can take out just that one.
+_SHARED_ROW = 0
+
+
+class WorkflowRecords:
+    def __init__(self, database: Database, load_job: Callable[[int], Job | None]) -> None:
+        self._database = database
+        self._load_job = load_job
+
+    def job(self, job_id: int) -> Job | None:
+        return self._load_job(job_id)
+
+    def replacement(self, job_id: int) -> int | None:
+        sql = "SELECT replacement FROM reruns WHERE original = ?"
+        replacement: int | None = self._database.value(sql, (job_id,))
+        return replacement
+
+    def set_replacement(self, job_id: int, replacement: int) -> None:
+        self._database.write("INSERT INTO reruns VALUES (?, ?)", (job_id, replacement))
+
+    def symbol(self, scope: str, name: str) -> SymbolRecord | None:
+        sql = "SELECT id, round, open, produced FROM symbols WHERE scope = ? AND name = ?"
+        row = self._database.read(sql, (scope, name)).fetchone()
+        return SymbolRecord(row[0], row[1], bool(row[2]), bool(row[3])) if row else None
+
+    def new_symbol(self, scope: str, name: str) -> SymbolRecord:
+        sql = "INSERT INTO symbols VALUES (NULL, ?, ?, 0, 0, 0)"
+        return SymbolRecord(self._database.write(sql, (scope, name)).lastrowid or 0)
+
+    def save_symbol(self, symbol: SymbolRecord) -> None:
+        sql = "UPDATE symbols SET round = ?, open = ?, produced = ? WHERE id = ?"
+        self._database.write(sql, (symbol.round, symbol.open, symbol.produced, symbol.id))
+
+    def add_outcome(self, symbol: int, round: int, outcome: int, cause: Tree) -> None:
+        job_id = cause["upstream"] if outcome else _SHARED_ROW
+        self._database.write(
+            "INSERT INTO outcomes VALUES (?, ?, ?, ?, 1, ?) "
+            "ON CONFLICT (symbol, outcome, round, job) DO UPDATE SET count = count + 1",
+            (symbol, outcome, round, job_id, fastjson.dumps(cause)),
+        )
+
+    def remove_outcome(self, symbol: int, round: int, outcome: int, job_id: int) -> None:
+        key = symbol, outcome, round, job_id if outcome else _SHARED_ROW
+        row = "symbol = ? AND outcome = ? AND round = ? AND job = ?"
+        self._database.write(f"UPDATE outcomes SET count = count - 1 WHERE {row}", key)
+        self._database.write(f"DELETE FROM outcomes WHERE {row} AND count = 0", key)
+
+    def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
+        """Hops from one distinct outcome to the next, so the cost ignores how many there are."""
+        found, value = [], self._database.value
+        following = "SELECT min(outcome) FROM outcomes WHERE symbol = ? AND outcome > ?"
+        first = (
+            "SELECT cause FROM outcomes WHERE symbol = ? AND outcome = ? "
+            "AND round BETWEEN ? AND ? ORDER BY round, job LIMIT 1"
+        )
+        outcome = -2
+        while (outcome := value(following, (symbol, outcome))) is not None:
+            if cause := value(first, (symbol, outcome, first_round, last_round)):
+                found.append((outcome, fastjson.loads(cause)))
+        return found
+
+    def dag(self, dag_id: int) -> DagRecord:
+        sql = "SELECT userid, name, t_open, t_closed, counts FROM dags WHERE id = ?"
+        row = self._database.read(sql, (dag_id,)).fetchone()
+        if row is None:
+            raise RefusedError("the DAG has been purged")
+        userid, name, t_open, t_closed, counts = row
+        return DagRecord(dag_id, userid, name, t_open, t_closed, fastjson.loads(counts))
+
+    def latest_dag(self, userid: int, name: str) -> int | None:
+        sql = "SELECT max(id) FROM dags WHERE userid = ? AND name = ?"
+        dag_id: int | None = self._database.value(sql, (userid, name))
+        return dag_id
+
+    def dags_of(self, userid: int, before: int, limit: int) -> list[int]:
+        sql = "SELECT id FROM dags WHERE +userid = ? AND id < ? ORDER BY id DESC LIMIT ?"
+        return [dag_id for (dag_id,) in self._database.read(sql, (userid, before, limit))]
+
+    def new_dag(self, userid: int, name: str, now: float) -> DagRecord:
+        sql = "INSERT INTO dags VALUES (NULL, ?, ?, ?, NULL, ?)"
+        dag_id = self._database.write(sql, (userid, name, now, b"{}")).lastrowid or 0
+        return DagRecord(dag_id, userid, name, now)
+
+    def save_dag(self, dag: DagRecord) -> None:
+        sql = "UPDATE dags SET t_closed = ?, counts = ? WHERE id = ?"
+        self._database.write(sql, (dag.t_closed, fastjson.dumps(dag.counts), dag.id))
