@@ -1,6 +1,7 @@
 """Drives real instances from tests. Every wait here is on an event, never on the clock."""
 
 import contextlib
+import functools
 import json
 import os
 import select
@@ -73,6 +74,26 @@ class Sandbox:
     def submit(self, *arguments, **keywords):
         return self("submit", *arguments, **keywords).stdout.strip()
 
+    @functools.cached_property
+    def instance(self):
+        """One `api()` for the whole test. It starts a manager if none runs."""
+        return self.api()
+
+    def sh(self, script, **options):
+        """Submits a shell script through the API, and returns its `Job`."""
+        return self.instance.submit(["sh", "-c", script], **options)
+
+    def refusal(self, *arguments, status=1, **keywords):
+        """Checks that a command fails with one line on stderr and no answer; returns the line."""
+        done = self(*arguments, status=status, **keywords)
+        assert done.stdout == ""
+        assert len(done.stderr.splitlines()) == 1, done.stderr
+        return done.stderr
+
+    def agent_pid(self, rank=0):
+        agents = self.instance.uptime()["agents"]
+        return next(agent["pid"] for agent in agents if agent["rank"] == rank)
+
     def json(self, *arguments):
         return json.loads(self(*arguments).stdout)
 
@@ -129,6 +150,24 @@ class Gate:
     def open(self):
         """Returns once a job has reached the gate and been let through."""
         self.path.write_text("\n")
+
+
+def await_lines(job, count=1):
+    """The first lines that a job prints, as soon as it has printed them."""
+    printed = b""
+    for chunk in job.chunks(follow=True):
+        printed += chunk.data
+        if printed.count(b"\n") >= count:
+            return printed.decode().splitlines()[:count]
+    raise AssertionError(f"the job ended after printing only {printed!r}")
+
+
+def event_names(job, log="main"):
+    return [event.name for event in job.events(log=log)]
+
+
+def sorted_lines(done):
+    return sorted(done.stdout.splitlines())
 
 
 def wait_for_exit(pid, timeout=None):
