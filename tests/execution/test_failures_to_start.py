@@ -1,0 +1,56 @@
+"""A job that cannot start fails, and the message names the path."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "named"),
+    [
+        (["no-such-program"], 127, "no-such-program"),
+        (["./absent/program"], 127, "./absent/program"),
+        (["./plain"], 126, "./plain"),
+        (["./directory"], 126, "./directory"),
+        (["--output=absent/out", "true"], 1, "absent/out"),
+        (["--error=absent/err", "true"], 1, "absent/err"),
+        (["--output=directory", "true"], 1, "directory"),
+        (["--input=absent.txt", "cat"], 1, "absent.txt"),
+        (["--cwd=absent", "true"], 1, "work/absent"),
+        (["--cwd=plain", "true"], 1, "work/plain"),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_run_names_what_was_missing(hr, arguments, status, named):
+    (hr.cwd / "plain").touch()
+    (hr.cwd / "directory").mkdir()
+    assert named in hr.refusal("run", *arguments, status=status)
+    assert hr.instance.last()[0].info().result == "FAILED"
+    assert hr.sh("true", nodes=1).wait().success
+
+
+def test_a_directory_deleted_while_the_job_is_pending(hr):
+    (doomed := hr.cwd / "doomed").mkdir()
+    job = hr.sh("true", cwd=doomed, urgency="hold")
+    doomed.rmdir()
+    job.set_urgency("default")
+    assert str(doomed) in hr.refusal("job", "attach", job.id)
+    assert job.info().result == "FAILED"
+
+
+def test_a_script_whose_interpreter_is_missing(hr):
+    (hr.cwd / "script").write_text("#!/absent/python\n")
+    (hr.cwd / "script").chmod(0o755)
+    assert "interpreter" in hr.refusal("run", "./script", status=127)
+
+
+def test_an_argument_too_long_for_the_kernel(hr):
+    info = hr.instance.submit(["true", "x" * 2**22]).wait()
+    assert info.result == "FAILED"
+    assert "too long" in info.exception.note
+
+
+@pytest.mark.parametrize("flag", ["--input", "--output"])
+def test_a_fifo_with_nobody_at_its_other_end_does_not_stall_the_node(hr, flag):
+    hr.start("--test-size=1", "--test-cores=2")
+    stuck = hr.instance.job(hr.submit(f"{flag}={hr.gate().path}", "cat"))
+    stuck.wait_event("alloc")
+    assert hr.sh("true").wait().success
