@@ -22,6 +22,10 @@ def test_connect_finds_the_instance_of_the_commands(hr):
         assert by_uri.job(shown).output() == "hi\n"
         manager = default.uptime()["pid"]
     assert not is_gone(manager)
+
+
+def test_a_uri_at_which_nothing_listens_is_unreachable(hr):
+    hr.state.mkdir()  # beside the socket, as the link to a crashed manager's state would be
     with pytest.raises(headrace.UnreachableError):
         headrace.connect(f"local://{hr.root}/absent")
 

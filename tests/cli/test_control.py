@@ -67,7 +67,7 @@ def test_update(hr):
         assert jobspec["attributes"]["system"]["duration"] == duration
     assert "ntasks" in hr.refusal("update", job.id, "ntasks=2")
     assert "soon" in hr.refusal("update", job.id, "duration=soon")
-    assert "name" in hr.refusal("update", running(hr).id, "name=late")
+    assert "running" in hr.refusal("update", running(hr).id, "name=late")
 
 
 def test_only_an_exception_of_severity_0_ends_a_job(hr):

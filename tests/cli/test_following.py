@@ -83,7 +83,7 @@ def test_timeleft(hr):
     assert 0 < int(hr("job", "timeleft", job.id).stdout) <= 36000
     assert hr("job", "timeleft", "-H", job.id).stdout.endswith("h\n")
     assert "started" in hr.refusal("job", "timeleft", hr.sh("true", urgency="hold").id)
-    assert "job" in hr.refusal("job", "timeleft")
+    assert hr("job", "timeleft").stdout == "4294967295\n"
 
 
 def test_drain_waits_for_every_active_job(hr):

@@ -25,6 +25,7 @@ def test_an_instance_does_not_outlive_a_killed_start(hr):
     start = hr.spawn("start", "sh", "-c", "headrace uptime --json; read line")
     uptime = json.loads(start.stdout.readline())
     start.kill()
+    start.wait()
     assert wait_for_exit(uptime["pid"], timeout=60)
     assert not os.path.exists(uptime["state_dir"])
 

@@ -92,7 +92,7 @@ def test_each_job_of_an_ensemble_runs_exactly_once_through_many_kills(hr):
 
 
 def test_a_wait_for_very_many_jobs_yields_each_once_across_a_kill(hr):
-    jobspecs = [headrace.Jobspec.from_command(["true"])] * 7000
+    jobspecs = [headrace.Jobspec.from_command(["true"])] * 11000  # over two requests of ids
     jobs = hr.instance.submit_many(jobspecs, urgency="hold")
     hr.instance.cancel_all()
     ends = hr.instance.as_completed(jobs)
