@@ -4,9 +4,9 @@ import argparse
 import os
 import platform
 
-from benchmarks import jobs
+from benchmarks import jobs, workflows
 
-SUITES = {"jobs": jobs.figures}
+SUITES = {"jobs": jobs.figures, "workflows": workflows.figures}
 
 
 def main() -> None:

@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from headrace.client.building import JobOptions
     from headrace.client.dags import Dag, DagStatus, RootCause
     from headrace.client.following import JournalEntry, OutputChunk
+    from headrace.client.history import Stats, Usage
     from headrace.client.instance import Instance, connect, start
     from headrace.client.job import Job
     from headrace.client.jobspec import Jobspec
+    from headrace.client.listing import JobFilter
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.eventlog import Event
     from headrace.formats.fold import JobException
@@ -41,6 +43,7 @@ __all__ = [
     "Instance",
     "Job",
     "JobException",
+    "JobFilter",
     "JobID",
     "JobInfo",
     "JobOptions",
@@ -54,8 +57,10 @@ __all__ = [
     "RootCause",
     "State",
     "StateError",
+    "Stats",
     "UnknownJobError",
     "UnreachableError",
+    "Usage",
     "__version__",
     "connect",
     "replay",
@@ -69,6 +74,8 @@ _HOMES = {
     "client.following": ("JournalEntry", "OutputChunk"),
     "client.dags": ("Dag", "DagStatus", "RootCause"),
     "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
+    "client.history": ("Stats", "Usage"),
+    "client.listing": ("JobFilter",),
     "client.job": ("Job",),
     "client.jobspec": ("Jobspec",),
     "formats.eventlog": ("Event",),

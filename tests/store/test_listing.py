@@ -4,14 +4,15 @@ import pytest
 from model import START, USERID
 
 from headrace.formats import fastjson
+from headrace.formats.constraint import parse_constraint
 from headrace.formats.jobinfo import info_from_row
-from headrace.formats.states import Result, parse_statuses
+from headrace.formats.states import Result
 from headrace.formats.urgency import HOLD
-from headrace.store.listing import Filter, latest_ids, list_jobs
+from headrace.store.listing import latest_ids, list_jobs
 
 
 def listed(model, statuses=("active", "inactive"), page_size=100, **terms):
-    wanted, rows, cursor = Filter(statuses=parse_statuses(statuses), **terms), [], None
+    wanted, rows, cursor = parse_constraint({"states": list(statuses), **terms}), [], None
     while True:
         page, cursor = list_jobs(model.database.connection, wanted, page_size, cursor)
         assert len(page) <= page_size
@@ -56,10 +57,10 @@ def test_pending_by_priority_then_running_and_ended_by_latest(jobs, page_size):
         ({"statuses": ["running"]}, "newer older"),
         ({"statuses": ["failed", "run"]}, "newer older failed"),
         ({"statuses": ["canceled"]}, ""),
-        ({"userid": 7}, "first"),
-        ({"names": ["false"]}, "failed"),
-        ({"queues": ["debug", "other"]}, "second"),
-        ({"statuses": ["running", "inactive"], "since": START + 2.5}, "newer older completed"),
+        ({"userid": [7]}, "first"),
+        ({"name": ["false"]}, "failed"),
+        ({"queue": ["debug", "other"]}, "second"),
+        ({"statuses": ["running", "inactive"], "since": [START + 2.5]}, "newer older completed"),
     ],
 )
 def test_filters_select_across_pages(jobs, terms, names):

@@ -13,6 +13,7 @@ from zlib import crc32
 
 _RECORD_HEADER = struct.Struct("!II")  # length, checksum
 _SEGMENT_BYTES = 8 * 2**20
+_KEPT_BYTES = 2**17  # of committed reports, rather than make a new file each time
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +144,8 @@ class Spool:
 
     def trim(self, committed: int) -> None:
         current = self._segments[-1]
-        if current.path is None and committed >= self.last:
+        worth_dropping = current.path is None or current.offsets[-1] > _KEPT_BYTES
+        if worth_dropping and committed >= self.last:
             self.bytes_in_memory = 0
             self._begin_segment(f"{self._prefix}{current.following}")
         while len(self._segments) > 1 and self._segments[0].following <= committed + 1:

@@ -21,6 +21,10 @@ COMMANDS: dict[str, Any] = {
     "why": "say what a job waits for, or why it failed",
     "rerun": "submit ended jobs anew, with those that they took down",
     "cancel": "cancel jobs",
+    "pgrep": "find jobs by name",
+    "pkill": "cancel jobs by name",
+    "watch": "show the output of many jobs",
+    "usage": "account for core-, GPU- and node-seconds",
     "update": "change a job's time limit or name",
     "job": {
         "attach": "show a job's output, and feed it input",
@@ -38,6 +42,8 @@ COMMANDS: dict[str, Any] = {
         "memo": "attach notes to a job",
         "emit": "deliver a symbol before the job ends",
         "timeleft": "print the seconds that a job has left",
+        "stats": "count jobs by state and result",
+        "purge": "remove inactive jobs for good",
     },
     "dag": {
         "status": "count a DAG's jobs, and explain its failures",

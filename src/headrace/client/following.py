@@ -38,10 +38,16 @@ class Page(NamedTuple):
 
 
 class Follower:
-    def __init__(self, pool: ConnectionPool, job_id: int, streams: Iterable[str]) -> None:
+    def __init__(
+        self,
+        pool: ConnectionPool,
+        job_id: int,
+        streams: Iterable[str],
+        tail_bytes: int | None = None,
+    ) -> None:
         """The streams are any of main, exec and output."""
         self._pool = pool
-        self._id = job_id
+        self._request: dict[str, Any] = {"id": job_id, "tail_bytes": tail_bytes}
         self._cursors = dict.fromkeys(streams, 0)
 
     def pages(self, follow: bool, deadline: float | None = None) -> Iterator[Page]:
@@ -49,7 +55,7 @@ class Follower:
         wait = False
         while True:
             reply = self._pool.call(
-                "Follow", deadline=deadline, id=self._id, cursors=self._cursors, wait=wait
+                "Follow", deadline=deadline, cursors=self._cursors, wait=wait, **self._request
             )
             self._cursors, wait = reply["cursors"], follow
             chunks, offset = [], 0

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, Literal, Self, Unpack
 
 from headrace.client import listing
@@ -11,14 +12,16 @@ from headrace.client.building import JobOptions
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.following import JournalEntry, journal_entry
+from headrace.client.history import Stats, Usage, stats_from, usage_from
 from headrace.client.job import Job
 from headrace.client.jobspec import Jobspec, parts_of
+from headrace.client.listing import JobFilter
 from headrace.client.pool import ConnectionPool
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.client.watching import watch_jobs
-from headrace.errors import HeadraceError, UnreachableError
+from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import JobInfo, info_from_row
+from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.formats.urgency import DEFAULT, parse_urgency
 
 JobRef = Job | int | str
@@ -83,33 +86,51 @@ class Instance:
         """A handle on the job with this id, in any encoding."""
         return Job(self._pool, _id_of(job))
 
-    def jobs(
-        self,
-        *,
-        states: Iterable[str] | None = None,
-        results: Iterable[str] | None = None,
-        user: int | str | None = None,
-        name: str | None = None,
-        queues: Iterable[str] | None = None,
-        since: float | None = None,
-        limit: int | None = 1000,
-    ) -> list[JobInfo]:
+    def jobs(self, *, limit: int | None = 1000, **wanted: Unpack[JobFilter]) -> list[JobInfo]:
         """Pending jobs by priority, then running and inactive ones, the latest first.
 
-        A job is listed if it is in one of `states` or has one of `results`. With neither, these
-        are the caller's active jobs, and those that ended after `since`.
+        By default these are the caller's active jobs. A `limit` of None or 0 lists them all.
         """
-        statuses = _names(states) + _names(results)
-        pages = listing.list_pages(
-            self._pool,
-            limit or None,
-            statuses=statuses or (["active"] if since is None else ["active", "inactive"]),
-            userid=listing.userid_of(user),
-            name=name,
-            queues=_names(queues),
-            since=since,
+        return list(self.iter_jobs(limit=limit, **wanted))
+
+    def iter_jobs(
+        self, *, limit: int | None = None, **wanted: Unpack[JobFilter]
+    ) -> Iterator[JobInfo]:
+        """The same, fetched a page at a time as they are read."""
+        return chain.from_iterable(listing.list_pages(self._pool, limit or None, wanted))
+
+    def select(
+        self, attributes: Iterable[str], *, limit: int | None = None, **wanted: Unpack[JobFilter]
+    ) -> Iterator[dict[str, Any]]:
+        """The same, with just the id and these fields of `JobInfo`, where a job has them."""
+        names = ["id", *listing.names_in(attributes)]
+        if unknown := set(names) - {*ROW_FIELDS, "all"}:
+            known = ", ".join(ROW_FIELDS)
+            raise FormatError(f"there is no attribute {min(unknown)!r}; known: {known}")
+        chosen = ROW_FIELDS if "all" in names else names
+        pages = listing.list_rows(self._pool, limit or None, wanted)
+        return (chosen_fields(row, chosen) for page in pages for row in page)
+
+    def stats(self) -> Stats:
+        return stats_from(self._pool.call("Stats"))
+
+    def usage(
+        self, by: Literal["user", "name", "queue", "dag"] = "user", *, since: float | None = None
+    ) -> list[Usage]:
+        """Totals for all users' jobs, running and purged ones too, the largest first."""
+        return usage_from(self._pool.call("Usage", by=by, since=since or 0))
+
+    def purge(
+        self, *jobs: JobRef, age_limit: float | None = None, num_limit: int | None = None
+    ) -> int:
+        """Removes these inactive jobs, or all that are older or beyond the latest so many."""
+        if bool(jobs) == (age_limit is not None or num_limit is not None):
+            raise TypeError("give either jobs, or age_limit and/or num_limit")
+        ids = list(map(_id_of, jobs)) or None
+        reply = self._pool.call_once(
+            "Purge", ids=ids, age_limit=age_limit, num_limit=num_limit, dry_run=False
         )
-        return [info for page in pages for info in page]
+        return int(reply["count"])
 
     def last(self, count: int | None = 1) -> list[Job]:
         """The caller's latest jobs, the newest first. None gives them all."""
@@ -144,7 +165,11 @@ class Instance:
         dry_run: bool = False,
     ) -> int:
         """Cancels the caller's jobs in these states, and returns how many there were."""
-        request = {"userid": listing.userid_of(user), "statuses": _names(states), "note": note}
+        request = {
+            "userid": listing.userid_of(user),
+            "statuses": listing.names_in(states),
+            "note": note,
+        }
         return int(self._pool.call_once("CancelAll", dry_run=dry_run, **request)["count"])
 
     def drain(self, timeout: float | None = None) -> None:
@@ -152,16 +177,22 @@ class Instance:
         self._pool.call("Drain", deadline=deadline_after(timeout))
 
     def journal(
-        self, after: int = 0, *, follow: bool = False, timeout: float | None = None
+        self, after: int | None = None, *, follow: bool = False, timeout: float | None = None
     ) -> Iterator[JournalEntry]:
-        """Every job's events in commit order, from the one after the cursor `after`."""
+        """Every job's events in commit order: all that are left, or those after a cursor.
+
+        Raises RefusedError rather than pass over events after the cursor that have been purged.
+        """
         deadline, end = deadline_after(timeout), None
-        while follow or end is None or after < end:
-            reply = self._pool.call("Journal", deadline=deadline, after=after, wait=follow)
+        cursor, horizon = after or 0, None if after is None else 0
+        while follow or end is None or cursor < end:
+            wait = follow and end is not None
+            reply = self._pool.call(
+                "Journal", deadline=deadline, after=cursor, horizon=horizon, wait=wait
+            )
             end = reply["last"] if end is None else end
-            for entry in map(journal_entry, reply["entries"]):
-                after = entry.seq
-                yield entry
+            cursor, horizon = reply["cursor"], reply["horizon"]
+            yield from map(journal_entry, reply["entries"])
 
     def rerun(self, *jobs: JobRef) -> dict[JobID, Job]:
         """Submits ended jobs anew, with those that they took down. Maps old ids to reruns."""
@@ -258,7 +289,3 @@ def pool_of(instance: Instance) -> ConnectionPool:
 
 def _id_of(job: JobRef) -> JobID:
     return job.id if isinstance(job, Job) else JobID(job)
-
-
-def _names(names: Iterable[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())

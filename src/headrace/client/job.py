@@ -87,10 +87,13 @@ class Job:
         return "".join(b"".join(by_task[key]).decode(errors="replace") for key in sorted(by_task))
 
     def chunks(
-        self, *, follow: bool = False, timeout: float | None = None
+        self, *, follow: bool = False, tail_bytes: int | None = None, timeout: float | None = None
     ) -> Iterator[OutputChunk]:
-        """The output in the order in which it arrived, and with `follow` until the job ends."""
-        follower = Follower(self._pool, self.id, ("output",))
+        """The output in the order in which it arrived, and with `follow` until the job ends.
+
+        With `tail_bytes` it begins at the chunk that holds the start of the last so many bytes.
+        """
+        follower = Follower(self._pool, self.id, ("output",), tail_bytes)
         for page in follower.pages(follow, deadline_after(timeout)):
             yield from page.chunks
 

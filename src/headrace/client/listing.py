@@ -1,27 +1,98 @@
-"""Fetches listings a page at a time."""
+"""Fetches listings a page at a time, so that a slow reader costs the manager nothing."""
 
 import os
 import pwd
-from collections.abc import Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 from headrace.client.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import JobInfo, info_from_row
+from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, info_from_row
+from headrace.formats.tree import Tree
+
+Row = list[Any]
 
 _PAGE_ROWS = 1000
+_RESULT = ROW_FIELDS.index("result")
+_CAPS = {"pending": "max_pending", "running": "max_running", "inactive": "max_inactive"}
 
 
-def list_pages(pool: ConnectionPool, limit: int | None, **query: Any) -> Iterator[list[JobInfo]]:
-    cursor = None
-    while limit is None or limit > 0:
-        rows = _PAGE_ROWS if limit is None else min(limit, _PAGE_ROWS)
-        reply = pool.call("ListJobs", limit=rows, cursor=cursor, **query)
-        yield [info_from_row(row) for row in reply["rows"]]
-        if (cursor := reply["cursor"]) is None:
-            return
-        limit = limit and limit - rows
+class JobFilter(TypedDict, total=False):
+    """The keywords that select jobs. A job must pass all that are given."""
+
+    states: Iterable[str] | None  # these two together pass a job that either passes
+    results: Iterable[str] | None
+    user: int | str | None  # a name, a number or "all"; the caller by default
+    name: str | None
+    name_glob: str | None
+    queues: Iterable[str] | None
+    dag: str | None
+    hosts: str | None  # a hostlist, or an idset of ranks
+    since: float | None  # leaves out jobs that ended earlier
+    ids: Iterable[int | str] | None
+    constraint: Mapping[str, Any] | None  # RFC 31, with the operators of RFC 43
+    max_pending: int | None
+    max_running: int | None
+    max_inactive: int | None
+
+
+def list_rows(pool: ConnectionPool, limit: int | None, wanted: JobFilter) -> Iterator[list[Row]]:
+    """Pages of rows. There is always one, though it may be empty."""
+    constraint = constraint_of(wanted)
+    caps = {phase: _cap(key, wanted.get(key)) for phase, key in _CAPS.items()}
+    lists = (
+        [(constraint, None)]
+        if set(caps.values()) == {None}
+        else [({"and": [constraint, {"states": [phase]}]}, cap) for phase, cap in caps.items()]
+    )
+    left, page = _cap("limit", limit), list[Row]()
+    active: set[int] = set()  # a job may move on to a later list while we read
+    for part, cap in lists:
+        for row in _rows(pool, part, min((n for n in (cap, left) if n is not None), default=None)):
+            if row[0] in active:
+                continue
+            if row[_RESULT] is None:
+                active.add(row[0])
+            if len(page) == _PAGE_ROWS:
+                yield page
+                page = []
+            page.append(row)
+            left = left and left - 1
+    yield page
+
+
+def list_pages(
+    pool: ConnectionPool, limit: int | None, wanted: JobFilter
+) -> Iterator[list[JobInfo]]:
+    return (list(map(info_from_row, page)) for page in list_rows(pool, limit, wanted))
+
+
+def constraint_of(wanted: JobFilter) -> Tree:
+    if unknown := wanted.keys() - JobFilter.__annotations__.keys():
+        known = ", ".join(JobFilter.__annotations__)
+        raise TypeError(f"{min(unknown)!r} is not a filter; known: {known}")
+    given: dict[str, Any] = {key: value for key, value in wanted.items() if value is not None}
+    terms: list[Any] = [dict(given["constraint"])] if "constraint" in given else []
+    # Ids and constraints say for themselves which jobs they want.
+    explicit = "ids" in given or "constraint" in given
+    if statuses := names_in(given.get("states")) + names_in(given.get("results")):
+        terms.append({"states": statuses})
+    elif not (explicit or "since" in given or "max_inactive" in given):
+        terms.append({"states": ["active"]})
+    if (userid := userid_of(given.get("user", "all" if explicit else None))) is not None:
+        terms.append({"userid": [userid]})
+    operators = {"name": "name", "name_glob": "glob", "dag": "dag", "since": "since"}
+    terms += [{operator: [given[key]]} for key, operator in operators.items() if key in given]
+    if queues := names_in(given.get("queues")):
+        terms.append({"queue": queues})
+    if "hosts" in given:
+        by_rank = re.fullmatch(r"\[?[0-9][0-9,-]*\]?", given["hosts"])
+        terms.append({"ranks" if by_rank else "hostlist": [given["hosts"]]})
+    if "ids" in given:
+        terms.append({"ids": [JobID(getattr(job, "id", job)) for job in given["ids"]]})
+    return {"and": terms}
 
 
 def jobs_by_id(pool: ConnectionPool, ids: Sequence[int]) -> Iterator[JobInfo | None]:
@@ -53,3 +124,24 @@ def userid_of(user: int | str | None) -> int | None:
         return pwd.getpwnam(user).pw_uid
     except (KeyError, ValueError):
         raise FormatError(f"there is no user {user!r}") from None
+
+
+def names_in(names: Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _cap(name: str, value: object) -> int | None:
+    if value is not None and (type(value) is not int or value < 0):
+        raise FormatError(f"{name} must be a number of 0 or more, not {value!r}")
+    return value
+
+
+def _rows(pool: ConnectionPool, constraint: Tree, limit: int | None) -> Iterator[Row]:
+    cursor = None
+    while limit is None or limit > 0:
+        rows = _PAGE_ROWS if limit is None else min(limit, _PAGE_ROWS)
+        reply = pool.call("ListJobs", constraint=constraint, limit=rows, cursor=cursor)
+        yield from reply["rows"]
+        if (cursor := reply["cursor"]) is None:
+            return
+        limit = limit and limit - rows

@@ -167,6 +167,19 @@ class Core:
         self.workflows.attach(job)
         self._lifecycle.advance(job)
 
+    def used_on(self, rank: int) -> tuple[int, int]:
+        """How many cores and GPUs are held there."""
+        attempts = (job.attempt for job in self.jobs_on(rank) if job.attempt)
+        shares = [node for a in attempts for node in a.resources.nodes if node.rank == rank]
+        return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
+
+    def compact(self) -> None:
+        """A dictionary keeps the size that it once had, until it is filled anew."""
+        for table in (self.jobs, *self._allocation.tables()):
+            contents = table.copy()
+            table.clear()
+            table.update(contents.items())
+
     def running_jobs(self) -> list[Job]:
         return list(
             {job.id: job for rank in self.nodes.known for job in self.jobs_on(rank)}.values()

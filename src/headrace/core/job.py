@@ -8,13 +8,14 @@ from headrace.formats.updates import DURATION_PATH, NAME_PATH
 
 
 class Job(JobFold):
-    __slots__ = ("id", "program", "template")
+    __slots__ = ("counted_as", "id", "program", "template")
 
     def __init__(self, job_id: int, template: Template, program: str) -> None:
         super().__init__()
         self.id = job_id
         self.template = template
         self.program = program  # names the job if nothing else does
+        self.counted_as: tuple[str, str] | None = None  # the store's note of its queue and status
 
     @property
     def name(self) -> str:

@@ -60,7 +60,7 @@ class Ledger:
 
     def _event(self, job: Job, name: str, context: Tree | None, at: float | None) -> Event:
         """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
-        timestamp = self.now if at is None or at > self.now else at
+        timestamp = self.now if at is None or at > self.now else round(at, 6)
         if timestamp < job.t_latest:
             timestamp = job.t_latest
         self.step.jobs[job.id] = job

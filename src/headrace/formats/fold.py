@@ -4,7 +4,7 @@ This is the only code that changes a job's state. The manager, a restart and `re
 so replaying an eventlog always gives the state that the live job had.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from headrace.formats import idset
@@ -61,6 +61,7 @@ class Attempt:
         "requeued",
         "resources",
         "started",
+        "used",
         "waitstatus",
     )
 
@@ -78,10 +79,28 @@ class Attempt:
         self.requeued = self.finished = self.freed = False
         self.not_before = 0.0  # for the next attempt
         self.waitstatus: int | None = None
-        # These three speak of all attempts so far.
+        # These speak of all attempts so far.
         self.started: bool = bool(last and last.started)
         self.max_rss: int | None = last.max_rss if last else None
         self.cpu_time: float | None = last.cpu_time if last else None
+        self.used: tuple[float, float, float] = last.used if last else (0.0, 0.0, 0.0)
+
+    def used_by(
+        self, time: float, ranks: Collection[int] | None = None
+    ) -> tuple[float, float, float]:
+        """Core-, GPU- and node-seconds, were these ranks, or all that are held, released then."""
+        cores, gpus, nodes = self.used
+        seconds = max(0.0, time - self.resources.starttime)
+        for node in self.resources.nodes:
+            if node.rank in self.held and (ranks is None or node.rank in ranks):
+                cores += seconds * len(node.cores)
+                gpus += seconds * len(node.gpus)
+                nodes += seconds
+        return round(cores, 6), round(gpus, 6), round(nodes, 6)
+
+    def release(self, time: float, ranks: Collection[int] | None = None) -> None:
+        self.used = self.used_by(time, ranks)
+        self.held.difference_update(set(self.held) if ranks is None else ranks)
 
 
 class JobFold:
@@ -243,7 +262,7 @@ class JobFold:
             attempt, self.state = self.attempt, SCHED
             attempt.requeued, attempt.waitstatus = True, int(context["status"])
             attempt.not_before = context.get("not_before", 0.0)
-            attempt.held.clear()
+            attempt.release(timestamp)
 
     def _resource_update(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
@@ -260,10 +279,9 @@ class JobFold:
             self.state, self.t_cleanup = CLEANUP, timestamp
 
     def _release(self, timestamp: float, context: Tree) -> None:
-        if self.attempt and context["final"]:
-            self.attempt.held.clear()
-        elif self.attempt:
-            self.attempt.held.difference_update(idset.parse(context["ranks"]))
+        if self.attempt:
+            ranks = None if context["final"] else idset.parse(context["ranks"])
+            self.attempt.release(timestamp, ranks)
 
     def _free(self, timestamp: float, context: Tree) -> None:
         if self.attempt:

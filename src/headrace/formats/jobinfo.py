@@ -1,6 +1,6 @@
 """A job as a listing shows it (RFC 43), and the row in which that is stored and sent."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -50,6 +50,9 @@ class JobInfo:
     fate: str | None  # completed, failed, canceled, knock_on or skipped
     root_cause: JobID | None  # of a job that never ran because of another
     rerun_of: JobID | None
+    core_seconds: float  # these three count what has been released so far
+    gpu_seconds: float
+    node_seconds: float
 
     @property
     def running(self) -> bool:
@@ -77,16 +80,29 @@ class JobInfo:
 ROW_FIELDS = tuple(field.name for field in fields(JobInfo))
 
 
+_INDEX_OF = {name: index for index, name in enumerate(ROW_FIELDS)}
+_TYPES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("id", "root_cause", "rerun_of"), JobID),
+    "state": State,
+    "result": Result,
+    "exception": JobException._make,
+    "dependencies": tuple,
+}
+
+
 def info_from_row(row: Sequence[Any]) -> JobInfo:
-    values = dict(zip(ROW_FIELDS, row, strict=True))
-    values["id"] = JobID(values["id"])
-    for key in ("root_cause", "rerun_of"):
-        values[key] = values[key] and JobID(values[key])
-    values["state"] = State(values["state"])
-    values["result"] = values["result"] and Result(values["result"])
-    values["exception"] = values["exception"] and JobException(*values["exception"])
-    values["dependencies"] = tuple(values["dependencies"])
-    return JobInfo(**values)
+    return JobInfo(**_typed(dict(zip(ROW_FIELDS, row, strict=True))))
+
+
+def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    return _typed({name: value for name in names if (value := row[_INDEX_OF[name]]) is not None})
+
+
+def _typed(values: dict[str, Any]) -> dict[str, Any]:
+    for name, kind in _TYPES.items():
+        if values.get(name) is not None:
+            values[name] = kind(values[name])
+    return values
 
 
 def exit_code(info: JobInfo) -> int:

@@ -52,7 +52,20 @@ class ManagerConfig(Section):
         return duration.parse(str(self.leave_after))
 
 
+class HistoryConfig(Section):
+    max_age: str | float | None = None
+    max_jobs: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        duration.parse(str(self.max_age or 0))
+
+    @property
+    def max_age_seconds(self) -> float:
+        return duration.parse("inf" if self.max_age is None else str(self.max_age))
+
+
 class Config(Section):
+    history: HistoryConfig = field(default_factory=HistoryConfig)
     manager: ManagerConfig = field(default_factory=ManagerConfig)
     node: NodeConfig = field(default_factory=NodeConfig)
     scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)

@@ -93,6 +93,7 @@ class Follow(AboutJob):
     """What is new for one job, in each of the streams that has a cursor here."""
 
     cursors: dict[Literal["main", "exec", "output"], Number]
+    tail_bytes: Number | None = None  # where output begins, until its cursor has moved
     wait: bool = False
 
 
@@ -121,6 +122,8 @@ class Reap(Request):
 
 class Journal(Request):
     after: Number
+    # The purges that the client has accepted, by the last event that they took. None is any.
+    horizon: Number | None
     wait: bool = False
 
 
@@ -129,13 +132,30 @@ class GetJobs(Request):
 
 
 class ListJobs(Request):
-    statuses: list[str]
+    constraint: Tree
     limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)]
-    userid: Number | None = None
-    name: str | None = None
-    queues: list[str] | None = None
-    since: float | None = None
-    cursor: tuple[int, float, Number] | None = None
+    cursor: tuple[Annotated[int, Meta(ge=0, le=2)], float, Number] | None = None
+
+
+class Stats(Request):
+    pass
+
+
+class Usage(Request):
+    by: Literal["user", "name", "queue", "dag"]
+    since: float
+
+
+class Purge(Request):
+    ids: list[Number] | None
+    age_limit: Annotated[float, Meta(ge=0)] | None
+    num_limit: Number | None
+    dry_run: bool
+
+
+class CancelJobs(Request):
+    ids: list[Number]
+    note: str
 
 
 class LastJobs(Request):

@@ -14,6 +14,7 @@ from headrace.sched.fcfs import Fcfs
 from headrace.server.schemes import InstalledSchemes
 from headrace.store.database import Database
 from headrace.store.store import Store
+from headrace.system.daemon import return_free_memory
 
 
 class Engine:
@@ -24,6 +25,8 @@ class Engine:
         self._ring = ring
         self.database = database
         self._settings = settings
+        self._peak_jobs = 0
+        self.bulk_submitted_at = -math.inf
         self.scheduling = False
         self.scheduling_holds = 0  # requests that want no job started until they are done
 
@@ -48,6 +51,11 @@ class Engine:
         self.core.scheduling = self.scheduling and not self.scheduling_holds
         step = self.core.end()
         self.store.commit(step)
+        self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
+        if self._peak_jobs > 8 * len(self.core.jobs) + 20_000:
+            self._peak_jobs = 0
+            self.core.compact()
+            return_free_memory()
         return step
 
     def seconds_until_due(self) -> float:

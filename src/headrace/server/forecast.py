@@ -10,11 +10,12 @@ import time
 from headrace.core.job import Job
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import fastjson
+from headrace.formats.constraint import parse_constraint
 from headrace.formats.jobinfo import info_from_row
 from headrace.formats.rset import describe
-from headrace.formats.states import DEPEND, Result
+from headrace.formats.states import DEPEND
 from headrace.server.engine import Engine
-from headrace.store.listing import Filter, list_jobs
+from headrace.store.listing import list_jobs
 
 _SAMPLE_JOBS = 20
 _MOST_NAMES = 50
@@ -91,7 +92,9 @@ class Forecast:
     def _runtime(self, job: Job) -> float | None:
         key = job.userid, job.name
         if key not in self._typical and len(self._typical) < _MOST_NAMES:
-            like = Filter(statuses=[Result.COMPLETED], userid=job.userid, names=[job.name])
+            like = parse_constraint(
+                {"results": ["completed"], "userid": [job.userid], "name": [job.name]}
+            )
             page = list_jobs(self._engine.database.connection, like, _SAMPLE_JOBS, None)
             infos = [info_from_row(fastjson.loads(row)) for row in page.rows]
             runtimes = [(info.t_cleanup or 0) - (info.t_run or 0) for info in infos]

@@ -20,6 +20,7 @@ from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, PHASE_CHANGE, STANDB
 from headrace.server.clients import Listener
 from headrace.server.context import HANDLERS, Context
 from headrace.server.engine import Engine
+from headrace.server.history import HistoryPolicy
 from headrace.server.ownership import Ownership
 from headrace.server.phases import Phase, Phases
 from headrace.server.readers import Readers
@@ -59,12 +60,13 @@ class Manager:
             started_at=time.time(),
             awaiting_exit=[],
         )
+        HistoryPolicy(reactor, engine, ownership.settings.config.history)
         reactor.on_signals((signal.SIGTERM, signal.SIGINT), lambda _: self._phases.shut_down())
 
     def run(self) -> None:
         # Jobs form no cycles, and at the default threshold a long queue is scanned over and over.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        gc.set_threshold(10_000, 5, 10_000)
         self._engine.load()
         self._phases.begin()
         while self._phases.phase is not Phase.GONE:
@@ -105,7 +107,7 @@ class Manager:
             wake(STANDBY_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
-        self._context.watches.notify(step, agents.printed)
+        self._context.watches.notify(step, agents.printed, self._engine.database.connection)
         agents.printed.clear()
         agents.stirred.clear()
 

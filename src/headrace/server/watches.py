@@ -1,18 +1,20 @@
 """Clients that wait on many jobs at once, at a cost that follows the news and not the jobs."""
 
-from collections.abc import Callable, Hashable, Iterable
+import sqlite3
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.formats.eventlog import Event
 from headrace.server.clients import Client
+from headrace.store.listing import rows_by_id
 
 
 class Watch:
     def __init__(self, log: str, event: str, output: bool) -> None:
         self.log, self.event, self.output = log, event, output
         self.waiting: set[int] = set()
-        self.settled: list[tuple[int, bool]] = []  # each job, and whether it had the event
+        self.settled: list[tuple[bytes, bool]] = []  # each job's row, and whether it had the event
         self.printed: set[int] = set()
 
 
@@ -27,14 +29,17 @@ class Watches:
             client.on_close.append(lambda: self._forget(client))
         return self._by_client[client]
 
-    def notify(self, step: Step, printed: Iterable[int]) -> None:
+    def notify(self, step: Step, printed: Iterable[int], connection: sqlite3.Connection) -> None:
         for watch in self._by_client.values():
             if watch.output:
                 watch.printed.update(watch.waiting.intersection(printed))
             if not watch.waiting.isdisjoint(step.jobs):
                 events = step.events if watch.log == "main" else step.exec_events
-                _settle(watch, events, watch.event, reached=True)
-                _settle(watch, step.events, "clean", reached=False)
+                settled = dict.fromkeys(_had(watch, events, watch.event), True)
+                settled |= dict.fromkeys(_had(watch, step.events, "clean"), False)
+                # Read now, since the jobs may be purged before the client asks.
+                rows = rows_by_id(connection, list(settled))
+                watch.settled += [(rows[job_id], reached) for job_id, reached in settled.items()]
             if watch.settled or watch.printed:
                 self._wake(watch)
 
@@ -42,8 +47,8 @@ class Watches:
         del self._by_client[client]
 
 
-def _settle(watch: Watch, events: list[tuple[Job, Event]], name: str, reached: bool) -> None:
+def _had(watch: Watch, events: list[tuple[Job, Event]], name: str) -> Iterator[int]:
     for job, event in events:
         if event.name == name and job.id in watch.waiting:
             watch.waiting.remove(job.id)
-            watch.settled.append((job.id, reached))
+            yield job.id

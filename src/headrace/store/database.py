@@ -21,6 +21,7 @@ class Database:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.checkpoint_wanted = False  # only a checkpoint makes the files shorter
         try:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))  # the WAL copies this mode
             self.connection = connect(path)
@@ -41,6 +42,8 @@ class Database:
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
         execute(f"PRAGMA journal_size_limit = {32 * 2**20}")
+        execute("PRAGMA busy_timeout = 200")  # for a checkpoint behind a slow listing
+        execute("PRAGMA cache_size = -16384")
         schema.migrate(self.connection, version)
 
     def value(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
@@ -67,6 +70,9 @@ class Database:
     def commit(self) -> None:
         if self.connection.in_transaction:
             self.connection.execute("COMMIT")
+        if self.checkpoint_wanted:
+            self.checkpoint_wanted = False
+            self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def rollback(self) -> None:
         self.connection.rollback()

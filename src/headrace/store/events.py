@@ -22,7 +22,8 @@ class Page(NamedTuple):
 class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.last_seq: int = database.value("SELECT max(seq) FROM events") or 0
+        last_kept = database.value("SELECT max(seq) FROM events") or 0
+        self.last_seq: int = max(last_kept, database.meta("purged_seq", 0))
 
     def append(self, events: list[tuple[Job, Event]]) -> None:
         rows = []

@@ -20,7 +20,7 @@ def failed_jobs(
     by_cancel = "EXISTS (SELECT 1 FROM jobs AS cause WHERE cause.id = jobs.root AND fate = ?)"
     sql = f"""
         SELECT id FROM jobs
-        WHERE phase = 2 AND status IN ('FAILED', 'TIMEOUT', 'CANCELED') AND {_NOT_RERUN}
+        WHERE status IN ('FAILED', 'TIMEOUT', 'CANCELED') AND {_NOT_RERUN}
         AND userid = ? AND (? ISNULL OR dag = ?) AND fate IN (?, ?, ?)
         AND (? OR (fate != ? AND NOT {by_cancel}))
     """
@@ -36,7 +36,7 @@ def with_those_taken_down(connection: sqlite3.Connection, ids: Sequence[int]) ->
             UNION
             SELECT jobs.id FROM chosen JOIN jobs ON upstream = chosen.id
         )
-        SELECT id FROM chosen JOIN jobs USING (id) WHERE {_NOT_RERUN} ORDER BY ifnull(place, id)
+        SELECT id FROM chosen JOIN jobs USING (id) WHERE {_NOT_RERUN} ORDER BY ifnull(origin, id)
     """
     return [job_id for (job_id,) in connection.execute(sql, (str(list(ids)),))]
 
@@ -61,7 +61,7 @@ def root_causes(connection: sqlite3.Connection, dag: int, limit: int) -> list[tu
 
 
 def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:
-    sql = "SELECT id FROM jobs WHERE dag = ? ORDER BY ifnull(place, id), id"
+    sql = "SELECT id FROM jobs WHERE dag = ? ORDER BY ifnull(origin, id), id"
     return [job_id for (job_id,) in connection.execute(sql, (dag,))]
 
 

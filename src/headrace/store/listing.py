@@ -1,30 +1,26 @@
-"""Queries of the `jobs` table. Rows leave as the JSON that was stored, without being parsed."""
+"""Listings whose cost follows the rows that are asked for, not the length of the history.
 
+Every index ends in (status, position), and within a phase the order is by position. So a page is a
+merge of a few index ranges, each already in order. Rows leave as the JSON that was stored.
+"""
+
+import re
 import sqlite3
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from headrace.formats.states import PENDING, RUNNING, Result, Status
-from headrace.formats.text import storable
-from headrace.store.schema import INACTIVE_PHASE, PENDING_PHASE, RUNNING_PHASE
+from headrace.formats.constraint import TIME_OPERATORS, Term
+from headrace.formats.states import ACTIVE, PENDING, RUNNING, Result, Status
+from headrace.store.conditions import Conditions, Running
 
 Cursor = tuple[int, float, int]  # the phase, position and id of the last row given
 
-_STATUSES_OF_PHASE: dict[int, frozenset[Status]] = {
-    PENDING_PHASE: PENDING,
-    RUNNING_PHASE: RUNNING,
-    INACTIVE_PHASE: frozenset(Result),
-}
+PHASES: tuple[frozenset[Status], ...] = (PENDING, RUNNING, frozenset(Result))
+INACTIVE_PHASE = 2
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Filter:
-    statuses: Collection[Status]
-    userid: int | None = None
-    names: Sequence[str] | None = None
-    queues: Sequence[str] | None = None
-    since: float | None = None  # leaves out jobs that ended earlier
+_MOST_MERGED = 16  # values of one filter
+_MOST_SORTED = 500  # rows that it is cheaper to fetch and sort than to come upon in order
+_INDEXES = {"dag": "jobs_by_dag", "name": "jobs_by_name", "queue": "jobs_by_queue"}
 
 
 class ListPage(NamedTuple):
@@ -33,29 +29,28 @@ class ListPage(NamedTuple):
 
 
 def list_jobs(
-    connection: sqlite3.Connection, wanted: Filter, limit: int, cursor: Cursor | None
+    connection: sqlite3.Connection,
+    constraint: Term,
+    limit: int,
+    cursor: Cursor | None = None,
+    running: Running | None = None,
 ) -> ListPage:
-    rows: list[bytes] = []
-    for phase, statuses in _STATUSES_OF_PHASE.items():
-        if statuses.isdisjoint(wanted.statuses) or (cursor and phase < cursor[0]):
-            continue
-        terms = _terms(phase, wanted)
-        if cursor and phase == cursor[0]:
-            terms.append(("(position, id) > (?, ?)", cursor[1:]))
-        found = connection.execute(
-            f"SELECT position, id, row FROM jobs WHERE {' AND '.join(sql for sql, _ in terms)} "
-            "ORDER BY position, id LIMIT ?",
-            [value for _, values in terms for value in values] + [limit - len(rows)],
-        ).fetchall()
-        rows += [row for _, _, row in found]
-        if len(rows) == limit:
-            return ListPage(rows, (phase, found[-1][0], found[-1][1]))
-    return ListPage(rows, None)
+    query = _Query(connection, constraint, running or {})
+    found: list[tuple[float, int]] = []
+    following = None
+    for phase in range(cursor[0] if cursor else 0, len(PHASES)):
+        after = cursor[1:] if cursor and cursor[0] == phase else None
+        found += query.page(phase, after, limit - len(found))
+        if len(found) == limit:
+            following = phase, *found[-1]
+            break
+    rows = rows_by_id(connection, [job_id for _, job_id in found])
+    return ListPage([rows[job_id] for _, job_id in found], following)
 
 
 def rows_by_id(connection: sqlite3.Connection, ids: Sequence[int]) -> dict[int, bytes]:
     sql = "SELECT id, row FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
-    return dict(connection.execute(sql, (str(list(ids)),)))
+    return dict(connection.execute(sql, (str(list(ids)),))) if ids else {}
 
 
 def latest_ids(
@@ -65,21 +60,147 @@ def latest_ids(
     return [job_id for (job_id,) in connection.execute(sql, (before or 2**63 - 1, userid, limit))]
 
 
-def _terms(phase: int, wanted: Filter) -> list[tuple[str, Sequence[Any]]]:
-    terms: list[tuple[str, Sequence[Any]]] = [("phase = ?", [phase])]
-    statuses = _STATUSES_OF_PHASE[phase].intersection(wanted.statuses)
-    if statuses != _STATUSES_OF_PHASE[phase]:
-        terms.append(_among("status", [str(status) for status in statuses]))
-    if wanted.userid is not None:
-        terms.append(("userid = ?", [wanted.userid]))
-    if wanted.names:
-        terms.append(_among("name", [storable(name) for name in wanted.names]))
-    if wanted.queues:
-        terms.append(_among("queue", [storable(queue) for queue in wanted.queues]))
-    if wanted.since is not None and phase == INACTIVE_PHASE:
-        terms.append(("position < ?", [-wanted.since]))
-    return terms
+class _Query:
+    def __init__(self, connection: sqlite3.Connection, constraint: Term, running: Running) -> None:
+        self._connection = connection
+        self._conditions = conditions = Conditions(connection, running)
+        # What every match must meet narrows the search; the whole condition still decides.
+        self._required = list(_required_terms(conditions.resolve(constraint)))
+        self._statuses = ACTIVE | PHASES[INACTIVE_PHASE]
+        for term in self._required:
+            self._statuses &= _statuses_allowed(term)
+        others = [term for term in self._required if term.operator != "status"]
+        self._condition = conditions.sql(Term("and", others))
+        self._few = self._few_candidates()
+
+    def page(
+        self, phase: int, after: tuple[float, int] | None, limit: int
+    ) -> list[tuple[float, int]]:
+        statuses = sorted(self._statuses & PHASES[phase])
+        if not statuses or self._few == []:
+            return []
+        bind = self._conditions.bind
+        selects = []
+        for source, position, job in self._sources(phase, statuses):
+            terms = [self._condition, *self._end_bounds(position) * (phase == INACTIVE_PHASE)]
+            opening = f"SELECT {position}, {job} FROM {source} AND {' AND '.join(terms)}"
+            if after is None:
+                selects.append(opening)
+            else:  # as two ranges, since a million pending jobs may share one position
+                selects.append(
+                    f"{opening} AND {position} = {bind(after[0])} AND {job} > {bind(after[1])}"
+                )
+                selects.append(f"{opening} AND {position} > {bind(after[0])}")
+        if not selects:
+            return []
+        sql = f"{' UNION '.join(selects)} ORDER BY 1, 2 LIMIT {bind(limit)}"
+        return self._connection.execute(sql, self._conditions.parameters).fetchall()
+
+    def _sources(self, phase: int, statuses: list[Status]) -> Iterator[tuple[str, str, str]]:
+        """Each is `TABLES WHERE CONDITION`, and its columns for the position and the id."""
+        bind = self._conditions.bind
+        among = "status IN ({})".format(", ".join(f"'{status}'" for status in statuses))
+        ids, nodes = self._few, self._values("nodes")
+        if ids is None and nodes and phase != INACTIVE_PHASE:
+            ids = nodes[1]
+        if ids is not None:
+            chosen = f"id IN (SELECT value FROM json_each({bind(str(ids))}))"
+            yield f"jobs NOT INDEXED WHERE {chosen} AND {among}", "jobs.position", "jobs.id"
+        elif (column := self._best_column()) not in _INDEXES and nodes and _mergeable(nodes[0]):
+            for place in nodes[0]:
+                joined = "placements CROSS JOIN jobs ON jobs.id = placements.job"
+                where = f"placements.place = {bind(place)} AND {among}"
+                yield f"{joined} WHERE {where}", "placements.position", "placements.job"
+        else:
+            index = _INDEXES.get(column, "jobs_by_user") if column else "jobs_by_status"
+            keys = [f"{column} = {bind(value)}" for value in self._values(column) or ()]
+            for key in keys if column else ["1"]:
+                for status in statuses:
+                    where = f"{key} AND status = '{status}'"
+                    yield f"jobs INDEXED BY {index} WHERE {where}", "jobs.position", "jobs.id"
+
+    def _values(self, operator: str | None) -> list[Any] | None:
+        return next((term.values for term in self._required if term.operator == operator), None)
+
+    def _best_column(self) -> str | None:
+        columns = (*_INDEXES, "userid")
+        return next((column for column in columns if _mergeable(self._values(column))), None)
+
+    def _end_bounds(self, position: str) -> list[str]:
+        """An ended job's position is minus its end, and nothing happens to it after that."""
+        bounds = []
+        for operator, values in self._required:
+            if operator == "since":
+                bounds.append(f"{position} < {self._conditions.bind(-values[0])}")
+            elif operator in TIME_OPERATORS and values[0][0].startswith(">"):
+                bounds.append(f"{position} <= {self._conditions.bind(-values[0][1])}")
+            elif operator == "t_inactive":
+                bounds.append(f"{position} >= {self._conditions.bind(-values[0][1])}")
+        return bounds
+
+    def _few_candidates(self) -> list[int] | None:
+        """The ids of all possible matches, if a filter without order leaves only a few."""
+        for operator, values in list(self._required):
+            found = None
+            if operator == "ids":
+                return list(values)
+            if operator == "glob" and len(values) == 1:
+                found = self._by_prefix(values[0])
+            elif operator in _INDEXES and not _mergeable(values):
+                found = self._probe(f"{operator} IN ({', '.join('?' * len(values[:999]))})", values)
+            elif operator in TIME_OPERATORS:
+                comparison, timestamp = values[0]
+                if operator in ("t_submit", "t_depend") or comparison.startswith("<"):
+                    found = self._probe(f"t_submit {comparison} ?", [timestamp])
+            if found is not None:
+                return found
+        return None
+
+    def _by_prefix(self, glob: str) -> list[int] | None:
+        prefix = re.split(r"[*?\[]", glob, maxsplit=1)[0]
+        if not prefix:
+            return None
+        end, names = prefix + "\U0010ffff", list[str]()
+        # If the prefix leaves a few names, however many jobs they have, those become a filter.
+        sql = "SELECT min(name) FROM jobs WHERE name {} ? AND name < ?"
+        (name,) = self._connection.execute(sql.format(">="), (prefix, end)).fetchone()
+        while name is not None and len(names) <= _MOST_MERGED:
+            names.append(name)
+            (name,) = self._connection.execute(sql.format(">"), (name, end)).fetchone()
+        if not _mergeable(names):
+            return self._probe("name >= ? AND name < ?", [prefix, end])
+        matches = self._connection.execute
+        names = [name for name in names if matches("SELECT ? GLOB ?", (name, glob)).fetchone()[0]]
+        self._required.insert(0, Term("name", names))
+        return None
+
+    def _probe(self, condition: str, values: Sequence[object]) -> list[int] | None:
+        if len(values) > 999:
+            return None
+        some = f"SELECT id FROM jobs WHERE {condition} LIMIT ?"
+        sql = f"SELECT group_concat(id), count(*) FROM ({some})"
+        ids, count = self._connection.execute(sql, (*values, _MOST_SORTED + 1)).fetchone()
+        return None if count > _MOST_SORTED else list(map(int, ids.split(","))) if ids else []
 
 
-def _among(column: str, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    return f"{column} IN ({', '.join('?' * len(values))})", values
+def _mergeable(values: Sequence[object] | None) -> bool:
+    return values is not None and len(values) <= _MOST_MERGED
+
+
+def _required_terms(term: Term) -> Iterator[Term]:
+    if term.operator == "and" or (term.operator == "or" and len(term.values) == 1):
+        for child in term.values:
+            yield from _required_terms(child)
+    elif term.operator == "or" and {child.operator for child in term.values} == {"status"}:
+        yield Term("status", [status for child in term.values for status in child.values])
+    else:
+        yield term
+
+
+def _statuses_allowed(term: Term) -> frozenset[Status]:
+    if term.operator == "status":
+        return frozenset(term.values)
+    started = RUNNING | PHASES[INACTIVE_PHASE]
+    if term.operator in ("t_run", "t_cleanup", "nodes"):
+        return started
+    return PHASES[INACTIVE_PHASE] if term.operator == "t_inactive" else PENDING | started

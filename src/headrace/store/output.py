@@ -1,5 +1,6 @@
 """What tasks printed, as chunks of bytes in the order in which they arrived."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 from headrace.core.orders import STDERR_TAIL, Output
@@ -28,6 +29,16 @@ class Outputs:
 
     def exists(self, job_id: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM output WHERE job = ?", (job_id,)))
+
+    def cursor_before_last(self, job_id: int, size: int) -> int:
+        """A cursor from which at least the last `size` bytes follow, in whole chunks."""
+        sql = "SELECT id, length(data) FROM output WHERE job = ? ORDER BY id DESC"
+        with closing(self._database.read(sql, (job_id,))) as rows:
+            for chunk_id, length in rows:
+                if size <= 0:
+                    return int(chunk_id)
+                size -= length
+        return 0
 
     def stderr_tail(self, job_id: int, attempt: int) -> bytes:
         rows = self._database.read(

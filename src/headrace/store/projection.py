@@ -1,6 +1,12 @@
-"""The `jobs` table: each job's latest state, written in the transaction that holds its events."""
+"""The tables that follow from events, written in the transaction that holds those events.
 
-from collections.abc import Iterable
+`jobs` has each job's latest state, `counts` how many have each status, and `placements` and
+`usage` what each ended job ran on and used.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -8,100 +14,124 @@ from headrace.core.job import Job
 from headrace.formats import fastjson, idset
 from headrace.formats.fates import fate_of
 from headrace.formats.rset import describe
+from headrace.formats.shape import Shape, TaskRule
 from headrace.formats.states import INACTIVE
 from headrace.formats.text import storable
 from headrace.formats.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
+from headrace.store import usage
 from headrace.store.database import Database
-from headrace.store.schema import INACTIVE_PHASE, PENDING_PHASE, RUNNING_PHASE
 
 _DEPENDENCIES_LISTED = 100
 
-_UPSERT = """
-INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-ON CONFLICT (id) DO UPDATE SET
-    phase = excluded.phase, position = excluded.position, status = excluded.status,
-    name = excluded.name, queue = excluded.queue, fate = excluded.fate,
-    upstream = excluded.upstream, root = excluded.root, row = excluded.row
+_INSERT = "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_UPDATE = """
+UPDATE jobs SET position = ?2, status = ?3, name = ?4, queue = ?5, fate = ?6, upstream = ?7,
+    root = ?8, row = ?9 WHERE id = ?1
+"""
+_COUNT = """
+INSERT INTO counts VALUES (?, ?, ?)
+ON CONFLICT (queue, status) DO UPDATE SET jobs = jobs + excluded.jobs
 """
 
 
-def write_jobs(database: Database, jobs: Iterable[Job]) -> None:
-    database.write_many(_UPSERT, [_columns(job) for job in jobs])
+class Projection:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._places: dict[tuple[int, str], int] = {}
+
+    def write(self, jobs: Collection[Job]) -> None:
+        new, changed, ended = [], [], []
+        counts: Counter[tuple[str, str]] = Counter()
+        for job in jobs:
+            columns = _columns(job)
+            if job.counted_as:
+                counts[job.counted_as] -= 1
+                changed.append(columns)
+            else:
+                new.append((*columns, job.userid, job.t_submit, job.dag, job.binding("place")))
+            note_counted(job)
+            counts[job.counted_as or ("", "")] += 1
+            if job.state is INACTIVE:
+                ended.append(job)
+        self._database.write_many(_INSERT, new)
+        self._database.write_many(_UPDATE, changed)
+        self.count(counts)
+        if ended:
+            rows = [row for job in ended for row in self._placements(job)]
+            self._database.write_many("INSERT INTO placements VALUES (?, ?, ?)", rows)
+            usage.charge(self._database, ended)
+
+    def count(self, changes: Counter[tuple[str, str]]) -> None:
+        self._database.write_many(_COUNT, [(*key, n) for key, n in changes.items() if n])
+
+    def place(self, rank: int, host: str) -> int:
+        """A rank may be another host from one allocation to the next, so the pair has the id."""
+        if (rank, host) not in self._places:
+            self._database.write("INSERT OR IGNORE INTO places VALUES (NULL, ?, ?)", (rank, host))
+            sql = "SELECT id FROM places WHERE rank = ? AND host = ?"
+            self._places[rank, host] = self._database.value(sql, (rank, host))
+        return self._places[rank, host]
+
+    def _placements(self, job: Job) -> Iterable[tuple[int, float, int]]:
+        nodes = job.attempt.resources.nodes if job.attempt else ()
+        return [(self.place(node.rank, node.host), _position(job), job.id) for node in nodes]
+
+
+def note_counted(job: Job) -> None:
+    queue = job.updated(QUEUE_PATH, job.template.queue)
+    job.counted_as = _count_key(queue, job.result or job.state)
+
+
+@lru_cache(maxsize=4096)  # so that jobs share the tuple
+def _count_key(queue: str | None, status: str) -> tuple[str, str]:
+    return storable(queue or ""), str(status)
 
 
 def _columns(job: Job) -> tuple[Any, ...]:
+    """Those of `jobs` that can change, after the id."""
     template, name, result = job.template, job.name, job.result
-    queue = job.updated(QUEUE_PATH, template.queue)
     attempt, cause = job.attempt, job.cause or {}
     fate = result and fate_of(result, job.cause)
+    queue, project, bank = template.queue, template.project, template.bank
+    if job.updates:
+        queue = job.updated(QUEUE_PATH, queue)
+        project, bank = job.updated(PROJECT_PATH, project), job.updated(BANK_PATH, bank)
     annotations = {**(attempt.annotations or {})} if attempt else {}
     if job.memo:
         annotations["user"] = job.memo
     row = (  # in the order of JobInfo's fields
-        job.id,
-        job.userid,
-        job.urgency,
-        job.priority,
-        job.state,
-        result,
-        name,
-        template.cwd,
-        queue,
-        job.updated(PROJECT_PATH, template.project),
-        job.updated(BANK_PATH, template.bank),
-        job.duration,
+        *(job.id, job.userid, job.urgency, job.priority, job.state, result),
+        *(name, template.cwd, queue, project, bank, job.duration),
         *_size(job),
-        job.t_submit,
-        job.t_depend,
-        job.t_priority,
-        job.t_sched,
-        job.t_run,
-        job.t_cleanup,
-        job.t_inactive,
-        job.waitstatus,
-        job.exception,
-        list(islice(job.dependencies, _DEPENDENCIES_LISTED)),
+        *(job.t_submit, job.t_depend, job.t_priority, job.t_sched),
+        *(job.t_run, job.t_cleanup, job.t_inactive, job.waitstatus, job.exception),
+        list(islice(job.dependencies, _DEPENDENCIES_LISTED)) if job.dependencies else (),
         annotations,
-        attempt and attempt.number,
-        attempt and attempt.max_rss,
-        attempt and attempt.cpu_time,
-        template.dag,
-        fate,
-        cause.get("id"),
-        job.binding("rerun_of"),
+        *((attempt.number, attempt.max_rss, attempt.cpu_time) if attempt else (None, None, None)),
+        *(template.dag, fate, cause.get("id"), job.binding("rerun_of")),
+        *(attempt.used if attempt else (0, 0, 0)),
     )
     return (
-        job.id,
-        *_place(job),
-        str(result or job.state),
-        job.userid,
-        storable(name),
-        queue and storable(queue),
-        job.dag,
-        fate,
-        cause.get("upstream"),
-        cause.get("id"),
-        job.binding("place"),
+        *(job.id, _position(job), str(result or job.state), storable(name)),
+        *(queue and storable(queue), fate, cause.get("upstream"), cause.get("id")),
         fastjson.dumps(row),
     )
 
 
-def _place(job: Job) -> tuple[int, float]:
+def _position(job: Job) -> float:
     """Pending jobs go by priority, the others by the latest start or end."""
     if job.state is INACTIVE:
-        return INACTIVE_PHASE, -(job.t_inactive or 0)
+        return -(job.t_inactive or 0)
     if job.running:
-        return RUNNING_PHASE, -(job.t_run or 0)
-    return PENDING_PHASE, 1 if job.priority is None else -job.priority
+        return -(job.t_run or 0)
+    return 1 if job.priority is None else -job.priority
 
 
 def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None, float | None]:
     """Tasks, cores, nodes, ranks, hosts and expiration."""
     shape, tasks = job.template.shape, job.template.tasks
     if job.attempt is None:
-        ncores = None if shape.exclusive else shape.least_slots * shape.cores
-        nnodes = shape.nodes.minimum if shape.nodes else None
-        return tasks.least_tasks(shape), ncores, nnodes, None, None, None
+        return *_least_size(shape, tasks), None, None, None
     resources = job.attempt.resources
     names = describe(resources.nodes)
     return (
@@ -112,3 +142,9 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
         names.nodelist,
         job.attempt.expiration or None,
     )
+
+
+@lru_cache(maxsize=256)
+def _least_size(shape: Shape, tasks: TaskRule) -> tuple[int, int | None, int | None]:
+    ncores = None if shape.exclusive else shape.least_slots * shape.cores
+    return tasks.least_tasks(shape), ncores, shape.nodes.minimum if shape.nodes else None

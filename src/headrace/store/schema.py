@@ -7,8 +7,6 @@ from headrace.errors import StateError
 
 APPLICATION_ID = 0x48645263  # "HdRc"
 
-PENDING_PHASE, RUNNING_PHASE, INACTIVE_PHASE = range(3)
-
 _VERSION_1 = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
@@ -26,6 +24,8 @@ CREATE TABLE jobspecs (
     command BLOB NOT NULL,
     copy INTEGER
 );
+CREATE INDEX templates_by_environment ON templates (environment);
+CREATE INDEX jobspecs_by_template ON jobspecs (template);
 
 -- The truth. A row holds consecutive events of one job, as a JSON array of
 -- [timestamp, name, context], and seq is the number of the last of them.
@@ -96,29 +96,68 @@ CREATE TABLE dags (
     t_closed REAL,
     counts BLOB NOT NULL
 );
-CREATE INDEX dags_by_name ON dags (userid, name);
+CREATE INDEX dags_by_name ON dags (name, userid);
 CREATE TABLE reruns (original INTEGER PRIMARY KEY, replacement INTEGER NOT NULL);
 
--- A projection of the events. Listings go by phase (pending, running, inactive) and position.
+-- Jobs that are gone, and whose output is still to be removed.
+CREATE TABLE purged_output (job INTEGER PRIMARY KEY);
+
+-- Projections of the events. Among pending, running or ended jobs, the order is by position.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
-    phase INTEGER NOT NULL,
     position REAL NOT NULL,
     status TEXT NOT NULL,
-    userid INTEGER NOT NULL,
     name TEXT NOT NULL,
     queue TEXT,
-    dag INTEGER,
-    fate TEXT,
+    fate TEXT,        -- once it has ended
     upstream INTEGER, -- the job that took this one down
     root INTEGER,     -- and the one with which that began
-    place INTEGER,    -- of a rerun: the id of the first of its line
-    row BLOB NOT NULL
+    row BLOB NOT NULL,
+    userid INTEGER NOT NULL,
+    t_submit REAL NOT NULL,
+    dag INTEGER,
+    origin INTEGER    -- of a rerun: the first job of its line
 );
-CREATE INDEX jobs_in_order ON jobs (phase, position);
-CREATE INDEX jobs_by_name ON jobs (name, phase, position);
-CREATE INDEX jobs_by_dag ON jobs (dag, phase, position) WHERE dag NOTNULL;
+CREATE INDEX jobs_by_status ON jobs (status, position);
+CREATE INDEX jobs_by_user ON jobs (userid, status, position);
+CREATE INDEX jobs_by_name ON jobs (name, status, position);
+CREATE INDEX jobs_by_queue ON jobs (queue, status, position) WHERE queue NOTNULL;
+CREATE INDEX jobs_by_dag ON jobs (dag, status, position) WHERE dag NOTNULL;
+CREATE INDEX jobs_by_submit ON jobs (t_submit);
 CREATE INDEX jobs_by_upstream ON jobs (upstream) WHERE upstream NOTNULL;
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY,
+    rank INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    UNIQUE (rank, host)
+);
+CREATE TABLE placements (
+    place INTEGER NOT NULL,
+    position REAL NOT NULL,
+    job INTEGER NOT NULL,
+    PRIMARY KEY (place, position, job)
+) WITHOUT ROWID;
+
+-- Totals, which outlive a purge.
+CREATE TABLE counts (
+    queue TEXT NOT NULL,
+    status TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (queue, status)
+) WITHOUT ROWID;
+CREATE TABLE usage (
+    day INTEGER NOT NULL,
+    userid INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    dag TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    core_seconds REAL NOT NULL,
+    gpu_seconds REAL NOT NULL,
+    node_seconds REAL NOT NULL,
+    cpu_time REAL NOT NULL,
+    PRIMARY KEY (day, userid, name, queue, dag)
+) WITHOUT ROWID;
 """
 
 

@@ -12,12 +12,13 @@ from headrace.core.ledger import Node, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
 from headrace.formats.rset import NodeShare
-from headrace.store import projection
+from headrace.formats.states import ACTIVE
 from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
 from headrace.store.jobspecs import Jobspecs
 from headrace.store.output import Outputs
-from headrace.store.schema import INACTIVE_PHASE
+from headrace.store.projection import Projection, note_counted
+from headrace.store.purge import Purge
 from headrace.store.waitable import Waitable
 from headrace.store.workflows import WorkflowRecords
 
@@ -39,13 +40,15 @@ class Store:
         self.outputs = Outputs(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
+        self._projection = Projection(database)
+        self.purge = Purge(database, self._projection)
 
     def commit(self, step: Step) -> None:
         """Commits the step, with whatever else was written since the last one."""
         if step.jobs:
             self.events.append(step.events)
             self.events.append_exec(step.exec_events)
-            projection.write_jobs(self.database, step.jobs.values())
+            self._projection.write(step.jobs.values())
             self.waitable.note(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
@@ -60,7 +63,9 @@ class Store:
         if self.database.meta("epoch") is None:
             self.database.set_meta("epoch", now)
         last = self.database.value("SELECT max(job) FROM jobspecs") or 0
-        return IdGenerator(self.database.meta("epoch"), last)
+        return IdGenerator(
+            self.database.meta("epoch"), max(last, self.database.meta("purged_id", 0))
+        )
 
     def saved(self) -> Saved:
         return Saved(self.nodes(), self.active_jobs(), self._in_line())
@@ -86,10 +91,15 @@ class Store:
 
     def active_jobs(self) -> Iterator[Job]:
         """Folded from their events. The cost follows their number, not the history's length."""
-        return self._fold(f"SELECT id FROM jobs WHERE phase < {INACTIVE_PHASE}", ())
+        statuses = ", ".join(f"'{state}'" for state in ACTIVE)
+        return self._fold(f"SELECT id FROM jobs WHERE status IN ({statuses})", ())
 
     def job(self, job_id: int) -> Job | None:
         return next(iter(list(self._fold("?", (job_id,)))), None)
+
+    def counts(self) -> list[tuple[str, str, int]]:
+        """How many jobs each queue has of each status."""
+        return self.database.read("SELECT queue, status, jobs FROM counts").fetchall()
 
     def has_job(self, job_id: int) -> bool:
         return bool(self.database.value("SELECT 1 FROM jobs WHERE id = ?", (job_id,)))
@@ -104,6 +114,7 @@ class Store:
                     job.apply(event)
             for event in self.events.all_of(job_id, "exec") if job.attempt else ():
                 job.apply_exec(event)
+            note_counted(job)
             yield job
 
     def _write_node(self, rank: int, node: Node | None) -> None:

@@ -52,3 +52,10 @@ def is_alive(pid: int) -> bool:
             return not file.read().rpartition(b") ")[2].startswith(b"Z")
     except OSError:
         return False
+
+
+def return_free_memory() -> None:
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+        trim(0)

@@ -1,24 +1,24 @@
 """Prints every job's events in commit order, a JSON object a line.
 
 `seq` rises by one from line to line. Keep the last one that you have handled, and pass it as
---after: nothing is missed or repeated, whatever has restarted in between.
+--after: nothing is missed or repeated, whatever has restarted in between. If events after the
+cursor have been purged, that is an error.
 """
 
 import json
 
-from headrace.cli.console import Args, Parser, UsageError, id_writer
+from headrace.cli.console import Args, Parser, id_writer
+from headrace.cli.selection import count
 from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--after", type=int, default=0, metavar="SEQ", help="begin after this one")
+    parser.add_argument("--after", type=count, metavar="SEQ", help="begin after this one")
     parser.flag("-F", "--follow", help="go on with new events as they happen")
     parser.flag("--json", help="print JSON, as is always so")
 
 
 def run(args: Args) -> None:
-    if not 0 <= args.after < 2**63:
-        raise UsageError("--after must be the seq of an earlier line, or 0")
     write_id = id_writer()
     with connect() as instance:
         for seq, job_id, event in instance.journal(args.after, follow=args.follow):

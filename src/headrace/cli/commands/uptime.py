@@ -4,9 +4,9 @@ import json
 import time
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.display.fields import username
 from headrace.client.instance import connect
 from headrace.formats import duration
+from headrace.system.users import username
 
 
 def configure(parser: Parser) -> None:

@@ -1,7 +1,6 @@
 """The fields that a format string may name, and a job as JSON, both as flux-jobs(1) has them."""
 
 import json
-import pwd
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -13,8 +12,18 @@ from headrace.errors import FormatError
 from headrace.formats.jobid import ENCODINGS
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import signal_name
-from headrace.formats.states import ABBREVIATIONS, DEPEND, PENDING, PRIORITY, RUN, SCHED
+from headrace.formats.states import (
+    ABBREVIATIONS,
+    DEPEND,
+    PENDING,
+    PRIORITY,
+    RUN,
+    SCHED,
+    Result,
+    State,
+)
 from headrace.formats.tree import get_path
+from headrace.system.users import username
 
 
 class Field(NamedTuple):
@@ -23,14 +32,6 @@ class Field(NamedTuple):
 
 
 _write_id = cache(id_writer)
-
-
-@cache
-def username(userid: int) -> str:
-    try:
-        return pwd.getpwuid(userid).pw_name
-    except KeyError:
-        return str(userid)
 
 
 def runtime(job: JobInfo) -> float:
@@ -77,13 +78,14 @@ def _annotation(path: str, job: JobInfo) -> Any:
     return value
 
 
+_EMOJI = dict(zip((*State, *Result), "🌱🔗🔢⏳🏃🧹🏁✅❌🚫⌛", strict=True))
 _TIMES = ("t_submit", "t_depend", "t_priority", "t_sched", "t_run", "t_cleanup", "t_inactive")
 _PLAIN = (
     *("userid", "state", "result", "status", "name", "cwd", "queue", "project", "bank", "duration"),
     *("ntasks", "ncores", "nnodes", "ranks", "nodelist", "success", "attempt", "max_rss"),
     "cpu_time",
     "dag",
-    "fate",
+    *("fate", "core_seconds", "gpu_seconds", "node_seconds"),
 )
 
 FIELDS: dict[str, Field] = {
@@ -106,6 +108,9 @@ FIELDS: dict[str, Field] = {
     "state_single": Field("S", lambda job: ABBREVIATIONS[job.state]),
     "status_abbrev": Field("ST", lambda job: ABBREVIATIONS[job.status]),
     "result_abbrev": Field("RS", lambda job: job.result and ABBREVIATIONS[job.result]),
+    "status_emoji": Field("STATUS", lambda job: _EMOJI[job.status]),
+    "state_emoji": Field("STATE", lambda job: _EMOJI[job.state]),
+    "result_emoji": Field("RESULT", lambda job: job.result and _EMOJI[job.result]),
     "runtime": Field("RUNTIME", runtime),
     "t_remaining": Field("T_REMAINING", _remaining),
     "contextual_time": Field(
@@ -134,19 +139,17 @@ def find_field(name: str) -> Field:
     raise FormatError(f"there is no field {name!r}; {cure}")
 
 
+_COPIED = ("id", "urgency", "priority", "waitstatus", "returncode", "expiration", *_PLAIN, *_TIMES)
+JSON_KEYS = (
+    *_COPIED,
+    *("jobid", "root_cause", "rerun_of", "username", "runtime", "t_remaining"),
+    *("dependencies", "annotations", "exception"),
+)
+
+
 def job_as_json(job: JobInfo) -> dict[str, Any]:
     """What a job does not have is left out. `jobid` is the id as text, safe in any JSON reader."""
-    names = (
-        "id",
-        "urgency",
-        "priority",
-        "waitstatus",
-        "returncode",
-        "expiration",
-        *_PLAIN,
-        *_TIMES,
-    )
-    values = {name: getattr(job, name) for name in names}
+    values = {name: getattr(job, name) for name in _COPIED}
     exception = job.exception._asdict() if job.exception else {}
     values |= {
         "jobid": _write_id()(job.id),

@@ -1,24 +1,29 @@
 """The format strings of flux-jobs(1): Python's, with conversions and self-sizing columns."""
 
 import math
+import os
 import re
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from string import Formatter
 from typing import Any
 
+from headrace.cli.display.color import paint
 from headrace.cli.display.fields import Field, find_field
 from headrace.errors import FormatError
 from headrace.formats import duration
 from headrace.formats.jobinfo import JobInfo
+from headrace.formats.states import Result
 from headrace.formats.text import printable
 
 _SPEC = re.compile(
     r"(?P<align>(?:.?[<>=^])?)(?P<flags>[-+ ]?#?0?)(?P<width>\d{0,4})(?P<grouping>[,_]?)"
     r"(?:\.(?P<precision>\d{1,4}))?(?P<type>[bcdeEfFgGnosxX%]?)(?P<hyphen>h?)(?P<marker>\+?)"
 )
+_COLORS = dict(zip(Result, ("green", "red", "grey", "red"), strict=True))
 _NOTHING = ("", "0", "0s", "0.0", "0:00:00")
 
 
@@ -118,6 +123,23 @@ class Table:
 
     def row(self, job: JobInfo) -> str:
         return "".join(column.before + column.cell(job) for column in self._columns) + self._after
+
+
+def print_table(
+    table: Table, pages: Iterable[list[JobInfo]], heading: bool, color: bool, width: int = -1
+) -> None:
+    """The columns are fitted to the first page, so that a long list can stream."""
+    if width == 0 and sys.stdout.isatty():
+        width = os.get_terminal_size().columns
+    end = width if width > 0 else None
+    for number, page in enumerate(pages):
+        if number == 0:
+            table.fit(page)
+            if heading:
+                print(table.heading()[:end])
+        for job in page:
+            row = table.row(job)[:end]
+            print(paint(row, _COLORS[job.result]) if color and job.result else row)
 
 
 def sort_jobs(jobs: list[JobInfo], keys: Sequence[str]) -> None:

@@ -86,7 +86,12 @@ class Dags:
 
     def watch(self, wait: Wait) -> None:
         dependency, dag_id = wait.detail
-        if not self.get(dag_id).done:
+        try:
+            done = self.get(dag_id).done
+        except RefusedError:  # a rerun, long after the DAG that its original waited for
+            wait.satisfy()
+            return
+        if not done:
             self._hold(dag_id).waits.append(wait)
             return
         failures = self._records.outcomes(-dag_id, 0, 0)

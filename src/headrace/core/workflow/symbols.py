@@ -26,6 +26,9 @@ class Symbols:
         self._records = records
         self._live: dict[tuple[str, str], Rounds] = {}
 
+    def in_use(self, scope: str, name: str) -> bool:
+        return (scope, name) in self._live
+
     def has_producer(self, scope: str, name: str) -> bool:
         record = self._record(scope, name)
         return bool(record and record.produced)

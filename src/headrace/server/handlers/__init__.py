@@ -4,6 +4,7 @@ from headrace.server.handlers import (
     control,
     dags,
     follow,
+    history,
     instance,
     listing,
     stdin,
@@ -11,4 +12,14 @@ from headrace.server.handlers import (
     workflow,
 )
 
-__all__ = ["control", "dags", "follow", "instance", "listing", "stdin", "submit", "workflow"]
+__all__ = [
+    "control",
+    "dags",
+    "follow",
+    "history",
+    "instance",
+    "listing",
+    "stdin",
+    "submit",
+    "workflow",
+]

@@ -86,6 +86,15 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     return {"count": len(chosen)}
 
 
+@writes(requests.CancelJobs)
+def cancel_jobs(context: Context, call: Call, request: requests.CancelJobs) -> Waiting:
+    engine = context.engine
+    yield from recall_standby(engine)
+    chosen = sorted(engine.core.jobs.keys() & request.ids)
+    yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
+    return {"count": len(chosen)}
+
+
 def cancel_in_slices(
     engine: Engine, ids: list[int], note: str, userid: int
 ) -> Generator[Hashable, None, None]:

@@ -35,6 +35,10 @@ def _news(engine: Engine, request: requests.Follow) -> Reply:
     cursors = dict(request.cursors)
     reply: Reply = {"cursors": cursors, "more": False}
     if "output" in cursors:
+        if request.tail_bytes is not None and not cursors["output"]:
+            cursors["output"] = engine.store.outputs.cursor_before_last(
+                request.id, request.tail_bytes
+            )
         output = engine.store.outputs.page(request.id, cursors["output"])
         reply |= {"chunks": output.chunks, "payload": output.data, "more": output.more}
         cursors["output"] = output.cursor
@@ -57,8 +61,15 @@ def journal(context: Context, call: Call, request: requests.Journal) -> Waiting:
         )
     while request.wait and request.after == engine.store.events.last_seq:
         yield ANY_EVENT
-    events = engine.store.events
-    return {"entries": events.journal(request.after), "last": events.last_seq}
+    events, horizon = engine.store.events, engine.store.purge.journal_horizon
+    if request.after < horizon and request.horizon not in (None, horizon):
+        raise RefusedError(
+            f"events after the cursor {request.after} have been purged; "
+            f"the journal is whole after {horizon}, or read what is left by giving no cursor"
+        )
+    entries = events.journal(request.after)
+    cursor = entries[-1][0] if entries else events.last_seq
+    return {"entries": entries, "cursor": cursor, "last": events.last_seq, "horizon": horizon}
 
 
 @reads(requests.Watch)
@@ -71,10 +82,9 @@ def watch(context: Context, call: Call, request: requests.Watch) -> Waiting:
         yield watched
     settled = watched.settled[: requests.PAGE_ROWS]
     del watched.settled[: len(settled)]
-    rows = rows_by_id(engine.database.connection, [job_id for job_id, _ in settled])
     printed, watched.printed = sorted(watched.printed), set()
     return {
-        "settled": [(Raw(rows[job_id]), reached) for job_id, reached in settled],
+        "settled": [(Raw(row), reached) for row, reached in settled],
         "printed": printed,
     }
 
@@ -91,7 +101,7 @@ def _add(engine: Engine, watched: Watch, job_id: int) -> None:
     if watched.output and (job is None or job.attempt) and engine.store.outputs.exists(job_id):
         watched.printed.add(job_id)
     if reached or job is None:
-        watched.settled.append((job_id, reached))
+        watched.settled.append((rows_by_id(engine.database.connection, [job_id])[job_id], reached))
     else:
         watched.waiting.add(job_id)
 

@@ -45,6 +45,7 @@ def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
                 "pid": link.hello.pid,
                 "ncores": link.hello.ncores,
                 "ngpus": link.hello.ngpus,
+                **dict(zip(("cores_used", "gpus_used"), core.used_on(rank), strict=True)),
             }
             for rank, link in sorted(links.items())
             if rank in core.nodes.up

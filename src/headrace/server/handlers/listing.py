@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from headrace.formats.states import parse_statuses
+from headrace.formats.constraint import parse_constraint
 from headrace.protocol import requests
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
@@ -18,15 +18,14 @@ def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> Reply:
 
 @reads(requests.ListJobs)
 def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting:
-    wanted = listing.Filter(
-        statuses=parse_statuses(request.statuses),
-        userid=request.userid,
-        names=None if request.name is None else [request.name],
-        queues=request.queues,
-        since=request.since,
-    )
+    constraint = parse_constraint(request.constraint)
+    running = {
+        job.id: job.attempt.resources.nodes
+        for job in context.engine.core.running_jobs()
+        if job.attempt
+    }
     page = yield from context.readers.run(
-        lambda connection: listing.list_jobs(connection, wanted, request.limit, request.cursor)
+        lambda db: listing.list_jobs(db, constraint, request.limit, request.cursor, running)
     )
     return {"rows": list(map(Raw, page.rows)), "cursor": page.cursor}
 

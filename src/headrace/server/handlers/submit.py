@@ -1,5 +1,6 @@
 """Takes in jobs. A request is checked whole before the first id is issued."""
 
+import time
 from itertools import groupby
 from sys import intern
 
@@ -53,6 +54,8 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
     )
     jobspecs.add_receipt(request.token, ids.start)
+    if len(ids) >= 100:
+        engine.bulk_submitted_at = time.monotonic()
     return {"first": ids.start, "warnings": [*warnings, *admission.warnings]}
 
 

@@ -1,0 +1,68 @@
+"""What dependencies cost."""
+
+from collections.abc import Iterator
+
+import headrace
+from benchmarks.measure import Figure, compare, instance, seconds, xargs
+
+CHAIN = 1000
+FAN = 10_000
+PRODUCERS = 100_000
+SLICES = 10
+
+
+def figures() -> Iterator[Figure]:
+    yield from _chain()
+    yield _fan()
+    yield _many_producers()
+
+
+def _chain() -> Iterator[Figure]:
+    with instance() as bench:
+        chain = ("submit", f"--cc=1-{CHAIN}", "--wait", "--updates=state", "/bin/true")
+        found = compare(
+            lambda: seconds(lambda: bench.run(*chain)), lambda: seconds(lambda: xargs(CHAIN, 1)), 5
+        )
+    yield Figure(
+        f"rate of a chain of {CHAIN:,} /bin/true jobs / xargs -P1",
+        1 / found.ratio,
+        f"{CHAIN / found.ours:,.0f} and {CHAIN / found.baseline:,.0f} a second",
+        at_least=0.3,
+    )
+
+
+def _fan() -> Figure:
+    with instance() as bench:
+        plain = len(list(_ended(bench.api.submit(["/bin/true"])).events()))
+        bench.run("submit", f"--cc=1-{FAN}", "--makes=runs", "/bin/true")
+        bench.run("submit", f"--cc=1-{FAN}", "--needs=runs", "--wait", "/bin/true")
+        events = sum(1 for _ in bench.api.journal()) - plain
+    return Figure(
+        f"events added to each of {FAN:,} producers and {FAN:,} consumers",
+        events / (2 * FAN) - plain,
+        f"a plain job has {plain}",
+        at_most=3,
+    )
+
+
+def _many_producers() -> Figure:
+    """Two instances take turns, a slice each, so that both see the same spells of the machine."""
+    each = ("submit", f"--cc=1-{PRODUCERS // SLICES}", "--wait")
+    wired = plain = 0.0
+    with instance() as with_symbols, instance() as without:
+        for _ in range(SLICES):
+            wired += seconds(lambda: with_symbols.run(*each, "--makes=runs", "/bin/true"))
+            plain += seconds(lambda: without.run(*each, "/bin/true"))
+        wired += seconds(lambda: with_symbols.run("submit", "--needs=runs", "--wait", "/bin/true"))
+        plain += seconds(lambda: without.run("submit", "--wait", "/bin/true"))
+    return Figure(
+        f"time of {PRODUCERS:,} producers and a consumer / without symbols",
+        wired / plain,
+        f"{wired:.0f} and {plain:.0f} s",
+        at_most=1.3,
+    )
+
+
+def _ended(job: headrace.Job) -> headrace.Job:
+    job.wait()
+    return job

@@ -1,0 +1,36 @@
+"""Removes inactive jobs for good, with their events and output, and gives the space back.
+
+Without --force it only says how many. `usage` keeps their totals.
+
+examples:
+  headrace job purge --force --age-limit=30d
+  headrace job purge --force --num-limit=100000
+"""
+
+from headrace.cli.console import Args, Parser, UsageError, read_id
+from headrace.cli.selection import count
+from headrace.client.instance import connect, pool_of
+from headrace.formats import duration
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID")
+    parser.add_argument("--age-limit", metavar="DURATION", help="those that ended longer ago")
+    parser.add_argument("--num-limit", type=count, metavar="N", help="all but the N latest")
+    parser.flag("-f", "--force", help="do it")
+
+
+def run(args: Args) -> None:
+    if bool(args.ids) == (args.age_limit is not None or args.num_limit is not None):
+        raise UsageError("give either job ids, or --age-limit and/or --num-limit")
+    request = {
+        "ids": [read_id(text) for text in args.ids] or None,
+        "age_limit": None if args.age_limit is None else min(duration.parse(args.age_limit), 1e12),
+        "num_limit": args.num_limit,
+    }
+    with connect() as instance:
+        reply = pool_of(instance).call_once("Purge", dry_run=not args.force, **request)
+    if args.force:
+        print(f"purged {reply['count']} inactive jobs, {reply['inactive']} remaining")
+    else:
+        print(f"use --force to purge {reply['count']} of {reply['inactive']} inactive jobs")

@@ -1,0 +1,32 @@
+"""Prints the ids of your active jobs whose name matches a pattern. Exits 1 if there are none.
+
+examples:
+  headrace pgrep '^sim-'
+  headrace pgrep -a -o full f2oLkTLb..f3Zq1TLb
+"""
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.display.color import add_color_flag, wants_color
+from headrace.cli.display.named_formats import format_string
+from headrace.cli.display.table import Table, print_table
+from headrace.cli.matching import add_matching_flags, matching_jobs
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    add_matching_flags(parser)
+    parser.add_argument("-o", "--format", help="as for `jobs`; `full` is its default format")
+    parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
+    add_color_flag(parser)
+
+
+def run(args: Args) -> int:
+    plain = args.format in (None, "default")
+    name = "default" if args.format == "full" else args.format
+    table = Table("{id.f58}" if plain else format_string(name))
+    with connect() as instance:
+        jobs = list(matching_jobs(instance, args))
+    if jobs:
+        color = not plain and wants_color(args.color)
+        print_table(table, [jobs], not (plain or args.no_header), color)
+    return not jobs

@@ -1,0 +1,44 @@
+"""Shows the output of jobs until they have all ended, and exits with their largest exit code.
+
+examples:
+  headrace watch --active --progress
+  headrace watch -l --dag=study --all
+"""
+
+from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
+from headrace.cli.selection import add_filter_flags, count, filter_from
+from headrace.cli.submitting.bulk import Logs
+from headrace.cli.submitting.waiting import wait_for
+from headrace.client.instance import connect, pool_of
+from headrace.formats.text import plural
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID")
+    parser.flag("-a", "--active", help="all your active jobs")
+    parser.add_argument("-A", "--all", dest="all_states", action="store_true", help="all your jobs")
+    add_filter_flags(parser, with_all_flags=False)
+    parser.add_argument("-c", "--count", type=count, default=0, help="at most N jobs")
+    parser.flag("-l", "--label-io", help="put the job's id and the task's rank before each line")
+    parser.flag("--progress", help="show a progress bar")
+    parser.flag("--jps", help="show jobs a second in the progress bar")
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="say how each job ended")
+    parser.set_defaults(watch=True, unbuffered=False, wait_event=None)
+
+
+def run(args: Args) -> int:
+    wanted = filter_from(args)
+    if bool(args.ids) == bool(args.active or any(wanted.values())):
+        raise UsageError("give either job ids, or a selection such as --active or --all")
+    with connect() as instance:
+        ids = list(dict.fromkeys(map(read_id, args.ids)))
+        for job_id in ids:
+            with about(job_id):
+                instance.job(job_id).info()
+        if not ids:
+            ids = sorted(
+                job["id"] for job in instance.select([], limit=args.count or None, **wanted)
+            )
+        if args.verbose:
+            complain(f"watching {plural(len(ids), 'job')}")
+        return wait_for(args, pool_of(instance).address, ids, Logs())

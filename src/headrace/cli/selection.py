@@ -1,0 +1,52 @@
+"""The flags that select jobs, shared by `jobs`, `pgrep`, `pkill` and `watch`."""
+
+import time
+
+from headrace.cli.console import Args, Parser, UsageError, comma_list
+from headrace.client.listing import JobFilter
+from headrace.errors import FormatError
+
+
+def add_filter_flags(parser: Parser, with_all_flags: bool = True) -> None:
+    add = parser.add_argument
+    if with_all_flags:
+        add("-a", dest="all_states", action="store_true", help="inactive jobs too")
+        add("-A", dest="user", action="store_const", const="all", help="the jobs of all users")
+    add("-u", "--user", help="a name, a uid or all")
+    add("-f", "--filter", action="append", metavar="STATE|RESULT", help="such as running,failed")
+    add("--name", help="jobs of this name")
+    add("--name-glob", metavar="GLOB", help="jobs whose name matches, such as 'sim-*'")
+    add("-q", "--queue", action="append", help="jobs of these queues")
+    add("--dag", metavar="NAME", help="jobs of the latest DAG of this name")
+    add("-i", "--include", metavar="HOSTS|RANKS", help="jobs that were given one of these nodes")
+    add("--since", metavar="WHEN", help="jobs active since then, such as --since=-2h")
+
+
+def filter_from(args: Args) -> JobFilter:
+    return {
+        "states": comma_list(args.filter) or (["active", "inactive"] if args.all_states else None),
+        "user": args.user or ("all" if args.include else None),
+        "name": args.name,
+        "name_glob": args.name_glob,
+        "queues": comma_list(args.queue),
+        "dag": args.dag,
+        "hosts": args.include,
+        "since": past_time(args.since),
+    }
+
+
+def past_time(text: str | None) -> float | None:
+    if text is None:
+        return None
+    from headrace.cli.when import parse_when
+
+    if (moment := parse_when(text)) > time.time():
+        raise FormatError(f"--since={text} lies in the future; two hours ago is --since=-2h")
+    return moment
+
+
+def count(text: str) -> int:
+    """An argparse type."""
+    if not (text.isdecimal() and len(text) < 19):
+        raise UsageError(f"a count must be a number of 0 or more, not {text!r}")
+    return int(text)

@@ -1,0 +1,67 @@
+"""Requests about the history as a whole: statistics, accounting and purging."""
+
+import time
+
+from headrace.errors import RefusedError
+from headrace.formats.jobid import JobID
+from headrace.formats.states import Result
+from headrace.protocol import requests
+from headrace.server import history
+from headrace.server.calls import NEXT_STEP, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, reads, writes
+from headrace.store import usage
+
+
+@reads(requests.Stats)
+def stats(context: Context, call: Call, request: requests.Stats) -> Reply:
+    core = context.engine.core
+    nodes = [core.nodes.known[rank].whole for rank in core.nodes.up]
+    used = [core.used_on(node.rank) for node in nodes]
+    return {
+        "counts": context.engine.store.counts(),
+        "resources": {
+            "cores": sum(len(node.cores) for node in nodes),
+            "gpus": sum(len(node.gpus) for node in nodes),
+            "cores_used": sum(cores for cores, _ in used),
+            "gpus_used": sum(gpus for _, gpus in used),
+        },
+    }
+
+
+@reads(requests.Usage)
+def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiting:
+    core, group = context.engine.core, usage.GROUPS.index(request.by)
+    totals = yield from context.readers.run(
+        lambda connection: usage.ended_usage(connection, request.by, request.since)
+    )
+    now = time.time()
+    usage.accumulate(
+        totals,
+        ((usage.keys_of(job)[group], usage.amounts_of(job, now)) for job in core.running_jobs()),
+    )
+    return {"rows": [(key, *amounts) for key, amounts in totals.items()]}
+
+
+@writes(requests.Purge)
+def purge(context: Context, call: Call, request: requests.Purge) -> Waiting:
+    engine, now = context.engine, time.time()
+    yield NEXT_STEP  # jobs that ended in this step are not in the tables yet
+    for job_id in request.ids or ():
+        if job_id in engine.core.jobs or not engine.store.has_job(job_id):
+            problem = "the job is active" if job_id in engine.core.jobs else "no such job"
+            raise RefusedError(f"{JobID(job_id)}: {problem}, so nothing was purged")
+    ended = history.ended_jobs(engine)
+    older_than = 0 if request.age_limit is None else now - request.age_limit
+    if request.ids is not None:
+        ids = sorted(set(request.ids))
+        count = len(ids) if request.dry_run else (yield from history.purge_ids(engine, ids))
+    elif request.dry_run:
+        sql = "SELECT count(*) FROM jobs WHERE status IN (?, ?, ?, ?) AND position > ?"
+        (too_old,) = yield from context.readers.run(
+            lambda connection: connection.execute(sql, (*map(str, Result), -older_than)).fetchone()
+        )
+        count = max(too_old, 0 if request.num_limit is None else ended - request.num_limit)
+    else:
+        count = yield from history.purge_oldest(engine, older_than, request.num_limit, now)
+    return {"count": count, "inactive": history.ended_jobs(engine)}

@@ -1,0 +1,98 @@
+"""Turns a constraint into an SQL condition on the `jobs` table."""
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace.formats.constraint import TIME_OPERATORS, Term
+from headrace.formats.jobinfo import ROW_FIELDS
+from headrace.formats.rset import NodeShare
+from headrace.formats.text import storable
+
+# The nodes of each running job. Those of ended jobs are in the table `placements`.
+Running = Mapping[int, Sequence[NodeShare]]
+
+
+class Conditions:
+    def __init__(self, connection: sqlite3.Connection, running: Running) -> None:
+        self._connection = connection
+        self._running = running
+        self.parameters: dict[str, Any] = {}
+
+    def bind(self, value: Any) -> str:
+        self.parameters[name := f"p{len(self.parameters)}"] = value
+        return ":" + name
+
+    def resolve(self, term: Term) -> Term:
+        """Puts names in the form in which they are stored, and looks up DAGs and hosts."""
+        operator, values = term
+        if operator in ("and", "or", "not"):
+            return Term(operator, [self.resolve(child) for child in values])
+        if operator in ("name", "queue"):
+            return Term(operator, list(dict.fromkeys(map(storable, values))))
+        if operator == "glob":  # SQLite negates a set with ^ where a shell has !
+            return Term(operator, [storable(value).replace("[!", "[^") for value in values])
+        if operator == "dag":
+            sql = "SELECT max(id) FROM dags WHERE name = ? GROUP BY userid"
+            rows = (
+                row for name in values for row in self._connection.execute(sql, (storable(name),))
+            )
+            return Term(operator, list({dag_id for (dag_id,) in rows}))
+        if operator in ("hostlist", "ranks"):
+            return self._on_nodes(term)
+        return term if operator in TIME_OPERATORS else Term(operator, list(dict.fromkeys(values)))
+
+    def sql(self, term: Term) -> str:
+        """For a resolved term. It is never NULL, so that `not` means what it says."""
+        operator, values = term
+        if operator in ("and", "or", "not"):
+            joined = (" OR " if operator == "or" else " AND ").join(map(self.sql, values)) or "1"
+            return f"NOT ({joined})" if operator == "not" else f"({joined})"
+        if operator in TIME_OPERATORS:
+            comparison, timestamp = values[0]
+            return f"ifnull({_time_column(operator)} {comparison} {self.bind(timestamp)}, 0)"
+        if operator == "since":
+            return f"(fate ISNULL OR jobs.position < {self.bind(-values[0])})"
+        if operator == "glob":
+            return f"({' OR '.join(f'+name GLOB {self.bind(v)}' for v in values) or '0'})"
+        if operator == "nodes":
+            places, running = values
+            return (
+                f"({self._among('jobs.id', running)} OR EXISTS (SELECT 1 FROM placements AS p "
+                f"WHERE p.place IN {self._list(places)} "
+                "AND p.position = jobs.position AND p.job = jobs.id))"
+            )
+        return self._among("jobs.id" if operator == "ids" else operator, values)
+
+    def _among(self, column: str, values: list[Any]) -> str:
+        return f"ifnull({column} IN {self._list(values)}, 0)"
+
+    def _list(self, values: list[Any]) -> str:
+        if len(values) == 1:
+            return f"({self.bind(values[0])})"
+        return f"(SELECT value FROM json_each({self.bind(json.dumps(values))}))"
+
+    def _on_nodes(self, term: Term) -> Term:
+        hosts = set(term.values) if term.operator == "hostlist" else None
+
+        def chosen(rank: int, host: str) -> bool:
+            return any(rank in span for span in term.values) if hosts is None else host in hosts
+
+        known = self._connection.execute("SELECT id, rank, host FROM places")
+        places = [place for place, rank, host in known if chosen(rank, host)]
+        running = [
+            job_id
+            for job_id, nodes in self._running.items()
+            if any(chosen(node.rank, node.host) for node in nodes)
+        ]
+        return Term("nodes", [places, running])
+
+
+def row_field(name: str) -> str:
+    return f"json_extract(CAST(row AS TEXT), '$[{ROW_FIELDS.index(name)}]')"
+
+
+def _time_column(operator: str) -> str:
+    # A job is validated in the step that takes it in.
+    return "t_submit" if operator in ("t_submit", "t_depend") else row_field(operator)

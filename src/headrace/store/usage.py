@@ -1,0 +1,67 @@
+"""Accounting. Each job is charged to the day (UTC) on which it ends, and a purge leaves that."""
+
+import sqlite3
+from collections.abc import Iterable
+from operator import add
+
+from headrace.core.job import Job
+from headrace.formats.states import Result
+from headrace.formats.text import storable
+from headrace.formats.updates import QUEUE_PATH
+from headrace.store.conditions import row_field
+from headrace.store.database import Database
+
+Key = int | str
+Amounts = tuple[float, ...]  # jobs, then core-, GPU-, node- and CPU-seconds
+
+GROUPS = ("user", "name", "queue", "dag")
+
+_DAY_SECONDS = 86400
+_AMOUNTS = ("jobs", "core_seconds", "gpu_seconds", "node_seconds", "cpu_time")
+_CHARGE = f"""
+INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT (day, userid, name, queue, dag) DO UPDATE SET
+{", ".join(f"{name} = {name} + excluded.{name}" for name in _AMOUNTS)}
+"""
+
+
+def keys_of(job: Job) -> tuple[Key, ...]:
+    """In the order of GROUPS."""
+    queue = job.updated(QUEUE_PATH, job.template.queue)
+    return job.userid, storable(job.name), storable(queue or ""), job.template.dag or ""
+
+
+def amounts_of(job: Job, now: float = 0.0) -> Amounts:
+    attempt = job.attempt
+    return (1, *attempt.used_by(now), attempt.cpu_time or 0) if attempt else (1, 0, 0, 0, 0)
+
+
+def accumulate(totals: dict[Key, Amounts], rows: Iterable[tuple[Key, Amounts]]) -> None:
+    for key, amounts in rows:
+        totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
+
+
+def charge(database: Database, ended: Iterable[Job]) -> None:
+    totals: dict[tuple[Key, ...], Amounts] = {}
+    for job in ended:
+        key, amounts = (int((job.t_inactive or 0) // _DAY_SECONDS), *keys_of(job)), amounts_of(job)
+        totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
+    database.write_many(_CHARGE, [(*key, *amounts) for key, amounts in totals.items()])
+
+
+def ended_usage(connection: sqlite3.Connection, by: str, since: float) -> dict[Key, Amounts]:
+    """Of the jobs that ended after `since`, and of purged ones that ended on its day."""
+    column, day = "userid" if by == "user" else by, since // _DAY_SECONDS
+    sums = ", ".join(f"total({name})" for name in _AMOUNTS)
+    sql = f"SELECT {column}, {sums} FROM usage WHERE day >= ? GROUP BY 1"
+    totals = {key: tuple(amounts) for key, *amounts in connection.execute(sql, (day,))}
+
+    key = row_field("dag") if by == "dag" else column
+    sums = ", ".join(f"-total({row_field(name)})" for name in _AMOUNTS[1:])
+    too_early = connection.execute(
+        f"SELECT ifnull({key}, ''), -count(*), {sums} FROM jobs INDEXED BY jobs_by_status "
+        "WHERE status IN (?, ?, ?, ?) AND position BETWEEN ? AND ? GROUP BY 1",
+        (*map(str, Result), -since, -day * _DAY_SECONDS),
+    )
+    accumulate(totals, ((key, tuple(amounts)) for key, *amounts in too_early))
+    return {key: amounts for key, amounts in totals.items() if amounts[0] > 0}
