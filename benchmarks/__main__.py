@@ -4,9 +4,14 @@ import argparse
 import os
 import platform
 
-from benchmarks import jobs, workflows
+from benchmarks import history, intake, jobs, workflows
 
-SUITES = {"jobs": jobs.figures, "workflows": workflows.figures}
+SUITES = {
+    "jobs": jobs.figures,
+    "workflows": workflows.figures,
+    "intake": intake.figures,
+    "history": history.figures,
+}
 
 
 def main() -> None:

@@ -5,11 +5,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 import headrace
 
@@ -34,12 +37,17 @@ class Figure(NamedTuple):
 
 
 class Bench:
-    """An instance with default settings. Its state is on the checkout's disk, not in a tmpfs."""
+    """An instance with default settings."""
 
-    def __init__(self, state: str) -> None:
-        self.state = state
+    def __init__(self, state: Path) -> None:
         self.api = headrace.start(state)
         self.environment = os.environ | {"HEADRACE_URI": self.api.uri}
+
+    def __enter__(self) -> "Bench":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.api.close()
 
     def run(self, *arguments: str) -> None:
         run([HEADRACE, *arguments], env=self.environment)
@@ -48,20 +56,61 @@ class Bench:
         facts = self.api.uptime()
         return [facts["pid"], *(agent["pid"] for agent in facts["agents"])]
 
+    def megabytes(self) -> float:
+        return psutil.Process(self.pids()[0]).memory_info().rss / 1e6
+
+
+class Prober:
+    """Another client, which lists 25 jobs ten times a second."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._api = bench.api
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._probe)
+        self._waits: list[float] = []
+
+    def __enter__(self) -> "Prober":
+        self._began = time.perf_counter()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._took = time.perf_counter() - self._began
+        self._stop.set()
+        self._thread.join()
+
+    def figure(self, during: str) -> Figure:
+        longest, median = max(self._waits), statistics.median(self._waits)
+        detail = f"longest {longest:.2f} s, median {median:.2f} s, of {self._took:.0f} s"
+        return Figure(f"another client's longest wait / {during}", longest / self._took, detail)
+
+    def _probe(self) -> None:
+        while not (self._waits and self._stop.wait(max(0, 0.1 - self._waits[-1]))):
+            self._waits.append(seconds(lambda: self._api.jobs(states=["active", "inactive"], limit=25)))
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """On the checkout's disk, since /tmp may be a tmpfs, where durability would cost nothing."""
+    Path("build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir="build") as directory:
+        yield Path(directory).absolute()
+
 
 @contextmanager
 def instance() -> Iterator[Bench]:
-    Path("build").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir="build") as state:
-        bench = Bench(os.path.abspath(state))
-        try:
-            yield bench
-        finally:
-            bench.api.close()
+    with scratch() as state, Bench(state) as bench:
+        yield bench
+
+
+def sizes() -> list[int]:
+    """`BENCH_MOST=100000` leaves out the million, which takes most of the time."""
+    most = int(os.environ.get("BENCH_MOST", 10**6))
+    return [size for size in (10**4, 10**5, 10**6) if size <= most]
 
 
 def run(command: list[str], **options: object) -> None:
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)  # type: ignore[call-overload]
+XX
 
 
 def seconds(action: Callable[[], object]) -> float:

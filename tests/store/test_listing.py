@@ -85,7 +85,7 @@ def test_a_row_says_what_the_events_say(make_model):
     model.core.controls.add_memo(model.core.jobs[job], {"class": 2**70})
     model.tick(5)
     model.finish(job, 3)
-    (row,) = listed(model, name="caf\udce9")
+    (row,) = listed(model, name=["caf\udce9"])
     assert (row.id, row.name, row.cwd, row.memo) == (job, "caf\udce9", "/data", {"class": 2**70})
     assert (row.ntasks, row.ncores, row.nnodes, row.nodelist) == (3, 3, 2, "node[0-1]")
     assert (row.t_run, row.t_inactive, row.expiration) == (START, START + 5, START + 60)

@@ -17,14 +17,13 @@ class Scanner:
 
     def feed(self, data: bytes) -> None:
         if self._unfired:
-            self._scan(self._lines.feed(data))
+            self._scan(self._lines.feed(data.replace(b"\r", b"\n")))  # progress bars end lines so
 
     def flush(self) -> None:
         self._scan(self._lines.flush())
 
     def _scan(self, block: bytes) -> None:
         # Most blocks hold no match, and are dismissed without being cut into lines.
-        block = block.replace(b"\r\n", b"\n")
         candidates = [rule for rule, matches in self._unfired.items() if block and matches(block)]
         for line in block.removesuffix(b"\n").split(b"\n") if candidates else ():
             for rule in candidates:

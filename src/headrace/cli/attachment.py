@@ -19,6 +19,7 @@ from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError
 from headrace.formats.eventlog import Event
+from headrace.formats.fold import JobException
 from headrace.formats.jobinfo import JobInfo, exit_code
 from headrace.formats.outcome import describe_end
 from headrace.formats.states import PENDING
@@ -48,6 +49,7 @@ class Attachment:
         """Returns the job's exit code."""
         info = self.job.info()
         self._submitted_at = info.t_submit
+        self._failure: JobException | None = None  # of the attempt under way
         if info.result is None:
             self._stand_by(info)
         try:
@@ -98,9 +100,15 @@ class Attachment:
         lines = [("exec", event) for event in page.exec_events if self.show_exec]
         lines += [("job", event) for event in page.events if self.show_events or _is_notice(event)]
         for source, event in sorted(lines, key=lambda line: line[1].timestamp):
-            context = f" {compact(event.context)}" if event.context else ""
-            line = f"{event.timestamp - self._submitted_at:.3f}s: {source}.{event.name}{context}"
+            details = f" {compact(event.context)}" if event.context else ""
+            line = f"{event.timestamp - self._submitted_at:.3f}s: {source}.{event.name}{details}"
             print(printable(line), file=sys.stderr, flush=True)
+        for _, name, context in page.events:
+            if name == "abort" and context:
+                self._failure = JobException(context["type"], 0, context["note"])
+            elif name == "requeue" and context:
+                end, self._failure = describe_end(self._failure, context["status"]), None
+                complain(f"attempt {context['attempt']} {end}; trying again")
 
     def _feed(self) -> None:
         with contextlib.suppress(HeadraceError):  # the main thread meets and reports the same
@@ -201,9 +209,7 @@ def _say(message: str) -> None:
 
 def _is_notice(event: Event) -> bool:
     """A fatal exception is reported at the end instead."""
-    if event.name == "exception":
-        return bool((event.context or {}).get("severity"))
-    return event.name in ("abort", "requeue")
+    return event.name == "exception" and bool((event.context or {}).get("severity"))
 
 
 def _read_stdin() -> Iterator[bytes]:

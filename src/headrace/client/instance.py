@@ -8,7 +8,8 @@ from typing import Any, Literal, Self, Unpack
 
 from headrace.client import listing
 from headrace.client.address import Address, PathLike
-from headrace.client.building import JobOptions
+from headrace.client.building import JobOptions, working_directory
+from headrace.formats.dependencies import symbol_name
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.following import JournalEntry, journal_entry
@@ -212,7 +213,7 @@ class Instance:
 
     def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Forgets what became of its producers, so that a past failure fails no later consumer."""
-        self._pool.call_once("ClearSymbol", symbol=symbol, is_global=scope == "global")
+        self._pool.call_once("ClearSymbol", symbol=symbol_name(symbol, working_directory()), is_global=scope == "global")
 
     def uptime(self) -> dict[str, Any]:
         """What `headrace uptime --json` prints."""

@@ -19,7 +19,7 @@ from headrace.store.listing import list_jobs
 
 _SAMPLE_JOBS = 20
 _MOST_NAMES = 50
-_MOST_HOPS = 2000
+_MOST_JOBS_SEEN = 200_000  # in following a chain, so that a question never holds up the loop
 
 
 class Forecast:
@@ -29,15 +29,17 @@ class Forecast:
         self._engine = engine
         self._core = engine.core
         self._now = time.time()
+        self._jobs_seen = 0
         self._typical: dict[tuple[int, str], float | None] = {}
 
     def until_clear(self, obstacle: Obstacle) -> float | None:
         """Follows the chain of the latest blockers down to one that is queued or running."""
         total = 0.0
-        for _ in range(_MOST_HOPS):
+        while self._jobs_seen < _MOST_JOBS_SEEN:
             if obstacle.until is not None:
                 return total + max(0.0, obstacle.until - self._now)
             blockers = list(obstacle.jobs)
+            self._jobs_seen += len(blockers) + 50
             if not blockers:
                 return None
             job = blockers[min(obstacle.how_many, len(blockers)) - 1]

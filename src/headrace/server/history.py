@@ -1,10 +1,12 @@
 """Purges in slices, on request and by the `[history]` policy."""
 
+import logging
 import time
 from collections.abc import Generator, Hashable, Iterator, Sequence
 
 from headrace.formats.settings import HistoryConfig
 from headrace.formats.states import Result
+from headrace.formats.text import plural
 from headrace.server.calls import NEXT_STEP
 from headrace.server.engine import Engine
 from headrace.system.reactor import Reactor
@@ -12,6 +14,8 @@ from headrace.system.reactor import Reactor
 _SLICE_JOBS = 500
 _CHECK_SECONDS = 2.0
 _GRACE_SECONDS = 3.0  # for whoever waits on a job to read its result
+
+log = logging.getLogger(__name__)
 
 Purging = Generator[Hashable, None, int]
 
@@ -76,9 +80,14 @@ class HistoryPolicy:
             self._reactor.after(_CHECK_SECONDS, self._begin)
             return
         older_than = now - config.max_age_seconds
-        self._go_on(purge_oldest(self._engine, older_than, config.max_jobs, now - _GRACE_SECONDS))
+        self._go_on(self._purge(older_than, now - _GRACE_SECONDS))
 
-    def _go_on(self, purging: Purging) -> None:
+    def _purge(self, older_than: float, latest: float) -> Iterator[Hashable]:
+        keep = self._config.max_jobs
+        if removed := (yield from purge_oldest(self._engine, older_than, keep, latest)):
+            log.info("history: purged %s", plural(removed, "job"))
+
+    def _go_on(self, purging: Iterator[Hashable]) -> None:
         more = False
         try:
             more = next(purging, None) is not None

@@ -23,10 +23,14 @@ from headrace.store.database import Database
 
 _DEPENDENCIES_LISTED = 100
 
-_INSERT = "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+# Zero stands for NULL, since the sqlite3 module binds None ten times slower than a number.
+_INSERT = """
+INSERT INTO jobs VALUES (?, ?, ?, ?, nullif(?, 0), nullif(?, 0), nullif(?, 0), nullif(?, 0), ?,
+    ?, ?, nullif(?, 0), nullif(?, 0))
+"""
 _UPDATE = """
-UPDATE jobs SET position = ?2, status = ?3, name = ?4, queue = ?5, fate = ?6, upstream = ?7,
-    root = ?8, row = ?9 WHERE id = ?1
+UPDATE jobs SET position = ?2, status = ?3, name = ?4, queue = nullif(?5, 0), fate = nullif(?6, 0),
+    upstream = nullif(?7, 0), root = nullif(?8, 0), row = ?9 WHERE id = ?1
 """
 _COUNT = """
 INSERT INTO counts VALUES (?, ?, ?)
@@ -48,7 +52,9 @@ class Projection:
                 counts[job.counted_as] -= 1
                 changed.append(columns)
             else:
-                new.append((*columns, job.userid, job.t_submit, job.dag, job.binding("place")))
+                new.append(
+                    (*columns, job.userid, job.t_submit, job.dag or 0, job.binding("place", 0))
+                )
             note_counted(job)
             counts[job.counted_as or ("", "")] += 1
             if job.state is INACTIVE:
@@ -113,7 +119,7 @@ def _columns(job: Job) -> tuple[Any, ...]:
     )
     return (
         *(job.id, _position(job), str(result or job.state), storable(name)),
-        *(queue and storable(queue), fate, cause.get("upstream"), cause.get("id")),
+        *(storable(queue) if queue else 0, fate or 0, cause.get("upstream", 0), cause.get("id", 0)),
         fastjson.dumps(row),
     )
 
