@@ -11,7 +11,23 @@ from reference import DATA, needs_data
 pytestmark = needs_data
 
 SAME = [
+    "afterany-satisfied",
+    "afterany-target-cancelled-pending",
+    "afterexcept-satisfied",
+    "afterexcept-target-cancelled-pending",
+    "afternotok-failed",
+    "afternotok-satisfied",
+    "afternotok-target-cancelled-pending",
+    "afterok-failed",
+    "afterok-satisfied",
+    "afterok-target-already-succeeded",
+    "afterok-two-parents",
+    "afterstart-failed",
+    "afterstart-satisfied",
     "bad-output-path",
+    "begin-time-cancelled",
+    "begin-time-past",
+    "begin-time-satisfied",
     "cancel-running",
     "command-not-found",
     "duration-update-pending",
@@ -26,6 +42,7 @@ SAME = [
     "multi-node-mixed-exit",
     "multi-node-straggler",
     "not-executable",
+    "singleton-satisfied",
     "success",
     "timeout",
 ]
@@ -62,7 +79,7 @@ def test_a_scenario_ends_as_it_did_in_flux(hr, name):
     assert whole_job_events(job) == [event["name"] for event in recorded["eventlog"]]
     ours, theirs = hr.info(job.id), recorded["listing"]
     for key in ("state", "result", "returncode", "waitstatus", "success", "name", "ntasks"):
-        assert ours[key] == theirs[key], key
+        assert ours.get(key) == theirs.get(key), key
     for key in ("occurred", "type", "severity"):
         assert ours["exception"].get(key) == theirs["exception"].get(key), key
 
@@ -86,3 +103,22 @@ def test_a_missing_directory_fails_the_job_unlike_in_flux(hr):
 
 def test_what_can_never_fit_is_refused_at_submit_unlike_in_flux(hr):
     assert play(hr, load("unsatisfiable")["commands"]) == ([1], None)
+
+
+@pytest.mark.parametrize("name", ["begin-time-failed", "dependency-unknown-id", "singleton-failed"])
+def test_a_bad_dependency_is_refused_as_it_was_in_flux(hr, name):
+    recorded = load(name)
+    assert play(hr, recorded["commands"]) == (recorded["command_exit_codes"], None)
+
+
+def test_a_dependency_on_a_failed_job_is_accepted_and_fails_unlike_in_flux(hr):
+    codes, job = play(hr, load("afterok-target-already-failed")["commands"])
+    assert codes == [0, 1, 0]
+    job.wait()
+    assert event_names(job) == [event["name"] for event in load("afterok-failed")["eventlog"]]
+
+
+def test_a_symbol_is_accepted_unlike_in_flux(hr):
+    codes, job = play(hr, load("dependency-symbol-rejected")["commands"])
+    assert codes == [0]
+    assert job.wait().success
