@@ -86,7 +86,9 @@ class Prober:
 
     def _probe(self) -> None:
         while not (self._waits and self._stop.wait(max(0, 0.1 - self._waits[-1]))):
-            self._waits.append(seconds(lambda: self._api.jobs(states=["active", "inactive"], limit=25)))
+            self._waits.append(
+                seconds(lambda: self._api.jobs(states=["active", "inactive"], limit=25))
+            )
 
 
 @contextmanager
@@ -110,7 +112,7 @@ def sizes() -> list[int]:
 
 
 def run(command: list[str], **options: object) -> None:
-XX
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
 
 
 def seconds(action: Callable[[], object]) -> float:

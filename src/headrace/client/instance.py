@@ -213,7 +213,11 @@ class Instance:
 
     def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Forgets what became of its producers, so that a past failure fails no later consumer."""
-        self._pool.call_once("ClearSymbol", symbol=symbol_name(symbol, working_directory()), is_global=scope == "global")
+        self._pool.call_once(
+            "ClearSymbol",
+            symbol=symbol_name(symbol, working_directory()),
+            is_global=scope == "global",
+        )
 
     def uptime(self) -> dict[str, Any]:
         """What `headrace uptime --json` prints."""
