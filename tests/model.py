@@ -14,8 +14,10 @@ from headrace.core.core import Core
 from headrace.core.invariants import InvariantChecker
 from headrace.core.ledger import Node
 from headrace.core.orders import (
+    FINAL_RETURN,
     Exited,
     Launch,
+    Matched,
     NextInLine,
     Raised,
     Recall,
@@ -27,6 +29,7 @@ from headrace.core.orders import (
     TookUp,
 )
 from headrace.core.template import default_name, read_template
+from headrace.core.workflow.admission import Admission
 from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_jobspec
 from headrace.formats.jobspec_parts import split_jobspec
@@ -35,6 +38,7 @@ from headrace.formats.sizing import Size, size_job
 from headrace.formats.updates import DURATION_PATH
 from headrace.formats.urgency import DEFAULT
 from headrace.sched.fcfs import Fcfs
+from headrace.store import lineage
 from headrace.store.database import Database
 from headrace.store.store import Store
 
@@ -108,6 +112,10 @@ class FakeAgent:
         attempt = self.running[job_id].attempt
         self.reports.append(Raised(job_id, attempt, self._model.now, kind, note))
 
+    def match(self, job_id, rule):
+        attempt = self.running[job_id].attempt
+        self.reports.append(Matched(job_id, attempt, self._model.now, rule, "a line"))
+
     def _obey(self, order):
         match order, order.job in self.running:
             case Launch(), False if not self._has_exited(order):
@@ -141,7 +149,9 @@ class Model:
         self.schemes = {}
         self.committed = {}  # the id of each job on disk, to its number of main events
         self._queue_depth = queue_depth
-        self._launches = Counter()
+        self.launches = Counter()  # by job, attempt and rank
+        self.journal = []  # pairs of a job's id and a committed event
+        self.warnings = []  # of the last submit
         self._incarnations = count(1)
         self._checker = InvariantChecker()
         self.database = Database(f"{directory}/state.db")
@@ -178,7 +188,8 @@ class Model:
         step = self.core.end()
         self.store.commit(step)
         self._checker.after_step(self.core, self.scheduler.pool, step)
-        for job, _ in step.events:
+        for job, event in step.events:
+            self.journal.append((job.id, event))
             self.committed[job.id] = self.committed.get(job.id, 0) + 1
         for rank, agent in self.agents.items():
             if agent.linked:
@@ -191,7 +202,7 @@ class Model:
             self.step()
             for agent in self.agents.values():
                 agent.obey()
-            if not sum(self.deliver(rank) for rank in self.agents):
+            if not sum(self.deliver(rank) for rank in self.agents) and not self.core.busy:
                 return
 
     def tick(self, seconds):
@@ -200,16 +211,21 @@ class Model:
 
     # Users
 
-    def submit_many(self, copies, urgency=DEFAULT, userid=USERID, flags=0, **options):
+    def submit_many(
+        self, copies, urgency=DEFAULT, userid=USERID, flags=0, throttle=None, **options
+    ):
         """`options` are those of `jobspec`."""
         check_jobspec(document := jobspec(**options))
         parts, jobspecs = split_jobspec(document), self.store.jobspecs
         template = read_template(document)
         self.core.check_feasible(template)
+        admission = Admission(self.core.workflows, userid)
+        admission.check(template)
+        self.warnings = list(admission.warnings)
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)
         jobs = [(template, default_name(parts.command))] * copies
-        ids = self.core.submit(jobs, userid, urgency, flags)
+        ids = self.core.submit(jobs, userid, urgency, flags, throttle)
         command = fastjson.dumps(parts.command)
         jobspecs.add_jobs([(job_id, template.key, command, None) for job_id in ids])
         return list(ids)
@@ -222,6 +238,31 @@ class Model:
         job_id = self.submit(**options)
         self.settle()
         return job_id
+
+    def rerun(self, *ids):
+        """Reruns committed jobs with those that they took down. Maps the old ids to the new."""
+        reruns = {}
+        for job_id in lineage.with_those_taken_down(self.database.connection, ids):
+            reruns[job_id] = self.core.rerun(self.job(job_id))
+            self.store.jobspecs.copy_job(job_id, reruns[job_id])
+        return reruns
+
+    def close_dag(self, name):
+        dags = self.core.workflows.dags
+        dags.close(dags.named(USERID, name))
+
+    def recall(self):
+        """What the server does before it touches a job in line, or submits a better one."""
+        self.step()
+        while self.core.standby.jobs:
+            rank = self.core.standby.rank
+            if not self.agents[rank].linked:
+                self.connect(rank)
+            self.core.standby.recall()
+            self.step()
+            self.agents[rank].obey()
+            self.deliver(rank)
+            self.step()
 
     def raise_exception(self, job_id, kind, severity=0, note=""):
         self.core.controls.raise_exception(self.core.jobs[job_id], kind, severity, note, USERID)
@@ -251,6 +292,15 @@ class Model:
         )
         self.agents[rank] = FakeAgent(self, Node(whole, f"agent{next(self._incarnations)}"))
         self.connect(rank)
+
+    def succeed(self, rank):
+        """The agent dies, and its successor first hands in what it finds in the spool."""
+        agent = self.agents[rank]
+        self.disconnect(rank)
+        if self.core.nodes.known.get(rank) == agent.node:
+            for report in (*agent.reports[agent.sent :], Returned(FINAL_RETURN)):
+                self.core.nodes.report(rank, report)
+        self.new_agent(rank)
 
     def connect(self, rank):
         """An agent that was given up for lost is dismissed, and a new one takes its place."""
@@ -287,8 +337,8 @@ class Model:
 
     def note_launch(self, rank, launch):
         key = launch.job, launch.attempt, rank
-        self._launches[key] += 1
-        assert self._launches[key] == 1, "an attempt was launched twice"
+        self.launches[key] += 1
+        assert self.launches[key] == 1, "an attempt was launched twice"
         assert launch.job in self.committed, "a job was launched before it was committed"
 
     def finish(self, job_id, code=0):

@@ -27,7 +27,15 @@ SIZES = [
     {"nodes": "2-3"},
     {"ntasks": 6},
 ]
+RETRIES = [
+    {},
+    {"retry": {"count": 1}},
+    {"retry": {"count": 2, "delay": 5}},
+    {"retry": {"count": 2, "codes": "2"}},
+]
 
+sizes = st.sampled_from(SIZES)
+retries = st.sampled_from(RETRIES)
 ranks = st.integers(0, NODES - 1)
 picks = st.integers(0, 11)
 urgencies = st.sampled_from([DEFAULT, HOLD, 1, 20, EXPEDITE])
@@ -43,17 +51,17 @@ def place(job):
 class Instance(RuleBasedStateMachine):
     model = None
 
-    @initialize(depth=st.sampled_from([1, 2, 32]), sizes=st.lists(st.sampled_from(SIZES)))
-    def begin(self, depth, sizes):
+    @initialize(depth=st.sampled_from([1, 2, 32]), jobs=st.lists(st.tuples(sizes, retries)))
+    def begin(self, depth, jobs):
         self.directory = TemporaryDirectory()
         self.model = Model(self.directory.name, NODES, cores=2, gpus=1, queue_depth=depth)
-        for size in sizes:
-            self.model.submit(**size)
+        for size, retry in jobs:
+            self.model.submit(system=retry, **size)
 
-    @rule(size=st.sampled_from(SIZES), copies=st.integers(1, 3), urgency=urgencies, reach=reaches)
-    def submit(self, size, copies, urgency, reach):
+    @rule(size=sizes, retry=retries, copies=st.integers(1, 3), urgency=urgencies, reach=reaches)
+    def submit(self, size, retry, copies, urgency, reach):
         with suppress(RefusedError):
-            self.model.submit_many(copies, urgency, **size)
+            self.model.submit_many(copies, urgency, system=retry, **size)
         self.carry(reach)
 
     @with_jobs
@@ -85,7 +93,7 @@ class Instance(RuleBasedStateMachine):
             self.model.update(self.active(pick), updates)
         self.carry(reach)
 
-    @rule(rank=ranks, pick=picks, how=st.sampled_from([0, 1, "timeout", "exec"]), reach=reaches)
+    @rule(rank=ranks, pick=picks, how=st.sampled_from([0, 1, 2, "timeout", "exec"]), reach=reaches)
     def task_ends(self, rank, pick, how, reach):
         agent = self.model.agents[rank]
         agent.obey()
@@ -144,8 +152,10 @@ class Instance(RuleBasedStateMachine):
     def check_step(self):
         """Beyond the model's own checks: strict order, and no idling while the best job fits."""
         model = self.model
-        granted = [job for job, event in model.step().events if event.name == "alloc"]
+        granted = [job for job, event in model.step().events if event.name in ("alloc", "realloc")]
         queued = [job for job in model.core.jobs.values() if job.state is SCHED and job.priority]
+        # One that has had a delay may not be back in the queue, whatever the clock says now.
+        queued = [job for job in queued if not (job.attempt and job.attempt.not_before)]
         best = sorted(queued, key=place)[:1]
         assert all(job.priority for job in granted), "a held job was started"
         assert granted + best == sorted(granted + best, key=place)
@@ -178,6 +188,9 @@ class Instance(RuleBasedStateMachine):
         for job in list(model.core.jobs.values()):
             if job.state is SCHED and job.urgency == HOLD:
                 model.set_urgency(job.id, DEFAULT)
+        for _ in range(3):
+            model.drain()
+            model.tick(100_000)
         model.drain()
         assert not model.core.jobs, "a job never ended"
 
@@ -189,6 +202,12 @@ class Instance(RuleBasedStateMachine):
             ended = replay(events)
             assert (len(events), ended.state) == (count, INACTIVE)
             assert (ended.returncode == 0) == (ended.result is Result.COMPLETED)
+            plain = replay([e for e in events if e.name not in ("abort", "requeue", "realloc")])
+            assert (plain.state, plain.result) == (INACTIVE, ended.result)
+            assert plain.returncode == ended.returncode
+            names = [event.name for event in events]
+            assert names.count("alloc") == names.count("finish") == names.count("free")
+            assert names.count("realloc") <= model.job(job_id).template.retry.times
         total = sum(model.committed.values())
         assert model.store.events.last_seq == total
 
