@@ -85,15 +85,16 @@ class Dags:
             yield dependency.description, (dependency, job.binding("dags")[dependency.name])
 
     def watch(self, wait: Wait) -> None:
+        dag = self._hold(wait.detail[1])
+        dag.waits.append(wait)
+        if dag.done and wait.job.binding("rerun_of"):
+            # Members that came after its original are rerun after it, in this same step.
+            self._ledger.timers.at(self._ledger.now, lambda: self._release(dag))
+        else:
+            self._release(dag)
+
+    def _judge(self, wait: Wait) -> None:
         dependency, dag_id = wait.detail
-        try:
-            done = self.get(dag_id).done
-        except RefusedError:  # a rerun, long after the DAG that its original waited for
-            wait.satisfy()
-            return
-        if not done:
-            self._hold(dag_id).waits.append(wait)
-            return
         failures = self._records.outcomes(-dag_id, 0, 0)
         if dependency.condition.accepts(len(failures)):
             wait.satisfy()
@@ -117,12 +118,15 @@ class Dags:
     def _changed(self, dag: Dag) -> None:
         self._records.save_dag(dag.record)
         self._ledger.step.dags.add(dag.record.id)
+        self._release(dag)
+
+    def _release(self, dag: Dag) -> None:
         if dag.done:
             waits, dag.waits = dag.waits, []
             for wait in waits:
-                self.watch(wait)
-        if not (dag.members or dag.waits):
-            self._live.pop(dag.record.id, None)
+                self._judge(wait)
+        if not (dag.members or dag.waits) and self._live.get(dag.record.id) is dag:
+            del self._live[dag.record.id]
 
 
 def _fate(job: Job) -> str:

@@ -1,0 +1,34 @@
+"""Workflows whose order of events once went wrong, and what a wide one costs."""
+
+import pytest
+
+ON_THE_DAG = {"scheme": "dag", "value": "d"}
+
+
+def symbol(kind, name="s", **keys):
+    return {"scheme": "string", "value": name, "type": kind, "scope": "global", **keys}
+
+
+def after_ok(job_id):
+    return {"scheme": "afterok", "value": str(job_id)}
+
+
+def submit(model, *dependencies, copies=1, **system):
+    return model.submit_many(copies, system={"dependencies": list(dependencies), **system})[-1]
+
+
+@pytest.fixture
+def model(make_model):
+    return make_model(cores=4)
+
+
+def test_a_rerun_that_waits_for_a_dag_sees_the_reruns_of_its_later_members(model):
+    submit(model, dag="d")
+    waiter = submit(model, ON_THE_DAG)
+    member = submit(model, dag="d")
+    model.close_dag("d")
+    model.settle()
+    model.finish(member, 1)
+    model.drain()
+    reruns = model.rerun(member)
+    assert model.drain() == [reruns[member], reruns[waiter]]
