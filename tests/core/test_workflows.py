@@ -32,3 +32,23 @@ def test_a_rerun_that_waits_for_a_dag_sees_the_reruns_of_its_later_members(model
     model.drain()
     reruns = model.rerun(member)
     assert model.drain() == [reruns[member], reruns[waiter]]
+
+
+def test_a_cycle_through_a_reader_is_found_while_producers_still_run(model):
+    submit(model, dag="d")
+    submit(model, symbol("out"))
+    submit(model, symbol("in"), ON_THE_DAG)
+    updater = submit(model, symbol("inout"), dag="d")
+    model.close_dag("d")
+    model.drain()
+    assert "waits in turn" in model.job(updater).fatal.note
+    assert not model.core.jobs
+
+
+def test_an_older_round_makes_no_cycle_for_a_wait_for_the_first(model):
+    submit(model, dag="d")
+    submit(model, symbol("out"), ON_THE_DAG)
+    submit(model, symbol("in"))
+    submit(model, symbol("out"))
+    member = submit(model, symbol("in", match="any"), dag="d")
+    assert member in model.drain()

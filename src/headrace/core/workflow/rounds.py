@@ -40,8 +40,8 @@ class Members:
             del self.by_round[round]
         return not jobs
 
-    def up_to(self, round: int) -> tuple[Iterator[Job], int]:
-        groups = [self.by_round[key] for key in self.by_round.irange(maximum=round)]
+    def between(self, first: int, last: int) -> tuple[Iterator[Job], int]:
+        groups = [self.by_round[key] for key in self.by_round.irange(first, last)]
         return chain.from_iterable(jobs.values() for jobs in groups), sum(map(len, groups))
 
 
@@ -96,6 +96,10 @@ class Rounds:
         if self.readers.remove(round, job):
             for wait in _take(self._behind_readers, 0, self.readers.earliest - 1):
                 wait.satisfy()
+
+    def awaited_producers(self, condition: Condition, round: int) -> tuple[Iterator[Job], int]:
+        this_round_only = condition.first and not self._cumulative
+        return self.producers.between(round if this_round_only else 0, round)
 
     def _undecided(self, condition: Condition, round: int) -> bool:
         if condition.first and not self._cumulative:

@@ -1,6 +1,7 @@
 """Dependencies by symbol: which round each job joins, and what its end means there."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -87,13 +88,14 @@ class Symbols:
     def obstacle(self, wait: Wait) -> Obstacle:
         use, scope, round = wait.detail
         rounds = self._rounds(scope, use.name)
-        jobs, count = rounds.producers.up_to(round)
+        jobs, count = rounds.awaited_producers(use.condition, round)
+        readers, reading = rounds.readers.between(0, round if use.type == "inout" else -1)
+        jobs = chain(jobs, readers)
         if count and use.condition.first:
             return Obstacle(f"the first of {plural(count, 'producer')} of {use.name}", jobs, 1)
         if count or use.type != "inout":
             return Obstacle(f"{plural(count, 'producer')} of {use.name}", jobs, count)
-        jobs, count = rounds.readers.up_to(round)
-        return Obstacle(f"{plural(count, 'earlier reader')} of {use.name}", jobs, count)
+        return Obstacle(f"{plural(reading, 'earlier reader')} of {use.name}", jobs, reading)
 
     def emit(self, job: Job, text: str) -> None:
         name = symbol_name(text, job.template.cwd)
