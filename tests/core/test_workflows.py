@@ -52,3 +52,28 @@ def test_an_older_round_makes_no_cycle_for_a_wait_for_the_first(model):
     submit(model, symbol("out"))
     member = submit(model, symbol("in", match="any"), dag="d")
     assert member in model.drain()
+
+
+def test_a_cycle_that_a_rerun_closes_is_broken(model):
+    submit(model, dag="d")
+    canceled = submit(model, symbol("out"), ON_THE_DAG)
+    submit(model, symbol("out"))
+    model.cancel(canceled)
+    member = submit(model, symbol("in", when="any"), dag="d")
+    model.close_dag("d")
+    model.settle()
+    model.rerun(canceled)
+    model.drain()
+    assert "waits in turn" in model.job(member).fatal.note
+    assert not model.core.jobs
+
+
+def test_a_cycle_is_found_again_if_a_restart_loses_the_verdict(model):
+    submit(model, dag="d")
+    waiter = submit(model, ON_THE_DAG)
+    submit(model, symbol("in"), copies=1001)  # more verdicts than one step takes
+    member = submit(model, after_ok(waiter), dag="d")
+    model.step()
+    model.restart()
+    model.settle()
+    assert "waits in turn" in model.job(member).fatal.note

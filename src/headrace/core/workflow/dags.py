@@ -43,6 +43,9 @@ class Dags:
         dag_id = self._records.latest_dag(userid, storable(name))
         return self.get(dag_id) if dag_id else None
 
+    def awaited(self) -> list[Dag]:
+        return [dag for dag in self._live.values() if dag.waits]
+
     def named(self, userid: int, name: str) -> Dag:
         if dag := self.find(userid, name):
             return dag

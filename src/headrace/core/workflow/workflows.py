@@ -46,12 +46,13 @@ class Workflows:
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with those at gates last
         self._gates: dict[int, list[Wait]] = {}  # those that are not watched yet
+        self._cycles_possible = False
         ledger.on_start.append(self.by_id.started)
         ledger.on_end.append(self._ended)
 
     @property
     def busy(self) -> bool:
-        return bool(self._verdicts)
+        return bool(self._verdicts) or self._cycles_possible
 
     def bind(self, template: Template, userid: int) -> Tree:
         """What a new job's `submit` event must add. The template has passed `Admission`."""
@@ -92,8 +93,11 @@ class Workflows:
                 del waits[description]
         self._join(job)
         self._watch(job, waits.values())
-        if job.dag and self.dags.get(job.dag).waits and (cycle := self._cycle_through(job)):
-            cycle.fail("it waits in turn for the whole of this job's DAG")
+        if job.binding("rerun_of"):
+            # Jobs that are already waiting may now wait for this one too.
+            self._cycles_possible |= bool(waits)
+        elif job.dag and self.dags.get(job.dag).waits:
+            self._break_cycle(job, set())
 
     def restore(self) -> None:
         jobs = [
@@ -108,9 +112,12 @@ class Workflows:
                 self._watch(
                     job, [w for w in self._all_waits(job) if w.description in job.dependencies]
                 )
+        self._cycles_possible = bool(self.dags.awaited())
 
     def act_on_verdicts(self) -> None:
         for _ in range(_VERDICTS_PER_STEP):
+            if self._cycles_possible and not self._verdicts:
+                self._break_all_cycles()
             if not self._verdicts:
                 return
             wait, failure, cause = self._verdicts.popleft()
@@ -180,9 +187,21 @@ class Workflows:
             for concern in (self.symbols, self.dags, self.plugins, self._throttles):
                 concern.ended(job)
 
-    def _cycle_through(self, job: Job) -> Wait | None:
+    def _break_all_cycles(self) -> None:
+        self._cycles_possible = False
+        for dag in self.dags.awaited():
+            seen: set[int] = set()
+            for job in dag.members.values():
+                self._break_cycle(job, seen)
+
+    def _break_cycle(self, job: Job, seen: set[int]) -> None:
+        """`seen` holds jobs that are known not to wait for this one's DAG."""
+        if cycle := self._cycle_through(job, seen):
+            cycle.fail("it waits in turn for the whole of this job's DAG")
+            seen.clear()
+
+    def _cycle_through(self, job: Job, seen: set[int]) -> Wait | None:
         """Every dependency points back in time but one on a DAG, which later jobs may join."""
-        seen: set[int] = set()
         for first in self._waits.get(job.id, {}).values():
             private = first.source is self.symbols and not first.detail[0].is_global
             to_visit = [] if private else [first]
@@ -191,7 +210,7 @@ class Workflows:
                 if wait.source is self.dags and wait.detail[1] == job.dag:
                     return first
                 for other in wait.source.obstacle(wait).jobs:
-                    # The DAG's earlier jobs were checked when they joined it.
+                    # The DAG's other jobs get a check of their own.
                     if other.id not in seen and other.dag != job.dag:
                         seen.add(other.id)
                         to_visit += self._waits.get(other.id, {}).values()
