@@ -77,3 +77,14 @@ def test_a_cycle_is_found_again_if_a_restart_loses_the_verdict(model):
     model.restart()
     model.settle()
     assert "waits in turn" in model.job(member).fatal.note
+
+
+def test_a_consumer_that_a_cleared_round_delays_is_not_told_otherwise(model):
+    producer = submit(model, symbol("out"))
+    model.core.workflows.symbols.clear("global", "s")
+    consumer = submit(model, symbol("in"))
+    assert not model.warnings
+    model.settle()
+    assert model.running() == [producer]
+    model.finish(producer, 1)
+    assert model.running() == [consumer]

@@ -31,8 +31,9 @@ class Symbols:
         return (scope, name) in self._live
 
     def has_producer(self, scope: str, name: str) -> bool:
-        record = self._record(scope, name)
-        return bool(record and record.produced)
+        """Those of a cleared round count while they are active, since a consumer waits for them."""
+        record, live = self._record(scope, name), self._live.get((scope, name))
+        return bool((record and record.produced) or (live and live.producers.by_round))
 
     def clear(self, scope: str, name: str) -> None:
         """Later consumers are judged by no round. Those that already wait keep theirs."""
