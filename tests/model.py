@@ -143,7 +143,7 @@ class FakeAgent:
 
 
 class Model:
-    def __init__(self, directory, nodes=1, cores=1, gpus=0, queue_depth=32):
+    def __init__(self, directory, nodes=1, cores=1, gpus=0, queue_depth=32, checked=True):
         self.now = START
         self.agents = {}
         self.schemes = {}
@@ -153,7 +153,7 @@ class Model:
         self.journal = []  # pairs of a job's id and a committed event
         self.warnings = []  # of the last submit
         self._incarnations = count(1)
-        self._checker = InvariantChecker()
+        self._checker = InvariantChecker() if checked else None  # it visits every job each step
         self.database = Database(f"{directory}/state.db")
         self.database.connection.execute("PRAGMA synchronous = OFF")
         self.restart()
@@ -187,7 +187,8 @@ class Model:
     def step(self):
         step = self.core.end()
         self.store.commit(step)
-        self._checker.after_step(self.core, self.scheduler.pool, step)
+        if self._checker:
+            self._checker.after_step(self.core, self.scheduler.pool, step)
         for job, event in step.events:
             self.journal.append((job.id, event))
             self.committed[job.id] = self.committed.get(job.id, 0) + 1

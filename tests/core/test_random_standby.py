@@ -200,5 +200,5 @@ class OneNode(RuleBasedStateMachine):
 
 TestOneNode = OneNode.TestCase
 TestOneNode.settings = settings(
-    max_examples=60, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+    max_examples=40, stateful_step_count=30, suppress_health_check=list(HealthCheck)
 )

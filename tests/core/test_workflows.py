@@ -88,3 +88,17 @@ def test_a_consumer_that_a_cleared_round_delays_is_not_told_otherwise(model):
     assert model.running() == [producer]
     model.finish(producer, 1)
     assert model.running() == [consumer]
+
+
+def test_many_producers_and_consumers_add_two_events_a_consumer(make_model):
+    model, count = make_model(cores=50, checked=False), 10_000
+    submit(model, symbol("out"), copies=count)
+    submit(model, symbol("in"), copies=count)
+    order = []
+    while model.core.jobs:
+        model.settle()
+        for job_id in model.running():
+            order.append(job_id)
+            model.agents[0].exit(job_id)
+    assert order == sorted(model.committed)
+    assert [model.committed[job_id] for job_id in order] == [10] * count + [12] * count
