@@ -154,8 +154,10 @@ class Instance(RuleBasedStateMachine):
         model = self.model
         granted = [job for job, event in model.step().events if event.name in ("alloc", "realloc")]
         queued = [job for job in model.core.jobs.values() if job.state is SCHED and job.priority]
-        # One that has had a delay may not be back in the queue, whatever the clock says now.
-        queued = [job for job in queued if not (job.attempt and job.attempt.not_before)]
+        # The clock may go back, so it cannot tell which delays are over.
+        delayed = [job for job in queued if job.id in model.core._lifecycle._delayed]
+        assert all(job.attempt.not_before > model.now - 1e-6 for job in delayed)
+        queued = [job for job in queued if job not in delayed]
         best = sorted(queued, key=place)[:1]
         assert all(job.priority for job in granted), "a held job was started"
         assert granted + best == sorted(granted + best, key=place)

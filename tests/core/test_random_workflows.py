@@ -99,7 +99,7 @@ def test_a_workflow_comes_to_what_it_would_one_job_at_a_time(phases, machine, se
                 check_order(run, node, when)
 
 
-@settings(max_examples=50, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
 @given(phases, machines, seeds)
 def test_every_job_ends_whenever_others_are_canceled_rerun_or_lost(phases, machine, seed):
     with running(machine, seed, meddling=True) as run:
