@@ -56,6 +56,8 @@ COMMANDS: dict[str, Any] = {
     },
     "symbol": {"clear": "forget what became of a symbol's producers"},
     "queue": {"drain": "wait until no job is active"},
+    "top": "watch resources, the queue and jobs, live",
+    "report": "write a page with a timeline of jobs, DAGs and failures",
     "journal": "print every job's events in commit order",
     "replay": "fold an eventlog file into a job's state",
     "start": "start an instance",

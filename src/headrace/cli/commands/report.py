@@ -1,0 +1,24 @@
+"""Writes one self-contained HTML page: timeline, utilisation, DAGs and failures."""
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.report.gather import gather
+from headrace.cli.report.page import render
+from headrace.cli.report.saving import save
+from headrace.cli.when import parse_when
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the page, or -")
+    parser.add_argument("--dag", metavar="NAME", help="only your latest DAG of this name")
+    parser.add_argument("--since", metavar="WHEN", help="leave out jobs that ended earlier")
+
+
+def run(args: Args) -> None:
+    since = None if args.since is None else parse_when(args.since)
+
+    def page() -> str:
+        with connect() as instance:
+            return render(gather(instance, dag=args.dag, since=since))
+
+    save(args.output, page)

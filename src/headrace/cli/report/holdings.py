@@ -1,0 +1,65 @@
+"""Which cores a job held, and when: from its row where that tells all, else from its events."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from headrace.formats import idset
+from headrace.formats.eventlog import Event
+from headrace.formats.jobinfo import JobInfo
+from headrace.formats.rset import NodeShare, ResourceSet
+from headrace.formats.states import Result
+
+_ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
+
+
+class Holding(NamedTuple):
+    share: NodeShare
+    start: float
+    end: float | None  # None while it is still held
+    attempt: int = 1
+    retried: bool = False
+
+
+def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> list[Holding]:
+    if job.t_run is None:
+        return []
+    share = _only_share(job.annotations.get("sched", {}).get("resource_summary", ""), job.nodelist)
+    # A job that waits for its second attempt, or was ended while it did, still counts one.
+    plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
+    if share and plain and job.attempt == 1:
+        return [Holding(share, job.t_run, job.t_inactive if job.exception else job.t_cleanup)]
+    return list(holdings_from(read_events()))
+
+
+def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
+    held: dict[int, Holding] = {}  # the latest attempt's, by rank
+    attempt = 0
+    for timestamp, name, given in events:
+        context = given or {}
+        if name in ("alloc", "realloc") and "R" in context:
+            attempt += 1
+            nodes = ResourceSet.from_dict(context["R"]).nodes
+            held = {node.rank: Holding(node, timestamp, None, attempt) for node in nodes}
+        elif name == "release" and not context["final"]:
+            _release(held, idset.parse(context["ranks"]), timestamp)
+        elif name in ("release", "requeue"):
+            _release(held, list(held), timestamp)
+            yield from (holding._replace(retried=name == "requeue") for holding in held.values())
+            held = {}
+    yield from held.values()
+
+
+def _release(held: dict[int, Holding], ranks: Iterable[int], timestamp: float) -> None:
+    for rank in ranks:
+        if rank in held and held[rank].end is None:
+            held[rank] = held[rank]._replace(end=timestamp)
+
+
+@lru_cache(maxsize=65536)
+def _only_share(summary: str, host: str | None) -> NodeShare | None:
+    match = _ONE_NODE.fullmatch(summary)
+    if not (match and host):
+        return None
+    return NodeShare(int(match[1]), host, tuple(idset.parse(match[2].strip("[]"))))
