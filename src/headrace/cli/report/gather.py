@@ -59,10 +59,10 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
 def _listed(instance: Instance, dag: DagStatus | None, since: float | None) -> Iterable[JobInfo]:
     states = ("active", "inactive")
     if dag is None:
-        return instance.jobs(states=states, user="all", since=since, limit=None)
-    jobs = instance.jobs(states=states, since=since, limit=None)
+        return instance.iter_jobs(states=states, user="all", since=since)
+    jobs = instance.iter_jobs(states=states, dag=dag.name, since=since)
     # Earlier DAGs may have had the same name.
-    return (job for job in jobs if job.dag == dag.name and job.t_submit >= dag.t_open)
+    return (job for job in jobs if job.t_submit >= dag.t_open)
 
 
 def _see(instance: Instance, job: JobInfo) -> _Seen:
