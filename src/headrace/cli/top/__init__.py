@@ -1,0 +1,1 @@
+"""The live terminal view. Nothing outside this package and its command imports Textual."""
