@@ -49,7 +49,8 @@ def draw(graph: Graph) -> str:
     size = f'width="{width:.0f}" height="{height:.0f}" viewBox="0 0 {width:.0f} {height:.0f}"'
     parts = [f'<div class="scroll"><svg class="dag{fit}" {size}>']
     for edge, label in arrows.items():
-        if route := routes.get(edge):
+        if edge in routes:
+            route = routes[edge]
             parts += _arrow([frames[vertex] for vertex in route], route[0] != edge[0], label)
         else:
             parts += _loop(frames[edge[0]], label)

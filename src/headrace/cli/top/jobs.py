@@ -7,12 +7,12 @@ from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
 from headrace.cli.console import shown, with_ids_shown
-from headrace.cli.display.fields import username
 from headrace.cli.top.panels import COLOURS, FAINT, clock, safe
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import describe_end
 from headrace.formats.states import DEPEND, Result
+from headrace.system.users import username
 
 _WIDTHS = {"JOB": 11, "USER": 8, "NAME": 18, "STATUS": 9, "CORES": 5, "TIME": 7, "INFO": 8}
 

@@ -173,7 +173,7 @@ function paintAverages(pen, scene) {
   pen.imageSmoothingEnabled = false;
   rows.forEach(({ first, end }, row) => {
     const top = Math.round(layout.y(first));
-    const height = Math.round(layout.y(end)) - top - (layout.laneHeight >= 5 ? 1 : 0);
+    const height = Math.round(layout.y(end)) - top - (layout.laneHeight >= 8 ? 1 : 0);
     pen.drawImage(sheet, 0, row, plotWidth, 1, layout.left, top, plotWidth, height);
   });
 }
