@@ -243,9 +243,10 @@ class Model:
     def rerun(self, *ids):
         """Reruns committed jobs with those that they took down. Maps the old ids to the new."""
         reruns = {}
-        for job_id in lineage.with_those_taken_down(self.database.connection, ids):
-            reruns[job_id] = self.core.rerun(self.job(job_id))
-            self.store.jobspecs.copy_job(job_id, reruns[job_id])
+        with self.core.workflows.dags.rerunning():
+            for job_id in lineage.with_those_taken_down(self.database.connection, ids):
+                reruns[job_id] = self.core.rerun(self.job(job_id))
+                self.store.jobspecs.copy_job(job_id, reruns[job_id])
         return reruns
 
     def close_dag(self, name):

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self, Unpack
 from headrace.client import listing
 from headrace.client.address import Address, PathLike
 from headrace.client.building import JobOptions, working_directory
-from headrace.formats.dependencies import symbol_name
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.following import JournalEntry, journal_entry
@@ -21,6 +20,7 @@ from headrace.client.pool import ConnectionPool
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.client.watching import watch_jobs
 from headrace.errors import FormatError, HeadraceError, UnreachableError
+from headrace.formats.dependencies import symbol_name
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.formats.urgency import DEFAULT, parse_urgency

@@ -152,7 +152,10 @@ class Core:
         return ids
 
     def rerun(self, original: Job) -> int:
-        """Submits an ended job anew, in its place among the dependencies."""
+        """Submits an ended job anew, in its place among the dependencies.
+
+        Call it within `workflows.dags.rerunning()`, in the order in which the jobs were submitted.
+        """
         (job_id,) = self._ids.take(self._ledger.now, 1)
         context = _submit_context(original.userid, original.urgency or DEFAULT, original.flags)
         context |= self.workflows.bind_rerun(original, job_id)

@@ -56,6 +56,9 @@ class WorkflowRecords:
         self._database.write(f"UPDATE outcomes SET count = count - 1 WHERE {row}", key)
         self._database.write(f"DELETE FROM outcomes WHERE {row} AND count = 0", key)
 
+    def forget_outcomes(self, symbol: int) -> None:
+        self._database.write("DELETE FROM outcomes WHERE symbol = ?", (symbol,))
+
     def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
         """Hops from one distinct outcome to the next, so the cost ignores how many there are."""
         found, value = [], self._database.value
@@ -77,6 +80,9 @@ class WorkflowRecords:
             raise RefusedError("the DAG has been purged")
         userid, name, t_open, t_closed, counts = row
         return DagRecord(dag_id, userid, name, t_open, t_closed, fastjson.loads(counts))
+
+    def has_dag(self, dag_id: int) -> bool:
+        return bool(self._database.value("SELECT 1 FROM dags WHERE id = ?", (dag_id,)))
 
     def latest_dag(self, userid: int, name: str) -> int | None:
         sql = "SELECT max(id) FROM dags WHERE userid = ? AND name = ?"

@@ -1,6 +1,7 @@
 """Named DAGs: their members, their counts, and the jobs that wait for a whole one."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -34,6 +35,7 @@ class Dags:
         self._ledger = ledger
         self._records = records
         self._live: dict[int, Dag] = {}
+        self._reruns = 0
 
     def get(self, dag_id: int) -> Dag:
         return self._live.get(dag_id) or Dag(self._records.dag(dag_id))
@@ -85,16 +87,24 @@ class Dags:
 
     def waits(self, job: Job) -> Iterator[tuple[str, tuple[OnDag, int]]]:
         for dependency in job.template.plan.on_dags:
-            yield dependency.description, (dependency, job.binding("dags")[dependency.name])
+            if dag_id := job.binding("dags", {}).get(dependency.name):
+                yield dependency.description, (dependency, dag_id)
 
     def watch(self, wait: Wait) -> None:
         dag = self._hold(wait.detail[1])
         dag.waits.append(wait)
-        if dag.done and wait.job.binding("rerun_of"):
-            # Members that came after its original are rerun after it, in this same step.
-            self._ledger.timers.at(self._ledger.now, lambda: self._release(dag))
-        else:
-            self._release(dag)
+        self._release(dag)
+
+    @contextmanager
+    def rerunning(self) -> Iterator[None]:
+        """Meanwhile no DAG counts as done, since more of its members may be about to be rerun."""
+        self._reruns += 1
+        try:
+            yield
+        finally:
+            self._reruns -= 1
+            for dag in self.awaited():
+                self._release(dag)
 
     def _judge(self, wait: Wait) -> None:
         dependency, dag_id = wait.detail
@@ -124,7 +134,7 @@ class Dags:
         self._release(dag)
 
     def _release(self, dag: Dag) -> None:
-        if dag.done:
+        if dag.done and not self._reruns:
             waits, dag.waits = dag.waits, []
             for wait in waits:
                 self._judge(wait)

@@ -92,7 +92,7 @@ class Plugins:
 
     def obstacle(self, wait: Wait) -> Obstacle:
         pending, phrase = self._pending[wait.job.id][wait.description], None
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, SystemExit):
             phrase = self._scheme(pending.scheme).explain(pending)
         until = float(pending.value) if pending.scheme == "begin-time" else None
         return Obstacle(str(phrase or as_uri(wait.detail)), until=until)
@@ -101,7 +101,7 @@ class Plugins:
         for pending in self._pending.pop(job.id, {}).values():
             if not pending.settled:
                 pending.settled = True
-                with contextlib.suppress(Exception):
+                with contextlib.suppress(Exception, SystemExit):
                     self._scheme(pending.scheme).abandon(pending)
 
     def _scheme(self, name: str) -> DependencyScheme:

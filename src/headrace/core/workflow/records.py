@@ -48,11 +48,15 @@ class Records(Protocol):
 
     def remove_outcome(self, symbol: int, round: int, outcome: int, job_id: int) -> None: ...
 
+    def forget_outcomes(self, symbol: int) -> None: ...
+
     def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
         """Each outcome that occurs in these rounds, with the cause of its first producer."""
 
     def dag(self, dag_id: int) -> DagRecord:
         """Raises RefusedError if it has been purged."""
+
+    def has_dag(self, dag_id: int) -> bool: ...
 
     def latest_dag(self, userid: int, name: str) -> int | None: ...
 

@@ -1,7 +1,6 @@
 """Dependencies by symbol: which round each job joins, and what its end means there."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -42,6 +41,9 @@ class Symbols:
             raise RefusedError(f"no producer of the symbol {name!r} is known")
         record.round, record.open, record.produced = record.round + 1, False, False
         self._records.save_symbol(record)
+        # So that a rerun of a consumer is cured too. Active jobs may still be judged by them.
+        if not self.in_use(scope, name):
+            self._records.forget_outcomes(record.id)
 
     def bind(self, uses: tuple[SymbolUse, ...], userid: int, dag: int | None) -> Places:
         places: Places = {}
@@ -89,9 +91,9 @@ class Symbols:
     def obstacle(self, wait: Wait) -> Obstacle:
         use, scope, round = wait.detail
         rounds = self._rounds(scope, use.name)
-        jobs, count = rounds.awaited_producers(use.condition, round)
+        producers, count = rounds.awaited_producers(use.condition, round)
         readers, reading = rounds.readers.between(0, round if use.type == "inout" else -1)
-        jobs = chain(jobs, readers)
+        jobs = [*producers, *readers]
         if count and use.condition.first:
             return Obstacle(f"the first of {plural(count, 'producer')} of {use.name}", jobs, 1)
         if count or use.type != "inout":

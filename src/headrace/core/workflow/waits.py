@@ -6,7 +6,7 @@ dependency is judged anew from what is on disk.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
 from headrace.core.job import Job
@@ -20,7 +20,7 @@ class Obstacle(NamedTuple):
     """What a wait is for, to explain it."""
 
     phrase: str  # follows "waits for"
-    jobs: Iterable[Job] = ()  # those that have to end first
+    jobs: Collection[Job] = ()  # those that have to end first
     how_many: int = 0
     until: float | None = None  # when it will be over, if that is certain
 

@@ -73,7 +73,9 @@ class Workflows:
         self._records.set_replacement(original.id, job_id)
         self.dags.withdraw(original)
         self.symbols.withdraw(original)
-        bindings = {key: original.binding(key) for key in ("dag", "dags", "rounds", "throttle")}
+        bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle")}
+        awaited = original.binding("dags", {}).items()
+        bindings["dags"] = {name: dag for name, dag in awaited if self._records.has_dag(dag)}
         bindings["targets"] = self.by_id.bind(original.template.plan.on_jobs, rerun=True)
         bindings |= {"rerun_of": original.id, "place": original.place}
         return {key: value for key, value in bindings.items() if value}

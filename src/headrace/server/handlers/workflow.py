@@ -1,5 +1,7 @@
 """Requests about symbols, reruns and reasons."""
 
+from collections.abc import Iterator
+
 from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.dependencies import symbol_name
@@ -59,17 +61,22 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
     reruns = []
-    for start in range(0, len(chosen), _SLICE_JOBS):
-        yield from until_running(context)
-        for job_id in chosen[start : start + _SLICE_JOBS]:
-            # Another client may have rerun or purged it meanwhile.
-            original = engine.store.job(job_id)
-            if original and not engine.store.workflows.replacement(job_id):
-                new_id = engine.core.rerun(original)
-                engine.store.jobspecs.copy_job(job_id, new_id)
-                reruns.append((job_id, new_id))
-        yield NEXT_STEP
+    with engine.core.workflows.dags.rerunning():
+        for start in range(0, len(chosen), _SLICE_JOBS):
+            yield from until_running(context)
+            reruns += _rerun_all(engine, chosen[start : start + _SLICE_JOBS])
+            yield NEXT_STEP
     return {"reruns": reruns}
+
+
+def _rerun_all(engine: Engine, ids: list[int]) -> Iterator[tuple[int, int]]:
+    for job_id in ids:
+        # Another client may have rerun or purged it meanwhile.
+        original = engine.store.job(job_id)
+        if original and not engine.store.workflows.replacement(job_id):
+            new_id = engine.core.rerun(original)
+            engine.store.jobspecs.copy_job(job_id, new_id)
+            yield job_id, new_id
 
 
 def _latest_ended(engine: Engine, job_id: int) -> int:
