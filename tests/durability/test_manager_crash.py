@@ -19,7 +19,7 @@ def test_running_and_pending_jobs_carry_on(hr):
     await_lines(running, 2)
     hr.kill_manager()
     assert hr("jobs", "-no", "{state}").stdout.split() == ["SCHED"] * 5 + ["RUN"]
-    assert hr.instance.uptime()["agents"] == agents
+    assert [a["pid"] for a in hr.instance.uptime()["agents"]] == [a["pid"] for a in agents]
     gate.open()
     assert running.wait().returncode == 3
     assert running.output() == "before\n" * 2

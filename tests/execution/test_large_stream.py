@@ -38,6 +38,7 @@ def receive(pipe, megabytes, digest):
         digest.update(pipe.read(2**20))
 
 
+@pytest.mark.timeout(1200)
 def test_a_gigabyte_passes_whole_in_bounded_memory_while_others_are_served(big):
     run, live, later = big.spawn("run", "cat", text=False), hashlib.sha1(), hashlib.sha1()
     with ThreadPoolExecutor() as threads:

@@ -87,7 +87,7 @@ def spawn(
             return _posix_spawn(path, arguments, environment, descriptors)
         except OSError as error:
             if error.errno == errno.ENOENT:
-                raise OSError(error.errno, "its #! line or loader names a missing file") from None
+                raise OSError(error.errno, "the interpreter that it names is missing") from None
             if error.errno != errno.ENOEXEC:
                 raise
             # A script without a #! line, which execvp too would hand to the shell.

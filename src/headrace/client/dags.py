@@ -58,6 +58,8 @@ class DagStatus:
 
 
 class Dag:
+    """One DAG. It stays the same one when a later DAG takes its name."""
+
     def __init__(self, pool: ConnectionPool, dag_id: int) -> None:
         """Private: get a DAG from `Instance.dag`."""
         self._pool = pool

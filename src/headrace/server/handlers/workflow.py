@@ -60,7 +60,7 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     )
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
-    reruns = []
+    reruns: list[tuple[int, int]] = []
     with engine.core.workflows.dags.rerunning():
         for start in range(0, len(chosen), _SLICE_JOBS):
             yield from until_running(context)
