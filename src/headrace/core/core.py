@@ -24,6 +24,7 @@ from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
+from headrace.formats.duration import to_microseconds
 from headrace.formats.states import SCHED
 from headrace.formats.tree import Tree
 from headrace.formats.urgency import DEFAULT
@@ -92,7 +93,7 @@ class Core:
         self.workflows.restore()
 
     def begin(self, now: float) -> None:
-        self._ledger.now = round(now, 6)
+        self._ledger.now = to_microseconds(now)
 
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)

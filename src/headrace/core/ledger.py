@@ -7,6 +7,7 @@ from typing import NamedTuple
 from headrace.core.job import Job
 from headrace.core.orders import Order
 from headrace.core.timers import Timers
+from headrace.formats.duration import to_microseconds
 from headrace.formats.eventlog import Event
 from headrace.formats.rset import NodeShare
 from headrace.formats.tree import Tree
@@ -60,7 +61,7 @@ class Ledger:
 
     def _event(self, job: Job, name: str, context: Tree | None, at: float | None) -> Event:
         """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
-        timestamp = self.now if at is None or at > self.now else round(at, 6)
+        timestamp = self.now if at is None or at > self.now else to_microseconds(at)
         if timestamp < job.t_latest:
             timestamp = job.t_latest
         self.step.jobs[job.id] = job

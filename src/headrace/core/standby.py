@@ -17,6 +17,7 @@ from headrace.core.execution import Execution, launches
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import FINAL_RETURN, NextInLine, Recall, TookUp
+from headrace.formats.duration import to_microseconds
 from headrace.formats.rset import NodeShare, ResourceSet
 from headrace.formats.shape import Shape
 
@@ -88,7 +89,7 @@ class Standby:
             return
         del self.jobs[job.id]
         self._record()
-        start = round(max(min(report.timestamp, self._ledger.now), job.t_latest), 6)
+        start = max(min(to_microseconds(report.timestamp), self._ledger.now), job.t_latest)
         self._record_launch(job, NodeShare(node.rank, node.host, report.cores, report.gpus), start)
         self._execution.started(job, node.rank, start)
 

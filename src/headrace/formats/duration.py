@@ -47,6 +47,11 @@ def parse_time_limit(text: str) -> float:
     return float(((days * 24 + hours) * 60 + minutes) * 60 + whole_seconds)
 
 
+def to_microseconds(seconds: float) -> float:
+    """Keeps stored times short. `round(seconds, 6)` goes through text, and is far slower."""
+    return (seconds * 1e6 + 0.5) // 1 / 1e6
+
+
 def encode(seconds: float) -> str:
     """A short form for people, to four significant digits."""
     if seconds == math.inf:

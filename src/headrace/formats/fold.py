@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from headrace.formats import idset
+from headrace.formats.duration import to_microseconds
 from headrace.formats.eventlog import Event
 from headrace.formats.rset import ResourceSet
 from headrace.formats.states import (
@@ -96,7 +97,7 @@ class Attempt:
                 cores += seconds * len(node.cores)
                 gpus += seconds * len(node.gpus)
                 nodes += seconds
-        return round(cores, 6), round(gpus, 6), round(nodes, 6)
+        return to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
 
     def release(self, time: float, ranks: Collection[int] | None = None) -> None:
         self.used = self.used_by(time, ranks)
@@ -169,7 +170,7 @@ class JobFold:
             return
         if name == "shell.done":
             attempt.max_rss = max(attempt.max_rss or 0, context["max_rss"])
-            attempt.cpu_time = round((attempt.cpu_time or 0) + context["cpu_time"], 6)
+            attempt.cpu_time = to_microseconds((attempt.cpu_time or 0) + context["cpu_time"])
         if context.get("attempt", 1) != attempt.number:
             return
         if name == "shell.init":

@@ -99,15 +99,25 @@ def describe(nodes: tuple[NodeShare, ...]) -> Description:
 
 
 def _read_nodes(execution: Tree) -> tuple[NodeShare, ...]:
+    groups = tuple(
+        (entry["rank"], entry["children"]["core"], entry["children"].get("gpu", ""))
+        for entry in execution["R_lite"]
+    )
+    return _expand(groups, tuple(execution["nodelist"]))
+
+
+@lru_cache(maxsize=1024)
+def _expand(
+    groups: tuple[tuple[str, str, str], ...], nodelist: tuple[str, ...]
+) -> tuple[NodeShare, ...]:
     children: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}
-    for entry in execution["R_lite"]:
-        cores = tuple(idset.parse(entry["children"]["core"]))
-        gpus = tuple(idset.parse(entry["children"].get("gpu", "")))
-        for rank in idset.parse(entry["rank"]):
+    for ranks, cores, gpus in groups:
+        units = tuple(idset.parse(cores)), tuple(idset.parse(gpus))
+        for rank in idset.parse(ranks):
             if rank in children:
                 raise FormatError(f"R: rank {rank} is in R_lite twice")
-            children[rank] = cores, gpus
-    hosts = [host for entry in execution["nodelist"] for host in hostlist.parse(entry)]
+            children[rank] = units
+    hosts = [host for entry in nodelist for host in hostlist.parse(entry)]
     if len(hosts) != len(children):
         raise FormatError(f"R: nodelist has {len(hosts)} hosts for {len(children)} ranks")
     return tuple(

@@ -184,7 +184,8 @@ class Agents:
                 engine.store.outputs.append(report)
                 self.printed.add(report.job)
         link.received = message.first + len(message.reports) - 1
-        engine.store.set_reports_committed(rank, link.incarnation, link.received)
+        if any(isinstance(report, Output) for report in fresh):  # others can be repeated safely
+            engine.store.set_reports_committed(rank, link.incarnation, link.received)
         self._to_answer[rank] = link
 
     def _answer(self, link: AgentLink, orders: list[Order]) -> None:

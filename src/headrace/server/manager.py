@@ -107,7 +107,7 @@ class Manager:
             wake(STANDBY_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
-        self._context.watches.notify(step, agents.printed, self._engine.database.connection)
+        self._context.watches.notify(step, agents.printed, self._engine.store.latest_rows)
         agents.printed.clear()
         agents.stirred.clear()
 

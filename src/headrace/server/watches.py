@@ -1,13 +1,11 @@
 """Clients that wait on many jobs at once, at a cost that follows the news and not the jobs."""
 
-import sqlite3
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.formats.eventlog import Event
 from headrace.server.clients import Client
-from headrace.store.listing import rows_by_id
 
 
 class Watch:
@@ -29,7 +27,7 @@ class Watches:
             client.on_close.append(lambda: self._forget(client))
         return self._by_client[client]
 
-    def notify(self, step: Step, printed: Iterable[int], connection: sqlite3.Connection) -> None:
+    def notify(self, step: Step, printed: Iterable[int], rows: dict[int, bytes]) -> None:
         for watch in self._by_client.values():
             if watch.output:
                 watch.printed.update(watch.waiting.intersection(printed))
@@ -37,8 +35,7 @@ class Watches:
                 events = step.events if watch.log == "main" else step.exec_events
                 settled = dict.fromkeys(_had(watch, events, watch.event), True)
                 settled |= dict.fromkeys(_had(watch, step.events, "clean"), False)
-                # Read now, since the jobs may be purged before the client asks.
-                rows = rows_by_id(connection, list(settled))
+                # Taken now, since the jobs may be purged before the client asks.
                 watch.settled += [(rows[job_id], reached) for job_id, reached in settled.items()]
             if watch.settled or watch.printed:
                 self._wake(watch)

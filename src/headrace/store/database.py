@@ -43,6 +43,7 @@ class Database:
         execute("PRAGMA synchronous = FULL")
         execute(f"PRAGMA journal_size_limit = {32 * 2**20}")
         execute("PRAGMA busy_timeout = 200")  # for a checkpoint behind a slow listing
+        execute("PRAGMA wal_autocheckpoint = 4000")
         execute("PRAGMA temp_store = MEMORY")
         execute("PRAGMA cache_size = -16384")
         schema.migrate(self.connection, version)

@@ -43,7 +43,8 @@ class Projection:
         self._database = database
         self._places: dict[tuple[int, str], int] = {}
 
-    def write(self, jobs: Collection[Job]) -> None:
+    def write(self, jobs: Collection[Job]) -> dict[int, bytes]:
+        """Returns each job's row."""
         new, changed, ended = [], [], []
         counts: Counter[tuple[str, str]] = Counter()
         for job in jobs:
@@ -66,6 +67,7 @@ class Projection:
             rows = [row for job in ended for row in self._placements(job)]
             self._database.write_many("INSERT INTO placements VALUES (?, ?, ?)", rows)
             usage.charge(self._database, ended)
+        return {columns[0]: columns[8] for columns in (*new, *changed)}
 
     def count(self, changes: Counter[tuple[str, str]]) -> None:
         self._database.write_many(_COUNT, [(*key, n) for key, n in changes.items() if n])

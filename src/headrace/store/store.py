@@ -40,6 +40,7 @@ class Store:
         self.outputs = Outputs(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
+        self.latest_rows: dict[int, bytes] = {}  # of the jobs in the latest step that had any
         self._projection = Projection(database)
         self.purge = Purge(database, self._projection)
 
@@ -48,7 +49,7 @@ class Store:
         if step.jobs:
             self.events.append(step.events)
             self.events.append_exec(step.exec_events)
-            self._projection.write(step.jobs.values())
+            self.latest_rows = self._projection.write(step.jobs.values())
             self.waitable.note(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
