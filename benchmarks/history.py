@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -91,10 +92,15 @@ def _queries(benches: dict[int, Bench]) -> Iterator[Figure]:
 
 
 def _query_rate(bench: Bench) -> Figure:
-    """One client, which also turns each row into a typed object, so this is a lower bound."""
-    queries = [EVERYTHING | wanted for wanted in _filters(bench.api).values()] * 50
-    took = seconds(lambda: [bench.api.jobs(limit=ROWS, **query) for query in queries])
-    return Figure("those queries a second, from one client", len(queries) / took, "", at_least=500)
+    """Two clients, which share the machine with the manager, so this is a lower bound."""
+    queries = [EVERYTHING | wanted for wanted in _filters(bench.api).values()] * 100
+
+    def ask(query: dict[str, object]) -> int:
+        return len(bench.api.jobs(limit=ROWS, **query))
+
+    with ThreadPoolExecutor(2) as clients:
+        took = seconds(lambda: list(clients.map(ask, queries)))
+    return Figure("those queries answered a second", len(queries) / took, "", at_least=500)
 
 
 def _throughput(big: Bench, empty: Bench) -> Figure:

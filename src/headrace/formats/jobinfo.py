@@ -90,19 +90,28 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
 }
 
 
+_SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
+_TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
+
+
 def info_from_row(row: Sequence[Any]) -> JobInfo:
-    return JobInfo(**_typed(dict(zip(ROW_FIELDS, row, strict=True))))
+    """Fills the slots directly, since the constructor of a frozen class is slow."""
+    values, info = list(row), object.__new__(JobInfo)
+    for index, kind in _TYPES_BY_INDEX:
+        if values[index] is not None:
+            values[index] = kind(values[index])
+    for setter, value in zip(_SETTERS, values, strict=True):
+        setter(info, value)
+    return info
 
 
 def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
-    return _typed({name: value for name in names if (value := row[_INDEX_OF[name]]) is not None})
-
-
-def _typed(values: dict[str, Any]) -> dict[str, Any]:
-    for name, kind in _TYPES.items():
-        if values.get(name) is not None:
-            values[name] = kind(values[name])
-    return values
+    values = ((name, row[_INDEX_OF[name]]) for name in names)
+    return {
+        name: _TYPES[name](value) if name in _TYPES else value
+        for name, value in values
+        if value is not None
+    }
 
 
 def exit_code(info: JobInfo) -> int:

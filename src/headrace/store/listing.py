@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace.formats.constraint import TIME_OPERATORS, Term
-from headrace.formats.states import ACTIVE, PENDING, RUNNING, Result, Status
+from headrace.formats.states import PENDING, RUNNING, Result, Status
 from headrace.store.conditions import Conditions, Running
 
 Cursor = tuple[int, float, int]  # the phase, position and id of the last row given
@@ -20,6 +20,7 @@ INACTIVE_PHASE = 2
 
 _MOST_MERGED = 16  # values of one filter
 _MOST_SORTED = 500  # rows that it is cheaper to fetch and sort than to come upon in order
+_STATUSES_PRESENT = "SELECT DISTINCT status FROM counts WHERE jobs"
 _INDEXES = {"dag": "jobs_by_dag", "name": "jobs_by_name", "queue": "jobs_by_queue"}
 
 
@@ -66,7 +67,8 @@ class _Query:
         self._conditions = conditions = Conditions(connection, running)
         # What every match must meet narrows the search; the whole condition still decides.
         self._required = list(_required_terms(conditions.resolve(constraint)))
-        self._statuses = ACTIVE | PHASES[INACTIVE_PHASE]
+        present = {status for (status,) in connection.execute(_STATUSES_PRESENT)}
+        self._statuses = frozenset(s for phase in PHASES for s in phase if s in present)
         for term in self._required:
             self._statuses &= _statuses_allowed(term)
         others = [term for term in self._required if term.operator != "status"]

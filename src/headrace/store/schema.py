@@ -50,8 +50,8 @@ CREATE TABLE output (
 );
 CREATE INDEX output_of_job ON output (job);
 
--- reports counts those of the incarnation up to its latest committed output. in_line is a JSON array
--- of the jobs that its agent may start by itself.
+-- reports counts those of the incarnation up to its latest committed output. in_line is a JSON
+-- array of the jobs that its agent may start by itself.
 CREATE TABLE nodes (
     rank INTEGER PRIMARY KEY,
     host TEXT NOT NULL,
