@@ -1,5 +1,6 @@
 """Taking in a great many jobs, holding them, and canceling them."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import headrace
 from benchmarks.measure import CPUS, Bench, Figure, Prober, instance, seconds, sizes, xargs
 
 BASELINE_RUNS = 4000
+SETTLE_SECONDS = 3  # the manager gives memory back a moment after the last job has ended
 
 
 def figures() -> Iterator[Figure]:
@@ -37,6 +39,7 @@ def _by_copies(size: int) -> Iterator[Figure]:
             with Prober(bench) as prober:
                 bench.api.cancel_all()
             yield prober.figure("a cancel of them all")
+            time.sleep(SETTLE_SECONDS)
             yield _memory(bench, "those jobs ended", 150)
 
 

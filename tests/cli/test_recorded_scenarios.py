@@ -1,4 +1,4 @@
-"""Sessions recorded from Flux, run live with `headrace` in its place."""
+"""Scenarios recorded from Flux, run live with `headrace` in its place."""
 
 import json
 import re

@@ -133,3 +133,13 @@ def test_unusable_state_is_named_and_left_as_it_is(hr):
     (database := hr.state / "headrace.db").write_text("no database" * 100)
     assert str(hr.state) in hr.refusal("run", "true")
     assert database.read_text() == "no database" * 100
+
+
+def test_a_directory_with_other_files_keeps_its_mode_and_the_state_is_still_private(hr):
+    hr.state.mkdir()
+    hr.state.chmod(0o755)
+    (hr.state / "notes").touch()
+    hr.start()("run", "echo", "secret")
+    assert hr.state.stat().st_mode & 0o777 == 0o755
+    open_to_others = [path.name for path in hr.state.iterdir() if path.stat().st_mode & 0o077]
+    assert open_to_others in ([], ["notes"])

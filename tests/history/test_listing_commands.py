@@ -170,3 +170,11 @@ def test_an_id_above_what_a_double_holds_has_a_string_form_too(hr):
     assert job["id"] > 2**53
     assert job["jobid"] == printed
     assert json.loads(hr("journal").stdout.splitlines()[0])["jobid"] == printed
+
+
+def test_the_commands_that_print_ids_or_seconds_have_a_json_form(hr, api):
+    (failed,), (post,) = api.jobs(results=["failed"]), api.jobs(name="post")
+    assert hr.json("job", "last", "--json") == hr.json("pgrep", "--json", "po") == [post.id.f58]
+    assert hr.json("rerun", "--failed", "--dry-run", "--json") == [failed.id.f58]
+    assert hr.json("job", "timeleft", "--json", failed.id) == {"seconds": 0}
+    assert hr.json("job", "timeleft", "--json") == {"seconds": None}

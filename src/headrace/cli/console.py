@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -92,6 +93,11 @@ def id_writer() -> Callable[[JobID], str]:
     if wants_ascii(os.environ):
         return lambda job_id: job_id.f58plain
     return lambda job_id: job_id.f58
+
+
+def print_ids(ids: Iterable[int], as_json: bool) -> None:
+    texts = list(map(id_writer(), map(JobID, ids)))
+    sys.stdout.write(json.dumps(texts) + "\n" if as_json else "".join(t + "\n" for t in texts))
 
 
 def read_id(text: str) -> JobID:

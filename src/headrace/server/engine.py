@@ -1,6 +1,7 @@
 """The core and the store, kept in step. Everything in the manager reaches them through here,
 because both are replaced when a commit fails."""
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -52,11 +53,17 @@ class Engine:
         step = self.core.end()
         self.store.commit(step)
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
-        if self._peak_jobs > 8 * len(self.core.jobs) + 20_000:
+        if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0
-            self.core.compact()
-            return_free_memory()
+            # A little later, when the request that ended those jobs has let go of them too.
+            self.core.timers.at(time.time() + 0.5, self._shrink)
         return step
+
+    def _shrink(self) -> None:
+        self.core.compact()
+        if len(self.core.jobs) < 50_000:  # or a collection would take long
+            gc.collect()  # empties Python's free lists, whose entries pin whole arenas
+        return_free_memory()
 
     def seconds_until_due(self) -> float:
         """The core's timers follow the wall clock, which may step, so no sleep is very long."""

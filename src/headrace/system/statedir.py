@@ -54,7 +54,10 @@ class StateDir:
         return os.path.join(self.spool(rank), "lock")
 
     def create(self) -> None:
-        """Makes the directory if need be, and closes it to everyone else."""
+        """Makes the directory if need be, and closes it to everyone else.
+
+        One that holds other files keeps its mode, since each of ours is private by itself.
+        """
         try:
             os.makedirs(self.path, mode=0o700, exist_ok=True)
             status = os.stat(self.path)
@@ -63,7 +66,7 @@ class StateDir:
                     f"{self.path} is shared or belongs to another user; "
                     "name a state directory of your own"
                 )
-            if status.st_mode & 0o077:
+            if status.st_mode & 0o077 and not os.listdir(self.path):
                 os.chmod(self.path, 0o700)
         except OSError as error:
             cause = "it is not a directory" if isinstance(error, FileExistsError) else None
@@ -127,7 +130,7 @@ def try_lock(path: str) -> int | None:
 
 def write_atomically(path: str, data: bytes) -> None:
     draft = path + ".new"
-    with open(draft, "wb") as file:
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

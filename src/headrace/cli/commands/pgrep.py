@@ -5,7 +5,7 @@ examples:
   headrace pgrep -a -o full f2oLkTLb..f3Zq1TLb
 """
 
-from headrace.cli.console import Args, Parser
+from headrace.cli.console import Args, Parser, print_ids
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import format_string
 from headrace.cli.display.table import Table, print_table
@@ -17,16 +17,18 @@ def configure(parser: Parser) -> None:
     add_matching_flags(parser)
     parser.add_argument("-o", "--format", help="as for `jobs`; `full` is its default format")
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
+    parser.flag("--json", help="print the ids as a JSON array")
     add_color_flag(parser)
 
 
 def run(args: Args) -> int:
-    plain = args.format in (None, "default")
+    plain = args.json or args.format in (None, "default")
     name = "default" if args.format == "full" else args.format
-    table = Table("{id.f58}" if plain else format_string(name))
+    table = None if plain else Table(format_string(name))
     with connect() as instance:
         jobs = list(matching_jobs(instance, args))
-    if jobs:
-        color = not plain and wants_color(args.color)
-        print_table(table, [jobs], not (plain or args.no_header), color)
+    if table is None:
+        print_ids([job.id for job in jobs], args.json)
+    elif jobs:
+        print_table(table, [jobs], not args.no_header, wants_color(args.color))
     return not jobs

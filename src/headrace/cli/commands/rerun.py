@@ -7,7 +7,7 @@ examples:
   headrace rerun --failed --dag study
 """
 
-from headrace.cli.console import Args, Parser, UsageError, complain, read_id, shown
+from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_id
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural
 
@@ -18,6 +18,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--canceled", help="with --failed: those that were canceled too")
     parser.add_argument("--dag", metavar="NAME", help="with --failed: only this DAG's")
     parser.flag("-n", "--dry-run", help="print the ids of the jobs that would be rerun")
+    parser.flag("--json", help="print the ids as a JSON array")
     parser.flag("--quiet", help="print no ids")
 
 
@@ -29,7 +30,7 @@ def run(args: Args) -> None:
         reruns = pool_of(instance).call_once(
             "Rerun", ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run
         )["reruns"]
-    for original, new in () if args.quiet else reruns:
-        print(shown(new or original))
+    if not args.quiet:
+        print_ids([new or original for original, new in reruns], args.json)
     if args.dry_run or not reruns:
         complain(f"would rerun {plural(len(reruns), 'job')}" if reruns else "nothing has failed")

@@ -7,7 +7,7 @@ examples:
 
 import re
 
-from headrace.cli.console import Args, Parser, UsageError, id_writer
+from headrace.cli.console import Args, Parser, UsageError, print_ids
 from headrace.client.instance import connect
 from headrace.errors import RefusedError
 
@@ -16,6 +16,7 @@ _INDEX = r"(-?[0-9]{1,18})?"
 
 def configure(parser: Parser) -> None:
     parser.add_argument("which", nargs="?", default="1", metavar="N|[SLICE]")
+    parser.flag("--json", help="print a JSON array")
 
 
 def run(args: Args) -> None:
@@ -27,9 +28,7 @@ def run(args: Args) -> None:
         jobs = instance.last(chosen.stop if from_the_front else None)
     if not jobs and chosen.stop != 0:
         raise RefusedError("you have submitted no job to this instance")
-    write_id = id_writer()
-    for job in jobs[chosen]:
-        print(write_id(job.id))
+    print_ids([job.id for job in jobs[chosen]], args.json)
 
 
 def _slice(text: str) -> "slice[int | None, int | None, int | None]":

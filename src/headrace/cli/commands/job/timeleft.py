@@ -1,5 +1,6 @@
 """Prints the whole seconds until a job's time limit, or 4294967295 if it has none."""
 
+import json
 import math
 import os
 
@@ -13,6 +14,7 @@ _NO_LIMIT = 2**32 - 1
 def configure(parser: Parser) -> None:
     parser.add_argument("id", nargs="?", metavar="ID", help="default: the surrounding job")
     parser.flag("-H", "--human", help="print a duration such as 1.5h")
+    parser.flag("--json", help="print the seconds as JSON, with null for no limit")
 
 
 def run(args: Args) -> None:
@@ -21,7 +23,9 @@ def run(args: Args) -> None:
         job_id = read_id(args.id or "self")
         with connect() as instance, about(job_id):
             seconds = instance.job(job_id).time_left()
-    if args.human:
+    if args.json:
+        print(json.dumps({"seconds": None if seconds == math.inf else seconds}))
+    elif args.human:
         print("infinity" if seconds == math.inf else duration.encode(seconds))
     else:  # 0 is kept for a job whose time is up
         print(max(1, int(min(seconds, _NO_LIMIT))) if seconds else 0)
