@@ -6,12 +6,10 @@ import os
 from collections import deque
 from collections.abc import Callable
 
-from headrace.system.reactor import WRITE, Reactor, Timer
+from headrace.system.reactor import WRITE, Reactor
 
 _READ_BYTES = 2**18
 _DEFAULT_PIPE_BYTES = 2**16
-# A job that is over sooner has its pipes read once, at its end, and never wakes the agent for them.
-_UNWATCHED_SECONDS = 0.005
 
 Sink = Callable[[bytes], None]
 
@@ -22,16 +20,14 @@ class OutputPipes:
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
         self._sinks: dict[int, Sink] = {}
-        self._young: set[int] = set()
-        self._timer: Timer | None = None
         self._paused = False
 
     def open(self, sink: Sink) -> tuple[int, int]:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
         self._sinks[reader] = sink
-        self._young.add(reader)
-        self._timer = self._timer or self._reactor.after(_UNWATCHED_SECONDS, self._watch_young)
+        if not self._paused:
+            self._watch(reader)
         return reader, writer
 
     def close(self, reader: int) -> None:
@@ -42,22 +38,12 @@ class OutputPipes:
         self._reactor.unwatch(reader)
         del self._sinks[reader]
         os.close(reader)
-        self._young.discard(reader)
-        if self._timer and not self._young:
-            self._timer.cancel()
-            self._timer = None
 
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
             for reader in self._sinks:
                 (self._reactor.unwatch if paused else self._watch)(reader)
-
-    def _watch_young(self) -> None:
-        for reader in () if self._paused else self._young:
-            self._watch(reader)
-        self._young.clear()
-        self._timer = None
 
     def _watch(self, reader: int) -> None:
         self._reactor.watch(reader, lambda: self._read(reader))
