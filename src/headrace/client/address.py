@@ -2,12 +2,10 @@
 
 import os
 import socket
-import struct
 
 from headrace.errors import UnreachableError
+from headrace.system.peers import peer_userid
 from headrace.system.statedir import URI_SCHEME, StateDir, is_private_dir, socket_path, state_link
-
-_CREDENTIALS = struct.Struct("iII")
 
 PathLike = str | os.PathLike[str]
 
@@ -43,8 +41,7 @@ class Address:
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.connect(path)
-            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
+            if peer_userid(connection) != os.geteuid():
                 raise PermissionError
         except OSError as error:
             connection.close()

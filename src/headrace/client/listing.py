@@ -2,12 +2,12 @@
 
 import os
 import pwd
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from headrace.client.pool import ConnectionPool
 from headrace.errors import FormatError
+from headrace.formats import idset
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, info_from_row
 from headrace.formats.tree import Tree
@@ -88,7 +88,7 @@ def constraint_of(wanted: JobFilter) -> Tree:
     if queues := names_in(given.get("queues")):
         terms.append({"queue": queues})
     if "hosts" in given:
-        by_rank = re.fullmatch(r"\[?[0-9][0-9,-]*\]?", given["hosts"])
+        by_rank = idset.resembles(given["hosts"])
         terms.append({"ranks" if by_rank else "hostlist": [given["hosts"]]})
     if "ids" in given:
         terms.append({"ids": [JobID(getattr(job, "id", job)) for job in given["ids"]]})

@@ -7,7 +7,6 @@ decision does not grow with the queue, and a job that outranks one of them takes
 import heapq
 from collections.abc import Collection, Iterable, Iterator
 from itertools import count
-from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats.rset import NodeShare, ResourceSet
@@ -61,8 +60,8 @@ class Allocation:
         elif self._asked.pop(self._request_of.get(job.id, 0), None):
             self.scheduler.cancel(self._request_of.pop(job.id))
 
-    def tables(self) -> list[dict[int, Any]]:
-        return [self._behind]
+    def compact(self) -> None:
+        self._behind = dict(self._behind.items())
 
     def best(self) -> Job | None:
         """The job at the head of the queue."""

@@ -179,10 +179,10 @@ class Core:
 
     def compact(self) -> None:
         """A dictionary keeps the size that it once had, until it is filled anew."""
-        for table in (self.jobs, *self._allocation.tables()):
-            contents = table.copy()
-            table.clear()
-            table.update(contents.items())
+        jobs = self.jobs.copy()
+        self.jobs.clear()  # in place, since the ledger shares it
+        self.jobs.update(jobs.items())
+        self._allocation.compact()
 
     def running_jobs(self) -> list[Job]:
         return list(

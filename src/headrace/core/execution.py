@@ -13,7 +13,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import Exited, Launch, SetDuration, Signal, Terminate
 from headrace.formats.fold import Attempt
-from headrace.formats.rset import ResourceSet, describe
+from headrace.formats.rset import ResourceSet, describe, expiration_of
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 
@@ -76,7 +76,7 @@ class Execution:
 
     def apply_duration(self, job: Job) -> None:
         attempt = _attempt(job)
-        expiration = round(attempt.resources.starttime + job.duration, 6) if job.duration else 0.0
+        expiration = expiration_of(attempt.resources.starttime, job.duration)
         self._ledger.post(job, "resource-update", {"expiration": expiration})
         self._allocation.set_expiration(job, expiration)
         for rank in live_ranks(job):

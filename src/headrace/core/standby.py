@@ -18,7 +18,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import FINAL_RETURN, NextInLine, Recall, TookUp
 from headrace.formats.duration import to_microseconds
-from headrace.formats.rset import NodeShare, ResourceSet
+from headrace.formats.rset import NodeShare, ResourceSet, expiration_of
 from headrace.formats.shape import Shape
 
 _SHORT_SECONDS = 1.0
@@ -94,7 +94,7 @@ class Standby:
         self._execution.started(job, node.rank, start)
 
     def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
-        expiration = round(start + job.duration, 6) if job.duration else 0.0
+        expiration = expiration_of(start, job.duration)
         resources = ResourceSet((share,), job.template.shape.slots.minimum, start, expiration)
         self._allocation.assume(job, resources)
         self._execution.record_launch(job, resources, start)

@@ -26,6 +26,11 @@ def parse_ranges(text: str) -> list[range]:
     return ranges
 
 
+def resembles(text: str) -> bool:
+    """For an argument that may be an idset or a name. It may still be malformed."""
+    return bool(re.fullmatch(r"\[?[0-9][0-9,-]*\]?", text))
+
+
 def parse(text: str) -> list[int]:
     ranges = parse_ranges(text)
     if sum(map(len, ranges)) > MAX_EXPANDED:

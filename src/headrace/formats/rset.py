@@ -67,6 +67,11 @@ class ResourceSet(NamedTuple):
             raise FormatError(f"R: a value has the wrong type ({error})") from None
 
 
+def expiration_of(starttime: float, duration: float) -> float:
+    """A duration of 0 is no limit, and so is an expiration of 0."""
+    return round(starttime + duration, 6) if duration else 0.0
+
+
 class Description(NamedTuple):
     groups: tuple[tuple[str, str, str], ...]  # ranks, cores and GPUs, each an idset
     ranks: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from headrace.formats.rset import NodeShare, ResourceSet
+from headrace.formats.rset import NodeShare, ResourceSet, expiration_of
 from headrace.formats.shape import Shape
 from headrace.formats.text import plural
 from headrace.sched.interface import Grant
@@ -71,7 +71,7 @@ class Pool:
         if not found:
             return None
         shares = tuple(node.share(shape, slots) for node, slots in found)
-        expiration = round(now + duration, 6) if duration else 0.0
+        expiration = expiration_of(now, duration)
         return ResourceSet(shares, sum(slots for _, slots in found), now, expiration)
 
     def why_never(self, shape: Shape) -> str | None:

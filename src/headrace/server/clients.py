@@ -2,17 +2,15 @@
 
 import os
 import socket
-import struct
 from collections.abc import Callable
 from typing import Any
 
 from headrace.formats import fastjson
 from headrace.protocol.frames import HEADER, MAX_REQUEST_BYTES, frame
+from headrace.system.peers import peer_userid
 from headrace.system.reactor import READ, WRITE, Reactor
 
 Reply = dict[str, Any]  # its "payload", if any, travels as raw bytes
-
-_CREDENTIALS = struct.Struct("iII")
 
 
 class Client:
@@ -111,8 +109,7 @@ class Listener:
             self.reactor.unwatch(self._socket.fileno())
             self.reactor.after(0.1, self.open)
             return
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        _, userid, _ = _CREDENTIALS.unpack(peer)
+        userid = peer_userid(connection)
         if userid == os.geteuid():
             self.connections_made += 1
             self.clients.add(Client(self, connection, userid))

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 from operator import add
+from typing import TypeVar
 
 from headrace.core.job import Job
 from headrace.formats.states import Result
@@ -13,6 +14,7 @@ from headrace.store.database import Database
 
 Key = int | str
 Amounts = tuple[float, ...]  # jobs, then core-, GPU-, node- and CPU-seconds
+Group = TypeVar("Group")
 
 GROUPS = ("user", "name", "queue", "dag")
 
@@ -36,16 +38,15 @@ def amounts_of(job: Job, now: float = 0.0) -> Amounts:
     return (1, *attempt.used_by(now), attempt.cpu_time or 0) if attempt else (1, 0, 0, 0, 0)
 
 
-def accumulate(totals: dict[Key, Amounts], rows: Iterable[tuple[Key, Amounts]]) -> None:
+def accumulate(totals: dict[Group, Amounts], rows: Iterable[tuple[Group, Amounts]]) -> None:
     for key, amounts in rows:
         totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
 
 
 def charge(database: Database, ended: Iterable[Job]) -> None:
     totals: dict[tuple[Key, ...], Amounts] = {}
-    for job in ended:
-        key, amounts = (int((job.t_inactive or 0) // _DAY_SECONDS), *keys_of(job)), amounts_of(job)
-        totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
+    days = ((int((job.t_inactive or 0) // _DAY_SECONDS), job) for job in ended)
+    accumulate(totals, (((day, *keys_of(job)), amounts_of(job)) for day, job in days))
     database.write_many(_CHARGE, [(*key, *amounts) for key, amounts in totals.items()])
 
 

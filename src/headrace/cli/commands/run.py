@@ -7,7 +7,6 @@ examples:
   headrace run -n4 -l ./solve input.dat
 """
 
-import re
 import sys
 
 from headrace.cli.attachment import Attachment
@@ -28,7 +27,7 @@ def run(args: Args) -> int:
     stdin_ranks = None
     if args.input == "all":
         args.input = None
-    elif args.input and re.fullmatch(r"\[?[0-9][0-9,-]*\]?", args.input):
+    elif args.input and idset.resembles(args.input):
         idset.parse_ranges(args.input)
         stdin_ranks, args.input = args.input, None
     submission = translate(args)
