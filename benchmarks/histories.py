@@ -19,7 +19,7 @@ from headrace.core.orders import Exited, Launch, Raised, Started
 from headrace.core.template import Template, read_template
 from headrace.formats.jobspec_parts import join_jobspec
 from headrace.formats.rset import NodeShare
-from headrace.sched.fcfs import Fcfs
+from headrace.formats.settings import Config
 from headrace.store.database import Database
 from headrace.store.store import Store
 
@@ -53,7 +53,7 @@ class _History:
         self._random = random.Random(0)
         self._templates: dict[tuple[str, str | None], Template] = {}
         ids = store.id_generator(start)
-        self._core = Core(Fcfs(), store.workflows, ids, store.saved(), start, queue_depth=32)
+        self._core = Core(Config(), store.workflows, ids, store.saved(), start)
         for rank in range(NODES):
             whole = NodeShare(rank, f"node{rank}", tuple(range(CORES)))
             self._core.nodes.connected(Node(whole, "stand-in"))

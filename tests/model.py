@@ -22,6 +22,8 @@ from headrace.core.orders import (
     Raised,
     Recall,
     Returned,
+    RunScript,
+    ScriptEnded,
     SetDuration,
     Signal,
     Started,
@@ -34,10 +36,10 @@ from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_jobspec
 from headrace.formats.jobspec_parts import split_jobspec
 from headrace.formats.rset import NodeShare
+from headrace.formats.settings import read_settings
 from headrace.formats.sizing import Size, size_job
 from headrace.formats.updates import DURATION_PATH
 from headrace.formats.urgency import DEFAULT
-from headrace.sched.fcfs import Fcfs
 from headrace.store import lineage
 from headrace.store.database import Database
 from headrace.store.store import Store
@@ -48,11 +50,11 @@ USERID = 1000
 
 def jobspec(command=("app",), system=None, **size):
     """`size` takes the fields of `Size`, and `system` further system attributes."""
-    resources, task_count, _ = size_job(Size(**size))
+    resources, task_count, _, slot = size_job(Size(**size))
     return {
         "version": 1,
         "resources": resources,
-        "tasks": [{"command": list(command), "slot": "task", "count": task_count}],
+        "tasks": [{"command": list(command), "slot": slot, "count": task_count}],
         "attributes": {"system": {"duration": 0, **(system or {})}},
     }
 
@@ -66,6 +68,7 @@ class FakeAgent:
         self.linked = self.welcomed = False
         self.running = {}  # job id to its launch
         self.in_line = []
+        self.scripts = {}  # job id to its order
         self.durations = {}
         self.signals = []
         self.inbox = []  # pairs of the number of reports committed, and orders
@@ -112,6 +115,18 @@ class FakeAgent:
         attempt = self.running[job_id].attempt
         self.reports.append(Raised(job_id, attempt, self._model.now, kind, note))
 
+    def end_script(self, job_id, code=0):
+        order = self.scripts.pop(job_id)
+        ending = order.kind, code << 8, f"exited with code {code}"
+        self.reports.append(ScriptEnded(job_id, order.attempt, self._model.now, *ending))
+
+    def _has_ended(self, order):
+        return any(
+            isinstance(report, ScriptEnded)
+            and (report.job, report.attempt, report.kind) == (order.job, order.attempt, order.kind)
+            for report in self.reports[self.acknowledged :]
+        )
+
     def match(self, job_id, rule):
         attempt = self.running[job_id].attempt
         self.reports.append(Matched(job_id, attempt, self._model.now, rule, "a line"))
@@ -121,9 +136,15 @@ class FakeAgent:
             case Launch(), False if not self._has_exited(order):
                 self._start(order)
                 self.reports.append(Started(order.job, order.attempt, self._model.now))
+            case RunScript(), _ if not self._has_ended(order):
+                if order.job not in self.scripts:
+                    self._model.note_launch((self.node.whole.rank, order.kind), order)
+                self.scripts[order.job] = order
             case Terminate(), True:
                 self._report_exit(self.running.pop(order.job), 128 + order.number)
             case Terminate(), False if not self._has_exited(order):
+                if order.job in self.scripts and self.scripts[order.job].kind == "prolog":
+                    del self.scripts[order.job]
                 self._report_exit(order, 128 + order.number)
             case Signal(), True:
                 self.signals.append((order.job, signal.Signals(order.number)))
@@ -143,12 +164,26 @@ class FakeAgent:
 
 
 class Model:
-    def __init__(self, directory, nodes=1, cores=1, gpus=0, queue_depth=32, checked=True):
+    def __init__(
+        self,
+        directory,
+        nodes=1,
+        cores=1,
+        gpus=0,
+        queue_depth=32,
+        checked=True,
+        policy="fcfs",
+        **more,
+    ):
+        """`more` has `memory` and `sockets` for each node, and sections of the configuration."""
+        self._memory, self._sockets = more.pop("memory", 0), more.pop("sockets", ())
+        scheduler = {"policy": policy, "queue-depth": queue_depth, **more.pop("scheduler", {})}
+        self.config = read_settings({"config": {"scheduler": scheduler, **more}}).config
+        self.policies = {}
         self.now = START
         self.agents = {}
         self.schemes = {}
         self.committed = {}  # the id of each job on disk, to its number of main events
-        self._queue_depth = queue_depth
         self.launches = Counter()  # by job, attempt and rank
         self.journal = []  # pairs of a job's id and a committed event
         self.warnings = []  # of the last submit
@@ -170,15 +205,14 @@ class Model:
         """Rebuilds the core from the store. No agent is in touch afterwards."""
         self.database.rollback()
         self.store = store = Store(self.database)
-        self.scheduler = Fcfs()
         ids = store.id_generator(self.now)
         self.core = Core(
-            self.scheduler,
+            self.config,
             store.workflows,
             ids,
             store.saved(),
             self.now,
-            queue_depth=self._queue_depth,
+            policies=self.policies,
             schemes=self.schemes,
         )
         for rank in self.agents:
@@ -188,7 +222,7 @@ class Model:
         step = self.core.end()
         self.store.commit(step)
         if self._checker:
-            self._checker.after_step(self.core, self.scheduler.pool, step)
+            self._checker.after_step(self.core, step)
         for job, event in step.events:
             self.journal.append((job.id, event))
             self.committed[job.id] = self.committed.get(job.id, 0) + 1
@@ -219,7 +253,7 @@ class Model:
         check_jobspec(document := jobspec(**options))
         parts, jobspecs = split_jobspec(document), self.store.jobspecs
         template = read_template(document)
-        self.core.check_feasible(template)
+        self.core.check_admissible(template)
         admission = Admission(self.core.workflows, userid)
         admission.check(template)
         self.warnings = list(admission.warnings)
@@ -291,8 +325,10 @@ class Model:
             f"node{rank}",
             before.cores if cores is None else tuple(range(cores)),
             before.gpus if gpus is None else tuple(range(gpus)),
+            self._memory,
         )
-        self.agents[rank] = FakeAgent(self, Node(whole, f"agent{next(self._incarnations)}"))
+        incarnation = f"agent{next(self._incarnations)}"
+        self.agents[rank] = FakeAgent(self, Node(whole, incarnation, self._sockets))
         self.connect(rank)
 
     def succeed(self, rank):
@@ -350,12 +386,19 @@ class Model:
                 agent.exit(job_id, code)
         self.settle()
 
+    def end_scripts(self):
+        for agent in self.agents.values():
+            for job_id in list(agent.scripts):
+                agent.end_script(job_id)
+        self.settle()
+
     def drain(self):
         """Finishes whatever runs until nothing does. Returns the ids in the order of that."""
         self.settle()
         order = []
-        while running := self.running():
+        while (running := self.running()) or any(a.scripts for a in self.agents.values()):
             order += running
+            self.end_scripts()
             for job_id in running:
                 self.finish(job_id)
         return order

@@ -18,6 +18,7 @@ from headrace.version import __version__
 
 if TYPE_CHECKING:
     from headrace.client.building import JobOptions
+    from headrace.client.cluster import NodeInfo, QueueInfo
     from headrace.client.dags import Dag, DagStatus, RootCause
     from headrace.client.following import JournalEntry, OutputChunk
     from headrace.client.history import Stats, Usage
@@ -28,10 +29,13 @@ if TYPE_CHECKING:
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.eventlog import Event
     from headrace.formats.fold import JobException
+    from headrace.formats.held import JobResources
     from headrace.formats.jobid import JobID
     from headrace.formats.jobinfo import JobInfo
     from headrace.formats.replay import Replay, replay
     from headrace.formats.states import Result, State
+    from headrace.sched.interface import ResourceRequest
+    from headrace.sched.policies import SchedulingCycle, SchedulingPolicy
 
 __all__ = [
     "Dag",
@@ -47,14 +51,20 @@ __all__ = [
     "JobID",
     "JobInfo",
     "JobOptions",
+    "JobResources",
     "Jobspec",
     "JournalEntry",
+    "NodeInfo",
     "OutputChunk",
     "PendingDependency",
+    "QueueInfo",
     "RefusedError",
     "Replay",
+    "ResourceRequest",
     "Result",
     "RootCause",
+    "SchedulingCycle",
+    "SchedulingPolicy",
     "State",
     "StateError",
     "Stats",
@@ -83,6 +93,10 @@ _HOMES = {
     "formats.jobid": ("JobID",),
     "formats.jobinfo": ("JobInfo",),
     "formats.replay": ("Replay", "replay"),
+    "client.cluster": ("NodeInfo", "QueueInfo"),
+    "formats.held": ("JobResources",),
+    "sched.interface": ("ResourceRequest",),
+    "sched.policies": ("SchedulingCycle", "SchedulingPolicy"),
     "formats.states": ("Result", "State"),
 }
 

@@ -9,7 +9,7 @@ from headrace.cli.main import main
 
 pytestmark = needs_data
 
-NOT_OFFERED = {"--requires", "--signal", "--taskmap", "--resources-shape"}
+NOT_OFFERED = {"--signal"}
 
 # Impossible values that Flux lets through, each with the word that our refusal must have.
 REFUSED_ON_PURPOSE = {"-n0": "--ntasks", "-c0": "--cores-per-task", "--urgency=32": "urgency"}

@@ -20,10 +20,8 @@ def test_tasks_are_numbered_in_blocks_over_the_nodes(make_model):
     model = make_model(nodes=2, cores=4)
     job = model.start(nodes=2, ntasks=5)
     launches = [agent.running[job] for agent in model.agents.values()]
-    layout = [
-        (one.node_index, one.first_task, one.local_tasks, one.total_tasks) for one in launches
-    ]
-    assert layout == [(0, 0, 3, 5), (1, 3, 2, 5)]
+    layout = [(one.node_index, one.groups[0].ranks, one.total_tasks) for one in launches]
+    assert layout == [(0, (0, 1, 2), 5), (1, (3, 4), 5)]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +47,7 @@ def test_an_exclusive_job_takes_an_idle_node_whole(make_model):
     model = make_model(nodes=2, cores=2, gpus=1)
     model.start()
     launch = model.agents[1].running.get(model.start(nodes=1))
-    assert (launch.cores, launch.gpus, launch.local_tasks) == ((0, 1), (0,), 1)
+    assert (launch.cores, launch.gpus, launch.total_tasks) == ((0, 1), (0,), 1)
 
 
 def test_an_exclusive_job_shares_with_none_before_or_after(make_model):

@@ -16,13 +16,16 @@ from headrace.agent.node import Node
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
 from headrace.agent.program import Program
+from headrace.agent.scripts import Scripts
 from headrace.agent.strays import Strays, kill_leftovers
 from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
 from headrace.core.orders import (
+    AboutAttempt,
     Exited,
     NextInLine,
     Raised,
     Recall,
+    RunScript,
     SetDuration,
     Signal,
     Started,
@@ -56,6 +59,7 @@ class Agent:
         self._owners: dict[int, Attempt] = {}  # by task pid
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
         self._line = Line(node, link)
+        self._scripts = Scripts(reactor, link, node)
         self._sweep_wanted = self._leaving = False
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
@@ -65,6 +69,7 @@ class Agent:
         if predecessor := link.identity.predecessor:
             kill_leftovers(predecessor)
             remove_tree(base_of(predecessor))
+            self._node.cgroups.remove_all_of(predecessor)
         link.connect()
         self._check_alone()
         while self._attempts or not self._leaving:
@@ -84,21 +89,25 @@ class Agent:
     def _obey(self, instruction: Instruction) -> None:
         if isinstance(instruction, Run):
             self._accept(instruction)
-            return
-        if isinstance(instruction, Recall):
+        elif isinstance(instruction, Recall):
             self._line.recall(instruction.token)
-            return
-        if isinstance(instruction, ForgetTemplates):
+        elif isinstance(instruction, ForgetTemplates):
             self._programs.clear()
-            return
+        elif isinstance(instruction, RunScript):
+            if not self._leaving:
+                self._scripts.run(instruction)
+        else:
+            self._steer(instruction)
+
+    def _steer(self, instruction: AboutAttempt) -> None:
         key = instruction.job, instruction.attempt
         match instruction, self._attempts.get(key):
             case Terminate(number=number), Attempt() as attempt:
                 attempt.terminate(number)
                 self._want_sweep()
-            case Terminate(number=number), None if not self._link.outbox.has_exited(*key):
-                # The launch never came, and now never will.
-                self._link.report(Exited(*key, time.time(), (128 + number) << 8, 0, 0.0))
+            case Terminate(number=number), None:
+                if not self._scripts.interrupt(key, lambda: self._never_launched(key, number)):
+                    self._never_launched(key, number)
             case Signal(number=number), Attempt() as attempt:
                 attempt.signal(number)
             case SetDuration(duration=seconds), Attempt() as attempt:
@@ -108,12 +117,16 @@ class Agent:
             case Feed() as feed, None:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
 
+    def _never_launched(self, key: tuple[int, int], number: int) -> None:
+        if not self._link.outbox.has_ended(*key):
+            self._link.report(Exited(*key, time.time(), (128 + number) << 8, 0, 0.0))
+
     def _accept(self, run: Run) -> None:
         launch = run.launch
         if run.jobspec is not None:
             self._programs[launch.template] = Program(fastjson.loads(run.jobspec))
         key = launch.job, launch.attempt
-        if self._leaving or key in self._attempts or self._link.outbox.has_exited(*key):
+        if self._leaving or key in self._attempts or self._link.outbox.has_ended(*key):
             return
         if isinstance(launch, NextInLine):
             self._line.add(run, self._programs[launch.template])
@@ -149,7 +162,7 @@ class Agent:
         self._sweep_wanted = False
         self._reap()
         if self._ending:
-            self._strays.notice(self._owners, self._attempts.values())
+            self._strays.notice(self._owners.keys() | self._scripts.by_pid, self._attempts.values())
         for attempt in list(self._ending):
             if self._strays.clear(attempt):
                 del self._ending[attempt], self._attempts[attempt.key]
@@ -171,6 +184,8 @@ class Agent:
                 return
             if not pid:
                 return
+            if self._scripts.reaped(pid, status):
+                continue
             if attempt := self._owners.pop(pid, None) or self._strays.reaped(pid):
                 attempt.reaped(pid, status, usage)
                 if not attempt.tasks:
@@ -191,6 +206,7 @@ class Agent:
             return
         self._leaving = True
         log.info("leaving: %s", reason)
+        self._scripts.kill_all()
         for attempt in self._attempts.values():
             if attempt.tasks:
                 note = f"the agent on {self._node.host} stopped: {reason}"

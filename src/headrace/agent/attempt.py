@@ -9,14 +9,16 @@ from collections.abc import Callable
 from resource import struct_rusage
 from typing import NamedTuple
 
+from headrace.agent.cgroups import MemoryGroup
 from headrace.agent.link import Link
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
 from headrace.agent.spawn import spawn
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import Exited, Raised
+from headrace.core.orders import Exited, Raised, Stuck
 from headrace.formats import idset
+from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, to_bytes
 from headrace.system.reactor import Reactor, Timer
 
@@ -55,13 +57,15 @@ class Attempt:
         self._cpu_time = 0.0
         self._limit: Timer | None = None
         self._kill: Timer | None = None
+        self._stuck: Timer | None = None
+        self._memory: MemoryGroup | None = None
 
     def start(self, command: list[str]) -> None:
         launch = self.launch
         self.set_duration(launch.duration)
         try:
             self._prepare()
-            for local in range(launch.local_tasks):
+            for local in range(len(self._placement.tasks)):
                 self._start_task(command, local)
         except _StartError as error:
             self._exit_code = error.exit_code
@@ -86,12 +90,17 @@ class Attempt:
             self.ending_signal = number
             self.signal(number)
             self.signal(signal.SIGCONT)  # a stopped task could not act on it
-            self._kill_after(self._placement.node.kill_grace_seconds)
+            self._kill_after(self._placement.node.config.kill_grace_seconds)
 
     def kill(self) -> None:
         self.ending_signal = signal.SIGKILL
         self.signal(signal.SIGKILL)
         self._services.request_sweep()
+        if self._stuck is None:
+            self._stuck = self._services.reactor.after(
+                self._placement.node.config.script_timeout_seconds,
+                lambda: self._services.link.report(Stuck(*self.key, time.time())),
+            )
 
     def reaped(self, pid: int, status: int, usage: struct_rusage) -> None:
         """A task or a stray has ended."""
@@ -102,17 +111,21 @@ class Attempt:
             code = os.waitstatus_to_exitcode(status)
             # Tasks that we end because another could not start must not hide its code.
             code = code if code >= 0 else 128 - code
-            if len(self.sessions) == self.launch.local_tasks and code > self._exit_code:
+            if len(self.sessions) == len(self._placement.tasks) and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
+            self._check_memory()
 
     def wait_for_strays(self) -> None:
         self._kill_after(_STRAY_LINGER_SECONDS)
 
     def finish(self) -> Exited:
         self.stdio.close()
-        for timer in (self._limit, self._kill):
+        for timer in (self._limit, self._kill, self._stuck):
             if timer:
                 timer.cancel()
+        if self._memory:
+            self._check_memory()
+            self._memory.remove()
         if self._placement.tmpdir:
             self._services.tmpdirs.release(self._placement.tmpdir)
         if self._exit_code or self.ending_signal:
@@ -139,10 +152,20 @@ class Attempt:
                     os.fchmod(file.fileno(), mode)
         except OSError as error:
             raise _StartError(f"cannot set up the temporary directory: {error}") from None
+        try:
+            self._memory = placement.node.cgroups.limit(self.tag.decode(), self.launch.memory)
+        except OSError as error:
+            raise _StartError(f"cannot limit its memory: {error}") from None
+
+    def _check_memory(self) -> None:
+        if self._memory and self._memory.ran_out():
+            limit = f"{encode_size(self.launch.memory)} on {self._placement.node.host}"
+            note = f"it ran out of its memory, {limit}; ask for more with --mem"
+            self._raise("oom", note, signal.SIGTERM)
 
     def _start_task(self, command: list[str], local: int) -> None:
         placement = self._placement
-        arguments = [to_bytes(placement.render(argument, local)) for argument in command]
+        arguments = placement.command(local, command)
         cpus = placement.cpus(local)
         try:
             descriptors = self.stdio.open_for(local)
@@ -163,9 +186,12 @@ class Attempt:
                 placement.program.limits,
                 cpus,
                 placement.node.all_cpus,
+                {"cgroup": self._memory.procs} if self._memory else None,
             )
         except OSError as error:
-            note = f"{self._task(local)}: start failed: {command[0]}: {error.strerror}"
+            note = (
+                f"{self._task(local)}: start failed: {os.fsdecode(arguments[0])}: {error.strerror}"
+            )
             raise _StartError(note, 127 if error.errno == errno.ENOENT else 126) from None
         finally:
             self.stdio.close_task_ends()
@@ -174,7 +200,7 @@ class Attempt:
         self.cpus |= cpus or placement.node.all_cpus
 
     def _task(self, local: int) -> str:
-        return f"task {self.launch.first_task + local} (host {self._placement.node.host})"
+        return f"task {self._placement.rank(local)} (host {self._placement.node.host})"
 
     def _say_placement(self, local: int, stderr: int, cpus: frozenset[int] | None) -> None:
         bound = idset.encode(cpus) if cpus else "any"

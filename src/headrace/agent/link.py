@@ -148,11 +148,14 @@ class Link:
                 len(node.cores),
                 len(node.gpus),
                 identity.predecessor if self._inherited else None,
+                node.memory,
+                node.sockets,
+                node.cgroups.enforced,
             )
         )
 
     def _welcomed(self, welcome: Welcome) -> None:
-        identity = self.identity
+        identity, self._node.config = self.identity, welcome.config
         if welcome.incarnation == identity.incarnation:
             self._wanted = self.outbox
             self._drop_inheritance()

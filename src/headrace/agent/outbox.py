@@ -5,7 +5,7 @@ from collections import deque
 import msgspec
 
 from headrace.agent.spool import Spool
-from headrace.core.orders import AnyReport, Exited, TookUp
+from headrace.core.orders import AnyReport, Exited, ScriptEnded, TookUp
 from headrace.protocol.agent_messages import Reports
 
 _MESSAGE_BYTES = 2**20
@@ -23,8 +23,8 @@ class Outbox:
         self._sent = self.committed
         self._in_flight: deque[tuple[int, int]] = deque()  # last number and size, by message
         self._bytes_in_flight = 0
-        # A launch may be repeated until its exit is committed, and must then be recognised.
-        self._exits: dict[tuple[int, int], int] = {}
+        # An order may be repeated until its end is committed, and must then be recognised.
+        self._exits: dict[tuple[int, int, str], int] = {}
         self._load_exits()
 
     @property
@@ -39,13 +39,12 @@ class Outbox:
     def memory_full(self) -> bool:
         return self.spool.bytes_in_memory >= _MEMORY_BYTES
 
-    def has_exited(self, job: int, attempt: int) -> bool:
-        return (job, attempt) in self._exits
+    def has_ended(self, job: int, attempt: int, what: str = "tasks") -> bool:
+        return (job, attempt, what) in self._exits
 
     def add(self, report: AnyReport) -> None:
         self._fresh.append(_encode(report))
-        if isinstance(report, Exited):
-            self._exits[report.job, report.attempt] = self.spool.last + len(self._fresh)
+        self._note_end(report, self.spool.last + len(self._fresh))
 
     def add_on_disk(self, report: TookUp) -> bool:
         """Adds the report only if it can be written now."""
@@ -89,6 +88,11 @@ class Outbox:
         number = self.spool.first
         while number <= self.spool.last:
             for report in map(decode, self.spool.read(number, _MESSAGE_BYTES)):
-                if isinstance(report, Exited):
-                    self._exits[report.job, report.attempt] = number
+                self._note_end(report, number)
                 number += 1
+
+    def _note_end(self, report: AnyReport, number: int) -> None:
+        if isinstance(report, Exited):
+            self._exits[report.job, report.attempt, "tasks"] = number
+        elif isinstance(report, ScriptEnded):
+            self._exits[report.job, report.attempt, report.kind] = number

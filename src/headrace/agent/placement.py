@@ -22,9 +22,20 @@ class Placement:
         self.launch = launch
         self.tag = f"{incarnation}.{launch.job}.{launch.attempt}".encode()
         self.tmpdir = ""
+        # By local id: each task's group, and its place in that.
+        self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
         self._copy = copy
         self._id = JobID(launch.job)
         self._shown_id = self._id.f58plain if program.ascii_ids else self._id.f58
+
+    def rank(self, local: int) -> int:
+        group, index = self.tasks[local]
+        return group.ranks[index]
+
+    def command(self, local: int, first: list[str]) -> list[bytes]:
+        """`first` is the command of the jobspec's first task, which is no part of its template."""
+        command = [first, *self.program.later_commands][self.tasks[local][0].task]
+        return [to_bytes(self.render(argument, local)) for argument in command]
 
     def cpus(self, local: int) -> frozenset[int] | None:
         """None leaves the task unbound."""
@@ -33,19 +44,19 @@ class Placement:
             return None
         if mode.startswith("map:"):
             return frozenset(_mapped(mode, local))
-        cores = self._portion(self.launch.cores, mode, local)
+        cores = self._portion(self.tasks[local][0].cores or self.launch.cores, mode, local)
         return frozenset().union(*[self.node.cores[core] for core in cores])
 
     def environment(self, local: int) -> dict[bytes, bytes]:
         launch, program = self.launch, self.program
         variables = {
-            **program.environment,
+            **program.environments[self.tasks[local][0].task],
             b"FLUX_JOB_ID": self._shown_id.encode(),
             b"FLUX_JOB_ID_PATH": b"/" + self._shown_id.encode(),
             b"FLUX_JOB_SIZE": b"%d" % launch.total_tasks,
             b"FLUX_JOB_NNODES": b"%d" % launch.nnodes,
             b"FLUX_JOB_TMPDIR": to_bytes(self.tmpdir),
-            b"FLUX_TASK_RANK": b"%d" % (launch.first_task + local),
+            b"FLUX_TASK_RANK": b"%d" % self.rank(local),
             b"FLUX_TASK_LOCAL_ID": b"%d" % local,
             b"HEADRACE_URI": to_bytes(self.node.uri),
             b"HEADRACE_NODE_RANK": b"%d" % self.node.rank,
@@ -65,7 +76,9 @@ class Placement:
         mode = self.program.gpu_affinity
         if mode.startswith("map:"):
             return list(map(str, _mapped(mode, local)))
-        return [self.node.gpus[gpu] for gpu in self._portion(self.launch.gpus, mode, local)]
+        own = self.tasks[local][0].gpus
+        gpus = self._portion(self.launch.gpus if own is None else own, mode, local)
+        return [self.node.gpus[gpu] for gpu in gpus]
 
     def render(self, template: str, local: int) -> str:
         return mustache.render(template, lambda tag: self._tag_value(tag, local))
@@ -73,8 +86,9 @@ class Placement:
     def _portion(self, units: Sequence[int], mode: str, local: int) -> Sequence[int]:
         if mode != "per-task":
             return units
-        first = local * len(units) // self.launch.local_tasks
-        stop = (local + 1) * len(units) // self.launch.local_tasks
+        group, index = self.tasks[local]
+        first = index * len(units) // len(group.ranks)
+        stop = (index + 1) * len(units) // len(group.ranks)
         return units[first : max(stop, first + 1)]
 
     def _tag_value(self, tag: str, local: int) -> object:
@@ -90,7 +104,7 @@ class Placement:
             "tmpdir": self.tmpdir,
             "attempt": launch.attempt,
             **dict.fromkeys(("size", "ntasks"), launch.total_tasks),
-            **dict.fromkeys(("taskid", "task.id", "task.rank"), launch.first_task + local),
+            **dict.fromkeys(("taskid", "task.id", "task.rank"), self.rank(local)),
             **dict.fromkeys(("task.index", "task.localid"), local),
             "node.id": launch.node_index,
             "node.name": self.node.host,

@@ -17,15 +17,11 @@ class Program:
         options = get_path(system, "shell.options", {})
         self.cwd: str = system.get("cwd") or os.path.expanduser("~")
 
-        variables = system.get("environment", {}) | get_path(
-            jobspec["tasks"][0], "attributes.environment", {}
-        )
-        variables = {name: value for name, value in variables.items() if value is not None}
-        if "PWD" in variables:
-            variables["PWD"] = self.cwd
-        self.environment = {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+        tasks = jobspec["tasks"]
+        self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
+        self.environments = [self._environment(system, task) for task in tasks]
         self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
-        self.ascii_ids = wants_ascii(variables)
+        self.ascii_ids = wants_ascii(_variables(system, tasks[0]))
 
         self.cpu_affinity: str = options.get("cpu-affinity", "on")
         self.gpu_affinity: str = options.get("gpu-affinity", "on")
@@ -43,6 +39,17 @@ class Program:
         self.output_paths = {1: _path(stdout), 2: _path(stderr)}
         self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
         self.truncate = get_path(options, "output.mode") != "append"
+
+    def _environment(self, system: Tree, task: Tree) -> dict[bytes, bytes]:
+        variables = _variables(system, task)
+        if "PWD" in variables:
+            variables["PWD"] = self.cwd
+        return {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+
+
+def _variables(system: Tree, task: Tree) -> dict[str, str]:
+    variables = system.get("environment", {}) | get_path(task, "attributes.environment", {})
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def _path(stream: Tree) -> str | None:

@@ -20,7 +20,7 @@ from headrace.system.limits import RLIMIT_NUMBERS
 # These would bite the agent itself, however briefly it took them on.
 _NOT_TO_BORROW = ("as", "cpu", "data", "nproc", "rttime")
 _LEAST_STACK_TO_BORROW = 2**20
-_LIMIT_WRAPPER = os.path.join(os.path.dirname(__file__), "limit_wrapper.py")
+_WRAPPER = os.path.join(os.path.dirname(__file__), "wrapper.py")
 
 # The limit's number, the soft limit for the task, and the agent's own soft and hard limits.
 _Change = tuple[int, int, int, int]
@@ -69,13 +69,17 @@ def spawn(
     limits: LimitPlan,
     cpus: Collection[int] | None,
     own_cpus: Collection[int],
+    setup: Mapping[str, object] | None = None,
 ) -> int:
-    """Returns the pid of the task, which leads a session of its own."""
+    """Returns the pid of the task, which leads a session of its own.
+
+    `setup` is what else the wrapper has to do.
+    """
     path = find_program(arguments[0], environment.get(b"PATH", os.defpath.encode()))
     borrowed = limits.changes
-    if limits.needs_wrapper or max(descriptors) >= limits.descriptors:
-        wanted = json.dumps([(number, value) for number, value, _, _ in borrowed])
-        wrapper = [sys.executable, "-I", "-S", _LIMIT_WRAPPER, wanted]
+    if setup or limits.needs_wrapper or max(descriptors) >= limits.descriptors:
+        wanted = json.dumps({"limits": [change[:2] for change in borrowed], **(setup or {})})
+        wrapper = [sys.executable, "-I", "-S", _WRAPPER, wanted]
         arguments = [*map(os.fsencode, wrapper), path, *arguments]
         path, borrowed = arguments[0], []
     try:

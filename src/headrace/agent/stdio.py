@@ -78,7 +78,7 @@ class Stdio:
                 with open(path, "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
                     tail = file.read(_SMALL_OUTPUT_BYTES)
-                task = launch.first_task + local
+                task = self._placement.rank(local)
                 report = Output(launch.job, launch.attempt, time.time(), task, STDERR_TAIL, tail)
                 self._link.report(report, lazily=True)
 
@@ -103,14 +103,14 @@ class Stdio:
             reader = _open(os.devnull, os.O_RDONLY)  # input is not kept, so there is none to repeat
         else:
             reader, writer = os.pipe()
-            task = self._placement.launch.first_task + local
+            task = self._placement.rank(local)
             self._inputs[task] = InputPipe(self._reactor, writer, self._answer_feeds)
         self._task_ends.append(reader)
         return reader
 
     def _open_output(self, local: int, stream: int) -> int:
         program, launch = self._placement.program, self._placement.launch
-        task = launch.first_task + local
+        task = self._placement.rank(local)
         template = program.output_paths[stream]
         if template is None:
             return self._open_pipe(

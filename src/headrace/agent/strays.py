@@ -94,17 +94,18 @@ def kill_leftovers(incarnation: str) -> None:
 
 def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
     """Judges by the session, then by the tag, then by the CPUs: a daemon may shed the first two."""
-    if len(attempts) > 1:
-        with contextlib.suppress(OSError):
-            session = os.getsid(pid)
-            if found := {attempt for attempt in attempts if session in attempt.sessions}:
-                return found
-            tag = _tag_in(_settled_environ(pid))
-            if found := {attempt for attempt in attempts if attempt.tag == tag}:
-                return found
-            cpus = os.sched_getaffinity(pid)
-            if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:
-                return found
+    with contextlib.suppress(OSError):
+        session = os.getsid(pid)
+        if found := {attempt for attempt in attempts if session in attempt.sessions}:
+            return found
+        tag = _tag_in(_settled_environ(pid))
+        if tag.endswith((b".prolog", b".epilog")):  # the node's, not a job's
+            return set()
+        if found := {attempt for attempt in attempts if attempt.tag == tag}:
+            return found
+        cpus = os.sched_getaffinity(pid)
+        if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:
+            return found
     return set(attempts)
 
 

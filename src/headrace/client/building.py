@@ -37,6 +37,11 @@ class JobOptions(TypedDict, total=False):
     tasks_per_core: int | None
     gpus_per_node: int | None
     exclusive: bool
+    shape: str | None  # RFC 46, in the place of all the above
+    mem: str | int | None  # for each slot: text such as "4G", or bytes
+    resources: Mapping[str, int] | None  # units of counted pools
+    requires: Names  # constraints, such as "ssd and not host:node3"
+    taskmap: str | None
     time_limit: float | str | None  # seconds, or text with a unit such as "90s" or "1:30:00"
     name: str | None
     queue: str | None
@@ -76,7 +81,16 @@ def build_template(options: JobOptions) -> Tree:
         system["job"] = {"name": given["name"]}
     system |= {key: given[key] for key in ("queue", "bank") if key in given}
     system["cwd"] = working_directory(given.get("cwd"))
+    if "requires" in given:
+        from headrace.formats.requirement import all_of, parse_query
+
+        queries = [given["requires"]] if isinstance(given["requires"], str) else given["requires"]
+        terms = [parse_query(query) for query in queries]
+        system["constraints"] = all_of(terms)
     shell = _stream_options(given)
+    if "taskmap" in given:
+        scheme, _, stride = given["taskmap"].partition(":")
+        shell["taskmap"] = {"scheme": scheme, "value": stride}
     if sizing.per_resource:
         shell["per-resource"] = sizing.per_resource
     if rlimits := given.get("rlimits", soft_limits(PROPAGATED_RLIMITS)):
@@ -94,7 +108,7 @@ def build_template(options: JobOptions) -> Tree:
         set_path(attributes, attribute_path(key), copied(value))
     return {
         "resources": sizing.resources,
-        "tasks": [{"slot": "task", "count": sizing.task_count}],
+        "tasks": [{"slot": sizing.slot, "count": sizing.task_count}],
         "attributes": attributes,
         "version": 1,
     }

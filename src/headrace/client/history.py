@@ -38,6 +38,7 @@ class Usage(NamedTuple):
     gpu_seconds: float
     node_seconds: float
     cpu_seconds: float
+    epilog_seconds: float = 0.0  # those of the core-seconds that went to epilogs
 
 
 def stats_from(reply: Reply, queues: Collection[str] | None = None) -> Stats:

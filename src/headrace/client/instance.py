@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, Unpack
 from headrace.client import listing
 from headrace.client.address import Address, PathLike
 from headrace.client.building import JobOptions, working_directory
+from headrace.client.cluster import NodeInfo, QueueInfo, nodes_from
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.following import JournalEntry, journal_entry
@@ -177,6 +178,37 @@ class Instance:
         """Waits until no job is active. Raises TimeoutError."""
         self._pool.call("Drain", deadline=deadline_after(timeout))
 
+    def nodes(self) -> list[NodeInfo]:
+        return nodes_from(self._pool.call("DescribeResources"))
+
+    def drain_nodes(self, targets: str, reason: str = "") -> None:
+        """Keeps new jobs off a hostlist, or an idset of ranks, until `undrain_nodes`."""
+        self._pool.call("DrainNodes", targets=targets, reason=reason, mode="reason")
+
+    def undrain_nodes(self, targets: str) -> None:
+        self._pool.call("UndrainNodes", targets=targets, reason="", force=True)
+
+    def queues(self, *names: str) -> list[QueueInfo]:
+        """These queues, or all."""
+        reply = self._pool.call("DescribeQueues", names=names or None)
+        return [QueueInfo(**queue) for queue in reply["queues"]]
+
+    def set_queues(
+        self,
+        *names: str,
+        enabled: bool | None = None,
+        started: bool | None = None,
+        reason: str = "",
+    ) -> None:
+        """Sets whether these queues, or all, take new jobs and whether they start them."""
+        self._pool.call(
+            "SetQueues", names=names or None, enabled=enabled, started=started, reason=reason
+        )
+
+    def load_policy(self, name: str) -> None:
+        """Swaps the scheduling policy. Running jobs go on."""
+        self._pool.call("LoadPolicy", name=name)
+
     def journal(
         self, after: int | None = None, *, follow: bool = False, timeout: float | None = None
     ) -> Iterator[JournalEntry]:
@@ -280,12 +312,13 @@ def start(
     test_size: int | None = None,
     test_cores: int | None = None,
     test_gpus: int | None = None,
+    test_sockets: int | None = None,
 ) -> Instance:
     """A new instance, shut down by `close`. Without `state`, nothing of it is kept."""
-    from headrace.client.lifetime import start_instance
+    from headrace.client.lifetime import NodeChoice, start_instance
 
-    address = start_instance(state, config, test_size, test_cores, test_gpus, detach=False)
-    return Instance(address, owned=True)
+    nodes = NodeChoice(test_size, test_cores, test_gpus, test_sockets)
+    return Instance(start_instance(state, config, nodes, detach=False), owned=True)
 
 
 def pool_of(instance: Instance) -> ConnectionPool:

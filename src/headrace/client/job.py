@@ -13,6 +13,7 @@ from headrace.client.pool import ConnectionPool
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import idset
 from headrace.formats.eventlog import Event
+from headrace.formats.held import JobResources, held_at, held_history
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, info_from_row
 from headrace.formats.states import PENDING, RUN
@@ -168,6 +169,17 @@ class Job:
     def jobspec(self, *, base: bool = False) -> dict[str, Any]:
         """With its updates, or with `base` as it was submitted."""
         return dict(self._pool.call("Document", id=self.id, key="jobspec", base=base)["document"])
+
+    def resources(self, at: float | None = None) -> JobResources:
+        """What it holds now, or held at that time."""
+        events = list(self.events())
+        return held_at(events, max(time.time(), events[-1].timestamp) if at is None else at)
+
+    def resource_history(
+        self, *, follow: bool = False, timeout: float | None = None
+    ) -> Iterator[JobResources]:
+        """What it held after each change, and with `follow` each further one as it happens."""
+        return held_history(self.events(follow=follow, timeout=timeout))
 
     def resource_set(self, *, base: bool = False) -> dict[str, Any]:
         """R (RFC 20) with its updates, or with `base` as it was first granted."""

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.client.address import Address, PathLike
 from headrace.client.connection import Connection
@@ -18,13 +18,17 @@ from headrace.system.statedir import StateDir
 _LOCK_TRIES = 50
 
 
+class NodeChoice(NamedTuple):
+    """Where the nodes come from. Giving any of these replaces all that were saved."""
+
+    test_size: int | None = None
+    test_cores: int | None = None
+    test_gpus: int | None = None
+    test_sockets: int | None = None
+
+
 def start_instance(
-    state: PathLike | None,
-    config: PathLike | None,
-    test_size: int | None,
-    test_cores: int | None,
-    test_gpus: int | None,
-    detach: bool,
+    state: PathLike | None, config: PathLike | None, nodes: NodeChoice, detach: bool
 ) -> Address:
     """What is not given stays as it was saved, so that pending jobs still find their nodes."""
     from headrace.formats.settings import read_settings  # loads msgspec
@@ -36,8 +40,8 @@ def start_instance(
     }
     if config is not None:
         settings["config"] = _read_config(config)
-    if (test_size, test_cores, test_gpus) != (None, None, None):
-        settings |= {"test-size": test_size, "test-cores": test_cores, "test-gpus": test_gpus}
+    if nodes != NodeChoice():
+        settings |= {name.replace("_", "-"): value for name, value in nodes._asdict().items()}
     read_settings(settings)
 
     if temporary:

@@ -3,10 +3,12 @@
 import re
 from signal import NSIG
 
+from headrace.core.allocation import Allocation
 from headrace.core.execution import Execution, live_ranks
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.queues import Queues
 from headrace.core.standby import Standby
 from headrace.errors import RefusedError
 from headrace.formats import duration
@@ -21,8 +23,16 @@ _UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
 
 class Controls:
     def __init__(
-        self, ledger: Ledger, lifecycle: Lifecycle, execution: Execution, standby: Standby
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        execution: Execution,
+        standby: Standby,
+        allocation: Allocation,
+        queues: Queues,
     ) -> None:
+        self._allocation = allocation
+        self._queues = queues
         self._standby = standby
         self._ledger = ledger
         self._lifecycle = lifecycle
@@ -50,7 +60,7 @@ class Controls:
     def signal(self, job: Job, number: int) -> None:
         if not 0 < number < NSIG:
             raise RefusedError(f"{number} is not a signal")
-        if not live_ranks(job):
+        if not live_ranks(job) or job.current.in_prolog:
             raise RefusedError("the job is not running; to end a pending job, cancel it")
         self._execution.signal(job, number)
 
@@ -63,12 +73,25 @@ class Controls:
         for path, value in updates.items():
             self._check_update(job, path, value)
         self._require_recalled(job)
-        was_queued = job.state is SCHED
+        if moving := QUEUE_PATH in updates:
+            rules = self._queues.find(updates[QUEUE_PATH])
+        if moving or DURATION_PATH in updates:
+            seconds = updates.get(DURATION_PATH, job.duration)
+            self._queues.check(
+                job.template.shape, rules if moving else self._queues.of(job), seconds, moving
+            )
+        if was_queued := job.state is SCHED:
+            self._allocation.withdraw(job)  # while it is known in which queue it waits
         self._ledger.post(job, "jobspec-update", updates)
         if job.state is RUN:
             self._execution.apply_duration(job)
         elif was_queued:
             self._lifecycle.advance(job)
+
+    def end_for_shutdown(self, job: Job, userid: int) -> None:
+        if not (job.fatal or job.current.finished):
+            self.raise_exception(job, "cancel", 0, "instance shut down", userid)
+        self._execution.hurry_epilogs(job)
 
     def _require_recalled(self, job: Job) -> None:
         if job.id in self._standby.jobs:

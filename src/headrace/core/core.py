@@ -4,7 +4,7 @@ A driver calls `begin` with the time, feeds in any number of inputs, and calls `
 and orders that they caused. The server, a restart and the tests all drive this same code.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from types import MappingProxyType
 from typing import NamedTuple
@@ -17,18 +17,25 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes import Nodes
-from headrace.core.orders import NextInLine, Order, Recall
+from headrace.core.orders import Launch, NextInLine, Order, Recall
+from headrace.core.policy_choice import PolicyChoice, PolicyLoaders
+from headrace.core.queues import Queues, never_fits
+from headrace.core.roster import Roster
 from headrace.core.standby import Standby
 from headrace.core.template import Template
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.workflows import Workflows
-from headrace.errors import RefusedError
 from headrace.formats.duration import to_microseconds
+from headrace.formats.rset import ResourceSet
+from headrace.formats.settings import Config
+from headrace.formats.shape import Shape
 from headrace.formats.states import SCHED
 from headrace.formats.tree import Tree
+from headrace.formats.updates import DURATION_PATH
 from headrace.formats.urgency import DEFAULT
-from headrace.sched.interface import Scheduler
+from headrace.sched.policies import BUILT_IN
+from headrace.sched.scheduler import Scheduler
 
 _EVENTLOG_VERSION = 1
 _TIMERS_PER_STEP = 1000
@@ -40,36 +47,43 @@ class Saved(NamedTuple):
     nodes: Iterable[Node] = ()
     jobs: Iterable[Job] = ()  # the active ones, folded from their events
     in_line: tuple[int, Iterable[int]] = (0, ())
+    kept: Mapping[str, Tree] = MappingProxyType({})
 
 
 class Core:
     def __init__(
         self,
-        scheduler: Scheduler,
+        config: Config,
         records: Records,
         ids: IdGenerator,
         saved: Saved,
         now: float,
         *,
-        queue_depth: int,
+        policies: PolicyLoaders = MappingProxyType({}),
         schemes: SchemeLoaders = MappingProxyType({}),
         ring: Callable[[], None] = lambda: None,
     ) -> None:
         """`ring` is called, from any thread, when a plug-in has made work for another step."""
         self._ids = ids
         self._ledger = ledger = Ledger()
-        self._allocation = allocation = Allocation(scheduler, queue_depth)
-        self._execution = execution = Execution(ledger, allocation)
+        self.scheduler = scheduler = Scheduler(config.resources.pools)
+        kept = {name: saved.kept.get(name, {}) for name in ("policy", "queues", "drains")}
+        self.policy = PolicyChoice(
+            ledger, scheduler, policies, config.scheduler.policy, kept["policy"]
+        )
+        self.queues = queues = Queues(ledger, config, scheduler.inventory, kept["queues"])
+        self.allocation = allocation = Allocation(scheduler, queues, config.scheduler)
+        self.roster = roster = Roster(ledger, allocation, config.resources, kept["drains"])
+        self._execution = execution = Execution(ledger, allocation, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
-        self.scheduler = scheduler
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
         self.standby = standby = Standby(ledger, allocation, execution)
-        self.controls = Controls(ledger, lifecycle, execution, standby)
+        self.controls = Controls(ledger, lifecycle, execution, standby, allocation, queues)
         emit = self.workflows.symbols.emit
-        self.nodes = Nodes(ledger, lifecycle, execution, standby, scheduler, emit)
+        self.nodes = Nodes(ledger, lifecycle, execution, standby, roster, emit)
         self.timers = ledger.timers
         self.jobs = ledger.jobs
-        self.scheduling = True
+        self.scheduling = self.sends_ahead = True
         self.begin(now)
         self._restore(saved)
 
@@ -81,8 +95,9 @@ class Core:
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
         self.jobs.update((job.id, job) for job in saved.jobs)
-        wholes = [node.whole for node in self.nodes.known.values()]
-        self._allocation.hello(wholes, self.jobs.values())
+        self.allocation.hello(
+            map(self.roster.spec_of, self.nodes.known.values()), self.jobs.values()
+        )
         rank, in_line = saved.in_line
         self.standby.restore(rank, (self.jobs[job_id] for job_id in in_line))
         for job in self.jobs.values():
@@ -105,26 +120,43 @@ class Core:
 
     def _schedule(self) -> None:
         if self.scheduling and not self.standby.jobs:
-            for job, answer in self._allocation.answers(self._ledger.now):
+            for job, answer in self.allocation.answers(self._ledger.now):
                 if isinstance(answer, str):
-                    self._lifecycle.raise_exception(job, "alloc", _never_fits(answer))
+                    self._lifecycle.raise_exception(
+                        job, "alloc", never_fits(answer, self.queues.of(job))
+                    )
                 else:
                     self._execution.launch(job, answer)
-        if self.scheduling and len(self.nodes.known) == len(self.nodes.up) == 1:
+        if self.scheduling and self.sends_ahead and self._head_runs_next():
             (node,) = self.nodes.known.values()
-            self.standby.refill(node.whole)
+            self.standby.refill(node.whole, backfill=self.policy.name != "fcfs")
         else:
             self.standby.recall()
+
+    def _head_runs_next(self) -> bool:
+        """Whether nothing but free cores stands between the best job and its start."""
+        if not len(self.nodes.known) == len(self.nodes.up) == len(self.queues.rules) == 1:
+            return False
+        (rules,) = self.queues.rules.values()
+        in_the_way = self.roster.drains or self.queues.stopped or self._execution.has_scripts
+        return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 
     def _stands(self, rank: int, order: Order) -> bool:
         """An attempt may have ended, or its node been lost, since an order for it was given."""
         if isinstance(order, NextInLine | Recall):
             return True
-        return bool(self._execution.live_job(rank, order.job, order.attempt))
+        job = self._execution.live_job(rank, order.job, order.attempt)
+        return job is not None and not (isinstance(order, Launch) and rank in job.current.ended)
 
-    def check_feasible(self, template: Template) -> None:
-        if reason := self.scheduler.feasible(template.shape):
-            raise RefusedError(_never_fits(reason))
+    def check_admissible(self, template: Template) -> None:
+        """Refuses what its queue does not take, or the instance could never run."""
+        seconds = self.queues.defaults_for(template).get(DURATION_PATH, template.duration)
+        self.queues.check(template.shape, self.queues.find(template.queue), seconds)
+
+    def stop_queues(self, names: list[str], reason: str | None) -> None:
+        """With no reason, starts them. Call it with no job in line."""
+        self.queues.switch(self.queues.stopped, names, reason)
+        self.allocation.withdraw_stopped()
 
     def submit(
         self,
@@ -142,14 +174,16 @@ class Core:
         common = _submit_context(userid, urgency, flags)
         if throttle:
             common["throttle"] = list(throttle)
-        context = common
+        context, latest, defaults = common, None, {}
         for job_id, (template, program) in zip(ids, jobs, strict=True):
+            if template is not latest:
+                latest, defaults = template, self.queues.defaults_for(template)
             if template.dag or template.has_dependencies:
                 bound = common | self.workflows.bind(template, userid)
                 context = context if bound == context else bound  # one object serves a whole round
             else:
                 context = common
-            self._enter(Job(job_id, template, program), context)
+            self._enter(Job(job_id, template, program), context, defaults)
         return ids
 
     def rerun(self, original: Job) -> int:
@@ -173,8 +207,7 @@ class Core:
 
     def used_on(self, rank: int) -> tuple[int, int]:
         """How many cores and GPUs are held there."""
-        attempts = (job.attempt for job in self.jobs_on(rank) if job.attempt)
-        shares = [node for a in attempts for node in a.resources.nodes if node.rank == rank]
+        shares = [job.current.share_of(rank) for job in self.jobs_on(rank)]
         return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
 
     def compact(self) -> None:
@@ -182,16 +215,29 @@ class Core:
         jobs = self.jobs.copy()
         self.jobs.clear()  # in place, since the ledger shares it
         self.jobs.update(jobs.items())
-        self._allocation.compact()
+        self.allocation.compact()
 
     def running_jobs(self) -> list[Job]:
         return list(
             {job.id: job for rank in self.nodes.known for job in self.jobs_on(rank)}.values()
         )
 
+    def holders_of(self, shape: Shape) -> list[Job]:
+        """The running jobs that have what this shape lacks now."""
+        lacking, nodes = self.scheduler.shortage(shape), self.scheduler.inventory.usable(shape)
+
+        def in_the_way(held: ResourceSet) -> bool:
+            if lacking in self.scheduler.inventory.pools:
+                return lacking in dict(held.pools)
+            shares = (share for share in held.nodes if nodes >> share.rank & 1)
+            kind = lacking if lacking in ("gpus", "memory") else "cores"
+            return any(getattr(share, kind) for share in shares)
+
+        return [job for job in self.running_jobs() if in_the_way(job.current.holding)]
+
     def queued_ahead_of(self, job: Job) -> list[Job]:
         in_line = list(takewhile(lambda other: other is not job, self.standby.jobs.values()))
-        return in_line if job.id in self.standby.jobs else in_line + self._allocation.ahead_of(job)
+        return in_line if job.id in self.standby.jobs else in_line + self.allocation.ahead_of(job)
 
     def jobs_on(self, rank: int) -> list[Job]:
         return self._execution.jobs_on(rank)
@@ -203,7 +249,3 @@ class Core:
 
 def _submit_context(userid: int, urgency: int, flags: int) -> Tree:
     return {"userid": userid, "urgency": urgency, "flags": flags, "version": _EVENTLOG_VERSION}
-
-
-def _never_fits(reason: str) -> str:
-    return f"the job can never fit: {reason}"

@@ -1,47 +1,67 @@
-"""A job from its grant to its last free node: orders to agents, and events from their reports.
+"""A job from its grant to its last node: orders to agents, and events from their reports.
 
-The first node starts ahead of the others, so that it has truncated a shared output file before
-they write to it. A node goes back to the scheduler as soon as its own tasks are gone.
+No task starts until every node's prolog has succeeded. Then the first node starts ahead of the
+others, so that it has truncated a shared output file before they write to it.
 """
 
 from collections.abc import Iterator
 from itertools import islice
-from signal import SIGALRM, SIGKILL, SIGTERM
+from signal import SIGALRM, SIGTERM
 
 from headrace.core.allocation import Allocation
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.orders import Exited, Launch, SetDuration, Signal, Terminate
+from headrace.core.orders import (
+    Exited,
+    Launch,
+    RunScript,
+    ScriptEnded,
+    ScriptKind,
+    SetDuration,
+    Signal,
+    Terminate,
+)
+from headrace.core.release import Release, script_context
 from headrace.formats.fold import Attempt
+from headrace.formats.layout import lay_out
 from headrace.formats.rset import ResourceSet, describe, expiration_of
+from headrace.formats.settings import NodeConfig
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 
-# What a lost node's tasks come to, if no other node has a status: its next agent kills them.
-_LOST_STATUS = (128 + SIGKILL) << 8
-
 
 class Execution:
-    def __init__(self, ledger: Ledger, allocation: Allocation) -> None:
+    def __init__(self, ledger: Ledger, allocation: Allocation, config: NodeConfig) -> None:
         self._ledger = ledger
         self._allocation = allocation
-        self._on_rank: dict[int, dict[int, Job]] = {}  # the jobs with tasks there, by id
+        self._config = config
+        self.release = Release(ledger, allocation)
+        self._on_rank: dict[int, dict[int, Job]] = {}  # the jobs that hold part of it, by id
+
+    @property
+    def has_scripts(self) -> bool:
+        return bool(self._config.prolog or self._config.epilog)
 
     def jobs_on(self, rank: int) -> list[Job]:
         return list(self._on_rank.get(rank, {}).values())
 
     def live_job(self, rank: int, job_id: int, attempt: int) -> Job | None:
-        """The job that a report is about, unless the report is late or repeated."""
+        """The job that a report is about, unless the node has since been released."""
         job = self._on_rank.get(rank, {}).get(job_id)
-        return job if job and _attempt(job).number == attempt else None
+        return job if job and job.current.number == attempt else None
 
     def adopt(self, job: Job) -> None:
-        for rank in live_ranks(job):
+        for rank in job.current.held:
             self._on_rank.setdefault(rank, {})[job.id] = job
 
     def launch(self, job: Job, resources: ResourceSet) -> None:
         self.record_launch(job, resources)
-        self._ledger.order(*next(_launches(job)))
+        if not self._config.prolog:
+            self._ledger.order(*next(_launches(job)))
+            return
+        self._ledger.post(job, "prolog-start", {"description": "prolog"})
+        for node in resources.nodes:
+            self._run_script(job, node.rank, "prolog")
 
     def record_launch(self, job: Job, resources: ResourceSet, at: float | None = None) -> None:
         ledger = self._ledger
@@ -58,9 +78,15 @@ class Execution:
     def repeat_orders(self, rank: int) -> None:
         """Brings an agent up to date that may have missed any order since the launch."""
         for job in self.jobs_on(rank):
-            attempt = _attempt(job)
+            attempt = job.current
+            if rank in attempt.ended:
+                self._run_script(job, rank, "epilog")
+                continue
             if job.fatal or attempt.failure:
                 self._ledger.order(rank, _termination(job))
+            elif attempt.in_prolog:
+                if rank not in attempt.prepared:
+                    self._run_script(job, rank, "prolog")
             elif rank not in attempt.launched and (attempt.launched or rank == min(attempt.held)):
                 self._ledger.order(rank, dict(_launches(job))[rank])
             if job.updates:
@@ -70,20 +96,33 @@ class Execution:
         for rank in live_ranks(job):
             self._ledger.order(rank, _termination(job))
 
+    def hurry_epilogs(self, job: Job) -> None:
+        """Leaves each of them only the grace, since the instance is shutting down."""
+        for rank in job.current.held.intersection(job.current.ended):
+            self._ledger.order(rank, _termination(job))
+
     def signal(self, job: Job, number: int) -> None:
         for rank in live_ranks(job):
-            self._ledger.order(rank, Signal(job.id, _attempt(job).number, number))
+            self._ledger.order(rank, Signal(job.id, job.current.number, number))
 
     def apply_duration(self, job: Job) -> None:
-        attempt = _attempt(job)
+        attempt = job.current
         expiration = expiration_of(attempt.resources.starttime, job.duration)
         self._ledger.post(job, "resource-update", {"expiration": expiration})
         self._allocation.set_expiration(job, expiration)
         for rank in live_ranks(job):
             self._ledger.order(rank, SetDuration(job.id, attempt.number, job.duration))
 
+    def prolog_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
+        attempt = job.current
+        self._note_script(job, rank, report)
+        prepared = len(attempt.prepared) == len(attempt.resources.nodes)
+        if prepared and not (job.fatal or attempt.failure):
+            self._ledger.post(job, "prolog-finish", script_context("prolog", job), report.timestamp)
+            self._ledger.order(*next(_launches(job)))
+
     def started(self, job: Job, rank: int, at: float) -> None:
-        ledger, attempt = self._ledger, _attempt(job)
+        ledger, attempt = self._ledger, job.current
         if rank in attempt.launched:
             return
         if not attempt.started:
@@ -98,59 +137,36 @@ class Execution:
             ledger.post_exec(job, "shell.start", at=at)
 
     def exited(self, job: Job, rank: int, report: Exited) -> None:
-        context = _about(_attempt(job), rank)
+        context = _about(job.current, rank)
         context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
         self._ledger.post_exec(job, "shell.done", context, report.timestamp)
-        self._release(job, rank, report.timestamp)
+        self.release.tasks_gone(job, bool(self._config.epilog), report.timestamp)
+        if self._config.epilog:
+            self._run_script(job, rank, "epilog")
+        else:
+            self._give_back(job, rank, report.timestamp)
+
+    def epilog_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
+        self._note_script(job, rank, report)
+        self._give_back(job, rank, report.timestamp, job.t_latest - job.current.ended_at[rank])
 
     def lost(self, job: Job, rank: int) -> None:
-        self._ledger.post_exec(job, "shell.lost", _about(_attempt(job), rank))
-        self._release(job, rank, None)
+        if rank not in job.current.ended:
+            self._ledger.post_exec(job, "shell.lost", _about(job.current, rank))
+            self.release.tasks_gone(job, False, None)
+        self._give_back(job, rank, None)
 
-    def close_out(self, job: Job) -> None:
-        """For a job that ends between attempts, which to an RFC 21 reader is still running."""
-        self._finish(job, _attempt(job).waitstatus or 0, "all", None)
-
-    def _release(self, job: Job, rank: int, at: float | None) -> None:
-        attempt = _attempt(job)
+    def _give_back(self, job: Job, rank: int, at: float | None, epilog_seconds: float = 0) -> None:
         del self._on_rank[rank][job.id]
-        final = len(attempt.held) == 1
-        self._allocation.free(job, (rank,), final)
-        if not final:
-            self._ledger.post(job, "release", {"ranks": str(rank), "final": False}, at)
-            return
-        known = (status for status in attempt.ended.values() if status is not None)
-        status = max(known, default=_LOST_STATUS)
-        if _deserves_retry(job, status):
-            self._requeue(job, status, at)
-            return
-        if attempt.failure and not job.fatal:
-            self._ledger.post(job, "exception", attempt.failure._asdict(), at)
-        self._finish(job, status, "all" if len(attempt.resources.nodes) == 1 else str(rank), at)
+        self.release.give_back(job, rank, at, epilog_seconds)
 
-    def _requeue(self, job: Job, status: int, at: float | None) -> None:
-        context: Tree = {"attempt": _attempt(job).number, "status": status}
-        if delay := job.template.retry.delay:
-            context["not_before"] = round(self._ledger.now + delay, 6)
-        self._ledger.post(job, "requeue", context, at)
+    def _run_script(self, job: Job, rank: int, kind: ScriptKind) -> None:
+        command = self._config.prolog if kind == "prolog" else self._config.epilog
+        self._ledger.order(rank, RunScript(job.id, job.current.number, kind, command, job.userid))
 
-    def _finish(self, job: Job, status: int, ranks: str, at: float | None) -> None:
-        ledger, outcome = self._ledger, {"status": status}
-        ledger.post_exec(job, "complete", outcome, at)
-        ledger.post(job, "finish", outcome, at)
-        ledger.post_exec(job, "done", at=at)
-        ledger.post(job, "release", {"ranks": ranks, "final": True}, at)
-        ledger.post(job, "free", at=at)
-
-
-def _deserves_retry(job: Job, status: int) -> bool:
-    attempt, retry = _attempt(job), job.template.retry
-    if job.fatal or attempt.number > retry.times or not (status or attempt.failure):
-        return False
-    # A lost node says nothing of the program, and a rule on its output asked for this.
-    lost = None in attempt.ended.values()
-    asked = attempt.failure is not None and attempt.failure.type == "output"
-    return lost or asked or retry.covers(status >> 8 or 1)
+    def _note_script(self, job: Job, rank: int, report: ScriptEnded) -> None:
+        context = _about(job.current, rank) | {"status": report.status}
+        self._ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
 
 
 def _about(attempt: Attempt, rank: int) -> Tree:
@@ -162,27 +178,22 @@ def live_ranks(job: Job) -> list[int]:
     return sorted(job.attempt.held.difference(job.attempt.ended)) if job.attempt else []
 
 
-def _attempt(job: Job) -> Attempt:
-    assert job.attempt
-    return job.attempt
-
-
 def _termination(job: Job) -> Terminate:
-    reason = job.fatal or _attempt(job).failure
+    reason = job.fatal or job.current.failure
     timed_out = reason and reason.type == "timeout"
-    return Terminate(job.id, _attempt(job).number, int(SIGALRM if timed_out else SIGTERM))
+    return Terminate(job.id, job.current.number, int(SIGALRM if timed_out else SIGTERM))
 
 
 def _launches(job: Job) -> Iterator[tuple[int, Launch]]:
-    return launches(job, _attempt(job).resources, _attempt(job).number)
+    return launches(job, job.current.resources, job.current.number)
 
 
 def launches(
     job: Job, resources: ResourceSet, attempt: int, kind: type[Launch] = Launch
 ) -> Iterator[tuple[int, Launch]]:
     template, nodes = job.template, resources.nodes
-    tasks = template.tasks.tasks_by_node(template.shape, resources)
-    first_task, total_tasks = 0, sum(tasks)
+    layout = lay_out(template.shape, template.tasks, resources)
+    total_tasks = sum(len(group.ranks) for groups in layout for group in groups)
     for index, node in enumerate(nodes):
         launch = kind(
             job.id,
@@ -191,12 +202,11 @@ def launches(
             storable(job.name),
             node.cores,
             node.gpus,
+            node.memory,
             node_index=index,
             nnodes=len(nodes),
-            first_task=first_task,
-            local_tasks=tasks[index],
+            groups=layout[index],
             total_tasks=total_tasks,
             duration=job.duration,
         )
         yield node.rank, launch
-        first_task += tasks[index]

@@ -8,7 +8,8 @@ from headrace.core.ledger import Step
 from headrace.core.orders import Launch, NextInLine
 from headrace.formats.fold import Attempt, JobFold
 from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
-from headrace.sched.pool import Pool
+from headrace.sched.pool import claim_of
+from headrace.sched.room import Place
 
 _ONCE = ("submit", "validate", "depend", "alloc", "start", "finish", "free", "clean")
 
@@ -18,19 +19,21 @@ class InvariantChecker:
 
     def __init__(self) -> None:
         self._replayed: dict[int, JobFold] = {}
+        self._active: set[int] = set()
         self._seen: set[tuple[int, str]] = set()
         self._launched_by: dict[tuple[int, int, int], str] = {}
 
-    def after_step(self, core: Core, pool: Pool, step: Step) -> None:
+    def after_step(self, core: Core, step: Step) -> None:
         self._replay(step)
         for job in (*core.jobs.values(), *step.jobs.values()):
             assert _folded(job) == _folded(self._replayed[job.id]), "replay differs from the job"
-        active = {job_id for job_id, fold in self._replayed.items() if fold.state is not INACTIVE}
-        assert active == set(core.jobs), "memory must hold the active jobs and no others"
+        self._active.update(step.jobs)
+        self._active -= {key for key in step.jobs if self._replayed[key].state is INACTIVE}
+        assert self._active == set(core.jobs), "memory must hold the active jobs and no others"
         for job in core.jobs.values():
             _check_waits_for_something(job)
         self._check_launches(core, step)
-        _check_resources(core, pool)
+        check_resources(core)
 
     def _replay(self, step: Step) -> None:
         latest: dict[int, float] = {}
@@ -72,18 +75,27 @@ def _check_waits_for_something(job: Job) -> None:
         assert job.attempt and job.attempt.held, f"a job rests in {job.state} with no node"
 
 
-def _check_resources(core: Core, pool: Pool) -> None:
+def check_resources(core: Core) -> None:
+    """Free and held make up the whole, in the books of the cores and in those of the amounts."""
+    scheduler = core.scheduler
     units: Counter[tuple[int, str, int]] = Counter()
-    for job in core.jobs.values():
-        for share in job.attempt.resources.nodes if job.attempt else ():
-            if job.attempt and share.rank in job.attempt.held:
-                units.update((share.rank, "core", unit) for unit in share.cores)
-                units.update((share.rank, "gpu", unit) for unit in share.gpus)
+    unheld = scheduler.plan.room.copy()
+    for job in core.running_jobs():
+        holding = job.current.holding
+        unheld.add(claim_of(holding))
+        for share in holding.nodes:
+            units.update((share.rank, "core", unit) for unit in share.cores)
+            units.update((share.rank, "gpu", unit) for unit in share.gpus)
     total: Counter[tuple[int, str, int]] = Counter()
-    for rank, node in pool.nodes.items():
-        assert node.up == (rank in core.nodes.up), "the scheduler is wrong about a node"
+    for rank, node in scheduler.pool.nodes.items():
+        usable = rank in core.nodes.up and rank not in core.roster.drains
+        assert scheduler.inventory.up >> rank & 1 == usable, "the scheduler is wrong about a node"
         units.update((rank, "core", unit) for unit in node.free_cores)
         units.update((rank, "gpu", unit) for unit in node.free_gpus)
-        total.update((rank, "core", unit) for unit in node.whole.cores)
-        total.update((rank, "gpu", unit) for unit in node.whole.gpus)
+        total.update((rank, "core", unit) for unit in node.spec.whole.cores)
+        total.update((rank, "gpu", unit) for unit in node.spec.whole.gpus)
     assert units == total, "each core and GPU must be free, or held by exactly one job"
+    places: list[Place] = [*scheduler.pool.nodes, *scheduler.inventory.pools]
+    for place in places:
+        assert unheld[place] == unheld.size(place), f"the amounts of {place} do not add up"
+        assert min(scheduler.plan.room[place]) >= 0, f"{place} is overcommitted"

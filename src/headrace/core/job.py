@@ -3,8 +3,8 @@
 from typing import Any
 
 from headrace.core.template import Template
-from headrace.formats.fold import JobFold
-from headrace.formats.updates import DURATION_PATH, NAME_PATH
+from headrace.formats.fold import Attempt, JobFold
+from headrace.formats.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
 
 
 class Job(JobFold):
@@ -25,6 +25,17 @@ class Job(JobFold):
     @property
     def duration(self) -> float:
         return float(self.updated(DURATION_PATH, self.template.duration))
+
+    @property
+    def queue(self) -> str | None:
+        queue: str | None = self.updated(QUEUE_PATH, self.template.queue)
+        return queue
+
+    @property
+    def current(self) -> Attempt:
+        """The attempt of a job that is known to have had one."""
+        assert self.attempt
+        return self.attempt
 
     @property
     def next_attempt(self) -> int:

@@ -18,6 +18,7 @@ class Node(NamedTuple):
 
     whole: NodeShare
     incarnation: str  # empty once it has been written off
+    sockets: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class Step:
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
     standby: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
+    kept: dict[str, object] = field(default_factory=dict)  # state that is no job's, by name
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
 

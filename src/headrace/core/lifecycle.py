@@ -29,7 +29,7 @@ class Lifecycle:
         elif job.state is CLEANUP and not (job.attempt and job.attempt.held):
             self._allocation.withdraw(job)
             if job.attempt and job.attempt.requeued:
-                self._execution.close_out(job)
+                self._execution.release.close_out(job)
             post(job, "clean")
             del self._ledger.jobs[job.id]
             for listener in self._ledger.on_end:
@@ -38,7 +38,7 @@ class Lifecycle:
     def fail_attempt(self, job: Job, kind: str, note: str, at: float | None = None) -> None:
         """Ends the running attempt, and the job with it unless it has a retry left."""
         assert job.attempt
-        if job.fatal or job.attempt.failure:
+        if job.fatal or job.attempt.failure or job.attempt.finished:
             return
         if job.attempt.number > job.template.retry.times:
             self.raise_exception(job, kind, note, at=at)

@@ -6,14 +6,26 @@ attempt always belongs to the node's current incarnation, and its launch is neve
 
 from collections.abc import Callable
 
-from headrace.core.execution import Execution
+from headrace.core.execution import Execution, live_ranks
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.orders import AnyReport, Exited, Matched, Raised, Returned, Started, TookUp
+from headrace.core.orders import (
+    AnyReport,
+    Exited,
+    Matched,
+    Raised,
+    Report,
+    Returned,
+    ScriptEnded,
+    Started,
+    Stuck,
+    TookUp,
+)
+from headrace.core.roster import Roster
 from headrace.core.standby import Standby
+from headrace.formats.jobid import JobID
 from headrace.formats.rset import NodeShare
-from headrace.sched.interface import Scheduler
 
 
 class Nodes:
@@ -23,7 +35,7 @@ class Nodes:
         lifecycle: Lifecycle,
         execution: Execution,
         standby: Standby,
-        scheduler: Scheduler,
+        roster: Roster,
         emit: Callable[[Job, str], None],
     ) -> None:
         self._standby = standby
@@ -31,36 +43,34 @@ class Nodes:
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
-        self._scheduler = scheduler
-        self.known: dict[int, Node] = {}
-        self.up: set[int] = set()
+        self._roster = roster
+        self.known = roster.known
+        self.up = roster.up
 
     def connected(self, node: Node) -> None:
         """An agent is in touch: for the first time, again, or in the place of another."""
         rank = node.whole.rank
         if node != self.known.get(rank):
             self.lost(rank, "its agent died")
-            self._record(rank, node)
-        self.up.add(rank)
-        self._scheduler.node_up(node.whole)
+            self._roster.record(rank, node)
+        self._roster.set_up(rank, True)
         self._execution.repeat_orders(rank)
         self._standby.recall(again=True)
 
     def disconnected(self, rank: int) -> None:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
-        if rank in self.up:
-            self.up.remove(rank)
-            self._scheduler.node_down(rank)
+        self._roster.set_up(rank, False)
 
     def lost(self, rank: int, cause: str) -> None:
         node = self.known.get(rank)
         if node is None or not node.incarnation:
             return
         self.disconnected(rank)
-        self._record(rank, node._replace(incarnation=""))
+        self._roster.record(rank, node._replace(incarnation=""))
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
-            self._lifecycle.fail_attempt(job, "exec", note)
+            if rank not in job.current.ended:  # or only its epilog is lost
+                self._lifecycle.fail_attempt(job, "exec", note)
             self._execution.lost(job, rank)
             self._lifecycle.advance(job)
         for job in self._standby.write_off(node.whole) if self._standby.rank == rank else ():
@@ -70,8 +80,7 @@ class Nodes:
 
     def remove(self, rank: int) -> None:
         self.lost(rank, "it is no longer part of the instance")
-        self._record(rank, None)
-        self._scheduler.node_gone(rank)
+        self._roster.record(rank, None)
 
     def report(self, rank: int, report: AnyReport) -> bool:
         """Returns whether the report was about a live attempt."""
@@ -85,6 +94,13 @@ class Nodes:
         job = self._execution.live_job(rank, report.job, report.attempt)
         if job is None:
             return False
+        if isinstance(report, ScriptEnded):
+            self._script_ended(job, rank, report)
+        elif rank not in job.current.ended:
+            self._about_tasks(job, rank, report)
+        return True
+
+    def _about_tasks(self, job: Job, rank: int, report: Report) -> None:
         if isinstance(report, Started):
             self._execution.started(job, rank, report.timestamp)
         elif isinstance(report, Exited):
@@ -93,14 +109,33 @@ class Nodes:
             self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)
-        return True
+        elif isinstance(report, Stuck):
+            self._drain(rank, job, f"processes of job {JobID(job.id)} outlive SIGKILL")
+
+    def _script_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
+        attempt, is_epilog = job.current, report.kind == "epilog"
+        if is_epilog != (rank in attempt.ended) or (not is_epilog and rank in attempt.prepared):
+            return  # a repeat
+        if report.status:
+            self._drain(rank, job, f"the {report.kind} of job {JobID(job.id)} {report.note}")
+        if is_epilog:
+            self._execution.epilog_ended(job, rank, report)
+            self._lifecycle.advance(job)
+            return
+        if report.status:
+            note = f"the prolog on {_named(self.known[rank].whole)} {report.note}"
+            self._lifecycle.fail_attempt(job, "prolog", note, report.timestamp)
+        self._execution.prolog_ended(job, rank, report)
+
+    def _drain(self, rank: int, job: Job, reason: str) -> None:
+        if rank not in self._roster.drains:
+            self._roster.drain(rank, reason, job.id)
 
     def _exited(self, job: Job, rank: int, report: Exited) -> None:
-        attempt = job.attempt
-        assert attempt
+        attempt = job.current
         # Only the last node can tell, since until then another may still write the file.
-        succeeded = len(attempt.held) == 1 and not any((report.status, *attempt.ended.values()))
-        if report.missing and succeeded:
+        last = bool(report.missing) and live_ranks(job) == [rank]
+        if last and not any((report.status, *attempt.ended.values())):
             note = f"it was to make {report.missing}, which is not there"
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
         self._standby.note_exit(job, report.timestamp)
@@ -116,13 +151,6 @@ class Nodes:
             self._lifecycle.fail_attempt(job, "output", note, report.timestamp)
         else:
             self._lifecycle.raise_exception(job, "output", note, at=report.timestamp)
-
-    def _record(self, rank: int, node: Node | None) -> None:
-        self._ledger.step.nodes[rank] = node
-        if node:
-            self.known[rank] = node
-        else:
-            del self.known[rank]
 
 
 def _named(node: NodeShare) -> str:

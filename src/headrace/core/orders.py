@@ -4,7 +4,13 @@ Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, whi
 repeated, and `Output`, which the link delivers exactly once.
 """
 
+from typing import Literal
+
 from msgspec import Struct
+
+from headrace.formats.layout import TaskGroup
+
+ScriptKind = Literal["prolog", "epilog"]
 
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
 
@@ -21,10 +27,10 @@ class Launch(AboutAttempt):
     name: str
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
+    memory: int
     node_index: int
     nnodes: int
-    first_task: int
-    local_tasks: int
+    groups: list[TaskGroup]
     total_tasks: int
     duration: float  # 0 for no limit
 
@@ -45,6 +51,12 @@ class SetDuration(AboutAttempt):
     duration: float
 
 
+class RunScript(AboutAttempt):
+    kind: ScriptKind
+    command: list[str]
+    userid: int
+
+
 class Signal(AboutAttempt):
     number: int
 
@@ -55,7 +67,7 @@ class Terminate(AboutAttempt):
     number: int
 
 
-Order = Launch | NextInLine | Recall | SetDuration | Signal | Terminate
+Order = Launch | NextInLine | Recall | RunScript | SetDuration | Signal | Terminate
 
 
 class Report(AboutAttempt):
@@ -89,6 +101,16 @@ class Exited(Report):
     missing: str = ""  # a file that the job was to make, and that is not there
 
 
+class ScriptEnded(Report):
+    kind: ScriptKind
+    status: int
+    note: str
+
+
+class Stuck(Report):
+    """Processes are still there, long after SIGKILL."""
+
+
 class Matched(Report):
     """A line of output met one of the job's `on-output` rules."""
 
@@ -110,4 +132,4 @@ class Returned(Struct, array_like=True, tag=True):
 
 FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
 
-AnyReport = Started | TookUp | Raised | Exited | Matched | Output | Returned
+AnyReport = Started | TookUp | Raised | Exited | ScriptEnded | Stuck | Matched | Output | Returned

@@ -38,6 +38,7 @@ class Standby:
         self._recalls = count()
         self._streak = 0
         self._typical_seconds = 0.0
+        self._streaming: Shape | None = None  # the shape of the latest job to end
         self._last_moved = 0.0
         self._watching = False
 
@@ -80,6 +81,7 @@ class Standby:
 
     def note_exit(self, job: Job, at: float) -> None:
         seconds = max(at - (job.t_run or 0), 0.0005)
+        self._streaming = job.template.shape
         self._streak = self._streak + 1 if seconds < _SHORT_SECONDS else 0
         self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
 
@@ -95,12 +97,20 @@ class Standby:
 
     def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
         expiration = expiration_of(start, job.duration)
-        resources = ResourceSet((share,), job.template.shape.slots.minimum, start, expiration)
+        resources = ResourceSet(
+            (share,), job.template.shape.slots[0].number.minimum, start, expiration
+        )
+        resources = resources._replace(
+            properties=self._allocation.scheduler.pool.properties_of([share])
+        )
         self._allocation.assume(job, resources)
         self._execution.record_launch(job, resources, start)
 
-    def refill(self, node: NodeShare) -> None:
-        """Call when the scheduler has nothing more to give, and only if this is the one node."""
+    def refill(self, node: NodeShare, backfill: bool) -> None:
+        """Call when the scheduler has nothing more to give, and only if this is the one node.
+
+        Under `backfill`, a job of another size stays out, since others may have to pass it.
+        """
         if self.jobs and self._allocation.outranks(next(reversed(self.jobs.values()))):
             self.recall()
         if self._streak < _STREAK_TO_BEGIN or self._recall:
@@ -109,7 +119,7 @@ class Standby:
         wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
         while len(self.jobs) < wanted and (job := self._allocation.best()):
             resources = _stand_in(job.template.shape, node)
-            if resources is None:
+            if resources is None or (backfill and job.template.shape != self._streaming):
                 return
             self._allocation.withdraw(job)
             self.jobs[job.id], self.rank = job, node.rank
@@ -139,7 +149,9 @@ class Standby:
 @lru_cache(maxsize=64)
 def _stand_in(shape: Shape, node: NodeShare) -> ResourceSet | None:
     """A set of the right size, for a shape that needs no decision but which cores to take."""
-    cores, gpus = shape.slots.minimum * shape.cores, shape.slots.minimum * shape.gpus
-    if shape.nodes or not shape.slots.fixed or cores > len(node.cores) or gpus > len(node.gpus):
+    cores, gpus, memory, nodes = shape.least
+    slot, *others = shape.slots
+    plain = not (memory or nodes or others or slot.sockets or shape.pools or shape.requirement)
+    if not (plain and slot.number.fixed) or cores > len(node.cores) or gpus > len(node.gpus):
         return None
-    return ResourceSet((node._replace(cores=node.cores[:cores], gpus=node.gpus[:gpus]),))
+    return ResourceSet((NodeShare(node.rank, node.host, node.cores[:cores], node.gpus[:gpus]),))

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from headrace.errors import RefusedError
 from headrace.formats.dependencies import Plan, checked_name, read_plan, symbol_name
+from headrace.formats.layout import Rules, least_tasks, read_task_rules
 from headrace.formats.reactions import OutputRule, Retry, read_output_rules, read_retry
-from headrace.formats.shape import Shape, TaskRule, read_shape
+from headrace.formats.shape import Shape, read_shape
 from headrace.formats.tree import Tree, get_path
 
 MAX_TASKS = 1_000_000
 
-_NOT_OFFERED = ("constraints", "preemptible-after")
+_NOT_OFFERED = ("preemptible-after",)
 _NO_PLAN, _NO_RETRY = Plan(), Retry()
 
 
@@ -18,7 +19,7 @@ _NO_PLAN, _NO_RETRY = Plan(), Retry()
 class Template:
     key: int = 0  # given by the store
     shape: Shape
-    tasks: TaskRule
+    tasks: Rules
     duration: float = 0.0
     name: str | None = None
     cwd: str | None = None
@@ -41,10 +42,9 @@ def read_template(document: Tree) -> Template:
     for key in _NOT_OFFERED:
         if system.get(key) not in (None, {}, []):
             raise RefusedError(f"attributes.system.{key}: not offered; remove it")
-    if document["tasks"][0].get("distribution", "block") != "block":
-        raise RefusedError("tasks[0].distribution: only block is offered")
-    shape, tasks = read_shape(document)
-    if tasks.least_tasks(shape) > MAX_TASKS:
+    shape = read_shape(document)
+    tasks = read_task_rules(document, shape)
+    if least_tasks(shape, tasks) > MAX_TASKS:
         raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
     dependencies = system.get("dependencies")
     template = Template(

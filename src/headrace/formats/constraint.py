@@ -1,4 +1,4 @@
-"""Constraint objects (RFC 31) over jobs, with the operators of RFC 43 and a few more."""
+"""Constraint objects (RFC 31), and the operators over jobs: those of RFC 43 and a few more."""
 
 import math
 import re
@@ -24,12 +24,16 @@ class Term(NamedTuple):
     values: list[Any]
 
 
-def parse_constraint(constraint: Any) -> Term:
-    return _Parser().parse(constraint, 0)
+Readers = dict[str, Callable[[Any], Any]]  # by operator: from one value to those it stands for
+
+
+def parse_constraint(constraint: Any, readers: Readers | None = None) -> Term:
+    return _Parser(readers or _READERS).parse(constraint, 0)
 
 
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, readers: Readers) -> None:
+        self._readers = readers
         self._terms = 0
 
     def parse(self, constraint: Any, depth: int) -> Term:
@@ -45,19 +49,19 @@ class _Parser:
             raise FormatError(f"the constraint {operator} takes a list, not {values!r:.60}")
         if operator in ("and", "or", "not"):
             return Term(operator, [self.parse(value, depth + 1) for value in values])
-        if operator not in _READERS:
-            known = ", ".join(("and", "or", "not", *_READERS))
+        if operator not in self._readers:
+            known = ", ".join(("and", "or", "not", *self._readers))
             raise FormatError(f"{operator!r} is not a constraint's operator; known: {known}")
         if operator in (*TIME_OPERATORS, "since") and len(values) != 1:
             raise FormatError(f"the constraint {operator} takes exactly one value")
         try:
-            read = [item for value in values for item in _READERS[operator](value)]
+            read = [item for value in values for item in self._readers[operator](value)]
         except FormatError as error:
             raise FormatError(f"the constraint {operator}: {error}") from None
         return Term("status" if operator in ("states", "results") else operator, read)
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     if not isinstance(value, str):
         raise FormatError(f"{value!r:.60} is not a string")
     return value
@@ -71,7 +75,7 @@ def _userid(value: Any) -> list[int]:
 
 def _states(value: Any) -> set[Status]:
     if type(value) is not int:
-        return parse_statuses([_text(value)])
+        return parse_statuses([text_of(value)])
     if not 0 <= value < 1 << len(State):
         raise FormatError(f"{value} is not a mask of states")
     named = (state for state, bit in _STATE_BITS.items() if value & bit and state is not State.NEW)
@@ -81,14 +85,14 @@ def _states(value: Any) -> set[Status]:
 def _results(value: Any) -> set[Status]:
     if type(value) is int and 0 <= value < 1 << len(Result):
         return {result for result, bit in RESULT_BITS.items() if value & bit}
-    results = parse_statuses([_text(value)])
+    results = parse_statuses([text_of(value)])
     if not results <= set(Result):
         raise FormatError(f"{value!r} is not a result; known: completed, failed, canceled, timeout")
     return results
 
 
 def _comparison(value: Any) -> list[tuple[str, float]]:
-    match = re.fullmatch(r"([<>]=?) *([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)", _text(value))
+    match = re.fullmatch(r"([<>]=?) *([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)", text_of(value))
     if not match or not math.isfinite(float(match[2])):
         raise FormatError(f"{value!r:.60} is not a comparison such as '>=1800000000'")
     return [(match[1], float(match[2]))]
@@ -100,13 +104,13 @@ def _timestamp(value: Any) -> list[float]:
     return [float(value)]
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_READERS: Readers = {
     "userid": _userid,
-    **dict.fromkeys(("name", "queue", "glob", "dag"), lambda value: [_text(value)]),
+    **dict.fromkeys(("name", "queue", "glob", "dag"), lambda value: [text_of(value)]),
     "states": _states,
     "results": _results,
-    "hostlist": lambda value: hostlist.parse(_text(value)),
-    "ranks": lambda value: idset.parse_ranges(_text(value)),
+    "hostlist": lambda value: hostlist.parse(text_of(value)),
+    "ranks": lambda value: idset.parse_ranges(text_of(value)),
     "ids": lambda value: [min(int(JobID(value)), 2**63 - 1)],
     **dict.fromkeys(TIME_OPERATORS, _comparison),
     "since": _timestamp,

@@ -4,13 +4,15 @@ This is the only code that changes a job's state. The manager, a restart and `re
 so replaying an eventlog always gives the state that the live job had.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from headrace.formats import idset
 from headrace.formats.duration import to_microseconds
 from headrace.formats.eventlog import Event
-from headrace.formats.rset import ResourceSet
+from headrace.formats.rset import NodeShare, ResourceSet
 from headrace.formats.states import (
     CLEANUP,
     DEPEND,
@@ -50,17 +52,23 @@ class Attempt:
         "annotations",
         "cpu_time",
         "ended",
+        "ended_at",
+        "epilog_seconds",
         "expiration",
         "failure",
         "finished",
         "freed",
         "held",
+        "in_epilog",
+        "in_prolog",
         "launched",
         "max_rss",
         "not_before",
         "number",
+        "prepared",
         "requeued",
         "resources",
+        "script_status",
         "started",
         "used",
         "waitstatus",
@@ -76,6 +84,10 @@ class Attempt:
         self.held = {node.rank for node in resources.nodes}
         self.launched: set[int] = set()  # ranks whose tasks have started
         self.ended: dict[int, int | None] = {}  # rank to wait status; None if the node was lost
+        self.ended_at: dict[int, float] = {}
+        self.prepared: set[int] = set()  # ranks whose prologs have ended
+        self.script_status: dict[str, int] = {}  # the worst of the prologs, and of the epilogs
+        self.in_prolog = self.in_epilog = False
         self.failure: JobException | None = None  # why it was cut short, if it may be repeated
         self.requeued = self.finished = self.freed = False
         self.not_before = 0.0  # for the next attempt
@@ -85,6 +97,18 @@ class Attempt:
         self.max_rss: int | None = last.max_rss if last else None
         self.cpu_time: float | None = last.cpu_time if last else None
         self.used: tuple[float, float, float] = last.used if last else (0.0, 0.0, 0.0)
+        self.epilog_seconds: float = last.epilog_seconds if last else 0.0  # core-seconds, of those
+
+    def share_of(self, rank: int) -> NodeShare:
+        nodes = self.resources.nodes
+        return nodes[bisect_left(nodes, (rank,))]
+
+    @property
+    def holding(self) -> ResourceSet:
+        """What it has not released. Pools go back with the last node."""
+        nodes = tuple(node for node in self.resources.nodes if node.rank in self.held)
+        pools = self.resources.pools if nodes else ()
+        return self.resources._replace(nodes=nodes, pools=pools, expiration=self.expiration)
 
     def used_by(
         self, time: float, ranks: Collection[int] | None = None
@@ -92,11 +116,11 @@ class Attempt:
         """Core-, GPU- and node-seconds, were these ranks, or all that are held, released then."""
         cores, gpus, nodes = self.used
         seconds = max(0.0, time - self.resources.starttime)
-        for node in self.resources.nodes:
-            if node.rank in self.held and (ranks is None or node.rank in ranks):
-                cores += seconds * len(node.cores)
-                gpus += seconds * len(node.gpus)
-                nodes += seconds
+        for rank in self.held if ranks is None else self.held.intersection(ranks):
+            node = self.share_of(rank)
+            cores += seconds * len(node.cores)
+            gpus += seconds * len(node.gpus)
+            nodes += seconds
         return to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
 
     def release(self, time: float, ranks: Collection[int] | None = None) -> None:
@@ -177,6 +201,12 @@ class JobFold:
             attempt.launched.add(context["rank"])
         elif name in ("shell.done", "shell.lost"):
             attempt.ended[context["rank"]] = context.get("status")
+            attempt.ended_at[context["rank"]] = timestamp
+        elif name in ("prolog.done", "epilog.done"):
+            kind, worst = name.removesuffix(".done"), attempt.script_status
+            worst[kind] = max(worst.get(kind, 0), context["status"])
+            if kind == "prolog":
+                attempt.prepared.add(context["rank"])
 
     @property
     def started(self) -> bool:
@@ -246,7 +276,8 @@ class JobFold:
         self._reprioritize(timestamp, context)
 
     def _jobspec_update(self, timestamp: float, context: Tree) -> None:
-        self.updates = {**(self.updates or {}), **context}
+        # Never changed in place, so all the jobs of a submit can share their queue's defaults.
+        self.updates = {**self.updates, **context} if self.updates else context
         self._reprioritize(timestamp, context)
 
     def _alloc(self, timestamp: float, context: Tree) -> None:
@@ -264,6 +295,7 @@ class JobFold:
             attempt.requeued, attempt.waitstatus = True, int(context["status"])
             attempt.not_before = context.get("not_before", 0.0)
             attempt.release(timestamp)
+            attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
 
     def _resource_update(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
@@ -283,6 +315,11 @@ class JobFold:
         if self.attempt:
             ranks = None if context["final"] else idset.parse(context["ranks"])
             self.attempt.release(timestamp, ranks)
+            self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
+
+    def _mark(self, timestamp: float, context: Tree, flag: str, value: bool) -> None:
+        if self.attempt:
+            setattr(self.attempt, flag, value)
 
     def _free(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
@@ -321,6 +358,10 @@ _HANDLERS: dict[str, Callable[[JobFold, float, Tree], None]] = {
     "requeue": JobFold._requeue,
     "emit": JobFold._emit,
     "resource-update": JobFold._resource_update,
+    "prolog-start": partial(JobFold._mark, flag="in_prolog", value=True),
+    "prolog-finish": partial(JobFold._mark, flag="in_prolog", value=False),
+    "epilog-start": partial(JobFold._mark, flag="in_epilog", value=True),
+    "epilog-finish": partial(JobFold._mark, flag="in_epilog", value=False),
     "start": JobFold._start,
     "finish": JobFold._finish,
     "release": JobFold._release,

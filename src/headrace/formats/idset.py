@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from headrace.errors import FormatError
 
@@ -35,7 +36,7 @@ def parse(text: str) -> list[int]:
     ranges = parse_ranges(text)
     if sum(map(len, ranges)) > MAX_EXPANDED:
         raise FormatError(f"the idset {text!r} has more than {MAX_EXPANDED:,} ids")
-    return [number for span in ranges for number in span]
+    return list(chain.from_iterable(ranges))
 
 
 def encode(ids: Iterable[int]) -> str:

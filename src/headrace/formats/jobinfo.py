@@ -53,6 +53,9 @@ class JobInfo:
     core_seconds: float  # these three count what has been released so far
     gpu_seconds: float
     node_seconds: float
+    # A row ends after the last of these that has a value.
+    activity: str | None = None  # growing, shrinking or completing
+    epilog_seconds: float | None = None  # the core-seconds that went to epilogs
 
     @property
     def running(self) -> bool:
@@ -94,9 +97,13 @@ _SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
 _TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
 
 
+def _whole(row: Sequence[Any]) -> list[Any]:
+    return [*row, *[None] * (len(ROW_FIELDS) - len(row))]
+
+
 def info_from_row(row: Sequence[Any]) -> JobInfo:
     """Fills the slots directly, since the constructor of a frozen class is slow."""
-    values, info = list(row), object.__new__(JobInfo)
+    values, info = _whole(row), object.__new__(JobInfo)
     for index, kind in _TYPES_BY_INDEX:
         if values[index] is not None:
             values[index] = kind(values[index])
@@ -106,6 +113,7 @@ def info_from_row(row: Sequence[Any]) -> JobInfo:
 
 
 def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    row = _whole(row)
     values = ((name, row[_INDEX_OF[name]]) for name in names)
     return {
         name: _TYPES[name](value) if name in _TYPES else value

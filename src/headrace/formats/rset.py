@@ -15,6 +15,21 @@ class NodeShare(NamedTuple):
     host: str
     cores: tuple[int, ...]
     gpus: tuple[int, ...] = ()
+    memory: int = 0  # bytes
+
+
+def whole_node(rank: int, host: str, ncores: int, ngpus: int = 0, memory: int = 0) -> NodeShare:
+    return NodeShare(rank, host, tuple(range(ncores)), tuple(range(ngpus)), memory)
+
+
+class SlotShare(NamedTuple):
+    """What the slots of one label have on one node."""
+
+    label: str
+    rank: int
+    number: int
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
 
 
 class ResourceSet(NamedTuple):
@@ -24,13 +39,16 @@ class ResourceSet(NamedTuple):
     expiration: float = 0.0
     properties: dict[str, str] | None = None
     scheduling: Tree | None = None  # the scheduler's own; carried untouched
+    pools: tuple[tuple[str, int], ...] = ()
+    slots: tuple[SlotShare, ...] = ()  # only where there are several kinds
 
     def to_dict(self) -> Tree:
         names = describe(self.nodes)
         execution = {
             "R_lite": [
                 {"rank": ranks, "children": {"core": cores, **({"gpu": gpus} if gpus else {})}}
-                for ranks, cores, gpus in names.groups
+                | ({"memory": memory} if memory else {})
+                for ranks, cores, gpus, memory in names.groups
             ],
             "starttime": self.starttime,
             "expiration": self.expiration,
@@ -40,6 +58,14 @@ class ResourceSet(NamedTuple):
             execution["nslots"] = self.nslots
         if self.properties:
             execution["properties"] = self.properties
+        if self.pools:
+            execution["pools"] = dict(self.pools)
+        if self.slots:
+            execution["slots"] = [
+                {"label": label, "rank": rank, "count": number}
+                | {"core": idset.encode(cores), "gpu": idset.encode(gpus)}
+                for label, rank, number, cores, gpus in self.slots
+            ]
         document: Tree = {"version": 1, "execution": execution}
         if self.scheduling is not None:
             document["scheduling"] = self.scheduling
@@ -58,6 +84,8 @@ class ResourceSet(NamedTuple):
                 float(execution.get("expiration", 0)),
                 execution.get("properties"),
                 document.get("scheduling"),
+                tuple(execution["pools"].items()) if "pools" in execution else (),
+                tuple(map(_read_slots, execution["slots"])) if "slots" in execution else (),
             )
         except FormatError:
             raise
@@ -72,8 +100,11 @@ def expiration_of(starttime: float, duration: float) -> float:
     return round(starttime + duration, 6) if duration else 0.0
 
 
+Groups = tuple[tuple[str, str, str, int], ...]  # ranks, cores and GPUs, each an idset, and memory
+
+
 class Description(NamedTuple):
-    groups: tuple[tuple[str, str, str], ...]  # ranks, cores and GPUs, each an idset
+    groups: Groups
     ranks: str
     nodelist: str
     ncores: int
@@ -82,17 +113,17 @@ class Description(NamedTuple):
 
 @lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
 def describe(nodes: tuple[NodeShare, ...]) -> Description:
-    alike: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
+    alike: dict[tuple[tuple[int, ...], tuple[int, ...], int], list[int]] = {}
     for node in nodes:
-        alike.setdefault((node.cores, node.gpus), []).append(node.rank)
+        alike.setdefault((node.cores, node.gpus, node.memory), []).append(node.rank)
     groups = tuple(
-        (idset.encode(ranks), idset.encode(cores), idset.encode(gpus))
-        for (cores, gpus), ranks in alike.items()
+        (idset.encode(ranks), idset.encode(cores), idset.encode(gpus), memory)
+        for (cores, gpus, memory), ranks in alike.items()
     )
     summary = " ".join(
         f"rank{idset.bracketed(ranks)}/core{idset.bracketed(cores)}"
         + (f",gpu{idset.bracketed(gpus)}" if gpus else "")
-        for ranks, cores, gpus in groups
+        for ranks, cores, gpus, _ in groups
     )
     return Description(
         groups,
@@ -103,21 +134,25 @@ def describe(nodes: tuple[NodeShare, ...]) -> Description:
     )
 
 
+def _read_slots(entry: Tree) -> SlotShare:
+    cores, gpus = (tuple(idset.parse(entry[kind])) for kind in ("core", "gpu"))
+    return SlotShare(entry["label"], entry["rank"], entry["count"], cores, gpus)
+
+
 def _read_nodes(execution: Tree) -> tuple[NodeShare, ...]:
     groups = tuple(
-        (entry["rank"], entry["children"]["core"], entry["children"].get("gpu", ""))
+        (entry["rank"], units["core"], units.get("gpu", ""), entry.get("memory", 0))
         for entry in execution["R_lite"]
+        for units in [entry["children"]]
     )
     return _expand(groups, tuple(execution["nodelist"]))
 
 
 @lru_cache(maxsize=1024)
-def _expand(
-    groups: tuple[tuple[str, str, str], ...], nodelist: tuple[str, ...]
-) -> tuple[NodeShare, ...]:
-    children: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}
-    for ranks, cores, gpus in groups:
-        units = tuple(idset.parse(cores)), tuple(idset.parse(gpus))
+def _expand(groups: Groups, nodelist: tuple[str, ...]) -> tuple[NodeShare, ...]:
+    children: dict[int, tuple[tuple[int, ...], tuple[int, ...], int]] = {}
+    for ranks, cores, gpus, memory in groups:
+        units = tuple(idset.parse(cores)), tuple(idset.parse(gpus)), memory
         for rank in idset.parse(ranks):
             if rank in children:
                 raise FormatError(f"R: rank {rank} is in R_lite twice")

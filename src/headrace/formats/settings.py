@@ -1,30 +1,41 @@
 """The configuration file, and the settings that an instance saves for its next start."""
 
 import tomllib
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from headrace.errors import FormatError
 from headrace.formats import duration
+from headrace.formats.count import MAX_COUNT
+from headrace.formats.jobspec_check import check_command
+from headrace.formats.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
+from headrace.formats.requirement import check_property, on_nodes, requirement_of
+from headrace.formats.shape import BUILT_IN_TYPES
+from headrace.formats.sizes import parse_size
 
 MAX_TEST_SIZE = 1024
-
-
-class Section(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
-    pass
 
 
 class NodeConfig(Section):
     lost_after: str | float = "30s"
     kill_grace: str | float = "5s"
+    prolog: list[str] = field(default_factory=list)
+    epilog: list[str] = field(default_factory=list)
+    script_timeout: str | float = "5m"
+    cgroup: str | None = None
 
     def __post_init__(self) -> None:
         if not 0.1 <= self.lost_after_seconds <= 86400:
             raise ValueError("lost-after must be from 0.1s to 1d")
         if self.kill_grace_seconds > 86400:
             raise ValueError("kill-grace must be 1d at most")
+        if not 0 < self.script_timeout_seconds <= 86400:
+            raise ValueError("script-timeout must be above 0, and 1d at most")
+        for name, command in (("prolog", self.prolog), ("epilog", self.epilog)):
+            if command:
+                check_command(command, name)
 
     @property
     def lost_after_seconds(self) -> float:
@@ -34,10 +45,35 @@ class NodeConfig(Section):
     def kill_grace_seconds(self) -> float:
         return duration.parse(str(self.kill_grace))
 
+    @property
+    def script_timeout_seconds(self) -> float:
+        return duration.parse(str(self.script_timeout))
+
 
 class SchedulerConfig(Section):
-    policy: Literal["fcfs"] = "fcfs"
+    policy: str = "easy"
     queue_depth: Annotated[int, Meta(ge=0)] = 32  # 0 is unlimited
+    aging: str | float | None = None  # the wait that counts as much as one level of urgency
+
+    def __post_init__(self) -> None:
+        if 0 < seconds_in(self.aging) < 0.001 or seconds_in(self.aging) > 1e9:
+            raise ValueError("aging must be from 1ms to 1e9s")
+
+
+class ResourcesConfig(Section):
+    properties: dict[str, str] = field(
+        default_factory=dict
+    )  # each with its hosts, its ranks, or "all"
+    pools: dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]] = field(default_factory=dict)
+    node_memory: str | None = None  # in the place of what agents find
+
+    def __post_init__(self) -> None:
+        for name, targets in self.properties.items():
+            check_property(name)
+            requirement_of(on_nodes(targets))
+        if taken := self.pools.keys() & BUILT_IN_TYPES:
+            raise ValueError(f"a pool cannot be called {min(taken)}")
+        parse_size(self.node_memory or "0B")
 
 
 class ManagerConfig(Section):
@@ -68,7 +104,13 @@ class Config(Section):
     history: HistoryConfig = field(default_factory=HistoryConfig)
     manager: ManagerConfig = field(default_factory=ManagerConfig)
     node: NodeConfig = field(default_factory=NodeConfig)
+    policy: Policy = field(default_factory=Policy)
+    queues: dict[str, QueueConfig] = field(default_factory=dict)
+    resources: ResourcesConfig = field(default_factory=ResourcesConfig)
     scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
+
+    def __post_init__(self) -> None:
+        resolve_queues(self.policy, self.queues)
 
 
 class Settings(Section):
@@ -76,6 +118,7 @@ class Settings(Section):
     test_size: Annotated[int, Meta(ge=1, le=MAX_TEST_SIZE)] | None = None
     test_cores: Annotated[int, Meta(ge=1, le=4096)] | None = None
     test_gpus: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    test_sockets: Annotated[int, Meta(ge=1, le=64)] | None = None
     # A process that the instance must not outlive, and whether the state goes with it.
     parent_pid: int | None = None
     temporary: bool = False

@@ -1,134 +1,244 @@
-"""What a jobspec asks for, reduced to the numbers that place it and lay out its tasks."""
+"""What a jobspec asks for, reduced to the numbers that place it."""
 
-from typing import NamedTuple
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, NoReturn
 
-from headrace.errors import RefusedError
+from headrace.errors import FormatError, RefusedError
 from headrace.formats.count import Count, parse_count
-from headrace.formats.rset import ResourceSet
+from headrace.formats.requirement import requirement_of
+from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree, get_path
 
-_ONE = Count(1, 1)
-_TYPES = ("node", "slot", "core", "gpu")
+ONE = Count(1, 1)
+
+_OF_A_NODE = ("socket", "core", "gpu", "memory")
+BUILT_IN_TYPES = ("node", "slot", *_OF_A_NODE)
 
 
-class Shape(NamedTuple):
-    nodes: Count | None  # None lets the slots fall on any nodes
-    slots: Count  # on each node if `nodes` is given, else in all
-    cores: int  # in each slot
+class Slot(NamedTuple):
+    """Resources that must lie together on one node."""
+
+    label: str  # empty for what a node has beside its slots
+    number: Count  # on each node of its part, or in all if that names no nodes
+    cores: int
     gpus: int = 0
+    memory: int = 0  # bytes
+    sockets: int = 0  # how many share its cores evenly; 0 lets them fall anywhere
+    splits: int = 1  # how many of the jobspec's slots it stands for, where sockets hold them
+
+
+class Part(NamedTuple):
+    nodes: Count | None  # None lets the one kind of slot fall on any nodes
+    slots: tuple[Slot, ...]
     exclusive: bool = False
 
     @property
-    def least_slots(self) -> int:
-        return self.slots.minimum * (self.nodes.minimum if self.nodes else 1)
+    def size(self) -> Count:
+        """The count of its outermost resource."""
+        return self.nodes or self.slots[0].number
+
+    def sized(self, size: Count) -> "Part":
+        if self.nodes:
+            return self._replace(nodes=size)
+        return self._replace(slots=(self.slots[0]._replace(number=size),))
+
+    def least_of(self, slot: Slot) -> int:
+        return slot.number.minimum * (self.nodes.minimum if self.nodes else 1)
 
 
-class TaskRule(NamedTuple):
-    per: str  # slot, node, core or job
-    tasks: int
-
-    def least_tasks(self, shape: Shape) -> int:
-        """How many tasks the job has at the least, before it is known where it runs."""
-        units = {
-            "slot": shape.least_slots,
-            "core": shape.least_slots * shape.cores,
-            "node": shape.nodes.minimum if shape.nodes else 1,
-            "job": 1,
-        }
-        return self.tasks * units[self.per]
-
-    def tasks_by_node(self, shape: Shape, resources: ResourceSet) -> list[int]:
-        nodes = resources.nodes
-        if self.per == "node":
-            return [self.tasks] * len(nodes)
-        if self.per == "core":
-            return [self.tasks * len(node.cores) for node in nodes]
-        if shape.nodes:
-            slots = [(resources.nslots or len(nodes)) // len(nodes)] * len(nodes)
-        else:
-            slots = [len(node.cores) // shape.cores for node in nodes]
-        if self.per == "slot":
-            return [self.tasks * count for count in slots]
-        return _spread(self.tasks, slots)
+class Totals(NamedTuple):
+    cores: int
+    gpus: int
+    memory: int
+    nodes: int  # 0 if it names none
 
 
-def read_shape(document: Tree) -> tuple[Shape, TaskRule]:
-    """Reduces a well-formed jobspec, or says why it asks for something that is not offered."""
-    _refuse_other_types(document["resources"], "resources")
-    if len(document["tasks"]) > 1:
-        raise RefusedError("tasks: a job runs one command; submit a job for each task")
-    outer, inner = _levels(document["resources"])
-    leaves = (inner or outer).get("with", [])
-    cores, gpus = _leaf_count(leaves, "core") or 1, _leaf_count(leaves, "gpu")
-    count = parse_count(outer["count"])
-    if inner is None:
-        shape = Shape(None, count, cores, gpus)
-    elif outer["type"] == "node":
-        exclusive = outer.get("exclusive", False)
-        shape = Shape(count, parse_count(inner["count"]), cores, gpus, exclusive)
-    elif inner["count"] == 1:
-        shape = Shape(count, _ONE, cores, gpus, inner.get("exclusive", True))
-    else:
-        raise RefusedError("resources[0].with[0].count: a slot holds one node at most")
-    return shape, _task_rule(document)
+@dataclass(frozen=True)
+class Shape:
+    parts: tuple[Part, ...]
+    pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
+    requirement: str = ""
+    # Shapes are keys of caches on the way of every job.
+    _hash: int = field(init=False, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.parts, self.pools, self.requirement)))
 
-def _refuse_other_types(vertices: list[Tree], place: str) -> None:
-    for index, vertex in enumerate(vertices):
-        if vertex["type"] not in _TYPES:
-            raise RefusedError(
-                f"{place}[{index}].type: the job can never fit, since this instance has no "
-                f"{vertex['type']!r}; it has nodes, cores and GPUs"
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for part in self.parts for slot in part.slots)
+
+    @cached_property
+    def least(self) -> Totals:
+        """At its smallest size, and without the rest of any node that it takes whole."""
+        counted = [(part.least_of(slot), slot) for part in self.parts for slot in part.slots]
+        return Totals(
+            sum(count * slot.cores for count, slot in counted),
+            sum(count * slot.gpus for count, slot in counted),
+            sum(count * slot.memory for count, slot in counted),
+            sum(part.nodes.minimum for part in self.parts if part.nodes),
+        )
+
+    @cached_property
+    def exclusive(self) -> bool:
+        return any(part.exclusive for part in self.parts)
+
+    @cached_property
+    def smallest(self) -> "Shape":
+        def least(count: Count) -> Count:
+            return Count(count.minimum, count.minimum)
+
+        parts = tuple(
+            Part(
+                nodes and least(nodes), tuple(s._replace(number=least(s.number)) for s in slots), x
             )
-        if "id" in vertex:
-            raise RefusedError(f"{place}[{index}].id: choosing resources by id is not offered")
-        _refuse_other_types(vertex.get("with", []), f"{place}[{index}].with")
+            for nodes, slots, x in self.parts
+        )
+        return replace(self, parts=parts)
+
+    def sized(self, size: Count) -> "Shape":
+        """With another count for its outermost resource."""
+        return replace(self, parts=(self.parts[0].sized(size), *self.parts[1:]))
 
 
-def _levels(resources: list[Tree]) -> tuple[Tree, Tree | None]:
-    """The outer vertex, and the one between it and the cores if there is one."""
-
-    def only_leaves(vertex: Tree) -> bool:
-        children = vertex.get("with", ())
-        return all(child["type"] in ("core", "gpu") and "with" not in child for child in children)
-
-    outer = resources[0]
-    children = outer.get("with", [])
-    if len(resources) == 1 and outer["type"] == "slot" and only_leaves(outer):
-        return outer, None
-    if len(resources) == len(children) == 1 and only_leaves(inner := children[0]):
-        types = {outer["type"], inner["type"]}
-        if types == {"node", "slot"}:
-            return outer, inner
-    raise RefusedError(
-        "resources: the shapes on offer are slot, node/slot and slot/node, over cores and GPUs"
-    )
+def read_shape(document: Tree) -> Shape:
+    """Reduces a well-formed jobspec, or says why it asks for something that is not offered."""
+    try:
+        requirement = requirement_of(get_path(document, "attributes.system.constraints", {}))
+    except FormatError as error:
+        raise FormatError(f"attributes.system.constraints: {error}") from None
+    return shape_of(document["resources"], requirement)
 
 
-def _leaf_count(leaves: list[Tree], kind: str) -> int:
-    counts = (leaf["count"] for leaf in leaves if leaf["type"] == kind and leaf["count"] != 0)
-    return sum(parse_count(count).minimum for count in counts)
+def shape_of(resources: list[Tree], requirement: str = "") -> Shape:
+    reader = _Reader()
+    parts = []
+    for vertex in reader.children(_Vertex({"with": resources}, ""), ONE):
+        if vertex.type in _OF_A_NODE:
+            vertex.refuse(f"a {vertex.type} must lie within a slot or a node")
+        parts.append(reader.part(vertex))
+    if not parts:
+        raise RefusedError("resources: a job needs a slot")
+    shape = Shape(tuple(parts), tuple(sorted(reader.pools.items())), requirement)
+    # With several kinds of slot, there is no one size to make as large as it can be.
+    return shape if sum(bool(slot.label) for slot in shape.slots) == 1 else shape.smallest
 
 
-def _task_rule(document: Tree) -> TaskRule:
-    count = document["tasks"][0]["count"]
-    option = get_path(document, "attributes.system.shell.options.per-resource")
-    if per_resource := option or count.get("per_resource"):
-        if per_resource["type"] not in ("node", "core"):
-            raise RefusedError("tasks[0].count.per_resource.type: must be node or core")
-        return TaskRule(per_resource["type"], per_resource.get("count", 1))
-    if "total" in count:
-        return TaskRule("job", count["total"])
-    return TaskRule("slot", count["per_slot"])
+class _Vertex(NamedTuple):
+    fields: Tree
+    place: str
+
+    @property
+    def type(self) -> str:
+        return str(self.fields["type"])
+
+    @property
+    def amount(self) -> Count:
+        return parse_count(self.fields["count"])
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise RefusedError(f"{self.place}: {problem}")
 
 
-def _spread(total: int, slots: list[int]) -> list[int]:
-    """Deals tasks out evenly, and doubles up on a slot only when all are taken."""
-    rounds, left = divmod(total, sum(slots))
-    extra = [0] * len(slots)
-    while left:
-        for index, capacity in enumerate(slots):
-            if left and extra[index] < capacity:
-                extra[index] += 1
-                left -= 1
-    return [rounds * capacity + more for capacity, more in zip(slots, extra, strict=True)]
+class _Reader:
+    def __init__(self) -> None:
+        self.pools: Counter[str] = Counter()
+
+    def children(self, parent: _Vertex, times: Count) -> list[_Vertex]:
+        """Those of built-in types. The others are counted pools, asked for `times` over."""
+        found = []
+        for index, fields in enumerate(parent.fields.get("with", ())):
+            stem = f"{parent.place}.with" if parent.place else "resources"
+            vertex = _Vertex(fields, f"{stem}[{index}]")
+            if "id" in fields:
+                vertex.refuse("choosing resources by id is not offered")
+            if "with" in fields and vertex.type not in ("node", "slot", "socket"):
+                vertex.refuse(
+                    f"the job can never fit, since this instance has no {vertex.type!r} "
+                    "that holds other resources; nodes, sockets and slots do"
+                )
+            if vertex.type not in BUILT_IN_TYPES:
+                if not times.fixed:
+                    vertex.refuse("within a range, a pool has no one amount; put it at the top")
+                self.pools[vertex.type] += times.minimum * vertex.amount.minimum
+            elif fields["count"] != 0:
+                found.append(vertex)
+        return found
+
+    def part(self, outer: _Vertex) -> Part:
+        count = outer.amount
+        children = self.children(outer, count)
+        if outer.type == "node":
+            slots = self._slots_of_node(outer, children, count)
+            return Part(count, slots, outer.fields.get("exclusive", False))
+        if not any(child.type == "node" for child in children):
+            return Part(None, (self._slot(outer.fields["label"], count, children),))
+        node, *others = children
+        if others or node.amount.minimum > 1:
+            outer.refuse("a slot that holds a node holds just one, and nothing beside it")
+        slots = self._slots_of_node(node, self.children(node, count), count)
+        if not any(slot.label for slot in slots):
+            slots = (slots[0]._replace(label=outer.fields["label"]),)
+        return Part(count, slots, node.fields.get("exclusive", True))
+
+    def _slots_of_node(
+        self, node: _Vertex, children: list[_Vertex], nodes: Count
+    ) -> tuple[Slot, ...]:
+        slots, loose = [], []
+        for child in children:
+            inner = child.fields.get("with", ()) if child.type == "socket" else ()
+            if child.type == "slot":
+                within = self.children(child, _times(nodes, child.amount))
+                slots.append(self._slot(child.fields["label"], child.amount, within))
+            elif any(vertex["type"] == "slot" for vertex in inner):
+                slots.append(self._slots_in_sockets(child, nodes))
+            else:
+                loose.append(child)
+        if loose or not slots:
+            slots.append(self._slot("", ONE, loose, least_cores=0 if slots else 1))
+        return tuple(slots)
+
+    def _slots_in_sockets(self, socket: _Vertex, nodes: Count) -> Slot:
+        sockets = socket.amount.minimum
+        inner, *others = self.children(socket, _times(nodes, socket.amount))
+        if others:
+            socket.refuse("a socket that holds a slot holds nothing beside it")
+        splits = sockets * inner.amount.minimum
+        within = self.children(inner, _times(nodes, Count(splits, splits)))
+        one = self._slot(inner.fields["label"], ONE, within)
+        cores, gpus, memory = (splits * amount for amount in (one.cores, one.gpus, one.memory))
+        return Slot(one.label, ONE, cores, gpus, memory, sockets, splits)
+
+    def _slot(self, label: str, count: Count, within: list[_Vertex], least_cores: int = 1) -> Slot:
+        amounts: Counter[str] = Counter()
+        for vertex in within:
+            if vertex.type != "socket":
+                amounts[vertex.type] += _amount(vertex)
+                continue
+            if sum(other.type in ("socket", "core") for other in within) > 1:
+                vertex.refuse("no other sockets or cores may stand beside a socket")
+            amounts["socket"] = sockets = vertex.amount.minimum
+            for leaf in self.children(vertex, _times(count, vertex.amount)):
+                amounts[leaf.type] += sockets * _amount(leaf)
+        cores = max(amounts["core"], amounts["socket"], least_cores)
+        return Slot(label, count, cores, amounts["gpu"], amounts["memory"], amounts["socket"])
+
+
+def _amount(leaf: _Vertex) -> int:
+    if leaf.type not in ("core", "gpu", "memory"):
+        leaf.refuse(f"a {leaf.type} cannot stand here")
+    if leaf.type != "memory":
+        return leaf.amount.minimum
+    try:
+        return parse_size(f"{leaf.amount.minimum}{leaf.fields.get('unit', '')}")
+    except FormatError:
+        leaf.refuse("memory needs a unit, such as MB or GB")
+
+
+def _times(outer: Count, inner: Count) -> Count:
+    return Count(outer.minimum * inner.minimum, outer.maximum * inner.maximum)

@@ -5,6 +5,7 @@ Any other is refused by name: a job must never run with an option silently ignor
 
 import base64
 import binascii
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -126,6 +127,13 @@ def _path(value: Any, place: str) -> None:
         refuse(place, "the path is empty")
 
 
+def _taskmap(value: Any, place: str) -> None:
+    check_keys(value, place, ("scheme",), ("value",))
+    _one_of("block", "cyclic")(value["scheme"], f"{place}.scheme")
+    if not re.fullmatch(r"([1-9][0-9]{0,8})?", str(value.get("value", ""))):
+        refuse(f"{place}.value", f"must be a stride of 1 or more, not {value['value']!r}")
+
+
 def _per_resource(value: Any, place: str) -> None:
     check_keys(value, place, ("type",), ("count",))
     _one_of("node", "core")(value["type"], f"{place}.type")
@@ -155,5 +163,6 @@ _OPTIONS: Tree = {
     },
     "per-resource": _per_resource,
     "rlimit": dict.fromkeys(RLIMIT_NAMES, _limit),
+    "taskmap": _taskmap,
     "verbose": _one_of(0, 1, 2),
 }

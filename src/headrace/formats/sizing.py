@@ -1,5 +1,6 @@
 """Turns the size options of a submit (`-n`, `-N`, `-c` and the rest) into jobspec resources."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from headrace.errors import FormatError
@@ -8,6 +9,7 @@ from headrace.formats.tree import Tree
 
 _PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
 _PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
+COUNTS = ("nodes", *_PER_TASK, *_PER_RESOURCE)
 
 
 class Size(NamedTuple):
@@ -20,16 +22,58 @@ class Size(NamedTuple):
     tasks_per_core: int | None = None
     gpus_per_node: int | None = None
     exclusive: bool = False
+    shape: str | None = None  # RFC 46, in the place of all the above
+    mem: str | int | None = None  # for each slot; a number is bytes
+    resources: Mapping[str, int] | None = None  # units of counted pools
 
 
 class Sizing(NamedTuple):
     resources: list[Tree]
     task_count: Tree
     per_resource: Tree | None = None  # the shell option of that name
+    slot: str = "task"
 
 
 def size_job(size: Size) -> Sizing:
     given = [name for name in (*_PER_TASK, *_PER_RESOURCE) if getattr(size, name) is not None]
+    sizing = _by_counts(size, given) if size.shape is None else _by_shape(size, given)
+    if size.mem is not None:
+        _add_memory(sizing.resources, size.mem)
+    for name, units in (size.resources or {}).items():
+        if type(units) is not int or units < 1:
+            raise FormatError(f"--resource {name}= takes a number of 1 or more, not {units!r}")
+        sizing.resources.append({"type": name, "count": units})
+    return sizing
+
+
+def _by_shape(size: Size, given: list[str]) -> Sizing:
+    from headrace.formats.shape_text import parse_shape_text, slots_in
+
+    if other := next(iter(given), "nodes" if size.nodes else size.exclusive and "exclusive"):
+        raise FormatError(f"--resources-shape gives the whole size, so leave out {_flag(other)}")
+    resources = parse_shape_text(size.shape or "")
+    if not (slots := slots_in(resources)):
+        raise FormatError(f"the shape {size.shape!r} needs a slot for the tasks to run in")
+    innermost = [slot["label"] for slot in slots if not slots_in(slot.get("with", []))]
+    return Sizing(resources, {"per_slot": 1}, slot="task" if "task" in innermost else innermost[0])
+
+
+def _add_memory(resources: list[Tree], mem: str | int) -> None:
+    from headrace.formats.shape_text import slots_in
+    from headrace.formats.sizes import MEBIBYTE, parse_size
+
+    size = parse_size(mem) if isinstance(mem, str) else mem
+    if type(size) is not int or size < 1:
+        raise FormatError(f"--mem must be a size above zero, such as 512M, not {mem!r}")
+    for slot in slots_in(resources):
+        within = slot.get("with", [])
+        holder = next((vertex for vertex in within if vertex["type"] == "node"), slot)
+        if not slots_in(within):
+            memory = {"type": "memory", "count": -(-size // MEBIBYTE), "unit": "MiB"}
+            holder.setdefault("with", []).append(memory)
+
+
+def _by_counts(size: Size, given: list[str]) -> Sizing:
     for name in given:
         value, least = getattr(size, name), 0 if name.startswith("gpus") else 1
         if name != "ntasks" and (type(value) is not int or value < least):

@@ -14,12 +14,14 @@ from headrace.core.orders import (
     Launch,
     NextInLine,
     Recall,
+    RunScript,
     SetDuration,
     Signal,
     Terminate,
 )
+from headrace.formats.settings import NodeConfig
 
-AGENT_PROTOCOL = 1
+AGENT_PROTOCOL = 2
 
 
 class Message(Struct, array_like=True, tag=True):
@@ -37,6 +39,9 @@ class Hello(Message):
     ngpus: int
     # Set while this agent still has reports from the spool of one that died.
     predecessor: str | None
+    memory: int = 0
+    sockets: tuple[int, ...] = ()
+    enforces_memory: bool = False
 
 
 class Reports(Message):
@@ -56,6 +61,7 @@ class Welcome(Message):
     incarnation: str  # whose reports are wanted: the agent's own, or first its predecessor's
     committed: int
     heartbeat_seconds: float
+    config: NodeConfig
 
 
 class Run(Message):
@@ -78,7 +84,7 @@ class Feed(AboutAttempt):
     eof: bool
 
 
-Instruction = Run | Recall | SetDuration | Signal | Terminate | Feed | ForgetTemplates
+Instruction = Run | Recall | RunScript | SetDuration | Signal | Terminate | Feed | ForgetTemplates
 
 
 class Orders(Message):

@@ -5,7 +5,7 @@ Only the standard library is needed to speak it, which keeps commands quick to s
 
 import struct
 
-CLIENT_PROTOCOL = 1
+CLIENT_PROTOCOL = 2
 HEADER = struct.Struct("!II")
 MAX_REQUEST_BYTES = 64 * 2**20
 

@@ -30,7 +30,46 @@ class Shutdown(Request):
 
 
 class Drain(Request):
+    queue: str | None = None
+    idle: bool = False
+
+
+class DescribeResources(Request):
     pass
+
+
+class DrainNodes(Request):
+    targets: str
+    reason: str
+    # For a node that is drained already: refuse, leave it, replace its reason, or its time too.
+    mode: Literal["new", "update", "reason", "all"]
+
+
+class UndrainNodes(Request):
+    targets: str
+    reason: str
+    force: bool
+
+
+class DescribeQueues(Request):
+    names: list[str] | None
+
+
+class SetQueues(Request):
+    names: list[str] | None
+    enabled: bool | None
+    started: bool | None
+    reason: str
+
+
+class LoadPolicy(Request):
+    name: str
+
+
+class Templates(Request):
+    """These jobs' jobspecs, without command and environment, each distinct one once."""
+
+    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
 
 
 class Submit(Request):

@@ -46,7 +46,8 @@ class LocalProvider:
             "bind": not (settings.test_size or settings.test_cores),
             "cores": settings.test_cores,
             "gpus": settings.test_gpus,
-            "kill_grace_seconds": settings.config.node.kill_grace_seconds,
+            "sockets": settings.test_sockets,
+            "cgroup": settings.config.node.cgroup,
         }
         process = spawn_daemon("headrace.agent", [json.dumps(options)], self._state.log)
         self._children[rank] = process, time.monotonic() + _RESTART_PAUSE_SECONDS

@@ -1,30 +1,45 @@
-"""What the manager asks of a scheduler, after RFC 27.
+"""What passes between the manager and the scheduler, after RFC 27."""
 
-A scheduler is passive. It knows requests and grants, never job states, and it only proposes: the
-manager records a grant before anything runs.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.formats.rset import NodeShare, ResourceSet
 from headrace.formats.shape import Shape
 
 
-class Request(NamedTuple):
-    id: int  # not the job's, since a job may hold several grants
+class NodeSpec(NamedTuple):
+    whole: NodeShare
+    sockets: tuple[int, ...] = ()  # how many of its cores each has, in order; () is one socket
+    properties: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ResourceRequest:
+    """What one pending job asks for. Sizes are the least with which it can start."""
+
     job: int
     userid: int
     priority: int
     t_submit: float
-    shape: Shape
     duration: float  # 0 for no limit
+    queue: str  # empty if the instance names none; for a virtual queue, its parent
+    # Private.
+    id: int  # not the job's, since a job may ask more than once
+    shape: Shape
+    order: int  # smaller goes first
 
     @property
-    def order(self) -> tuple[int, int]:
-        """Sorts the queue. Job ids rise with the time of submission."""
-        return -self.priority, self.job
+    def ncores(self) -> int:
+        return self.shape.least.cores
+
+    @property
+    def ngpus(self) -> int:
+        return self.shape.least.gpus
+
+    @property
+    def nnodes(self) -> int:
+        """0 if its slots may fall on any nodes."""
+        return self.shape.least.nodes
 
 
 class Grant(NamedTuple):
@@ -33,55 +48,16 @@ class Grant(NamedTuple):
 
 
 class Denial(NamedTuple):
+    """The request can never be met."""
+
     id: int
     reason: str
 
 
-class Scheduler(ABC):
-    @abstractmethod
-    def hello(self, nodes: Iterable[NodeShare], held: Iterable[Grant]) -> None:
-        """Comes first: the nodes, all down as yet, and what is held on them."""
+class Deferral(NamedTuple):
+    """The request needs nodes that are down. It is to be made again when one comes up."""
 
-    @abstractmethod
-    def node_up(self, node: NodeShare) -> None:
-        """A node takes jobs. Its size may have changed only if nothing is held on it."""
+    id: int
 
-    @abstractmethod
-    def node_down(self, rank: int) -> None:
-        """A node takes no more jobs. What is held on it is still freed in the usual way."""
 
-    @abstractmethod
-    def node_gone(self, rank: int) -> None:
-        """A node, with nothing held on it, is no longer part of the instance."""
-
-    @abstractmethod
-    def feasible(self, shape: Shape) -> str | None:
-        """Why this could not fit even if every node were up and idle, or None if it could."""
-
-    @abstractmethod
-    def alloc(self, request: Request) -> None:
-        """Queues a request, to be answered by a later `schedule`."""
-
-    @abstractmethod
-    def cancel(self, request_id: int) -> None:
-        """Withdraws a request that has not been answered."""
-
-    @abstractmethod
-    def prioritize(self, request_id: int, priority: int) -> None:
-        """Changes the priority of a request that has not been answered."""
-
-    @abstractmethod
-    def assume(self, grant: Grant) -> None:
-        """Free resources have gone straight to the head of the queue, without a request."""
-
-    @abstractmethod
-    def free(self, grant_id: int, ranks: Collection[int]) -> None:
-        """Takes back a grant's share of these nodes."""
-
-    @abstractmethod
-    def expiration(self, grant_id: int, expiration: float) -> None:
-        """A grant now ends at this time, or never if it is 0."""
-
-    @abstractmethod
-    def schedule(self, now: float) -> list[Grant | Denial]:
-        """The answers that can be given now."""
+Answer = Grant | Denial | Deferral

@@ -1,128 +1,111 @@
 """The books of the resources: each core and GPU is free, or held by exactly one grant."""
 
-from collections.abc import Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter
 
-from headrace.formats.rset import NodeShare, ResourceSet, expiration_of
+from headrace.formats import idset
+from headrace.formats.rset import NodeShare, ResourceSet, SlotShare
 from headrace.formats.shape import Shape
-from headrace.formats.text import plural
-from headrace.sched.interface import Grant
+from headrace.sched.fitting import Fit, Piece, take_sockets
+from headrace.sched.interface import NodeSpec
+from headrace.sched.room import Amount, Claim
 
 
 class PoolNode:
-    __slots__ = ("free_cores", "free_gpus", "up", "whole")
+    __slots__ = ("free_cores", "free_gpus", "spec")
 
-    def __init__(self, whole: NodeShare, up: bool = False) -> None:
-        self.whole = whole
-        self.up = up
-        self.free_cores = set(whole.cores)
-        self.free_gpus = set(whole.gpus)
+    def __init__(self, spec: NodeSpec) -> None:
+        self.spec = spec
+        self.free_cores = list(spec.whole.cores)  # both ascending
+        self.free_gpus = list(spec.whole.gpus)
 
-    @property
-    def idle(self) -> bool:
-        return len(self.free_cores) == len(self.whole.cores)
+    def free_by_socket(self) -> list[list[int]]:
+        free = self.free_cores
+        cuts = [bisect_left(free, edge) for edge in accumulate(self.spec.sockets[:-1])]
+        return [free[first:stop] for first, stop in pairwise([0, *cuts, len(free)])]
 
-    def room(self, shape: Shape) -> int:
-        """How many of the shape's slots fit here now."""
-        if not self.up or (shape.exclusive and not self.idle):
-            return 0
-        return _slots_in(len(self.free_cores), len(self.free_gpus), shape)
+    def pick(self, piece: Piece) -> SlotShare:
+        slot, number = piece.slot, piece.number
+        if slot.sockets:
+            cores = self._pick_by_socket(piece)
+        else:
+            cores = tuple(self.free_cores[: number * slot.cores])
+        gpus = tuple(self.free_gpus[: number * slot.gpus])
+        self.take(cores, gpus)
+        return SlotShare(slot.label, piece.rank, number * slot.splits, cores, gpus)
 
-    def share(self, shape: Shape, slots: int) -> NodeShare:
-        if shape.exclusive:
-            return self.whole
-        cores = tuple(sorted(self.free_cores)[: slots * shape.cores])
-        gpus = tuple(sorted(self.free_gpus)[: slots * shape.gpus]) if shape.gpus else ()
-        return NodeShare(self.whole.rank, self.whole.host, cores, gpus)
+    def take(self, cores: Sequence[int], gpus: Sequence[int]) -> None:
+        for free, units in ((self.free_cores, cores), (self.free_gpus, gpus)):
+            if free[: len(units)] == list(units):
+                del free[: len(units)]
+            else:
+                free[:] = sorted(set(free).difference(units))
+
+    def give_back(self, share: NodeShare) -> None:
+        for free, units in ((self.free_cores, share.cores), (self.free_gpus, share.gpus)):
+            free += units
+            free.sort()
+
+    def _pick_by_socket(self, piece: Piece) -> tuple[int, ...]:
+        sockets, cores = self.free_by_socket(), []
+        counts, each = list(map(len, sockets)), piece.slot.cores // piece.slot.sockets
+        for _ in range(piece.number):
+            for index in take_sockets(counts, piece.slot) or ():
+                cores += sockets[index][:each]
+                del sockets[index][:each]
+        return tuple(sorted(cores))
 
 
 class Pool:
-    def __init__(self, nodes: Iterable[NodeShare] = (), held: Iterable[Grant] = ()) -> None:
-        self.nodes = {node.rank: PoolNode(node) for node in sorted(nodes)}
-        self.grants: dict[int, dict[int, NodeShare]] = {}
-        for grant in held:
-            self.take(grant)
+    def __init__(self) -> None:
+        self.nodes: dict[int, PoolNode] = {}
 
-    def node_up(self, whole: NodeShare) -> None:
-        known = self.nodes.get(whole.rank)
-        if known and known.whole == whole:
-            known.up = True
-        else:
-            self.nodes = dict(sorted({**self.nodes, whole.rank: PoolNode(whole, up=True)}.items()))
+    def free_sockets(self, rank: int, free: Amount) -> list[int]:
+        return list(map(len, self.nodes[rank].free_by_socket()))
 
-    def take(self, grant: Grant) -> None:
-        self.grants[grant.id] = {share.rank: share for share in grant.resources.nodes}
-        for share in grant.resources.nodes:
-            node = self.nodes[share.rank]
-            node.free_cores.difference_update(share.cores)
-            node.free_gpus.difference_update(share.gpus)
+    def take(self, shares: Iterable[NodeShare]) -> None:
+        for share in shares:
+            self.nodes[share.rank].take(share.cores, share.gpus)
 
-    def free(self, grant_id: int, ranks: Collection[int]) -> None:
-        shares = self.grants[grant_id]
-        for rank in ranks:
-            share, node = shares.pop(rank), self.nodes[rank]
-            node.free_cores.update(share.cores)
-            node.free_gpus.update(share.gpus)
-        if not shares:
-            del self.grants[grant_id]
+    def give_back(self, shares: Iterable[NodeShare]) -> None:
+        for share in shares:
+            self.nodes[share.rank].give_back(share)
 
-    def find(self, shape: Shape, now: float, duration: float) -> ResourceSet | None:
-        """The largest allowed size that fits now, on the lowest ranks. Takes nothing."""
-        found = self._find_nodes(shape) if shape.nodes else self._find_slots(shape)
-        if not found:
-            return None
-        shares = tuple(node.share(shape, slots) for node, slots in found)
-        expiration = expiration_of(now, duration)
-        return ResourceSet(shares, sum(slots for _, slots in found), now, expiration)
+    def pick(self, shape: Shape, found: Fit) -> ResourceSet:
+        """Takes the lowest cores and GPUs that make up the fit."""
+        shares, slots = [], list[SlotShare]()
+        in_order = sorted(found.pieces, key=lambda piece: (piece.rank, not piece.slot.sockets))
+        for rank, group in groupby(in_order, attrgetter("rank")):
+            node, pieces = self.nodes[rank], list(group)
+            picked, whole = [node.pick(piece) for piece in pieces], node.spec.whole
+            slots += picked
+            cores, gpus = picked[0].cores, picked[0].gpus
+            if pieces[0].exclusive:
+                node.take(node.free_cores, node.free_gpus)
+                cores, gpus = whole.cores, whole.gpus
+            elif picked[1:]:
+                cores = tuple(sorted(core for share in picked for core in share.cores))
+                gpus = tuple(sorted(gpu for share in picked for gpu in share.gpus))
+            shares.append(NodeShare(rank, whole.host, cores, gpus, found.claim[rank][2]))
+        return ResourceSet(
+            tuple(shares),
+            sum(share.number for share in slots if share.label),
+            properties=self.properties_of(shares),
+            pools=shape.pools,
+            slots=tuple(slots) if len(shape.slots) > 1 else (),
+        )
 
-    def why_never(self, shape: Shape) -> str | None:
-        """What the instance lacks for this shape, if anything."""
-        wholes = [node.whole for node in self.nodes.values()]
-        rooms = [_slots_in(len(node.cores), len(node.gpus), shape) for node in wholes]
-        together = shape.slots.minimum if shape.nodes else 1
-        for noun, each, counts in (
-            ("core", shape.cores, [len(node.cores) for node in wholes]),
-            ("GPU", shape.gpus, [len(node.gpus) for node in wholes]),
-        ):
-            if each * together > (most := max(counts, default=0)):
-                need = plural(each * together, noun)
-                return f"it needs {need} on one node, and no node has more than {most}"
-            if not shape.nodes and each * shape.least_slots > sum(counts):
-                need = plural(each * shape.least_slots, noun)
-                return f"it needs {need}, and the instance has {sum(counts)}"
-        if shape.nodes:
-            fitting = sum(room >= together for room in rooms)
-            if fitting < shape.nodes.minimum:
-                such = " of that size" if fitting < len(rooms) else ""
-                need = plural(shape.nodes.minimum, "node")
-                return f"it needs {need}, and the instance has {fitting}{such}"
-        elif sum(rooms) < shape.least_slots:
-            need = plural(shape.least_slots, "slot")
-            return f"it needs {need} of that size, and the nodes have room for {sum(rooms)}"
-        return None
-
-    def _find_slots(self, shape: Shape) -> list[tuple[PoolNode, int]]:
-        rooms, total = [], 0
-        for node in self.nodes.values():
-            if room := node.room(shape):
-                rooms.append((node, room))
-                total += room
-                if total >= shape.slots.maximum:
-                    break
-        wanted, found = shape.slots.largest_within(total), []
-        for node, room in rooms:
-            if wanted > 0:
-                found.append((node, min(room, wanted)))
-                wanted -= room
-        return found
-
-    def _find_nodes(self, shape: Shape) -> list[tuple[PoolNode, int]]:
-        assert shape.nodes
-        fitting = [node for node in self.nodes.values() if node.room(shape) >= shape.slots.minimum]
-        chosen = fitting[: shape.nodes.largest_within(len(fitting))]
-        slots = shape.slots.largest_within(min((node.room(shape) for node in chosen), default=0))
-        return [(node, slots) for node in chosen]
+    def properties_of(self, shares: Iterable[NodeShare]) -> dict[str, str] | None:
+        ranks: dict[str, list[int]] = {}
+        for share in shares:
+            for name in self.nodes[share.rank].spec.properties:
+                ranks.setdefault(name, []).append(share.rank)
+        return {name: idset.encode(ranks[name]) for name in sorted(ranks)} or None
 
 
-def _slots_in(cores: int, gpus: int, shape: Shape) -> int:
-    slots = cores // shape.cores
-    return min(slots, gpus // shape.gpus) if shape.gpus else slots
+def claim_of(resources: ResourceSet) -> Claim:
+    claim: Claim = {n.rank: (len(n.cores), len(n.gpus), n.memory) for n in resources.nodes}
+    claim.update((name, (units, 0, 0)) for name, units in resources.pools)
+    return claim

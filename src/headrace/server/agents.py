@@ -11,7 +11,7 @@ from headrace.core.ledger import Node, Step
 from headrace.core.orders import Launch, Order, Output
 from headrace.formats import duration, fastjson
 from headrace.formats.jobspec_parts import join_jobspec
-from headrace.formats.rset import NodeShare
+from headrace.formats.rset import whole_node
 from headrace.formats.settings import Settings
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
@@ -65,6 +65,7 @@ class Agents:
         self._reactor = reactor
         self._engine = engine
         self._size = settings.size
+        self._config = settings.config.node
         self._lost_after = settings.config.node.lost_after_seconds
         self.heartbeat_seconds = self._lost_after / _HEARTBEATS_BEFORE_LOST
         self.links: dict[int, AgentLink] = {}  # by rank
@@ -160,8 +161,8 @@ class Agents:
         self.links[rank] = self._by_peer[peer] = self._to_answer[rank] = link
         self._silent_checks[rank] = 0
         if link.takes_orders:
-            cores, gpus = tuple(range(hello.ncores)), tuple(range(hello.ngpus))
-            core.nodes.connected(Node(NodeShare(rank, hello.host, cores, gpus), incarnation))
+            whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
+            core.nodes.connected(Node(whole, incarnation, hello.sockets))
             self.stirred.update(job.id for job in core.jobs_on(rank))
 
     def _refusal(self, hello: Hello, on_record: str) -> str | None:
@@ -190,7 +191,10 @@ class Agents:
 
     def _answer(self, link: AgentLink, orders: list[Order]) -> None:
         if link.acknowledged is None:
-            self._send(Welcome(link.incarnation, link.received, self.heartbeat_seconds), link.peer)
+            self._send(
+                Welcome(link.incarnation, link.received, self.heartbeat_seconds, self._config),
+                link.peer,
+            )
         link.acknowledged = link.received
         instructions: list[Instruction] = []
         if len(link.templates) > _TEMPLATES_PER_AGENT:

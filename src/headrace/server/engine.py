@@ -2,6 +2,7 @@
 because both are replaced when a commit fails."""
 
 import gc
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -11,11 +12,12 @@ from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.settings import Settings
-from headrace.sched.fcfs import Fcfs
-from headrace.server.schemes import InstalledSchemes
 from headrace.store.database import Database
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
+from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -35,22 +37,24 @@ class Engine:
         """Makes memory match the disk, dropping whatever was not committed."""
         self.database.rollback()
         self.store = store = Store(self.database)
-        depth = self._settings.config.scheduler.queue_depth or 2**63
         now = time.time()
         self.core = Core(
-            Fcfs(),
+            self._settings.config,
             store.workflows,
             store.id_generator(now),
             store.saved(),
             now,
-            queue_depth=depth,
-            schemes=InstalledSchemes(),
+            policies=Installed(SCHEDULERS),
+            schemes=Installed(DEPENDENCY_SCHEMES),
             ring=self._ring,
         )
 
     def commit(self) -> Step:
         self.core.scheduling = self.scheduling and not self.scheduling_holds
+        fault = self.core.scheduler.fault
         step = self.core.end()
+        if self.core.scheduler.fault != fault:
+            log.error("scheduling is suspended: %s", self.core.scheduler.fault)
         self.store.commit(step)
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:

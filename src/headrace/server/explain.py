@@ -3,9 +3,12 @@
 import time
 from itertools import islice
 
+from headrace.core.execution import live_ranks
 from headrace.core.job import Job
+from headrace.core.reasons import Reasons
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
+from headrace.formats.fold import Attempt
 from headrace.formats.jobid import JobID
 from headrace.formats.outcome import describe_end
 from headrace.formats.rset import describe
@@ -67,9 +70,14 @@ def _last_stderr(engine: Engine, job: Job) -> list[str]:
 def _running(job: Job) -> str:
     attempt = job.attempt
     assert attempt and job.t_run
-    hosts = describe(attempt.resources.nodes).nodelist
+    hosts = _hosts(attempt, attempt.held)
     if reason := job.fatal or attempt.failure:
-        return f"{describe_end(reason, None)}, and waits for its tasks on {hosts} to end"
+        what = "its tasks" if live_ranks(job) else "the epilog"
+        return f"{describe_end(reason, None)}, and waits for {what} on {hosts} to end"
+    if attempt.in_prolog:
+        return f"waits for the prolog on {_hosts(attempt, attempt.held - attempt.prepared)}"
+    if not live_ranks(job):
+        return f"has ended its tasks, and waits for the epilog on {hosts}"
     now = time.time()
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
     if attempt.number > 1:
@@ -77,6 +85,10 @@ def _running(job: Job) -> str:
     if attempt.expiration:
         text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
     return text
+
+
+def _hosts(attempt: Attempt, ranks: set[int]) -> str:
+    return describe(tuple(map(attempt.share_of, sorted(ranks)))).nodelist
 
 
 def _depending(engine: Engine, job: Job, facts: Reply) -> str:
@@ -119,27 +131,20 @@ def _queued(engine: Engine, job: Job, facts: Reply) -> str:
     if job.attempt:
         failure = describe_end(job.attempt.failure, job.attempt.waitstatus)
         opening = f"{failure} in attempt {job.attempt.number}, and "
-        if (delay := job.attempt.not_before - time.time()) > 0:
-            facts["estimate"] = delay
-            return f"{opening}waits out its retry delay for another {duration.encode(delay)}"
-    if not job.priority:
-        return f"{opening}is held; `headrace job urgency {JobID(job.id)} default` releases it"
-    if not engine.scheduling:
-        return f"{opening}waits for the instance to be started with `headrace start --detach`"
-    shape = job.template.shape
-    needs = [plural(shape.least_slots * shape.cores, "core")]
-    needs += [plural(shape.least_slots * shape.gpus, "GPU")] if shape.gpus else []
-    text = f"{opening}waits for {' and '.join(needs)}"
-    if shape.nodes:
-        text += f" on {plural(shape.nodes.minimum, 'whole node' if shape.exclusive else 'node')}"
+    now = time.time()
+    reason = Reasons(core, now, engine.scheduling).of(job)
+    facts["reason"] = reason.kind
+    facts["estimate"] = reason.estimate and max(0.0, reason.estimate - now)
+    text = opening + reason.text
+    if not reason.in_turn:
+        return text
     if ahead := core.queued_ahead_of(job):
         text += f", behind {plural(len(ahead), 'queued job')}, first {_named(ahead[0])}"
-    elif running := core.running_jobs():
+    elif running := core.holders_of(core.queues.shape_of(job)):
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {_named(running[0])}{others}"
-    if down := len(core.nodes.known) - len(core.nodes.up):
-        text += f", with {plural(down, 'node')} down"
-    facts["estimate"] = Forecast(engine).until_start(job)
+    if reason.estimate is None:
+        facts["estimate"] = Forecast(engine).until_start(job)
     return text + _estimate(facts["estimate"])
 
 

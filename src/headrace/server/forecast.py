@@ -8,6 +8,7 @@ import statistics
 import time
 
 from headrace.core.job import Job
+from headrace.core.reasons import Reasons
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import fastjson
 from headrace.formats.constraint import parse_constraint
@@ -58,7 +59,7 @@ class Forecast:
         return None
 
     def until_start(self, job: Job) -> float | None:
-        if not job.priority:
+        if not Reasons(self._core, self._now).of(job).in_turn:
             return None
         nodes = self._core.nodes
         free_at = [0.0] * sum(len(nodes.known[rank].whole.cores) for rank in nodes.up)
@@ -108,4 +109,4 @@ class Forecast:
 def _cores(job: Job) -> int:
     if job.running and job.attempt:
         return describe(job.attempt.resources.nodes).ncores
-    return job.template.shape.least_slots * job.template.shape.cores
+    return job.template.shape.least.cores

@@ -143,8 +143,7 @@ class Phases:
         self._remove_surplus_nodes()
         running = {job.id: job for rank in self._ranks for job in core.jobs_on(rank)}
         for job in () if core.standby.jobs else running.values():  # or the next would start
-            if not job.fatal:
-                core.controls.raise_exception(job, "cancel", 0, "instance shut down", os.geteuid())
+            core.controls.end_for_shutdown(job, os.geteuid())
         if not running and not core.standby.jobs:
             self._enter(Phase.LEAVING)
 

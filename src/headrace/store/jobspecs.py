@@ -51,6 +51,13 @@ class Jobspecs:
             template.key = key
         return template
 
+    def templates_of(self, ids: list[int]) -> tuple[list[int | None], dict[int, bytes]]:
+        """Each job's template by its key, and the body of each of those."""
+        value = self._database.value
+        keys = [value("SELECT template FROM jobspecs WHERE job = ?", (job,)) for job in ids]
+        sql = "SELECT body FROM templates WHERE id = ?"
+        return keys, {key: value(sql, (key,)) for key in set(keys) if key}
+
     def command(self, job_id: int) -> tuple[bytes, int | None]:
         sql = "SELECT command, copy FROM jobspecs WHERE job = ?"
         command, copy = self._database.read(sql, (job_id,)).fetchone()

@@ -27,6 +27,7 @@ _INDEXES = {"dag": "jobs_by_dag", "name": "jobs_by_name", "queue": "jobs_by_queu
 class ListPage(NamedTuple):
     rows: list[bytes]
     cursor: Cursor | None  # None after the last page
+    ids: list[int]
 
 
 def list_jobs(
@@ -45,8 +46,8 @@ def list_jobs(
         if len(found) == limit:
             following = phase, *found[-1]
             break
-    rows = rows_by_id(connection, [job_id for _, job_id in found])
-    return ListPage([rows[job_id] for _, job_id in found], following)
+    rows = rows_by_id(connection, ids := [job_id for _, job_id in found])
+    return ListPage([rows[job_id] for job_id in ids], following, ids)
 
 
 def rows_by_id(connection: sqlite3.Connection, ids: Sequence[int]) -> dict[int, bytes]:

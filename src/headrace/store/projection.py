@@ -13,9 +13,10 @@ from typing import Any
 from headrace.core.job import Job
 from headrace.formats import fastjson, idset
 from headrace.formats.fates import fate_of
+from headrace.formats.layout import Rules, count_tasks, least_tasks
 from headrace.formats.rset import describe
-from headrace.formats.shape import Shape, TaskRule
-from headrace.formats.states import INACTIVE
+from headrace.formats.shape import Shape
+from headrace.formats.states import CLEANUP, INACTIVE
 from headrace.formats.text import storable
 from headrace.formats.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.store import usage
@@ -86,8 +87,7 @@ class Projection:
 
 
 def note_counted(job: Job) -> None:
-    queue = job.updated(QUEUE_PATH, job.template.queue)
-    job.counted_as = _count_key(queue, job.result or job.state)
+    job.counted_as = _count_key(job.queue, job.result or job.state)
 
 
 @lru_cache(maxsize=4096)  # so that jobs share the tuple
@@ -118,6 +118,7 @@ def _columns(job: Job) -> tuple[Any, ...]:
         *((attempt.number, attempt.max_rss, attempt.cpu_time) if attempt else (None, None, None)),
         *(template.dag, fate, cause.get("id"), job.binding("rerun_of")),
         *(attempt.used if attempt else (0, 0, 0)),
+        *(_ending(job) if attempt else ()),
     )
     return (
         *(job.id, _position(job), str(result or job.state), storable(name)),
@@ -141,11 +142,13 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
     if job.attempt is None:
         return *_least_size(shape, tasks), None, None, None
     resources = job.attempt.resources
-    names = describe(resources.nodes)
+    # A running job shows what it holds now, and any other all that it had.
+    nodes = job.attempt.holding.nodes if job.attempt.ended and job.attempt.held else resources.nodes
+    names = describe(nodes)
     return (
-        sum(tasks.tasks_by_node(shape, resources)),
+        count_tasks(shape, tasks, resources),
         names.ncores,
-        len(resources.nodes),
+        len(nodes),
         idset.bracketed(names.ranks),
         names.nodelist,
         job.attempt.expiration or None,
@@ -153,6 +156,16 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
 
 
 @lru_cache(maxsize=256)
-def _least_size(shape: Shape, tasks: TaskRule) -> tuple[int, int | None, int | None]:
-    ncores = None if shape.exclusive else shape.least_slots * shape.cores
-    return tasks.least_tasks(shape), ncores, shape.nodes.minimum if shape.nodes else None
+def _least_size(shape: Shape, tasks: Rules) -> tuple[int, int | None, int | None]:
+    ncores = None if shape.exclusive else shape.least.cores
+    return least_tasks(shape, tasks), ncores, shape.least.nodes or None
+
+
+def _ending(job: Job) -> tuple[object, ...]:
+    """The last fields, which most rows leave out."""
+    attempt = job.current
+    completing = attempt.held and (attempt.ended or job.state is CLEANUP)
+    fields = ["completing" if completing else None, round(attempt.epilog_seconds, 6) or None]
+    while fields and fields[-1] is None:
+        fields.pop()
+    return tuple(fields)

@@ -160,6 +160,15 @@ CREATE TABLE usage (
 ) WITHOUT ROWID;
 """
 
+_VERSION_2 = """
+ALTER TABLE nodes ADD COLUMN memory INTEGER NOT NULL DEFAULT 0;
+-- A JSON array of the number of cores in each.
+ALTER TABLE nodes ADD COLUMN sockets BLOB;
+ALTER TABLE usage ADD COLUMN epilog_seconds REAL NOT NULL DEFAULT 0;
+-- State that is no job's, as JSON: drains, stopped queues and the loaded policy.
+CREATE TABLE kept (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+"""
+
 
 def run_script(connection: sqlite3.Connection, script: str) -> None:
     """Unlike `executescript`, this stays within the open transaction."""
@@ -174,6 +183,7 @@ def run_script(connection: sqlite3.Connection, script: str) -> None:
 # Entry N takes a database from version N to N + 1. Released entries never change.
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
     lambda connection: run_script(connection, _VERSION_1),
+    lambda connection: run_script(connection, _VERSION_2),
 ]
 
 

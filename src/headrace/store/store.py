@@ -1,5 +1,6 @@
 """The store as the manager sees it: commit a step of the core, and bring a core back."""
 
+import json
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -11,7 +12,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Node, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
-from headrace.formats.rset import NodeShare
+from headrace.formats.rset import whole_node
 from headrace.formats.states import ACTIVE
 from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
@@ -57,6 +58,9 @@ class Store:
             rank, in_line = step.standby
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
             self.database.write(sql, (fastjson.dumps(list(in_line)) if in_line else None, rank))
+        for name, value in step.kept.items():
+            sql = "INSERT OR REPLACE INTO kept VALUES (?, ?)"
+            self.database.write(sql, (name, json.dumps(value).encode()))
         self.database.commit()
 
     def id_generator(self, now: float) -> IdGenerator:
@@ -69,13 +73,15 @@ class Store:
         )
 
     def saved(self) -> Saved:
-        return Saved(self.nodes(), self.active_jobs(), self._in_line())
+        rows = self.database.read("SELECT name, body FROM kept")
+        kept = {name: json.loads(body) for name, body in rows}
+        return Saved(self.nodes(), self.active_jobs(), self._in_line(), kept)
 
     def nodes(self) -> list[Node]:
-        rows = self.database.read("SELECT rank, host, ncores, ngpus, incarnation FROM nodes")
+        sql = "SELECT rank, host, ncores, ngpus, memory, incarnation, sockets FROM nodes"
         return [
-            Node(NodeShare(rank, host, tuple(range(ncores)), tuple(range(ngpus))), incarnation)
-            for rank, host, ncores, ngpus, incarnation in rows
+            Node(whole_node(*size), incarnation, tuple(json.loads(sockets or "[]")))
+            for *size, incarnation, sockets in self.database.read(sql)
         ]
 
     def _in_line(self) -> tuple[int, list[int]]:
@@ -123,7 +129,8 @@ class Store:
             self.database.write("DELETE FROM nodes WHERE rank = ?", (rank,))
             return
         whole = node.whole
+        size = len(whole.cores), len(whole.gpus)
         self.database.write(
-            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0, NULL)",
-            (rank, whole.host, len(whole.cores), len(whole.gpus), node.incarnation),
+            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0, NULL, ?, ?)",
+            (rank, whole.host, *size, node.incarnation, whole.memory, fastjson.dumps(node.sockets)),
         )

@@ -8,20 +8,21 @@ from typing import TypeVar
 from headrace.core.job import Job
 from headrace.formats.states import Result
 from headrace.formats.text import storable
-from headrace.formats.updates import QUEUE_PATH
 from headrace.store.conditions import row_field
 from headrace.store.database import Database
 
 Key = int | str
-Amounts = tuple[float, ...]  # jobs, then core-, GPU-, node- and CPU-seconds
+Amounts = tuple[
+    float, ...
+]  # jobs, then core-, GPU-, node- and CPU-seconds, and the epilogs' core-seconds
 Group = TypeVar("Group")
 
 GROUPS = ("user", "name", "queue", "dag")
 
 _DAY_SECONDS = 86400
-_AMOUNTS = ("jobs", "core_seconds", "gpu_seconds", "node_seconds", "cpu_time")
+_AMOUNTS = ("jobs", "core_seconds", "gpu_seconds", "node_seconds", "cpu_time", "epilog_seconds")
 _CHARGE = f"""
-INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (day, userid, name, queue, dag) DO UPDATE SET
 {", ".join(f"{name} = {name} + excluded.{name}" for name in _AMOUNTS)}
 """
@@ -29,13 +30,13 @@ ON CONFLICT (day, userid, name, queue, dag) DO UPDATE SET
 
 def keys_of(job: Job) -> tuple[Key, ...]:
     """In the order of GROUPS."""
-    queue = job.updated(QUEUE_PATH, job.template.queue)
-    return job.userid, storable(job.name), storable(queue or ""), job.template.dag or ""
+    return job.userid, storable(job.name), storable(job.queue or ""), job.template.dag or ""
 
 
 def amounts_of(job: Job, now: float = 0.0) -> Amounts:
-    attempt = job.attempt
-    return (1, *attempt.used_by(now), attempt.cpu_time or 0) if attempt else (1, 0, 0, 0, 0)
+    if (attempt := job.attempt) is None:
+        return 1, 0, 0, 0, 0, 0
+    return 1, *attempt.used_by(now), attempt.cpu_time or 0, attempt.epilog_seconds
 
 
 def accumulate(totals: dict[Group, Amounts], rows: Iterable[tuple[Group, Amounts]]) -> None:

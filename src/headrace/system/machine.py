@@ -1,21 +1,43 @@
-"""The cores and GPUs that this process was given, which may be fewer than the machine has."""
+"""The cores, GPUs and memory that this process was given, perhaps less than the machine has."""
 
 import glob
 import math
 import os
-from itertools import takewhile
+from collections.abc import Iterator
+from itertools import islice, takewhile
 from pathlib import Path
 
+_CGROUPS = "/sys/fs/cgroup"
 
-def find_cores() -> list[frozenset[int]]:
-    """For each logical core id, the CPUs (hardware threads) of that core."""
-    cores: dict[str, set[int]] = {}
+
+def find_cores() -> list[list[frozenset[int]]]:
+    """For each socket its cores, and for each of those its CPUs (hardware threads)."""
+    cores: dict[tuple[str, str], set[int]] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = _read(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
-        cores.setdefault(siblings or str(cpu), set()).add(cpu)
-    found = [frozenset(cpus) for cpus in cores.values()]
+        topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        siblings = _read(topology / "thread_siblings_list") or str(cpu)
+        cores.setdefault((_read(topology / "physical_package_id"), siblings), set()).add(cpu)
+    sockets: dict[str, list[frozenset[int]]] = {}
     quota = _cpu_quota()
-    return found if quota is None else found[: max(1, math.ceil(quota))]
+    for (socket, _), cpus in islice(cores.items(), math.ceil(quota) if quota else None):
+        sockets.setdefault(socket, []).append(frozenset(cpus))
+    return list(sockets.values())
+
+
+def find_memory() -> int:
+    """The machine's, or the tightest limit of this process's cgroups, in whole mebibytes."""
+    files = ("memory.max", "memory.limit_in_bytes")
+    limits = (_read(level / name) for level in _cgroup_levels("memory") for name in files)
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([machine, *(int(limit) for limit in limits if limit.isdigit())]) >> 20 << 20
+
+
+def own_cgroups(controller: str) -> Iterator[Path]:
+    """This process's directory in each hierarchy that may have the controller."""
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            yield Path(_CGROUPS, controllers, path.lstrip("/"))
 
 
 def find_gpus() -> list[str]:
@@ -36,18 +58,17 @@ def _names_a_gpu(name: str) -> bool:
 def _cpu_quota() -> float | None:
     """The tightest limit, in CPUs, of this process's cgroup and those above it."""
     quotas = []
-    for line in _read(Path("/proc/self/cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            directory = Path("/sys/fs/cgroup", controllers, level)
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            words = " ".join(_read(directory / name) for name in files).split()
-            if len(words) == 2 and words[0].isdigit():
-                quotas.append(int(words[0]) / int(words[1]))
+    for level in _cgroup_levels("cpu"):
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        words = " ".join(_read(level / name) for name in files).split()
+        if len(words) == 2 and words[0].isdigit():
+            quotas.append(int(words[0]) / int(words[1]))
     return min(quotas, default=None)
+
+
+def _cgroup_levels(controller: str) -> Iterator[Path]:
+    for own in own_cgroups(controller):
+        yield from (level for level in (own, *own.parents) if level.is_relative_to(_CGROUPS))
 
 
 def _read(path: Path) -> str:

@@ -15,7 +15,7 @@ import subprocess
 
 from headrace.cli.console import Args, Parser, UsageError, complain
 from headrace.client.instance import Instance
-from headrace.client.lifetime import start_instance
+from headrace.client.lifetime import NodeChoice, start_instance
 
 
 def configure(parser: Parser) -> None:
@@ -26,15 +26,15 @@ def configure(parser: Parser) -> None:
     add("-s", "--test-size", type=int, metavar="N", help="pose as N nodes, with unbound tasks")
     add("--test-cores", type=int, metavar="C", help="each node claims C cores")
     add("--test-gpus", type=int, metavar="G", help="each node claims G GPUs")
+    add("--test-sockets", type=int, metavar="S", help="each node claims S sockets")
     parser.take_command()
 
 
 def run(args: Args) -> int:
     if args.detach and args.command:
         raise UsageError("--detach runs no command; submit it as a job instead")
-    address = start_instance(
-        args.state, args.config_path, args.test_size, args.test_cores, args.test_gpus, args.detach
-    )
+    nodes = NodeChoice(*(getattr(args, name) for name in NodeChoice._fields))
+    address = start_instance(args.state, args.config_path, nodes, args.detach)
     if args.detach:
         print(address.uri)
         return 0

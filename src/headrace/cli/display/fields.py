@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from headrace.cli.console import id_writer, with_ids_shown
 from headrace.errors import FormatError
+from headrace.formats import duration
 from headrace.formats.jobid import ENCODINGS
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import signal_name
@@ -28,7 +29,7 @@ from headrace.system.users import username
 
 class Field(NamedTuple):
     heading: str
-    value: Callable[[JobInfo], Any]  # None if the job has none
+    value: Callable[[Any], Any]  # of a job, or another kind of row; None if it has none
 
 
 _write_id = cache(id_writer)
@@ -47,11 +48,16 @@ def _contextual_info(job: JobInfo) -> str | None:
         return "priority-wait"
     if job.state is DEPEND:
         return with_ids_shown("depends:" + ",".join(job.dependencies))
-    if job.state is SCHED and job.priority == 0:
-        return "held"
-    if job.state is SCHED and job.attempt:
-        return f"retry:{job.attempt}"
-    return job.nodelist
+    if job.state is not SCHED:
+        return job.nodelist
+    sched = job.annotations.get("sched", {})
+    words = ["held" if job.priority == 0 else sched.get("reason")]
+    if job.attempt and job.priority:
+        words = [f"retry:{job.attempt}", *(word for word in words if word != "retry-delay")]
+    if estimate := sched.get("t_estimate"):
+        left = estimate - time.time()
+        words.append(f"eta:{duration.encode(left)}" if left > 1 else "eta:now")
+    return ",".join(filter(None, words))
 
 
 def _inactive_reason(job: JobInfo) -> str | None:
@@ -85,7 +91,7 @@ _PLAIN = (
     *("ntasks", "ncores", "nnodes", "ranks", "nodelist", "success", "attempt", "max_rss"),
     "cpu_time",
     "dag",
-    *("fate", "core_seconds", "gpu_seconds", "node_seconds"),
+    *("fate", "core_seconds", "gpu_seconds", "node_seconds", "activity", "epilog_seconds"),
 )
 
 FIELDS: dict[str, Field] = {
@@ -132,10 +138,16 @@ def find_field(name: str) -> Field:
     if name.partition(".")[0] in ("annotations", "sched", "user"):
         path = name.removeprefix("annotations").lstrip(".")
         return Field((path or name).upper(), partial(_annotation, path))
+    return field_among(FIELDS, name, "`headrace jobs -o help` lists them")
+
+
+def field_among(fields: dict[str, Field], name: str, cure: str = "") -> Field:
+    if name in fields:
+        return fields[name]
     from difflib import get_close_matches
 
-    near = get_close_matches(name, FIELDS, n=1)
-    cure = f"did you mean {near[0]}?" if near else "`headrace jobs -o help` lists them"
+    near = get_close_matches(name, fields, n=1)
+    cure = f"did you mean {near[0]}?" if near else cure or f"known: {', '.join(fields)}"
     raise FormatError(f"there is no field {name!r}; {cure}")
 
 

@@ -56,14 +56,14 @@ class _Column:
     optional: bool  # ?: drops the column if it is empty in every row
     stretches: bool  # +: widens it to the longest value
 
-    def value(self, job: JobInfo) -> Any:
+    def value(self, job: object) -> Any:
         value = self.field.value(job)
         if value is None:
             return ""
         value = self.convert(value) if self.convert else value
         return printable(str(value)) if isinstance(value, str | bool) else value
 
-    def cell(self, job: JobInfo) -> str:
+    def cell(self, job: object) -> str:
         spec = self.spec
         try:
             value = self.value(job)
@@ -87,7 +87,7 @@ class _Column:
 
 
 class Table:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, find: Callable[[str], Field] = find_field) -> None:
         self.sort_keys: list[str] = []
         if text.startswith("sort:"):
             keys, _, text = text.removeprefix("sort:").partition(" ")
@@ -101,10 +101,14 @@ class Table:
         for literal, name, spec, conversion in pieces:
             self._after += literal
             if name is not None:
-                self._columns.append(_column(self._after, name, spec or "", conversion))
+                self._columns.append(_column(self._after, name, find(name), spec or "", conversion))
                 self._after = ""
 
-    def fit(self, jobs: Sequence[JobInfo]) -> None:
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self._columns]
+
+    def fit(self, jobs: Sequence[object]) -> None:
         """Settles the `?:` and `+:` columns for these jobs."""
         for column in list(self._columns):
             if not (column.optional or column.stretches):
@@ -121,8 +125,14 @@ class Table:
         cells = (column.before + column.padded(column.field.heading) for column in self._columns)
         return "".join(cells) + self._after
 
-    def row(self, job: JobInfo) -> str:
+    def row(self, job: object) -> str:
         return "".join(column.before + column.cell(job) for column in self._columns) + self._after
+
+
+def print_rows(table: Table, rows: Sequence[object], heading: bool) -> None:
+    table.fit(rows)
+    for line in [table.heading()] * heading + list(map(table.row, rows)):
+        print(line.rstrip())
 
 
 def print_table(
@@ -156,7 +166,7 @@ def _sort_value(field: Field, job: JobInfo) -> tuple[int, Any]:
     return (2, value) if isinstance(value, str) else (1, value)
 
 
-def _column(before: str, name: str, spec: str, conversion: str | None) -> _Column:
+def _column(before: str, name: str, field: Field, spec: str, conversion: str | None) -> _Column:
     prefix = re.search(r"(\?\+|\?|\+):\Z", before)
     marks = prefix[1] if prefix else ""
     convert: Callable[[Any], str] | None = None
@@ -172,4 +182,4 @@ def _column(before: str, name: str, spec: str, conversion: str | None) -> _Colum
         raise FormatError(f"{{{name}:{spec}}} is malformed; a layout looks like <10.10 or >8h")
     literal = before[: prefix.start()] if prefix else before
     layout = parsed.groupdict("")
-    return _Column(literal, name, find_field(name), convert, layout, "?" in marks, "+" in marks)
+    return _Column(literal, name, field, convert, layout, "?" in marks, "+" in marks)

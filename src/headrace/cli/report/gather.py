@@ -3,17 +3,16 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from headrace.cli.display.dags import state_of
-from headrace.cli.report.holdings import Holding, holdings_of
+from headrace.cli.report.holdings import Holding, holdings_of, place
 from headrace.cli.report.markup import counted
-from headrace.cli.report.values import Diagram, Failure, JobRecord, Node, Report, Span
+from headrace.cli.report.values import Diagram, Failure, JobRecord, Report
 from headrace.client.dags import Dag, DagStatus, graph_of
 from headrace.client.instance import Instance
 from headrace.errors import UnknownJobError
-from headrace.formats import idset
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import describe_end
@@ -39,7 +38,8 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
     status = chosen.status() if chosen else None
     # By id, since a job that moves on while the pages are read is listed twice.
     seen = {job.id: _see(instance, job) for job in _listed(instance, status, since)}
-    nodes, spans = _place(instance, list(seen.values()), now)
+    sizes = {(node.rank, node.host): node.ncores for node in instance.nodes()}
+    nodes, spans = place(sizes, [(job.record, job.holdings) for job in seen.values()], now)
     failures, more_failures = _failures(instance, seen)
     dags = [status] if status else _latest_dags(instance, {job.dag for job in seen.values()})
     return Report(
@@ -82,28 +82,6 @@ def _status(job: JobInfo) -> str:
     if job.result is Result.TIMEOUT:
         return "timeout"
     return job.fate or ("running" if job.running else "pending")
-
-
-def _place(instance: Instance, jobs: list[_Seen], now: float) -> tuple[list[Node], list[Span]]:
-    """A node that is not up now is taken to end at the highest core that a job held."""
-    sizes = {(a["rank"], a["host"]): a["ncores"] for a in instance.uptime()["agents"]}
-    shares = {holding.share for job in jobs for holding in job.holdings}
-    for share in shares:
-        key = share.rank, share.host
-        sizes[key] = max(sizes.get(key, 0), max(share.cores, default=0) + 1)
-    index = {key: number for number, key in enumerate(sorted(sizes))}
-    runs = {share: list(idset.runs(share.cores)) for share in shares}
-
-    def spans() -> Iterator[Span]:
-        for number, job in enumerate(jobs):
-            for share, start, end, attempt, retried in job.holdings:
-                status = "running" if job.record.status == "pending" else job.record.status
-                outcome, node = "retried" if retried else status, index[share.rank, share.host]
-                until = max(start, end or now)
-                for low, high in runs[share]:
-                    yield Span(number, node, low, high - low + 1, start, until, outcome, attempt)
-
-    return [Node(host, sizes[rank, host]) for rank, host in index], list(spans())
 
 
 def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failure], int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from headrace.cli.report.values import JobRecord, Node, Span
 from headrace.formats import idset
 from headrace.formats.eventlog import Event
 from headrace.formats.jobinfo import JobInfo
@@ -29,7 +30,7 @@ def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> lis
     # A job that waits for its second attempt, or was ended while it did, still counts one.
     plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
     if share and plain and job.attempt == 1:
-        return [Holding(share, job.t_run, job.t_inactive if job.exception else job.t_cleanup)]
+        return [Holding(share, job.t_run, job.t_inactive)]
     return list(holdings_from(read_events()))
 
 
@@ -55,6 +56,29 @@ def _release(held: dict[int, Holding], ranks: Iterable[int], timestamp: float) -
     for rank in ranks:
         if rank in held and held[rank].end is None:
             held[rank] = held[rank]._replace(end=timestamp)
+
+
+def place(
+    sizes: dict[tuple[int, str], int], jobs: list[tuple[JobRecord, list[Holding]]], now: float
+) -> tuple[list[Node], list[Span]]:
+    """`sizes` is by rank and host. Any other node ends at the highest core that a job held."""
+    shares = {holding.share for _, holdings in jobs for holding in holdings}
+    for share in shares:
+        key = share.rank, share.host
+        sizes[key] = max(sizes.get(key, 0), max(share.cores, default=0) + 1)
+    index = {key: number for number, key in enumerate(sorted(sizes))}
+    runs = {share: list(idset.runs(share.cores)) for share in shares}
+
+    def spans() -> Iterator[Span]:
+        for number, (record, holdings) in enumerate(jobs):
+            for share, start, end, attempt, retried in holdings:
+                status = "running" if record.status == "pending" else record.status
+                outcome, node = "retried" if retried else status, index[share.rank, share.host]
+                until = max(start, end or now)
+                for low, high in runs[share]:
+                    yield Span(number, node, low, high - low + 1, start, until, outcome, attempt)
+
+    return [Node(host, sizes[rank, host]) for rank, host in index], list(spans())
 
 
 @lru_cache(maxsize=65536)

@@ -11,12 +11,15 @@ _SIZE = (
     ("--tasks-per-node", "N", "tasks on each node"),
     ("--tasks-per-core", "N", "tasks on each core"),
     ("--gpus-per-node", "N", "GPUs on each node"),
+    ("--resources-shape --shape", "SHAPE", "the whole size, such as node=2/slot=4/[core=2;gpu]"),
+    ("--mem", "SIZE", "memory for each slot, such as 512M or 4G"),
+    ("--taskmap", "SCHEME", "block (the default), cyclic or cyclic:STRIDE"),
 )
 _SINGLE = (
     ("-t --time-limit", "TIME", "minutes, or 90s, 1.5h, H:MM:SS, D-HH:MM:SS or inf"),
     ("--job-name", "NAME", "the name in listings (default: the program's)"),
     ("--urgency", "N", "0 to 31, hold, default or expedite"),
-    ("-q --queue", "NAME", "a queue's name, shown in listings"),
+    ("-q --queue", "NAME", "the queue; where none is configured, only a label"),
     ("-B --bank", "NAME", "an account's name, shown in listings"),
     ("--dag", "NAME", "put the job in this DAG, opening it if need be"),
     ("--begin-time", "TIME", "start no sooner than this, such as +10m or 'tomorrow 9am'"),
@@ -29,6 +32,8 @@ _SINGLE = (
     ("--error", "TEMPLATE", "write standard error to a file of its own"),
 )
 _REPEATED = (
+    ("--resource", "NAME[=N]", "units of a counted pool, such as licences"),
+    ("--requires", "CONSTRAINT", "properties, hosts or ranks, such as 'ssd and not host:node3'"),
     ("--makes", "SYMBOL", "produce this symbol"),
     ("--needs", "SYMBOL", "wait for the earlier jobs that produce it"),
     ("--updates", "SYMBOL", "both, and wait for its earlier readers too"),

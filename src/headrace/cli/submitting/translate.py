@@ -9,13 +9,15 @@ from headrace.client.building import JobOptions, build_template, inherited_envir
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats.jobspec_parts import JobspecParts
-from headrace.formats.sizing import Size
+from headrace.formats.sizing import COUNTS
 from headrace.formats.text import json_or_text, parse_json
 from headrace.formats.tree import Tree
 from headrace.formats.urgency import DEFAULT, parse_flags, parse_urgency
 
 _PASSED_ON = (
     "time_limit",
+    "requires",
+    "taskmap",
     "queue",
     "bank",
     "cwd",
@@ -36,7 +38,11 @@ def translate(args: Args) -> Submission:
     if not args.command:
         raise UsageError("name a command to run, as in `headrace run hostname`")
     options: dict[str, Any] = {key: getattr(args, key) for key in _PASSED_ON}
-    options |= {key: _number(getattr(args, key)) for key in Size._fields}
+    options |= {key: _number(getattr(args, key)) for key in COUNTS}
+    options |= {"exclusive": args.exclusive, "shape": args.resources_shape, "mem": args.mem}
+    if args.resource:
+        pairs = (text.partition("=") for text in comma_list(args.resource))
+        options["resources"] = {name: _number(n) if equals else 1 for name, equals, n in pairs}
     options |= {"label_io": args.label_io, "unbuffered": args.unbuffered}
     options |= {"retries": _number(args.retries), "dependencies": args.dependency}
     if args.dependency and "FLUX_JOB_ID" in os.environ:

@@ -7,7 +7,9 @@ from msgspec import Raw
 from headrace.core.job import Job
 from headrace.errors import RefusedError
 from headrace.formats.states import ACTIVE, parse_statuses
+from headrace.formats.updates import QUEUE_PATH
 from headrace.protocol import requests
+from headrace.server.access import check_access
 from headrace.server.calls import ANY_EVENT, NEXT_STEP, STANDBY_CHANGE, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
@@ -64,6 +66,8 @@ def kill(context: Context, call: Call, request: requests.Kill) -> Waiting:
 @writes(requests.Update)
 def update(context: Context, call: Call, request: requests.Update) -> Waiting:
     job = yield from steady_job(context.engine, request.id)
+    if isinstance(queue := request.updates.get(QUEUE_PATH), str):
+        check_access(context.engine.core.queues.find(queue), job.userid)
     context.engine.core.controls.update(job, request.updates)
     return {}
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Hashable
 from headrace.errors import RefusedError
 from headrace.protocol import requests
 from headrace.protocol.frames import CLIENT_PROTOCOL
-from headrace.server.calls import EXIT, NO_ACTIVE_JOB, PHASE_CHANGE, Call, Waiting
+from headrace.server.calls import EXIT, PHASE_CHANGE, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
 from headrace.server.phases import Phase
@@ -60,13 +60,6 @@ def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waitin
     if request.wait:
         context.awaiting_exit.append(call.client)
         yield EXIT  # answered as the manager's last act
-    return {}
-
-
-@reads(requests.Drain)
-def drain(context: Context, call: Call, request: requests.Drain) -> Waiting:
-    while context.engine.core.jobs:
-        yield NO_ACTIVE_JOB
     return {}
 
 

@@ -1,33 +1,43 @@
 """Requests for rows of the `jobs` table."""
 
+import time
+from collections.abc import Iterable, Iterator
+
 from msgspec import Raw
 
+from headrace.core.reasons import Reasons
+from headrace.formats import fastjson
 from headrace.formats.constraint import parse_constraint
+from headrace.formats.jobinfo import ROW_FIELDS
+from headrace.formats.states import SCHED
 from headrace.protocol import requests
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads
+from headrace.server.engine import Engine
 from headrace.store import listing
+
+_STATE, _ANNOTATIONS = ROW_FIELDS.index("state"), ROW_FIELDS.index("annotations")
 
 
 @reads(requests.GetJobs)
 def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> Reply:
     rows = listing.rows_by_id(context.engine.database.connection, request.ids)
-    return {"rows": [Raw(rows[job_id]) if job_id in rows else None for job_id in request.ids]}
+    explained = dict(zip(rows, _with_reasons(context.engine, rows, rows.values()), strict=True))
+    return {"rows": [explained.get(job_id) for job_id in request.ids]}
 
 
 @reads(requests.ListJobs)
 def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting:
     constraint = parse_constraint(request.constraint)
     running = {
-        job.id: job.attempt.resources.nodes
+        job.id: job.current.holding.nodes if job.current.ended else job.current.resources.nodes
         for job in context.engine.core.running_jobs()
-        if job.attempt
     }
     page = yield from context.readers.run(
         lambda db: listing.list_jobs(db, constraint, request.limit, request.cursor, running)
     )
-    return {"rows": list(map(Raw, page.rows)), "cursor": page.cursor}
+    return {"rows": list(_with_reasons(context.engine, page.ids, page.rows)), "cursor": page.cursor}
 
 
 @reads(requests.LastJobs)
@@ -37,3 +47,22 @@ def last_jobs(context: Context, call: Call, request: requests.LastJobs) -> Waiti
         lambda connection: listing.latest_ids(connection, userid, request.limit, request.before)
     )
     return {"ids": ids}
+
+
+@reads(requests.Templates)
+def templates(context: Context, call: Call, request: requests.Templates) -> Reply:
+    keys, bodies = context.engine.store.jobspecs.templates_of(request.ids)
+    return {"keys": keys, "templates": [(key, Raw(body)) for key, body in bodies.items()]}
+
+
+def _with_reasons(engine: Engine, ids: Iterable[int], rows: Iterable[bytes]) -> Iterator[Raw]:
+    """Reasons and estimates change with every decision, so they are added here, not stored."""
+    reasons = Reasons(engine.core, time.time(), engine.scheduling)
+    for job_id, stored in zip(ids, rows, strict=True):
+        job = engine.core.jobs.get(job_id)
+        if job and job.state is SCHED and (row := fastjson.loads(stored))[_STATE] == SCHED:
+            kind, text, estimate, _ = reasons.of(job)
+            sched = {"reason": kind, "reason_pending": text}
+            row[_ANNOTATIONS]["sched"] = sched | ({"t_estimate": estimate} if estimate else {})
+            stored = fastjson.dumps(row)
+        yield Raw(stored)

@@ -14,6 +14,7 @@ from headrace.formats.shell_options import check_launch_settings
 from headrace.formats.tree import Tree
 from headrace.formats.urgency import parse_flags, parse_urgency, priority_of
 from headrace.protocol import requests
+from headrace.server.access import check_access
 from headrace.server.calls import Call, Waiting
 from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
@@ -34,7 +35,9 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
 
     _check_parts(request)
     warnings: dict[str, None] = {}
-    checked = [_read(engine, document, warnings) for document, _ in request.templates]
+    checked = [
+        _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
+    ]
     admission = Admission(engine.core.workflows, call.client.userid)
     for index, _ in groupby(index for index, _, _ in request.jobs):
         admission.check(checked[index])
@@ -70,7 +73,7 @@ def _check_parts(request: requests.Submit) -> None:
         check_command(command)
 
 
-def _read(engine: Engine, document: Tree, warnings: dict[str, None]) -> Template:
+def _read(engine: Engine, document: Tree, warnings: dict[str, None], userid: int) -> Template:
     try:
         whole = join_jobspec(JobspecParts(document, None, ["command"]))
     except (KeyError, TypeError, ValueError):
@@ -78,5 +81,6 @@ def _read(engine: Engine, document: Tree, warnings: dict[str, None]) -> Template
     warnings.update(dict.fromkeys(check_jobspec(whole)))
     check_launch_settings(whole)
     template = read_template(whole)
-    engine.core.check_feasible(template)
+    engine.core.check_admissible(template)
+    check_access(engine.core.queues.find(template.queue), userid)
     return template

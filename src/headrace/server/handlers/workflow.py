@@ -60,6 +60,9 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     )
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
+    queues = engine.core.queues
+    for original in filter(None, map(engine.store.job, chosen if queues.disabled else ())):
+        queues.require_enabled(queues.of(original))
     reruns: list[tuple[int, int]] = []
     with engine.core.workflows.dags.rerunning():
         for start in range(0, len(chosen), _SLICE_JOBS):

@@ -1,18 +1,12 @@
 """Waits until no job is active."""
 
 from headrace.cli.console import Args, Parser
-from headrace.client.instance import connect
-from headrace.formats import duration
+from headrace.cli.queue_control import add_wait_flags, wait_for_queue
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-t", "--timeout", metavar="DURATION", help="give up after this long")
+    add_wait_flags(parser)
 
 
 def run(args: Args) -> None:
-    timeout = duration.parse(args.timeout) if args.timeout else None
-    with connect() as instance:
-        try:
-            instance.drain(timeout)
-        except TimeoutError:
-            raise TimeoutError(f"timed out after {args.timeout}: jobs are still active") from None
+    wait_for_queue(args, idle=False)

@@ -1,4 +1,4 @@
-"""A script that sets soft limits and becomes the task: LIMITS PATH ARGV0 [ARGUMENT...]."""
+"""A script that does what cannot be inherited, and becomes the task: SETUP PATH ARGV0 [ARG...]."""
 
 import errno
 import json
@@ -9,15 +9,19 @@ import sys
 
 
 def main() -> None:
-    limits, path, *arguments = map(os.fsencode, sys.argv[1:])
+    setup = json.loads(sys.argv[1])
+    path, *arguments = map(os.fsencode, sys.argv[2:])
     # Python has by now changed its environment (LC_CTYPE) and two signals.
     with open("/proc/self/environ", "rb") as file:
         variables = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    for number, value in json.loads(limits):
-        resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
     try:
+        if "cgroup" in setup:
+            with open(setup["cgroup"], "w") as procs:
+                procs.write(str(os.getpid()))
+        for number, value in setup["limits"]:
+            resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
         try:
             os.execve(path, arguments, variables)
         except OSError as error:

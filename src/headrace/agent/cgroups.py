@@ -1,0 +1,84 @@
+"""Enforces the memory that jobs ask for, where a cgroup has been delegated to the agent."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from headrace.system.machine import own_cgroups
+
+_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")  # as systemd sets them
+
+log = logging.getLogger(__name__)
+
+
+class MemoryGroup:
+    def __init__(self, path: Path, unified: bool, limit: int) -> None:
+        path.mkdir(exist_ok=True)
+        self._path = path
+        self._counters = path / ("memory.events" if unified else "memory.oom_control")
+        self.procs = str(path / "cgroup.procs")
+        (path / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(str(limit))
+        # Or the job would swap, and crawl, where it should fail. Not every kernel counts swap.
+        swap = path / ("memory.swap.max" if unified else "memory.memsw.limit_in_bytes")
+        if swap.exists():
+            swap.write_text("0" if unified else str(limit))
+
+    def ran_out(self) -> bool:
+        with contextlib.suppress(OSError):
+            counters = dict(line.split() for line in self._counters.read_text().splitlines())
+            return counters.get("oom_kill", "0") != "0"
+        return False
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.rmdir()
+
+
+class Cgroups:
+    def __init__(self, configured: str | None) -> None:
+        self._base = Path(configured) if configured else _delegated()
+        self._unified = bool(self._base and (self._base / "cgroup.controllers").exists())
+        try:
+            if self._base:
+                self._prepare(self._base)
+        except OSError as error:
+            log.warning("memory is only counted, since %s cannot be used: %s", self._base, error)
+            self._base = None
+
+    @property
+    def enforced(self) -> bool:
+        return self._base is not None
+
+    def limit(self, name: str, memory: int) -> MemoryGroup | None:
+        if not (self._base and memory):
+            return None
+        return MemoryGroup(self._base / f"job.{name}", self._unified, memory)
+
+    def remove_all_of(self, incarnation: str) -> None:
+        for path in self._base.glob(f"job.{incarnation}.*") if self._base else ():
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+    def _prepare(self, base: Path) -> None:
+        if not os.access(base, os.W_OK):
+            raise OSError("it is missing or not writable")
+        if not self._unified:
+            (base / "memory.limit_in_bytes").stat()
+            return
+        # A cgroup that hands out memory to its children may hold no process itself.
+        for pid in (base / "cgroup.procs").read_text().split():
+            (base / "headrace").mkdir(exist_ok=True)
+            with contextlib.suppress(ProcessLookupError):
+                (base / "headrace/cgroup.procs").write_text(pid)
+        (base / "cgroup.subtree_control").write_text("+memory")
+
+
+def _delegated() -> Path | None:
+    for own in own_cgroups("memory"):
+        group = own.parent if own.name == "headrace" else own
+        for mark in _DELEGATION_MARKS:
+            with contextlib.suppress(OSError):
+                if os.getxattr(group, mark) == b"1":
+                    return group
+    return None

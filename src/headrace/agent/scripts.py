@@ -1,0 +1,130 @@
+"""Prologs and epilogs. One that outlasts its time is killed and reported, but never waited for."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+
+from headrace.agent.link import Link
+from headrace.agent.node import Node
+from headrace.agent.placement import TAG_VARIABLE
+from headrace.agent.spawn import plan_limits, spawn
+from headrace.core.orders import RunScript, ScriptEnded
+from headrace.formats import duration
+from headrace.formats.jobid import JobID
+from headrace.formats.outcome import describe_end
+from headrace.formats.text import printable, to_bytes
+from headrace.system.reactor import Reactor, Timer
+
+_TAIL_BYTES = 200
+
+
+class _Script:
+    def __init__(self, order: RunScript, pid: int, output: int, limit: Timer) -> None:
+        self.order, self.pid, self.output, self.limit = order, pid, output, limit
+        self.instead: Callable[[], None] | None = None  # of reporting how it ended
+
+
+class Scripts:
+    def __init__(self, reactor: Reactor, link: Link, node: Node) -> None:
+        self._reactor = reactor
+        self._link = link
+        self._node = node
+        self._by_attempt: dict[tuple[int, int], _Script] = {}
+        self.by_pid: dict[int, _Script] = {}
+
+    def run(self, order: RunScript) -> None:
+        key = order.job, order.attempt
+        if key in self._by_attempt or self._link.outbox.has_ended(*key, order.kind):
+            return
+        if not order.command:  # the configuration has changed since the job began
+            self._report(order, 0, "")
+            return
+        output = -1
+        try:
+            output = _unnamed_file()
+            pid = self._spawn(order, output)
+        except OSError as error:
+            if output >= 0:
+                os.close(output)
+            self._report(order, 127 << 8, f"could not start {order.command[0]}: {error.strerror}")
+            return
+        seconds = self._node.config.script_timeout_seconds
+        note = f"ran past the script-timeout of {duration.encode(seconds)}"
+        limit = self._reactor.after(seconds, lambda: self._give_up(self.by_pid[pid], note))
+        self._by_attempt[key] = self.by_pid[pid] = _Script(order, pid, output, limit)
+
+    def interrupt(self, key: tuple[int, int], then: Callable[[], None]) -> bool:
+        """Gives the attempt's script the grace, and returns whether there is one.
+
+        A prolog is told to stop. That is not the node's fault, so `then` takes its report's place.
+        """
+        if (script := self._by_attempt.get(key)) is None:
+            return False
+        if script.order.kind == "prolog":
+            script.instead = then
+            _signal(script.pid, signal.SIGTERM)
+
+        def give_up() -> None:
+            if self._by_attempt.get(key) is script:
+                self._give_up(script, "was cut short by a shutdown")
+
+        self._reactor.after(self._node.config.kill_grace_seconds, give_up)
+        return True
+
+    def kill_all(self) -> None:
+        for script in list(self._by_attempt.values()):
+            self._give_up(script, "was cut short when its agent stopped")
+
+    def reaped(self, pid: int, status: int) -> bool:
+        if (script := self.by_pid.pop(pid, None)) and script in self._by_attempt.values():
+            code = os.waitstatus_to_exitcode(status)
+            status = (code if code >= 0 else 128 - code) << 8
+            self._end(script, status, describe_end(None, status))
+        return script is not None
+
+    def _spawn(self, order: RunScript, output: int) -> int:
+        environment = dict(os.environb) | {
+            b"FLUX_JOB_ID": JobID(order.job).f58plain.encode(),
+            b"FLUX_JOB_USERID": b"%d" % order.userid,
+            b"HEADRACE_URI": to_bytes(self._node.uri),
+            b"HEADRACE_NODE_RANK": b"%d" % self._node.rank,
+            b"HEADRACE_ATTEMPT": b"%d" % order.attempt,
+            TAG_VARIABLE: f"{self._link.identity.incarnation}.{order.kind}".encode(),
+        }
+        with open(os.devnull, "rb") as null:
+            command, streams = list(map(to_bytes, order.command)), (null.fileno(), output, output)
+            return spawn(command, environment, streams, plan_limits({}), None, ())
+
+    def _give_up(self, script: _Script, note: str) -> None:
+        self._end(script, (128 + signal.SIGKILL) << 8, note)
+
+    def _end(self, script: _Script, status: int, note: str) -> None:
+        del self._by_attempt[script.order.job, script.order.attempt]
+        script.limit.cancel()
+        if status:  # one that succeeds may leave a daemon behind on purpose
+            _signal(script.pid, signal.SIGKILL)
+        start = max(0, os.fstat(script.output).st_size - _TAIL_BYTES)
+        lines = os.pread(script.output, _TAIL_BYTES, start).decode(errors="replace").split("\n")
+        os.close(script.output)
+        if last := next((line.strip() for line in reversed(lines) if line.strip()), ""):
+            note += f": {last}"
+        script.instead() if script.instead else self._report(script.order, status, note)
+
+    def _report(self, order: RunScript, status: int, note: str) -> None:
+        note = printable(note) if status else ""
+        self._link.report(
+            ScriptEnded(order.job, order.attempt, time.time(), order.kind, status, note)
+        )
+
+
+def _unnamed_file() -> int:
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _signal(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -1,0 +1,12 @@
+"""Waits until no job is running."""
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.queue_control import add_wait_flags, wait_for_queue
+
+
+def configure(parser: Parser) -> None:
+    add_wait_flags(parser)
+
+
+def run(args: Args) -> None:
+    wait_for_queue(args, idle=True)

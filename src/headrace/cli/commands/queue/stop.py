@@ -1,0 +1,12 @@
+"""Keeps a queue from starting jobs. It still takes them, and running ones go on."""
+
+from headrace.cli.console import Args, Parser
+from headrace.cli.queue_control import add_switch_flags, switch
+
+
+def configure(parser: Parser) -> None:
+    add_switch_flags(parser, with_reason=True)
+
+
+def run(args: Args) -> None:
+    switch(args, started=False)

@@ -1,0 +1,17 @@
+"""Lets drained nodes take jobs again."""
+
+from headrace.cli.console import Args, Parser
+from headrace.client.instance import connect, pool_of
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("targets", metavar="TARGETS", help="a hostlist, or ranks")
+    parser.add_argument("reason", nargs="*", metavar="REASON", help="for the manager's log")
+    parser.flag("-f", "--force", "-u", "--update", help="pass over nodes that are not drained")
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        pool_of(instance).call_once(
+            "UndrainNodes", targets=args.targets, reason=" ".join(args.reason), force=args.force
+        )

@@ -1,0 +1,15 @@
+"""Swaps the scheduling policy. Running jobs go on, and the choice outlasts a restart."""
+
+from headrace.cli.console import Args, Parser
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument(
+        "name", metavar="NAME", help="fcfs, easy, easy-sjbf, conservative, a plug-in"
+    )
+
+
+def run(args: Args) -> None:
+    with connect() as instance:
+        instance.load_policy(args.name)

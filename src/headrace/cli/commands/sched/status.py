@@ -1,0 +1,21 @@
+"""Names the policy that is loaded, and exits 1 if scheduling is suspended."""
+
+import json
+
+from headrace.cli.console import Args, Parser
+from headrace.client.instance import connect, pool_of
+from headrace.formats.text import printable
+
+
+def configure(parser: Parser) -> None:
+    parser.flag("--json", help="print JSON")
+
+
+def run(args: Args) -> int:
+    with connect() as instance:
+        facts = pool_of(instance).call("DescribeQueues", names=None)["scheduler"]
+    parts = [facts["policy"], f"queue depth {facts['queue_depth'] or 'unlimited'}"]
+    parts += [f"aging {facts['aging']}"] if facts["aging"] else []
+    parts += [f"suspended: {facts['fault']}"] if facts["fault"] else []
+    print(json.dumps(facts) if args.json else printable(", ".join(parts)))
+    return bool(facts["fault"])

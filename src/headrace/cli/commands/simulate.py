@@ -1,0 +1,132 @@
+"""Runs a workload through the real core and scheduler on virtual time. No job is started.
+
+The workload is a trace in the Standard Workload Format, plain or gzipped, or with --history the
+jobs that this instance has run.
+
+examples:
+  headrace simulate KTH-SP2-1996-2.swf.gz --policy=conservative --queue-depth=0
+  headrace simulate --history --since=-7d --policy=easy-sjbf --report=week.html
+"""
+
+import gc
+import json
+import os
+import sys
+from collections.abc import Iterator
+
+from headrace.cli.console import Args, Parser, UsageError, warn
+from headrace.cli.display.columns import print_columns
+from headrace.cli.report.saving import save
+from headrace.cli.selection import count, past_time
+from headrace.client import listing
+from headrace.client.files import read_bytes
+from headrace.client.instance import connect, pool_of
+from headrace.core.policy_choice import make_policy
+from headrace.errors import FormatError
+from headrace.formats.settings import read_settings
+from headrace.sim.history import read_history
+from headrace.sim.simulation import Run, Simulation
+from headrace.sim.swf import read_swf
+from headrace.sim.workload import Workload
+from headrace.system.plugins import SCHEDULERS, Installed
+
+_FORMATS = {"jobs": ",", "skipped": ",", "mean_bounded_slowdown": ",.2f", "utilization": ".1%"}
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("trace", nargs="?", metavar="TRACE", help="a file, or - for standard input")
+    parser.flag("--history", help="simulate this instance's ended jobs, on its nodes")
+    add("--since", metavar="WHEN", help="with --history: leave out jobs that ended earlier")
+    add("--policy", default="easy", metavar="NAME", help="fcfs, easy, easy-sjbf, conservative, ...")
+    add("--queue-depth", type=count, default=32, metavar="N", help="0 is unlimited (32)")
+    add("--aging", metavar="DURATION", help="the wait that counts as one level of urgency")
+    add("--procs", type=count, metavar="N", help="the machine's size (default: MaxProcs)")
+    add("--node-cores", type=count, metavar="C", help="split the machine into nodes of C cores")
+    add("--report", metavar="FILE", help="write the HTML report")
+    add("--starts", metavar="FILE", help="write each job's submit, start and end as CSV")
+    parser.flag("--check", help="check the core's invariants after every step, which is slow")
+    parser.flag("--json", help="print JSON")
+
+
+def run(args: Args) -> None:
+    if args.history == (args.trace is not None):
+        raise UsageError("name a trace, or give --history")
+    if (args.procs or args.node_cores) if args.history else args.since:
+        raise UsageError("--procs and --node-cores go with a trace, and --since with --history")
+    table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
+    scheduler = read_settings({"config": {"scheduler": table}}).config.scheduler
+    make_policy(args.policy, policies := Installed(SCHEDULERS))
+    gc.disable()  # nothing here forms a cycle, and a long queue would be scanned over and over
+    workload = _from_history(args) if args.history else _from_trace(args)
+    for warning in workload.warnings:
+        warn(warning)
+    simulation = Simulation(
+        workload, scheduler, policies, keep_events=bool(args.report), check=args.check
+    )
+
+    def page() -> str:
+        from headrace.cli.report.page import render
+        from headrace.cli.report.simulated import report_of
+
+        _play(simulation, len(workload.jobs))
+        source = "History" if args.history else os.path.basename(args.trace)
+        return render(report_of(f"{source} under {args.policy}", workload, simulation.runs))
+
+    save(args.report, page) if args.report else _play(simulation, len(workload.jobs))
+    if args.starts:
+        save(args.starts, lambda: "".join(_csv(simulation.runs, workload.epoch)))
+    _print(simulation.summary(), args.json)
+
+
+def _from_trace(args: Args) -> Workload:
+    data = read_bytes(args.trace)
+    try:
+        return read_swf(data, args.procs, args.node_cores)
+    except FormatError as error:
+        raise FormatError(f"{args.trace}: {error}") from None
+
+
+def _from_history(args: Args) -> Workload:
+    with connect() as instance:
+        pool = pool_of(instance)
+        wanted = listing.JobFilter(states=["inactive"], user="all", since=past_time(args.since))
+        pages = (
+            (page, pool.call("Templates", ids=[job.id for job in page]))
+            for page in listing.list_pages(pool, None, wanted)
+        )
+        return read_history(pool.call("DescribeResources"), pages)
+
+
+def _play(simulation: Simulation, jobs: int) -> None:
+    if not sys.stderr.isatty():
+        simulation.run()
+        return
+    from headrace.cli.display.progress import ProgressBar
+
+    with ProgressBar("simulating", jobs, show_rate=True) as bar:
+        simulation.run(lambda ended: None if ended % 64 else bar.show(ended, 0))
+        bar.show(jobs, 0)
+
+
+def _csv(runs: list[Run], epoch: float) -> Iterator[str]:
+    yield "job,submit,start,end\n"
+    for run in runs:
+        times = (
+            f"{round(moment - epoch, 6):.15g}" for moment in (run.job.submit, run.start, run.end)
+        )
+        yield ",".join((run.job.label, *times)) + "\n"
+
+
+def _print(summary: dict[str, float], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary))
+        return
+    rows = [
+        [
+            key.replace("_", " "),
+            format(value, _FORMATS[key]) if key in _FORMATS else f"{value:,.1f} s",
+        ]
+        for key, value in summary.items()
+    ]
+    print_columns(rows, text_columns=1)

@@ -1,0 +1,62 @@
+"""The public values for nodes and queues."""
+
+from dataclasses import dataclass
+
+from headrace.client.connection import Reply
+from headrace.formats.jobid import JobID
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeInfo:
+    """A node at one moment. Memory is in bytes."""
+
+    rank: int
+    host: str
+    online: bool
+    ncores: int
+    ngpus: int
+    memory: int
+    sockets: list[int]  # the number of cores in each
+    free_cores: list[int]
+    free_gpus: list[int]
+    free_memory: int
+    enforces_memory: bool
+    properties: list[str]
+    queues: list[str]
+    jobs: list[JobID]  # those that hold part of it
+    in_prolog: list[JobID]
+    in_epilog: list[JobID]
+    drained_at: float | None
+    drain_reason: str | None
+    drain_job: JobID | None  # the one with which it went wrong
+
+    @property
+    def drained(self) -> bool:
+        return self.drained_at is not None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueueInfo:
+    """A queue at one moment. Its name is empty where the configuration names none."""
+
+    name: str
+    parent: str | None
+    default: bool
+    enabled: bool
+    started: bool
+    blocked: str | None  # "parent" or "scheduler", if that keeps its jobs from starting
+    disable_reason: str | None
+    stop_reason: str | None
+    default_duration: float | None
+    max_duration: float | None
+    min_size: dict[str, int]  # by nnodes, ncores and ngpus
+    max_size: dict[str, int]
+    pending: int
+    running: int
+
+
+def nodes_from(reply: Reply) -> list[NodeInfo]:
+    for node in reply["nodes"]:
+        node |= {key: list(map(JobID, node[key])) for key in ("jobs", "in_prolog", "in_epilog")}
+        node["drain_job"] = node["drain_job"] and JobID(node["drain_job"])
+    return [NodeInfo(**node) for node in reply["nodes"]]

@@ -1,0 +1,53 @@
+"""Which scheduling policy is loaded. One loaded by hand lasts until another is configured."""
+
+from collections.abc import Callable, Mapping
+
+from headrace.core.ledger import Ledger
+from headrace.errors import RefusedError
+from headrace.formats.tree import Tree
+from headrace.sched.policies import BUILT_IN, SchedulingPolicy
+from headrace.sched.scheduler import Scheduler
+
+PolicyLoaders = Mapping[str, Callable[[], SchedulingPolicy]]
+
+
+class PolicyChoice:
+    def __init__(
+        self,
+        ledger: Ledger,
+        scheduler: Scheduler,
+        plugins: PolicyLoaders,
+        configured: str,
+        kept: Tree,
+    ) -> None:
+        self._ledger = ledger
+        self._scheduler = scheduler
+        self._plugins = plugins
+        self._configured = configured
+        self.name: str = kept["loaded"] if kept.get("configured") == configured else configured
+        if kept and kept["configured"] != configured:
+            ledger.step.kept["policy"] = {}
+        try:
+            scheduler.load(make_policy(self.name, plugins))
+        except RefusedError as error:
+            scheduler.fault = str(error)
+
+    def load(self, name: str) -> None:
+        self._scheduler.load(make_policy(name, self._plugins))
+        self.name = name
+        self._ledger.step.kept["policy"] = {"configured": self._configured, "loaded": name}
+
+
+def make_policy(name: str, plugins: PolicyLoaders) -> SchedulingPolicy:
+    if name in BUILT_IN:
+        return BUILT_IN[name]()
+    if name not in plugins:
+        known = ", ".join((*BUILT_IN, *plugins))
+        raise RefusedError(f"there is no scheduling policy {name!r}; known: {known}")
+    try:
+        policy = plugins[name]()
+    except (Exception, SystemExit) as error:
+        raise RefusedError(f"the policy {name} cannot be loaded: {error!r}") from None
+    if not isinstance(policy, SchedulingPolicy):
+        raise RefusedError(f"the policy {name} is not a headrace.SchedulingPolicy")
+    return policy

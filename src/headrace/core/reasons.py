@@ -1,0 +1,95 @@
+"""Why a queued job has not started. Nothing is stored: it is worked out when somebody asks."""
+
+from typing import NamedTuple
+
+from headrace.core.core import Core
+from headrace.core.job import Job
+from headrace.core.queues import called
+from headrace.formats import duration, hostlist
+from headrace.formats.jobid import JobID
+from headrace.formats.requirement import describe_requirement
+from headrace.formats.shape import Shape
+from headrace.formats.sizes import encode_size
+from headrace.formats.text import plural
+
+_SHORTAGES = ("cores", "gpus", "memory", "nodes")
+
+
+class Reason(NamedTuple):
+    kind: str  # one word
+    text: str  # follows the job's name
+    estimate: float | None = None  # of its start
+    in_turn: bool = False  # whether it only has to wait for other jobs
+
+
+class Reasons:
+    """Make a new one for each question."""
+
+    def __init__(self, core: Core, now: float, instance_runs: bool = True) -> None:
+        self._instance_runs = instance_runs
+        self._core = core
+        self._now = now
+        self._by_shape: dict[Shape, Reason] = {}
+
+    def of(self, job: Job) -> Reason:
+        """For a job in SCHED."""
+        core = self._core
+        if job.attempt and (delay := job.attempt.not_before - self._now) > 0:
+            text = f"waits out its retry delay for another {duration.encode(delay)}"
+            return Reason("retry-delay", text, job.attempt.not_before)
+        if not job.priority:
+            cure = f"headrace job urgency {JobID(job.id)} default"
+            return Reason("held", f"is held; `{cure}` releases it")
+        if not self._instance_runs:
+            cure = "headrace start --detach"
+            return Reason("instance-stopped", f"waits for the instance to be started with `{cure}`")
+        if (queue := core.queues.stopper_of(core.queues.of(job))) is not None:
+            note = core.queues.stopped[queue]
+            cure = f"`headrace queue start{queue and f' {queue}'}` starts it"
+            text = f"waits because {called(queue)} is stopped{note and f' ({note})'}; {cure}"
+            return Reason("queue-stopped", text)
+        if fault := core.scheduler.fault:
+            cure = "`headrace sched load NAME` resumes it"
+            return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
+        shape = core.queues.shape_of(job)
+        if shape not in self._by_shape:
+            self._by_shape[shape] = self._for_shape(shape)
+        reason = self._by_shape[shape]
+        return reason._replace(estimate=core.allocation.estimate(job, self._now))
+
+    def _for_shape(self, shape: Shape) -> Reason:
+        inventory, needs = self._core.scheduler.inventory, describe_needs(shape)
+        if not inventory.could_fit(shape, on_nodes_up=True):
+            down = inventory.down_for(shape)
+            drained = any(rank in self._core.roster.drains for rank in down)
+            text = f"waits for {needs}, and {self._describe_down(down)}"
+            return Reason("node-drained" if drained else "node-down", text)
+        shortage = self._core.scheduler.shortage(shape)
+        kind = "priority" if shortage is None else shortage if shortage in _SHORTAGES else "pool"
+        text = f"waits for {needs}" if shortage else f"waits its turn for {needs}"
+        if down := inventory.down_for(shape):
+            text += f", while {self._describe_down(down)}"
+        return Reason(kind, text, in_turn=True)
+
+    def _describe_down(self, ranks: list[int]) -> str:
+        roster, states = self._core.roster, dict[str, list[str]]()
+        for rank in ranks:
+            drain = roster.drains.get(rank)
+            state = "drained" + (drain.reason and f" ({drain.reason})") if drain else "down"
+            states.setdefault(state, []).append(roster.known[rank].whole.host)
+        phrases = [
+            f"{hostlist.encode(hosts)} {'are' if hosts[1:] else 'is'} {state}"
+            for state, hosts in states.items()
+        ]
+        more = [f"{len(phrases) - 3} more are out for other reasons"] if phrases[3:] else []
+        return " and ".join(phrases[:3] + more) or "the instance has no such nodes yet"
+
+
+def describe_needs(shape: Shape) -> str:
+    cores, gpus, memory, nodes = shape.least
+    needs = [plural(cores, "core"), *[plural(gpus, "GPU")] * bool(gpus)]
+    needs += [f"{encode_size(memory)} of memory"] * bool(memory)
+    text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
+    if nodes:
+        text += f" on {plural(nodes, 'whole node' if shape.exclusive else 'node')}"
+    return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text

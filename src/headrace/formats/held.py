@@ -1,0 +1,71 @@
+"""What a job held at each point of its life, folded from its eventlog."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from headrace.formats.eventlog import Event
+from headrace.formats.fold import JobFold
+from headrace.formats.rset import ResourceSet, describe
+from headrace.formats.tree import Tree
+
+_CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobResources:
+    """What a job holds at one moment, and what it has been charged until then."""
+
+    timestamp: float
+    event: str | None  # the latest that changed what it holds
+    ranks: str  # an idset
+    nodelist: str
+    nnodes: int
+    ncores: int
+    ngpus: int
+    memory: int
+    pools: dict[str, int]
+    core_seconds: float
+    gpu_seconds: float
+    node_seconds: float
+    epilog_seconds: float  # those of the core-seconds that went to epilogs that have ended
+    resource_set: Tree  # R
+
+
+def held_at(events: Iterable[Event], time: float) -> JobResources:
+    job, latest = JobFold(), None
+    for event in events:
+        if event.timestamp > time:
+            break
+        job.apply(event)
+        latest = event.name if event.name in _CHANGES else latest
+    return _snapshot(job, time, latest)
+
+
+def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
+    job = JobFold()
+    for event in events:
+        job.apply(event)
+        if event.name in _CHANGES:
+            yield _snapshot(job, event.timestamp, event.name)
+
+
+def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
+    attempt = job.attempt
+    held = attempt.holding if attempt else ResourceSet(())
+    names, used = describe(held.nodes), attempt.used_by(time) if attempt else (0.0, 0.0, 0.0)
+    return JobResources(
+        timestamp=time,
+        event=event,
+        ranks=names.ranks,
+        nodelist=names.nodelist,
+        nnodes=len(held.nodes),
+        ncores=names.ncores,
+        ngpus=sum(len(node.gpus) for node in held.nodes),
+        memory=sum(node.memory for node in held.nodes),
+        pools=dict(held.pools),
+        core_seconds=used[0],
+        gpu_seconds=used[1],
+        node_seconds=used[2],
+        epilog_seconds=round(attempt.epilog_seconds, 6) if attempt else 0.0,
+        resource_set=held.to_dict(),
+    )

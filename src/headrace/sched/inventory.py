@@ -1,0 +1,145 @@
+"""The nodes and pools that there are, whatever is held, and what they could never run."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from headrace.formats.count import Count
+from headrace.formats.requirement import describe_requirement, node_test
+from headrace.formats.shape import Part, Shape
+from headrace.formats.sizes import encode_size
+from headrace.formats.text import plural
+from headrace.sched.fitting import fit, slots_within
+from headrace.sched.interface import NodeSpec
+from headrace.sched.room import NOTHING, Amount, Room, ranks_in
+
+_MOST_REMEMBERED = 4096
+_AMOUNTS: tuple[Callable[[int], str], ...] = (
+    lambda count: plural(count, "core"),
+    lambda count: plural(count, "GPU"),
+    lambda size: f"{encode_size(size)} of memory",
+)
+
+
+class Inventory:
+    def __init__(self, pools: Mapping[str, int]) -> None:
+        self.specs: dict[int, NodeSpec] = {}
+        self.pools = pools
+        self.up = 0
+        self._all = 0
+        self._empty = Room()
+        self._matching: dict[str, int] = {}
+        self._fits: dict[tuple[Shape, bool], bool] = {}
+        for name, units in pools.items():
+            self._empty.resize(name, (units, 0, 0))
+
+    def define(self, rank: int, spec: NodeSpec | None) -> Amount:
+        """Returns the node's size."""
+        size = NOTHING
+        if spec:
+            self.specs[rank] = spec
+            self._all |= 1 << rank
+            size = len(spec.whole.cores), len(spec.whole.gpus), spec.whole.memory
+        else:
+            del self.specs[rank]
+            self._all &= ~(1 << rank)
+        self._empty.resize(rank, size)
+        self._matching.clear()
+        self._fits.clear()
+        return size
+
+    def set_up(self, rank: int, up: bool) -> None:
+        self.up = self.up | 1 << rank if up else self.up & ~(1 << rank)
+        self._fits.clear()
+
+    def matching(self, requirement: str) -> int:
+        if not requirement:
+            return self._all
+        if requirement not in self._matching:
+            if len(self._matching) > _MOST_REMEMBERED:
+                self._matching.clear()
+            test = node_test(requirement)
+            self._matching[requirement] = sum(
+                1 << rank
+                for rank, spec in self.specs.items()
+                if test(rank, spec.whole.host, spec.properties)
+            )
+        return self._matching[requirement]
+
+    def usable(self, shape: Shape) -> int:
+        return self.matching(shape.requirement) & self.up
+
+    def sockets_if_idle(self, rank: int, free: Amount) -> Sequence[int]:
+        """Which cores of a shared node will be free is not planned, so it counts for nothing."""
+        spec = self.specs[rank]
+        return (spec.sockets or (free[0],)) if free[0] == len(spec.whole.cores) else ()
+
+    def could_fit(self, shape: Shape, on_nodes_up: bool = False) -> bool:
+        """Whether it would fit if nothing were held."""
+        if (known := self._fits.get((shape, on_nodes_up))) is None:
+            if len(self._fits) > _MOST_REMEMBERED:
+                self._fits.clear()
+            nodes = self.usable(shape) if on_nodes_up else self.matching(shape.requirement)
+            known = bool(fit(self._empty, shape.smallest, nodes, self.sockets_if_idle))
+            self._fits[shape, on_nodes_up] = known
+        return known
+
+    def down_for(self, shape: Shape) -> list[int]:
+        """The nodes that it could use, were they up."""
+        down = ranks_in(self.matching(shape.requirement) & ~self.up)
+        size = self._empty.size
+        return [r for r in down if any(slots_within(size(r), slot) for slot in shape.slots)]
+
+    def why_never(self, shape: Shape) -> str | None:
+        """What the instance lacks for this shape, if anything."""
+        if self.could_fit(shape):
+            return None
+        for name, units in shape.pools:
+            if name not in self.pools:
+                known = ", ".join(("nodes, sockets, cores, GPUs, memory", *self.pools))
+                return f"the instance has no {name!r}; it has {known}"
+            if units > self.pools[name]:
+                return f"it needs {units} of {name}, and the instance has {self.pools[name]}"
+        ranks = list(ranks_in(self.matching(shape.requirement)))
+        wanted = shape.requirement and describe_requirement(shape.requirement)
+        if wanted and not ranks:
+            return f"it requires {wanted}, which no node has"
+        lacks = (self._lack(part, ranks) for part in shape.parts)
+        reason = next(filter(None, lacks), "its parts do not fit on the nodes together")
+        return f"{reason}, counting only nodes with {wanted}" if wanted else reason
+
+    def _lack(self, part: Part, ranks: list[int]) -> str | None:
+        sizes = [self._empty.size(rank) for rank in ranks]
+        for index, written in enumerate(_AMOUNTS):
+            needs = [(slot.cores, slot.gpus, slot.memory)[index] for slot in part.slots]
+            have = [size[index] for size in sizes]
+            total = sum(need * s.number.minimum for need, s in zip(needs, part.slots, strict=True))
+            together = total if part.nodes else needs[0]
+            if together > (most := max(have, default=0)):
+                bare = written(most).split()[0]
+                return f"it needs {written(together)} on one node, and no node has more than {bare}"
+            if not part.nodes and total > sum(have):
+                bare = written(sum(have)).split()[0]
+                return f"it needs {written(total)}, and the instance has {bare}"
+        return self._lack_of_sockets(part, ranks) or self._lack_of_room(part, ranks)
+
+    def _lack_of_sockets(self, part: Part, ranks: list[int]) -> str | None:
+        for slot in part.slots:
+            each = slot.cores // (slot.sockets or 1)
+            layouts = (self.sockets_if_idle(rank, self._empty.size(rank)) for rank in ranks)
+            most = max((sum(cores >= each for cores in sockets) for sockets in layouts), default=0)
+            if slot.sockets > most:
+                need = f"{plural(slot.sockets, 'socket')} of {plural(each, 'core')}"
+                return f"it needs {need} on one node, and no node has more than {most}"
+        return None
+
+    def _lack_of_room(self, part: Part, ranks: list[int]) -> str | None:
+        any_size = Shape((part,)).smallest.sized(Count(1, part.size.minimum))
+        found = fit(self._empty, any_size, sum(1 << r for r in ranks), self.sockets_if_idle)
+        if part.nodes:
+            fitting = len(found.claim) if found else 0
+            such = " of that size" if fitting < len(ranks) else ""
+            has = f"{plural(part.size.minimum, 'node')}, and the instance has {fitting}{such}"
+        else:
+            fitting = sum(piece.number for piece in found.pieces) if found else 0
+            need = plural(part.size.minimum, "slot")
+            has = f"{need} of that size, and the nodes have room for {fitting}"
+        return f"it needs {has}" if fitting < part.size.minimum else None

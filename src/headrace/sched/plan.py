@@ -1,0 +1,216 @@
+"""Backfill: what may start now, and when each reserved request will.
+
+Nothing starts that would delay a reservation, and a reservation only ever moves earlier. Whatever
+breaks that promise (a lost node, a longer limit, a job long past its limit) voids them all.
+
+Jobs without a limit are taken to end in the order in which they started. So one that passes a
+waiting request is never counted on to make way for it, and gets only what that request can spare.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+from itertools import count, takewhile
+from operator import or_
+
+from headrace.sched.fitting import Fit, FreeSockets, fit
+from headrace.sched.interface import ResourceRequest
+from headrace.sched.inventory import Inventory
+from headrace.sched.room import Claim, Room
+from headrace.sched.timeline import SOMEDAY, Hold, Timeline
+
+_OVERDUE_SECONDS = 60.0  # past its limit by this much, a job is no longer expected to end
+_NODES_PER_FREE = 128  # a search over more nodes is repeated only after that many more frees
+_UNLIMITED = 2 * SOMEDAY
+
+
+class _Reservation:
+    __slots__ = ("first_passer", "hold", "stale_at")
+
+    def __init__(self, first_passer: float) -> None:
+        self.hold: Hold | None = None
+        self.first_passer = first_passer  # unlimited grants that end after this came later
+        self.stale_at = 0  # the count of frees at which it is worth looking again
+
+
+class Plan:
+    def __init__(self, inventory: Inventory, free_sockets: FreeSockets) -> None:
+        self._inventory = inventory
+        self._free_sockets = free_sockets
+        self.timeline = Timeline()
+        self.room = self.timeline.room
+        self.grants: dict[int, Hold] = {}
+        self._reservations: dict[int, _Reservation] = {}
+        self._windows: dict[int, Room] = {}  # by how many reservations they meet
+        self._frees = 0
+        self._latest_unlimited = _UNLIMITED
+        self._promotions = count(1)
+        self._now = 0.0
+
+    def begin(self, now: float) -> None:
+        self._now = now
+        self._windows.clear()
+        overdue = takewhile(lambda c: c[0] < now - _OVERDUE_SECONDS, self.timeline.changes)
+        for hold in [hold for *_, hold in overdue if self.grants.get(hold.id) is hold]:
+            self.set_end(hold.id, 0.0)
+
+    def grant(self, grant_id: int, claim: Claim, expiration: float) -> None:
+        self.grants[grant_id] = hold = Hold(grant_id, claim, self._end_of(expiration))
+        self.timeline.add(hold)
+        self._windows.clear()
+
+    def free(self, grant_id: int, claim: Claim) -> None:
+        hold = self.grants[grant_id]
+        self.timeline.adjust(hold, claim, -1)
+        if not hold.claim:
+            self.timeline.remove(self.grants.pop(grant_id))
+        self._frees += 1
+
+    def set_end(self, grant_id: int, expiration: float) -> None:
+        self.timeline.move_end(self.grants[grant_id], self._end_of(expiration))
+        self.void()
+
+    def void(self) -> None:
+        for key in list(self.timeline.reserved):
+            self._set_hold(self._reservations[key], None)
+        for reservation in self._reservations.values():
+            reservation.stale_at = 0
+
+    def unreserve(self, request_id: int) -> None:
+        if reservation := self._reservations.pop(request_id, None):
+            self._frees += bool(reservation.hold)
+            self._set_hold(reservation, None)
+
+    def start_of(self, request_id: int) -> float | None:
+        hold = self.timeline.reserved.get(request_id)
+        return hold.start if hold else None
+
+    def fit_now(self, request: ResourceRequest) -> Fit | None:
+        """Where it can start without delaying another's reservation. That ends its own."""
+        shape = request.shape
+        if shape.least.cores > self.room.cores:
+            return None
+        nodes, own = self._inventory.usable(shape), self.timeline.reserved.get(request.id)
+        if own is None:
+            found = self._fit_in_window(request, nodes)
+        elif found := fit(self.room, shape.smallest, nodes, self._free_sockets):
+            reservation = self._reservations[request.id]
+            self._set_hold(reservation, None)
+            found = self._fit_in_window(request, nodes)
+            # Jobs end a moment late, and that must not cost a request its turn.
+            if not found and own.start <= self._now and self.room.holds(own.claim):
+                found = fit(self.room, shape.smallest, own.nodes, self._free_sockets)
+            if not found:
+                self._set_hold(reservation, own)
+        if found:
+            self._reservations.pop(request.id, None)
+        return found
+
+    def reserve(self, request: ResourceRequest) -> float | None:
+        """Holds the earliest time at which it fits beside the other reservations."""
+        reservation = self._reservations.get(request.id)
+        if reservation is None:
+            reservation = self._reservations[request.id] = _Reservation(self._latest_unlimited)
+        hold = reservation.hold
+        if hold and hold.start < self._now:
+            end = self._now + (request.duration or math.inf)
+            self._set_hold(reservation, Hold(hold.id, hold.claim, end, self._now))
+        if self._frees >= reservation.stale_at:
+            self._improve(request, reservation)
+        return self.start_of(request.id)
+
+    def estimates(self, requests: Iterable[ResourceRequest], in_order: bool) -> dict[int, float]:
+        """When each would start if all had reservations. It stops at the first that is unknown."""
+        trials, estimates, after = [], {}, self._now
+        for request in requests:
+            if (start := self.start_of(request.id)) is None:
+                hold, _ = self._earliest(request, after, SOMEDAY)
+                if hold is None:
+                    break
+                trials.append(hold)
+                self.timeline.add(hold)
+                start = hold.start
+            if start >= SOMEDAY:
+                break
+            estimates[request.id] = max(start, self._now)
+            after = max(after, start) if in_order else after
+        for hold in trials:
+            self.timeline.remove(hold)
+        return estimates
+
+    def _fit_in_window(self, request: ResourceRequest, nodes: int) -> Fit | None:
+        end = self._now + (request.duration or math.inf)
+        key = self.timeline.reservations_before(end)
+        if key not in self._windows:
+            self._windows[key] = self.timeline.narrowed(self.room, self._now, end)
+        room = self._windows[key]
+        if request.shape.least.cores > room.cores:
+            return None
+        # Nodes that are reserved for later go first, which saves the others for longer jobs.
+        prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
+        return fit(room, request.shape, nodes, self._free_sockets, prefer)
+
+    def _improve(self, request: ResourceRequest, reservation: _Reservation) -> None:
+        old = reservation.hold
+        self._set_hold(reservation, None)
+        if not old or old.start >= SOMEDAY:
+            self._promote_passers(request, reservation)
+        hold, searched = self._earliest(request, self._now, old.start if old else math.inf)
+        self._set_hold(reservation, hold or old)
+        reservation.stale_at = self._frees + 1 + searched // _NODES_PER_FREE
+
+    def _promote_passers(self, request: ResourceRequest, reservation: _Reservation) -> None:
+        """Once the jobs that passed it would leave it enough, it counts on them to end first.
+
+        Otherwise it could wait for ever on a job that never ends, while others come and go.
+        """
+        changes = reversed(self.timeline.changes)
+        later = takewhile(lambda change: change[0] > reservation.first_passer, changes)
+        passers = [hold for *_, hold in later if self.grants.get(hold.id) is hold]
+        if not passers:
+            return
+        room, inventory, shape = self.room.copy(), self._inventory, request.shape
+        for hold in passers:
+            room.add(hold.claim)
+        if fit(room, shape.smallest, inventory.usable(shape), inventory.sockets_if_idle):
+            end = _UNLIMITED - next(self._promotions)
+            for hold in passers:
+                self.timeline.move_end(hold, end)
+
+    def _earliest(
+        self, request: ResourceRequest, after: float, before: float
+    ) -> tuple[Hold | None, int]:
+        """The hold, and over how many nodes the search went."""
+        timeline, inventory, shape = self.timeline, self._inventory, request.shape.smallest
+        duration, nodes = request.duration or math.inf, inventory.usable(shape)
+        room, applied, touched = self.room.copy(), 0, set[object]()
+        for start, done in timeline.openings(shape.least.cores, duration, after):
+            if start >= before:
+                break
+            for _, begins, _, hold in timeline.changes[applied:done]:
+                room.add(hold.claim, -1 if begins else 1)
+                touched.update(hold.claim)
+            applied = done
+            window = timeline.narrowed(room, start, start + duration)
+            # Nodes that are busy now go first, which leaves the free ones for backfill.
+            busy = ~self.room.open_nodes()
+            sockets = self._free_sockets if not done else inventory.sockets_if_idle
+            if found := fit(window, shape, nodes, sockets, busy):
+                claim = found.claim
+                if done and any(slot.sockets for slot in shape.slots):
+                    claim = claim | {piece.rank: room.size(piece.rank) for piece in found.pieces}
+                return Hold(request.id, claim, start + duration, start), len(touched)
+        return None, len(touched)
+
+    def _set_hold(self, reservation: _Reservation, hold: Hold | None) -> None:
+        if reservation.hold:
+            self.timeline.remove(reservation.hold)
+        if hold:
+            self.timeline.add(hold)
+        reservation.hold = hold
+        self._windows.clear()
+
+    def _end_of(self, expiration: float) -> float:
+        if not expiration:
+            self._latest_unlimited += 1
+        return expiration or self._latest_unlimited

@@ -1,0 +1,96 @@
+"""The interface of scheduling policies, and those that are built in.
+
+A policy only chooses. The cycle keeps the books, so that no choice can overcommit a node.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from headrace.sched.interface import ResourceRequest
+
+
+class SchedulingCycle(Protocol):
+    """One chance to start jobs of one queue. It is valid only within `schedule`."""
+
+    @property
+    def now(self) -> float: ...
+
+    @property
+    def queue(self) -> Sequence[ResourceRequest]:
+        """The requests within the queue depth, by priority and then by age."""
+
+    @property
+    def free_cores(self) -> int:
+        """On all nodes together. With none, nothing can start."""
+
+    def start(self, request: ResourceRequest, scheduling: Mapping[str, Any] | None = None) -> bool:
+        """Starts it, if it fits now and delays no other reservation.
+
+        `scheduling` is stored as that key of the job's R.
+        """
+
+    def reserve(self, request: ResourceRequest) -> float:
+        """Holds the earliest time at which it fits, until it starts or `unreserve` is called.
+
+        Returns that time, or infinity if it depends on jobs without a limit. Calling it again
+        moves the reservation earlier where that has become possible.
+        """
+
+    def unreserve(self, request: ResourceRequest) -> None: ...
+
+
+class SchedulingPolicy(ABC):
+    """Offered as an entry point in `headrace.schedulers`. It must neither block nor sleep."""
+
+    @abstractmethod
+    def schedule(self, cycle: SchedulingCycle) -> None:
+        """Called for each queue with requests, whenever anything has changed."""
+
+
+class Fcfs(SchedulingPolicy):
+    def schedule(self, cycle: SchedulingCycle) -> None:
+        _start_in_order(cycle)
+
+
+class Easy(SchedulingPolicy):
+    def schedule(self, cycle: SchedulingCycle) -> None:
+        behind = _start_in_order(cycle)
+        for request in self._backfill_order(behind) if cycle.free_cores else ():
+            if cycle.start(request) and not cycle.free_cores:
+                return
+
+    def _backfill_order(self, requests: Iterator[ResourceRequest]) -> Iterable[ResourceRequest]:
+        return requests
+
+
+class EasyShortestFirst(Easy):
+    def _backfill_order(self, requests: Iterator[ResourceRequest]) -> Iterable[ResourceRequest]:
+        return sorted(requests, key=lambda request: request.duration or float("inf"))
+
+
+class Conservative(SchedulingPolicy):
+    def schedule(self, cycle: SchedulingCycle) -> None:
+        for request in cycle.queue:
+            # Behind a job without a limit there may be no time to hold, yet room to start.
+            if not cycle.now < cycle.reserve(request) < float("inf"):
+                cycle.start(request)
+
+
+def _start_in_order(cycle: SchedulingCycle) -> Iterator[ResourceRequest]:
+    """Reserves for the first request that cannot start, and returns those behind it."""
+    requests = iter(cycle.queue)
+    for request in requests:
+        if not cycle.start(request):
+            if cycle.free_cores:  # or there is nothing to keep from others yet
+                cycle.reserve(request)
+            break
+    return requests
+
+
+BUILT_IN: dict[str, Callable[[], SchedulingPolicy]] = {
+    "fcfs": Fcfs,
+    "easy": Easy,
+    "easy-sjbf": EasyShortestFirst,
+    "conservative": Conservative,
+}

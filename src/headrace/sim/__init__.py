@@ -1,0 +1,1 @@
+"""Runs the core and the scheduler on virtual time."""

@@ -1,0 +1,60 @@
+"""Makes a workload of the jobs that an instance has run, on its own nodes and queues.
+
+A job arrives when its dependencies were met, and runs for as long as its last attempt did.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from headrace.core.ledger import Node
+from headrace.core.template import Template, read_template
+from headrace.formats.jobinfo import JobInfo
+from headrace.formats.rset import whole_node
+from headrace.formats.settings import Config
+from headrace.formats.tree import Tree
+from headrace.formats.urgency import DEFAULT
+from headrace.sim.workload import SimulatedJob, Workload
+
+
+def read_history(resources: Tree, pages: Iterable[tuple[list[JobInfo], Tree]]) -> Workload:
+    """Takes the manager's replies: its resources, and pages of ended jobs with their templates."""
+    documents: dict[int, Any] = {}
+
+    @cache
+    def template(key: int, duration: float, queue: str | None) -> Template:
+        whole = read_template(documents[key])
+        return Template(shape=whole.shape, tasks=whole.tasks, duration=duration, queue=queue)
+
+    jobs, skipped = [], 0
+    for infos, templates in pages:
+        documents.update(templates["templates"])
+        for info, key in zip(infos, templates["keys"], strict=True):
+            if not (key and info.t_sched and info.t_run and info.t_inactive):
+                skipped += 1
+                continue
+            runtime = info.t_inactive - info.t_run
+            job = SimulatedJob(
+                str(info.id),
+                info.t_sched,
+                min(runtime, info.duration or runtime),
+                template(key, info.duration, info.queue),
+                info.name,
+                info.userid,
+                info.urgency or DEFAULT,
+            )
+            jobs.append((info.t_sched, info.id, job))
+    nodes = [
+        Node(
+            whole_node(*(node[key] for key in ("rank", "host", "ncores", "ngpus", "memory"))),
+            "simulated",
+            tuple(node["sockets"]),
+        )
+        for node in resources["nodes"]
+    ]
+    ordered = [job for *_, job in sorted(jobs)]
+    config = msgspec.convert(resources["config"], Config)
+    epoch = ordered[0].submit if ordered else 0.0
+    return Workload(nodes=nodes, jobs=ordered, epoch=epoch, skipped=skipped, config=config)

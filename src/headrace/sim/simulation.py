@@ -1,0 +1,151 @@
+"""Drives the core from one moment to the next, standing in for the clock, the store and the agents.
+
+Within a moment, jobs end first, then others arrive, and then the scheduler decides.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NoReturn, cast
+
+import msgspec
+
+from headrace.core.core import Core, Saved
+from headrace.core.ids import IdGenerator
+from headrace.core.invariants import InvariantChecker
+from headrace.core.job import Job
+from headrace.core.ledger import Step
+from headrace.core.orders import Exited, Launch, Started
+from headrace.core.policy_choice import PolicyLoaders
+from headrace.core.workflow.records import Records
+from headrace.errors import HeadraceError, RefusedError
+from headrace.formats.eventlog import Event
+from headrace.formats.settings import SchedulerConfig
+from headrace.sim.workload import SimulatedJob, Workload
+
+_SLOWDOWN_BOUND_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class Run:
+    job: SimulatedJob
+    start: float = math.nan
+    end: float = math.nan
+    core_seconds: float = 0.0
+    events: list[Event] = field(default_factory=list)  # only if they are asked for
+
+
+class _NoRecords:
+    """No simulated job has a dependency, so nothing is ever looked up."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AssertionError(f"a simulation has no {name}")
+
+
+class Simulation:
+    def __init__(
+        self,
+        workload: Workload,
+        scheduler: SchedulerConfig,
+        policies: PolicyLoaders,
+        *,
+        keep_events: bool = False,
+        check: bool = False,
+    ) -> None:
+        self.runs: list[Run] = []
+        self.skipped = workload.skipped
+        self._cores = sum(len(node.whole.cores) for node in workload.nodes)
+        self._arrivals = deque(workload.jobs)
+        self._active: dict[int, Run] = {}
+        self._exits: list[tuple[float, int, int, int]] = []  # time, job, attempt and rank
+        self._keep_events = keep_events
+        self._checker = InvariantChecker() if check else None
+        self._now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
+        config = msgspec.structs.replace(workload.config, scheduler=scheduler)
+        records, ids = cast(Records, _NoRecords()), IdGenerator(now)
+        self.core = Core(config, records, ids, Saved(), now, policies=policies)
+        self.core.sends_ahead = False
+        for node in workload.nodes:
+            self.core.nodes.connected(node)
+
+    def run(self, on_progress: Callable[[int], None] = lambda ended: None) -> None:
+        while self.advance():
+            on_progress(len(self.runs) - len(self._active))
+        if self._active:
+            raise HeadraceError(f"the policy left {len(self._active)} jobs waiting on idle nodes")
+
+    def advance(self) -> bool:
+        """Plays the next moment, and returns whether there was one."""
+        core, exits, arrivals = self.core, self._exits, self._arrivals
+        if fault := core.scheduler.fault:
+            raise HeadraceError(f"the scheduler stopped: {fault}")
+        next_exit = exits[0][0] if exits else math.inf
+        self._now = now = min(next_exit, arrivals[0].submit if arrivals else math.inf)
+        if now == math.inf:
+            return False
+        core.begin(now)
+        while exits and exits[0][0] <= now:
+            _, job_id, attempt, rank = heapq.heappop(exits)
+            core.nodes.report(rank, Exited(job_id, attempt, now, 0, 0, 0.0))
+        while arrivals and arrivals[0].submit <= now:
+            self._submit(arrivals.popleft())
+        while self._obey(core.end()):
+            pass
+        return True
+
+    def summary(self) -> dict[str, float]:
+        runs = self.runs
+        makespan = max(run.end for run in runs) - runs[0].job.submit if runs else 0.0
+
+        def mean(value: Callable[[Run], float]) -> float:
+            return math.fsum(map(value, runs)) / len(runs) if runs else 0.0
+
+        def slowdown(run: Run) -> float:
+            bound = max(run.job.runtime, _SLOWDOWN_BOUND_SECONDS)
+            return max(1.0, (run.end - run.job.submit) / bound)
+
+        used = math.fsum(run.core_seconds for run in runs)
+        return {
+            "jobs": len(runs),
+            "skipped": self.skipped,
+            "mean_wait": mean(lambda run: run.start - run.job.submit),
+            "mean_turnaround": mean(lambda run: run.end - run.job.submit),
+            "mean_bounded_slowdown": mean(slowdown),
+            "utilization": used / (self._cores * makespan) if makespan else 0.0,
+            "makespan": makespan,
+        }
+
+    def _submit(self, job: SimulatedJob) -> None:
+        try:
+            self.core.check_admissible(job.template)
+        except RefusedError:
+            self.skipped += 1
+            return
+        (job_id,) = self.core.submit([(job.template, job.name)], job.userid, job.urgency)
+        self._active[job_id] = run = Run(job)
+        self.runs.append(run)
+
+    def _obey(self, step: Step) -> bool:
+        """Returns whether the core has been told more."""
+        if self._checker:
+            self._checker.after_step(self.core, step)
+        for job, event in step.events if self._keep_events else ():
+            self._active[job.id].events.append(event)
+        for job in step.jobs.values():
+            if job.t_inactive:
+                self._ended(job)
+        for rank, order in step.orders:
+            assert isinstance(order, Launch)
+            run = self._active[order.job]
+            run.start = self._now
+            self.core.nodes.report(rank, Started(order.job, order.attempt, self._now))
+            heapq.heappush(
+                self._exits, (self._now + run.job.runtime, order.job, order.attempt, rank)
+            )
+        return bool(step.orders)
+
+    def _ended(self, job: Job) -> None:
+        run = self._active.pop(job.id)
+        run.end, run.core_seconds = self._now, job.current.used[0]

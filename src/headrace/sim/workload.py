@@ -1,0 +1,29 @@
+"""What a simulation is given: nodes, and jobs with the time for which each really ran."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from headrace.core.ledger import Node
+from headrace.core.template import Template
+from headrace.formats.settings import Config
+from headrace.formats.urgency import DEFAULT
+
+
+class SimulatedJob(NamedTuple):
+    label: str  # what its source calls it
+    submit: float
+    runtime: float
+    template: Template
+    name: str = "job"
+    userid: int = 0
+    urgency: int = DEFAULT
+
+
+@dataclass(slots=True, kw_only=True)
+class Workload:
+    nodes: list[Node]
+    jobs: list[SimulatedJob]  # in the order of submission
+    epoch: float  # from which a source counts its times
+    skipped: int = 0
+    config: Config = field(default_factory=Config)
+    warnings: list[str] = field(default_factory=list)
