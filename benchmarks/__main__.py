@@ -4,11 +4,12 @@ import argparse
 import os
 import platform
 
-from benchmarks import history, intake, jobs, workflows
+from benchmarks import history, intake, jobs, scheduling, workflows
 
 SUITES = {
     "jobs": jobs.figures,
     "workflows": workflows.figures,
+    "scheduling": scheduling.figures,
     "intake": intake.figures,
     "history": history.figures,
 }

@@ -327,8 +327,9 @@ class Model:
             before.gpus if gpus is None else tuple(range(gpus)),
             self._memory,
         )
+        sockets = self._sockets if sum(self._sockets) == len(whole.cores) else ()
         incarnation = f"agent{next(self._incarnations)}"
-        self.agents[rank] = FakeAgent(self, Node(whole, incarnation, self._sockets))
+        self.agents[rank] = FakeAgent(self, Node(whole, incarnation, sockets))
         self.connect(rank)
 
     def succeed(self, rank):

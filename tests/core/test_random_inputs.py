@@ -10,10 +10,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from model import Model
 
 from headrace import replay
+from headrace.core.reasons import Reasons
 from headrace.errors import RefusedError
 from headrace.formats.states import INACTIVE, RUN, SCHED, Result
 from headrace.formats.updates import DURATION_PATH, NAME_PATH
 from headrace.formats.urgency import DEFAULT, EXPEDITE, HOLD
+from headrace.sched.policies import BUILT_IN
 
 NODES = 3
 SIZES = [
@@ -26,9 +28,15 @@ SIZES = [
     {"nodes": 1},
     {"nodes": "2-3"},
     {"ntasks": 6},
+    {"mem": "3G", "ntasks": 2},
+    {"resources": {"licence": 1}},
+    {"shape": "slot/socket=2/core"},
+    {"shape": "[node/slot{task}/core;slot=2{other}/[core;gpu]]"},
 ]
 RETRIES = [
     {},
+    {"duration": 8},
+    {"duration": 100, "constraints": {"ranks": ["1-2"]}},
     {"retry": {"count": 1}},
     {"retry": {"count": 2, "delay": 5}},
     {"retry": {"count": 2, "codes": "2"}},
@@ -36,6 +44,7 @@ RETRIES = [
 
 sizes = st.sampled_from(SIZES)
 retries = st.sampled_from(RETRIES)
+policies = st.sampled_from(list(BUILT_IN))
 ranks = st.integers(0, NODES - 1)
 picks = st.integers(0, 11)
 urgencies = st.sampled_from([DEFAULT, HOLD, 1, 20, EXPEDITE])
@@ -51,12 +60,53 @@ def place(job):
 class Instance(RuleBasedStateMachine):
     model = None
 
-    @initialize(depth=st.sampled_from([1, 2, 32]), jobs=st.lists(st.tuples(sizes, retries)))
-    def begin(self, depth, jobs):
+    @initialize(
+        depth=st.sampled_from([1, 2, 32]),
+        policy=policies,
+        scripts=st.sampled_from([{}, {"epilog": ["e"]}, {"prolog": ["p"], "epilog": ["e"]}]),
+        jobs=st.lists(st.tuples(sizes, retries)),
+    )
+    def begin(self, depth, policy, scripts, jobs):
         self.directory = TemporaryDirectory()
-        self.model = Model(self.directory.name, NODES, cores=2, gpus=1, queue_depth=depth)
+        self.model = Model(
+            self.directory.name,
+            NODES,
+            cores=2,
+            gpus=1,
+            memory=4 << 30,
+            sockets=(1, 1),
+            queue_depth=depth,
+            policy=policy,
+            node=scripts,
+            resources={"pools": {"licence": 1}},
+        )
         for size, retry in jobs:
-            self.model.submit(system=retry, **size)
+            with suppress(RefusedError):
+                self.model.submit(system=retry, **size)
+
+    @rule(policy=policies, reach=reaches)
+    def swap_policy(self, policy, reach):
+        self.model.core.policy.load(policy)
+        self.carry(reach)
+
+    @rule(rank=ranks, drain=st.booleans(), reach=reaches)
+    def drain_changes(self, rank, drain, reach):
+        roster = self.model.core.roster
+        roster.drain(rank, "a test") if drain else roster.undrain(rank)
+        self.carry(reach)
+
+    @rule(reason=st.sampled_from([None, None, "a test"]), reach=reaches)
+    def queue_stops_or_starts(self, reason, reach):
+        self.model.core.stop_queues([""], reason)
+        self.carry(reach)
+
+    @rule(rank=ranks, code=st.sampled_from([0, 0, 0, 1]), reach=reaches)
+    def scripts_end(self, rank, code, reach):
+        agent = self.model.agents[rank]
+        agent.obey()
+        for job_id in list(agent.scripts):
+            agent.end_script(job_id, code)
+        self.carry(reach)
 
     @rule(size=sizes, retry=retries, copies=st.integers(1, 3), urgency=urgencies, reach=reaches)
     def submit(self, size, retry, copies, urgency, reach):
@@ -157,12 +207,18 @@ class Instance(RuleBasedStateMachine):
         # The clock may go back, so it cannot tell which delays are over.
         delayed = [job for job in queued if job.id in model.core._lifecycle._delayed]
         assert all(job.attempt.not_before > model.now - 1e-6 for job in delayed)
+        core = model.core
         queued = [job for job in queued if job not in delayed]
-        best = sorted(queued, key=place)[:1]
+        # One that needs a node that is down is passed over, under any policy.
+        queued = [j for j in queued if core.scheduler.inventory.could_fit(j.template.shape, True)]
+        best = [] if core.queues.stopped else sorted(queued, key=place)[:1]
         assert all(job.priority for job in granted), "a held job was started"
-        assert granted + best == sorted(granted + best, key=place)
-        for job in best:
-            assert not model.scheduler.pool.find(job.template.shape, model.now, job.duration)
+        if core.policy.name == "fcfs":
+            assert granted + best == sorted(granted + best, key=place)
+        for job in best if core.policy.name != "conservative" else ():
+            assert core.scheduler.shortage(job.template.shape)
+        reasons = Reasons(core, model.now)
+        assert all(reasons.of(job).text for job in core.jobs.values() if job.state is SCHED)
 
     def check_agents_agree(self):
         for agent in self.model.agents.values():
@@ -190,8 +246,11 @@ class Instance(RuleBasedStateMachine):
         for job in list(model.core.jobs.values()):
             if job.state is SCHED and job.urgency == HOLD:
                 model.set_urgency(job.id, DEFAULT)
-        for _ in range(3):
+        model.core.stop_queues([""], None)
+        for _ in range(4):
             model.drain()
+            for rank in list(model.core.roster.drains):
+                model.core.roster.undrain(rank)
             model.tick(100_000)
         model.drain()
         assert not model.core.jobs, "a job never ended"
@@ -216,5 +275,5 @@ class Instance(RuleBasedStateMachine):
 
 TestInstance = Instance.TestCase
 TestInstance.settings = settings(
-    max_examples=100, stateful_step_count=40, suppress_health_check=[HealthCheck.too_slow]
+    max_examples=150, stateful_step_count=40, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -59,7 +59,7 @@ def units(least):
 
 
 shares = st.builds(
-    NodeShare, st.integers(0, 9), st.text("n01", min_size=1, max_size=3), units(1), units(0)
+    NodeShare, st.integers(0, 9), st.text("n01", min_size=1, max_size=3), units(1), units(0), st.sampled_from([0, 2**30])
 )
 resource_sets = st.builds(
     ResourceSet,

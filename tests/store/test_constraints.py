@@ -116,7 +116,7 @@ def test_a_listing_has_just_the_matching_jobs_in_order(history, constraint, page
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(listing, "_MOST_SORTED", sorted_rows)
         while not listed or cursor:
-            rows, cursor = listing.list_jobs(
+            rows, cursor, _ = listing.list_jobs(
                 model.database.connection, parse_constraint(constraint), page_size, cursor, running
             )
             listed.append([fastjson.loads(row)[0] for row in rows])

@@ -14,7 +14,7 @@ from headrace.store.listing import latest_ids, list_jobs
 def listed(model, statuses=("active", "inactive"), page_size=100, **terms):
     wanted, rows, cursor = parse_constraint({"states": list(statuses), **terms}), [], None
     while True:
-        page, cursor = list_jobs(model.database.connection, wanted, page_size, cursor)
+        page, cursor, _ = list_jobs(model.database.connection, wanted, page_size, cursor)
         assert len(page) <= page_size
         rows += [info_from_row(fastjson.loads(row)) for row in page]
         if cursor is None:

@@ -43,7 +43,7 @@ def test_a_node_is_charged_until_its_own_release(make_model):
     model.settle()
     model.tick(20)
     model.finish(job)
-    assert totals(model) == {"app": (1, 4 * 40, 40, 40, 1.0)}
+    assert totals(model) == {"app": (1, 4 * 40, 40, 40, 1.0, 0)}
 
 
 def test_every_attempt_is_charged_but_not_the_wait_between_them(make_model):
@@ -78,7 +78,7 @@ def test_totals_outlive_a_purge_and_ids_and_cursors_are_never_reused(make_model)
     model.database.commit()
     model.tick(-1000)
     model.restart()
-    assert totals(model, "user") == {7: (1, 10, 0, 10, 0.5)}
+    assert totals(model, "user") == {7: (1, 10, 0, 10, 0.5, 0)}
     assert counts(model) == {("", "PURGED"): 1}
     assert model.store.events.last_seq == model.store.purge.journal_horizon == last_seq
     assert model.submit() > job

@@ -63,8 +63,8 @@ class Ledger:
 
     def _event(self, job: Job, name: str, context: Tree | None, at: float | None) -> Event:
         """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
-        timestamp = self.now if at is None or at > self.now else to_microseconds(at)
+        timestamp = self.now if at is None or at >= self.now else to_microseconds(at)
         if timestamp < job.t_latest:
             timestamp = job.t_latest
         self.step.jobs[job.id] = job
-        return Event(timestamp, name, context)
+        return tuple.__new__(Event, (timestamp, name, context))  # skips a call in Python

@@ -25,9 +25,10 @@ _UNLIMITED = 2 * SOMEDAY
 
 
 class _Reservation:
-    __slots__ = ("first_passer", "hold", "stale_at")
+    __slots__ = ("first_passer", "hold", "order", "stale_at")
 
-    def __init__(self, first_passer: float) -> None:
+    def __init__(self, order: int, first_passer: float) -> None:
+        self.order = order
         self.hold: Hold | None = None
         self.first_passer = first_passer  # unlimited grants that end after this came later
         self.stale_at = 0  # the count of frees at which it is worth looking again
@@ -110,7 +111,7 @@ class Plan:
         """Holds the earliest time at which it fits beside the other reservations."""
         reservation = self._reservations.get(request.id)
         if reservation is None:
-            reservation = self._reservations[request.id] = _Reservation(self._latest_unlimited)
+            reservation = self._reservations[request.id] = _Reservation(request.order, self._latest_unlimited)
         hold = reservation.hold
         if hold and hold.start < self._now:
             end = self._now + (request.duration or math.inf)
@@ -155,7 +156,10 @@ class Plan:
         self._set_hold(reservation, None)
         if not old or old.start >= SOMEDAY:
             self._promote_passers(request, reservation)
-        hold, searched = self._earliest(request, self._now, old.start if old else math.inf)
+        before = old.start if old else math.inf
+        if len(self._reservations) == 1 < len(self._inventory.specs):
+            before = math.nextafter(before, math.inf)  # other nodes may leave more for backfill
+        hold, searched = self._earliest(request, self._now, before)
         self._set_hold(reservation, hold or old)
         reservation.stale_at = self._frees + 1 + searched // _NODES_PER_FREE
 
@@ -167,7 +171,9 @@ class Plan:
         changes = reversed(self.timeline.changes)
         later = takewhile(lambda change: change[0] > reservation.first_passer, changes)
         passers = [hold for *_, hold in later if self.grants.get(hold.id) is hold]
-        if not passers:
+        # Those ahead of it must not come to count on jobs that passed them too.
+        ahead = (other.hold for other in self._reservations.values() if other.order < request.order)
+        if not passers or any(hold and hold.start >= SOMEDAY for hold in ahead):
             return
         room, inventory, shape = self.room.copy(), self._inventory, request.shape
         for hold in passers:
@@ -176,6 +182,10 @@ class Plan:
             end = _UNLIMITED - next(self._promotions)
             for hold in passers:
                 self.timeline.move_end(hold, end)
+            for other in self._reservations.values():
+                if other.order > request.order:  # they were promised what it could spare
+                    other.stale_at = 0
+                    self._set_hold(other, None)
 
     def _earliest(
         self, request: ResourceRequest, after: float, before: float

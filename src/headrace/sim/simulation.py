@@ -56,13 +56,14 @@ class Simulation:
     ) -> None:
         self.runs: list[Run] = []
         self.skipped = workload.skipped
+        self.waiting = self.ended = 0
         self._cores = sum(len(node.whole.cores) for node in workload.nodes)
-        self._arrivals = deque(workload.jobs)
+        self.arrivals = deque(workload.jobs)
         self._active: dict[int, Run] = {}
         self._exits: list[tuple[float, int, int, int]] = []  # time, job, attempt and rank
         self._keep_events = keep_events
         self._checker = InvariantChecker() if check else None
-        self._now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
+        self.now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
         config = msgspec.structs.replace(workload.config, scheduler=scheduler)
         records, ids = cast(Records, _NoRecords()), IdGenerator(now)
         self.core = Core(config, records, ids, Saved(), now, policies=policies)
@@ -72,17 +73,17 @@ class Simulation:
 
     def run(self, on_progress: Callable[[int], None] = lambda ended: None) -> None:
         while self.advance():
-            on_progress(len(self.runs) - len(self._active))
+            on_progress(self.ended)
         if self._active:
             raise HeadraceError(f"the policy left {len(self._active)} jobs waiting on idle nodes")
 
     def advance(self) -> bool:
         """Plays the next moment, and returns whether there was one."""
-        core, exits, arrivals = self.core, self._exits, self._arrivals
+        core, exits, arrivals = self.core, self._exits, self.arrivals
         if fault := core.scheduler.fault:
             raise HeadraceError(f"the scheduler stopped: {fault}")
         next_exit = exits[0][0] if exits else math.inf
-        self._now = now = min(next_exit, arrivals[0].submit if arrivals else math.inf)
+        self.now = now = min(next_exit, arrivals[0].submit if arrivals else math.inf)
         if now == math.inf:
             return False
         core.begin(now)
@@ -126,9 +127,10 @@ class Simulation:
         (job_id,) = self.core.submit([(job.template, job.name)], job.userid, job.urgency)
         self._active[job_id] = run = Run(job)
         self.runs.append(run)
+        self.waiting += 1
 
     def _obey(self, step: Step) -> bool:
-        """Returns whether the core has been told more."""
+        """Returns whether more orders are due: a job's other nodes wait for its first."""
         if self._checker:
             self._checker.after_step(self.core, step)
         for job, event in step.events if self._keep_events else ():
@@ -139,13 +141,15 @@ class Simulation:
         for rank, order in step.orders:
             assert isinstance(order, Launch)
             run = self._active[order.job]
-            run.start = self._now
-            self.core.nodes.report(rank, Started(order.job, order.attempt, self._now))
+            if math.isnan(run.start):
+                run.start, self.waiting = self.now, self.waiting - 1
+            self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
             heapq.heappush(
-                self._exits, (self._now + run.job.runtime, order.job, order.attempt, rank)
+                self._exits, (self.now + run.job.runtime, order.job, order.attempt, rank)
             )
-        return bool(step.orders)
+        return any(isinstance(order, Launch) and order.nnodes > 1 for _, order in step.orders)
 
     def _ended(self, job: Job) -> None:
         run = self._active.pop(job.id)
-        run.end, run.core_seconds = self._now, job.current.used[0]
+        self.ended += 1
+        run.end, run.core_seconds = self.now, job.current.used[0]

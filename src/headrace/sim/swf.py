@@ -20,6 +20,7 @@ from headrace.sim.workload import SimulatedJob, Workload
 _FIELDS = 18
 _MOST_CORES = 2**21
 _LARGE_MACHINE = 4096
+_MOST_SECONDS = 1e9
 _ANY_EPOCH = 1e9
 _PARTIAL_RUNS = (2, 3, 4)  # statuses of records that repeat part of a job's own
 _ONE_TASK = (TaskRule("task", "node", 1),)
@@ -111,16 +112,20 @@ def _record(words: list[str]) -> _Record:
         raise FormatError(
             f"a job has {_FIELDS} fields, separated by spaces, and this has {len(words)}"
         )
-    number, submit, _, runtime, allocated, _, _, requested, estimate, _, status, user, *_ = (
-        _number(word, field) for field, word in enumerate(words, 1)
-    )
+    try:
+        values = list(map(float, words))
+    except ValueError:
+        values = [math.nan]
+    if not sum(map(abs, values)) < _MOST_SECONDS:  # as a rule, that clears them all at once
+        values = [_number(word, field) for field, word in enumerate(words, 1)]
+    number, submit, _, runtime, allocated, _, _, requested, estimate, _, status, user, *_ = values
     width = requested if requested > 0 else allocated
     return _Record(int(number), submit, runtime, math.ceil(width), estimate, int(status), int(user))
 
 
 def _number(word: str, field: int) -> float:
     try:
-        if abs(value := float(word)) < (1e10 if field in (2, 4, 9) else math.inf):
+        if abs(value := float(word)) < (_MOST_SECONDS if field in (2, 4, 9) else math.inf):
             return value
     except ValueError:
         raise FormatError(f"field {field} is {word!r:.40}, which is not a number") from None

@@ -1,0 +1,111 @@
+"""The cost of scheduling: of one decision, of the default policy, and of a whole trace."""
+
+import os
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import CPUS, HEADRACE, Figure, compare, instance, run, seconds, xargs
+from headrace.core.ledger import Node
+from headrace.core.template import Template
+from headrace.formats.layout import TaskRule
+from headrace.formats.rset import whole_node
+from headrace.formats.settings import SchedulerConfig
+from headrace.formats.shape import shape_of
+from headrace.formats.sizing import Size, size_job
+from headrace.sim.simulation import Simulation
+from headrace.sim.workload import SimulatedJob, Workload
+
+DECISIONS = 2000
+JOBS = 3000
+DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
+KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
+SIZES = [Size(ntasks=n) for n in (1, 1, 4, 16)] + [Size(nodes=n) for n in (1, 1, 2, 8)]
+SIZES += [Size(ntasks=2, gpus_per_task=1), Size(ntasks=4, mem="8G")]
+
+
+def figures() -> Iterator[Figure]:
+    for policy in ("easy", "conservative"):
+        for what, ours, baseline, limit in (
+            ("at 10,000 nodes / at 100", (10_000, 1000), (100, 1000), 3),
+            ("with 100,000 queued / with 1,000", (100, 100_000), (100, 1000), 1.2),
+        ):
+            sides = (_Machine(policy, *size).decision_seconds for size in (ours, baseline))
+            found = compare(*sides, 5)
+            detail = f"{found.ours * 1e6:.0f} and {found.baseline * 1e6:.0f} us"
+            yield Figure(f"a decision of {policy} {what}", found.ratio, detail, at_most=limit)
+    yield from _throughput()
+    if KTH.exists():
+        found = compare(
+            lambda: seconds(lambda: run([HEADRACE, "simulate", str(KTH), "--queue-depth=0"])),
+            lambda: seconds(lambda: xargs(KTH_JOBS)),
+            3,
+        )
+        detail = f"{found.ours:.1f} and {found.baseline:.1f} s"
+        yield Figure(f"KTH under easy / xargs -P{CPUS}", found.ratio, detail, at_most=1)
+
+
+def _throughput() -> Iterator[Figure]:
+    with instance() as bench:
+
+        def ensemble(policy: str) -> float:
+            bench.api.load_policy(policy)
+            return seconds(lambda: bench.run("submit", f"--cc=1-{JOBS}", "--wait", "/bin/true"))
+
+        found = compare(lambda: ensemble("easy"), lambda: ensemble("fcfs"), 7)
+    detail = f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second"
+    yield Figure("rate of /bin/true jobs under easy / fcfs", 1 / found.ratio, detail, at_least=0.9)
+
+
+class _Machine:
+    """Full, with a queue of the given length that is topped up as jobs start."""
+
+    def __init__(self, policy: str, nodes: int, queued: int) -> None:
+        self._queued, self._random = queued, random.Random(0)
+        shapes = [shape_of(size_job(size).resources) for size in SIZES]
+        self._templates = [
+            Template(shape=shape, tasks=(TaskRule("task", "slot", 1),), duration=limit)
+            for shape in shapes
+            for limit in (600, 3600, 14400)
+        ]
+        machine = [Node(whole_node(r, f"n{r}", 16, 2, 64 << 30), "simulated") for r in range(nodes)]
+        workload = Workload(nodes=machine, jobs=[], epoch=1e9)
+        self._simulation = simulation = Simulation(workload, SchedulerConfig(policy=policy), {})
+        self._spent = 0.0
+        self._time_calls(simulation.core.scheduler, "alloc", "free", "schedule")
+        while self._top_up():
+            simulation.advance()
+        for _ in range(5):
+            self.decision_seconds()
+
+    def decision_seconds(self) -> float:
+        """The scheduler's time for each job that ends: its frees, and the cycles that follow."""
+        self._spent = 0.0
+        goal = self._simulation.ended + DECISIONS // 5
+        while self._simulation.ended < goal:
+            self._top_up()
+            self._simulation.advance()
+        return self._spent / (DECISIONS // 5)
+
+    def _top_up(self) -> bool:
+        simulation = self._simulation
+        wanted = self._queued - simulation.waiting
+        for _ in range(wanted):
+            template = self._random.choice(self._templates)
+            runtime = template.duration * self._random.uniform(0.1, 1)
+            simulation.arrivals.append(SimulatedJob("", simulation.now, runtime, template))
+        return wanted > 0
+
+    def _time_calls(self, target: object, *names: str) -> None:
+        def timed(method: object) -> object:
+            def call(*arguments: object) -> object:
+                began = time.perf_counter()
+                result = method(*arguments)
+                self._spent += time.perf_counter() - began
+                return result
+
+            return call
+
+        for name in names:
+            setattr(target, name, timed(getattr(target, name)))
