@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.errors import FormatError
-from headrace.formats.rset import NodeShare, ResourceSet, describe
+from headrace.formats.rset import NodeShare, ResourceSet, SlotShare, describe
 
 
 def document(**changes):
@@ -22,7 +22,7 @@ def document(**changes):
 
 def test_the_example_of_rfc_20_is_read_and_written_back():
     resources = ResourceSet.from_dict(document())
-    assert resources.nodes[-1] == (22, "node189", tuple(range(48)), tuple(range(8)))
+    assert resources.nodes[-1] == (22, "node189", tuple(range(48)), tuple(range(8)), 0)
     assert (len(resources.nodes), resources.nslots) == (4, 32)
     assert resources.to_dict() == document()
 
@@ -59,7 +59,12 @@ def units(least):
 
 
 shares = st.builds(
-    NodeShare, st.integers(0, 9), st.text("n01", min_size=1, max_size=3), units(1), units(0), st.sampled_from([0, 2**30])
+    NodeShare,
+    st.integers(0, 9),
+    st.text("n01", min_size=1, max_size=3),
+    units(1),
+    units(0),
+    st.sampled_from([0, 2**30]),
 )
 resource_sets = st.builds(
     ResourceSet,
@@ -69,6 +74,8 @@ resource_sets = st.builds(
     st.floats(0, 2e9),
     st.sampled_from([None, {"bigmem": "0"}]),
     st.none() | st.fixed_dictionaries({"graph": json_values}),
+    st.sampled_from([(), (("matlab", 2),)]),
+    st.sampled_from([(), (SlotShare("a", 0, 1, (0, 1), ()),)]),
 )
 
 

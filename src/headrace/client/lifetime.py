@@ -11,7 +11,7 @@ from headrace.client.address import Address, PathLike
 from headrace.client.connection import Connection
 from headrace.client.files import read_text
 from headrace.client.launch import launch_manager
-from headrace.errors import FormatError, StateError, UnreachableError
+from headrace.errors import FormatError, RefusedError, StateError, UnreachableError
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir
 
@@ -42,7 +42,9 @@ def start_instance(
         settings["config"] = _read_config(config)
     if nodes != NodeChoice():
         settings |= {name.replace("_", "-"): value for name, value in nodes._asdict().items()}
-    read_settings(settings)
+    policy = read_settings(settings).config.scheduler.policy
+    if config is not None:
+        _check_policy(policy, config)
 
     if temporary:
         state = tempfile.mkdtemp(prefix="headrace-state-")
@@ -99,6 +101,16 @@ def _read_config(path: PathLike) -> dict[str, Any]:
         return parse_config(text)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
+
+
+def _check_policy(name: str, path: PathLike) -> None:
+    from headrace.core.policy_choice import make_policy
+    from headrace.system.plugins import SCHEDULERS, Installed
+
+    try:
+        make_policy(name, Installed(SCHEDULERS))
+    except RefusedError as error:
+        raise FormatError(f"{path}: scheduler.policy: {error}") from None
 
 
 def _await_exit(pid: int) -> None:

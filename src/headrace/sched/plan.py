@@ -111,7 +111,9 @@ class Plan:
         """Holds the earliest time at which it fits beside the other reservations."""
         reservation = self._reservations.get(request.id)
         if reservation is None:
-            reservation = self._reservations[request.id] = _Reservation(request.order, self._latest_unlimited)
+            reservation = self._reservations[request.id] = _Reservation(
+                request.order, self._latest_unlimited
+            )
         hold = reservation.hold
         if hold and hold.start < self._now:
             end = self._now + (request.duration or math.inf)

@@ -13,7 +13,6 @@ from collections.abc import Callable
 
 import headrace.server.handlers  # noqa: F401 (registers them)
 from headrace.core.ledger import Step
-from headrace.core.policy_choice import make_policy
 from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
 from headrace.server.agents import Agents
@@ -27,7 +26,6 @@ from headrace.server.phases import Phase, Phases
 from headrace.server.readers import Readers
 from headrace.server.watches import Watches
 from headrace.store.database import Database
-from headrace.system.plugins import SCHEDULERS, Installed
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path
 
@@ -43,8 +41,6 @@ class Manager:
         self._engine = engine = Engine(
             Database(ownership.state.database), ownership.settings, reactor.bell(lambda: None)
         )
-        if ownership.reason == "start":  # a misspelt name must not become a saved setting
-            make_policy(ownership.settings.config.scheduler.policy, Installed(SCHEDULERS))
         ownership.claim()
         runtime_dir = ownership.runtime_dir
         self._calls = calls = Calls(HANDLERS)

@@ -54,8 +54,8 @@ class Conditions:
             return f"ifnull({_time_column(operator)} {comparison} {self.bind(timestamp)}, 0)"
         if operator == "since":
             return f"(fate ISNULL OR jobs.position < {self.bind(-values[0])})"
-        if operator == "glob":
-            return f"({' OR '.join(f'+name GLOB {self.bind(v)}' for v in values) or '0'})"
+        if operator == "glob":  # SQLite folds a plain 0 away, and with it what an index needs
+            return f"({' OR '.join(f'+name GLOB {self.bind(v)}' for v in values) or '1 = 0'})"
         if operator == "nodes":
             places, running = values
             return (
