@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 import headrace
+from headrace.client.instance import pool_of
 
 BIN = Path(sys.executable).parent
 
@@ -25,7 +26,7 @@ class Sandbox:
         self.state = root / "state"
         self.cwd = root / "work"
         self.cwd.mkdir()
-        foreign = ("HEADRACE_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
+        foreign = ("HEADRACE_", "SLURM_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
         self.env |= {
             "HEADRACE_STATE": str(self.state),
@@ -35,6 +36,7 @@ class Sandbox:
             "SANDBOX": str(root),  # marks every process that the test leads to
         }
         self._children = []
+        self._keepers = []
         self._instances = []
 
     def __call__(self, *arguments, status=0, input=None, env=None, prefix=(), text=True):
@@ -52,11 +54,11 @@ class Sandbox:
         assert status is None or done.returncode == status, stderr
         return done
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, prefix=(), **options):
         """Starts a command in the background, with pipes of text unless `options` say otherwise."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.cwd, "env": self.env, "text": True, **pipes, **options}
-        self._children.append(subprocess.Popen(self._command(arguments), **options))
+        self._children.append(subprocess.Popen(self._command(arguments, prefix), **options))
         return self._children[-1]
 
     def start(self, *options, config=None, **keywords):
@@ -65,6 +67,16 @@ class Sandbox:
             options = (*options, "--config-path", self.root / "config.toml")
         self("start", "--state", self.state, "--detach", *options, **keywords)
         return self
+
+    def join(self, name, cores=1, prefix=()):
+        """Adds a node that comes in over TCP, and returns its keeper once it is up."""
+        count = len(self.instance.nodes()) + 1
+        arguments = self.state / "ticket.json", f"--name={name}", f"--cores={cores}"
+        self._keepers.append(
+            self.spawn("join", *arguments, prefix=prefix, stdout=None, stderr=None)
+        )
+        pool_of(self.instance).call("AwaitNodes", count=count)
+        return self._keepers[-1]
 
     def api(self):
         """The Python API on this instance. Call `start` or any command first."""
@@ -114,6 +126,9 @@ class Sandbox:
         """Shuts the instance down, and fails the test if any process stays behind."""
         for instance in self._instances:
             instance.close()
+        for keeper in self._keepers:
+            keeper.terminate()
+            keeper.wait()
         for child in self._children:
             with child:
                 child.kill()

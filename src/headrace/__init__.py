@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from headrace.client.jobspec import Jobspec
     from headrace.client.listing import JobFilter
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
+    from headrace.formats.attempt import JobException
     from headrace.formats.eventlog import Event
-    from headrace.formats.fold import JobException
     from headrace.formats.held import JobResources
     from headrace.formats.jobid import JobID
     from headrace.formats.jobinfo import JobInfo
@@ -89,7 +89,7 @@ _HOMES = {
     "client.job": ("Job",),
     "client.jobspec": ("Jobspec",),
     "formats.eventlog": ("Event",),
-    "formats.fold": ("JobException",),
+    "formats.attempt": ("JobException",),
     "formats.jobid": ("JobID",),
     "formats.jobinfo": ("JobInfo",),
     "formats.replay": ("Replay", "replay"),

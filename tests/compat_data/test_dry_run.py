@@ -9,8 +9,6 @@ from headrace.cli.main import main
 
 pytestmark = needs_data
 
-NOT_OFFERED = {"--signal"}
-
 # Impossible values that Flux lets through, each with the word that our refusal must have.
 REFUSED_ON_PURPOSE = {"-n0": "--ntasks", "-c0": "--cores-per-task", "--urgency=32": "urgency"}
 
@@ -30,13 +28,8 @@ def recorded():
     return {" ".join(row.pop("argv")): row for row in rows}
 
 
-def not_offered(flags):
-    return NOT_OFFERED.intersection(word.partition("=")[0] for word in flags.split())
-
-
 ROWS = recorded()
-WITHHELD = [flags for flags in ROWS if not_offered(flags)]
-SAME = [f for f in ROWS if f not in {*WITHHELD, *REFUSED_ON_PURPOSE, *ACCEPTED_ON_PURPOSE}]
+SAME = [f for f in ROWS if f not in {*REFUSED_ON_PURPOSE, *ACCEPTED_ON_PURPOSE}]
 
 
 def accepted(flags, capsys):
@@ -66,12 +59,6 @@ def test_the_jobspec_is_that_of_flux(flags, capsys):
 @pytest.mark.parametrize("flags", [flags for flags in SAME if "error" in ROWS[flags]])
 def test_what_flux_refuses_is_refused(flags, capsys):
     assert refused(flags, capsys).startswith("headrace: ")
-
-
-@pytest.mark.parametrize("flags", WITHHELD)
-def test_a_flag_that_is_not_offered_is_refused_by_name(flags, capsys):
-    message = refused(flags, capsys)
-    assert any(flag in message for flag in not_offered(flags))
 
 
 @pytest.mark.parametrize(("flags", "word"), REFUSED_ON_PURPOSE.items())

@@ -210,7 +210,11 @@ class Instance(RuleBasedStateMachine):
         core = model.core
         queued = [job for job in queued if job not in delayed]
         # One that needs a node that is down is passed over, under any policy.
-        queued = [j for j in queued if core.scheduler.inventory.could_fit(j.template.shape, True)]
+        queued = [
+            j
+            for j in queued
+            if core.scheduler.inventory.could_fit(j.template.shape, core.scheduler.inventory.up)
+        ]
         best = [] if core.queues.stopped else sorted(queued, key=place)[:1]
         assert all(job.priority for job in granted), "a held job was started"
         if core.policy.name == "fcfs":

@@ -15,11 +15,14 @@ from headrace.agent.link import Link
 from headrace.agent.node import Node
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
+from headrace.agent.pmi import Pmi
 from headrace.agent.program import Program
 from headrace.agent.scripts import Scripts
 from headrace.agent.strays import Strays, kill_leftovers
 from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
 from headrace.core.orders import (
+    DECLINED,
+    FINAL_RETURN,
     AboutAttempt,
     Exited,
     NextInLine,
@@ -32,11 +35,23 @@ from headrace.core.orders import (
     Terminate,
 )
 from headrace.formats import fastjson
-from headrace.protocol.agent_messages import Feed, ForgetTemplates, InputTaken, Instruction, Run
+from headrace.protocol.agent_messages import (
+    EXIT_REFUSED,
+    EXIT_REJOIN,
+    Farewell,
+    Feed,
+    ForgetTemplates,
+    InputTaken,
+    Instruction,
+    PastBarrier,
+    Run,
+)
 from headrace.system.reactor import Reactor
 
 _ALONE_SECONDS = 600.0  # with no manager and nothing running, the agent leaves after this long
 _CHECK_SECONDS = 5.0
+_FAREWELL_SECONDS = 2.0
+_EXIT_STATUSES = {"done": 0, "rejoin": EXIT_REJOIN, "refused": EXIT_REFUSED}
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +75,13 @@ class Agent:
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
         self._line = Line(node, link)
         self._scripts = Scripts(reactor, link, node)
-        self._sweep_wanted = self._leaving = False
+        self._sweep_wanted = self._leaving = self._farewell_heard = self._out_of_patience = False
+        link.on_welcome = self._repeat_barriers
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
 
-    def run(self) -> None:
+    def run(self) -> int:
+        """Returns the exit status, which tells a keeper whether to start another."""
         reactor, link = self._reactor, self._link
         if predecessor := link.identity.predecessor:
             kill_leftovers(predecessor)
@@ -72,7 +89,7 @@ class Agent:
             self._node.cgroups.remove_all_of(predecessor)
         link.connect()
         self._check_alone()
-        while self._attempts or not self._leaving:
+        while self._attempts or not (self._leaving and self._may_go()):
             reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
             link.receive(self._obey)
             if link.dismissed:
@@ -85,6 +102,13 @@ class Agent:
         self._services.tmpdirs.close()
         if os.path.isdir(self._node.spool_dir):
             link.close()
+        return _EXIT_STATUSES[link.dismissed.outcome] if link.dismissed else 0
+
+    def _may_go(self) -> bool:
+        """Until the manager has heard, it may send launches, which would count as lost."""
+        link = self._link
+        heard = self._farewell_heard and link.outbox.delivered
+        return bool(heard or self._out_of_patience or link.dismissed or link.alone_since)
 
     def _obey(self, instruction: Instruction) -> None:
         if isinstance(instruction, Run):
@@ -93,6 +117,9 @@ class Agent:
             self._line.recall(instruction.token)
         elif isinstance(instruction, ForgetTemplates):
             self._programs.clear()
+        elif isinstance(instruction, Farewell):
+            self._farewell_heard = True
+            self._line.recall(FINAL_RETURN)
         elif isinstance(instruction, RunScript):
             if not self._leaving:
                 self._scripts.run(instruction)
@@ -112,6 +139,8 @@ class Agent:
                 attempt.signal(number)
             case SetDuration(duration=seconds), Attempt() as attempt:
                 attempt.set_duration(seconds)
+            case PastBarrier() as barrier, Attempt(pmi=Pmi() as pmi):
+                pmi.passed(barrier)
             case Feed() as feed, Attempt() as attempt:
                 attempt.stdio.feed(feed)
             case Feed() as feed, None:
@@ -126,20 +155,24 @@ class Agent:
         if run.jobspec is not None:
             self._programs[launch.template] = Program(fastjson.loads(run.jobspec))
         key = launch.job, launch.attempt
-        if self._leaving or key in self._attempts or self._link.outbox.has_ended(*key):
+        if key in self._attempts or self._link.outbox.has_ended(*key):
             return
         if isinstance(launch, NextInLine):
             self._line.add(run, self._programs[launch.template])
+        elif self._leaving:
+            self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
+            self._never_launched(key, signal.SIGTERM)
         else:
-            # The other nodes wait for the first one's report.
-            self._link.report(Started(*key, time.time()), lazily=launch.nnodes == 1)
             self._start(run, self._programs[launch.template])
 
     def _start(self, run: Run, program: Program) -> None:
-        incarnation = self._link.identity.incarnation
-        attempt = Attempt(
-            self._services, Placement(self._node, program, run.launch, run.copy, incarnation)
-        )
+        launch, incarnation = run.launch, self._link.identity.incarnation
+        placement = Placement(self._node, program, launch, run.copy, incarnation)
+        attempt = Attempt(self._services, placement)
+        if not isinstance(launch, NextInLine):
+            # The other nodes wait for the first one's report.
+            port = 0 if launch.node_index else placement.port
+            self._link.report(Started(*attempt.key, time.time(), port), lazily=launch.nnodes == 1)
         self._attempts[attempt.key] = attempt
         self._line.occupy(run.launch)
         attempt.start(fastjson.loads(run.command))
@@ -147,6 +180,11 @@ class Agent:
         if not attempt.tasks:
             self._ending[attempt] = None
             self._want_sweep()
+
+    def _repeat_barriers(self) -> None:
+        for attempt in self._attempts.values():
+            if attempt.pmi:
+                attempt.pmi.repeat_barriers()
 
     def _want_sweep(self) -> None:
         self._sweep_wanted = True
@@ -206,6 +244,8 @@ class Agent:
             return
         self._leaving = True
         log.info("leaving: %s", reason)
+        self._link.send(Farewell())
+        self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_out_of_patience", True))
         self._scripts.kill_all()
         for attempt in self._attempts.values():
             if attempt.tasks:

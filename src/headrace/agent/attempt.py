@@ -9,15 +9,18 @@ from collections.abc import Callable
 from resource import struct_rusage
 from typing import NamedTuple
 
+from headrace.agent.account import OWN, Guest
 from headrace.agent.cgroups import MemoryGroup
 from headrace.agent.link import Link
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
-from headrace.agent.spawn import spawn
+from headrace.agent.pmi import Pmi
+from headrace.agent.spawn import find_program, spawn
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import Exited, Raised, Stuck
+from headrace.core.orders import Exited, FirstExit, Raised, Stuck
 from headrace.formats import idset
+from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, to_bytes
 from headrace.system.reactor import Reactor, Timer
@@ -59,6 +62,13 @@ class Attempt:
         self._kill: Timer | None = None
         self._stuck: Timer | None = None
         self._memory: MemoryGroup | None = None
+        self._warning: Timer | None = None
+        self._warned = self._one_has_ended = False
+        self._account = OWN
+        pmi = placement.speaks_pmi and placement.tasks
+        self.pmi = (
+            Pmi(services.reactor, services.link, placement, self._fail_by_mpi) if pmi else None
+        )
 
     def start(self, command: list[str]) -> None:
         launch = self.launch
@@ -74,11 +84,15 @@ class Attempt:
             os.chdir("/")
 
     def set_duration(self, seconds: float) -> None:
-        if self._limit:
-            self._limit.cancel()
+        for timer in (self._limit, self._warning):
+            if timer:
+                timer.cancel()
         if seconds:
-            left = self._began + seconds - time.monotonic()
-            self._limit = self._services.reactor.after(left, self._time_out)
+            left, reactor = self._began + seconds - time.monotonic(), self._services.reactor
+            self._limit = reactor.after(left, self._time_out)
+            if warning := self._placement.program.warning:
+                self._warned &= left <= warning[1]  # a later limit deserves a warning of its own
+                self._warning = reactor.after(left - warning[1], lambda: self._warn(warning[0]))
 
     def signal(self, number: int) -> None:
         for pid in self.tasks:
@@ -114,13 +128,17 @@ class Attempt:
             if len(self.sessions) == len(self._placement.tasks) and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
             self._check_memory()
+            if not self.ending_signal:
+                self._task_ended(self.sessions[pid], code)
 
     def wait_for_strays(self) -> None:
         self._kill_after(_STRAY_LINGER_SECONDS)
 
     def finish(self) -> Exited:
         self.stdio.close()
-        for timer in (self._limit, self._kill, self._stuck):
+        if self.pmi:
+            self.pmi.close()
+        for timer in (self._limit, self._warning, self._kill, self._stuck):
             if timer:
                 timer.cancel()
         if self._memory:
@@ -130,30 +148,52 @@ class Attempt:
             self._services.tmpdirs.release(self._placement.tmpdir)
         if self._exit_code or self.ending_signal:
             self.stdio.report_stderr_tail(self._worst_task)
-        files = self._placement.program.made_files
-        missing = next((path for path in files if not os.path.exists(path)), "")
         status, cpu_time = self._exit_code << 8, round(self._cpu_time, 6)
-        return Exited(*self.key, time.time(), status, self._max_rss, cpu_time, missing)
+        without_mpi = bool(self.pmi and not self.pmi.used and self.launch.nnodes > 1)
+        return Exited(
+            *self.key,
+            time.time(),
+            status,
+            self._max_rss,
+            cpu_time,
+            self._missing_file(),
+            without_mpi,
+        )
+
+    def _missing_file(self) -> str:
+        for path in self._placement.program.made_files:
+            try:
+                self._account.look_up(lambda path=path: b"" * os.stat(path).st_size)  # type: ignore[misc]
+            except (OSError, ValueError):
+                return path
+        return ""
 
     def _prepare(self) -> None:
         placement = self._placement
+        if guest := placement.node.multi_user and self.launch.userid != placement.node.owner:
+            try:
+                self.stdio.account = self._account = Guest(self.launch.userid)
+            except OSError as error:
+                raise _StartError(f"on {placement.node.host}, {error.strerror}") from None
         try:
-            os.chdir(to_bytes(placement.program.cwd))
+            self._account.enter(placement.program.cwd)
         except OSError as error:
             where = f"{placement.program.cwd} on {placement.node.host}"
             raise _StartError(
                 f"cannot enter the working directory {where}: {error.strerror}"
             ) from None
         try:
-            placement.tmpdir = self._services.tmpdirs.acquire("{}.{}".format(*self.key))
+            placement.tmpdir = self._services.tmpdirs.acquire("{}.{}".format(*self.key), guest)
             for name, mode, content in placement.program.files:
                 with open(to_bytes(f"{placement.tmpdir}/{name}"), "wb") as file:
                     file.write(content)
+                    self._account.give(file.fileno())
                     os.fchmod(file.fileno(), mode)
+            self._account.give(placement.tmpdir)
         except OSError as error:
             raise _StartError(f"cannot set up the temporary directory: {error}") from None
         try:
-            self._memory = placement.node.cgroups.limit(self.tag.decode(), self.launch.memory)
+            self._memory = placement.node.cgroups.limit(placement.name, self.launch.memory)
         except OSError as error:
             raise _StartError(f"cannot limit its memory: {error}") from None
 
@@ -168,7 +208,9 @@ class Attempt:
         arguments = placement.command(local, command)
         cpus = placement.cpus(local)
         try:
-            descriptors = self.stdio.open_for(local)
+            descriptors = [*self.stdio.open_for(local)]
+            if self.pmi:
+                descriptors.append(self.stdio.hand_over(self.pmi.open_for(local)))
         except OSError as error:
             what = os.fsdecode(error.filename) if error.filename else "a pipe"
             raise _StartError(
@@ -178,16 +220,15 @@ class Attempt:
             raise _StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
         if placement.program.verbose:
             self._say_placement(local, descriptors[2], cpus)
+        environment, setup = placement.environment(local), self._account.setup
+        if self._memory:
+            setup["cgroup"] = self._memory.procs
+        if self.stdio.has_terminal(local):
+            setup["terminal"] = True
         try:
-            pid = spawn(
-                arguments,
-                placement.environment(local),
-                descriptors,
-                placement.program.limits,
-                cpus,
-                placement.node.all_cpus,
-                {"cgroup": self._memory.procs} if self._memory else None,
-            )
+            path = self._account.look_up(lambda: find_program(arguments[0], environment))
+            limits, own_cpus = placement.program.limits, placement.node.all_cpus
+            pid = spawn(path, arguments, environment, descriptors, limits, cpus, own_cpus, setup)
         except OSError as error:
             note = (
                 f"{self._task(local)}: start failed: {os.fsdecode(arguments[0])}: {error.strerror}"
@@ -215,9 +256,31 @@ class Attempt:
         if self.tasks:
             self._raise("timeout", "resource allocation expired", signal.SIGALRM)
 
-    def _raise(self, kind: str, note: str, number: int) -> None:
+    def _warn(self, number: int) -> None:
+        if not self._warned:
+            self._warned = True
+            self.signal(number)
+
+    def _task_ended(self, local: int, code: int) -> None:
+        program = self._placement.program
+        if self.pmi:
+            self.pmi.task_ended(local, code)
+        if code and program.exit_on_error:
+            note = f"{self._task(local)} {describe_end(None, code << 8)}"
+            self._raise("exec", note, signal.SIGTERM, code)
+        if program.reports_first_exit and not self._one_has_ended:
+            self._one_has_ended = True
+            self._services.link.report(FirstExit(*self.key, time.time()))
+
+    def _fail_by_mpi(self, local: int, when: str, code: int) -> None:
+        ending = describe_end(None, code << 8) if code else "exited"
+        deed = f"{ending} {when}" if when else f"called MPI_Abort with code {code}"
+        self._raise("mpi", f"{self._task(local)} {deed}", signal.SIGTERM, code or 1)
+
+    def _raise(self, kind: str, note: str, number: int, code: int = 0) -> None:
         if not self.ending_signal:
-            self._services.link.report(Raised(*self.key, time.time(), kind, printable(note)))
+            report = Raised(*self.key, time.time(), kind, printable(note), code << 8)
+            self._services.link.report(report)
             self.terminate(number)
 
     def _kill_after(self, seconds: float) -> None:

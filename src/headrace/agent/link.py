@@ -11,23 +11,26 @@ import zmq
 from headrace.agent.identity import assume_identity, forget_identity
 from headrace.agent.node import Node
 from headrace.agent.outbox import Outbox
+from headrace.agent.relay import Relay
 from headrace.agent.spool import Spool
 from headrace.core.orders import FINAL_RETURN, AnyReport, Returned
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
+    Dismiss,
     FromAgent,
     FromManager,
     Greet,
     Hello,
     Instruction,
     Orders,
+    Relayed,
     Reports,
     Welcome,
     agents_endpoint,
 )
 from headrace.protocol.channel import Channel
 from headrace.system.reactor import Reactor, Timer
-from headrace.system.statedir import is_private_dir
+from headrace.system.statedir import is_private_dir, socket_path
 
 # How long a report may wait to share a message and a commit with others: as a rule, and while
 # jobs in line keep the cores busy without the manager.
@@ -49,7 +52,11 @@ class Link:
         if self._inherited and identity.spool_survived and self._inherited.spool.whole:
             self._inherited.add(Returned(FINAL_RETURN))
             self._inherited.write()
-        self.dismissed = self.jobs_in_line = False
+        self.dismissed: Dismiss | None = None
+        self.jobs_in_line = False
+        self.on_welcome: Callable[[], None] = lambda: None
+        path = socket_path(node.runtime_dir)
+        self._relay = Relay(reactor, path, self.send) if node.ticket else None
         self.alone_since: float | None = time.monotonic()
         self._wanted: Outbox | None = None  # whose reports the manager is taking
         self._due = self._trusted = False
@@ -65,7 +72,8 @@ class Link:
         return self.outbox.memory_full or (self._wanted is not None and self.outbox.window_full)
 
     def connect(self) -> None:
-        self.channel.socket.connect(agents_endpoint(self._node.runtime_dir))
+        socket, ticket = self.channel.socket, self._node.ticket
+        socket.connect(ticket.admit(socket) if ticket else agents_endpoint(self._node.runtime_dir))
 
     def report(self, report: AnyReport, lazily: bool = False) -> None:
         self.outbox.add(report)
@@ -86,7 +94,10 @@ class Link:
         for _, data in self.channel.receive(64):
             if not self._trusted:
                 continue
-            message = self._decode(data)
+            try:
+                message = self._decode(data)
+            except msgspec.DecodeError as error:
+                message = Dismiss(f"the manager speaks another protocol ({error})", "refused")
             if isinstance(message, Orders):
                 self._acknowledged(message.committed)
                 for instruction in message.instructions:
@@ -95,9 +106,12 @@ class Link:
                 self._welcomed(message)
             elif isinstance(message, Greet):
                 self._hello()
+            elif isinstance(message, Relayed):
+                if self._relay:
+                    self._relay.deliver(message)
             else:
                 log.info("dismissed: %s", message.reason)
-                self.dismissed = True
+                self.dismissed = message
 
     def flush(self) -> None:
         if self._due:
@@ -126,8 +140,10 @@ class Link:
 
     def _on_link(self, up: bool) -> None:
         self._wanted = None
+        if self._relay:
+            self._relay.unlinked()
         if up:
-            self._trusted = is_private_dir(self._node.runtime_dir)
+            self._trusted = is_private_dir(self._node.runtime_dir, searchable=True)
         if up and self._trusted:
             self.alone_since = None
             self._hello()
@@ -136,6 +152,8 @@ class Link:
 
     def _hello(self) -> None:
         node, identity = self._node, self.identity
+        if self._relay:
+            self._relay.unlinked()
         self._wanted = None
         self.send(
             Hello(
@@ -151,11 +169,18 @@ class Link:
                 node.memory,
                 node.sockets,
                 node.cgroups.enforced,
+                node.member,
+                node.group,
+                node.address,
             )
         )
 
     def _welcomed(self, welcome: Welcome) -> None:
-        identity, self._node.config = self.identity, welcome.config
+        identity, node = self.identity, self._node
+        node.config, node.rank = welcome.config, welcome.rank
+        node.owner, node.multi_user = welcome.owner, welcome.multi_user
+        if self._relay:
+            self._relay.linked(welcome.multi_user)
         if welcome.incarnation == identity.incarnation:
             self._wanted = self.outbox
             self._drop_inheritance()
@@ -168,6 +193,7 @@ class Link:
             self._wanted.rewind(welcome.committed)
             self._acknowledged(welcome.committed)
         self._beat(welcome.heartbeat_seconds)
+        self.on_welcome()
 
     def _acknowledged(self, committed: int) -> None:
         if self._wanted:

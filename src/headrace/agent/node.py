@@ -1,11 +1,13 @@
 """The node that an agent serves: what its provider said of it, and what it found there."""
 
 import os
+from pathlib import Path
 
 import msgspec
 
 from headrace.agent.cgroups import Cgroups
-from headrace.formats.settings import NodeConfig
+from headrace.formats.settings import PARENT_GROUP, NodeConfig
+from headrace.protocol.ticket import read_ticket
 from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
 
@@ -16,10 +18,14 @@ class NodeOptions(msgspec.Struct):
     rank: int
     host: str
     bind: bool
-    cores: int | None  # how many to claim, whatever the machine has
-    gpus: int | None
-    sockets: int | None
-    cgroup: str | None
+    cores: int | None = None  # how many to claim, whatever the machine has
+    gpus: int | None = None
+    memory: int | None = None
+    sockets: int | None = None
+    cgroup: str | None = None
+    address: str = ""
+    group: str = ""
+    member: str = ""  # set where the manager is on another machine, and there is a ticket
 
 
 class Node:
@@ -31,7 +37,17 @@ class Node:
         self.uri = URI_SCHEME + socket_path(options.runtime_dir)
         self.config = NodeConfig()  # until the manager gives its own
         self.cgroups = Cgroups(options.cgroup)
-        self.memory = find_memory()
+        self.memory = options.memory or find_memory()
+        self.member, self.group = options.member, options.group
+        self.owner, self.multi_user = os.geteuid(), False
+        self.ticket = (
+            read_ticket(Path(StateDir(options.state_dir).ticket).read_bytes())
+            if self.member
+            else None
+        )
+        self.address = self.ticket.own_address() if self.ticket else options.address
+        # Within another instance's job, what our tasks leave behind is that job's too.
+        self.outer_tag = os.environ.get("HEADRACE_TAG", "") if options.group == PARENT_GROUP else ""
         self.bind = options.bind
         self.all_cpus = frozenset(os.sched_getaffinity(0))
         # By logical id: each core's CPUs, and each GPU's name.
@@ -42,3 +58,6 @@ class Node:
             each, extra = divmod(len(self.cores), options.sockets)
             self.sockets = tuple(each + (index < extra) for index in range(options.sockets))
         self.gpus = find_gpus() if options.gpus is None else list(map(str, range(options.gpus)))
+
+    def tag(self, own: str) -> bytes:
+        return (f"{self.outer_tag}/{own}" if self.outer_tag else own).encode()

@@ -24,11 +24,14 @@ class OutputPipes:
 
     def open(self, sink: Sink) -> tuple[int, int]:
         reader, writer = os.pipe()
+        self.adopt(reader, sink)
+        return reader, writer
+
+    def adopt(self, reader: int, sink: Sink) -> None:
         os.set_blocking(reader, False)
         self._sinks[reader] = sink
         if not self._paused:
             self._watch(reader)
-        return reader, writer
 
     def close(self, reader: int) -> None:
         """Passes on what is left, without waiting for a writer that may never close its end."""
@@ -53,6 +56,8 @@ class OutputPipes:
             data = os.read(reader, _READ_BYTES)
         except BlockingIOError:
             return False
+        except OSError:  # a terminal's way to say that its other end is closed
+            data = b""
         if not data:
             self._reactor.unwatch(reader)
             return False
@@ -105,7 +110,7 @@ class InputPipe:
                 self.close()
         except BlockingIOError:
             pass
-        except BrokenPipeError:
+        except OSError:
             self.close()
         self._on_progress()
 

@@ -1,16 +1,21 @@
 """What each task of a launch is told and given: its variables, CPUs, GPUs and template tags."""
 
+import json
+import os
+import socket
 from collections.abc import Sequence
 
 from headrace.agent.node import Node
 from headrace.agent.program import Program
+from headrace.agent.spawn import TAG_VARIABLE
 from headrace.core.orders import Launch
 from headrace.formats import idset, mustache
 from headrace.formats.jobid import ENCODINGS, JobID
 from headrace.formats.shell_options import parse_affinity_map
 from headrace.formats.text import to_bytes
+from headrace.system.daemon import python_command
 
-TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
+_PARENTS_VARIABLE = b"HEADRACE_PARENT_URIS"
 
 
 class Placement:
@@ -20,7 +25,13 @@ class Placement:
         self.node = node
         self.program = program
         self.launch = launch
-        self.tag = f"{incarnation}.{launch.job}.{launch.attempt}".encode()
+        self.name = f"{incarnation}.{launch.job}.{launch.attempt}"
+        self.tag = node.tag(self.name)
+        self.speaks_pmi = program.pmi and launch.total_tasks > 1
+        self._for_torch = program.torch == "on" or (
+            program.torch is None and launch.total_tasks > 1
+        )
+        self.port = launch.meeting[1] or (_free_port() if self._for_torch else 0)
         self.tmpdir = ""
         # By local id: each task's group, and its place in that.
         self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
@@ -35,7 +46,13 @@ class Placement:
     def command(self, local: int, first: list[str]) -> list[bytes]:
         """`first` is the command of the jobspec's first task, which is no part of its template."""
         command = [first, *self.program.later_commands][self.tasks[local][0].task]
-        return [to_bytes(self.render(argument, local)) for argument in command]
+        command = [self.render(argument, local) for argument in command]
+        if (instance := self.program.instance) is not None:
+            program = command if instance.get("program", True) else []
+            command = python_command(
+                "headrace.client.nesting", self._for_nesting(instance), *program
+            )
+        return list(map(to_bytes, command))
 
     def cpus(self, local: int) -> frozenset[int] | None:
         """None leaves the task unbound."""
@@ -65,6 +82,10 @@ class Placement:
         }
         if self._copy is not None:
             variables[b"FLUX_JOB_CC"] = b"%d" % self._copy
+        if self.node.outer_tag and _PARENTS_VARIABLE in os.environb:  # as they are on this node
+            variables[_PARENTS_VARIABLE] = os.environb[_PARENTS_VARIABLE]
+        if self.speaks_pmi or self._for_torch:
+            variables |= self._for_parallel_tasks(local, variables)
         if program.gpu_affinity != "off":
             variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus(local)).encode() or b"-1"
             variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
@@ -82,6 +103,41 @@ class Placement:
 
     def render(self, template: str, local: int) -> str:
         return mustache.render(template, lambda tag: self._tag_value(tag, local))
+
+    def _for_parallel_tasks(self, local: int, given: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        launch, values = self.launch, dict[str, object]()
+        if self.speaks_pmi:
+            values |= {"PMI_FD": 3, "PMI_RANK": self.rank(local), "PMI_SIZE": launch.total_tasks}
+        if self._for_torch:
+            values |= {"RANK": self.rank(local), "WORLD_SIZE": launch.total_tasks}
+            values |= {"LOCAL_RANK": local, "LOCAL_WORLD_SIZE": len(self.tasks)}
+            values |= dict.fromkeys(("GROUP_RANK", "NODE_RANK"), launch.node_index)
+            meeting = {
+                "MASTER_ADDR": launch.meeting[0] or self.node.address,
+                "MASTER_PORT": self.port,
+            }
+            values |= {name: value for name, value in meeting.items() if name.encode() not in given}
+        return {name.encode(): str(value).encode() for name, value in values.items()}
+
+    def _for_nesting(self, instance: dict[str, object]) -> str:
+        launch, node = self.launch, self.node
+        bound = self.cpus(0) is not None
+        size = {
+            "host": node.host,
+            "bind": bound,
+            "cores": None if bound else len(launch.cores),
+            "memory": launch.memory
+            or node.memory * len(launch.cores) // len(node.cores) >> 20 << 20,
+        }
+        facts = {
+            "job": launch.job,
+            "attempt": launch.attempt,
+            "nnodes": launch.nnodes,
+            "size": size,
+        }
+        facts |= {"address": node.address, "kill_grace": node.config.kill_grace_seconds}
+        facts |= {"warning": self.program.warning and self.program.warning[0]}
+        return json.dumps({"waits": False, "config": {}} | instance | facts)
 
     def _portion(self, units: Sequence[int], mode: str, local: int) -> Sequence[int]:
         if mode != "per-task":
@@ -118,3 +174,9 @@ class Placement:
 def _mapped(mode: str, local: int) -> list[int]:
     entries = parse_affinity_map(mode)
     return entries[local % len(entries)]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

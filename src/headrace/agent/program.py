@@ -6,7 +6,7 @@ from headrace.agent.spawn import LimitPlan, plan_limits
 from headrace.formats.dependencies import read_plan
 from headrace.formats.jobid import wants_ascii
 from headrace.formats.reactions import read_output_rules
-from headrace.formats.shell_options import read_files
+from headrace.formats.shell_options import read_files, read_warning
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
 
@@ -29,6 +29,13 @@ class Program:
         self.files = read_files(system.get("files", {}))
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
+        self.instance: Tree | None = options.get("instance")
+        self.exit_on_error = bool(options.get("exit-on-error"))
+        self.reports_first_exit = options.get("exit-timeout", "none") != "none"
+        self.warning = read_warning(options)
+        self.pmi = options.get("pmi") != "off" and self.instance is None
+        self.torch: str | None = "off" if self.instance else options.get("torch")
+        self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
         self.verbose = bool(options.get("verbose"))
 
         stdout = get_path(options, "output.stdout", {})

@@ -9,8 +9,7 @@ from collections.abc import Callable
 
 from headrace.agent.link import Link
 from headrace.agent.node import Node
-from headrace.agent.placement import TAG_VARIABLE
-from headrace.agent.spawn import plan_limits, spawn
+from headrace.agent.spawn import TAG_VARIABLE, find_program, plan_limits, spawn
 from headrace.core.orders import RunScript, ScriptEnded
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
@@ -92,11 +91,12 @@ class Scripts:
             b"HEADRACE_URI": to_bytes(self._node.uri),
             b"HEADRACE_NODE_RANK": b"%d" % self._node.rank,
             b"HEADRACE_ATTEMPT": b"%d" % order.attempt,
-            TAG_VARIABLE: f"{self._link.identity.incarnation}.{order.kind}".encode(),
+            TAG_VARIABLE: self._node.tag(f"{self._link.identity.incarnation}.{order.kind}"),
         }
         with open(os.devnull, "rb") as null:
             command, streams = list(map(to_bytes, order.command)), (null.fileno(), output, output)
-            return spawn(command, environment, streams, plan_limits({}), None, ())
+            path = find_program(command[0], environment)
+            return spawn(path, command, environment, streams, plan_limits({}), None, ())
 
     def _give_up(self, script: _Script, note: str) -> None:
         self._end(script, (128 + signal.SIGKILL) << 8, note)

@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from headrace.system.limits import RLIMIT_NUMBERS
 
+TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
+
 # These would bite the agent itself, however briefly it took them on.
 _NOT_TO_BORROW = ("as", "cpu", "data", "nproc", "rttime")
 _LEAST_STACK_TO_BORROW = 2**20
@@ -47,15 +49,16 @@ def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
     return LimitPlan(changes, needs_wrapper, descriptors)
 
 
-def find_program(name: bytes, search_path: bytes) -> bytes:
+def find_program(name: bytes, environment: Mapping[bytes, bytes]) -> bytes:
     """Searches as a shell does, from the current directory."""
+    search_path = environment.get(b"PATH", os.defpath.encode())
     if b"/" in name:
         os.stat(name)
         candidates = [name]
     else:
         candidates = [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
     for path in candidates:
-        if os.access(path, os.X_OK) and not stat.S_ISDIR(os.stat(path).st_mode):
+        if os.access(path, os.X_OK, effective_ids=True) and not stat.S_ISDIR(os.stat(path).st_mode):
             return path
     there = b"/" in name or any(os.path.isfile(path) for path in candidates)
     code = errno.EACCES if there else errno.ENOENT
@@ -63,6 +66,7 @@ def find_program(name: bytes, search_path: bytes) -> bytes:
 
 
 def spawn(
+    path: bytes,
     arguments: list[bytes],
     environment: dict[bytes, bytes],
     descriptors: Sequence[int],
@@ -75,13 +79,12 @@ def spawn(
 
     `setup` is what else the wrapper has to do.
     """
-    path = find_program(arguments[0], environment.get(b"PATH", os.defpath.encode()))
-    borrowed = limits.changes
+    borrowed, orders = limits.changes, None
     if setup or limits.needs_wrapper or max(descriptors) >= limits.descriptors:
-        wanted = json.dumps({"limits": [change[:2] for change in borrowed], **(setup or {})})
-        wrapper = [sys.executable, "-I", "-S", _WRAPPER, wanted]
-        arguments = [*map(os.fsencode, wrapper), path, *arguments]
-        path, borrowed = arguments[0], []
+        orders = _orders_for_wrapper([path, *arguments], environment, limits, setup or {})
+        wrapper = (sys.executable, "-I", "-S", _WRAPPER, str(len(descriptors)))
+        arguments, descriptors = list(map(os.fsencode, wrapper)), [*descriptors, orders]
+        path, environment, borrowed = arguments[0], _wrapper_environment(environment), []
     try:
         if cpus:
             os.sched_setaffinity(0, cpus)
@@ -102,6 +105,31 @@ def spawn(
             resource.setrlimit(number, (soft, hard))
         if cpus:
             os.sched_setaffinity(0, own_cpus)
+        if orders is not None:
+            os.close(orders)
+
+
+def _orders_for_wrapper(
+    command: list[bytes],
+    environment: dict[bytes, bytes],
+    limits: LimitPlan,
+    setup: Mapping[str, object],
+) -> int:
+    orders = {
+        "command": [word.decode("latin-1") for word in command],
+        "variables": {k.decode("latin-1"): v.decode("latin-1") for k, v in environment.items()},
+        "limits": [change[:2] for change in limits.changes],
+        **setup,
+    }
+    with open(os.memfd_create("orders"), "w+") as file:
+        json.dump(orders, file)
+        file.seek(0)
+        return os.dup(file.fileno())
+
+
+def _wrapper_environment(task: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """The agent's own, which its Python may need, and the mark by which a stray is known."""
+    return dict(os.environb) | {TAG_VARIABLE: task[TAG_VARIABLE]}
 
 
 def _posix_spawn(

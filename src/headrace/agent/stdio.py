@@ -6,9 +6,11 @@ through the agent.
 
 import contextlib
 import os
+import termios
 import time
 from collections.abc import Callable
 
+from headrace.agent.account import OWN
 from headrace.agent.link import Link
 from headrace.agent.pipes import InputPipe, OutputPipes, Sink
 from headrace.agent.placement import Placement
@@ -16,7 +18,6 @@ from headrace.agent.scanner import Scanner
 from headrace.core.orders import STDERR_TAIL, Matched, Output
 from headrace.formats import idset
 from headrace.formats.lines import LineBuffer
-from headrace.formats.text import to_bytes
 from headrace.protocol.agent_messages import Feed, InputTaken
 from headrace.system.reactor import Reactor
 
@@ -39,6 +40,8 @@ class Stdio:
         self._pipes = pipes
         self._placement = placement
         self._fail = fail
+        self.account = OWN
+        self._terminal: int | None = None  # our end, for its size
         self._readers: list[int] = []
         self._files: dict[str, int] = {}
         self._labelled: list[tuple[str, LineBuffer]] = []
@@ -52,14 +55,27 @@ class Stdio:
 
     def open_for(self, local: int) -> tuple[int, int, int]:
         """The task's three descriptors. An OSError names the path at fault."""
+        if self.has_terminal(local):
+            return self._open_terminal()
         return self._open_input(local), self._open_output(local, 1), self._open_output(local, 2)
+
+    def has_terminal(self, local: int) -> bool:
+        return bool(self._placement.program.window) and self._placement.rank(local) == 0
+
+    def hand_over(self, fd: int) -> int:
+        """A descriptor that is the task's alone, to be closed here once it has started."""
+        self._task_ends.append(fd)
+        return fd
 
     def close_task_ends(self) -> None:
         while self._task_ends:
             os.close(self._task_ends.pop())
 
     def feed(self, feed: Feed) -> None:
-        if feed.number > self._fed.get(feed.sender, -1):
+        if feed.window:
+            if self._terminal is not None:
+                termios.tcsetwinsize(self._terminal, feed.window)
+        elif feed.number > self._fed.get(feed.sender, -1):
             self._fed[feed.sender] = feed.number
             chosen = None if feed.tasks is None else idset.parse_ranges(feed.tasks)
             for task, pipe in self._inputs.items():
@@ -74,8 +90,8 @@ class Stdio:
         """So that `why` can quote a failed task's last words, though they went to a file."""
         path, launch = self._stderr_files.get(local), self._placement.launch
         with contextlib.suppress(OSError):
-            if path and os.path.isfile(path):
-                with open(path, "rb") as file:
+            if path and self.account.look_up(lambda: b"y" * os.path.isfile(path)):
+                with open(self.account.open(path, os.O_RDONLY), "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
                     tail = file.read(_SMALL_OUTPUT_BYTES)
                 task = self._placement.rank(local)
@@ -98,27 +114,25 @@ class Stdio:
 
     def _open_input(self, local: int) -> int:
         if template := self._placement.program.stdin_path:
-            reader = _open(self._placement.render(template, local), os.O_RDONLY)
+            reader = self.account.open(self._placement.render(template, local), os.O_RDONLY)
         elif self._placement.launch.attempt > 1:
-            reader = _open(os.devnull, os.O_RDONLY)  # input is not kept, so there is none to repeat
+            reader = OWN.open(
+                os.devnull, os.O_RDONLY
+            )  # input is not kept, so there is none to repeat
         else:
             reader, writer = os.pipe()
+            self.account.give(reader)  # so that the task can open it again as /dev/stdin
             task = self._placement.rank(local)
             self._inputs[task] = InputPipe(self._reactor, writer, self._answer_feeds)
         self._task_ends.append(reader)
         return reader
 
     def _open_output(self, local: int, stream: int) -> int:
-        program, launch = self._placement.program, self._placement.launch
+        program = self._placement.program
         task = self._placement.rank(local)
         template = program.output_paths[stream]
         if template is None:
-            return self._open_pipe(
-                lambda data: self._link.report(
-                    Output(launch.job, launch.attempt, time.time(), task, stream, data),
-                    lazily=len(data) < _SMALL_OUTPUT_BYTES,
-                )
-            )
+            return self._open_pipe(self._captured(task, stream))
         path = self._open_file(template, local)
         if stream == 2:
             self._stderr_files[local] = os.path.join(program.cwd, path)
@@ -129,6 +143,22 @@ class Stdio:
         lines = LineBuffer(b"%d: " % task)
         self._labelled.append((path, lines))
         return self._open_pipe(lambda data: self._write(path, lines.feed(data)))
+
+    def _open_terminal(self) -> tuple[int, int, int]:
+        self._terminal, theirs = os.openpty()
+        self.account.give(self.hand_over(theirs))
+        termios.tcsetwinsize(theirs, self._placement.program.window)
+        self._inputs[0] = InputPipe(self._reactor, os.dup(self._terminal), self._answer_feeds)
+        self._pipes.adopt(self._terminal, self._captured(0, 1))
+        self._readers.append(self._terminal)
+        return theirs, theirs, theirs
+
+    def _captured(self, task: int, stream: int) -> Sink:
+        launch = self._placement.launch
+        return lambda data: self._link.report(
+            Output(launch.job, launch.attempt, time.time(), task, stream, data),
+            lazily=len(data) < _SMALL_OUTPUT_BYTES,
+        )
 
     def _scanned(self, sink: Sink) -> Sink:
         launch = self._placement.launch
@@ -145,6 +175,7 @@ class Stdio:
 
     def _open_pipe(self, sink: Sink) -> int:
         reader, writer = self._pipes.open(self._scanned(sink) if self._unfired else sink)
+        self.account.give(writer)
         self._readers.append(reader)
         self._task_ends.append(writer)
         return writer
@@ -156,7 +187,9 @@ class Stdio:
             ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
             first = placement.launch.attempt == 1  # each attempt's output is kept
             truncate = os.O_TRUNC if placement.program.truncate and ours and first else 0
-            self._files[path] = _open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate)
+            self._files[path] = self.account.open(
+                path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate
+            )
         return path
 
     def _write(self, path: str, data: bytes) -> None:
@@ -173,10 +206,3 @@ class Stdio:
             for feed in self._unanswered:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
             self._unanswered.clear()
-
-
-def _open(path: str, flags: int) -> int:
-    # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
-    fd = os.open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
-    os.set_blocking(fd, True)
-    return fd

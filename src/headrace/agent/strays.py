@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection
 
 from headrace.agent.attempt import Attempt
-from headrace.agent.placement import TAG_VARIABLE
+from headrace.agent.spawn import TAG_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -75,14 +75,14 @@ def kill_leftovers(incarnation: str) -> None:
     """Kills what a dead agent's tasks left running, and returns when it is all gone."""
     import psutil
 
-    prefix = incarnation.encode() + b"."
+    prefix = b"/" + incarnation.encode() + b"."
     sessions: set[int] = set()
     while True:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 session = os.getsid(process.pid)
-                marked = session in sessions or _tag_in(_environ(process.pid)).startswith(prefix)
+                marked = session in sessions or prefix in b"/" + _tag_in(_environ(process.pid))
                 if marked and process.status() != psutil.STATUS_ZOMBIE:
                     sessions.add(session)
                     process.kill()
@@ -99,10 +99,12 @@ def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
         if found := {attempt for attempt in attempts if session in attempt.sessions}:
             return found
         tag = _tag_in(_settled_environ(pid))
+        if found := {
+            attempt for attempt in attempts if (tag + b"/").startswith(attempt.tag + b"/")
+        }:
+            return found
         if tag.endswith((b".prolog", b".epilog")):  # the node's, not a job's
             return set()
-        if found := {attempt for attempt in attempts if attempt.tag == tag}:
-            return found
         cpus = os.sched_getaffinity(pid)
         if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:
             return found

@@ -20,11 +20,13 @@ class TmpDirs:
         self._spares: list[str] = []
         self._serial = count()
 
-    def acquire(self, name: str) -> str:
+    def acquire(self, name: str, for_guest: bool) -> str:
         path = f"{self._base}/{name}"
-        if not is_private_dir(self._base):  # not made yet, or swept away with the rest of /tmp
+        if not is_private_dir(self._base, searchable=True):  # not made yet, or swept out of /tmp
             self._spares.clear()
             os.mkdir(self._base, 0o700)
+        if for_guest:
+            os.chmod(self._base, 0o711)
         while self._spares:
             with contextlib.suppress(FileNotFoundError):
                 os.rename(self._spares.pop(), path)
@@ -58,7 +60,8 @@ def remove_tree(path: str) -> None:
         os.unlink(path)
         return
     # Jobs leave read-only directories behind, as package caches do.
-    for directory, children, _ in os.walk(path):
+    # Root needs no such help, and a guest could swap in a link before the chmod.
+    for directory, children, _ in os.walk(path) if os.geteuid() else ():
         for child in (directory, *(os.path.join(directory, name) for name in children)):
             with contextlib.suppress(OSError):
                 if not os.path.islink(child):

@@ -1,4 +1,8 @@
-"""A script that does what cannot be inherited, and becomes the task: SETUP PATH ARGV0 [ARG...]."""
+"""A script that does what cannot be inherited, and becomes the task.
+
+It may begin as root, so nothing of the job's reaches it but through the descriptor in its argument:
+a variable such as LD_PRELOAD must act on the task alone.
+"""
 
 import errno
 import json
@@ -6,22 +10,37 @@ import os
 import resource
 import signal
 import sys
+from typing import Any
+
+
+def prepare(setup: dict[str, Any]) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python has ignored these two
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if "cgroup" in setup:
+        with open(setup["cgroup"], "w") as procs:
+            procs.write(str(os.getpid()))
+    if setup.get("terminal"):
+        import fcntl
+        import termios
+
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    if "user" in setup:
+        user, group, groups = setup["user"]
+        os.setgroups(groups)
+        os.setgid(group)
+        os.setuid(user)
+        os.chdir(setup["directory"].encode("utf-8", "surrogateescape"))
+    for number, value in setup["limits"]:
+        resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
 
 
 def main() -> None:
-    setup = json.loads(sys.argv[1])
-    path, *arguments = map(os.fsencode, sys.argv[2:])
-    # Python has by now changed its environment (LC_CTYPE) and two signals.
-    with open("/proc/self/environ", "rb") as file:
-        variables = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    with open(int(sys.argv[1]), "rb") as file:
+        setup = json.load(file)
+    path, *arguments = (word.encode("latin-1") for word in setup["command"])
+    variables = {k.encode("latin-1"): v.encode("latin-1") for k, v in setup["variables"].items()}
     try:
-        if "cgroup" in setup:
-            with open(setup["cgroup"], "w") as procs:
-                procs.write(str(os.getpid()))
-        for number, value in setup["limits"]:
-            resource.setrlimit(number, (value, resource.getrlimit(number)[1]))
+        prepare(setup)
         try:
             os.execve(path, arguments, variables)
         except OSError as error:

@@ -14,16 +14,19 @@ from headrace.cli.console import complain, shown
 from headrace.cli.display.events import compact
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.submitting.waiting import split_event_name
+from headrace.cli.terminal import raw_terminal, window_size
+from headrace.client.address import WARNING_VARIABLE
 from headrace.client.following import Follower, Page
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError
+from headrace.formats.attempt import JobException
 from headrace.formats.eventlog import Event
-from headrace.formats.fold import JobException
 from headrace.formats.jobinfo import JobInfo, exit_code
 from headrace.formats.outcome import describe_end
 from headrace.formats.states import PENDING
 from headrace.formats.text import printable
+from headrace.formats.tree import get_path
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 _SECOND_PRESS_SECONDS = 2.0
@@ -50,10 +53,18 @@ class Attachment:
         info = self.job.info()
         self._submitted_at = info.t_submit
         self._failure: JobException | None = None  # of the attempt under way
+        self._on_terminal = info.result is None and self._shares_terminal()
         if info.result is None:
             self._stand_by(info)
         try:
-            reached = self._show(info)
+            with contextlib.ExitStack() as stack:
+                if self._on_terminal:
+                    with contextlib.suppress(RefusedError):  # until then Ctrl-C is ours
+                        self.job.wait_event("start")
+                    stack.enter_context(raw_terminal())
+                    self.unbuffered = True
+                    self.resize()
+                reached = self._show(info)
         except BrokenPipeError:
             if self.owns_job:
                 self.cancel("its output was closed")
@@ -64,6 +75,18 @@ class Attachment:
         if not info.success:
             complain(f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}")
         return exit_code(info)
+
+    def resize(self) -> None:
+        if self._on_terminal:
+            fields = {"sender": "window", "number": 0, "tasks": None, "eof": False}
+            pool_of(self.instance).call(
+                "Input", b"", id=self.job.id, window=window_size(), **fields
+            )
+
+    def _shares_terminal(self) -> bool:
+        if self.read_only or not (self.feeds_input and os.isatty(0)):
+            return False
+        return bool(get_path(self.job.jobspec(), "attributes.system.shell.options.pty"))
 
     def _stand_by(self, info: JobInfo) -> None:
         if not self.read_only:
@@ -135,7 +158,7 @@ class _Signals:
         self._pressed_at = -_SECOND_PRESS_SECONDS
         # One that is ignored, as under nohup, stays so.
         forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
-        self._numbers = {signal.SIGINT, signal.SIGTSTP, *forwarded}
+        self._numbers = {signal.SIGINT, signal.SIGTSTP, signal.SIGWINCH, *forwarded}
 
     def listen(self) -> None:
         """Call before any other thread is started."""
@@ -163,7 +186,9 @@ class _Signals:
             os._exit(0)
         elif number == signal.SIGTSTP:
             os.kill(os.getpid(), signal.SIGSTOP)
-        else:
+        elif number == signal.SIGWINCH:
+            self._attachment.resize()
+        elif str(number) != os.environ.get(WARNING_VARIABLE):
             self._forward(number)
 
     def _forward(self, number: int) -> None:

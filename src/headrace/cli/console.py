@@ -24,6 +24,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog, description=description, allow_abbrev=False, formatter_class=_Help)
         self._takes_command = False
+        self.keeps_words = False  # whether the arguments are kept too, as `given`
         self.takes_rest = False  # whether what follows `--` is kept apart, as `rest`
         # What an option means with no value, so that it does not swallow the next word.
         self.bare_values: dict[str, str] = {}
@@ -38,7 +39,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, arguments: list[str]) -> Args:
         if self._takes_command:
-            args = self.parse_args(arguments)
+            args = self.parse_args(arguments, Args(given=arguments) if self.keeps_words else None)
             if args.command[:1] == ["--"]:
                 del args.command[0]
             return args

@@ -17,6 +17,9 @@ COMMANDS: dict[str, Any] = {
     "run": "run a job, and show its output until it ends",
     "submit": "queue a job, or many copies of one",
     "bulksubmit": "queue a job for each line of input",
+    "batch": "queue a script, to run in an instance of its own",
+    "alloc": "start a shell in an instance of its own",
+    "proxy": "run a command in the instance of a batch or alloc job",
     "jobs": "list jobs",
     "why": "say what a job waits for, or why it failed",
     "rerun": "submit ended jobs anew, with those that they took down",
@@ -80,6 +83,8 @@ COMMANDS: dict[str, Any] = {
     "journal": "print every job's events in commit order",
     "replay": "fold an eventlog file into a job's state",
     "start": "start an instance",
+    "join": "lend this machine to an instance",
+    "hostlist": "print the hosts of jobs or of the instance",
     "uptime": "describe the instance",
     "shutdown": "stop the instance",
 }
@@ -114,6 +119,9 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments[:1] in (["--version"], ["-V"], ["version"]):
         print(f"headrace {__version__}")
         return 0
+    while arguments[:1] in (["--parent"], ["-p"]):
+        _turn_to_parent()
+        arguments = arguments[1:]
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
     words: list[str] = []
@@ -135,9 +143,19 @@ def _dispatch(arguments: list[str]) -> int:
     return int(module.run(parser.parse(arguments)) or 0)
 
 
+def _turn_to_parent() -> None:
+    """An instance with no parent is its own, as in Flux."""
+    if parents := os.environ.pop("HEADRACE_PARENT_URIS", "").split():
+        os.environ["HEADRACE_URI"] = parents[0]
+        os.environ["HEADRACE_PARENT_URIS"] = " ".join(parents[1:])
+        os.environ.pop("FLUX_JOB_ID", None)
+        if job := os.environ.pop("FLUX_ENCLOSING_ID", None):
+            os.environ["FLUX_JOB_ID"] = job
+
+
 def _overview(words: list[str], commands: dict[str, Any]) -> str:
     prefix = " ".join(["headrace", *words])
-    lines = [f"usage: {prefix} COMMAND [OPTIONS]", ""]
+    lines = [f"usage: {prefix}{'' if words else ' [--parent]'} COMMAND [OPTIONS]", ""]
     for name, entry in commands.items():
         lines.append(f"  {name:<12}{entry if isinstance(entry, str) else ', '.join(entry)}")
     return "\n".join([*lines, "", f"`{prefix} COMMAND --help` describes one."])

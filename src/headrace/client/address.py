@@ -9,6 +9,9 @@ from headrace.system.statedir import URI_SCHEME, StateDir, is_private_dir, socke
 
 PathLike = str | os.PathLike[str]
 
+PARENTS_VARIABLE = "HEADRACE_PARENT_URIS"  # the enclosing instances, the nearest first
+WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs get by themselves
+
 
 class Address:
     def __init__(self, uri: str | None = None, state: PathLike | None = None) -> None:
@@ -27,7 +30,11 @@ class Address:
         # A URI leads back to its state only after a crash: a manager that leaves takes the link.
         runtime_dir = os.path.dirname(self._socket_path() or "")
         link = state_link(runtime_dir)
-        if is_private_dir(runtime_dir) and os.path.islink(link) and os.path.isdir(link):
+        if (
+            is_private_dir(runtime_dir, searchable=True)
+            and os.path.islink(link)
+            and os.path.isdir(link)
+        ):
             return StateDir(os.readlink(link))
         raise UnreachableError(
             f"no instance answers at {self.uri}; unset HEADRACE_URI to use your default instance"
@@ -41,7 +48,7 @@ class Address:
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.connect(path)
-            if peer_userid(connection) != os.geteuid():
+            if peer_userid(connection) not in (os.geteuid(), 0):  # root's may serve several users
                 raise PermissionError
         except OSError as error:
             connection.close()

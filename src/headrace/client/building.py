@@ -16,7 +16,29 @@ from headrace.formats.tree import Tree, copied, set_path
 from headrace.system.limits import soft_limits
 
 # What describes a surrounding job would be false of the new one.
-_OWN_JOB_PREFIXES = ("FLUX_JOB_", "FLUX_TASK_", "HEADRACE_TAG", "HEADRACE_NODE_", "HEADRACE_ATT")
+_OWN_JOB_PREFIXES = (
+    "FLUX_JOB_",
+    "FLUX_TASK_",
+    "HEADRACE_TAG",
+    "HEADRACE_NODE_",
+    "HEADRACE_ATT",
+    "HEADRACE_WARNING_",
+    "SLURM_",
+    "SLURMD_",
+    "SRUN_",
+    "PMI_",
+    "PMIX_",
+)
+_OF_PARALLEL_TASKS = (
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_RANK",
+    "NODE_RANK",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+)
 _WORKFLOW_OPTIONS = (
     *("makes", "needs", "updates", "dependencies", "begin_time", "dag"),
     *("retries", "retry_on", "retry_delay", "on_output"),
@@ -42,6 +64,7 @@ class JobOptions(TypedDict, total=False):
     resources: Mapping[str, int] | None  # units of counted pools
     requires: Names  # constraints, such as "ssd and not host:node3"
     taskmap: str | None
+    signal: str | None  # a warning before the time limit, such as "USR1@60s"
     time_limit: float | str | None  # seconds, or text with a unit such as "90s" or "1:30:00"
     name: str | None
     queue: str | None
@@ -88,6 +111,10 @@ def build_template(options: JobOptions) -> Tree:
         terms = [parse_query(query) for query in queries]
         system["constraints"] = all_of(terms)
     shell = _stream_options(given)
+    if "signal" in given:
+        from headrace.formats.signals import parse_warning
+
+        shell["signal"] = parse_warning(given["signal"])
     if "taskmap" in given:
         scheme, _, stride = given["taskmap"].partition(":")
         shell["taskmap"] = {"scheme": scheme, "value": stride}
@@ -152,6 +179,8 @@ def os_text(value: PathLike | bytes) -> str:
 @lru_cache(maxsize=1)
 def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
     decoded = {os_text(name): os_text(value) for name, value in variables if name}
+    for name in _OF_PARALLEL_TASKS if "HEADRACE_TAG" in decoded and "WORLD_SIZE" in decoded else ():
+        decoded.pop(name, None)
     return {key: value for key, value in decoded.items() if not key.startswith(_OWN_JOB_PREFIXES)}
 
 

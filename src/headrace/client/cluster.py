@@ -13,6 +13,7 @@ class NodeInfo:
     rank: int
     host: str
     online: bool
+    expiration: float | None  # when its allocation ends
     ncores: int
     ngpus: int
     memory: int

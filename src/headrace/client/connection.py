@@ -31,6 +31,7 @@ class Connection:
         self._reason = reason
         self._socket: socket.socket | None = None
         self._request = b""
+        self._was_cut_off = False
 
     def call(
         self, op: str, payload: bytes = b"", *, deadline: float | None = None, **fields: Any
@@ -67,6 +68,9 @@ class Connection:
         while self._socket is None and not self._greet():
             if self._reason is None:
                 return False
+            if self._was_cut_off and self.address.uri and time.monotonic() < give_up:
+                time.sleep(pause)  # a relay whose link broke takes us in again
+                continue
             from headrace.client.launch import launch_manager  # slow to import, and seldom needed
 
             state = self.address.state_dir()
@@ -83,6 +87,7 @@ class Connection:
 
     def _greet(self) -> bool:
         self._socket = self.address.dial()
+        self._was_cut_off = self._socket is not None
         try:
             if self._socket:
                 self._socket.sendall(frame(b'{"op":"Hello","protocol":%d}' % CLIENT_PROTOCOL))

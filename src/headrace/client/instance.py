@@ -178,6 +178,17 @@ class Instance:
         """Waits until no job is active. Raises TimeoutError."""
         self._pool.call("Drain", deadline=deadline_after(timeout))
 
+    @contextlib.contextmanager
+    def nested(self, job: JobRef) -> Iterator["Instance"]:
+        """The instance of a batch or alloc job, once it runs. After the job it can only be read."""
+        from headrace.client.nesting.reaching import find_nest, reach
+
+        with (
+            reach(find_nest(self._pool, _id_of(job), wait=True)) as address,
+            Instance(address) as inner,
+        ):
+            yield inner
+
     def nodes(self) -> list[NodeInfo]:
         return nodes_from(self._pool.call("DescribeResources"))
 
@@ -313,11 +324,12 @@ def start(
     test_cores: int | None = None,
     test_gpus: int | None = None,
     test_sockets: int | None = None,
+    provider: Literal["local", "slurm", "ray"] | None = None,
 ) -> Instance:
     """A new instance, shut down by `close`. Without `state`, nothing of it is kept."""
     from headrace.client.lifetime import NodeChoice, start_instance
 
-    nodes = NodeChoice(test_size, test_cores, test_gpus, test_sockets)
+    nodes = NodeChoice(test_size, test_cores, test_gpus, test_sockets, provider)
     return Instance(start_instance(state, config, nodes, detach=False), owned=True)
 
 

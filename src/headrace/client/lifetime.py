@@ -25,10 +25,15 @@ class NodeChoice(NamedTuple):
     test_cores: int | None = None
     test_gpus: int | None = None
     test_sockets: int | None = None
+    provider: str | None = None
 
 
 def start_instance(
-    state: PathLike | None, config: PathLike | None, nodes: NodeChoice, detach: bool
+    state: PathLike | None,
+    config: PathLike | None,
+    nodes: NodeChoice,
+    detach: bool,
+    multi_user: bool = False,
 ) -> Address:
     """What is not given stays as it was saved, so that pending jobs still find their nodes."""
     from headrace.formats.settings import read_settings  # loads msgspec
@@ -37,6 +42,7 @@ def start_instance(
     settings: dict[str, Any] = {
         "parent-pid": None if detach else os.getpid(),
         "temporary": temporary,
+        "multi-user": multi_user,
     }
     if config is not None:
         settings["config"] = _read_config(config)
@@ -59,7 +65,7 @@ def start_instance(
         raise
 
 
-def stop_instance(address: Address, wait: bool = True) -> bool:
+def stop_instance(address: Address, wait: bool = True, interrupted: bool = False) -> bool:
     """Returns whether it was running. After a crash, its agents still have to be stopped."""
     connection = Connection(address, reason=None)
     if not connection.open():
@@ -69,8 +75,12 @@ def stop_instance(address: Address, wait: bool = True) -> bool:
             return False
         connection = Connection(address, reason="shutdown")
     with contextlib.closing(connection):
-        connection.call("Shutdown", wait=wait)
-    if wait:
+        try:
+            connection.call("Shutdown", wait=wait, interrupted=interrupted)
+        except UnreachableError:  # a relay goes before its manager can answer
+            if address.dial():
+                raise
+    if wait and connection.greeting["host"] == os.uname().nodename:
         _await_exit(connection.greeting["pid"])
     return not connection.greeting["dormant"]
 

@@ -32,8 +32,7 @@ class Allocation:
         self._request_of: dict[int, int] = {}  # by job id, whether asked or granted
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
-        holders = (job for job in jobs if job.attempt and job.attempt.held)
-        held = [self._grant(job, job.attempt.holding) for job in holders if job.attempt]
+        held = [self._grant(job, job.current.holding) for job in jobs if job.running]
         self.scheduler.hello(nodes, held)
 
     def enqueue(self, job: Job) -> None:
@@ -65,6 +64,13 @@ class Allocation:
         heads = [head for lane in self._lanes.values() if (head := lane.best_behind())]
         return min([*self._asked.values(), *heads], key=self._key, default=None)
 
+    def eligible(self) -> Iterator[Job]:
+        """Every queued job that only lacks resources, in no order."""
+        for name, lane in self._lanes.items():
+            if self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None:
+                for jobs in (lane.asked, lane.deferred, lane.behind):
+                    yield from jobs.values()
+
     def ahead_of(self, job: Job) -> list[Job]:
         lane, key = self._lane(job), self._key(job)
         queued = (*lane.asked.values(), *lane.behind.values())
@@ -87,7 +93,7 @@ class Allocation:
             del self._request_of[job.id]
 
     def set_expiration(self, job: Job, expiration: float) -> None:
-        self.scheduler.expiration(self._request_of[job.id], expiration)
+        self.scheduler.expiration(self._request_of[job.id], expiration if job.duration else 0.0)
 
     def answers(self, now: float) -> Iterator[tuple[Job, ResourceSet | str]]:
         """Jobs with their resources, or with the reason why they will never get any."""
@@ -138,7 +144,7 @@ class Allocation:
 
     def _grant(self, job: Job, resources: ResourceSet) -> Grant:
         self._request_of[job.id] = grant_id = next(self._request_ids)
-        return Grant(grant_id, resources)
+        return Grant(grant_id, resources if job.duration else resources._replace(expiration=0.0))
 
     def _lane(self, job: Job) -> Lane:
         return self._lanes[self._queues.of(job).name if self._queues.named else ""]

@@ -73,13 +73,8 @@ class Controls:
         for path, value in updates.items():
             self._check_update(job, path, value)
         self._require_recalled(job)
-        if moving := QUEUE_PATH in updates:
-            rules = self._queues.find(updates[QUEUE_PATH])
-        if moving or DURATION_PATH in updates:
-            seconds = updates.get(DURATION_PATH, job.duration)
-            self._queues.check(
-                job.template.shape, rules if moving else self._queues.of(job), seconds, moving
-            )
+        if QUEUE_PATH in updates or DURATION_PATH in updates:
+            self._check_limits(job, updates)
         if was_queued := job.state is SCHED:
             self._allocation.withdraw(job)  # while it is known in which queue it waits
         self._ledger.post(job, "jobspec-update", updates)
@@ -88,10 +83,37 @@ class Controls:
         elif was_queued:
             self._lifecycle.advance(job)
 
-    def end_for_shutdown(self, job: Job, userid: int) -> None:
-        if not (job.fatal or job.current.finished):
+    def warn_all(self, jobs: list[Job], number: int) -> None:
+        """Passes on the warning that the instance's time is nearly over."""
+        for job in jobs:
+            warns_itself = job.template.warning == number and not job.duration
+            if not (warns_itself or job.current.in_prolog):
+                self._execution.signal(job, number)
+
+    def end_for_shutdown(self, job: Job, userid: int, cause: tuple[str, str] | None) -> None:
+        """With a cause, a type and a note, it is nobody's wish, so the job may use a retry."""
+        if cause and live_ranks(job):
+            self._lifecycle.fail_attempt(job, *cause)
+        elif not (cause or job.fatal or job.current.finished):
             self.raise_exception(job, "cancel", 0, "instance shut down", userid)
         self._execution.hurry_epilogs(job)
+
+    def _check_limits(self, job: Job, updates: Tree) -> None:
+        moving, seconds = QUEUE_PATH in updates, updates.get(DURATION_PATH, job.duration)
+        rules = self._queues.find(updates[QUEUE_PATH]) if moving else self._queues.of(job)
+        self._queues.check(job.template.shape, rules, seconds, entering=moving)
+        if not job.running:
+            self._queues.check_fit(job.template.shape, rules, seconds)
+            return
+        start = job.current.resources.starttime
+        if (
+            0
+            < (end := self._allocation.scheduler.inventory.end_of(job.current.held))
+            < start + seconds
+        ):
+            raise RefusedError(
+                f"its allocation ends {duration.encode(end - start)} after its start"
+            )
 
     def _require_recalled(self, job: Job) -> None:
         if job.id in self._standby.jobs:

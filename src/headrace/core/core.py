@@ -30,10 +30,10 @@ from headrace.formats.duration import to_microseconds
 from headrace.formats.rset import ResourceSet
 from headrace.formats.settings import Config
 from headrace.formats.shape import Shape
-from headrace.formats.states import SCHED
+from headrace.formats.states import RUN, SCHED
 from headrace.formats.tree import Tree
 from headrace.formats.updates import DURATION_PATH
-from headrace.formats.urgency import DEFAULT
+from headrace.formats.urgency import DEFAULT, EXPEDITE
 from headrace.sched.policies import BUILT_IN
 from headrace.sched.scheduler import Scheduler
 
@@ -67,20 +67,21 @@ class Core:
         self._ids = ids
         self._ledger = ledger = Ledger()
         self.scheduler = scheduler = Scheduler(config.resources.pools)
-        kept = {name: saved.kept.get(name, {}) for name in ("policy", "queues", "drains")}
+        kept = {name: saved.kept.get(name, {}) for name in ("policy", "queues")}
         self.policy = PolicyChoice(
             ledger, scheduler, policies, config.scheduler.policy, kept["policy"]
         )
-        self.queues = queues = Queues(ledger, config, scheduler.inventory, kept["queues"])
+        self.queues = queues = Queues(ledger, config, scheduler, kept["queues"])
         self.allocation = allocation = Allocation(scheduler, queues, config.scheduler)
-        self.roster = roster = Roster(ledger, allocation, config.resources, kept["drains"])
-        self._execution = execution = Execution(ledger, allocation, config.node)
+        self.roster = roster = Roster(ledger, allocation, config.resources, saved.kept)
+        self._execution = execution = Execution(ledger, allocation, roster, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
         self.standby = standby = Standby(ledger, allocation, execution)
         self.controls = Controls(ledger, lifecycle, execution, standby, allocation, queues)
         emit = self.workflows.symbols.emit
         self.nodes = Nodes(ledger, lifecycle, execution, standby, roster, emit)
+        self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = self.sends_ahead = True
@@ -103,6 +104,7 @@ class Core:
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
+                self.nodes.watch_exit_timeout(job)
             elif job.state is SCHED and job.id not in self.standby.jobs:
                 self._lifecycle.advance(job)
         self.workflows.restore()
@@ -151,7 +153,17 @@ class Core:
     def check_admissible(self, template: Template) -> None:
         """Refuses what its queue does not take, or the instance could never run."""
         seconds = self.queues.defaults_for(template).get(DURATION_PATH, template.duration)
-        self.queues.check(template.shape, self.queues.find(template.queue), seconds)
+        self.queues.check(template.shape, rules := self.queues.find(template.queue), seconds)
+        self.queues.check_fit(template.shape, rules, seconds)
+
+    def set_allocation_end(self, group: str, end: float) -> None:
+        """Jobs without a limit of their own last as long as their nodes do."""
+        if self.roster.set_end(group, end):
+            self.standby.recall()
+            ranks = self.roster.ranks_of(group)
+            for job in {job.id: job for rank in ranks for job in self.jobs_on(rank)}.values():
+                if job.state is RUN:
+                    self._execution.apply_duration(job)
 
     def stop_queues(self, names: list[str], reason: str | None) -> None:
         """With no reason, starts them. Call it with no job in line."""
@@ -186,13 +198,15 @@ class Core:
             self._enter(Job(job_id, template, program), context, defaults)
         return ids
 
-    def rerun(self, original: Job) -> int:
+    def rerun(self, original: Job, most_urgency: int = EXPEDITE) -> int:
         """Submits an ended job anew, in its place among the dependencies.
 
         Call it within `workflows.dags.rerunning()`, in the order in which the jobs were submitted.
         """
         (job_id,) = self._ids.take(self._ledger.now, 1)
-        context = _submit_context(original.userid, original.urgency or DEFAULT, original.flags)
+        context = _submit_context(
+            original.userid, min(original.urgency or DEFAULT, most_urgency), original.flags
+        )
         context |= self.workflows.bind_rerun(original, job_id)
         self._enter(Job(job_id, original.template, original.program), context, original.updates)
         return job_id

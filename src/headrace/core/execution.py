@@ -22,16 +22,21 @@ from headrace.core.orders import (
     Terminate,
 )
 from headrace.core.release import Release, script_context
-from headrace.formats.fold import Attempt
+from headrace.core.roster import Roster
+from headrace.formats.attempt import Attempt
 from headrace.formats.layout import lay_out
 from headrace.formats.rset import ResourceSet, describe, expiration_of
 from headrace.formats.settings import NodeConfig
+from headrace.formats.taskmap import process_mapping
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 
 
 class Execution:
-    def __init__(self, ledger: Ledger, allocation: Allocation, config: NodeConfig) -> None:
+    def __init__(
+        self, ledger: Ledger, allocation: Allocation, roster: Roster, config: NodeConfig
+    ) -> None:
+        self._roster = roster
         self._ledger = ledger
         self._allocation = allocation
         self._config = config
@@ -57,7 +62,7 @@ class Execution:
     def launch(self, job: Job, resources: ResourceSet) -> None:
         self.record_launch(job, resources)
         if not self._config.prolog:
-            self._ledger.order(*next(_launches(job)))
+            self._ledger.order(*next(self._launches(job)))
             return
         self._ledger.post(job, "prolog-start", {"description": "prolog"})
         for node in resources.nodes:
@@ -88,9 +93,9 @@ class Execution:
                 if rank not in attempt.prepared:
                     self._run_script(job, rank, "prolog")
             elif rank not in attempt.launched and (attempt.launched or rank == min(attempt.held)):
-                self._ledger.order(rank, dict(_launches(job))[rank])
-            if job.updates:
-                self._ledger.order(rank, SetDuration(job.id, attempt.number, job.duration))
+                self._ledger.order(rank, dict(self._launches(job))[rank])
+            if job.updates or attempt.expiration != attempt.resources.expiration:
+                self._ledger.order(rank, SetDuration(job.id, attempt.number, _limit(job)))
 
     def terminate(self, job: Job) -> None:
         for rank in live_ranks(job):
@@ -107,11 +112,15 @@ class Execution:
 
     def apply_duration(self, job: Job) -> None:
         attempt = job.current
-        expiration = expiration_of(attempt.resources.starttime, job.duration)
+        own = expiration_of(attempt.resources.starttime, job.duration)
+        end = self._allocation.scheduler.inventory.end_of(attempt.held)
+        expiration = min(own, end) if own and end else own or end
+        if expiration == attempt.expiration:
+            return
         self._ledger.post(job, "resource-update", {"expiration": expiration})
         self._allocation.set_expiration(job, expiration)
         for rank in live_ranks(job):
-            self._ledger.order(rank, SetDuration(job.id, attempt.number, job.duration))
+            self._ledger.order(rank, SetDuration(job.id, attempt.number, _limit(job)))
 
     def prolog_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
         attempt = job.current
@@ -119,9 +128,9 @@ class Execution:
         prepared = len(attempt.prepared) == len(attempt.resources.nodes)
         if prepared and not (job.fatal or attempt.failure):
             self._ledger.post(job, "prolog-finish", script_context("prolog", job), report.timestamp)
-            self._ledger.order(*next(_launches(job)))
+            self._ledger.order(*next(self._launches(job)))
 
-    def started(self, job: Job, rank: int, at: float) -> None:
+    def started(self, job: Job, rank: int, at: float, port: int = 0) -> None:
         ledger, attempt = self._ledger, job.current
         if rank in attempt.launched:
             return
@@ -129,17 +138,23 @@ class Execution:
             ledger.post(job, "start", at=at)
             for listener in ledger.on_start:
                 listener(job)
-        if len(attempt.held) > 1 and not (attempt.launched or attempt.failure or job.fatal):
-            for other, launch in islice(_launches(job), 1, None):
+        ledger.post_exec(
+            job, "shell.init", about(attempt, rank) | ({"port": port} if port else {}), at
+        )
+        if len(attempt.launched) == 1 < len(attempt.held) and not (attempt.failure or job.fatal):
+            for other, launch in islice(self._launches(job), 1, None):
                 ledger.order(other, launch)
-        ledger.post_exec(job, "shell.init", _about(attempt, rank), at)
         if len(attempt.launched) == len(attempt.resources.nodes):
             ledger.post_exec(job, "shell.start", at=at)
 
     def exited(self, job: Job, rank: int, report: Exited) -> None:
-        context = _about(job.current, rank)
+        context = about(job.current, rank)
         context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
+        if report.without_mpi:
+            context["without_mpi"] = True
         self._ledger.post_exec(job, "shell.done", context, report.timestamp)
+        if job.template.nests and rank == job.current.resources.nodes[0].rank:
+            self.terminate(job)  # the instance is over, and its other nodes may not have heard
         self.release.tasks_gone(job, bool(self._config.epilog), report.timestamp)
         if self._config.epilog:
             self._run_script(job, rank, "epilog")
@@ -152,12 +167,18 @@ class Execution:
 
     def lost(self, job: Job, rank: int) -> None:
         if rank not in job.current.ended:
-            self._ledger.post_exec(job, "shell.lost", _about(job.current, rank))
+            self._ledger.post_exec(job, "shell.lost", about(job.current, rank))
             self.release.tasks_gone(job, False, None)
         self._give_back(job, rank, None)
 
+    def _launches(self, job: Job) -> Iterator[tuple[int, Launch]]:
+        attempt = job.current
+        meeting = self._roster.known[attempt.resources.nodes[0].rank].address, attempt.port
+        return launches(job, attempt.resources, attempt.number, _limit(job), meeting)
+
     def _give_back(self, job: Job, rank: int, at: float | None, epilog_seconds: float = 0) -> None:
         del self._on_rank[rank][job.id]
+        self._roster.busy_at[rank] = self._ledger.now
         self.release.give_back(job, rank, at, epilog_seconds)
 
     def _run_script(self, job: Job, rank: int, kind: ScriptKind) -> None:
@@ -165,11 +186,11 @@ class Execution:
         self._ledger.order(rank, RunScript(job.id, job.current.number, kind, command, job.userid))
 
     def _note_script(self, job: Job, rank: int, report: ScriptEnded) -> None:
-        context = _about(job.current, rank) | {"status": report.status}
+        context = about(job.current, rank) | {"status": report.status}
         self._ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
 
 
-def _about(attempt: Attempt, rank: int) -> Tree:
+def about(attempt: Attempt, rank: int) -> Tree:
     return {"rank": rank} if attempt.number == 1 else {"rank": rank, "attempt": attempt.number}
 
 
@@ -178,22 +199,31 @@ def live_ranks(job: Job) -> list[int]:
     return sorted(job.attempt.held.difference(job.attempt.ended)) if job.attempt else []
 
 
+def _limit(job: Job) -> float:
+    """Its own time limit, or what is left of its allocation."""
+    expiration, start = job.current.expiration, job.current.resources.starttime
+    return max(round(expiration - start, 6), 1e-6) if expiration else 0.0
+
+
 def _termination(job: Job) -> Terminate:
     reason = job.fatal or job.current.failure
     timed_out = reason and reason.type == "timeout"
     return Terminate(job.id, job.current.number, int(SIGALRM if timed_out else SIGTERM))
 
 
-def _launches(job: Job) -> Iterator[tuple[int, Launch]]:
-    return launches(job, job.current.resources, job.current.number)
-
-
 def launches(
-    job: Job, resources: ResourceSet, attempt: int, kind: type[Launch] = Launch
+    job: Job,
+    resources: ResourceSet,
+    attempt: int,
+    limit: float,
+    meeting: tuple[str, int],
+    kind: type[Launch] = Launch,
 ) -> Iterator[tuple[int, Launch]]:
     template, nodes = job.template, resources.nodes
     layout = lay_out(template.shape, template.tasks, resources)
     total_tasks = sum(len(group.ranks) for groups in layout for group in groups)
+    mapping = process_mapping(layout) if total_tasks > 1 else ""
+    nodes_with_tasks = sum(map(bool, layout))
     for index, node in enumerate(nodes):
         launch = kind(
             job.id,
@@ -207,6 +237,10 @@ def launches(
             nnodes=len(nodes),
             groups=layout[index],
             total_tasks=total_tasks,
-            duration=job.duration,
+            duration=limit,
+            userid=job.userid,
+            nodes_with_tasks=nodes_with_tasks,
+            mapping=mapping,
+            meeting=meeting,
         )
         yield node.rank, launch

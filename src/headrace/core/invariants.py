@@ -6,7 +6,8 @@ from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.core.orders import Launch, NextInLine
-from headrace.formats.fold import Attempt, JobFold
+from headrace.formats.attempt import Attempt
+from headrace.formats.fold import JobFold
 from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
 from headrace.sched.pool import claim_of
 from headrace.sched.room import Place

@@ -3,7 +3,8 @@
 from typing import Any
 
 from headrace.core.template import Template
-from headrace.formats.fold import Attempt, JobFold
+from headrace.formats.attempt import Attempt
+from headrace.formats.fold import JobFold
 from headrace.formats.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
 
 

@@ -19,6 +19,9 @@ class Node(NamedTuple):
     whole: NodeShare
     incarnation: str  # empty once it has been written off
     sockets: tuple[int, ...] = ()
+    member: str = ""  # what a node on another machine is known by, until it has a rank
+    group: str = ""  # its allocation
+    address: str = ""  # at which other nodes reach it
 
 
 @dataclass(slots=True)

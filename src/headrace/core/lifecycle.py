@@ -4,6 +4,7 @@ from headrace.core.allocation import Allocation
 from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.release import FREE_REPEATS
 from headrace.formats.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
 from headrace.formats.tree import Tree
 from headrace.formats.urgency import priority_of
@@ -40,7 +41,7 @@ class Lifecycle:
         assert job.attempt
         if job.fatal or job.attempt.failure or job.attempt.finished:
             return
-        if job.attempt.number > job.template.retry.times:
+        if job.attempt.tries > job.template.retry.times and kind not in FREE_REPEATS:
             self.raise_exception(job, kind, note, at=at)
         else:
             self._ledger.post(job, "abort", {"type": kind, "note": note}, at)

@@ -6,13 +6,14 @@ attempt always belongs to the node's current incarnation, and its launch is neve
 
 from collections.abc import Callable
 
-from headrace.core.execution import Execution, live_ranks
+from headrace.core.execution import Execution, about, live_ranks
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.orders import (
     AnyReport,
     Exited,
+    FirstExit,
     Matched,
     Raised,
     Report,
@@ -24,6 +25,7 @@ from headrace.core.orders import (
 )
 from headrace.core.roster import Roster
 from headrace.core.standby import Standby
+from headrace.formats import duration
 from headrace.formats.jobid import JobID
 from headrace.formats.rset import NodeShare
 
@@ -50,7 +52,8 @@ class Nodes:
     def connected(self, node: Node) -> None:
         """An agent is in touch: for the first time, again, or in the place of another."""
         rank = node.whole.rank
-        if node != self.known.get(rank):
+        known = self.known.get(rank)
+        if known is None or (known.whole, known.incarnation) != (node.whole, node.incarnation):
             self.lost(rank, "its agent died")
             self._roster.record(rank, node)
         self._roster.set_up(rank, True)
@@ -78,8 +81,8 @@ class Nodes:
             self._execution.lost(job, rank)
             self._lifecycle.advance(job)
 
-    def remove(self, rank: int) -> None:
-        self.lost(rank, "it is no longer part of the instance")
+    def remove(self, rank: int, cause: str = "it is no longer part of the instance") -> None:
+        self.lost(rank, cause)
         self._roster.record(rank, None)
 
     def report(self, rank: int, report: AnyReport) -> bool:
@@ -100,12 +103,33 @@ class Nodes:
             self._about_tasks(job, rank, report)
         return True
 
+    def watch_exit_timeout(self, job: Job) -> None:
+        attempt, seconds = job.current, job.template.exit_timeout
+        if attempt.first_exit is None or seconds is None:
+            return
+
+        def expire() -> None:
+            if job.attempt is attempt and live_ranks(job):
+                note = f"its other tasks ran on for the exit-timeout of {duration.encode(seconds)}"
+                self._lifecycle.fail_attempt(job, "exec", note + " after the first had ended")
+
+        self._ledger.timers.at(attempt.first_exit + seconds, expire)
+
     def _about_tasks(self, job: Job, rank: int, report: Report) -> None:
         if isinstance(report, Started):
-            self._execution.started(job, rank, report.timestamp)
+            self._execution.started(job, rank, report.timestamp, report.port)
         elif isinstance(report, Exited):
             self._exited(job, rank, report)
+        elif isinstance(report, FirstExit):
+            if job.current.first_exit is None:
+                self._ledger.post_exec(
+                    job, "shell.task-exit", about(job.current, rank), report.timestamp
+                )
+                self.watch_exit_timeout(job)
         elif isinstance(report, Raised):
+            if report.status and not (job.fatal or job.current.failure):
+                context = about(job.current, rank) | {"status": report.status}
+                self._ledger.post_exec(job, "shell.fault", context, report.timestamp)
             self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)

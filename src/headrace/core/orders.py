@@ -33,6 +33,11 @@ class Launch(AboutAttempt):
     groups: list[TaskGroup]
     total_tasks: int
     duration: float  # 0 for no limit
+    userid: int
+    # For a job of several tasks: how they lie on the nodes, and where they can meet.
+    nodes_with_tasks: int = 1
+    mapping: str = ""
+    meeting: tuple[str, int] = ("", 0)  # the first node's address and port; 0 for it to choose
 
 
 class NextInLine(Launch):
@@ -75,7 +80,11 @@ class Report(AboutAttempt):
 
 
 class Started(Report):
-    pass
+    port: int = 0
+
+
+class FirstExit(Report):
+    """A task has ended, of a job with an exit-timeout."""
 
 
 class TookUp(Report):
@@ -90,6 +99,7 @@ class Raised(Report):
 
     kind: str
     note: str
+    status: int = 0  # of the task at fault, which then stands for the whole job
 
 
 class Exited(Report):
@@ -99,6 +109,7 @@ class Exited(Report):
     max_rss: int
     cpu_time: float
     missing: str = ""  # a file that the job was to make, and that is not there
+    without_mpi: bool = False  # its tasks were offered PMI, and none spoke it
 
 
 class ScriptEnded(Report):
@@ -130,6 +141,18 @@ class Returned(Struct, array_like=True, tag=True):
     token: str
 
 
+DECLINED = "declined"  # the kind of `Raised` for a launch that came as the agent was leaving
 FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
 
-AnyReport = Started | TookUp | Raised | Exited | ScriptEnded | Stuck | Matched | Output | Returned
+AnyReport = (
+    Started
+    | FirstExit
+    | TookUp
+    | Raised
+    | Exited
+    | ScriptEnded
+    | Stuck
+    | Matched
+    | Output
+    | Returned
+)

@@ -19,16 +19,17 @@ from headrace.formats.shape import Shape
 from headrace.formats.text import plural
 from headrace.formats.tree import Tree
 from headrace.formats.updates import DURATION_PATH, QUEUE_PATH
-from headrace.sched.inventory import Inventory
 from headrace.sched.room import ranks_in
+from headrace.sched.scheduler import Scheduler
 
 _NOUNS = {"nnodes": "node", "ncores": "core", "ngpus": "GPU"}
 
 
 class Queues:
-    def __init__(self, ledger: Ledger, config: Config, inventory: Inventory, kept: Tree) -> None:
+    def __init__(self, ledger: Ledger, config: Config, scheduler: Scheduler, kept: Tree) -> None:
         self._ledger = ledger
-        self._inventory = inventory
+        self._inventory = scheduler.inventory
+        self._prospects = scheduler.prospects
         self.rules = resolve_queues(config.policy, config.queues)
         self.named = "" not in self.rules
         self._default = next((rules for rules in self.rules.values() if rules.is_default), None)
@@ -66,7 +67,7 @@ class Queues:
         return updates
 
     def check(self, shape: Shape, rules: QueueRules, seconds: float, entering: bool = True) -> None:
-        """Refuses what the queue does not take, or its nodes could never run."""
+        """Refuses what the queue does not take."""
         if entering:
             self.require_enabled(rules)
         if rules.max_duration and not 0 < seconds <= rules.max_duration:
@@ -79,7 +80,10 @@ class Queues:
                 if key in bounds and sign * amount > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
                     raise RefusedError(f"{called(rules.name)} allows {allowed}, not {amount}")
-        if reason := self._inventory.why_never(self.shape_in(shape, rules.name)):
+
+    def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
+        shape, now = self.shape_in(shape, rules.name), self._ledger.now
+        if reason := self._prospects.why_never(self._inventory, shape, seconds, now, queued=False):
             raise RefusedError(never_fits(reason, rules))
 
     def require_enabled(self, rules: QueueRules) -> None:

@@ -29,7 +29,7 @@ class Reasons:
         self._instance_runs = instance_runs
         self._core = core
         self._now = now
-        self._by_shape: dict[Shape, Reason] = {}
+        self._by_shape: dict[tuple[Shape, int], Reason] = {}
 
     def of(self, job: Job) -> Reason:
         """For a job in SCHED."""
@@ -51,15 +51,22 @@ class Reasons:
         if fault := core.scheduler.fault:
             cure = "`headrace sched load NAME` resumes it"
             return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
-        shape = core.queues.shape_of(job)
-        if shape not in self._by_shape:
-            self._by_shape[shape] = self._for_shape(shape)
-        reason = self._by_shape[shape]
+        key = core.queues.shape_of(job), core.scheduler.inventory.lasting(self._now, job.duration)
+        if key not in self._by_shape:
+            self._by_shape[key] = self._for_shape(*key)
+        reason = self._by_shape[key]
         return reason._replace(estimate=core.allocation.estimate(job, self._now))
 
-    def _for_shape(self, shape: Shape) -> Reason:
+    def _for_shape(self, shape: Shape, lasting: int) -> Reason:
         inventory, needs = self._core.scheduler.inventory, describe_needs(shape)
-        if not inventory.could_fit(shape, on_nodes_up=True):
+        problem = self._core.roster.provider_problem
+        if not inventory.could_fit(shape):
+            text = f"waits for {needs}, on nodes that the instance does not have now"
+            return Reason("no-nodes", f"{text}: {problem}" if problem else text)
+        if not inventory.could_fit(shape, lasting):
+            text = f"waits for {needs}, in an allocation that has time left for it"
+            return Reason("allocation-ends", f"{text}: {problem}" if problem else text)
+        if not inventory.could_fit(shape, inventory.up & lasting):
             down = inventory.down_for(shape)
             drained = any(rank in self._core.roster.drains for rank in down)
             text = f"waits for {needs}, and {self._describe_down(down)}"
@@ -82,7 +89,7 @@ class Reasons:
             for state, hosts in states.items()
         ]
         more = [f"{len(phrases) - 3} more are out for other reasons"] if phrases[3:] else []
-        return " and ".join(phrases[:3] + more) or "the instance has no such nodes yet"
+        return " and ".join(phrases[:3] + more)
 
 
 def describe_needs(shape: Shape) -> str:

@@ -5,6 +5,7 @@ from signal import SIGKILL
 from headrace.core.allocation import Allocation
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.orders import DECLINED
 from headrace.formats.rset import ResourceSet
 from headrace.formats.tree import Tree
 
@@ -12,6 +13,8 @@ from headrace.formats.tree import Tree
 _LOST_STATUS = (128 + SIGKILL) << 8
 # Failures that say nothing of the program, and one that asked for a retry.
 _ALWAYS_RETRIED = ("prolog", "output")
+# Attempts that end so are repeated at no retry's cost.
+FREE_REPEATS = (DECLINED,)
 
 
 class Release:
@@ -42,7 +45,9 @@ class Release:
             self._ledger.post(job, "release", {"ranks": str(rank), "final": False} | context, at)
         elif not attempt.finished and _deserves_retry(job):
             context = {"attempt": attempt.number, "status": _status(job)} | context
-            if delay := job.template.retry.delay:
+            if attempt.failure and attempt.failure.type in FREE_REPEATS:
+                context["free"] = True
+            elif delay := job.template.retry.delay:
                 context["not_before"] = round(self._ledger.now + delay, 6)
             self._ledger.post(job, "requeue", context, at)
         else:
@@ -76,13 +81,19 @@ def script_context(kind: str, job: Job) -> Tree:
 
 
 def _status(job: Job) -> int:
-    known = (status for status in job.current.ended.values() if status is not None)
+    attempt = job.current
+    leader = attempt.ended.get(attempt.resources.nodes[0].rank) if job.template.nests else None
+    if attempt.fault or leader is not None:  # the other tasks only ended because that one did
+        return attempt.fault or leader or 0
+    known = (status for status in attempt.ended.values() if status is not None)
     return max(known, default=_LOST_STATUS)
 
 
 def _deserves_retry(job: Job) -> bool:
     attempt, retry = job.current, job.template.retry
-    if job.fatal or attempt.number > retry.times or not (_status(job) or attempt.failure):
+    if attempt.failure and attempt.failure.type in FREE_REPEATS:
+        return not job.fatal
+    if job.fatal or attempt.tries > retry.times or not (_status(job) or attempt.failure):
         return False
     lost = None in attempt.ended.values()
     always = attempt.failure is not None and attempt.failure.type in _ALWAYS_RETRIED

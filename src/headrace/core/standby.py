@@ -24,6 +24,7 @@ from headrace.formats.shape import Shape
 _SHORT_SECONDS = 1.0
 _STREAK_TO_BEGIN = 8  # short jobs in a row
 _AHEAD_SECONDS = 0.05  # of work for each core
+_TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to wait in line
 _MOST_AHEAD = 32  # should the node be lost, these count as started
 
 
@@ -96,7 +97,8 @@ class Standby:
         self._execution.started(job, node.rank, start)
 
     def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
-        expiration = expiration_of(start, job.duration)
+        end = self._allocation.scheduler.inventory.end_of([share.rank])
+        expiration = expiration_of(start, job.duration) or end
         resources = ResourceSet(
             (share,), job.template.shape.slots[0].number.minimum, start, expiration
         )
@@ -117,13 +119,17 @@ class Standby:
             return
         each_core = 1 + int(_AHEAD_SECONDS / self._typical_seconds)
         wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
+        end = self._allocation.scheduler.inventory.end_of([node.rank])
         while len(self.jobs) < wanted and (job := self._allocation.best()):
+            if 0 < end < self._ledger.now + job.duration + _TIME_TO_SPARE_SECONDS:
+                return
             resources = _stand_in(job.template.shape, node)
             if resources is None or (backfill and job.template.shape != self._streaming):
                 return
             self._allocation.withdraw(job)
             self.jobs[job.id], self.rank = job, node.rank
-            ((_, launch),) = launches(job, resources, job.next_attempt, NextInLine)
+            limit = job.duration or (end and end - self._ledger.now)
+            ((_, launch),) = launches(job, resources, job.next_attempt, limit, ("", 0), NextInLine)
             self._ledger.order(node.rank, launch)
             self._record()
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from headrace.errors import RefusedError
+from headrace.formats import duration
 from headrace.formats.dependencies import Plan, checked_name, read_plan, symbol_name
 from headrace.formats.layout import Rules, least_tasks, read_task_rules
 from headrace.formats.reactions import OutputRule, Retry, read_output_rules, read_retry
 from headrace.formats.shape import Shape, read_shape
+from headrace.formats.shell_options import read_warning
 from headrace.formats.tree import Tree, get_path
 
 MAX_TASKS = 1_000_000
@@ -30,6 +32,9 @@ class Template:
     plan: Plan = _NO_PLAN
     retry: Retry = _NO_RETRY
     output_rules: tuple[OutputRule, ...] = ()
+    nests: bool = False  # whether its tasks are an instance
+    exit_timeout: float | None = None  # how long the others may outlast the first task to end
+    warning: int = 0  # the signal that comes before its time limit
 
     @property
     def has_dependencies(self) -> bool:
@@ -46,7 +51,8 @@ def read_template(document: Tree) -> Template:
     tasks = read_task_rules(document, shape)
     if least_tasks(shape, tasks) > MAX_TASKS:
         raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
-    dependencies = system.get("dependencies")
+    dependencies, options = system.get("dependencies"), get_path(system, "shell.options", {})
+    timeout = options.get("exit-timeout", "none")
     template = Template(
         shape=shape,
         tasks=tasks,
@@ -60,6 +66,9 @@ def read_template(document: Tree) -> Template:
         plan=read_plan(dependencies, system.get("cwd")) if dependencies else _NO_PLAN,
         retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
         output_rules=read_output_rules(system.get("on-output", [])),
+        nests="instance" in options,
+        exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
+        warning=(read_warning(options) or (0, 0))[0],
     )
     _check_consistent(template)
     return template

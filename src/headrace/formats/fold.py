@@ -4,15 +4,13 @@ This is the only code that changes a job's state. The manager, a restart and `re
 so replaying an eventlog always gives the state that the live job had.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from headrace.formats import idset
+from headrace.formats.attempt import Attempt, JobException
 from headrace.formats.duration import to_microseconds
 from headrace.formats.eventlog import Event
-from headrace.formats.rset import NodeShare, ResourceSet
 from headrace.formats.states import (
     CLEANUP,
     DEPEND,
@@ -35,97 +33,6 @@ _RESULT_OF_EXCEPTION = {
 }
 _NONE: dict[str, None] = {}  # shared, and so never changed
 _COMPLETED, _FAILED = Result.COMPLETED, Result.FAILED
-
-
-class JobException(NamedTuple):
-    """Something out of the ordinary that happened to a job. Severity 0 is fatal."""
-
-    type: str
-    severity: int
-    note: str
-
-
-class Attempt:
-    """What a job's events say once it has resources. A pending job has none, and stays small."""
-
-    __slots__ = (
-        "annotations",
-        "cpu_time",
-        "ended",
-        "ended_at",
-        "epilog_seconds",
-        "expiration",
-        "failure",
-        "finished",
-        "freed",
-        "held",
-        "in_epilog",
-        "in_prolog",
-        "launched",
-        "max_rss",
-        "not_before",
-        "number",
-        "prepared",
-        "requeued",
-        "resources",
-        "script_status",
-        "started",
-        "used",
-        "waitstatus",
-    )
-
-    def __init__(self, context: Tree, last: "Attempt | None" = None) -> None:
-        self.number: int = last.number + 1 if last else 1
-        # Flux keeps R outside the eventlog.
-        resources = ResourceSet.from_dict(context["R"]) if "R" in context else ResourceSet(())
-        self.resources = resources
-        self.annotations: Tree | None = context.get("annotations")
-        self.expiration = resources.expiration
-        self.held = {node.rank for node in resources.nodes}
-        self.launched: set[int] = set()  # ranks whose tasks have started
-        self.ended: dict[int, int | None] = {}  # rank to wait status; None if the node was lost
-        self.ended_at: dict[int, float] = {}
-        self.prepared: set[int] = set()  # ranks whose prologs have ended
-        self.script_status: dict[str, int] = {}  # the worst of the prologs, and of the epilogs
-        self.in_prolog = self.in_epilog = False
-        self.failure: JobException | None = None  # why it was cut short, if it may be repeated
-        self.requeued = self.finished = self.freed = False
-        self.not_before = 0.0  # for the next attempt
-        self.waitstatus: int | None = None
-        # These speak of all attempts so far.
-        self.started: bool = bool(last and last.started)
-        self.max_rss: int | None = last.max_rss if last else None
-        self.cpu_time: float | None = last.cpu_time if last else None
-        self.used: tuple[float, float, float] = last.used if last else (0.0, 0.0, 0.0)
-        self.epilog_seconds: float = last.epilog_seconds if last else 0.0  # core-seconds, of those
-
-    def share_of(self, rank: int) -> NodeShare:
-        nodes = self.resources.nodes
-        return nodes[bisect_left(nodes, (rank,))]
-
-    @property
-    def holding(self) -> ResourceSet:
-        """What it has not released. Pools go back with the last node."""
-        nodes = tuple(node for node in self.resources.nodes if node.rank in self.held)
-        pools = self.resources.pools if nodes else ()
-        return self.resources._replace(nodes=nodes, pools=pools, expiration=self.expiration)
-
-    def used_by(
-        self, time: float, ranks: Collection[int] | None = None
-    ) -> tuple[float, float, float]:
-        """Core-, GPU- and node-seconds, were these ranks, or all that are held, released then."""
-        cores, gpus, nodes = self.used
-        seconds = max(0.0, time - self.resources.starttime)
-        for rank in self.held if ranks is None else self.held.intersection(ranks):
-            node = self.share_of(rank)
-            cores += seconds * len(node.cores)
-            gpus += seconds * len(node.gpus)
-            nodes += seconds
-        return to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
-
-    def release(self, time: float, ranks: Collection[int] | None = None) -> None:
-        self.used = self.used_by(time, ranks)
-        self.held.difference_update(set(self.held) if ranks is None else ranks)
 
 
 class JobFold:
@@ -195,18 +102,8 @@ class JobFold:
         if name == "shell.done":
             attempt.max_rss = max(attempt.max_rss or 0, context["max_rss"])
             attempt.cpu_time = to_microseconds((attempt.cpu_time or 0) + context["cpu_time"])
-        if context.get("attempt", 1) != attempt.number:
-            return
-        if name == "shell.init":
-            attempt.launched.add(context["rank"])
-        elif name in ("shell.done", "shell.lost"):
-            attempt.ended[context["rank"]] = context.get("status")
-            attempt.ended_at[context["rank"]] = timestamp
-        elif name in ("prolog.done", "epilog.done"):
-            kind, worst = name.removesuffix(".done"), attempt.script_status
-            worst[kind] = max(worst.get(kind, 0), context["status"])
-            if kind == "prolog":
-                attempt.prepared.add(context["rank"])
+        if context.get("attempt", 1) == attempt.number:
+            attempt.note(timestamp, name, context)
 
     @property
     def started(self) -> bool:
@@ -293,6 +190,7 @@ class JobFold:
         if self.attempt and self.state is RUN:
             attempt, self.state = self.attempt, SCHED
             attempt.requeued, attempt.waitstatus = True, int(context["status"])
+            attempt.free_repeats += bool(context.get("free"))
             attempt.not_before = context.get("not_before", 0.0)
             attempt.release(timestamp)
             attempt.epilog_seconds += context.get("epilog_seconds", 0.0)

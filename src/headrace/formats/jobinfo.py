@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from headrace.formats.fold import JobException, exit_code_of, returncode_of
+from headrace.formats.attempt import JobException
+from headrace.formats.fold import exit_code_of, returncode_of
 from headrace.formats.jobid import JobID
 from headrace.formats.states import RUNNING, Result, State, Status
 

@@ -2,7 +2,7 @@
 
 import signal
 
-from headrace.formats.fold import JobException
+from headrace.formats.attempt import JobException
 
 
 def describe_end(exception: JobException | None, waitstatus: int | None) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import FormatError
+from headrace.formats.attempt import JobException
 from headrace.formats.eventlog import Event, event_from_dict, parse_eventlog
-from headrace.formats.fold import JobException, JobFold, returncode_of
+from headrace.formats.fold import JobFold, returncode_of
 from headrace.formats.states import Result, State
 
 

@@ -1,7 +1,8 @@
 """The configuration file, and the settings that an instance saves for its next start."""
 
+import re
 import tomllib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
@@ -16,6 +17,7 @@ from headrace.formats.shape import BUILT_IN_TYPES
 from headrace.formats.sizes import parse_size
 
 MAX_TEST_SIZE = 1024
+PARENT_GROUP = "parent"  # the allocation to which all nodes of a nested instance belong
 
 
 class NodeConfig(Section):
@@ -76,6 +78,43 @@ class ResourcesConfig(Section):
         parse_size(self.node_memory or "0B")
 
 
+class ProviderConfig(Section):
+    type: Literal["slurm", "ray"] | None = None
+    listen: str | None = None  # HOST or HOST:PORT, for agents on other machines
+    poll: str | float = "10s"
+    # Slurm, where the manager submits allocations.
+    max_nodes: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    nodes: Annotated[int, Meta(ge=1)] = 1  # in each allocation
+    time_limit: str | float = "1h"
+    options: list[str] = field(default_factory=list)  # for sbatch
+    setup: list[str] = field(default_factory=list)  # shell lines that come before the agents
+    idle_after: str | float = "5m"
+    back_off: str | float = "30s"
+    # Ray.
+    address: str | None = None
+    cores_per_node: Annotated[int, Meta(ge=1)] | None = None
+    gpus_per_node: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("poll", "time_limit", "idle_after", "back_off"):
+            if not 0.1 <= self.seconds(name) <= 1e8:
+                raise ValueError(f"{name.replace('_', '-')} must be from 0.1s to 1e8s")
+        if 0 < self.max_nodes < self.nodes:
+            raise ValueError("max-nodes must be at least nodes, the size of one allocation")
+        if not re.fullmatch(r"(\*|[\w.-]+)(:[0-9]{1,5})?", self.listen or "*"):
+            raise ValueError(f"listen must be HOST or HOST:PORT, not {self.listen!r}")
+
+    def seconds(self, name: str) -> float:
+        return duration.parse(str(getattr(self, name)))
+
+
+class Nest(Section):
+    """Of an instance within a job."""
+
+    node: dict[str, Any]  # the options of its own agent
+    depth: int
+
+
 class ManagerConfig(Section):
     leave_after: str | float = "10m"  # for a manager that a command started, once it is idle
 
@@ -105,6 +144,7 @@ class Config(Section):
     manager: ManagerConfig = field(default_factory=ManagerConfig)
     node: NodeConfig = field(default_factory=NodeConfig)
     policy: Policy = field(default_factory=Policy)
+    provider: ProviderConfig = field(default_factory=ProviderConfig)
     queues: dict[str, QueueConfig] = field(default_factory=dict)
     resources: ResourcesConfig = field(default_factory=ResourcesConfig)
     scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
@@ -123,9 +163,23 @@ class Settings(Section):
     parent_pid: int | None = None
     temporary: bool = False
 
+    provider: Literal["local", "slurm", "ray"] | None = None  # None leaves it to the configuration
+    multi_user: bool = False
+    nest: Nest | None = None
+
+    def __post_init__(self) -> None:
+        if self.provider_name and (self.test_size or self.test_cores or self.test_gpus):
+            raise ValueError(f"the --test options do not go with the provider {self.provider_name}")
+
     @property
-    def size(self) -> int:
-        return self.test_size or 1
+    def provider_name(self) -> str | None:
+        config = self.config.provider
+        name = self.provider or config.type or ("slurm" if config.max_nodes else None)
+        return None if name == "local" else name
+
+    @property
+    def local_agents(self) -> int:
+        return 0 if self.provider_name else self.test_size or 1
 
 
 def parse_config(text: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ Any other is refused by name: a job must never run with an option silently ignor
 import base64
 import binascii
 import re
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,14 @@ def check_launch_settings(jobspec: Tree) -> None:
         settings = get_path(options, stream, {})
         if settings.get("type") == "file" and "path" not in settings:
             refuse(f"-o {stream}.path", "is missing, and type=file needs it")
+
+
+def read_warning(options: Tree) -> tuple[int, float] | None:
+    """The signal, and how long before the time limit it comes."""
+    if (warning := options.get("signal")) is None:
+        return None
+    seconds = duration.parse(str(warning.get("timeleft", 60)))
+    return int(warning.get("signum", signal.SIGUSR1)), seconds
 
 
 def parse_affinity_map(text: str) -> list[list[int]]:
@@ -134,6 +143,29 @@ def _taskmap(value: Any, place: str) -> None:
         refuse(f"{place}.value", f"must be a stride of 1 or more, not {value['value']!r}")
 
 
+def _exit_timeout(value: Any, place: str) -> None:
+    if value != "none":
+        _duration(value, place)
+
+
+def _warning(value: Any, place: str) -> None:
+    check_keys(value, place, (), ("signum", "timeleft"))
+    _one_of(*range(1, signal.NSIG))(value.get("signum", 1), f"{place}.signum")
+    _duration(value.get("timeleft", 0), f"{place}.timeleft")
+
+
+def _window(value: Any, place: str) -> None:
+    sized = (
+        isinstance(value, list) and [type(n) is int and 0 < n < 2**16 for n in value] == [True] * 2
+    )
+    if not sized and value != 1:
+        refuse(place, f"must be 1, or the rows and columns as [24, 80], not {value!r}")
+
+
+def _table(value: Any, place: str) -> None:
+    expect(value, place, dict)
+
+
 def _per_resource(value: Any, place: str) -> None:
     check_keys(value, place, ("type",), ("count",))
     _one_of("node", "core")(value["type"], f"{place}.type")
@@ -163,6 +195,14 @@ _OPTIONS: Tree = {
     },
     "per-resource": _per_resource,
     "rlimit": dict.fromkeys(RLIMIT_NAMES, _limit),
+    "exit-on-error": _one_of(True, False),
+    "exit-timeout": _exit_timeout,
+    "instance": {"waits": _one_of(True, False), "program": _one_of(True, False), "config": _table},
+    "mpi": _one_of("none", "mpich"),
+    "pmi": _one_of("simple", "off"),
+    "pty": _window,
+    "signal": _warning,
+    "torch": _one_of("on", "off"),
     "taskmap": _taskmap,
     "verbose": _one_of(0, 1, 2),
 }

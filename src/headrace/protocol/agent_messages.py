@@ -5,6 +5,7 @@ The manager answers by repeating its orders, and the agent by repeating its repo
 """
 
 import os
+from typing import Literal
 
 from msgspec import Struct
 
@@ -22,6 +23,9 @@ from headrace.core.orders import (
 from headrace.formats.settings import NodeConfig
 
 AGENT_PROTOCOL = 2
+
+# How an agent tells its keeper of a dismissal.
+EXIT_REJOIN, EXIT_REFUSED = 75, 76
 
 
 class Message(Struct, array_like=True, tag=True):
@@ -42,6 +46,10 @@ class Hello(Message):
     memory: int = 0
     sockets: tuple[int, ...] = ()
     enforces_memory: bool = False
+    # Of an agent that a provider started, for which `rank` is only a wish.
+    member: str = ""
+    group: str = ""
+    address: str = ""
 
 
 class Reports(Message):
@@ -57,11 +65,39 @@ class InputTaken(Message):
     number: int
 
 
+class Relayed(Message):
+    """Bytes between a client and the manager. With none, the stream has ended."""
+
+    stream: int
+    data: bytes
+    guest: int | None = None  # the client's user, unless that is the agent's own
+
+
+class AtBarrier(AboutAttempt):
+    """All of this node's tasks are waiting, and have put these keys since the last barrier."""
+
+    number: int
+    nodes: int
+    keys: dict[str, str]
+
+
+class PastBarrier(AboutAttempt):
+    number: int
+    keys: dict[str, str]
+
+
+class Farewell(Message):
+    """The agent is leaving. The manager says it back after the last launch that it sends."""
+
+
 class Welcome(Message):
     incarnation: str  # whose reports are wanted: the agent's own, or first its predecessor's
     committed: int
     heartbeat_seconds: float
     config: NodeConfig
+    rank: int
+    owner: int
+    multi_user: bool
 
 
 class Run(Message):
@@ -82,9 +118,21 @@ class Feed(AboutAttempt):
     tasks: str | None
     data: bytes
     eof: bool
+    window: tuple[int, int] | None = None
 
 
-Instruction = Run | Recall | RunScript | SetDuration | Signal | Terminate | Feed | ForgetTemplates
+Instruction = (
+    Run
+    | Recall
+    | RunScript
+    | SetDuration
+    | Signal
+    | Terminate
+    | Feed
+    | PastBarrier
+    | Farewell
+    | ForgetTemplates
+)
 
 
 class Orders(Message):
@@ -100,10 +148,11 @@ class Dismiss(Message):
     """Kill everything and leave."""
 
     reason: str
+    outcome: Literal["done", "rejoin", "refused"] = "done"
 
 
-FromAgent = Hello | Reports | InputTaken
-FromManager = Welcome | Orders | Greet | Dismiss
+FromAgent = Hello | Reports | InputTaken | AtBarrier | Relayed | Farewell
+FromManager = Welcome | Orders | Greet | Dismiss | Relayed
 
 
 def agents_endpoint(runtime_dir: str) -> str:

@@ -21,6 +21,7 @@ class Channel:
         self.socket.reconnect_ivl = 50
         self.socket.reconnect_ivl_max = 250
         self._on_link = on_link
+        self._companions: list[zmq.Socket[bytes]] = []
         self._routed = kind == zmq.ROUTER
         self._monitor = self.socket.get_monitor_socket(
             zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
@@ -30,6 +31,11 @@ class Channel:
         # loop, which asks `readable` before it sleeps.
         reactor.watch(self.socket.fileno(), lambda: None)
         self._read_monitor()
+
+    def companion(self, kind: int) -> "zmq.Socket[bytes]":
+        """Another socket that can reach this one's in-process endpoints, and closes with it."""
+        self._companions.append(self._context.socket(kind))
+        return self._companions[-1]
 
     def readable(self) -> bool:
         return bool(self.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
@@ -50,6 +56,8 @@ class Channel:
         self.socket.disable_monitor()
         self._monitor.close(linger=0)
         self.socket.close(linger=linger_ms)
+        for companion in self._companions:
+            companion.close(linger=0)
         self._context.term()
 
     def _read_monitor(self) -> None:

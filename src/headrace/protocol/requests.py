@@ -8,6 +8,7 @@ from headrace.formats.tree import Tree
 
 # SQLite's integers are signed, and no id that we issue comes near the limit.
 Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Extent = Annotated[int, Meta(ge=1, le=65535)]
 Log = Literal["main", "exec"]
 
 PAGE_ROWS = 1000
@@ -27,6 +28,7 @@ class Describe(Request):
 
 class Shutdown(Request):
     wait: bool
+    interrupted: bool = False  # by a signal, which in an allocation is most likely its end
 
 
 class Drain(Request):
@@ -121,6 +123,7 @@ class Input(AboutJob):
     number: Number  # counts this sender's requests, so that a repeated one is dropped
     tasks: str | None  # an idset; the others get end-of-file
     eof: bool
+    window: tuple[Extent, Extent] | None = None  # the rows and columns of its terminal
 
 
 class Document(AboutJob):
@@ -261,3 +264,24 @@ class Declared(Request):
     """These jobs' rows, each with the dependencies in its jobspec."""
 
     ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
+
+
+class RegisterNest(AboutJob):
+    nest: Tree
+
+
+class FindNest(AboutJob):
+    wait: bool
+    ready: bool  # whether all its nodes must have joined
+
+
+class SetEnd(Request):
+    end: Annotated[float, Meta(ge=0)]
+
+
+class AwaitNodes(Request):
+    count: Number
+
+
+class SignalAll(Request):
+    signal: Annotated[int, Meta(ge=1, le=64)]

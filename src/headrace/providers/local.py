@@ -7,9 +7,9 @@ import signal
 import subprocess
 import time
 
-from headrace.formats.settings import Settings
+from headrace.formats.settings import PARENT_GROUP, Settings
 from headrace.system.daemon import spawn_daemon
-from headrace.system.statedir import StateDir, try_lock
+from headrace.system.statedir import StateDir, is_locked
 
 _RESTART_PAUSE_SECONDS = 0.5  # between starts of one rank's agent, should it keep dying
 
@@ -19,6 +19,7 @@ class LocalProvider:
         self._state = state
         self._settings = settings
         self._runtime_dir = runtime_dir
+        self.address = "127.0.0.1"  # at which other nodes reach this machine
         self._children: dict[int, tuple[subprocess.Popen[bytes], float]] = {}
 
     def is_running(self, rank: int) -> bool:
@@ -26,12 +27,7 @@ class LocalProvider:
         child = self._children.get(rank)
         if child and child[0].poll() is None:
             return True
-        if not os.path.isdir(self._state.spool(rank)):
-            return False
-        lock = try_lock(self._state.agent_lock(rank))
-        if lock is not None:
-            os.close(lock)
-        return lock is None
+        return os.path.isdir(self._state.spool(rank)) and is_locked(self._state.agent_lock(rank))
 
     def ensure_running(self, rank: int) -> None:
         child = self._children.get(rank)
@@ -48,6 +44,8 @@ class LocalProvider:
             "gpus": settings.test_gpus,
             "sockets": settings.test_sockets,
             "cgroup": settings.config.node.cgroup,
+            "address": self.address,
+            **(settings.nest.node | {"group": PARENT_GROUP} if settings.nest else {}),
         }
         process = spawn_daemon("headrace.agent", [json.dumps(options)], self._state.log)
         self._children[rank] = process, time.monotonic() + _RESTART_PAUSE_SECONDS

@@ -11,6 +11,7 @@ class NodeSpec(NamedTuple):
     whole: NodeShare
     sockets: tuple[int, ...] = ()  # how many of its cores each has, in order; () is one socket
     properties: frozenset[str] = frozenset()
+    end: float = 0.0  # of its allocation; 0 is never
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,6 +1,6 @@
 """The nodes and pools that there are, whatever is held, and what they could never run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from headrace.formats.count import Count
 from headrace.formats.requirement import describe_requirement, node_test
@@ -12,6 +12,7 @@ from headrace.sched.interface import NodeSpec
 from headrace.sched.room import NOTHING, Amount, Room, ranks_in
 
 _MOST_REMEMBERED = 4096
+_LEAST_SECONDS = 1.0  # for a job without a limit to be worth starting
 _AMOUNTS: tuple[Callable[[int], str], ...] = (
     lambda count: plural(count, "core"),
     lambda count: plural(count, "GPU"),
@@ -27,14 +28,18 @@ class Inventory:
         self._all = 0
         self._empty = Room()
         self._matching: dict[str, int] = {}
-        self._fits: dict[tuple[Shape, bool], bool] = {}
+        self._fits: dict[tuple[Shape, int], bool] = {}
+        self.ending: dict[float, int] = {}  # the nodes whose allocation ends at each time
         for name, units in pools.items():
             self._empty.resize(name, (units, 0, 0))
 
     def define(self, rank: int, spec: NodeSpec | None) -> Amount:
         """Returns the node's size."""
-        size = NOTHING
+        size, bit = NOTHING, 1 << rank
+        self.ending = {end: nodes & ~bit for end, nodes in self.ending.items() if nodes != bit}
         if spec:
+            if spec.end:
+                self.ending[spec.end] = self.ending.get(spec.end, 0) | bit
             self.specs[rank] = spec
             self._all |= 1 << rank
             size = len(spec.whole.cores), len(spec.whole.gpus), spec.whole.memory
@@ -48,7 +53,22 @@ class Inventory:
 
     def set_up(self, rank: int, up: bool) -> None:
         self.up = self.up | 1 << rank if up else self.up & ~(1 << rank)
-        self._fits.clear()
+
+    def lasting(self, start: float, duration: float) -> int:
+        """The nodes whose allocation has time for such a job. As a set, it may be endless."""
+        if not self.ending:
+            return -1
+        until = start + (duration or _LEAST_SECONDS)
+        return ~sum(nodes for end, nodes in self.ending.items() if end < until)
+
+    @property
+    def last_end(self) -> float:
+        return max(self.ending, default=0.0)
+
+    def end_of(self, ranks: Iterable[int]) -> float:
+        """When the first of these nodes goes, or 0."""
+        ends = (self.specs[rank].end for rank in ranks) if self.ending else ()
+        return min(filter(None, ends), default=0.0)
 
     def matching(self, requirement: str) -> int:
         if not requirement:
@@ -64,22 +84,22 @@ class Inventory:
             )
         return self._matching[requirement]
 
-    def usable(self, shape: Shape) -> int:
-        return self.matching(shape.requirement) & self.up
+    def usable(self, shape: Shape, start: float = 0.0, duration: float = 0.0) -> int:
+        return self.matching(shape.requirement) & self.up & self.lasting(start, duration)
 
     def sockets_if_idle(self, rank: int, free: Amount) -> Sequence[int]:
         """Which cores of a shared node will be free is not planned, so it counts for nothing."""
         spec = self.specs[rank]
         return (spec.sockets or (free[0],)) if free[0] == len(spec.whole.cores) else ()
 
-    def could_fit(self, shape: Shape, on_nodes_up: bool = False) -> bool:
+    def could_fit(self, shape: Shape, among: int = -1) -> bool:
         """Whether it would fit if nothing were held."""
-        if (known := self._fits.get((shape, on_nodes_up))) is None:
+        if (known := self._fits.get((shape, among))) is None:
             if len(self._fits) > _MOST_REMEMBERED:
                 self._fits.clear()
-            nodes = self.usable(shape) if on_nodes_up else self.matching(shape.requirement)
+            nodes = self.matching(shape.requirement) & among
             known = bool(fit(self._empty, shape.smallest, nodes, self.sockets_if_idle))
-            self._fits[shape, on_nodes_up] = known
+            self._fits[shape, among] = known
         return known
 
     def down_for(self, shape: Shape) -> list[int]:
@@ -88,16 +108,19 @@ class Inventory:
         size = self._empty.size
         return [r for r in down if any(slots_within(size(r), slot) for slot in shape.slots)]
 
-    def why_never(self, shape: Shape) -> str | None:
-        """What the instance lacks for this shape, if anything."""
-        if self.could_fit(shape):
-            return None
+    def lack_of_pools(self, shape: Shape) -> str | None:
         for name, units in shape.pools:
             if name not in self.pools:
                 known = ", ".join(("nodes, sockets, cores, GPUs, memory", *self.pools))
                 return f"the instance has no {name!r}; it has {known}"
             if units > self.pools[name]:
                 return f"it needs {units} of {name}, and the instance has {self.pools[name]}"
+        return None
+
+    def why_never(self, shape: Shape) -> str | None:
+        """What the nodes lack for this shape, if anything."""
+        if self.could_fit(shape):
+            return None
         ranks = list(ranks_in(self.matching(shape.requirement)))
         wanted = shape.requirement and describe_requirement(shape.requirement)
         if wanted and not ranks:

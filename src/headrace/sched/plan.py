@@ -91,7 +91,8 @@ class Plan:
         shape = request.shape
         if shape.least.cores > self.room.cores:
             return None
-        nodes, own = self._inventory.usable(shape), self.timeline.reserved.get(request.id)
+        nodes = self._inventory.usable(shape, self._now, request.duration)
+        own = self.timeline.reserved.get(request.id)
         if own is None:
             found = self._fit_in_window(request, nodes)
         elif found := fit(self.room, shape.smallest, nodes, self._free_sockets):
@@ -100,7 +101,7 @@ class Plan:
             found = self._fit_in_window(request, nodes)
             # Jobs end a moment late, and that must not cost a request its turn.
             if not found and own.start <= self._now and self.room.holds(own.claim):
-                found = fit(self.room, shape.smallest, own.nodes, self._free_sockets)
+                found = fit(self.room, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
         if found:
@@ -194,7 +195,7 @@ class Plan:
     ) -> tuple[Hold | None, int]:
         """The hold, and over how many nodes the search went."""
         timeline, inventory, shape = self.timeline, self._inventory, request.shape.smallest
-        duration, nodes = request.duration or math.inf, inventory.usable(shape)
+        duration = request.duration or math.inf
         room, applied, touched = self.room.copy(), 0, set[object]()
         for start, done in timeline.openings(shape.least.cores, duration, after):
             if start >= before:
@@ -207,6 +208,7 @@ class Plan:
             # Nodes that are busy now go first, which leaves the free ones for backfill.
             busy = ~self.room.open_nodes()
             sockets = self._free_sockets if not done else inventory.sockets_if_idle
+            nodes = inventory.usable(shape, start if start < SOMEDAY else after, request.duration)
             if found := fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):

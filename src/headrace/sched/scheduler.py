@@ -20,6 +20,7 @@ from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode, claim_of
+from headrace.sched.prospects import Prospects
 from headrace.sched.timeline import SOMEDAY
 
 _MOST_ESTIMATED = 100  # requests of each queue
@@ -29,6 +30,7 @@ _ORDER = attrgetter("order")
 class Scheduler:
     def __init__(self, pools: Mapping[str, int]) -> None:
         self.inventory = Inventory(pools)
+        self.prospects = Prospects()
         self.pool = Pool()
         self.plan = Plan(self.inventory, self.pool.free_sockets)
         self.policy: SchedulingPolicy | None = None
@@ -109,7 +111,7 @@ class Scheduler:
         if not self._stirred or self.fault or self.policy is None:
             return []
         self._stirred = False
-        answers = self._turn_away()
+        answers = self._turn_away(now)
         self.plan.begin(now)
         for queue in sorted(filter(None, self._queues.values()), key=lambda q: q[0].order):
             cycle = _Cycle(self, now, tuple(queue), answers)
@@ -151,14 +153,21 @@ class Scheduler:
             return "memory"
         return "gpus" if fits(memory=0, gpus=0) else "nodes" if shape.exclusive else "cores"
 
-    def _turn_away(self) -> list[Answer]:
+    def _turn_away(self, now: float) -> list[Answer]:
         """A request that cannot run on the nodes that are up must not hold up the others."""
-        requests = list(self._requests.values()) if self._recheck_all else self._unchecked
+        inventory = self.inventory
+        requests = (
+            list(self._requests.values())
+            if self._recheck_all or inventory.ending
+            else self._unchecked
+        )
         self._unchecked, self._recheck_all = [], False
         answers: list[Answer] = []
         for request in requests:
-            if request.id in self._requests and not self.inventory.could_fit(request.shape, True):
-                reason = self.inventory.why_never(request.shape)
+            shape, seconds = request.shape, request.duration
+            nodes = inventory.up & inventory.lasting(now, seconds)
+            if request.id in self._requests and not inventory.could_fit(shape, nodes):
+                reason = self.prospects.why_never(inventory, shape, seconds, now, queued=True)
                 answers.append(Denial(request.id, reason) if reason else Deferral(request.id))
                 self.plan.unreserve(request.id)
                 self._remove(request)
@@ -171,6 +180,8 @@ class Scheduler:
         expiration = expiration_of(now, request.duration)
         self.plan.grant(request.id, found.claim, expiration)
         self._estimates = None
+        # The plan goes on treating it as unlimited, since it may end at any time before that.
+        expiration = expiration or self.inventory.end_of(piece.rank for piece in found.pieces)
         return self.pool.pick(request.shape, found)._replace(starttime=now, expiration=expiration)
 
     def _remove(self, request: ResourceRequest) -> None:

@@ -1,8 +1,11 @@
 """The manager's links to its agents: greetings, reports in, orders out, and silence."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import chain, count
 
 import msgspec
 import zmq
@@ -15,23 +18,31 @@ from headrace.formats.rset import whole_node
 from headrace.formats.settings import Settings
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
+    AtBarrier,
     Dismiss,
+    Farewell,
     ForgetTemplates,
     FromAgent,
     FromManager,
     Greet,
     Hello,
+    InputTaken,
     Instruction,
     Orders,
+    PastBarrier,
+    Relayed,
     Reports,
     Run,
     Welcome,
 )
 from headrace.protocol.channel import Channel
+from headrace.server.clients import Listener
 from headrace.server.engine import Engine
+from headrace.server.exchange import Exchange
 from headrace.system.reactor import Reactor
 
 _HEARTBEATS_BEFORE_LOST = 6
+_STRANGER_SECONDS = 30.0
 _TEMPLATES_PER_AGENT = 256
 _PAUSE_AFTER_FAILURE_SECONDS = 1.0
 
@@ -39,8 +50,12 @@ log = logging.getLogger(__name__)
 
 
 class AgentLink:
-    def __init__(self, peer: bytes, hello: Hello, incarnation: str, received: int) -> None:
+    def __init__(
+        self, peer: bytes, hello: Hello, rank: int, incarnation: str, received: int
+    ) -> None:
         self.peer = peer
+        self.rank = rank
+        self.leaving = False
         self.hello = hello
         self.incarnation = incarnation  # whose reports arrive: its own, or its predecessor's
         self.received = received
@@ -60,11 +75,17 @@ class Agents:
         engine: Engine,
         settings: Settings,
         endpoint: str,
+        listener: Listener,
         on_disconnect: Callable[[], None],
     ) -> None:
         self._reactor = reactor
         self._engine = engine
-        self._size = settings.size
+        self._settings = settings
+        self._listener = listener
+        self._exchange = Exchange(self._pass_barrier)
+        self.groups: set[str] | None = None  # the provider's allocations, if there is a provider
+        self.on_stranger: Callable[[], None] = lambda: None
+        self._strangers: dict[bytes, tuple[Hello, float]] = {}  # from allocations not yet known
         self._config = settings.config.node
         self._lost_after = settings.config.node.lost_after_seconds
         self.heartbeat_seconds = self._lost_after / _HEARTBEATS_BEFORE_LOST
@@ -79,6 +100,7 @@ class Agents:
         self._decode = msgspec.msgpack.Decoder(FromAgent).decode
         self.channel = Channel(reactor, zmq.ROUTER, lambda up: None if up else on_disconnect())
         self.channel.socket.bind(endpoint)
+        os.chmod(endpoint.removeprefix("ipc://"), 0o600)
 
     def receive(self) -> None:
         for peer, data in self.channel.receive(256):
@@ -87,17 +109,34 @@ class Agents:
             try:
                 message = self._decode(data)
             except msgspec.DecodeError as error:
-                self._send(Dismiss(f"the manager cannot read its messages ({error})"), peer)
+                self._send(
+                    Dismiss(f"the manager cannot read its messages ({error})", "refused"), peer
+                )
                 continue
             if isinstance(message, Hello):
                 self._greeted(peer, message)
-            elif (link := self._by_peer.get(peer)) is None:
+            elif isinstance(message, Relayed):
+                self._listener.relayed(peer, message, partial(self._send, peer=peer))
+            elif link := self._by_peer.get(peer):
+                self._heard(link, message)
+            else:
                 self._send(Greet(), peer)
-            elif isinstance(message, Reports):
-                self._reported(link, message)
-            elif message.sender in link.input_taken:
-                link.input_taken[message.sender] = message.number
-                self.stirred.add(message.job)
+        self._exchange.tidy(self._engine.core)
+
+    @property
+    def has_strangers(self) -> bool:
+        return bool(self._strangers)
+
+    def greet_strangers(self) -> None:
+        """Call when `groups` is up to date."""
+        strangers, self._strangers = self._strangers, {}
+        for peer, (hello, since) in strangers.items():
+            if hello.group in (self.groups or ()):
+                self._greeted(peer, hello)
+            elif time.monotonic() - since > _STRANGER_SECONDS:
+                self._send(Dismiss("its allocation is not one of the instance's", "refused"), peer)
+            else:
+                self._strangers[peer] = hello, since
 
     def send_orders(self, step: Step) -> None:
         """Call only once the step is committed."""
@@ -114,7 +153,7 @@ class Agents:
 
     def check_silence(self) -> None:
         """Call once a heartbeat. Counting calls, not time, forgives the manager's own stalls."""
-        for rank in range(self._size):
+        for rank in list(self._engine.core.nodes.known):
             self._silent_checks[rank] = checks = self._silent_checks.get(rank, 0) + 1
             if checks > _HEARTBEATS_BEFORE_LOST:
                 self.drop(rank)
@@ -124,11 +163,19 @@ class Agents:
     def drop(self, rank: int) -> None:
         if link := self.links.pop(rank, None):
             del self._by_peer[link.peer]
+            self._listener.relay_gone(link.peer)
         self._engine.core.nodes.disconnected(rank)
+
+    def dismiss(self, rank: int, reason: str) -> None:
+        if link := self.links.get(rank):
+            self._send(Dismiss(reason), link.peer)
+        self.drop(rank)
 
     def dismiss_all(self, reason: str) -> None:
         for link in self.links.values():
             self._send(Dismiss(reason), link.peer)
+        for peer in self._strangers:
+            self._send(Dismiss(reason), peer)
 
     def start_over(self) -> None:
         """After a failed commit, every agent must say hello again and repeat its reports."""
@@ -146,36 +193,64 @@ class Agents:
     def _send(self, message: FromManager, peer: bytes) -> None:
         self.channel.send(self._encode(message), peer)
 
+    def _heard(self, link: AgentLink, message: FromAgent) -> None:
+        if isinstance(message, Reports):
+            self._reported(link, message)
+        elif isinstance(message, AtBarrier):
+            self._exchange.arrived(self._engine.core, link.rank, message)
+        elif isinstance(message, Farewell):
+            link.leaving, self._to_answer[link.rank] = True, link
+            self._engine.core.nodes.disconnected(link.rank)
+        elif isinstance(message, InputTaken) and message.sender in link.input_taken:
+            link.input_taken[message.sender] = message.number
+            self.stirred.add(message.job)
+
+    def _pass_barrier(self, rank: int, message: PastBarrier) -> None:
+        if link := self.links.get(rank):
+            self.instruct(link, message)
+
     def _greeted(self, peer: bytes, hello: Hello) -> None:
-        core, rank = self._engine.core, hello.rank
+        core = self._engine.core
+        if (
+            hello.member
+            and hello.group
+            and self.groups is not None
+            and hello.group not in self.groups
+        ):
+            self._strangers.setdefault(peer, (hello, time.monotonic()))
+            self.on_stranger()
+            return
+        rank = _rank_for(hello, core.nodes.known, self._settings.local_agents)
         known = core.nodes.known.get(rank)
         on_record = known.incarnation if known else ""
         if refusal := self._refusal(hello, on_record):
-            log.warning("dismissing the agent of rank %d: %s", rank, refusal)
-            self._send(Dismiss(refusal), peer)
+            log.warning("dismissing the agent on %s: %s", hello.host, refusal.reason)
+            self._send(refusal, peer)
             return
         self.drop(rank)
         incarnation = on_record if hello.predecessor == on_record else hello.incarnation
         received = self._engine.store.reports_committed(rank, incarnation)
-        link = AgentLink(peer, hello, incarnation, received)
+        link = AgentLink(peer, hello, rank, incarnation, received)
         self.links[rank] = self._by_peer[peer] = self._to_answer[rank] = link
         self._silent_checks[rank] = 0
         if link.takes_orders:
             whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
-            core.nodes.connected(Node(whole, incarnation, hello.sockets))
+            origin = hello.member, hello.group, hello.address
+            core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin))
             self.stirred.update(job.id for job in core.jobs_on(rank))
 
-    def _refusal(self, hello: Hello, on_record: str) -> str | None:
+    def _refusal(self, hello: Hello, on_record: str) -> Dismiss | None:
         if hello.protocol != AGENT_PROTOCOL:
-            return f"it speaks protocol {hello.protocol}, and the manager {AGENT_PROTOCOL}"
-        if not 0 <= hello.rank < self._size:
-            return "its node is no longer part of the instance"
+            reason = f"it speaks protocol {hello.protocol}, and the manager {AGENT_PROTOCOL}"
+            return Dismiss(reason, "refused")
+        if not (hello.member or 0 <= hello.rank < self._settings.local_agents):
+            return Dismiss("its node is no longer part of the instance")
         if hello.welcomed and hello.incarnation != on_record:
-            return "its node was given up for lost"
+            return Dismiss("its node was given up for lost", "rejoin")
         return None
 
     def _reported(self, link: AgentLink, message: Reports) -> None:
-        rank, engine = link.hello.rank, self._engine
+        rank, engine = link.rank, self._engine
         self._silent_checks[rank] = 0
         fresh = message.reports[max(0, link.received + 1 - message.first) :]
         if not fresh:
@@ -191,16 +266,25 @@ class Agents:
 
     def _answer(self, link: AgentLink, orders: list[Order]) -> None:
         if link.acknowledged is None:
-            self._send(
-                Welcome(link.incarnation, link.received, self.heartbeat_seconds, self._config),
-                link.peer,
+            welcome = Welcome(
+                link.incarnation,
+                link.received,
+                self.heartbeat_seconds,
+                self._config,
+                link.rank,
+                os.geteuid(),
+                self._settings.multi_user,
             )
+            self._send(welcome, link.peer)
         link.acknowledged = link.received
         instructions: list[Instruction] = []
         if len(link.templates) > _TEMPLATES_PER_AGENT:
             link.templates.clear()
             instructions.append(ForgetTemplates())
         instructions += [self._run(link, o) if isinstance(o, Launch) else o for o in orders]
+        if link.leaving:
+            link.leaving = False
+            instructions.append(Farewell())
         self._send(Orders(link.received, instructions), link.peer)
 
     def _run(self, link: AgentLink, launch: Launch) -> Run:
@@ -209,3 +293,12 @@ class Agents:
             link.templates.add(launch.template)
             jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
         return Run(launch, *jobspecs.command(launch.job), jobspec)
+
+
+def _rank_for(hello: Hello, known: dict[int, Node], local_agents: int) -> int:
+    """The rank that it has had, else the one that it asks for, else the lowest that is free."""
+    if not hello.member:
+        return hello.rank
+    had = (rank for rank, node in known.items() if node.member == hello.member)
+    free = (r for r in chain([hello.rank], count()) if r >= local_agents and r not in known)
+    return next(chain(had, free))

@@ -22,6 +22,7 @@ from headrace.server.clients import Client, Reply
 NEXT_STEP = "next step"
 ANY_EVENT = "any event"
 NO_ACTIVE_JOB = "no active job"
+NODES_CHANGE = "nodes change"
 PHASE_CHANGE = "phase change"
 STANDBY_CHANGE = "standby change"
 EXIT = "exit"  # never woken
@@ -48,7 +49,12 @@ class Call:
 
 
 class Calls:
-    def __init__(self, handlers: dict[type[Request], Handler]) -> None:
+    def __init__(
+        self,
+        handlers: dict[type[Request], Handler],
+        authorize_guest: Callable[[int, Request], None],
+    ) -> None:
+        self._authorize_guest = authorize_guest
         self.context: object = None  # every handler's first argument
         self._handlers = handlers
         self._request_type: Any = Union[tuple(handlers)]  # noqa: UP007
@@ -71,7 +77,7 @@ class Calls:
             return
         handler = self._handlers[type(request)]
         call = Call(client, payload, handler.writes)
-        call.steps = _as_generator(handler, self.context, call, request)
+        call.steps = self._as_generator(handler, call, request)
         if client not in self._current:
             client.on_close.append(lambda: self._abandon(client))
         self._current[client] = call
@@ -158,10 +164,11 @@ class Calls:
         if not calls:
             self._parked.pop(call.key, None)
 
-
-def _as_generator(handler: Handler, context: object, call: Call, request: Request) -> Waiting:
-    outcome = handler.function(context, call, request)
-    return outcome if isinstance(outcome, dict) else (yield from outcome)
+    def _as_generator(self, handler: Handler, call: Call, request: Request) -> Waiting:
+        if not call.client.is_owner:
+            self._authorize_guest(call.client.userid, request)
+        outcome = handler.function(self.context, call, request)
+        return outcome if isinstance(outcome, dict) else (yield from outcome)
 
 
 def _refusal(error: HeadraceError) -> Reply:

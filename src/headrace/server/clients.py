@@ -1,4 +1,4 @@
-"""The Unix socket, and the framing of each client's connection."""
+"""The clients, on the Unix socket or through a relay, and the framing of their connections."""
 
 import os
 import socket
@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.formats import fastjson
+from headrace.protocol.agent_messages import Relayed
 from headrace.protocol.frames import HEADER, MAX_REQUEST_BYTES, frame
-from headrace.system.peers import peer_userid
-from headrace.system.reactor import READ, WRITE, Reactor
+from headrace.system.reactor import Reactor
+from headrace.system.streams import Doorway, Stream
 
 Reply = dict[str, Any]  # its "payload", if any, travels as raw bytes
 
@@ -16,42 +17,33 @@ Reply = dict[str, Any]  # its "payload", if any, travels as raw bytes
 class Client:
     """A client sends one request and waits for its reply, so both buffers stay bounded."""
 
-    def __init__(self, listener: "Listener", connection: socket.socket, userid: int) -> None:
+    def __init__(self, listener: "Listener", userid: int) -> None:
         self.userid = userid
+        self.is_owner = userid == os.geteuid()
         self.on_close: list[Callable[[], None]] = []
+        self.send: Callable[[bytes], None]
         self.closed = False
         self._listener = listener
-        self._socket = connection
         self._inbox = bytearray()
-        self._outbox = memoryview(b"")
-        self._awaiting_reply = self._blocked = False
-        connection.setblocking(False)
-        listener.reactor.watch(connection.fileno(), self._read)
+        self._awaiting_reply = False
+        listener.connections_made += 1
+        listener.clients.add(self)
 
     def reply(self, reply: Reply) -> None:
         if not self.closed:
             payload = reply.pop("payload", b"")
-            self._outbox = memoryview(frame(fastjson.dumps(reply), payload))
             self._awaiting_reply = False
-            self._write()
+            self.send(frame(fastjson.dumps(reply), payload))
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            self._listener.reactor.unwatch(self._socket.fileno())
-            self._socket.close()
             self._listener.clients.discard(self)
             for callback in self.on_close:
                 callback()
 
-    def _read(self) -> None:
-        try:
-            data = self._socket.recv(2**18)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data or self._awaiting_reply:
+    def received(self, data: bytes) -> None:
+        if self._awaiting_reply:
             self.close()
             return
         self._inbox += data
@@ -67,51 +59,49 @@ class Client:
             self._awaiting_reply = True
             self._listener.on_request(self, request[HEADER.size : middle], request[middle:end])
 
-    def _write(self) -> None:
-        try:
-            self._outbox = self._outbox[self._socket.send(self._outbox) :]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self.close()
-            return
-        if self._blocked != bool(self._outbox):
-            self._blocked = not self._blocked
-            callback, events = (self._write, WRITE) if self._blocked else (self._read, READ)
-            self._listener.reactor.watch(self._socket.fileno(), callback, events)
-
 
 class Listener:
-    """Binds at once, so that early clients queue up, and serves them from `open` on."""
-
     def __init__(
-        self, reactor: Reactor, path: str, on_request: Callable[[Client, bytes, bytes], None]
+        self,
+        reactor: Reactor,
+        path: str,
+        multi_user: bool,
+        on_request: Callable[[Client, bytes, bytes], None],
     ) -> None:
-        self.reactor = reactor
+        self._reactor = reactor
+        self._multi_user = multi_user
         self.on_request = on_request
         self.clients: set[Client] = set()
         self.connections_made = 0
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(path)
-        os.chmod(path, 0o600)
-        self._socket.listen(socket.SOMAXCONN)
-        self._socket.setblocking(False)
+        self._relayed: dict[bytes, dict[int, Client]] = {}  # by the relay's peer, then by stream
+        self._doorway = Doorway(reactor, path, self._accept)
 
     def open(self) -> None:
-        self.reactor.watch(self._socket.fileno(), self._accept)
+        self._doorway.open(to_all=self._multi_user)
 
-    def _accept(self) -> None:
-        try:
-            connection, _ = self._socket.accept()
-        except BlockingIOError:
+    def relayed(self, peer: bytes, message: Relayed, send: Callable[[Relayed], None]) -> None:
+        """A relay has the instance's key, so its word on the user counts."""
+        streams, number = self._relayed.setdefault(peer, {}), message.stream
+        client = streams.get(number)
+        if not message.data or (message.guest is not None and not self._multi_user):
+            client.close() if client else send(Relayed(number, b""))
             return
-        except OSError:  # out of descriptors: let some clients finish
-            self.reactor.unwatch(self._socket.fileno())
-            self.reactor.after(0.1, self.open)
-            return
-        userid = peer_userid(connection)
-        if userid == os.geteuid():
-            self.connections_made += 1
-            self.clients.add(Client(self, connection, userid))
-        else:
-            connection.close()
+        if client is None:
+            userid = os.geteuid() if message.guest is None else message.guest
+            streams[number] = client = Client(self, userid)
+            client.send = lambda data: send(Relayed(number, data))
+            client.on_close += [
+                lambda: send(Relayed(number, b"")),
+                lambda: streams.__delitem__(number),
+            ]
+        client.received(message.data)
+
+    def relay_gone(self, peer: bytes) -> None:
+        for client in list(self._relayed.pop(peer, {}).values()):
+            client.close()
+
+    def _accept(self, connection: socket.socket, userid: int) -> None:
+        client = Client(self, userid)
+        stream = Stream(self._reactor, connection, client.received, client.close)
+        client.send = stream.send
+        client.on_close.append(stream.close)

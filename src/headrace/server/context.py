@@ -9,6 +9,7 @@ from headrace.server.agents import Agents
 from headrace.server.calls import Call, Handler, Waiting
 from headrace.server.clients import Client, Reply
 from headrace.server.engine import Engine
+from headrace.server.fleet import Fleet
 from headrace.server.ownership import Ownership
 from headrace.server.phases import Phases
 from headrace.server.readers import Readers
@@ -20,6 +21,7 @@ class Context:
     ownership: Ownership
     engine: Engine
     agents: Agents
+    fleet: Fleet
     phases: Phases
     readers: Readers
     watches: Watches

@@ -30,6 +30,7 @@ class Engine:
         self._settings = settings
         self._peak_jobs = 0
         self.bulk_submitted_at = -math.inf
+        self.on_load: Callable[[Core], None] = lambda core: None
         self.scheduling = False
         self.scheduling_holds = 0  # requests that want no job started until they are done
 
@@ -48,6 +49,7 @@ class Engine:
             schemes=Installed(DEPENDENCY_SCHEMES),
             ring=self._ring,
         )
+        self.on_load(self.core)
 
     def commit(self) -> Step:
         self.core.scheduling = self.scheduling and not self.scheduling_holds
@@ -80,6 +82,10 @@ class Engine:
         known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)
         if not (known or self.store.has_job(job_id)):
             raise UnknownJobError
+
+    def user_of(self, job_id: int) -> int | None:
+        job = self.core.jobs.get(job_id) or self.core.ended_in_this_step(job_id)
+        return job.userid if job else self.store.user_of(job_id)
 
     def any_job(self, job_id: int) -> Job:
         if job := self.core.workflows.by_id.find(job_id):

@@ -8,7 +8,7 @@ from headrace.core.job import Job
 from headrace.core.reasons import Reasons
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
-from headrace.formats.fold import Attempt
+from headrace.formats.attempt import Attempt
 from headrace.formats.jobid import JobID
 from headrace.formats.outcome import describe_end
 from headrace.formats.rset import describe
@@ -22,10 +22,10 @@ _OBSTACLES_NAMED = 3
 _STDERR_LINES = 3
 
 
-def explain(engine: Engine, job: Job) -> Reply:
+def explain(engine: Engine, job: Job, to_owner: bool) -> Reply:
     facts: Reply = {"root_cause": None, "stderr": [], "estimate": None}
     if job.state is INACTIVE:
-        text = _ended(engine, job, facts)
+        text = _ended(engine, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
         text = _running(job)
     elif job.state is DEPEND:
@@ -39,7 +39,7 @@ def _named(job: Job) -> str:
     return f"{JobID(job.id)} ({job.name})"
 
 
-def _ended(engine: Engine, job: Job, facts: Reply) -> str:
+def _ended(engine: Engine, job: Job, facts: Reply, to_owner: bool) -> str:
     culprit: Job | None = job
     text = describe_end(job.fatal, job.waitstatus)
     if job.cause and job.fatal:
@@ -52,7 +52,7 @@ def _ended(engine: Engine, job: Job, facts: Reply) -> str:
         text = f"{ran}{attempts} and {text}"
     if culprit and culprit.result is not Result.COMPLETED:
         facts["root_cause"] = culprit.id
-        if lines := _last_stderr(engine, culprit):
+        if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(engine, culprit)):
             facts["stderr"] = lines
             whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
             text += f"; {whose} stderr ends: " + " / ".join(f'"{line}"' for line in lines)
@@ -81,7 +81,9 @@ def _running(job: Job) -> str:
     now = time.time()
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
     if attempt.number > 1:
-        text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
+        text += (
+            f" in attempt {attempt.number} of {job.template.retry.times + attempt.free_repeats + 1}"
+        )
     if attempt.expiration:
         text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
     return text

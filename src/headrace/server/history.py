@@ -1,6 +1,9 @@
 """Purges in slices, on request and by the `[history]` policy."""
 
+import glob
 import logging
+import os
+import shutil
 import time
 from collections.abc import Generator, Hashable, Iterator, Sequence
 
@@ -10,6 +13,7 @@ from headrace.formats.text import plural
 from headrace.server.calls import NEXT_STEP
 from headrace.server.engine import Engine
 from headrace.system.reactor import Reactor
+from headrace.system.statedir import nests_of
 
 _SLICE_JOBS = 500
 _CHECK_SECONDS = 2.0
@@ -54,6 +58,11 @@ def purge_oldest(engine: Engine, older_than: float, keep: int | None, latest: fl
 
 def _tidy(engine: Engine) -> Iterator[Hashable]:
     while engine.store.purge.remove_output() or engine.store.purge.remove_empty_dags():
+        yield NEXT_STEP
+    nests = nests_of(os.path.dirname(engine.database.path))
+    for job_id in engine.store.nests.remove_purged():
+        for path in glob.glob(os.path.join(glob.escape(nests), f"{job_id}.*")):
+            shutil.rmtree(path, ignore_errors=True)
         yield NEXT_STEP
     for _ in engine.store.purge.remove_past_rounds(
         lambda *key: engine.core.workflows.symbols.in_use(*key)

@@ -10,16 +10,26 @@ import signal
 import sqlite3
 import time
 from collections.abc import Callable
+from functools import partial
 
 import headrace.server.handlers  # noqa: F401 (registers them)
 from headrace.core.ledger import Step
 from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
+from headrace.server.access import authorize_guest
 from headrace.server.agents import Agents
-from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, PHASE_CHANGE, STANDBY_CHANGE, Calls
+from headrace.server.calls import (
+    ANY_EVENT,
+    NO_ACTIVE_JOB,
+    NODES_CHANGE,
+    PHASE_CHANGE,
+    STANDBY_CHANGE,
+    Calls,
+)
 from headrace.server.clients import Listener
 from headrace.server.context import HANDLERS, Context
 from headrace.server.engine import Engine
+from headrace.server.fleet import Fleet, choose_provider
 from headrace.server.history import HistoryPolicy
 from headrace.server.ownership import Ownership
 from headrace.server.phases import Phase, Phases
@@ -41,19 +51,27 @@ class Manager:
         self._engine = engine = Engine(
             Database(ownership.state.database), ownership.settings, reactor.bell(lambda: None)
         )
+        provider = choose_provider(ownership)  # which may refuse, before anything is saved
         ownership.claim()
         runtime_dir = ownership.runtime_dir
-        self._calls = calls = Calls(HANDLERS)
-        self._listener = Listener(reactor, socket_path(runtime_dir), calls.accept)
-        endpoint = agents_endpoint(runtime_dir)
-        self._agents = Agents(reactor, engine, ownership.settings, endpoint, self._on_disconnect)
+        settings, endpoint = ownership.settings, agents_endpoint(runtime_dir)
+        self._calls = calls = Calls(HANDLERS, partial(authorize_guest, engine))
+        self._listener = listener = Listener(
+            reactor, socket_path(runtime_dir), settings.multi_user, calls.accept
+        )
+        self._agents = agents = Agents(
+            reactor, engine, settings, endpoint, listener, self._on_disconnect
+        )
+        fleet = Fleet(reactor, ownership, engine, agents, provider)
+        engine.on_load = fleet.prepare
         self._phases = Phases(
-            reactor, ownership, engine, self._agents, self._listener, self._on_phase_change
+            reactor, ownership, engine, agents, fleet, listener, self._on_phase_change
         )
         calls.context = self._context = Context(
             ownership=ownership,
             engine=engine,
             agents=self._agents,
+            fleet=fleet,
             phases=self._phases,
             readers=Readers(reactor, ownership.state.database, calls.wake),
             watches=Watches(calls.wake),
@@ -61,7 +79,9 @@ class Manager:
             awaiting_exit=[],
         )
         HistoryPolicy(reactor, engine, ownership.settings.config.history)
-        reactor.on_signals((signal.SIGTERM, signal.SIGINT), lambda _: self._phases.shut_down())
+        reactor.on_signals(
+            (signal.SIGTERM, signal.SIGINT), lambda _: self._phases.shut_down(interrupted=True)
+        )
 
     def run(self) -> None:
         # Jobs form no cycles, and at the default threshold a long queue is scanned over and over.
@@ -103,6 +123,8 @@ class Manager:
             wake(("dag", dag_id))
         if step.events:
             wake(ANY_EVENT)
+        if step.nodes or step.kept:
+            wake(NODES_CHANGE)
         if step.standby:
             wake(STANDBY_CHANGE)
         if not self._engine.core.jobs:
@@ -138,10 +160,10 @@ class Manager:
     def _leave(self) -> None:
         context = self._context
         context.readers.close()
-        self._agents.channel.close()
         self._engine.database.close()
         context.ownership.release(self._phases.ended)
         for client in context.awaiting_exit:
             client.reply({"pid": os.getpid()})
         self._calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
+        self._agents.channel.close(linger_ms=500 if context.fleet.ticket else 0)
         os._exit(0)  # freeing a long queue object by object would only take time

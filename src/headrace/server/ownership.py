@@ -12,11 +12,13 @@ from typing import Any, Literal
 
 from headrace.errors import FormatError, StateError
 from headrace.formats.settings import Settings, read_settings
+from headrace.system.daemon import is_alive
 from headrace.system.statedir import (
     URI_SCHEME,
     Owner,
     StateDir,
     is_private_dir,
+    socket_parent,
     socket_path,
     state_link,
     write_atomically,
@@ -26,7 +28,6 @@ Reason = Literal["start", "demand", "shutdown"]
 
 TOUCH_SECONDS = 20.0
 _STALE_SECONDS = 3 * TOUCH_SECONDS
-_LONGEST_RUNTIME_PARENT = 60  # a socket's path has room for 107 bytes
 
 
 def refuse_if_owned_elsewhere(state: StateDir, locked_out: bool) -> None:
@@ -52,7 +53,17 @@ class Ownership:
         self._last = last = state.read_owner()
         self._saved = self._saved_settings() | (changes or {})
         self.settings: Settings = read_settings(self._saved)
-        self.was_shut_down = bool(last and last.ended == "shutdown")
+        if self.settings.multi_user and os.geteuid():
+            raise StateError("--multi-user needs root, to run each job as its submitter")
+        parent = self.settings.parent_pid
+        # The job that held this instance has ended, so nothing can ever run here again.
+        self.is_over = bool(self.settings.nest and reason != "start") and not (
+            last
+            and last.ended is None
+            and last.host == os.uname().nodename
+            and is_alive(parent or 0)
+        )
+        self.was_shut_down = self.is_over or bool(last and last.ended == "shutdown")
         self.runtime_dir = self.uri = ""
 
     def claim(self) -> None:
@@ -111,10 +122,7 @@ def _runtime_dir(last: str | None) -> str:
     if last:
         with contextlib.suppress(OSError):
             os.mkdir(last, 0o700)
-        if is_private_dir(last):
+        if is_private_dir(last, searchable=True):
+            os.chmod(last, 0o700)  # until the sockets in it have their own modes
             return last
-    # Not XDG_RUNTIME_DIR, which goes away at logout while jobs run on.
-    parent = tempfile.gettempdir()
-    if len(parent) > _LONGEST_RUNTIME_PARENT or not parent.isascii():
-        parent = "/tmp"
-    return tempfile.mkdtemp(prefix="headrace-", dir=parent)
+    return tempfile.mkdtemp(prefix="headrace-", dir=socket_parent())

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from enum import StrEnum
 
-from headrace.errors import UnreachableError
-from headrace.providers.local import LocalProvider
+from headrace.core.job import Job
+from headrace.errors import RefusedError, UnreachableError
 from headrace.server.agents import Agents
 from headrace.server.clients import Listener
 from headrace.server.engine import Engine
+from headrace.server.fleet import Fleet
 from headrace.server.ownership import TOUCH_SECONDS, Ownership
 from headrace.system.daemon import is_alive
 from headrace.system.reactor import Reactor, Timer
@@ -41,6 +42,7 @@ class Phases:
         ownership: Ownership,
         engine: Engine,
         agents: Agents,
+        fleet: Fleet,
         listener: Listener,
         on_change: Callable[[], None],
     ) -> None:
@@ -51,8 +53,11 @@ class Phases:
         self._agents = agents
         self._listener = listener
         self._on_change = on_change
-        self._provider = LocalProvider(ownership.state, ownership.settings, ownership.runtime_dir)
-        self._ranks = range(self._settings.size)
+        self._fleet = fleet
+        self._provider = fleet.local
+        self._ranks = fleet.local_ranks
+        self._interrupted = False
+        self._fleet_stopped: Callable[[], bool] | None = None
         self.phase = Phase.DORMANT
         self.ended = "shutdown"
         self._since = self._idle_since = self._touched = time.monotonic()
@@ -65,6 +70,10 @@ class Phases:
             # Start no job before the request that follows, and do not count on its coming.
             self._engine.scheduling_holds += 1
             self._reactor.after(_KNOWN_AGENTS_SECONDS + _DISMISSAL_SECONDS, self.shut_down)
+        if ownership.is_over:
+            self._write_off_everything()
+        elif ownership.reason == "start":
+            self._engine.core.roster.forget_sample()
         if ownership.was_shut_down and ownership.reason != "start":
             ownership.record("shutdown")
             self._enter(Phase.DORMANT)
@@ -73,12 +82,16 @@ class Phases:
         self._heartbeat()
 
     def resume(self) -> None:
+        if self._ownership.is_over:
+            raise RefusedError("the job that held this instance has ended, so it can only be read")
         if self.phase is Phase.DORMANT:
+            self._fleet.begin()
             self._ownership.record(None)
             self._enter(Phase.STARTING)
 
-    def shut_down(self) -> None:
+    def shut_down(self, interrupted: bool = False) -> None:
         if self.phase in (Phase.DORMANT, Phase.STARTING, Phase.RUNNING):
+            self._interrupted = interrupted
             self._enter(Phase.CLOSING)
 
     def check_soon(self) -> None:
@@ -127,42 +140,62 @@ class Phases:
                 self._provider.ensure_running(rank)
 
     def _check_started(self) -> None:
-        nodes = self._engine.core.nodes
-        waited = time.monotonic() - self._since
-        known = nodes.known.keys() >= set(self._ranks)
-        if nodes.up >= set(self._ranks) or (known and waited > _KNOWN_AGENTS_SECONDS):
-            self._remove_surplus_nodes()
+        fleet, nodes = self._fleet, self._engine.core.nodes
+        waited, by_hand = time.monotonic() - self._since, self._ownership.reason == "start"
+        known = nodes.known.keys() >= set(self._ranks) and not (fleet.provider and by_hand)
+        failed = (
+            fleet.problem if by_hand and fleet.provider and not fleet.provider.gives_back else None
+        )
+        if not failed and (fleet.complete or (known and waited > _KNOWN_AGENTS_SECONDS)):
+            fleet.remove_surplus_nodes()
             self._enter(Phase.RUNNING)
-        elif waited > _NEW_AGENTS_SECONDS + len(self._ranks):
+        elif failed or waited > _NEW_AGENTS_SECONDS + len(self._ranks):
             for rank in self._ranks:
                 self._provider.stop(rank)
-            raise UnreachableError(f"an agent did not start; see {self._ownership.state.log}")
+            self._agents.dismiss_all("the instance could not start")
+            fleet.stop()
+            self._ownership.record("shutdown")
+            cause = fleet.problem or f"an agent did not start; see {self._ownership.state.log}"
+            raise UnreachableError(cause)
 
     def _check_closed(self) -> None:
         core = self._engine.core
-        self._remove_surplus_nodes()
-        running = {job.id: job for rank in self._ranks for job in core.jobs_on(rank)}
-        for job in () if core.standby.jobs else running.values():  # or the next would start
-            core.controls.end_for_shutdown(job, os.geteuid())
+        self._fleet.remove_surplus_nodes()
+        running = core.running_jobs()
+        for job in () if core.standby.jobs else running:  # or the next would start
+            core.controls.end_for_shutdown(job, os.geteuid(), self._cause_for(job))
         if not running and not core.standby.jobs:
             self._enter(Phase.LEAVING)
 
+    def _cause_for(self, job: Job) -> tuple[str, str] | None:
+        if 0 < job.current.expiration < time.time() + 1:
+            return "timeout", "resource allocation expired"
+        lent = self._interrupted and self._fleet.provider
+        return ("exec", "the instance was stopped with its allocation") if lent else None
+
     def _check_left(self) -> None:
         self._agents.dismiss_all("the instance is stopping")
+        if self._fleet_stopped is None:
+            self._fleet_stopped = self._fleet.stop()
+            nodes = self._engine.core.nodes
+            for rank in [rank for rank, node in nodes.known.items() if node.member]:
+                nodes.remove(rank)
+        waited = time.monotonic() - self._since
         staying = [rank for rank in self._ranks if self._provider.is_running(rank)]
         for rank in staying:
-            if rank not in self._agents.links:
+            if rank not in self._agents.links or waited > _DISMISSAL_SECONDS:
                 self._provider.stop(rank)
-        if not staying or time.monotonic() - self._since > _DISMISSAL_SECONDS:
-            for rank in staying:
-                self._provider.stop(rank)
+        if (not staying or waited > _DISMISSAL_SECONDS) and (
+            self._fleet_stopped() or waited > _NEW_AGENTS_SECONDS
+        ):
             self._enter(Phase.GONE)
 
-    def _remove_surplus_nodes(self) -> None:
-        nodes = self._engine.core.nodes
-        for rank in nodes.known.keys() - set(self._ranks):
-            self._provider.stop(rank)
-            nodes.remove(rank)
+    def _write_off_everything(self) -> None:
+        core, cause = self._engine.core, "the job that held the instance ended"
+        for rank in core.nodes.known:
+            core.nodes.lost(rank, cause)
+        for job in reversed(list(core.jobs.values())):
+            core.controls.raise_exception(job, "cancel", 0, cause, os.geteuid())
 
     def _idle_limit(self) -> float:
         if self.phase is Phase.DORMANT:
@@ -177,7 +210,8 @@ class Phases:
                 state.touch_owner()
         parent = self._settings.parent_pid
         has_parent = parent is not None and is_alive(parent)
-        if (self._settings.temporary and not has_parent) or not os.path.exists(state.database):
+        tied = self._settings.temporary or (self._settings.nest and self.phase is Phase.RUNNING)
+        if (tied and not has_parent) or not os.path.exists(state.database):
             log.warning("shutting down, since the starting process or the state is gone")
             self.shut_down()
             return

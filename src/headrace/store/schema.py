@@ -164,8 +164,13 @@ _VERSION_2 = """
 ALTER TABLE nodes ADD COLUMN memory INTEGER NOT NULL DEFAULT 0;
 -- A JSON array of the number of cores in each.
 ALTER TABLE nodes ADD COLUMN sockets BLOB;
+ALTER TABLE nodes ADD COLUMN member TEXT NOT NULL DEFAULT '';
+ALTER TABLE nodes ADD COLUMN allocation TEXT NOT NULL DEFAULT '';
+ALTER TABLE nodes ADD COLUMN address TEXT NOT NULL DEFAULT '';
+-- Where the instance of a batch or alloc job is, as JSON.
+CREATE TABLE nests (job INTEGER PRIMARY KEY, body BLOB NOT NULL);
 ALTER TABLE usage ADD COLUMN epilog_seconds REAL NOT NULL DEFAULT 0;
--- State that is no job's, as JSON: drains, stopped queues and the loaded policy.
+-- State that is no job's, as JSON: drains, stopped queues, the loaded policy and the like.
 CREATE TABLE kept (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
 """
 

@@ -17,6 +17,7 @@ from headrace.formats.states import ACTIVE
 from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
 from headrace.store.jobspecs import Jobspecs
+from headrace.store.nests import Nests
 from headrace.store.output import Outputs
 from headrace.store.projection import Projection, note_counted
 from headrace.store.purge import Purge
@@ -39,6 +40,7 @@ class Store:
         self.jobspecs = Jobspecs(database)
         self.events = Events(database)
         self.outputs = Outputs(database)
+        self.nests = Nests(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
         self.latest_rows: dict[int, bytes] = {}  # of the jobs in the latest step that had any
@@ -78,10 +80,21 @@ class Store:
         return Saved(self.nodes(), self.active_jobs(), self._in_line(), kept)
 
     def nodes(self) -> list[Node]:
-        sql = "SELECT rank, host, ncores, ngpus, memory, incarnation, sockets FROM nodes"
+        columns = (
+            "rank, host, ncores, ngpus, memory, incarnation, sockets, member, allocation, address"
+        )
         return [
-            Node(whole_node(*size), incarnation, tuple(json.loads(sockets or "[]")))
-            for *size, incarnation, sockets in self.database.read(sql)
+            Node(
+                whole_node(*size),
+                incarnation,
+                tuple(json.loads(sockets or "[]")),
+                member,
+                group,
+                address,
+            )
+            for *size, incarnation, sockets, member, group, address in self.database.read(
+                f"SELECT {columns} FROM nodes"
+            )
         ]
 
     def _in_line(self) -> tuple[int, list[int]]:
@@ -108,6 +121,10 @@ class Store:
         """How many jobs each queue has of each status."""
         return self.database.read("SELECT queue, status, jobs FROM counts").fetchall()
 
+    def user_of(self, job_id: int) -> int | None:
+        userid: int | None = self.database.value("SELECT userid FROM jobs WHERE id = ?", (job_id,))
+        return userid
+
     def has_job(self, job_id: int) -> bool:
         return bool(self.database.value("SELECT 1 FROM jobs WHERE id = ?", (job_id,)))
 
@@ -129,8 +146,16 @@ class Store:
             self.database.write("DELETE FROM nodes WHERE rank = ?", (rank,))
             return
         whole = node.whole
-        size = len(whole.cores), len(whole.gpus)
+        size, origin = (len(whole.cores), len(whole.gpus)), (node.member, node.group, node.address)
         self.database.write(
-            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0, NULL, ?, ?)",
-            (rank, whole.host, *size, node.incarnation, whole.memory, fastjson.dumps(node.sockets)),
+            "INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, 0, NULL, ?, ?, ?, ?, ?)",
+            (
+                rank,
+                whole.host,
+                *size,
+                node.incarnation,
+                whole.memory,
+                fastjson.dumps(node.sockets),
+                *origin,
+            ),
         )

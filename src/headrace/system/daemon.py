@@ -1,29 +1,46 @@
 """Starts the manager and agents, and sets up what they have in common."""
 
+import json
 import logging
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 from headrace.system.limits import allow_many_descriptors
 
 
-def spawn_daemon(
-    module: str, arguments: Sequence[str], log_path: str, announces: bool = False
-) -> subprocess.Popen[bytes]:
-    """Runs a module of this package, out of reach of the caller's terminal and pipes."""
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Runs a module of this package."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     # The caller may have found the package by a path that the child would not search.
     boot = (
         f"import runpy, sys; sys.path.append({package_parent!a}); "
         f"runpy.run_module({module!a}, run_name='__main__', alter_sys=True)"
     )
+    return [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments]
+
+
+def become_keeper(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
+    """Turns this process into one that lends the node to the ticket's instance."""
+    reader, writer = os.pipe()
+    os.write(writer, ticket)
+    os.close(writer)
+    os.dup2(reader, 0)
+    command = python_command("headrace.agent.keeper", json.dumps(options))
+    os.execv(command[0], command)
+
+
+def spawn_daemon(
+    module: str, arguments: Sequence[str], log_path: str, announces: bool = False
+) -> subprocess.Popen[bytes]:
+    """Runs a module of this package, out of reach of the caller's terminal and pipes."""
     log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
         return subprocess.Popen(
-            [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments],
+            python_command(module, *arguments),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if announces else subprocess.DEVNULL,
             stderr=log,

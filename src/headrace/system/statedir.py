@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from headrace.errors import StateError
 
 URI_SCHEME = "local://"
+_LONGEST_SOCKET_PARENT = 60  # a socket's path has room for 107 bytes
 
 
 class Owner(NamedTuple):
@@ -32,6 +33,7 @@ class StateDir:
         self.manager_lock = self.join("manager.lock")
         self.settings = self.join("settings.json")
         self.log = self.join("headrace.log")
+        self.ticket = self.join("ticket.json")
         self._owner = self.join("owner.json")
 
     @classmethod
@@ -39,9 +41,13 @@ class StateDir:
         """`$HEADRACE_STATE`, or the user's own for this host, since homes are often shared."""
         if path := os.environ.get("HEADRACE_STATE"):
             return cls(path)
+        return cls(os.path.join(cls.home(), os.uname().nodename))
+
+    @staticmethod
+    def home() -> str:
         # The XDG rule, which takes less time to follow than platformdirs takes to import.
         home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        return cls(os.path.join(home, "headrace", os.uname().nodename))
+        return os.path.join(home, "headrace")
 
     def join(self, *names: str) -> str:
         return os.path.join(self.path, *names)
@@ -98,13 +104,27 @@ def socket_path(runtime_dir: str) -> str:
     return os.path.join(runtime_dir, "manager")
 
 
-def is_private_dir(path: str) -> bool:
+def socket_parent() -> str:
+    """Not XDG_RUNTIME_DIR, which goes away at logout while jobs run on."""
+    import tempfile
+
+    parent = tempfile.gettempdir()
+    return parent if len(parent) <= _LONGEST_SOCKET_PARENT and parent.isascii() else "/tmp"
+
+
+def nests_of(state_dir: str) -> str:
+    return os.path.join(state_dir, "nested")
+
+
+def is_private_dir(path: str, searchable: bool = False) -> bool:
     """Runtime directories lie in /tmp, where anyone could put up one of the same name."""
     try:
         status = os.lstat(path)
     except OSError:
         return False
-    private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+    private = status.st_uid == os.geteuid() and not status.st_mode & (
+        0o066 if searchable else 0o077
+    )
     return private and stat.S_ISDIR(status.st_mode)
 
 
@@ -126,6 +146,12 @@ def try_lock(path: str) -> int | None:
             f"cannot lock {path}: {error.strerror}; keep the state on a file system with locks"
         ) from None
     return fd
+
+
+def is_locked(path: str) -> bool:
+    if (lock := try_lock(path)) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def write_atomically(path: str, data: bytes) -> None:

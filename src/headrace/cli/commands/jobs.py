@@ -9,10 +9,22 @@ examples:
 """
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any
 
-from headrace.cli.console import Args, Parser, UsageError, comma_list, complain, read_id, shown
+from headrace.cli.console import (
+    Args,
+    Parser,
+    UsageError,
+    comma_list,
+    complain,
+    read_id,
+    shown,
+    warn,
+)
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.fields import FIELDS, JSON_KEYS, job_as_json
 from headrace.cli.display.named_formats import all_formats, format_string
@@ -22,7 +34,7 @@ from headrace.client import listing
 from headrace.client.address import Address
 from headrace.client.history import stats_from
 from headrace.client.pool import ConnectionPool
-from headrace.errors import FormatError, UnknownJobError
+from headrace.errors import FormatError, HeadraceError, UnknownJobError
 from headrace.formats.jobinfo import JobInfo
 
 
@@ -42,6 +54,8 @@ def configure(parser: Parser) -> None:
     add("--attrs", action="append", metavar="KEY,...", help="print JSON with these keys and the id")
     parser.flag("--stats", help="print counts of all jobs first")
     parser.flag("--stats-only", help="print just the counts, and exit 1 if no job is active")
+    parser.flag("-R", "--recursive", help="list the jobs within your batch and alloc jobs too")
+    add("-L", "--level", type=count, default=2**31, metavar="N", help="with -R, go N levels deep")
     add_color_flag(parser)
 
 
@@ -57,23 +71,92 @@ def run(args: Args) -> int:
         raise FormatError(f"there is no attribute {min(unknown)!r}; known: {', '.join(JSON_KEYS)}")
     if (args.json or attributes) and (args.stats or args.stats_only):
         raise UsageError("--stats has no JSON form here; `headrace job stats` prints JSON")
-    table, pool = Table(format_string(args.format)), ConnectionPool(Address())
+    Table(format_string(args.format))  # a bad format is refused before a manager is started
+    pool = ConnectionPool(Address())
     if args.stats or args.stats_only:
         idle = _print_stats(pool, comma_list(args.queue))
         if args.stats_only:
             return idle
     missing: list[int] = []
     pages = _by_id(pool, args.ids, missing) if args.ids else _by_filter(pool, args)
-    if keys := comma_list([args.sort or ""]) or table.sort_keys:
-        sort_jobs(jobs := [job for page in pages for job in page], keys)
-        pages = iter([jobs])
-    if args.json or attributes:
-        _print_json(pages, [] if "all" in attributes else attributes, single=len(args.ids) == 1)
-    else:
-        print_table(table, pages, not args.no_header, wants_color(args.color), args.width)
+    _print(args, pool, pages, [] if "all" in attributes else attributes, "")
     for job_id in missing:
         complain(f"{shown(job_id)}: {UnknownJobError()}")
     return bool(missing)
+
+
+def _print(
+    args: Args,
+    pool: ConnectionPool,
+    pages: Iterator[list[JobInfo]],
+    attributes: list[str],
+    path: str,
+) -> None:
+    table = Table(format_string(args.format))
+    if keys := comma_list([args.sort or ""]) or table.sort_keys:
+        sort_jobs(jobs := [job for page in pages for job in page], keys)
+        pages = iter([jobs])
+    if args.json or args.attrs:
+        objects = _as_json(args, pool, pages, attributes, path)
+        _print_json(objects, single=len(args.ids) == 1)
+        return
+    holders: list[JobInfo] = []
+
+    def noting_holders(page: list[JobInfo]) -> list[JobInfo]:
+        holders.extend(filter(_holds_instance, page) if args.recursive else ())
+        return page
+
+    print_table(
+        table,
+        map(noting_holders, pages),
+        not (args.no_header or path),
+        wants_color(args.color),
+        args.width,
+    )
+    for job in holders:
+        for inner, inner_path in _within(args, pool, job, path):
+            print(f"\n{inner_path}:")
+            _print(args, inner, _by_filter(inner, args), attributes, inner_path)
+
+
+def _as_json(
+    args: Args,
+    pool: ConnectionPool,
+    pages: Iterable[list[JobInfo]],
+    attributes: list[str],
+    path: str,
+) -> Iterator[dict[str, Any]]:
+    for job in (job for page in pages for job in page):
+        values = job_as_json(job)
+        if attributes:
+            values = {key: values[key] for key in ("id", "jobid", *attributes) if key in values}
+        for inner, inner_path in _within(args, pool, job, path) if _holds_instance(job) else ():
+            values["jobs"] = list(
+                _as_json(args, inner, _by_filter(inner, args), attributes, inner_path)
+            )
+        yield values
+
+
+def _holds_instance(job: JobInfo) -> bool:
+    return "uri" in job.annotations.get("user", ()) and job.userid == os.geteuid()
+
+
+def _within(
+    args: Args, pool: ConnectionPool, job: JobInfo, path: str
+) -> Iterator[tuple[ConnectionPool, str]]:
+    """The job's instance and its path, if it is to be listed and can be reached."""
+    path = f"{path}/{shown(job.id)}".lstrip("/")
+    if not args.recursive or path.count("/") >= args.level:
+        return
+    from headrace.client.nesting.reaching import find_nest, reach
+
+    try:
+        if nest := find_nest(pool, job.id, wait=False):
+            with reach(nest) as address, closing(ConnectionPool(address)) as inner:
+                inner.call("Describe")
+                yield inner, path
+    except HeadraceError as error:
+        warn(f"{path}: {error}")
 
 
 def _print_stats(pool: ConnectionPool, queues: list[str]) -> bool:
@@ -107,11 +190,7 @@ def _by_filter(pool: ConnectionPool, args: Args) -> Iterator[list[JobInfo]]:
         complain(f"the list was cut at {args.count} jobs; --count=0 lists them all")
 
 
-def _print_json(pages: Iterable[list[JobInfo]], attributes: list[str], single: bool) -> None:
-    objects = (job_as_json(job) for page in pages for job in page)
-    if attributes:
-        keys = ("id", "jobid", *attributes)
-        objects = ({key: job[key] for key in keys if key in job} for job in objects)
+def _print_json(objects: Iterable[dict[str, Any]], single: bool) -> None:
     texts = map(json.dumps, objects)
     if single:
         sys.stdout.writelines(text + "\n" for text in texts)

@@ -8,14 +8,15 @@ examples:
   headrace start --state ./state --detach
 """
 
+import contextlib
 import os
-import re
 import signal
-import subprocess
+import threading
 
-from headrace.cli.console import Args, Parser, UsageError, complain
-from headrace.client.instance import Instance
-from headrace.client.lifetime import NodeChoice, start_instance
+from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.initial_program import run_initial_program
+from headrace.client.lifetime import NodeChoice, start_instance, stop_instance
+from headrace.errors import UnreachableError
 
 
 def configure(parser: Parser) -> None:
@@ -23,6 +24,9 @@ def configure(parser: Parser) -> None:
     add("--state", metavar="DIR", help="keep the jobs here (default: nowhere, unless --detach)")
     add("--config-path", metavar="FILE", help="a TOML configuration")
     parser.flag("--detach", help="print the URI and return, leaving the instance running")
+    text = "an agent on each node of the surrounding Slurm allocation, or of a Ray cluster"
+    add("--provider", choices=("local", "slurm", "ray"), help=text)
+    parser.flag("--multi-user", help="as root: let others submit, and run their jobs as them")
     add("-s", "--test-size", type=int, metavar="N", help="pose as N nodes, with unbound tasks")
     add("--test-cores", type=int, metavar="C", help="each node claims C cores")
     add("--test-gpus", type=int, metavar="G", help="each node claims G GPUs")
@@ -34,31 +38,16 @@ def run(args: Args) -> int:
     if args.detach and args.command:
         raise UsageError("--detach runs no command; submit it as a job instead")
     nodes = NodeChoice(*(getattr(args, name) for name in NodeChoice._fields))
-    address = start_instance(args.state, args.config_path, nodes, args.detach)
+    address = start_instance(args.state, args.config_path, nodes, args.detach, args.multi_user)
     if args.detach:
         print(address.uri)
         return 0
-    with Instance(address, owned=True):
-        return _run_initial_program(args.command, os.environ | {"HEADRACE_URI": address.uri or ""})
-
-
-def _run_initial_program(command: list[str], environment: dict[str, str]) -> int:
-    shell = os.environ.get("SHELL") or "/bin/sh"
-    if (
-        len(command) == 1
-        and re.search(r"[\s;|&<>$]", command[0])
-        and not os.path.exists(command[0])
-    ):
-        command = [shell, "-c", command[0]]
-    # The terminal sends these to the program too, and the instance must outlast it.
-    for number in (signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, lambda *_: None)
+    signalled = threading.Event()
+    code = 0
     try:
-        process = subprocess.Popen(command or [shell], env=environment)
-    except OSError as error:
-        complain(f"cannot run {error.filename}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: process.send_signal(received))
-    code = process.wait()
-    return code if code >= 0 else 128 - code
+        environment = os.environ | {"HEADRACE_URI": address.uri or ""}
+        code = run_initial_program(args.command, environment, signalled.set)
+    finally:
+        with contextlib.suppress(UnreachableError):  # somebody has already done so
+            stop_instance(address, interrupted=signalled.is_set() or code == 128 + signal.SIGTERM)
+    return code

@@ -21,7 +21,7 @@ def run(args: Args) -> None:
         return
     phase = "run" if facts["phase"] == "running" else "shutdown"
     age = duration.encode(max(0, time.time() - facts["started_at"]))
-    parts = [f"{phase} {age}", f"owner {username(facts['owner'])}", "depth 0"]
+    parts = [f"{phase} {age}", f"owner {username(facts['owner'])}", f"depth {facts['depth']}"]
     parts.append(f"size {facts['size']}")
     if offline := facts["size"] - len(facts["agents"]):
         parts.append(f"{offline} offline")

@@ -21,7 +21,8 @@ class Planned(NamedTuple):
 class Planner:
     """Translates the flags again only when more than the command has changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, translate: Callable[[Args], Submission] = translate) -> None:
+        self._translate = translate
         self._latest: tuple[dict[str, object], Submission] | None = None
 
     def copies(self, args: Args) -> Iterator[Planned]:
@@ -43,7 +44,7 @@ class Planner:
     def _translated(self, args: Args) -> Submission:
         flags = vars(args) | {"command": bool(args.command)}
         if self._latest is None or self._latest[0] != flags:
-            self._latest = flags, translate(args)
+            self._latest = flags, self._translate(args)
         return self._latest[1]
 
 

@@ -15,7 +15,13 @@ _SIZE = (
     ("--mem", "SIZE", "memory for each slot, such as 512M or 4G"),
     ("--taskmap", "SCHEME", "block (the default), cyclic or cyclic:STRIDE"),
 )
+_FOR_SLOTS = {
+    "-n --ntasks": "--nslots",
+    "-c --cores-per-task": "--cores-per-slot",
+    "-g --gpus-per-task": "--gpus-per-slot",
+}
 _SINGLE = (
+    ("--signal", "[SIG][@TIME]", "send SIG (USR1) this long (60s) before the time limit"),
     ("-t --time-limit", "TIME", "minutes, or 90s, 1.5h, H:MM:SS, D-HH:MM:SS or inf"),
     ("--job-name", "NAME", "the name in listings (default: the program's)"),
     ("--urgency", "N", "0 to 31, hold, default or expedite"),
@@ -52,8 +58,11 @@ _ENV_RULES = (
 )
 
 
-def add_job_flags(parser: Parser) -> None:
+def add_job_flags(parser: Parser, slots: bool = False) -> None:
+    """With `slots`, sizes are named for those, as where the job runs no tasks of the user's."""
     for names, metavar, text in (*_SIZE, *_SINGLE):
+        if slots and names in _FOR_SLOTS:
+            names, text = f"{names} {_FOR_SLOTS[names]}", text.replace("task", "slot")
         parser.add_argument(*names.split(), metavar=metavar, help=text)
     parser.flag("-x", "--exclusive", help="share no node with another job")
     parser.flag("-l", "--label-io", help="put the task's rank before each line of output")

@@ -70,11 +70,15 @@ def file_entry(argument: str) -> tuple[str, Tree]:
         permissions = 0o600 if source == "-" else os.stat(os.path.expanduser(source)).st_mode
     if match := re.fullmatch(r"(.+):([0-7]{3,4})", label):
         label, permissions = match[1], int(match[2], 8)
+    return label, stored_file(data, permissions)
+
+
+def stored_file(data: bytes, permissions: int) -> Tree:
     entry: Tree = {"mode": stat.S_IFREG | stat.S_IMODE(permissions), "size": len(data)}
     try:
-        return label, entry | {"data": data.decode(), "encoding": "utf-8"}
+        return entry | {"data": data.decode(), "encoding": "utf-8"}
     except UnicodeDecodeError:
-        return label, entry | {"data": base64.b64encode(data).decode(), "encoding": "base64"}
+        return entry | {"data": base64.b64encode(data).decode(), "encoding": "base64"}
 
 
 def _with_files_read(rules: Iterable[str], place: str, depth: int) -> Iterable[tuple[str, str]]:

@@ -18,6 +18,7 @@ _PASSED_ON = (
     "time_limit",
     "requires",
     "taskmap",
+    "signal",
     "queue",
     "bank",
     "cwd",

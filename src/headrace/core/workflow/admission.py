@@ -21,7 +21,7 @@ class Admission:
     def check(self, template: Template) -> None:
         plan = template.plan
         for on_job in plan.on_jobs:
-            self._workflows.by_id.check(on_job)
+            self._workflows.by_id.check(on_job, None if self._is_owner else self._userid)
         for other in plan.others:
             self._workflows.plugins.check(other)
         for on_dag in plan.on_dags:

@@ -6,7 +6,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
-from headrace.errors import UnknownJobError
+from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.dependencies import Condition, OnJob
 from headrace.formats.jobid import JobID
 from headrace.formats.states import INACTIVE
@@ -29,11 +29,13 @@ class ById:
             job_id = rerun
         return job_id
 
-    def check(self, dependency: OnJob) -> None:
-        if dependency.job >= 2**63 or not self.find(self.latest(dependency.job)):
+    def check(self, dependency: OnJob, guest: int | None = None) -> None:
+        if dependency.job >= 2**63 or not (target := self.find(self.latest(dependency.job))):
             raise UnknownJobError(
                 f"the dependency on {dependency.job}: no such job; it may have been purged"
             )
+        if guest not in (None, target.userid):
+            raise RefusedError(f"permission denied: {dependency.job} is another user's job")
 
     def bind(self, dependencies: tuple[OnJob, ...], rerun: bool) -> dict[str, int]:
         """The targets that have been rerun, with their replacements. 0 drops a purged one."""

@@ -5,6 +5,7 @@ from msgspec import Raw
 from headrace.core.workflow.dags import Dag
 from headrace.formats.fates import FATES
 from headrace.protocol import requests
+from headrace.server.access import visible_row
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
@@ -39,7 +40,7 @@ def dag_status(context: Context, call: Call, request: requests.DagStatus) -> Wai
         causes = yield from context.readers.run(
             lambda connection: lineage.root_causes(connection, request.dag, request.causes)
         )
-    return {"dag": summary, "causes": [(Raw(row), taken) for row, taken in causes]}
+    return {"dag": summary, "causes": [(visible_row(row, call.client), n) for row, n in causes]}
 
 
 @writes(requests.CloseDag)

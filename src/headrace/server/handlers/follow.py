@@ -69,6 +69,9 @@ def journal(context: Context, call: Call, request: requests.Journal) -> Waiting:
         )
     entries = events.journal(request.after)
     cursor = entries[-1][0] if entries else events.last_seq
+    if not call.client.is_owner:
+        own = {j for j in {job for _, job, _ in entries} if engine.user_of(j) == call.client.userid}
+        entries = [entry for entry in entries if entry[1] in own]
     return {"entries": entries, "cursor": cursor, "last": events.last_seq, "horizon": horizon}
 
 

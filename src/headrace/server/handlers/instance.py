@@ -23,12 +23,16 @@ def hello(context: Context, call: Call, request: requests.Hello) -> Waiting:
     phases = context.phases
     if phases.phase in (Phase.LEAVING, Phase.GONE):
         yield EXIT  # the client sees us go, and starts another manager
-    return {"dormant": phases.phase is Phase.DORMANT, "pid": os.getpid()}
+    return {
+        "dormant": phases.phase is Phase.DORMANT,
+        "pid": os.getpid(),
+        "host": os.uname().nodename,
+    }
 
 
 @reads(requests.Describe)
 def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
-    core, links = context.engine.core, context.agents.links
+    core, links, settings = context.engine.core, context.agents.links, context.ownership.settings
     return {
         "pid": os.getpid(),
         "uri": context.ownership.uri,
@@ -36,7 +40,10 @@ def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
         "phase": context.phases.phase,
         "owner": os.geteuid(),
         "started_at": context.started_at,
-        "size": context.ownership.settings.size,
+        "size": len(core.nodes.known) or settings.local_agents,
+        "depth": settings.nest.depth if settings.nest else 0,
+        "provider": settings.provider_name,
+        "expiration": core.scheduler.inventory.last_end or None,
         "version": __version__,
         "agents": [
             {
@@ -55,7 +62,7 @@ def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
 
 @writes(requests.Shutdown)
 def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waiting:
-    context.phases.shut_down()
+    context.phases.shut_down(request.interrupted)
     context.phases.ended = "shutdown"
     if request.wait:
         context.awaiting_exit.append(call.client)

@@ -11,19 +11,20 @@ from headrace.formats.constraint import parse_constraint
 from headrace.formats.jobinfo import ROW_FIELDS
 from headrace.formats.states import SCHED
 from headrace.protocol import requests
+from headrace.server.access import visible_row
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads
 from headrace.server.engine import Engine
 from headrace.store import listing
 
-_STATE, _ANNOTATIONS = ROW_FIELDS.index("state"), ROW_FIELDS.index("annotations")
+_STATE, _ANNOTATIONS = map(ROW_FIELDS.index, ("state", "annotations"))
 
 
 @reads(requests.GetJobs)
 def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> Reply:
     rows = listing.rows_by_id(context.engine.database.connection, request.ids)
-    explained = dict(zip(rows, _with_reasons(context.engine, rows, rows.values()), strict=True))
+    explained = dict(zip(rows, _as_shown(context.engine, call, rows, rows.values()), strict=True))
     return {"rows": [explained.get(job_id) for job_id in request.ids]}
 
 
@@ -37,7 +38,10 @@ def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiti
     page = yield from context.readers.run(
         lambda db: listing.list_jobs(db, constraint, request.limit, request.cursor, running)
     )
-    return {"rows": list(_with_reasons(context.engine, page.ids, page.rows)), "cursor": page.cursor}
+    return {
+        "rows": list(_as_shown(context.engine, call, page.ids, page.rows)),
+        "cursor": page.cursor,
+    }
 
 
 @reads(requests.LastJobs)
@@ -55,7 +59,9 @@ def templates(context: Context, call: Call, request: requests.Templates) -> Repl
     return {"keys": keys, "templates": [(key, Raw(body)) for key, body in bodies.items()]}
 
 
-def _with_reasons(engine: Engine, ids: Iterable[int], rows: Iterable[bytes]) -> Iterator[Raw]:
+def _as_shown(
+    engine: Engine, call: Call, ids: Iterable[int], rows: Iterable[bytes]
+) -> Iterator[Raw]:
     """Reasons and estimates change with every decision, so they are added here, not stored."""
     reasons = Reasons(engine.core, time.time(), engine.scheduling)
     for job_id, stored in zip(ids, rows, strict=True):
@@ -65,4 +71,4 @@ def _with_reasons(engine: Engine, ids: Iterable[int], rows: Iterable[bytes]) -> 
             sched = {"reason": kind, "reason_pending": text}
             row[_ANNOTATIONS]["sched"] = sched | ({"t_estimate": estimate} if estimate else {})
             stored = fastjson.dumps(row)
-        yield Raw(stored)
+        yield visible_row(stored, call.client)

@@ -39,12 +39,13 @@ def _describe_node(context: Context, rank: int) -> Reply:
         core.roster.drains.get(rank),
         core.jobs_on(rank),
     )
-    whole, sockets, properties = node.spec
+    whole, sockets, properties, end = node.spec
     queues = (rules for rules in core.queues.rules.values() if rules.name and not rules.parent)
     return {
         "rank": rank,
         "host": whole.host,
         "online": rank in core.nodes.up,
+        "expiration": end or None,
         "ncores": len(whole.cores),
         "ngpus": len(whole.gpus),
         "memory": whole.memory,

@@ -27,7 +27,14 @@ def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
                     if link and link not in sent and rank in job.attempt.launched:
                         sent.add(link)
                         link.input_taken[sender] = -1
-                        piece = (sender, request.number, request.tasks, call.payload, request.eof)
+                        piece = (
+                            sender,
+                            request.number,
+                            request.tasks,
+                            call.payload,
+                            request.eof,
+                            request.window,
+                        )
                         agents.instruct(link, Feed(job.id, job.attempt.number, *piece))
                     waiting |= link is None or link.input_taken.get(sender) != request.number
                 if not waiting:

@@ -38,7 +38,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
     checked = [
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
-    admission = Admission(engine.core.workflows, call.client.userid)
+    admission = Admission(engine.core.workflows, call.client.userid, call.client.is_owner)
     for index, _ in groupby(index for index, _, _ in request.jobs):
         admission.check(checked[index])
 

@@ -6,6 +6,7 @@ from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.dependencies import symbol_name
 from headrace.formats.jobid import JobID
+from headrace.formats.urgency import DEFAULT, EXPEDITE
 from headrace.protocol import requests
 from headrace.server.calls import NEXT_STEP, Call, Waiting
 from headrace.server.clients import Reply
@@ -37,7 +38,7 @@ def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) ->
 
 @reads(requests.Why)
 def why(context: Context, call: Call, request: requests.Why) -> Reply:
-    return explain(context.engine, context.engine.any_job(request.id))
+    return explain(context.engine, context.engine.any_job(request.id), call.client.is_owner)
 
 
 @writes(requests.Rerun)
@@ -58,6 +59,8 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     chosen = yield from context.readers.run(
         lambda connection: lineage.with_those_taken_down(connection, roots)
     )
+    if not call.client.is_owner:
+        chosen = [job_id for job_id in chosen if engine.user_of(job_id) == userid]
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
     queues = engine.core.queues
@@ -67,17 +70,17 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     with engine.core.workflows.dags.rerunning():
         for start in range(0, len(chosen), _SLICE_JOBS):
             yield from until_running(context)
-            reruns += _rerun_all(engine, chosen[start : start + _SLICE_JOBS])
+            reruns += _rerun_all(engine, chosen[start : start + _SLICE_JOBS], call.client.is_owner)
             yield NEXT_STEP
     return {"reruns": reruns}
 
 
-def _rerun_all(engine: Engine, ids: list[int]) -> Iterator[tuple[int, int]]:
+def _rerun_all(engine: Engine, ids: list[int], by_owner: bool) -> Iterator[tuple[int, int]]:
     for job_id in ids:
         # Another client may have rerun or purged it meanwhile.
         original = engine.store.job(job_id)
         if original and not engine.store.workflows.replacement(job_id):
-            new_id = engine.core.rerun(original)
+            new_id = engine.core.rerun(original, EXPEDITE if by_owner else DEFAULT)
             engine.store.jobspecs.copy_job(job_id, new_id)
             yield job_id, new_id
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import time
 
 from headrace.cli.console import Args, Parser, about, read_id
 from headrace.client.instance import connect
@@ -12,7 +13,9 @@ _NO_LIMIT = 2**32 - 1
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", nargs="?", metavar="ID", help="default: the surrounding job")
+    parser.add_argument(
+        "id", nargs="?", metavar="ID", help="default: the surrounding job, or instance"
+    )
     parser.flag("-H", "--human", help="print a duration such as 1.5h")
     parser.flag("--json", help="print the seconds as JSON, with null for no limit")
 
@@ -23,6 +26,9 @@ def run(args: Args) -> None:
         job_id = read_id(args.id or "self")
         with connect() as instance, about(job_id):
             seconds = instance.job(job_id).time_left()
+    elif "HEADRACE_URI" in os.environ:  # a batch script, or the command of `start`
+        with connect() as instance:
+            seconds = max(0, (instance.uptime()["expiration"] or math.inf) - time.time())
     if args.json:
         print(json.dumps({"seconds": None if seconds == math.inf else seconds}))
     elif args.human:

@@ -1,0 +1,120 @@
+"""Does on a job's behalf what touches its paths, with just the rights of its user.
+
+For another user, that happens in a forked child that holds none of the agent's descriptors. Were
+the agent only to change its own ids for the moment, /proc/self would lead to all of them.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import pwd
+import socket
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+from headrace.formats.text import to_bytes
+
+
+class Account:
+    """The agent's own user."""
+
+    def enter(self, directory: str) -> None:
+        """Makes it the directory of the paths and tasks that follow."""
+        os.chdir(to_bytes(directory))
+
+    def open(self, path: str, flags: int) -> int:
+        # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
+        fd = os.open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+        os.set_blocking(fd, True)
+        return fd
+
+    def look_up(self, question: Callable[[], bytes]) -> bytes:
+        return question()
+
+    def give(self, fd_or_path: int | str) -> None:
+        """Hands over something that the agent made for the job."""
+
+    @property
+    def setup(self) -> dict[str, object]:
+        """What the wrapper has to do to start a task as this user."""
+        return {}
+
+
+class Guest(Account):
+    def __init__(self, userid: int) -> None:
+        if os.geteuid():
+            raise OSError(errno.EPERM, "the agent is not root, so it runs only its own user's jobs")
+        try:
+            user = pwd.getpwuid(userid)
+        except KeyError:
+            raise OSError(errno.ENOENT, f"there is no user {userid}") from None
+        self._user, self._group = userid, user.pw_gid
+        self._groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        self.home = user.pw_dir
+        self._directory = "/"
+
+    def enter(self, directory: str) -> None:
+        self._directory = directory
+        try:
+            self._in_child(lambda: b"")
+        except OSError:
+            self._directory = "/"
+            raise
+
+    def open(self, path: str, flags: int) -> int:
+        fd = self._in_child(lambda: Account.open(self, path, flags))[1][0]
+        if os.fstat(fd).st_dev == os.stat("/proc").st_dev:  # the child is a copy of the agent
+            os.close(fd)
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+        return fd
+
+    def look_up(self, question: Callable[[], bytes]) -> bytes:
+        return self._in_child(question)[0]
+
+    def give(self, fd_or_path: int | str) -> None:
+        os.chown(fd_or_path, self._user, self._group)
+
+    @property
+    def setup(self) -> dict[str, object]:
+        return {"user": [self._user, self._group, self._groups], "directory": self._directory}
+
+    def _in_child(self, action: Callable[[], bytes | int]) -> tuple[bytes, list[int]]:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs, warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # the child takes no lock
+                if not (pid := os.fork()):
+                    self._be_child(theirs, action)
+            answer, fds, _, _ = socket.recv_fds(ours, 65536, 1)
+        os.waitpid(pid, 0)
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        if not answer.startswith(b"+"):
+            raise OSError(*json.loads(answer or f'[{errno.EIO}, "it could not be checked"]'))
+        return answer[1:], fds
+
+    def _be_child(self, parent: socket.socket, action: Callable[[], bytes | int]) -> NoReturn:
+        try:
+            for fd in map(int, os.listdir("/proc/self/fd")):
+                with contextlib.suppress(OSError):
+                    fd == parent.fileno() or os.close(fd)  # type: ignore[func-returns-value]
+            # The real ids stay, so that the user cannot stop the child and with it the agent.
+            os.setgroups(self._groups)
+            os.setegid(self._group)
+            os.seteuid(self._user)
+            os.chdir(to_bytes(self._directory))
+            result = action()
+            if isinstance(result, int):
+                socket.send_fds(parent, [b"+"], [result])
+            else:
+                parent.send(b"+" + result)
+        except OSError as error:
+            name = error.filename and os.fsdecode(error.filename)
+            parent.send(json.dumps([error.errno, error.strerror, name]).encode())
+        finally:
+            os._exit(0)
+
+
+OWN = Account()

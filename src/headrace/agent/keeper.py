@@ -1,0 +1,97 @@
+"""Keeps an agent running on a node that is not the manager's. A provider starts it.
+
+It takes its options as one JSON argument and the ticket on stdin. An agent that dies, or that was
+given up for lost, is replaced by one that cleans up after it.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.protocol.agent_messages import EXIT_REFUSED
+from headrace.protocol.ticket import read_ticket
+from headrace.system.daemon import is_alive, python_command
+from headrace.system.statedir import StateDir, socket_parent, write_atomically
+
+_RESTART_PAUSE_SECONDS = 0.5
+_QUICK_DEATHS = 10
+_PASSING = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM)
+
+
+def given_by_slurm(memory: dict[str, str]) -> dict[str, Any]:
+    """Slurm may confine nothing, so its variables say what is ours."""
+    variables = memory | os.environ
+    cpus = int(variables["SLURM_CPUS_ON_NODE"])
+    each, whole = (int(variables.get(f"SLURM_MEM_PER_{unit}", 0)) for unit in ("CPU", "NODE"))
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
+    return {
+        "group": variables["SLURM_JOB_ID"],
+        "host": variables["SLURMD_NODENAME"],
+        "rank": int(variables["SLURM_NODEID"]),
+        "cpus": cpus,
+        "memory": (whole or each * cpus) << 20 or None,
+    }
+
+
+def node_options(options: dict[str, Any], directory: str) -> dict[str, Any]:
+    if "slurm" in options:
+        options |= given_by_slurm(options.pop("slurm"))
+    # Given only a count, tasks can be bound only if that is all the CPUs that we may use.
+    if (cpus := options.pop("cpus", None)) and cpus != len(os.sched_getaffinity(0)):
+        options |= {"cores": cpus, "bind": False}
+    defaults = {"rank": 0, "host": os.uname().nodename, "bind": True, "member": os.urandom(8).hex()}
+    return defaults | options | {"state_dir": directory, "runtime_dir": directory}
+
+
+def keep(options: dict[str, Any], parent: int | None, patient: bool) -> int:
+    """A `patient` keeper leaves it to its manager to end it, so that tasks get their grace."""
+    stopping, deaths = False, 0
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        stopping = True
+
+    for number in (*_PASSING, signal.SIGTERM, signal.SIGINT):
+        ignored = number in _PASSING or (patient and number == signal.SIGTERM)
+        signal.signal(number, (lambda *_: None) if ignored else stop)
+    while not stopping and deaths < _QUICK_DEATHS:
+        command, began = python_command("headrace.agent", json.dumps(options)), time.monotonic()
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as agent:
+            while not _ended(agent):
+                if stopping := stopping or bool(parent and not is_alive(parent)):
+                    agent.terminate()
+        if agent.returncode in (0, EXIT_REFUSED):
+            return min(agent.returncode, 1)
+        deaths = deaths + 1 if time.monotonic() - began < 5 else 0
+        time.sleep(_RESTART_PAUSE_SECONDS)
+    return int(not stopping)
+
+
+def _ended(agent: "subprocess.Popen[bytes]") -> bool:
+    try:
+        agent.wait(0.25)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def main() -> int:
+    options, ticket = json.loads(sys.argv[1]), sys.stdin.buffer.read()
+    parent, patient = options.pop("parent", None), options.pop("patient", False)
+    try:
+        read_ticket(ticket)
+    except HeadraceError as error:
+        print(f"headrace: {error}", file=sys.stderr)
+        return 1
+    with tempfile.TemporaryDirectory(prefix="headrace-", dir=socket_parent()) as directory:
+        write_atomically(StateDir(directory).ticket, ticket)
+        return keep(node_options(options, directory), parent, patient)
+
+
+sys.exit(main())

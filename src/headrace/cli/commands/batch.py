@@ -1,0 +1,88 @@
+"""Queues a script that runs in an instance of its own, over the resources that it is given.
+
+The script is stored now. Lines such as `# flux: -N4` in it are options, which those given here
+override. The job lasts until the script and all the jobs that it submitted have ended.
+
+examples:
+  headrace batch -N4 -t 2h ./pipeline.sh input.dat
+  headrace batch -n8 --wrap headrace run -n8 ./solve
+"""
+
+import os
+import shlex
+
+from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.submitting.bulk import print_jobspec, submit_planned
+from headrace.cli.submitting.copies import Planner, count_copies
+from headrace.cli.submitting.flags import add_bulk_flags
+from headrace.cli.submitting.nests import add_nest_flags, nest_submission
+from headrace.cli.submitting.rules import stored_file
+from headrace.client.files import read_text
+from headrace.client.submission import Submission
+from headrace.errors import FormatError
+from headrace.formats.directives import read_directives, runnable
+from headrace.formats.text import to_bytes
+
+_DEFAULT_OUTPUT = "flux-{{id}}.out"
+
+
+def configure(parser: Parser) -> None:
+    parser.keeps_words = True
+    add_nest_flags(parser)
+    add_bulk_flags(parser)
+    parser.flag("--wrap", help="the words, or standard input, are the commands of a shell script")
+
+
+def run(args: Args) -> int:
+    source, script, arguments = _script(args)
+    args = _with_directives(args, source, script)
+    args.job_name = args.job_name or ("batch" if source == "stdin" else os.path.basename(source))
+    args.output = None if args.output in ("none", "kvs") else args.output or _DEFAULT_OUTPUT
+    args.input = args.input or os.devnull
+    args.command = ["{{tmpdir}}/script", *arguments]
+    files = {"script": stored_file(to_bytes(runnable(script)), 0o700)}
+
+    def translated(flags: Args) -> Submission:
+        return nest_submission(flags, waits=True, files=files)
+
+    plan = Planner(translated).copies(args)
+    if not args.dry_run:
+        return submit_planned(args, plan, count_copies(args))
+    for planned in plan:
+        print_jobspec(planned.submission.parts)
+    return 0
+
+
+def _script(args: Args) -> tuple[str, str, list[str]]:
+    """Where it came from, its text, and its arguments."""
+    if args.wrap and args.command:
+        # One word is a command line for the shell, and several are a program and its arguments.
+        line = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
+        return os.path.basename(line.split()[0] if line.split() else "batch"), line + "\n", []
+    path, *arguments = args.command or ["-"]
+    if path == "-" and os.isatty(0):
+        raise UsageError("name a script, give --wrap and a command, or pipe a script in")
+    source, script = "stdin" if path == "-" else path, read_text(path)
+    if "\0" in script or not script.strip():
+        problem = "is a program, not a script; give --wrap" if script.strip() else "is empty"
+        raise FormatError(f"{source} {problem}")
+    return source, script, arguments
+
+
+def _with_directives(args: Args, source: str, script: str) -> Args:
+    parser = Parser("headrace batch", "")
+    configure(parser)
+    words: list[str] = []
+    try:
+        for line, found in read_directives(script):
+            try:
+                if stray := parser.parse(found).command:
+                    raise UsageError(f"{stray[0]!r} is not an option")
+            except UsageError as error:
+                raise FormatError(f"line {line}: {error}") from None
+            words += found
+    except FormatError as error:
+        raise FormatError(f"{source}: {error}") from None
+    args = parser.parse([*words, *args.given])
+    del args.given
+    return args

@@ -1,0 +1,116 @@
+"""Prints the hosts of jobs or of the instance, and combines lists of hosts.
+
+A SOURCE is a job's id, a hostlist, `instance`, `avail`, `local` (the surrounding job, or else the
+instance) or `-` (standard input, the default).
+
+example:
+  mpirun --host "$(headrace hostlist -le -d,)" ./solve
+"""
+
+import json
+import os
+import re
+import sys
+from collections import Counter
+
+from headrace.cli.console import Args, Parser, about, read_id
+from headrace.client.instance import connect
+from headrace.errors import FormatError, RefusedError, UnknownJobError
+from headrace.formats import hostlist, idset
+
+
+def configure(parser: Parser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="SOURCE")
+    parser.flag("-l", "--local", help="the default source is `local`")
+    parser.flag("-e", "--expand", help="print each host")
+    add("-d", "--delimiter", default=" ", metavar="S", help="what goes between them (a space)")
+    parser.flag("-c", "--count", help="print how many there are")
+    add("-n", "--nth", metavar="IDS", help="only those at these indices; -IDS counts from the end")
+    add("-F", "--find", metavar="HOSTS", help="print the indices of these hosts")
+    add("-L", "--limit", type=int, metavar="N", help="only the first N, or with -N the last")
+    add("-x", "--exclude", action="append", metavar="HOSTS|IDS", help="leave these out")
+    parser.flag("-S", "--sort", help="sort them")
+    parser.flag("-u", "--union", "--unique", help="each host once, sorted")
+    parser.flag("-i", "--intersect", help="those that are in every source")
+    parser.flag("-m", "--minus", help="those that are in the first source only")
+    parser.flag("-X", "--xor", help="those that are in an odd number of sources")
+    parser.flag("-f", "--fallback", help="a word that is no job's id is a host")
+    parser.flag("-q", "--quiet", help="print nothing, and exit 1 if there is no host")
+    parser.flag("--json", help="print JSON")
+
+
+def run(args: Args) -> int:
+    sources = args.sources or ["local" if args.local else "-"]
+    hosts = _narrowed(args, _combined(args, [_read(source, args.fallback) for source in sources]))
+    if args.quiet:
+        return not hosts
+    if args.find:
+        if missing := set(wanted := hostlist.parse(args.find)).difference(hosts):
+            raise RefusedError(f"{min(missing)} is not among the hosts")
+        print(*map(hosts.index, wanted))
+    elif args.count:
+        print(len(hosts))
+    elif args.json:
+        print(json.dumps(hosts))
+    elif args.expand:
+        print(args.delimiter.replace("\\n", "\n").replace("\\t", "\t").join(hosts))
+    else:
+        print(hostlist.encode(hosts))
+    return 0
+
+
+def _read(source: str, fallback: bool) -> list[str]:
+    if source in ("-", "stdin"):
+        if os.isatty(0):
+            raise FormatError("name a source, such as `instance` or a job's id, or pipe hosts in")
+        return [host for word in sys.stdin.read().split() for host in hostlist.parse(word)]
+    if source == "local":
+        source = "self" if "FLUX_JOB_ID" in os.environ else "instance"
+    if source in ("instance", "avail", "available"):
+        with connect() as instance:
+            nodes = instance.nodes()
+        return [n.host for n in nodes if source == "instance" or (n.online and not n.drained)]
+    if not re.fullmatch(r"self|[fƒ][1-9A-HJ-NP-Za-km-z]+|[0-9]+", source):
+        return hostlist.parse(source)
+    try:
+        with connect() as instance, about(job_id := read_id(source)):
+            return hostlist.parse(instance.job(job_id).info().nodelist or "")
+    except (UnknownJobError, FormatError):
+        if fallback:
+            return [source]
+        raise
+
+
+def _combined(args: Args, lists: list[list[str]]) -> list[str]:
+    in_lists = Counter(host for hosts in lists for host in set(hosts))
+    hosts = [host for hosts in lists for host in hosts]
+    if args.intersect:
+        hosts = [host for host, count in in_lists.items() if count == len(lists)]
+    elif args.xor:
+        hosts = [host for host, count in in_lists.items() if count % 2]
+    elif args.minus:
+        hosts = [host for host in lists[0] if in_lists[host] == 1]
+    elif args.union:
+        hosts = list(in_lists)
+    in_order = args.sort or args.union or args.intersect or args.xor
+    return sorted(hosts, key=_natural) if in_order else hosts
+
+
+def _narrowed(args: Args, hosts: list[str]) -> list[str]:
+    for text in args.exclude or ():
+        dropped = set(idset.parse(text) if idset.resembles(text) else hostlist.parse(text))
+        hosts = [host for index, host in enumerate(hosts) if dropped.isdisjoint((index, host))]
+    if args.nth:
+        sign = -1 if args.nth.startswith("-") else 1
+        try:
+            hosts = [hosts[sign * index] for index in idset.parse(args.nth.removeprefix("-"))]
+        except IndexError:
+            raise FormatError(f"--nth={args.nth} reaches past the {len(hosts)} hosts") from None
+    if args.limit is not None:
+        hosts = hosts[: args.limit] if args.limit >= 0 else hosts[args.limit :]
+    return hosts
+
+
+def _natural(host: str) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", host)]

@@ -1,0 +1,44 @@
+"""Runs COMMAND or a shell in the instance of a batch or alloc job, on whichever node that is.
+
+After the job has ended, commands that only read still work. ID/ID names a job within a job.
+
+example:
+  headrace proxy ID headrace jobs -a
+"""
+
+import contextlib
+import os
+
+from headrace.cli.console import Args, Parser, about, read_id
+from headrace.cli.initial_program import run_initial_program
+from headrace.client.address import PARENTS_VARIABLE, Address
+from headrace.client.nesting.reaching import find_nest, reach
+from headrace.client.pool import ConnectionPool
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("target", metavar="ID", help="a job, a path of jobs, or a URI")
+    parser.take_command()
+
+
+def run(args: Args) -> int:
+    environment, is_uri = dict(os.environ), "://" in args.target
+    address = Address(args.target) if is_uri else Address()
+    with contextlib.ExitStack() as stack:
+        for text in () if is_uri else args.target.removeprefix("jobid:").split("/"):
+            job_id, pool = read_id(text), ConnectionPool(address)
+            stack.callback(pool.close)
+            above = address.uri or pool.call("Describe")["uri"]
+            environment[PARENTS_VARIABLE] = (
+                f"{above} {environment.get(PARENTS_VARIABLE, '')}".strip()
+            )
+            environment["FLUX_ENCLOSING_ID"] = text
+            with about(job_id):
+                address = stack.enter_context(reach(find_nest(pool, job_id, wait=True)))
+        for name in ("HEADRACE_URI", "FLUX_JOB_ID"):
+            environment.pop(name, None)
+        if address.uri:
+            environment["HEADRACE_URI"] = address.uri
+        else:
+            environment["HEADRACE_STATE"] = address.state_dir().path
+        return run_initial_program(args.command, environment)

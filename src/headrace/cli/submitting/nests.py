@@ -1,0 +1,52 @@
+"""The flags and the jobspec of a job that holds an instance, for `batch` and `alloc`."""
+
+import tomllib
+
+from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.submitting.flags import add_job_flags
+from headrace.cli.submitting.translate import translate
+from headrace.client.files import read_text
+from headrace.client.submission import Submission
+from headrace.errors import FormatError
+from headrace.formats.settings import read_settings
+from headrace.formats.text import json_or_text
+from headrace.formats.tree import Tree, get_path, merged, set_path
+
+_OF_TASKS = ("cores", "tasks_per_node", "tasks_per_core", "taskmap")
+
+
+def add_nest_flags(parser: Parser) -> None:
+    add_job_flags(parser, slots=True)
+    text = "configure the nested instance: a TOML file, TOML text, or KEY=VALUE"
+    parser.add_argument("--conf", action="append", metavar="CONFIG", help=text)
+
+
+def nest_submission(args: Args, *, waits: bool, **system: object) -> Submission:
+    """`waits` is whether the instance outlasts its program until its jobs have ended."""
+    for name in _OF_TASKS:
+        if getattr(args, name) is not None:
+            flag = "--" + name.replace("_", "-")
+            raise UsageError(f"{flag} places tasks, so give it to the commands inside the job")
+    submission = translate(args)
+    attributes = submission.parts.template["attributes"]
+    nest = {"waits": waits, "program": not getattr(args, "bg", False), "config": _config(args.conf)}
+    options = {"instance": nest, "per-resource": {"type": "node", "count": 1}}
+    attributes["system"] = merged(attributes["system"], {"shell": {"options": options}, **system})
+    return submission
+
+
+def _config(sources: list[str] | None) -> Tree:
+    config: Tree = {}
+    for source in sources or ():
+        key, equals, value = source.partition("=")
+        if equals and "\n" not in source:
+            set_path(config, key.strip(), json_or_text(value.strip()))
+            continue
+        try:
+            config = merged(config, tomllib.loads(source if "\n" in source else read_text(source)))
+        except tomllib.TOMLDecodeError as error:
+            raise FormatError(f"--conf: {error}") from None
+    read_settings({"config": config})
+    if get_path(config, "provider.type"):
+        raise FormatError("--conf: a nested instance gets its nodes from its job, not a provider")
+    return config

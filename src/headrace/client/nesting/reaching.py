@@ -1,0 +1,65 @@
+"""Reaches the instance of a batch or alloc job, while it runs or after it has ended."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.client.address import Address
+from headrace.client.connection import Connection
+from headrace.client.pool import ConnectionPool
+from headrace.errors import RefusedError, UnreachableError
+from headrace.formats.tree import Tree
+from headrace.system.daemon import python_command
+from headrace.system.statedir import StateDir
+
+
+def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
+    reply = pool.call("FindNest", id=job_id, wait=wait, ready=True)
+    nest = reply["nest"]
+    if not nest or (reply["active"] and not nest["ready"]):
+        return None
+    return dict(nest, active=reply["active"])
+
+
+@contextmanager
+def reach(nest: Tree | None) -> Iterator[Address]:
+    if nest is None:
+        raise RefusedError(
+            "the job holds no instance; only one of `batch` or `alloc` that has run does"
+        )
+    if not nest["active"]:
+        if not os.path.exists(StateDir(nest["state_dir"]).database):
+            raise UnreachableError(f"its history is in {nest['state_dir']} on {nest['host']}")
+        yield Address(state=nest["state_dir"])
+    elif nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
+        yield Address(nest["uri"])
+    else:
+        with _tunnel(nest) as uri:
+            yield Address(uri)
+
+
+def _answers(address: Address) -> bool:
+    connection = Connection(address)
+    try:
+        return connection.open()
+    except UnreachableError:
+        return False
+    finally:
+        connection.close()
+
+
+@contextmanager
+def _tunnel(nest: Tree) -> Iterator[str]:
+    command, pipe = python_command("headrace.agent.tunnel"), subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, process_group=0) as tunnel:
+        assert tunnel.stdin and tunnel.stdout
+        print(json.dumps(nest["ticket"]), file=tunnel.stdin, flush=True)
+        if not (uri := tunnel.stdout.readline().strip()):
+            raise UnreachableError(f"its instance on {nest['host']} does not answer")
+        try:
+            yield uri
+        finally:
+            tunnel.stdin.close()
+            tunnel.wait()

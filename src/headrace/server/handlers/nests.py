@@ -1,0 +1,53 @@
+"""Requests between a nested instance, the job that holds it, and whoever wants to reach it."""
+
+from headrace.errors import RefusedError
+from headrace.formats.settings import PARENT_GROUP
+from headrace.protocol import requests
+from headrace.server.calls import NODES_CHANGE, Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, reads, writes
+
+
+@writes(requests.RegisterNest)
+def register_nest(context: Context, call: Call, request: requests.RegisterNest) -> Reply:
+    job = context.engine.active_job(request.id)
+    if not (job.template.nests and job.running):
+        raise RefusedError("only a running batch or alloc job holds an instance")
+    context.engine.store.nests.save(job.id, request.nest | {"attempt": job.current.number})
+    context.agents.stirred.add(job.id)
+    return {}
+
+
+@reads(requests.FindNest)
+def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiting:
+    """While the job is active, only the instance of its running attempt counts."""
+    engine = context.engine
+    engine.require_known(request.id)
+    while True:
+        nest, job = engine.store.nests.find(request.id), engine.core.jobs.get(request.id)
+        if not (job and job.template.nests):
+            return {"nest": nest, "active": False}
+        if not (nest and job.running and nest["attempt"] == job.current.number):
+            nest = None
+        if (nest and (nest["ready"] or not request.ready)) or not request.wait:
+            return {"nest": nest, "active": True}
+        yield request.id
+
+
+@writes(requests.SetEnd)
+def set_end(context: Context, call: Call, request: requests.SetEnd) -> Reply:
+    context.engine.core.set_allocation_end(PARENT_GROUP, request.end)
+    return {}
+
+
+@reads(requests.AwaitNodes)
+def await_nodes(context: Context, call: Call, request: requests.AwaitNodes) -> Waiting:
+    while len(context.engine.core.nodes.up) < request.count:
+        yield NODES_CHANGE
+    return {}
+
+
+@writes(requests.SignalAll)
+def signal_all(context: Context, call: Call, request: requests.SignalAll) -> Reply:
+    context.engine.core.controls.warn_all(context.engine.core.running_jobs(), request.signal)
+    return {}

@@ -1,0 +1,106 @@
+"""Unix sockets on the reactor."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+from headrace.system.peers import peer_userid
+from headrace.system.reactor import READ, WRITE, Reactor
+
+
+class Stream:
+    """Reads nothing while it has something left to write, so its buffer stays bounded."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        connection: socket.socket,
+        on_data: Callable[[bytes], None],
+        on_close: Callable[[], None],
+    ) -> None:
+        self._reactor = reactor
+        self._socket = connection
+        self._on_data = on_data
+        self._on_close = on_close
+        self._outbox = memoryview(b"")
+        self._blocked = False
+        connection.setblocking(False)
+        reactor.watch(connection.fileno(), self._read)
+
+    def send(self, data: bytes) -> None:
+        self._outbox = memoryview(bytes(self._outbox) + data if self._outbox else data)
+        self._write()
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._reactor.unwatch(self._socket.fileno())
+            self._socket.close()
+            self._on_close()
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(2**18)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._on_data(data) if data else self.close()
+
+    def _write(self) -> None:
+        try:
+            self._outbox = self._outbox[self._socket.send(self._outbox) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.close()
+            return
+        if self._blocked != bool(self._outbox):
+            self._blocked = not self._blocked
+            callback, events = (self._write, WRITE) if self._blocked else (self._read, READ)
+            self._reactor.watch(self._socket.fileno(), callback, events)
+
+
+class Doorway:
+    """Binds at once, so that early clients queue up, and lets them in from `open` on."""
+
+    def __init__(
+        self, reactor: Reactor, path: str, on_connection: Callable[[socket.socket, int], None]
+    ) -> None:
+        self._reactor = reactor
+        self._path = path
+        self._on_connection = on_connection
+        self._to_all = False
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.bind(path)
+        os.chmod(path, 0o600)
+        self._socket.listen(socket.SOMAXCONN)
+        self._socket.setblocking(False)
+
+    def open(self, to_all: bool) -> None:
+        """With `to_all`, everything else in the socket's directory must be private by itself."""
+        self._to_all = to_all
+        if to_all:
+            os.chmod(self._path, 0o666)
+            os.chmod(os.path.dirname(self._path), 0o711)
+        self._reactor.watch(self._socket.fileno(), self._accept)
+
+    def pause(self) -> None:
+        self._reactor.unwatch(self._socket.fileno())
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._socket.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # out of descriptors: let some clients finish
+            self.pause()
+            self._reactor.after(0.1, lambda: self.open(self._to_all))
+            return
+        userid = peer_userid(connection)
+        if self._to_all or userid == os.geteuid():
+            self._on_connection(connection, userid)
+        else:
+            connection.close()

@@ -1,0 +1,3 @@
+from clusters.hosts import hosts
+
+__all__ = ["hosts"]
