@@ -4,12 +4,13 @@ import argparse
 import os
 import platform
 
-from benchmarks import history, intake, jobs, scheduling, workflows
+from benchmarks import history, intake, jobs, nodes, scheduling, workflows
 
 SUITES = {
     "jobs": jobs.figures,
     "workflows": workflows.figures,
     "scheduling": scheduling.figures,
+    "nodes": nodes.figures,
     "intake": intake.figures,
     "history": history.figures,
 }

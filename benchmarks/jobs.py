@@ -3,9 +3,8 @@
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from benchmarks.measure import CPUS, Figure, compare, instance, run, seconds, xargs
+from benchmarks.measure import CPUS, Figure, compare, cpu_seconds, instance, run, seconds, xargs
 
 JOBS = 5000
 IDLE_SECONDS = 15
@@ -38,18 +37,12 @@ def figures() -> Iterator[Figure]:
 
         bench.api.drain()
         pids = bench.pids()
-        before = _cpu_seconds(pids)
+        before = cpu_seconds(pids)
         time.sleep(IDLE_SECONDS)
-        used = _cpu_seconds(pids) - before
+        used = cpu_seconds(pids) - before
         yield Figure(
             "CPU of an idle manager and agent, in % of a core",
             100 * used / IDLE_SECONDS,
             f"{used * 1e3:.1f} ms in {IDLE_SECONDS} s",
             at_most=0.1,
         )
-
-
-def _cpu_seconds(pids: list[int]) -> float:
-    """From the scheduler's own count, since clock ticks are too coarse to show this."""
-    threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9

@@ -37,10 +37,10 @@ class Figure(NamedTuple):
 
 
 class Bench:
-    """An instance with default settings."""
+    """An instance, with default settings unless others are given."""
 
-    def __init__(self, state: Path) -> None:
-        self.api = headrace.start(state)
+    def __init__(self, state: Path, **options: object) -> None:
+        self.api = headrace.start(state, **options)
         self.environment = os.environ | {"HEADRACE_URI": self.api.uri}
 
     def __enter__(self) -> "Bench":
@@ -139,3 +139,9 @@ def compare(ours: Callable[[], float], baseline: Callable[[], float], rounds: in
         statistics.median(first for first, _ in pairs),
         statistics.median(second for _, second in pairs),
     )
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    """From the scheduler's own count, since clock ticks are too coarse to show this."""
+    threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9

@@ -17,7 +17,7 @@ from headrace.formats.sizing import Size, size_job
 from headrace.sim.simulation import Simulation
 from headrace.sim.workload import SimulatedJob, Workload
 
-DECISIONS = 2000
+DECISIONS = {"easy": 400, "conservative": 100}  # in each round
 JOBS = 3000
 DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
 KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
@@ -26,7 +26,7 @@ SIZES += [Size(ntasks=2, gpus_per_task=1), Size(ntasks=4, mem="8G")]
 
 
 def figures() -> Iterator[Figure]:
-    for policy in ("easy", "conservative"):
+    for policy in DECISIONS:
         for what, ours, baseline, limit in (
             ("at 10,000 nodes / at 100", (10_000, 1000), (100, 1000), 3),
             ("with 100,000 queued / with 1,000", (100, 100_000), (100, 1000), 1.2),
@@ -63,6 +63,7 @@ class _Machine:
 
     def __init__(self, policy: str, nodes: int, queued: int) -> None:
         self._queued, self._random = queued, random.Random(0)
+        self._decisions = DECISIONS[policy]
         shapes = [shape_of(size_job(size).resources) for size in SIZES]
         self._templates = [
             Template(shape=shape, tasks=(TaskRule("task", "slot", 1),), duration=limit)
@@ -82,11 +83,11 @@ class _Machine:
     def decision_seconds(self) -> float:
         """The scheduler's time for each job that ends: its frees, and the cycles that follow."""
         self._spent = 0.0
-        goal = self._simulation.ended + DECISIONS // 5
+        goal = self._simulation.ended + self._decisions
         while self._simulation.ended < goal:
             self._top_up()
             self._simulation.advance()
-        return self._spent / (DECISIONS // 5)
+        return self._spent / self._decisions
 
     def _top_up(self) -> bool:
         simulation = self._simulation

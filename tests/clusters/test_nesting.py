@@ -51,8 +51,9 @@ def test_an_instance_gets_just_the_slots_and_gpus_of_its_job(hr):
     hr("shutdown")
     hr.start("--test-size=1", "--test-cores=4", "--test-gpus=2")
     hr.sh("sleep 999", gpus_per_task=1).wait_event("start")
-    line = ("headrace resource info; headrace run -g1 printenv CUDA_VISIBLE_DEVICES; "
-    "headrace run -n3 true")done = hr("alloc", "-c2", "-g1", "sh", "-c", line, status=1)
+    line = "headrace resource info; headrace run -g1 printenv CUDA_VISIBLE_DEVICES; "
+    line += "headrace run -n3 true"
+    done = hr("alloc", "-c2", "-g1", "sh", "-c", line, status=1)
     assert done.stdout == "1 Node, 2 Cores, 1 GPU\n1\n" and "the instance has 2" in done.stderr
 
 
@@ -62,7 +63,7 @@ def test_a_cancel_leaves_nothing_at_any_depth(hr):
     before = {process.pid for process in hr.processes()}
     fifo = hr.gate().path
     (hr.cwd / "inner.sh").write_text(
-        f"headrace run -N2 sh -c 'trap \"\" TERM; setsid sleep 999 & "
+        f'headrace run -N2 sh -c \'trap "" TERM; setsid sleep 999 & '
         f"[ $FLUX_TASK_RANK = 0 ] || echo > {fifo}; wait'"
     )
     job = batch(hr, "headrace batch -N2 inner.sh; sleep 999", "-N2")

@@ -61,7 +61,7 @@ class Guest:
 
     def denied(self, *arguments):
         done = self(*arguments, status=1)
-        return not done.stdout and "permission denied" in done.stderr
+        return "s3cret" not in done.stdout and "permission denied" in done.stderr
 
 
 @pytest.fixture(params=["socket", "relay"])

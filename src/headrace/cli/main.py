@@ -85,6 +85,7 @@ COMMANDS: dict[str, Any] = {
     "start": "start an instance",
     "join": "lend this machine to an instance",
     "hostlist": "print the hosts of jobs or of the instance",
+    "compat": {"env": "print what puts a `flux` command and module on the path"},
     "uptime": "describe the instance",
     "shutdown": "stop the instance",
 }

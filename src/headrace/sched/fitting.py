@@ -81,13 +81,14 @@ def _anywhere(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: 
     (slot,) = part.slots
     usable = total = 0
     for amount, members in room.classes.items():
-        if (members := members & nodes) and (each := slots_within(amount, slot)):
+        if amount[0] >= slot.cores and (each := slots_within(amount, slot)):
             usable |= members
-            total += each * members.bit_count()
+            if total < slot.number.minimum:
+                total += each * (members & nodes).bit_count()
     if total < slot.number.minimum:
         return []
     rooms, total = [], 0
-    for rank in _in_order(usable, prefer):
+    for rank in _in_order(usable & nodes, prefer):
         if each := _slots_on(room, rank, slot, sockets):
             rooms.append((rank, each))
             if (total := total + each) >= slot.number.maximum:
@@ -102,11 +103,19 @@ def _anywhere(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: 
 
 def _on_nodes(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: int) -> list[Piece]:
     assert part.nodes
+    if part.exclusive and (nodes := nodes & room.idle).bit_count() < part.nodes.minimum:
+        return []
     first, *others = part.slots
-    need = Slot("", part.nodes, *_need(part.slots))
-    usable = sum(members for amount, members in room.classes.items() if slots_within(amount, need))
-    usable &= nodes & room.idle if part.exclusive else nodes
-    if usable.bit_count() < part.nodes.minimum:
+    cores, gpus, memory = _need(part.slots)
+    usable = 0
+    for (free_cores, free_gpus, free_memory), members in room.classes.items():
+        if (
+            free_cores >= cores
+            and (not gpus or free_gpus >= gpus)
+            and (not memory or free_memory >= memory)
+        ):
+            usable |= members
+    if (usable := usable & nodes).bit_count() < part.nodes.minimum:
         return []
     ranks = _in_order(usable, prefer)
     if any(slot.sockets for slot in part.slots):

@@ -13,6 +13,7 @@ from functools import reduce
 from itertools import count, takewhile
 from operator import or_
 
+from headrace.formats.shape import Shape
 from headrace.sched.fitting import Fit, FreeSockets, fit
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
@@ -20,18 +21,21 @@ from headrace.sched.room import Claim, Room
 from headrace.sched.timeline import SOMEDAY, Hold, Timeline
 
 _OVERDUE_SECONDS = 60.0  # past its limit by this much, a job is no longer expected to end
-_NODES_PER_FREE = 128  # a search over more nodes is repeated only after that many more frees
+# A search that visits more nodes is repeated only after that many more frees. So the work for each
+# free is bounded, and the reservation is still kept, if later than it might be.
+_VISITS_PER_FREE = 100
 _UNLIMITED = 2 * SOMEDAY
 
 
 class _Reservation:
-    __slots__ = ("first_passer", "hold", "order", "stale_at")
+    __slots__ = ("first_passer", "hold", "order", "sought_at", "stale_at")
 
     def __init__(self, order: int, first_passer: float) -> None:
         self.order = order
         self.hold: Hold | None = None
         self.first_passer = first_passer  # unlimited grants that end after this came later
-        self.stale_at = 0  # the count of frees at which it is worth looking again
+        # Counts of frees: at the last search, and when it is worth another.
+        self.sought_at, self.stale_at = -1, 0
 
 
 class Plan:
@@ -42,7 +46,8 @@ class Plan:
         self.room = self.timeline.room
         self.grants: dict[int, Hold] = {}
         self._reservations: dict[int, _Reservation] = {}
-        self._windows: dict[int, Room] = {}  # by how many reservations they meet
+        # By how many reservations they meet, each with the shapes that did not fit on some nodes.
+        self._windows: dict[int, tuple[Room, dict[Shape, int]]] = {}
         self._frees = 0
         self._latest_unlimited = _UNLIMITED
         self._promotions = count(1)
@@ -89,11 +94,17 @@ class Plan:
     def fit_now(self, request: ResourceRequest) -> Fit | None:
         """Where it can start without delaying another's reservation. That ends its own."""
         shape = request.shape
-        if shape.least.cores > self.room.cores:
+        if not _has_enough(self.room, shape):
             return None
         nodes = self._inventory.usable(shape, self._now, request.duration)
         own = self.timeline.reserved.get(request.id)
-        if own is None:
+        if (
+            own
+            and own.start > self._now
+            and self._reservations[request.id].sought_at == self._frees
+        ):
+            return None
+        if own is None or own.start >= self._now + (request.duration or math.inf):
             found = self._fit_in_window(request, nodes)
         elif found := fit(self.room, shape.smallest, nodes, self._free_sockets):
             reservation = self._reservations[request.id]
@@ -104,8 +115,8 @@ class Plan:
                 found = fit(self.room, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
-        if found:
-            self._reservations.pop(request.id, None)
+        if found and (met := self._reservations.pop(request.id, None)):
+            self._set_hold(met, None)
         return found
 
     def reserve(self, request: ResourceRequest) -> float | None:
@@ -146,13 +157,15 @@ class Plan:
         end = self._now + (request.duration or math.inf)
         key = self.timeline.reservations_before(end)
         if key not in self._windows:
-            self._windows[key] = self.timeline.narrowed(self.room, self._now, end)
-        room = self._windows[key]
-        if request.shape.least.cores > room.cores:
+            self._windows[key] = self.timeline.narrowed(self.room, self._now, end), {}
+        room, misfits = self._windows[key]
+        if request.shape.least.cores > room.cores or misfits.get(request.shape) == nodes:
             return None
         # Nodes that are reserved for later go first, which saves the others for longer jobs.
         prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
-        return fit(room, request.shape, nodes, self._free_sockets, prefer)
+        if not (found := fit(room, request.shape, nodes, self._free_sockets, prefer)):
+            misfits[request.shape] = nodes
+        return found
 
     def _improve(self, request: ResourceRequest, reservation: _Reservation) -> None:
         old = reservation.hold
@@ -162,9 +175,12 @@ class Plan:
         before = old.start if old else math.inf
         if len(self._reservations) == 1 < len(self._inventory.specs):
             before = math.nextafter(before, math.inf)  # other nodes may leave more for backfill
-        hold, searched = self._earliest(request, self._now, before)
+        hold, visits = self._earliest(request, self._now, before)
         self._set_hold(reservation, hold or old)
-        reservation.stale_at = self._frees + 1 + searched // _NODES_PER_FREE
+        reservation.sought_at = self._frees if hold or old else -1
+        reservation.stale_at = (
+            self._frees + 1 + visits * len(self._reservations) // _VISITS_PER_FREE
+        )
 
     def _promote_passers(self, request: ResourceRequest, reservation: _Reservation) -> None:
         """Once the jobs that passed it would leave it enough, it counts on them to end first.
@@ -193,28 +209,32 @@ class Plan:
     def _earliest(
         self, request: ResourceRequest, after: float, before: float
     ) -> tuple[Hold | None, int]:
-        """The hold, and over how many nodes the search went."""
+        """The hold, and how many visits to nodes the search made. One node counts for none."""
         timeline, inventory, shape = self.timeline, self._inventory, request.shape.smallest
         duration = request.duration or math.inf
-        room, applied, touched = self.room.copy(), 0, set[object]()
+        room, applied, visits, several = self.room.copy(), 0, 0, len(inventory.specs) > 1
+        busy = ~self.room.open_nodes()  # these go first, which leaves the others for backfill
         for start, done in timeline.openings(shape.least.cores, duration, after):
             if start >= before:
                 break
             for _, begins, _, hold in timeline.changes[applied:done]:
                 room.add(hold.claim, -1 if begins else 1)
-                touched.update(hold.claim)
+                visits += several * len(hold.claim)
             applied = done
-            window = timeline.narrowed(room, start, start + duration)
-            # Nodes that are busy now go first, which leaves the free ones for backfill.
-            busy = ~self.room.open_nodes()
+            if not _has_enough(room, shape):
+                continue
             sockets = self._free_sockets if not done else inventory.sockets_if_idle
             nodes = inventory.usable(shape, start if start < SOMEDAY else after, request.duration)
+            if several and timeline.reserved and not fit(room, shape, nodes, sockets):
+                continue
+            window = timeline.narrowed(room, start, start + duration)
+            visits += several * (window.changed if window is not room else 0)
             if found := fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
                     claim = claim | {piece.rank: room.size(piece.rank) for piece in found.pieces}
-                return Hold(request.id, claim, start + duration, start), len(touched)
-        return None, len(touched)
+                return Hold(request.id, claim, start + duration, start), visits
+        return None, visits
 
     def _set_hold(self, reservation: _Reservation, hold: Hold | None) -> None:
         if reservation.hold:
@@ -228,3 +248,10 @@ class Plan:
         if not expiration:
             self._latest_unlimited += 1
         return expiration or self._latest_unlimited
+
+
+def _has_enough(room: Room, shape: Shape) -> bool:
+    """A quick test, which most requests fail on a busy machine."""
+    if shape.least.cores > room.cores:
+        return False
+    return len(shape.parts) > 1 or not shape.exclusive or room.idle.bit_count() >= shape.least.nodes

@@ -72,9 +72,8 @@ class EasyShortestFirst(Easy):
 class Conservative(SchedulingPolicy):
     def schedule(self, cycle: SchedulingCycle) -> None:
         for request in cycle.queue:
-            # Behind a job without a limit there may be no time to hold, yet room to start.
-            if not cycle.now < cycle.reserve(request) < float("inf"):
-                cycle.start(request)
+            cycle.reserve(request)
+            cycle.start(request)
 
 
 def _start_in_order(cycle: SchedulingCycle) -> Iterator[ResourceRequest]:

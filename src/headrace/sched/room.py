@@ -35,6 +35,10 @@ class Room:
     def __getitem__(self, place: Place) -> Amount:
         return self._free.get(place) or self._below.get(place, NOTHING)
 
+    @property
+    def changed(self) -> int:
+        return len(self._free)
+
     def size(self, place: Place) -> Amount:
         return self._sizes.get(place, NOTHING)
 
