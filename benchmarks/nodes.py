@@ -1,4 +1,4 @@
-"""What each node costs the manager: with real agents, and with stand-ins that speak the protocol."""
+"""What each node costs the manager: with real agents, and with stand-ins for them."""
 
 import multiprocessing
 import select

@@ -20,6 +20,7 @@ from headrace.core.orders import (
     Matched,
     NextInLine,
     Raised,
+    Rebind,
     Recall,
     Returned,
     RunScript,
@@ -29,6 +30,7 @@ from headrace.core.orders import (
     Started,
     Terminate,
     TookUp,
+    split_token,
 )
 from headrace.core.template import default_name, read_template
 from headrace.core.workflow.admission import Admission
@@ -59,6 +61,12 @@ def jobspec(command=("app",), system=None, **size):
     }
 
 
+def key_of(order):
+    """The job's id, or for a cell that growth or a pool of workers added, the id and the cell."""
+    cell = split_token(order.attempt)[1]
+    return (order.job, cell) if cell else order.job
+
+
 class FakeAgent:
     """One incarnation. Its tasks run until they are told to exit, or are terminated."""
 
@@ -66,9 +74,10 @@ class FakeAgent:
         self._model = model
         self.node = node
         self.linked = self.welcomed = False
-        self.running = {}  # job id to its launch
+        self.running = {}  # by `key_of`, the launch
         self.in_line = []
-        self.scripts = {}  # job id to its order
+        self.scripts = {}  # by `key_of`, the order
+        self.bound = {}
         self.durations = {}
         self.signals = []
         self.inbox = []  # pairs of the number of reports committed, and orders
@@ -104,21 +113,21 @@ class FakeAgent:
 
     def _start(self, launch):
         self._model.note_launch(self.node.whole.rank, launch)
-        self.running[launch.job] = launch
-        self.durations[launch.job] = launch.duration
+        self.running[key_of(launch)] = launch
+        self.durations[key_of(launch)] = launch.duration
 
     def exit(self, job_id, code=0):
         self._report_exit(self.running.pop(job_id), code)
         self._take_up()
 
     def fail(self, job_id, kind, note=""):
-        attempt = self.running[job_id].attempt
-        self.reports.append(Raised(job_id, attempt, self._model.now, kind, note))
+        launch = self.running[job_id]
+        self.reports.append(Raised(launch.job, launch.attempt, self._model.now, kind, note))
 
     def end_script(self, job_id, code=0):
         order = self.scripts.pop(job_id)
         ending = order.kind, code << 8, f"exited with code {code}"
-        self.reports.append(ScriptEnded(job_id, order.attempt, self._model.now, *ending))
+        self.reports.append(ScriptEnded(order.job, order.attempt, self._model.now, *ending))
 
     def _has_ended(self, order):
         return any(
@@ -132,27 +141,35 @@ class FakeAgent:
         self.reports.append(Matched(job_id, attempt, self._model.now, rule, "a line"))
 
     def _obey(self, order):
-        match order, order.job in self.running:
+        key = key_of(order)
+        if (held := self.running.get(key)) and held.attempt != order.attempt:
+            assert not isinstance(order, Launch), "two attempts of a job at once"
+            return
+        match order, key in self.running:
             case Launch(), False if not self._has_exited(order):
                 self._start(order)
                 self.reports.append(Started(order.job, order.attempt, self._model.now))
             case RunScript(), _ if not self._has_ended(order):
-                if order.job not in self.scripts:
+                if key not in self.scripts:
                     self._model.note_launch((self.node.whole.rank, order.kind), order)
-                self.scripts[order.job] = order
-            case Terminate(), True:
-                self._report_exit(self.running.pop(order.job), 128 + order.number)
+                self.scripts[key] = order
+            case Terminate(), True if not (order.grace and self._model.lingering):
+                self._report_exit(self.running.pop(key), 128 + order.number, interrupted=True)
             case Terminate(), False if not self._has_exited(order):
-                if order.job in self.scripts and self.scripts[order.job].kind == "prolog":
-                    del self.scripts[order.job]
-                self._report_exit(order, 128 + order.number)
+                if key in self.scripts and self.scripts[key].kind == "prolog":
+                    del self.scripts[key]
+                self._report_exit(order, 128 + order.number, interrupted=True)
             case Signal(), True:
                 self.signals.append((order.job, signal.Signals(order.number)))
             case SetDuration(), True:
-                self.durations[order.job] = order.duration
+                self.durations[key] = order.duration
+            case Rebind(), True:
+                self.bound[key] = order.cores
 
-    def _report_exit(self, order, code):
-        self.reports.append(Exited(order.job, order.attempt, self._model.now, code << 8, 1024, 0.5))
+    def _report_exit(self, order, code, interrupted=False):
+        report = Exited(order.job, order.attempt, self._model.now, code << 8, 1024, 0.5)
+        report.interrupted = interrupted
+        self.reports.append(report)
 
     def _has_exited(self, order):
         """Like a real agent, it forgets an attempt once the exit is committed."""
@@ -180,6 +197,7 @@ class Model:
         scheduler = {"policy": policy, "queue-depth": queue_depth, **more.pop("scheduler", {})}
         self.config = read_settings({"config": {"scheduler": scheduler, **more}}).config
         self.policies = {}
+        self.lingering = False  # whether tasks use their grace, and so must be told to exit
         self.now = START
         self.agents = {}
         self.schemes = {}
@@ -383,8 +401,8 @@ class Model:
     def finish(self, job_id, code=0):
         """Ends the job's tasks on every node, and settles."""
         for agent in self.agents.values():
-            if job_id in agent.running:
-                agent.exit(job_id, code)
+            for key in [key for key, launch in agent.running.items() if launch.job == job_id]:
+                agent.exit(key, code)
         self.settle()
 
     def end_scripts(self):
@@ -407,7 +425,8 @@ class Model:
     # What can be seen
 
     def running(self):
-        return sorted({job_id for agent in self.agents.values() for job_id in agent.running})
+        agents = self.agents.values()
+        return sorted({launch.job for agent in agents for launch in agent.running.values()})
 
     def job(self, job_id):
         """The job as its committed events tell it."""

@@ -27,6 +27,7 @@ from headrace.core.orders import (
     Exited,
     NextInLine,
     Raised,
+    Rebind,
     Recall,
     RunScript,
     SetDuration,
@@ -129,8 +130,13 @@ class Agent:
     def _steer(self, instruction: AboutAttempt) -> None:
         key = instruction.job, instruction.attempt
         match instruction, self._attempts.get(key):
-            case Terminate(number=number), Attempt() as attempt:
-                attempt.terminate(number)
+            case Rebind() as order, Attempt() as attempt:
+                self._line.give_back(attempt.launch)
+                attempt.rebind(order)
+                self._line.occupy(attempt.launch)
+            case Terminate(number=number, grace=grace), Attempt() as attempt:
+                self._reap()  # a task that has ended by itself was not interrupted
+                attempt.terminate(number, grace)
                 self._want_sweep()
             case Terminate(number=number), None:
                 if not self._scripts.interrupt(key, lambda: self._never_launched(key, number)):
@@ -148,7 +154,9 @@ class Agent:
 
     def _never_launched(self, key: tuple[int, int], number: int) -> None:
         if not self._link.outbox.has_ended(*key):
-            self._link.report(Exited(*key, time.time(), (128 + number) << 8, 0, 0.0))
+            self._link.report(
+                Exited(*key, time.time(), (128 + number) << 8, 0, 0.0, interrupted=True)
+            )
 
     def _accept(self, run: Run) -> None:
         launch = run.launch
@@ -172,7 +180,7 @@ class Agent:
         if not isinstance(launch, NextInLine):
             # The other nodes wait for the first one's report.
             port = 0 if launch.node_index else placement.port
-            self._link.report(Started(*attempt.key, time.time(), port), lazily=launch.nnodes == 1)
+            self._link.report(Started(*attempt.key, time.time(), port), lazily=not launch.ahead)
         self._attempts[attempt.key] = attempt
         self._line.occupy(run.launch)
         attempt.start(fastjson.loads(run.command))

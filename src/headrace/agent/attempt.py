@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import signal
 import time
@@ -15,10 +16,10 @@ from headrace.agent.link import Link
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
 from headrace.agent.pmi import Pmi
-from headrace.agent.spawn import find_program, spawn
+from headrace.agent.spawn import find_program, rebind_sessions, spawn
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import Exited, FirstExit, Raised, Stuck
+from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
 from headrace.formats import idset
 from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
@@ -63,7 +64,8 @@ class Attempt:
         self._stuck: Timer | None = None
         self._memory: MemoryGroup | None = None
         self._warning: Timer | None = None
-        self._warned = self._one_has_ended = False
+        self._warned = self._one_has_ended = self._interrupted = False
+        self._kill_at = math.inf
         self._account = OWN
         pmi = placement.speaks_pmi and placement.tasks
         self.pmi = (
@@ -99,12 +101,23 @@ class Attempt:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, number)
 
-    def terminate(self, number: int) -> None:
+    def terminate(self, number: int, grace: float | None = None) -> None:
+        """A second order may shorten the grace, as when a job is canceled while it checkpoints."""
         if not self.ending_signal:
-            self.ending_signal = number
+            self.ending_signal, self._interrupted = number, bool(self.tasks)
             self.signal(number)
             self.signal(signal.SIGCONT)  # a stopped task could not act on it
-            self._kill_after(self._placement.node.config.kill_grace_seconds)
+        self._kill_after(self._placement.node.config.kill_grace_seconds if grace is None else grace)
+
+    def rebind(self, order: Rebind) -> None:
+        launch, node = self.launch, self._placement.node
+        launch.cores, launch.gpus, launch.memory = order.cores, order.gpus, order.memory
+        if self._memory:
+            with contextlib.suppress(OSError):  # it may use more than is left, and then keeps it
+                self._memory.set_limit(order.memory)
+        bound = {pid: self._placement.cpus(local) for pid, local in self.sessions.items()}
+        self.cpus = set().union(*(cpus or node.all_cpus for cpus in bound.values()))
+        rebind_sessions({pid: cpus for pid, cpus in bound.items() if cpus})
 
     def kill(self) -> None:
         self.ending_signal = signal.SIGKILL
@@ -132,7 +145,8 @@ class Attempt:
                 self._task_ended(self.sessions[pid], code)
 
     def wait_for_strays(self) -> None:
-        self._kill_after(_STRAY_LINGER_SECONDS)
+        if not self.ending_signal:
+            self._kill_after(_STRAY_LINGER_SECONDS)
 
     def finish(self) -> Exited:
         self.stdio.close()
@@ -158,6 +172,7 @@ class Attempt:
             cpu_time,
             self._missing_file(),
             without_mpi,
+            self._interrupted,
         )
 
     def _missing_file(self) -> str:
@@ -284,5 +299,8 @@ class Attempt:
             self.terminate(number)
 
     def _kill_after(self, seconds: float) -> None:
-        if self._kill is None:
+        if time.monotonic() + seconds < self._kill_at:
+            if self._kill:
+                self._kill.cancel()
+            self._kill_at = time.monotonic() + seconds
             self._kill = self._services.reactor.after(seconds, self.kill)

@@ -18,11 +18,19 @@ class MemoryGroup:
         self._path = path
         self._counters = path / ("memory.events" if unified else "memory.oom_control")
         self.procs = str(path / "cgroup.procs")
-        (path / ("memory.max" if unified else "memory.limit_in_bytes")).write_text(str(limit))
+        self._unified, self._limit = unified, 2**63
+        self.set_limit(limit)
+
+    def set_limit(self, limit: int) -> None:
+        path, unified = self._path, self._unified
+        writes = [(path / ("memory.max" if unified else "memory.limit_in_bytes"), limit)]
         # Or the job would swap, and crawl, where it should fail. Not every kernel counts swap.
         swap = path / ("memory.swap.max" if unified else "memory.memsw.limit_in_bytes")
-        if swap.exists():
-            swap.write_text("0" if unified else str(limit))
+        writes += [(swap, 0 if unified else limit)] if swap.exists() else []
+        # In version 1, the limit with swap may never be the lower of the two.
+        for file, value in reversed(writes) if limit > self._limit else writes:
+            file.write_text(str(value))
+        self._limit = limit
 
     def ran_out(self) -> bool:
         with contextlib.suppress(OSError):

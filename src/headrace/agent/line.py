@@ -4,7 +4,7 @@ While any are in line the manager launches nothing else here, so the free cores 
 """
 
 import time
-from collections import deque
+from collections import Counter, deque
 
 from headrace.agent.link import Link
 from headrace.agent.node import Node
@@ -16,8 +16,8 @@ from headrace.protocol.agent_messages import Run
 class Line:
     def __init__(self, node: Node, link: Link) -> None:
         self._link = link
-        self._free_cores = set(range(len(node.cores)))
-        self._free_gpus = set(range(len(node.gpus)))
+        self._cores = Counter(dict.fromkeys(range(len(node.cores)), 0))  # how many jobs have each
+        self._gpus = Counter(dict.fromkeys(range(len(node.gpus)), 0))
         self._waiting: deque[tuple[Run, Program]] = deque()
         self._refill_at = 0
 
@@ -35,12 +35,13 @@ class Line:
         self._link.report(Returned(token))
 
     def occupy(self, launch: Launch) -> None:
-        self._free_cores.difference_update(launch.cores)
-        self._free_gpus.difference_update(launch.gpus)
+        """Counted, since orders that are repeated may give a core away before it is given up."""
+        self._cores.update(launch.cores)
+        self._gpus.update(launch.gpus)
 
     def give_back(self, launch: Launch) -> None:
-        self._free_cores.update(launch.cores)
-        self._free_gpus.update(launch.gpus)
+        self._cores.subtract(launch.cores)
+        self._gpus.subtract(launch.gpus)
 
     def take_next(self) -> tuple[Run, Program] | None:
         """The first job, if it fits now. The caller must start it."""
@@ -48,10 +49,10 @@ class Line:
         if not self._waiting:
             return None
         launch = self._waiting[0][0].launch
-        if len(launch.cores) > len(self._free_cores) or len(launch.gpus) > len(self._free_gpus):
+        cores = tuple([core for core, jobs in self._cores.items() if not jobs][: len(launch.cores)])
+        gpus = tuple([gpu for gpu, jobs in self._gpus.items() if not jobs][: len(launch.gpus)])
+        if len(cores) < len(launch.cores) or len(gpus) < len(launch.gpus):
             return None
-        cores = tuple(sorted(self._free_cores)[: len(launch.cores)])
-        gpus = tuple(sorted(self._free_gpus)[: len(launch.gpus)])
         # Spooled before the start, so that a dead agent's spool shows all that it started.
         report = TookUp(launch.job, launch.attempt, time.time(), cores, gpus)
         if not self._link.outbox.add_on_disk(report):

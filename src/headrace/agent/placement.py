@@ -77,7 +77,7 @@ class Placement:
             b"FLUX_TASK_LOCAL_ID": b"%d" % local,
             b"HEADRACE_URI": to_bytes(self.node.uri),
             b"HEADRACE_NODE_RANK": b"%d" % self.node.rank,
-            b"HEADRACE_ATTEMPT": b"%d" % launch.attempt,
+            b"HEADRACE_ATTEMPT": b"%d" % launch.attempt_number,
             TAG_VARIABLE: self.tag,
         }
         if self._copy is not None:
@@ -131,11 +131,12 @@ class Placement:
         }
         facts = {
             "job": launch.job,
-            "attempt": launch.attempt,
+            "attempt": launch.attempt_number,
             "nnodes": launch.nnodes,
             "size": size,
         }
         facts |= {"address": node.address, "kill_grace": node.config.kill_grace_seconds}
+        facts |= {"elastic": self.program.elastic}
         facts |= {"warning": self.program.warning and self.program.warning[0]}
         return json.dumps({"waits": False, "config": {}} | instance | facts)
 
@@ -158,7 +159,7 @@ class Placement:
             "name": launch.name,
             "nnodes": launch.nnodes,
             "tmpdir": self.tmpdir,
-            "attempt": launch.attempt,
+            "attempt": launch.attempt_number,
             **dict.fromkeys(("size", "ntasks"), launch.total_tasks),
             **dict.fromkeys(("taskid", "task.id", "task.rank"), self.rank(local)),
             **dict.fromkeys(("task.index", "task.localid"), local),

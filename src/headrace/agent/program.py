@@ -33,8 +33,10 @@ class Program:
         self.exit_on_error = bool(options.get("exit-on-error"))
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
         self.warning = read_warning(options)
-        self.pmi = options.get("pmi") != "off" and self.instance is None
-        self.torch: str | None = "off" if self.instance else options.get("torch")
+        self.elastic: Tree = system.get("elastic", {})
+        apart = self.instance is not None or self.elastic.get("on-resize") == "tasks"
+        self.pmi = options.get("pmi") != "off" and not apart
+        self.torch: str | None = options.get("torch", "off" if apart else None)
         self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
         self.verbose = bool(options.get("verbose"))
 

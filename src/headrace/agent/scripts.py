@@ -90,7 +90,7 @@ class Scripts:
             b"FLUX_JOB_USERID": b"%d" % order.userid,
             b"HEADRACE_URI": to_bytes(self._node.uri),
             b"HEADRACE_NODE_RANK": b"%d" % self._node.rank,
-            b"HEADRACE_ATTEMPT": b"%d" % order.attempt,
+            b"HEADRACE_ATTEMPT": b"%d" % order.attempt_number,
             TAG_VARIABLE: self._node.tag(f"{self._link.identity.incarnation}.{order.kind}"),
         }
         with open(os.devnull, "rb") as null:

@@ -4,6 +4,7 @@ The directory, the CPU binding and most limits are inherited, so the agent takes
 for the moment of the spawn.
 """
 
+import contextlib
 import errno
 import json
 import os
@@ -107,6 +108,15 @@ def spawn(
             os.sched_setaffinity(0, own_cpus)
         if orders is not None:
             os.close(orders)
+
+
+def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
+    """Moves every thread of every process in these sessions, since children keep their own."""
+    for name in os.listdir("/proc") if cpus else ():
+        with contextlib.suppress(OSError):
+            if name.isdigit() and (wanted := cpus.get(os.getsid(int(name)))):
+                for thread in os.listdir(f"/proc/{name}/task"):
+                    os.sched_setaffinity(int(thread), wanted)
 
 
 def _orders_for_wrapper(

@@ -185,7 +185,7 @@ class Stdio:
         path = placement.render(template, local)
         if path not in self._files:
             ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
-            first = placement.launch.attempt == 1  # each attempt's output is kept
+            first = placement.launch.attempt_number == 1  # each attempt's output is kept
             truncate = os.O_TRUNC if placement.program.truncate and ours and first else 0
             self._files[path] = self.account.open(
                 path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate

@@ -4,7 +4,7 @@ import re
 from signal import NSIG
 
 from headrace.core.allocation import Allocation
-from headrace.core.execution import Execution, live_ranks
+from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
@@ -13,11 +13,13 @@ from headrace.core.standby import Standby
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.jobspec_check import check_duration, check_json, check_os_text
+from headrace.formats.rules import BUILT_IN_METRICS
 from headrace.formats.states import CLEANUP, RUN, SCHED
 from headrace.formats.tree import Tree
 from headrace.formats.updates import BANK_PATH, DURATION_PATH, NAME_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.formats.urgency import parse_urgency
 
+_MOST_METRICS = 100
 _UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
 
 
@@ -57,12 +59,26 @@ class Controls:
         check_json(memo, "memo")
         self._ledger.post(job, "memo", memo)
 
+    def add_metrics(self, job: Job, values: dict[str, float]) -> None:
+        if not job.running:
+            raise RefusedError("only a running job has metrics")
+        for name in values:
+            if not re.fullmatch(r"[\w.-]{1,64}", name) or name in BUILT_IN_METRICS:
+                raise RefusedError(
+                    f"{name!r} cannot be a metric's name; it is built in, or no word"
+                )
+        if len(job.current.metrics | values) > _MOST_METRICS:
+            raise RefusedError(f"a job may have {_MOST_METRICS} metrics at most")
+        self._ledger.post(job, "metric", values)
+
     def signal(self, job: Job, number: int) -> None:
         if not 0 < number < NSIG:
             raise RefusedError(f"{number} is not a signal")
-        if not live_ranks(job) or job.current.in_prolog:
+        if not (job.running and job.current.live) or (
+            job.current.in_prolog and not job.current.launched
+        ):
             raise RefusedError("the job is not running; to end a pending job, cancel it")
-        self._execution.signal(job, number)
+        self._execution.dispatch.signal(job, number)
 
     def update(self, job: Job, updates: Tree) -> None:
         """Applies all the updates or none."""
@@ -88,11 +104,11 @@ class Controls:
         for job in jobs:
             warns_itself = job.template.warning == number and not job.duration
             if not (warns_itself or job.current.in_prolog):
-                self._execution.signal(job, number)
+                self._execution.dispatch.signal(job, number)
 
     def end_for_shutdown(self, job: Job, userid: int, cause: tuple[str, str] | None) -> None:
         """With a cause, a type and a note, it is nobody's wish, so the job may use a retry."""
-        if cause and live_ranks(job):
+        if cause and job.current.live:
             self._lifecycle.fail_attempt(job, *cause)
         elif not (cause or job.fatal or job.current.finished):
             self.raise_exception(job, "cancel", 0, "instance shut down", userid)
@@ -103,12 +119,12 @@ class Controls:
         rules = self._queues.find(updates[QUEUE_PATH]) if moving else self._queues.of(job)
         self._queues.check(job.template.shape, rules, seconds, entering=moving)
         if not job.running:
-            self._queues.check_fit(job.template.shape, rules, seconds)
+            self._queues.check_any_fits(job.template.shapes, rules, seconds)
             return
-        start = job.current.resources.starttime
+        start = job.current.began
         if (
             0
-            < (end := self._allocation.scheduler.inventory.end_of(job.current.held))
+            < (end := self._allocation.scheduler.inventory.end_of(job.current.on_rank))
             < start + seconds
         ):
             raise RefusedError(

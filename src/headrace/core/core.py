@@ -11,6 +11,12 @@ from typing import NamedTuple
 
 from headrace.core.allocation import Allocation
 from headrace.core.controls import Controls
+from headrace.core.elastic.deadlines import Deadlines
+from headrace.core.elastic.families import Families
+from headrace.core.elastic.preemption import Preemption
+from headrace.core.elastic.resizing import Resizing
+from headrace.core.elastic.sharing import Sharing
+from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.execution import Execution
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
@@ -27,6 +33,7 @@ from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.workflows import Workflows
 from headrace.formats.duration import to_microseconds
+from headrace.formats.queue_rules import seconds_in
 from headrace.formats.rset import ResourceSet
 from headrace.formats.settings import Config
 from headrace.formats.shape import Shape
@@ -34,6 +41,7 @@ from headrace.formats.states import RUN, SCHED
 from headrace.formats.tree import Tree
 from headrace.formats.updates import DURATION_PATH
 from headrace.formats.urgency import DEFAULT, EXPEDITE
+from headrace.sched.interface import Grant
 from headrace.sched.policies import BUILT_IN
 from headrace.sched.scheduler import Scheduler
 
@@ -76,22 +84,31 @@ class Core:
         self.roster = roster = Roster(ledger, allocation, config.resources, saved.kept)
         self._execution = execution = Execution(ledger, allocation, roster, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
+        self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, queues)
+        interval = seconds_in(config.scheduler.resize_interval)
+        self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
+        self.preemption = Preemption(ledger, lifecycle, allocation)
+        self._deadlines = Deadlines(ledger, lifecycle)
+        # Before the workflows, so that a job which a rule submits finds its DAG still open.
+        self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.kept)
+        ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
         self.standby = standby = Standby(ledger, allocation, execution)
         self.controls = Controls(ledger, lifecycle, execution, standby, allocation, queues)
         emit = self.workflows.symbols.emit
-        self.nodes = Nodes(ledger, lifecycle, execution, standby, roster, emit)
+        self.nodes = Nodes(ledger, lifecycle, execution, standby, roster, resizing, emit)
         self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = self.sends_ahead = True
+        self._again = False
         self.begin(now)
         self._restore(saved)
 
     @property
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
-        return self.workflows.busy
+        return self.workflows.busy or self.families.busy or self._again
 
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
@@ -105,8 +122,15 @@ class Core:
             if job.running:
                 self._execution.adopt(job)
                 self.nodes.watch_exit_timeout(job)
+                self.resizing.restore(job)
+                for listener in self._ledger.on_alloc:
+                    listener(job)
             elif job.state is SCHED and job.id not in self.standby.jobs:
-                self._lifecycle.advance(job)
+                self._lifecycle.queue(job)
+            if not job.template.is_plain:
+                self._watch_times(job)
+            if job.template.family.rules:
+                self.families.join(job)
         self.workflows.restore()
 
     def begin(self, now: float) -> None:
@@ -114,6 +138,7 @@ class Core:
 
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
+        self.families.skip_the_unwanted()
         self.workflows.act_on_verdicts()
         self._schedule()
         step, self._ledger.step = self._ledger.step, Step()
@@ -122,18 +147,47 @@ class Core:
 
     def _schedule(self) -> None:
         if self.scheduling and not self.standby.jobs:
+            starting: dict[Job, tuple[Shape, ResourceSet]] = {}
+            denied = []
             for job, answer in self.allocation.answers(self._ledger.now):
                 if isinstance(answer, str):
-                    self._lifecycle.raise_exception(
-                        job, "alloc", never_fits(answer, self.queues.of(job))
-                    )
+                    denied.append((job, never_fits(answer, self.queues.of(job))))
+                elif job.template.elasticity.malleable and not job.running:
+                    starting[job] = job.template.shape, answer.resources
                 else:
-                    self._execution.launch(job, answer)
+                    self._take_grant(job, answer)
+            for job, resources in self._sharing.rebalance(starting).items():
+                core = [
+                    [n.rank, len(n.cores), len(n.gpus), n.memory] for n in starting[job][1].nodes
+                ]
+                self._execution.launch(job, resources, core=core)
+            for job, reason in denied:  # last, since the end of one job may bring down others
+                self._deny(job, reason)
+            self.preemption.make_room()
+        self.resizing.restart_grown()
+        self._again = self.scheduling and not self.standby.jobs and self.allocation.has_news
         if self.scheduling and self.sends_ahead and self._head_runs_next():
             (node,) = self.nodes.known.values()
             self.standby.refill(node.whole, backfill=self.policy.name != "fcfs")
         else:
             self.standby.recall()
+
+    def _take_grant(self, job: Job, grant: Grant) -> None:
+        if job.running:
+            self.resizing.granted(job, wanted_growth(job), grant.resources)
+        else:
+            self._execution.launch(job, grant.resources, shape=grant.shape)
+
+    def _deny(self, job: Job, reason: str) -> None:
+        if job.running:
+            self._execution.release.lapse(job, reason)
+        elif job.state is SCHED:
+            self._lifecycle.raise_exception(job, "alloc", reason)
+
+    def _watch_times(self, job: Job) -> None:
+        self.timers.at(0, lambda: self._deadlines.watch(job))
+        if start_at := job.template.timing.start_at:
+            self.timers.at(start_at, self.scheduler.stir)
 
     def _head_runs_next(self) -> bool:
         """Whether nothing but free cores stands between the best job and its start."""
@@ -141,20 +195,29 @@ class Core:
             return False
         (rules,) = self.queues.rules.values()
         in_the_way = self.roster.drains or self.queues.stopped or self._execution.has_scripts
+        # An agent knows nothing of what a job holds without tasks, nor whom it might displace.
+        holders = self.roster.holders.get(next(iter(self.nodes.up)), {}).values()
+        if not all(job.template.is_plain and not job.current.resizes for job in holders):
+            return False
         return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 
     def _stands(self, rank: int, order: Order) -> bool:
         """An attempt may have ended, or its node been lost, since an order for it was given."""
         if isinstance(order, NextInLine | Recall):
             return True
-        job = self._execution.live_job(rank, order.job, order.attempt)
-        return job is not None and not (isinstance(order, Launch) and rank in job.current.ended)
+        found = self._execution.find_cell(rank, order.job, order.attempt)
+        return found is not None and not (
+            isinstance(order, Launch) and found[1] in found[0].current.ended
+        )
 
     def check_admissible(self, template: Template) -> None:
         """Refuses what its queue does not take, or the instance could never run."""
         seconds = self.queues.defaults_for(template).get(DURATION_PATH, template.duration)
-        self.queues.check(template.shape, rules := self.queues.find(template.queue), seconds)
-        self.queues.check_fit(template.shape, rules, seconds)
+        rules = self.queues.find(template.queue)
+        for shape in template.shapes:
+            self.queues.check(shape, rules, seconds)
+        self.queues.check_any_fits(template.shapes, rules, seconds)
+        self._deadlines.check(template, seconds)
 
     def set_allocation_end(self, group: str, end: float) -> None:
         """Jobs without a limit of their own last as long as their nodes do."""
@@ -187,6 +250,7 @@ class Core:
         if throttle:
             common["throttle"] = list(throttle)
         context, latest, defaults = common, None, {}
+        family, kin = 0, set[str]()
         for job_id, (template, program) in zip(ids, jobs, strict=True):
             if template is not latest:
                 latest, defaults = template, self.queues.defaults_for(template)
@@ -195,6 +259,11 @@ class Core:
                 context = context if bound == context else bound  # one object serves a whole round
             else:
                 context = common
+            if template.family.rules:  # a file's jobs come together, and each task once
+                if not kin or not kin.isdisjoint(template.family.tasks):
+                    family, kin = job_id, set()
+                kin.update(template.family.tasks)
+                context = context | {"family": family}
             self._enter(Job(job_id, template, program), context, defaults)
         return ids
 
@@ -211,17 +280,38 @@ class Core:
         self._enter(Job(job_id, original.template, original.program), context, original.updates)
         return job_id
 
+    def _submit_copy(self, original_id: int) -> Job | None:
+        """Another job of the same task, for a rule. None if the last has been purged."""
+        if (original := self.workflows.by_id.find(original_id)) is None:
+            return None
+        (job_id,) = self._ids.take(self._ledger.now, 1)
+        context = _submit_context(original.userid, original.urgency or DEFAULT, original.flags)
+        bindings = {key: original.binding(key) for key in ("dag", "family")}
+        context |= {key: value for key, value in bindings.items() if value} | {
+            "copy_of": original.id
+        }
+        self._ledger.step.copies.append((original.id, job_id))
+        self._enter(
+            job := Job(job_id, original.template, original.program), context, original.updates
+        )
+        return job
+
     def _enter(self, job: Job, context: Tree, updates: Tree | None = None) -> None:
         self.jobs[job.id] = job
         self._ledger.post(job, "submit", context)
         if updates:
             self._ledger.post(job, "jobspec-update", updates)
+        if not job.template.is_plain:
+            self._watch_times(job)
+        if job.template.family.rules:
+            self.families.enter(job)
         self.workflows.attach(job)
         self._lifecycle.advance(job)
 
     def used_on(self, rank: int) -> tuple[int, int]:
         """How many cores and GPUs are held there."""
-        shares = [job.current.share_of(rank) for job in self.jobs_on(rank)]
+        attempts = (job.current for job in self.jobs_on(rank))
+        shares = [a.cells[cell].share for a in attempts for cell in a.on_rank[rank]]
         return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
 
     def compact(self) -> None:

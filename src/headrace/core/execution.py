@@ -1,34 +1,18 @@
-"""A job from its grant to its last node: orders to agents, and events from their reports.
+"""A job from its grant until its tasks have ended: events from agents' reports.
 
-No task starts until every node's prolog has succeeded. Then the first node starts ahead of the
-others, so that it has truncated a shared output file before they write to it.
+No task starts until the prolog of every new node has succeeded.
 """
 
-from collections.abc import Iterator
-from itertools import islice
-from signal import SIGALRM, SIGTERM
-
 from headrace.core.allocation import Allocation
+from headrace.core.dispatch import Dispatch, about
+from headrace.core.elastic.sizes import cell_plan
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.orders import (
-    Exited,
-    Launch,
-    RunScript,
-    ScriptEnded,
-    ScriptKind,
-    SetDuration,
-    Signal,
-    Terminate,
-)
+from headrace.core.orders import Exited, ScriptEnded, split_token
 from headrace.core.release import Release, script_context
 from headrace.core.roster import Roster
-from headrace.formats.attempt import Attempt
-from headrace.formats.layout import lay_out
 from headrace.formats.rset import ResourceSet, describe, expiration_of
 from headrace.formats.settings import NodeConfig
-from headrace.formats.taskmap import process_mapping
-from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 
 
@@ -36,42 +20,46 @@ class Execution:
     def __init__(
         self, ledger: Ledger, allocation: Allocation, roster: Roster, config: NodeConfig
     ) -> None:
-        self._roster = roster
         self._ledger = ledger
         self._allocation = allocation
-        self._config = config
-        self.release = Release(ledger, allocation)
-        self._on_rank: dict[int, dict[int, Job]] = {}  # the jobs that hold part of it, by id
+        self._holders = roster.holders
+        self.dispatch = Dispatch(ledger, roster, config)
+        self.release = Release(ledger, allocation, roster, self.dispatch, self._restart)
 
     @property
     def has_scripts(self) -> bool:
-        return bool(self._config.prolog or self._config.epilog)
+        return bool(self.dispatch.config.prolog or self.dispatch.config.epilog)
 
     def jobs_on(self, rank: int) -> list[Job]:
-        return list(self._on_rank.get(rank, {}).values())
+        return list(self._holders.get(rank, {}).values())
 
-    def live_job(self, rank: int, job_id: int, attempt: int) -> Job | None:
-        """The job that a report is about, unless the node has since been released."""
-        job = self._on_rank.get(rank, {}).get(job_id)
-        return job if job and job.current.number == attempt else None
+    def find_cell(self, rank: int, job_id: int, token: int) -> tuple[Job, int] | None:
+        """The job and the cell that a message is about, unless that has been released."""
+        job, (number, serial) = self._holders.get(rank, {}).get(job_id), split_token(token)
+        cell = -serial or rank
+        if job and job.current.number == number and cell in job.current.on_rank[rank]:
+            return job, cell
+        return None
 
     def adopt(self, job: Job) -> None:
-        for rank in job.current.held:
-            self._on_rank.setdefault(rank, {})[job.id] = job
+        for rank in job.current.on_rank:
+            self._holders.setdefault(rank, {})[job.id] = job
 
-    def launch(self, job: Job, resources: ResourceSet) -> None:
-        self.record_launch(job, resources)
-        if not self._config.prolog:
-            self._ledger.order(*next(self._launches(job)))
-            return
-        self._ledger.post(job, "prolog-start", {"description": "prolog"})
-        for node in resources.nodes:
-            self._run_script(job, node.rank, "prolog")
+    def launch(self, job: Job, resources: ResourceSet, **details: object) -> None:
+        self.record_launch(job, resources, None, **details)
+        self.begin_cells(job)
 
-    def record_launch(self, job: Job, resources: ResourceSet, at: float | None = None) -> None:
+    def record_launch(
+        self, job: Job, resources: ResourceSet, at: float | None, **details: object
+    ) -> None:
         ledger = self._ledger
         annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
         context: Tree = {"annotations": annotations, "R": resources.to_dict()}
+        context |= {key: value for key, value in details.items() if value}
+        if job.template.starts_tasks:
+            context["cells"] = cell_plan(
+                job, job.template.shapes[context.get("shape", 0)], resources
+            )
         if job.attempt:
             ledger.post(job, "realloc", {"attempt": job.next_attempt, **context}, at)
         else:
@@ -79,168 +67,126 @@ class Execution:
             ledger.post_exec(job, "init", at=at)
         ledger.post_exec(job, "starting", at=at)
         self.adopt(job)
+        for listener in ledger.on_alloc:
+            listener(job)
+
+    def begin_cells(self, job: Job, new: list[int] | None = None) -> None:
+        """Runs the prologs of these cells, or of all, and then their tasks."""
+        attempt = job.current
+        opening = (
+            [c for c in new or attempt.cells if attempt.cells[c].opens_node]
+            if self.dispatch.config.prolog
+            else []
+        )
+        if opening:
+            self._ledger.post(job, "prolog-start", {"description": "prolog"})
+        for cell in opening:
+            self.dispatch.run_script(job, cell, "prolog")
+        self.dispatch.launch_due(job)
 
     def repeat_orders(self, rank: int) -> None:
         """Brings an agent up to date that may have missed any order since the launch."""
+        dispatch = self.dispatch
         for job in self.jobs_on(rank):
             attempt = job.current
-            if rank in attempt.ended:
-                self._run_script(job, rank, "epilog")
-                continue
+            cells = sorted(attempt.on_rank[rank])
+            live = [cell for cell in cells if cell not in attempt.ended]
+            for cell in cells:
+                if cell in attempt.cleaning and cell not in attempt.cleaned:
+                    dispatch.run_script(job, cell, "epilog")
             if job.fatal or attempt.failure:
-                self._ledger.order(rank, _termination(job))
-            elif attempt.in_prolog:
-                if rank not in attempt.prepared:
-                    self._run_script(job, rank, "prolog")
-            elif rank not in attempt.launched and (attempt.launched or rank == min(attempt.held)):
-                self._ledger.order(rank, dict(self._launches(job))[rank])
-            if job.updates or attempt.expiration != attempt.resources.expiration:
-                self._ledger.order(rank, SetDuration(job.id, attempt.number, _limit(job)))
+                dispatch.terminate(job, live)
+            else:
+                dispatch.terminate(
+                    job, (cell for cell in self.release.dismissed(job) if cell in live)
+                )
+                for cell in set(attempt.unprepared).intersection(cells):
+                    dispatch.run_script(job, cell, "prolog")
+                dispatch.launch_due(job, rank)
+            if attempt.resizes:
+                dispatch.rebind(job, [rank])
+            if job.updates or attempt.expiration != attempt.first.expiration:
+                dispatch.set_limit(job, live)
 
     def terminate(self, job: Job) -> None:
-        for rank in live_ranks(job):
-            self._ledger.order(rank, _termination(job))
+        if job.running:
+            self.dispatch.terminate(job, job.current.live)
 
     def hurry_epilogs(self, job: Job) -> None:
         """Leaves each of them only the grace, since the instance is shutting down."""
-        for rank in job.current.held.intersection(job.current.ended):
-            self._ledger.order(rank, _termination(job))
-
-    def signal(self, job: Job, number: int) -> None:
-        for rank in live_ranks(job):
-            self._ledger.order(rank, Signal(job.id, job.current.number, number))
+        attempt = job.current
+        self.dispatch.terminate(job, (attempt.held & attempt.cleaning) - attempt.cleaned)
 
     def apply_duration(self, job: Job) -> None:
         attempt = job.current
-        own = expiration_of(attempt.resources.starttime, job.duration)
-        end = self._allocation.scheduler.inventory.end_of(attempt.held)
+        own = expiration_of(attempt.began, job.duration)
+        end = self._allocation.scheduler.inventory.end_of(attempt.on_rank)
         expiration = min(own, end) if own and end else own or end
-        if expiration == attempt.expiration:
-            return
-        self._ledger.post(job, "resource-update", {"expiration": expiration})
-        self._allocation.set_expiration(job, expiration)
-        for rank in live_ranks(job):
-            self._ledger.order(rank, SetDuration(job.id, attempt.number, _limit(job)))
+        if expiration != attempt.expiration:
+            self._ledger.post(job, "resource-update", {"expiration": expiration})
+            self._allocation.set_expiration(job, expiration)
+            self.dispatch.set_limit(job, attempt.live)
 
-    def prolog_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
+    def script_ended(self, job: Job, cell: int, report: ScriptEnded) -> None:
+        attempt, ledger = job.current, self._ledger
+        context = about(attempt, cell) | {"status": report.status}
+        ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
+        if report.kind == "epilog":
+            self.release.cleaned(job, cell, report.timestamp)
+        elif cell in attempt.cleaning:  # the agent passed over the epilog while this still ran
+            self.dispatch.run_script(job, cell, "epilog")
+        else:
+            self.check_prepared(job, report.timestamp)
+
+    def check_prepared(self, job: Job, at: float | None = None) -> None:
         attempt = job.current
-        self._note_script(job, rank, report)
-        prepared = len(attempt.prepared) == len(attempt.resources.nodes)
-        if prepared and not (job.fatal or attempt.failure):
-            self._ledger.post(job, "prolog-finish", script_context("prolog", job), report.timestamp)
-            self._ledger.order(*next(self._launches(job)))
+        if attempt.in_prolog and not (attempt.unprepared or job.fatal or attempt.failure):
+            self._ledger.post(job, "prolog-finish", script_context("prolog", job), at)
+            self.dispatch.launch_due(job)
 
-    def started(self, job: Job, rank: int, at: float, port: int = 0) -> None:
+    def started(self, job: Job, cell: int, at: float, port: int = 0) -> None:
         ledger, attempt = self._ledger, job.current
-        if rank in attempt.launched:
+        if cell in attempt.launched:
             return
         if not attempt.started:
             ledger.post(job, "start", at=at)
             for listener in ledger.on_start:
                 listener(job)
         ledger.post_exec(
-            job, "shell.init", about(attempt, rank) | ({"port": port} if port else {}), at
+            job, "shell.init", about(attempt, cell) | ({"port": port} if port else {}), at
         )
-        if len(attempt.launched) == 1 < len(attempt.held) and not (attempt.failure or job.fatal):
-            for other, launch in islice(self._launches(job), 1, None):
-                ledger.order(other, launch)
-        if len(attempt.launched) == len(attempt.resources.nodes):
+        if len(attempt.launched) == 1 < len(attempt.cells):
+            self.dispatch.launch_due(job)
+        if len(attempt.launched) == len(attempt.cells) and attempt.resources is attempt.first:
             ledger.post_exec(job, "shell.start", at=at)
 
-    def exited(self, job: Job, rank: int, report: Exited) -> None:
-        context = about(job.current, rank)
+    def exited(self, job: Job, cell: int, report: Exited) -> None:
+        attempt = job.current
+        context = about(attempt, cell)
         context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
         if report.without_mpi:
             context["without_mpi"] = True
+        if report.interrupted and attempt.failure:
+            context["interrupted"] = True
         self._ledger.post_exec(job, "shell.done", context, report.timestamp)
-        if job.template.nests and rank == job.current.resources.nodes[0].rank:
-            self.terminate(job)  # the instance is over, and its other nodes may not have heard
-        self.release.tasks_gone(job, bool(self._config.epilog), report.timestamp)
-        if self._config.epilog:
-            self._run_script(job, rank, "epilog")
-        else:
-            self._give_back(job, rank, report.timestamp)
+        if job.template.nests and cell == attempt.first_cell:
+            # The instance is over, and its other nodes may not have heard.
+            self.dispatch.terminate(job, attempt.live, hurried=True)
+        self.release.tasks_ended(job, cell, report.timestamp)
 
-    def epilog_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
-        self._note_script(job, rank, report)
-        self._give_back(job, rank, report.timestamp, job.t_latest - job.current.ended_at[rank])
-
-    def lost(self, job: Job, rank: int) -> None:
-        if rank not in job.current.ended:
-            self._ledger.post_exec(job, "shell.lost", about(job.current, rank))
-            self.release.tasks_gone(job, False, None)
-        self._give_back(job, rank, None)
-
-    def _launches(self, job: Job) -> Iterator[tuple[int, Launch]]:
+    def _restart(self, job: Job, status: int) -> None:
+        """Starts all tasks again on what the job holds, which never goes back to the scheduler."""
         attempt = job.current
-        meeting = self._roster.known[attempt.resources.nodes[0].rank].address, attempt.port
-        return launches(job, attempt.resources, attempt.number, _limit(job), meeting)
-
-    def _give_back(self, job: Job, rank: int, at: float | None, epilog_seconds: float = 0) -> None:
-        del self._on_rank[rank][job.id]
-        self._roster.busy_at[rank] = self._ledger.now
-        self.release.give_back(job, rank, at, epilog_seconds)
-
-    def _run_script(self, job: Job, rank: int, kind: ScriptKind) -> None:
-        command = self._config.prolog if kind == "prolog" else self._config.epilog
-        self._ledger.order(rank, RunScript(job.id, job.current.number, kind, command, job.userid))
-
-    def _note_script(self, job: Job, rank: int, report: ScriptEnded) -> None:
-        context = about(job.current, rank) | {"status": report.status}
-        self._ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
-
-
-def about(attempt: Attempt, rank: int) -> Tree:
-    return {"rank": rank} if attempt.number == 1 else {"rank": rank, "attempt": attempt.number}
-
-
-def live_ranks(job: Job) -> list[int]:
-    """The ranks on which the job may still have tasks."""
-    return sorted(job.attempt.held.difference(job.attempt.ended)) if job.attempt else []
-
-
-def _limit(job: Job) -> float:
-    """Its own time limit, or what is left of its allocation."""
-    expiration, start = job.current.expiration, job.current.resources.starttime
-    return max(round(expiration - start, 6), 1e-6) if expiration else 0.0
-
-
-def _termination(job: Job) -> Terminate:
-    reason = job.fatal or job.current.failure
-    timed_out = reason and reason.type == "timeout"
-    return Terminate(job.id, job.current.number, int(SIGALRM if timed_out else SIGTERM))
-
-
-def launches(
-    job: Job,
-    resources: ResourceSet,
-    attempt: int,
-    limit: float,
-    meeting: tuple[str, int],
-    kind: type[Launch] = Launch,
-) -> Iterator[tuple[int, Launch]]:
-    template, nodes = job.template, resources.nodes
-    layout = lay_out(template.shape, template.tasks, resources)
-    total_tasks = sum(len(group.ranks) for groups in layout for group in groups)
-    mapping = process_mapping(layout) if total_tasks > 1 else ""
-    nodes_with_tasks = sum(map(bool, layout))
-    for index, node in enumerate(nodes):
-        launch = kind(
-            job.id,
-            attempt,
-            template.key,
-            storable(job.name),
-            node.cores,
-            node.gpus,
-            node.memory,
-            node_index=index,
-            nnodes=len(nodes),
-            groups=layout[index],
-            total_tasks=total_tasks,
-            duration=limit,
-            userid=job.userid,
-            nodes_with_tasks=nodes_with_tasks,
-            mapping=mapping,
-            meeting=meeting,
+        holding, part = attempt.holding, job.shape.parts[0]
+        if part.nodes:
+            slots = (attempt.first.nslots or 1) // len(attempt.first.nodes) * len(holding.nodes)
+        else:
+            slots = describe(holding.nodes).ncores // part.slots[0].cores
+        self._ledger.post(
+            job, "requeue", {"attempt": attempt.number, "status": status, "free": True}
         )
-        yield node.rank, launch
+        resources = holding._replace(nslots=slots, starttime=self._ledger.now)
+        self.record_launch(
+            job, resources, None, began=attempt.began, core=attempt.core, shape=attempt.shape
+        )
+        self.dispatch.launch_due(job)

@@ -80,10 +80,13 @@ def check_resources(core: Core) -> None:
     """Free and held make up the whole, in the books of the cores and in those of the amounts."""
     scheduler = core.scheduler
     units: Counter[tuple[int, str, int]] = Counter()
-    unheld = scheduler.plan.room.copy()
+    unheld = scheduler.loans.spare()
+    for start in scheduler.awaited.values():
+        unheld.add(start.found.claim)
     for job in core.running_jobs():
         holding = job.current.holding
         unheld.add(claim_of(holding))
+        assert set(job.current.on_rank) == {n.rank for n in holding.nodes}
         for share in holding.nodes:
             units.update((share.rank, "core", unit) for unit in share.cores)
             units.update((share.rank, "gpu", unit) for unit in share.gpus)

@@ -5,6 +5,7 @@ from typing import Any
 from headrace.core.template import Template
 from headrace.formats.attempt import Attempt
 from headrace.formats.fold import JobFold
+from headrace.formats.shape import Shape
 from headrace.formats.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
 
 
@@ -31,6 +32,11 @@ class Job(JobFold):
     def queue(self) -> str | None:
         queue: str | None = self.updated(QUEUE_PATH, self.template.queue)
         return queue
+
+    @property
+    def shape(self) -> Shape:
+        """The one of its equivalent shapes with which it runs, or else the first."""
+        return self.template.shapes[self.attempt.shape if self.attempt else 0]
 
     @property
     def current(self) -> Attempt:

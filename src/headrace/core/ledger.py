@@ -35,6 +35,7 @@ class Step:
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
     standby: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
     kept: dict[str, object] = field(default_factory=dict)  # state that is no job's, by name
+    copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
 
@@ -44,6 +45,7 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.step = Step()
         self.timers = Timers()
+        self.on_alloc: list[Callable[[Job], None]] = []
         self.on_start: list[Callable[[Job], None]] = []
         self.on_end: list[Callable[[Job], None]] = []
 

@@ -1,9 +1,12 @@
 """Moves a job through the states of RFC 21 as far as it can go without waiting."""
 
+from collections.abc import Callable
+
 from headrace.core.allocation import Allocation
 from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.orders import RESIZE
 from headrace.core.release import FREE_REPEATS
 from headrace.formats.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
 from headrace.formats.tree import Tree
@@ -16,6 +19,7 @@ class Lifecycle:
         self._allocation = allocation
         self._execution = execution
         self._delayed: set[int] = set()  # jobs that wait out their retry's delay
+        self.before_queueing: Callable[[Job], None] = lambda job: None  # which may end it
 
     def advance(self, job: Job) -> None:
         post = self._ledger.post
@@ -26,7 +30,9 @@ class Lifecycle:
         if job.state is PRIORITY:
             post(job, "priority", {"priority": priority_of(job.urgency)})
         if job.state is SCHED:
-            self._queue(job)
+            self.before_queueing(job)
+        if job.state is SCHED:
+            self.queue(job)
         elif job.state is CLEANUP and not (job.attempt and job.attempt.held):
             self._allocation.withdraw(job)
             if job.attempt and job.attempt.requeued:
@@ -41,6 +47,8 @@ class Lifecycle:
         assert job.attempt
         if job.fatal or job.attempt.failure or job.attempt.finished:
             return
+        if job.attempt.resize and not (kind == RESIZE and job.attempt.resize["kind"] == "shrink"):
+            self._execution.release.lapse(job, "the job's attempt ended")
         if job.attempt.tries > job.template.retry.times and kind not in FREE_REPEATS:
             self.raise_exception(job, kind, note, at=at)
         else:
@@ -66,10 +74,13 @@ class Lifecycle:
         ending_already = job.fatal
         self._ledger.post(job, "exception", context, at)
         if severity == 0 and not ending_already:
+            if job.running:
+                self._execution.release.lapse(job, "the job ended")
             self._execution.terminate(job)
+            self._execution.release.settle(job)
             self.advance(job)
 
-    def _queue(self, job: Job) -> None:
+    def queue(self, job: Job) -> None:
         attempt = job.attempt
         if job.id in self._delayed:
             return
@@ -82,4 +93,4 @@ class Lifecycle:
     def _end_delay(self, job: Job) -> None:
         self._delayed.remove(job.id)
         if job.state is SCHED:
-            self._queue(job)
+            self.queue(job)

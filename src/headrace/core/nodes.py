@@ -6,7 +6,9 @@ attempt always belongs to the node's current incarnation, and its launch is neve
 
 from collections.abc import Callable
 
-from headrace.core.execution import Execution, about, live_ranks
+from headrace.core.dispatch import about
+from headrace.core.elastic.resizing import Resizing
+from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
@@ -38,10 +40,12 @@ class Nodes:
         execution: Execution,
         standby: Standby,
         roster: Roster,
+        resizing: Resizing,
         emit: Callable[[Job, str], None],
     ) -> None:
         self._standby = standby
         self._emit = emit
+        self._resizing = resizing
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -72,13 +76,17 @@ class Nodes:
         self._roster.record(rank, node._replace(incarnation=""))
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
-            if rank not in job.current.ended:  # or only its epilog is lost
+            attempt = job.current
+            # Where its tasks are done and the node is not kept for it, only an epilog is lost.
+            in_use = not attempt.on_rank[rank] <= attempt.cleaning
+            if in_use and not self._resizing.absorb_loss(job, rank):
                 self._lifecycle.fail_attempt(job, "exec", note)
-            self._execution.lost(job, rank)
+            if rank in job.current.on_rank:
+                self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
         for job in self._standby.write_off(node.whole) if self._standby.rank == rank else ():
             self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
-            self._execution.lost(job, rank)
+            self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
 
     def remove(self, rank: int, cause: str = "it is no longer part of the instance") -> None:
@@ -94,13 +102,13 @@ class Nodes:
         if isinstance(report, TookUp):
             self._standby.took_up(self.known[rank].whole, report)
             return False
-        job = self._execution.live_job(rank, report.job, report.attempt)
-        if job is None:
+        if (found := self._execution.find_cell(rank, report.job, report.attempt)) is None:
             return False
+        job, cell = found
         if isinstance(report, ScriptEnded):
-            self._script_ended(job, rank, report)
-        elif rank not in job.current.ended:
-            self._about_tasks(job, rank, report)
+            self._script_ended(job, cell, report)
+        elif cell not in job.current.ended:
+            self._about_tasks(job, cell, report)
         return True
 
     def watch_exit_timeout(self, job: Job) -> None:
@@ -109,61 +117,59 @@ class Nodes:
             return
 
         def expire() -> None:
-            if job.attempt is attempt and live_ranks(job):
+            if job.attempt is attempt and job.running and attempt.live:
                 note = f"its other tasks ran on for the exit-timeout of {duration.encode(seconds)}"
                 self._lifecycle.fail_attempt(job, "exec", note + " after the first had ended")
 
         self._ledger.timers.at(attempt.first_exit + seconds, expire)
 
-    def _about_tasks(self, job: Job, rank: int, report: Report) -> None:
+    def _about_tasks(self, job: Job, cell: int, report: Report) -> None:
+        attempt = job.current
         if isinstance(report, Started):
-            self._execution.started(job, rank, report.timestamp, report.port)
+            self._execution.started(job, cell, report.timestamp, report.port)
         elif isinstance(report, Exited):
-            self._exited(job, rank, report)
-        elif isinstance(report, FirstExit):
-            if job.current.first_exit is None:
-                self._ledger.post_exec(
-                    job, "shell.task-exit", about(job.current, rank), report.timestamp
-                )
-                self.watch_exit_timeout(job)
-        elif isinstance(report, Raised):
-            if report.status and not (job.fatal or job.current.failure):
-                context = about(job.current, rank) | {"status": report.status}
-                self._ledger.post_exec(job, "shell.fault", context, report.timestamp)
-            self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
+            self._exited(job, cell, report)
+        elif isinstance(report, Stuck):
+            self._drain(job, cell, f"processes of job {JobID(job.id)} outlive SIGKILL")
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)
-        elif isinstance(report, Stuck):
-            self._drain(rank, job, f"processes of job {JobID(job.id)} outlive SIGKILL")
+        elif attempt.cells[cell].leaving and job.template.starts_tasks:
+            return  # how a task ends that was sent away says nothing of the job
+        elif isinstance(report, FirstExit) and attempt.first_exit is None:
+            self._ledger.post_exec(job, "shell.task-exit", about(attempt, cell), report.timestamp)
+            self.watch_exit_timeout(job)
+        elif isinstance(report, Raised):
+            if report.status and not (job.fatal or attempt.failure):
+                context = about(attempt, cell) | {"status": report.status}
+                self._ledger.post_exec(job, "shell.fault", context, report.timestamp)
+            self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
 
-    def _script_ended(self, job: Job, rank: int, report: ScriptEnded) -> None:
+    def _script_ended(self, job: Job, cell: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"
-        if is_epilog != (rank in attempt.ended) or (not is_epilog and rank in attempt.prepared):
+        if cell in (attempt.cleaned if is_epilog else attempt.prepared):
             return  # a repeat
         if report.status:
-            self._drain(rank, job, f"the {report.kind} of job {JobID(job.id)} {report.note}")
-        if is_epilog:
-            self._execution.epilog_ended(job, rank, report)
-            self._lifecycle.advance(job)
-            return
-        if report.status:
-            note = f"the prolog on {_named(self.known[rank].whole)} {report.note}"
+            self._drain(job, cell, f"the {report.kind} of job {JobID(job.id)} {report.note}")
+        if report.status and not (is_epilog or attempt.tasks_gone):
+            note = f"the prolog on {_named(attempt.cells[cell].share)} {report.note}"
             self._lifecycle.fail_attempt(job, "prolog", note, report.timestamp)
-        self._execution.prolog_ended(job, rank, report)
+        self._execution.script_ended(job, cell, report)
+        if is_epilog:
+            self._lifecycle.advance(job)
 
-    def _drain(self, rank: int, job: Job, reason: str) -> None:
-        if rank not in self._roster.drains:
+    def _drain(self, job: Job, cell: int, reason: str) -> None:
+        if (rank := job.current.rank_of(cell)) not in self._roster.drains:
             self._roster.drain(rank, reason, job.id)
 
-    def _exited(self, job: Job, rank: int, report: Exited) -> None:
+    def _exited(self, job: Job, cell: int, report: Exited) -> None:
         attempt = job.current
-        # Only the last node can tell, since until then another may still write the file.
-        last = bool(report.missing) and live_ranks(job) == [rank]
+        # Only the last cell can tell, since until then another may still write the file.
+        last = bool(report.missing) and attempt.live == [cell]
         if last and not any((report.status, *attempt.ended.values())):
             note = f"it was to make {report.missing}, which is not there"
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
         self._standby.note_exit(job, report.timestamp)
-        self._execution.exited(job, rank, report)
+        self._execution.exited(job, cell, report)
         self._lifecycle.advance(job)
 
     def _matched(self, job: Job, report: Matched) -> None:

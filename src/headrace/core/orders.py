@@ -15,9 +15,23 @@ ScriptKind = Literal["prolog", "epilog"]
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
 
 
+def token_of(attempt: int, cell: int) -> int:
+    """To an agent, each cell of an attempt is an attempt of its own."""
+    return attempt if cell >= 0 else attempt | -cell << 32
+
+
+def split_token(token: int) -> tuple[int, int]:
+    """The attempt, and minus the cell, or 0 for the one whose id is the node's rank."""
+    return token & 0xFFFFFFFF, token >> 32
+
+
 class AboutAttempt(Struct, array_like=True, tag=True, gc=False):
     job: int
-    attempt: int
+    attempt: int  # a token, from `token_of`
+
+    @property
+    def attempt_number(self) -> int:
+        return split_token(self.attempt)[0]
 
 
 class Launch(AboutAttempt):
@@ -38,6 +52,7 @@ class Launch(AboutAttempt):
     nodes_with_tasks: int = 1
     mapping: str = ""
     meeting: tuple[str, int] = ("", 0)  # the first node's address and port; 0 for it to choose
+    ahead: bool = False  # others may be waiting for its `Started`
 
 
 class NextInLine(Launch):
@@ -70,9 +85,18 @@ class Terminate(AboutAttempt):
     """Send this signal, and SIGKILL after the grace."""
 
     number: int
+    grace: float | None = None  # in the place of the node's
 
 
-Order = Launch | NextInLine | Recall | RunScript | SetDuration | Signal | Terminate
+class Rebind(AboutAttempt):
+    """Its tasks now have these."""
+
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
+    memory: int
+
+
+Order = Launch | NextInLine | Rebind | Recall | RunScript | SetDuration | Signal | Terminate
 
 
 class Report(AboutAttempt):
@@ -110,6 +134,7 @@ class Exited(Report):
     cpu_time: float
     missing: str = ""  # a file that the job was to make, and that is not there
     without_mpi: bool = False  # its tasks were offered PMI, and none spoke it
+    interrupted: bool = False  # a task was still there when it was told to end
 
 
 class ScriptEnded(Report):
@@ -141,6 +166,7 @@ class Returned(Struct, array_like=True, tag=True):
     token: str
 
 
+PREEMPT, RESIZE = "preempt", "resize"  # why tasks are told to checkpoint and end
 DECLINED = "declined"  # the kind of `Raised` for a launch that came as the agent was leaving
 FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
 

@@ -3,6 +3,7 @@
 Where the configuration names no queue there is one for all, and a job's queue is only a label.
 """
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -80,6 +81,12 @@ class Queues:
                 if key in bounds and sign * amount > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
                     raise RefusedError(f"{called(rules.name)} allows {allowed}, not {amount}")
+
+    def check_any_fits(self, shapes: tuple[Shape, ...], rules: QueueRules, seconds: float) -> None:
+        for shape in shapes[1:]:
+            with contextlib.suppress(RefusedError):
+                return self.check_fit(shape, rules, seconds)
+        return self.check_fit(shapes[0], rules, seconds)
 
     def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
         shape, now = self.shape_in(shape, rules.name), self._ledger.now

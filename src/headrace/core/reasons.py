@@ -51,6 +51,11 @@ class Reasons:
         if fault := core.scheduler.fault:
             cure = "`headrace sched load NAME` resumes it"
             return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
+        if not job.attempt and (start_at := job.template.timing.start_at) > self._now:
+            text = f"waits for its --start-at, in {duration.encode(start_at - self._now)}"
+            return Reason("start-at", text, core.allocation.estimate(job, self._now))
+        if core.allocation.is_awaited(job):
+            return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
         key = core.queues.shape_of(job), core.scheduler.inventory.lasting(self._now, job.duration)
         if key not in self._by_shape:
             self._by_shape[key] = self._for_shape(*key)

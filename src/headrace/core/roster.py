@@ -1,9 +1,10 @@
 """Which nodes the scheduler may use: those that are in touch and not drained."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from headrace.core.allocation import Allocation
+from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.formats.requirement import node_test, on_nodes, requirement_of
 from headrace.formats.rset import whole_node
@@ -38,6 +39,7 @@ class Roster:
             for name, targets in config.properties.items()
         }
         self.known: dict[int, Node] = {}
+        self.holders: dict[int, dict[int, Job]] = {}  # the jobs with a part of each node, by id
         self.up: set[int] = set()  # in touch, though perhaps drained
         self.drains = {int(rank): Drain(*fields) for rank, fields in kept.get("drains", {}).items()}
         self.ends: dict[str, float] = dict(kept.get("ends", {}))  # by allocation
@@ -58,11 +60,15 @@ class Roster:
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
 
-    def groups_idle_since(self, time: float, jobs_on: Callable[[int], object]) -> set[str]:
-        def idle(rank: int) -> bool:
-            return not jobs_on(rank) and self.busy_at.setdefault(rank, self._ledger.now) < time
+    def idle_since(self, rank: int, time: float) -> bool:
+        return not self.holders.get(rank) and self.busy_at.setdefault(rank, self._ledger.now) < time
 
-        busy = {node.group for rank, node in self.known.items() if not idle(rank)}
+    def note_change(self) -> None:
+        """Makes the step one that those who wait on the nodes hear of."""
+        self._ledger.step.kept["drains"] = self.drains
+
+    def groups_idle_since(self, time: float) -> set[str]:
+        busy = {node.group for rank, node in self.known.items() if not self.idle_since(rank, time)}
         return {node.group for node in self.known.values()} - busy - {""}
 
     def set_end(self, group: str, end: float) -> bool:

@@ -13,7 +13,8 @@ from functools import lru_cache
 from itertools import count
 
 from headrace.core.allocation import Allocation
-from headrace.core.execution import Execution, launches
+from headrace.core.dispatch import launches
+from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import FINAL_RETURN, NextInLine, Recall, TookUp
@@ -123,7 +124,8 @@ class Standby:
         while len(self.jobs) < wanted and (job := self._allocation.best()):
             if 0 < end < self._ledger.now + job.duration + _TIME_TO_SPARE_SECONDS:
                 return
-            resources = _stand_in(job.template.shape, node)
+            plain = job.template.is_plain and not (job.running or job.template.nests)
+            resources = _stand_in(job.template.shape, node) if plain else None
             if resources is None or (backfill and job.template.shape != self._streaming):
                 return
             self._allocation.withdraw(job)

@@ -1,20 +1,42 @@
 """What the core needs of a jobspec. All the jobs of an ensemble point at one template."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.dependencies import Plan, checked_name, read_plan, symbol_name
+from headrace.formats.elasticity import (
+    RIGID,
+    UNTIMED,
+    Elasticity,
+    Timing,
+    read_elasticity,
+    read_timing,
+)
+from headrace.formats.jobspec_check import check_command, check_duration, check_keys
 from headrace.formats.layout import Rules, least_tasks, read_task_rules
 from headrace.formats.reactions import OutputRule, Retry, read_output_rules, read_retry
-from headrace.formats.shape import Shape, read_shape
+from headrace.formats.rules import Rule, read_rules
+from headrace.formats.shape import Shape, read_shape, shape_of
 from headrace.formats.shell_options import read_warning
 from headrace.formats.tree import Tree, get_path
 
 MAX_TASKS = 1_000_000
 
-_NOT_OFFERED = ("preemptible-after",)
 _NO_PLAN, _NO_RETRY = Plan(), Retry()
+
+
+class Kinship(NamedTuple):
+    """A job's part in the rules of its file."""
+
+    tasks: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    gated: bool = False  # it waits for one of them
+    until: float = 0.0  # or for this time
+
+
+_NO_KIN = Kinship()
 
 
 @dataclass(slots=True, weakref_slot=True, kw_only=True)
@@ -35,6 +57,30 @@ class Template:
     nests: bool = False  # whether its tasks are an instance
     exit_timeout: float | None = None  # how long the others may outlast the first task to end
     warning: int = 0  # the signal that comes before its time limit
+    others: tuple[Shape, ...] = ()  # equivalent shapes
+    elasticity: Elasticity = RIGID
+    timing: Timing = UNTIMED
+    family: Kinship = _NO_KIN
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.shape, *self.others
+
+    @property
+    def starts_tasks(self) -> bool:
+        """Whether growth starts tasks, and a shrink ends them."""
+        return self.elasticity.mode == "tasks" or (self.nests and bool(self.shape.parts[0].nodes))
+
+    @property
+    def keeps_nodes(self) -> bool:
+        """Whether a node stays with the job when its tasks there have ended."""
+        return self.nests or self.elasticity.mode in ("notify", "restart")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing can happen to it in the queue but that its turn comes."""
+        special = self.others or self.family.rules
+        return self.elasticity is RIGID and self.timing is UNTIMED and not special
 
     @property
     def has_dependencies(self) -> bool:
@@ -44,9 +90,6 @@ class Template:
 def read_template(document: Tree) -> Template:
     """Reads a well-formed jobspec, which need not have its command and environment."""
     system = document["attributes"].get("system", {})
-    for key in _NOT_OFFERED:
-        if system.get(key) not in (None, {}, []):
-            raise RefusedError(f"attributes.system.{key}: not offered; remove it")
     shape = read_shape(document)
     tasks = read_task_rules(document, shape)
     if least_tasks(shape, tasks) > MAX_TASKS:
@@ -69,18 +112,53 @@ def read_template(document: Tree) -> Template:
         nests="instance" in options,
         exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
         warning=(read_warning(options) or (0, 0))[0],
+        others=tuple(
+            _other_shape(shape, resources) for resources in system.get("or-resources", ())
+        ),
+        elasticity=read_elasticity(system, shape, "instance" in options),
+        timing=read_timing(system),
+        family=_read_kinship(system["rules"]) if "rules" in system else _NO_KIN,
     )
     _check_consistent(template)
     return template
 
 
+def _other_shape(first: Shape, resources: list[Tree]) -> Shape:
+    shape = shape_of(resources, first.requirement)
+    if len(first.slots) > 1 or len(shape.slots) > 1:
+        raise RefusedError("--or-shape goes with one kind of slot in each shape")
+    part = shape.parts[0]._replace(slots=(shape.slots[0]._replace(label=first.slots[0].label),))
+    return Shape((part,), shape.pools or first.pools, shape.requirement)
+
+
+def _read_kinship(table: Tree) -> Kinship:
+    place = "attributes.system.rules"
+    check_keys(table, place, ("tasks", "actions"), ("gated", "until"))
+    check_duration(table.get("until", 0), f"{place}.until")
+    check_command(table["tasks"], f"{place}.tasks")
+    rules = read_rules(table["actions"], None, f"{place}.actions")
+    return Kinship(tuple(table["tasks"]), rules, bool(table.get("gated")), table.get("until", 0.0))
+
+
 def _check_consistent(template: Template) -> None:
+    rule, *others = template.tasks
+    by_slot = any(not shape.parts[0].nodes for shape in template.shapes)
+    if template.elasticity.mode == "tasks" and (
+        others or rule.per == "job" or (by_slot and rule.per != "slot")
+    ):
+        raise RefusedError(
+            "--on-resize=tasks needs one command, with tasks by the slot or the node"
+        )
+    if template.family.rules and (template.plan.symbols or template.plan.on_dags):
+        raise RefusedError("a jobspec with rules can depend on jobs and times, not symbols or DAGs")
+    if template.others and (template.nests or template.elasticity.malleable):
+        raise RefusedError("--or-shape does not go with a malleable job, batch or alloc")
     if template.plan.singleton and not template.name:
         raise RefusedError("the dependency singleton goes by the job's name; give --job-name")
     made = [use.name for use in template.plan.symbols if use.type != "in"]
-    for rule in template.output_rules:
-        if rule.action == "emit" and symbol_name(rule.symbol, template.cwd) not in made:
-            raise RefusedError(f"--on-output emits {rule.symbol}, so add --makes {rule.symbol}")
+    for symbol in (rule.symbol for rule in template.output_rules if rule.action == "emit"):
+        if symbol_name(symbol, template.cwd) not in made:
+            raise RefusedError(f"--on-output emits {symbol}, so add --makes {symbol}")
 
 
 def default_name(command: list[str]) -> str:

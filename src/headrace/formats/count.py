@@ -37,6 +37,18 @@ class Count(NamedTuple):
             value = following
         return value
 
+    def next_after(self, value: int, limit: int) -> int | None:
+        """The smallest allowed value above `value`, unless that is past `limit`."""
+        following = self.minimum
+        if self.choices:
+            later = (max(span.start, value + 1) for span in self.choices if span[-1] > value)
+            following = next(later, MAX_COUNT + 1)
+        elif self.operator == "+":
+            following = max(following, value + self.operand - (value - following) % self.operand)
+        while following <= value:
+            following = self._after(following)
+        return following if following <= min(limit, self.maximum) else None
+
     def _after(self, value: int) -> int:
         # 2**32 is past every limit already, and a larger power could take minutes.
         return value * self.operand if self.operator == "*" else value ** min(self.operand, 32)

@@ -211,11 +211,34 @@ class JobFold:
 
     def _release(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
-            ranks = None if context["final"] else idset.parse(context["ranks"])
-            self.attempt.release(timestamp, ranks)
+            cells = [context["cell"]] if "cell" in context else None
+            if not (cells or context["final"]):
+                cells = idset.parse(context["ranks"])
+            self.attempt.release(timestamp, cells)
             self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
 
-    def _mark(self, timestamp: float, context: Tree, flag: str, value: bool) -> None:
+    def _resize_request(self, timestamp: float, context: Tree, kind: str) -> None:
+        if self.attempt:
+            self.attempt.request(timestamp, kind, context)
+
+    def _grow(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.grow(timestamp, context)
+
+    def _shrink(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.shrink(timestamp)
+            self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
+
+    def _shrink_confirm(self, timestamp: float, context: Tree) -> None:
+        if self.attempt and self.attempt.resize:
+            self.attempt.resize["confirmed"] = True
+
+    def _metric(self, timestamp: float, context: Tree) -> None:
+        if self.attempt:
+            self.attempt.metrics |= context
+
+    def _mark(self, timestamp: float, context: Tree, flag: str, value: bool | None) -> None:
         if self.attempt:
             setattr(self.attempt, flag, value)
 
@@ -260,6 +283,13 @@ _HANDLERS: dict[str, Callable[[JobFold, float, Tree], None]] = {
     "prolog-finish": partial(JobFold._mark, flag="in_prolog", value=False),
     "epilog-start": partial(JobFold._mark, flag="in_epilog", value=True),
     "epilog-finish": partial(JobFold._mark, flag="in_epilog", value=False),
+    "grow-request": partial(JobFold._resize_request, kind="grow"),
+    "shrink-request": partial(JobFold._resize_request, kind="shrink"),
+    "shrink-confirm": JobFold._shrink_confirm,
+    "grow": JobFold._grow,
+    "shrink": JobFold._shrink,
+    "resize-lapse": partial(JobFold._mark, flag="resize", value=None),
+    "metric": JobFold._metric,
     "start": JobFold._start,
     "finish": JobFold._finish,
     "release": JobFold._release,

@@ -9,6 +9,7 @@ from headrace.formats.rset import ResourceSet, describe
 from headrace.formats.tree import Tree
 
 _CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+_OF_REQUESTS = frozenset({"grow-request", "shrink-request", "resize-lapse"})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +30,8 @@ class JobResources:
     node_seconds: float
     epilog_seconds: float  # those of the core-seconds that went to epilogs that have ended
     resource_set: Tree  # R
+    activity: str | None  # growing or shrinking
+    leaving: Tree | None  # the fragment of R that a shrink under way will take
 
 
 def held_at(events: Iterable[Event], time: float) -> JobResources:
@@ -41,11 +44,11 @@ def held_at(events: Iterable[Event], time: float) -> JobResources:
     return _snapshot(job, time, latest)
 
 
-def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
+def held_history(events: Iterable[Event], requests: bool = False) -> Iterator[JobResources]:
     job = JobFold()
     for event in events:
         job.apply(event)
-        if event.name in _CHANGES:
+        if event.name in _CHANGES or (requests and event.name in _OF_REQUESTS):
             yield _snapshot(job, event.timestamp, event.name)
 
 
@@ -68,4 +71,6 @@ def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
         node_seconds=used[2],
         epilog_seconds=round(attempt.epilog_seconds, 6) if attempt else 0.0,
         resource_set=held.to_dict(),
+        activity=attempt.activity if attempt else None,
+        leaving=(attempt.resize or {}).get("R") if attempt else None,
     )

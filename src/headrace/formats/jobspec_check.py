@@ -37,6 +37,11 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "dag": str,
     "retry": dict,
     "on-output": list,
+    "elastic": dict,
+    "timing": dict,
+    "requeue": bool,
+    "rules": dict,
+    "or-resources": list,
 }
 _SYSTEM_DURATIONS = ("duration", "preemptible-after")
 
@@ -57,7 +62,12 @@ def check_jobspec(document: Any) -> list[str]:
     attributes = document["attributes"]
     check_keys(attributes, "attributes", (), ("system", "user"))
     expect(attributes.get("user", {}), "attributes.user", dict)
-    return _check_system(attributes.get("system", {}), "attributes.system")
+    warnings = _check_system(attributes.get("system", {}), "attributes.system")
+    for index, resources in enumerate(attributes.get("system", {}).get("or-resources", ())):
+        labels = {}
+        for place, vertex in _entries(resources, f"attributes.system.or-resources[{index}]"):
+            _check_vertex(vertex, place, labels)
+    return warnings
 
 
 def check_command(command: Any, place: str = "tasks[0].command") -> None:

@@ -10,6 +10,10 @@ def describe_end(exception: JobException | None, waitstatus: int | None) -> str:
     if exception and exception.severity == 0:
         if exception.type == "timeout":
             return "reached its time limit"
+        if exception.type == "preempt":
+            return f"was preempted: {exception.note}"
+        if exception.type == "resize" and exception.note.startswith(("it grows", "it shrinks")):
+            return f"was stopped because {exception.note}"
         opening = "was canceled" if exception.type == "cancel" else f"failed ({exception.type})"
         return f"{opening}: {exception.note}" if exception.note else opening
     code = (waitstatus or 0) >> 8

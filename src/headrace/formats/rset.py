@@ -1,6 +1,9 @@
 """R, a concrete set of resources (RFC 20)."""
 
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
@@ -22,6 +25,30 @@ def whole_node(rank: int, host: str, ncores: int, ngpus: int = 0, memory: int = 
     return NodeShare(rank, host, tuple(range(ncores)), tuple(range(ngpus)), memory)
 
 
+def merge_shares(shares: Iterable[NodeShare]) -> tuple[NodeShare, ...]:
+    """One for each node, by ascending rank."""
+    merged = []
+    for (rank, host), group in groupby(sorted(shares), itemgetter(0, 1)):
+        first, *others = parts = list(group)
+        if others:
+            cores = tuple(sorted(core for part in parts for core in part.cores))
+            gpus = tuple(sorted(gpu for part in parts for gpu in part.gpus))
+            first = NodeShare(rank, host, cores, gpus, sum(part.memory for part in parts))
+        merged.append(first)
+    return tuple(merged)
+
+
+def split_share(share: NodeShare, cores: int) -> tuple[NodeShare, NodeShare]:
+    """The rest, and its highest cores with their part of the GPUs and the memory."""
+    rank, host, all_cores, gpus, memory = share
+    kept = len(all_cores) - cores
+    cut, rest = len(gpus) * kept // len(all_cores), memory * kept // len(all_cores)
+    return (
+        NodeShare(rank, host, all_cores[:kept], gpus[:cut], rest),
+        NodeShare(rank, host, all_cores[kept:], gpus[cut:], memory - rest),
+    )
+
+
 class SlotShare(NamedTuple):
     """What the slots of one label have on one node."""
 
@@ -41,6 +68,22 @@ class ResourceSet(NamedTuple):
     scheduling: Tree | None = None  # the scheduler's own; carried untouched
     pools: tuple[tuple[str, int], ...] = ()
     slots: tuple[SlotShare, ...] = ()  # only where there are several kinds
+
+    @classmethod
+    def of(cls, shares: Iterable[NodeShare]) -> "ResourceSet":
+        return cls(merge_shares(shares))
+
+    def plus(self, more: "ResourceSet") -> "ResourceSet":
+        properties = dict(self.properties or {})
+        for name, ranks in (more.properties or {}).items():
+            properties[name] = idset.encode(
+                idset.parse(properties.get(name, "")) + idset.parse(ranks)
+            )
+        nodes, slots = (
+            merge_shares((*self.nodes, *more.nodes)),
+            (self.nslots or 0) + (more.nslots or 0),
+        )
+        return self._replace(nodes=nodes, nslots=slots, properties=properties or None)
 
     def to_dict(self) -> Tree:
         names = describe(self.nodes)

@@ -56,8 +56,10 @@ class SchedulerConfig(Section):
     policy: str = "easy"
     queue_depth: Annotated[int, Meta(ge=0)] = 32  # 0 is unlimited
     aging: str | float | None = None  # the wait that counts as much as one level of urgency
+    resize_interval: str | float = "5s"  # after a resize, until a malleable job may grow again
 
     def __post_init__(self) -> None:
+        seconds_in(self.resize_interval)
         if 0 < seconds_in(self.aging) < 0.001 or seconds_in(self.aging) > 1e9:
             raise ValueError("aging must be from 1ms to 1e9s")
 
@@ -113,6 +115,7 @@ class Nest(Section):
 
     node: dict[str, Any]  # the options of its own agent
     depth: int
+    most_nodes: int = 0  # if it is malleable
 
 
 class ManagerConfig(Section):

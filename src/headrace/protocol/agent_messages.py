@@ -14,6 +14,7 @@ from headrace.core.orders import (
     AnyReport,
     Launch,
     NextInLine,
+    Rebind,
     Recall,
     RunScript,
     SetDuration,
@@ -123,6 +124,7 @@ class Feed(AboutAttempt):
 
 Instruction = (
     Run
+    | Rebind
     | Recall
     | RunScript
     | SetDuration

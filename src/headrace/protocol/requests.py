@@ -285,3 +285,41 @@ class AwaitNodes(Request):
 
 class SignalAll(Request):
     signal: Annotated[int, Meta(ge=1, le=64)]
+
+
+class Grow(AboutJob):
+    count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
+    shape: str | None
+    same_nodes: bool
+    by_itself: bool
+
+
+class Shrink(AboutJob):
+    count: Annotated[int, Meta(ge=1)] | None
+    ranks: str | None
+    by_itself: bool
+
+
+class ConfirmShrink(AboutJob):
+    pass
+
+
+class Metrics(AboutJob):
+    values: dict[str, float]
+
+
+class Requeue(AboutJob):
+    note: str
+
+
+class Appetite(Request):
+    """How many more nodes the queue could use, and which have been idle for so long."""
+
+    idle_seconds: float
+
+
+class RetireNodes(Request):
+    """Jobs that are still on these members after `seconds` are requeued."""
+
+    members: list[str]
+    seconds: Annotated[float, Meta(ge=0, le=1e12)]

@@ -28,6 +28,12 @@ class ResourceRequest:
     id: int  # not the job's, since a job may ask more than once
     shape: Shape
     order: int  # smaller goes first
+    others: tuple[Shape, ...] = ()  # equivalent shapes
+    start_at: float = 0.0  # for a booking, which the policy never sees
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.shape, *self.others
 
     @property
     def ncores(self) -> int:
@@ -46,6 +52,7 @@ class ResourceRequest:
 class Grant(NamedTuple):
     id: int  # the request's
     resources: ResourceSet
+    shape: int = 0  # which of the request's
 
 
 class Denial(NamedTuple):

@@ -17,6 +17,7 @@ from headrace.formats.shape import Shape
 from headrace.sched.fitting import Fit, FreeSockets, fit
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
+from headrace.sched.loans import Loans
 from headrace.sched.room import Claim, Room
 from headrace.sched.timeline import SOMEDAY, Hold, Timeline
 
@@ -44,6 +45,7 @@ class Plan:
         self._free_sockets = free_sockets
         self.timeline = Timeline()
         self.room = self.timeline.room
+        self.loans = Loans(self.room)
         self.grants: dict[int, Hold] = {}
         self._reservations: dict[int, _Reservation] = {}
         # By how many reservations they meet, each with the shapes that did not fit on some nodes.
@@ -65,12 +67,15 @@ class Plan:
         self.timeline.add(hold)
         self._windows.clear()
 
-    def free(self, grant_id: int, claim: Claim) -> None:
-        hold = self.grants[grant_id]
-        self.timeline.adjust(hold, claim, -1)
-        if not hold.claim:
+    def free(self, grant_id: int, claim: Claim, final: bool) -> None:
+        self.adjust(grant_id, claim, -1)
+        if final:
             self.timeline.remove(self.grants.pop(grant_id))
-        self._frees += 1
+
+    def adjust(self, grant_id: int, claim: Claim, sign: int) -> None:
+        self.timeline.adjust(self.grants[grant_id], claim, sign)
+        self._windows.clear()
+        self._frees += sign < 0
 
     def set_end(self, grant_id: int, expiration: float) -> None:
         self.timeline.move_end(self.grants[grant_id], self._end_of(expiration))
@@ -91,9 +96,8 @@ class Plan:
         hold = self.timeline.reserved.get(request_id)
         return hold.start if hold else None
 
-    def fit_now(self, request: ResourceRequest) -> Fit | None:
+    def fit_now(self, request: ResourceRequest, shape: Shape) -> Fit | None:
         """Where it can start without delaying another's reservation. That ends its own."""
-        shape = request.shape
         if not _has_enough(self.room, shape):
             return None
         nodes = self._inventory.usable(shape, self._now, request.duration)
@@ -105,11 +109,11 @@ class Plan:
         ):
             return None
         if own is None or own.start >= self._now + (request.duration or math.inf):
-            found = self._fit_in_window(request, nodes)
+            found = self._fit_in_window(shape, request.duration, nodes)
         elif found := fit(self.room, shape.smallest, nodes, self._free_sockets):
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
-            found = self._fit_in_window(request, nodes)
+            found = self._fit_in_window(shape, request.duration, nodes)
             # Jobs end a moment late, and that must not cost a request its turn.
             if not found and own.start <= self._now and self.room.holds(own.claim):
                 found = fit(self.room, shape.smallest, own.nodes & nodes, self._free_sockets)
@@ -139,7 +143,7 @@ class Plan:
         trials, estimates, after = [], {}, self._now
         for request in requests:
             if (start := self.start_of(request.id)) is None:
-                hold, _ = self._earliest(request, after, SOMEDAY)
+                hold, _ = self._earliest(request, max(after, request.start_at), SOMEDAY)
                 if hold is None:
                     break
                 trials.append(hold)
@@ -153,18 +157,22 @@ class Plan:
             self.timeline.remove(hold)
         return estimates
 
-    def _fit_in_window(self, request: ResourceRequest, nodes: int) -> Fit | None:
-        end = self._now + (request.duration or math.inf)
+    def _fit_in_window(self, shape: Shape, duration: float, nodes: int) -> Fit | None:
+        end = self._now + (duration or math.inf)
         key = self.timeline.reservations_before(end)
         if key not in self._windows:
             self._windows[key] = self.timeline.narrowed(self.room, self._now, end), {}
         room, misfits = self._windows[key]
-        if request.shape.least.cores > room.cores or misfits.get(request.shape) == nodes:
+        if shape.least.cores > room.cores or misfits.get(shape) == nodes:
             return None
         # Nodes that are reserved for later go first, which saves the others for longer jobs.
         prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
-        if not (found := fit(room, request.shape, nodes, self._free_sockets, prefer)):
-            misfits[request.shape] = nodes
+        found = None
+        if self.loans.by_grant:  # a job shrinks only for a request that could not start otherwise
+            found = fit(self.loans.without(room), shape, nodes, self._free_sockets, prefer)
+        wanted = shape.smallest if self.loans.by_grant else shape
+        if not (found := found or fit(room, wanted, nodes, self._free_sockets, prefer)):
+            misfits[shape] = nodes
         return found
 
     def _improve(self, request: ResourceRequest, reservation: _Reservation) -> None:
@@ -175,7 +183,7 @@ class Plan:
         before = old.start if old else math.inf
         if len(self._reservations) == 1 < len(self._inventory.specs):
             before = math.nextafter(before, math.inf)  # other nodes may leave more for backfill
-        hold, visits = self._earliest(request, self._now, before)
+        hold, visits = self._earliest(request, max(self._now, request.start_at), before)
         self._set_hold(reservation, hold or old)
         reservation.sought_at = self._frees if hold or old else -1
         reservation.stale_at = (
@@ -209,8 +217,17 @@ class Plan:
     def _earliest(
         self, request: ResourceRequest, after: float, before: float
     ) -> tuple[Hold | None, int]:
+        best, visits = None, 0
+        for shape in request.shapes:
+            hold, more = self._earliest_as(request, shape.smallest, after, before)
+            best, before, visits = hold or best, hold.start if hold else before, visits + more
+        return best, visits
+
+    def _earliest_as(
+        self, request: ResourceRequest, shape: Shape, after: float, before: float
+    ) -> tuple[Hold | None, int]:
         """The hold, and how many visits to nodes the search made. One node counts for none."""
-        timeline, inventory, shape = self.timeline, self._inventory, request.shape.smallest
+        timeline, inventory = self.timeline, self._inventory
         duration = request.duration or math.inf
         room, applied, visits, several = self.room.copy(), 0, 0, len(inventory.specs) > 1
         busy = ~self.room.open_nodes()  # these go first, which leaves the others for backfill

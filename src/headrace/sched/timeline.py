@@ -71,7 +71,7 @@ class Timeline:
             if any(new := (old[0] + sign * cores, old[1] + sign * gpus, old[2] + sign * memory)):
                 grant.claim[place], holds[grant.id] = new, grant
             else:
-                del holds[grant.id]
+                holds.pop(grant.id, None)
 
     def move_end(self, hold: Hold, end: float) -> None:
         del self.changes[bisect_left(self.changes, (hold.end, _ENDS, hold.id))]

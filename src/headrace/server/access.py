@@ -9,6 +9,7 @@ from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.jobinfo import ROW_FIELDS
 from headrace.formats.queue_rules import QueueRules
+from headrace.formats.tree import get_path
 from headrace.formats.urgency import DEFAULT, parse_urgency
 from headrace.protocol import requests
 from headrace.server.clients import Client
@@ -44,6 +45,8 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request) -> N
             raise RefusedError("permission denied: the DAG is another user's")
     elif isinstance(request, requests.Submit):
         _check_urgency(request.urgency, DEFAULT)
+        if any(get_path(t, "attributes.system.timing.start-at") for t, _ in request.templates):
+            raise _for_the_owner("reserve a time with --start-at")
         if "waitable" in request.flags:
             raise _for_the_owner("submit waitable jobs")
     elif not (isinstance(request, _OPEN) or _concerns_only(userid, request)):
@@ -60,7 +63,8 @@ def visible_row(stored: bytes, client: Client) -> Raw:
     if client.is_owner or (row := fastjson.loads(stored))[_USERID] == client.userid:
         return Raw(stored)
     row[_CWD], row[_DEPENDENCIES] = None, []
-    row[_ANNOTATIONS].pop("user", None)
+    for key in ("user", "metrics"):
+        row[_ANNOTATIONS].pop(key, None)
     if row[_EXCEPTION]:
         row[_EXCEPTION][2] = ""
     return Raw(fastjson.dumps(row))

@@ -84,6 +84,7 @@ class Agents:
         self._listener = listener
         self._exchange = Exchange(self._pass_barrier)
         self.groups: set[str] | None = None  # the provider's allocations, if there is a provider
+        self.retired: set[str] = set()  # members that are not to come back
         self.on_stranger: Callable[[], None] = lambda: None
         self._strangers: dict[bytes, tuple[Hello, float]] = {}  # from allocations not yet known
         self._config = settings.config.node
@@ -245,6 +246,8 @@ class Agents:
             return Dismiss(reason, "refused")
         if not (hello.member or 0 <= hello.rank < self._settings.local_agents):
             return Dismiss("its node is no longer part of the instance")
+        if hello.member in self.retired:
+            return Dismiss("the instance has shrunk")
         if hello.welcomed and hello.incarnation != on_record:
             return Dismiss("its node was given up for lost", "rejoin")
         return None

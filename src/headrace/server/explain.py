@@ -1,9 +1,10 @@
 """The one sentence that says what a job waits for, or how and why it ended."""
 
 import time
+from collections.abc import Iterable
 from itertools import islice
 
-from headrace.core.execution import live_ranks
+from headrace.core.elastic.families import GATE
 from headrace.core.job import Job
 from headrace.core.reasons import Reasons
 from headrace.core.workflow.waits import Obstacle
@@ -72,11 +73,11 @@ def _running(job: Job) -> str:
     assert attempt and job.t_run
     hosts = _hosts(attempt, attempt.held)
     if reason := job.fatal or attempt.failure:
-        what = "its tasks" if live_ranks(job) else "the epilog"
+        what = "its tasks" if attempt.live else "the epilog"
         return f"{describe_end(reason, None)}, and waits for {what} on {hosts} to end"
-    if attempt.in_prolog:
-        return f"waits for the prolog on {_hosts(attempt, attempt.held - attempt.prepared)}"
-    if not live_ranks(job):
+    if attempt.in_prolog and not attempt.launched:
+        return f"waits for the prolog on {_hosts(attempt, attempt.unprepared)}"
+    if not attempt.live:
         return f"has ended its tasks, and waits for the epilog on {hosts}"
     now = time.time()
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
@@ -86,16 +87,21 @@ def _running(job: Job) -> str:
         )
     if attempt.expiration:
         text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
+    if resize := attempt.resize:
+        waits = "resources" if resize["kind"] == "grow" else "the program to give them up"
+        text += f"; it is {attempt.activity} by {resize['count']}, and waits for {waits}"
     return text
 
 
-def _hosts(attempt: Attempt, ranks: set[int]) -> str:
-    return describe(tuple(map(attempt.share_of, sorted(ranks)))).nodelist
+def _hosts(attempt: Attempt, cells: Iterable[int]) -> str:
+    return describe(attempt.shares_of(cells)).nodelist
 
 
 def _depending(engine: Engine, job: Job, facts: Reply) -> str:
     obstacles = list(islice(engine.core.workflows.obstacles(job), 20))
     text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
+    if not obstacles and GATE in job.dependencies:
+        return "waits for a rule of its jobspec to start it"
     if not obstacles:
         return "has met its dependencies, and is about to be queued"
     if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:

@@ -92,6 +92,9 @@ class Fleet:
         nested = self._settings.nest is not None
         prospects.outlasts_nodes = self.is_open and not nested
         prospects.grows = provider.grows if provider else prospects.outlasts_nodes
+        if (nest := self._settings.nest) and nest.most_nodes:
+            prospects.grows = True
+            core.roster.expect_at_most(nest.most_nodes)
         if provider:
             prospects.longest_seconds = provider.longest_seconds
             core.roster.expect_at_most(provider.most_nodes)
@@ -143,9 +146,7 @@ class Fleet:
         if not (self.provider and self.provider.gives_back and self._engine.scheduling):
             return Demand(0, frozenset(self._spent), frozenset(self._joined))
         since = time.time() - self._settings.config.provider.seconds("idle_after")
-        for group in (
-            core.roster.groups_idle_since(since, core.jobs_on) if not core.standby.jobs else ()
-        ):
+        for group in core.roster.groups_idle_since(since) if not core.standby.jobs else ():
             self._spent.add(group)
             for rank in core.roster.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")

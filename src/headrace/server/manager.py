@@ -123,7 +123,7 @@ class Manager:
             wake(("dag", dag_id))
         if step.events:
             wake(ANY_EVENT)
-        if step.nodes or step.kept:
+        if step.nodes or step.kept or step.events:
             wake(NODES_CHANGE)
         if step.standby:
             wake(STANDBY_CHANGE)

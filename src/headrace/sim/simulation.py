@@ -147,7 +147,7 @@ class Simulation:
             heapq.heappush(
                 self._exits, (self.now + run.job.runtime, order.job, order.attempt, rank)
             )
-        return any(isinstance(order, Launch) and order.nnodes > 1 for _, order in step.orders)
+        return any(isinstance(order, Launch) and order.ahead for _, order in step.orders)
 
     def _ended(self, job: Job) -> None:
         run = self._active.pop(job.id)

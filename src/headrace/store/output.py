@@ -24,7 +24,14 @@ class Outputs:
     def append(self, chunk: Output) -> None:
         self._database.write(
             "INSERT INTO output VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            (chunk.job, chunk.attempt, chunk.task, chunk.stream, chunk.timestamp, chunk.data),
+            (
+                chunk.job,
+                chunk.attempt_number,
+                chunk.task,
+                chunk.stream,
+                chunk.timestamp,
+                chunk.data,
+            ),
         )
 
     def exists(self, job_id: int) -> bool:

@@ -105,6 +105,12 @@ def _columns(job: Job) -> tuple[Any, ...]:
         queue = job.updated(QUEUE_PATH, queue)
         project, bank = job.updated(PROJECT_PATH, project), job.updated(BANK_PATH, bank)
     annotations = {**(attempt.annotations or {})} if attempt else {}
+    if attempt and attempt.resources is not attempt.first:
+        annotations["sched"] = {"resource_summary": describe(attempt.resources.nodes).summary}
+    if attempt and attempt.resizes:
+        annotations["resizes"] = attempt.resizes
+    if attempt and attempt.metrics:
+        annotations["metrics"] = attempt.metrics
     if job.memo:
         annotations["user"] = job.memo
     row = (  # in the order of JobInfo's fields
@@ -138,15 +144,15 @@ def _position(job: Job) -> float:
 
 def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None, float | None]:
     """Tasks, cores, nodes, ranks, hosts and expiration."""
-    shape, tasks = job.template.shape, job.template.tasks
+    shape, tasks = job.shape, job.template.tasks
     if job.attempt is None:
         return *_least_size(shape, tasks), None, None, None
     resources = job.attempt.resources
     # A running job shows what it holds now, and any other all that it had.
     nodes = job.attempt.holding.nodes if job.attempt.ended and job.attempt.held else resources.nodes
-    names = describe(nodes)
+    names, by_cell = describe(nodes), sum(cell.tasks for cell in job.attempt.cells.values())
     return (
-        count_tasks(shape, tasks, resources),
+        by_cell if job.attempt.next_task else count_tasks(shape, tasks, job.attempt.first),
         names.ncores,
         len(nodes),
         idset.bracketed(names.ranks),
@@ -164,8 +170,13 @@ def _least_size(shape: Shape, tasks: Rules) -> tuple[int, int | None, int | None
 def _ending(job: Job) -> tuple[object, ...]:
     """The last fields, which most rows leave out."""
     attempt = job.current
-    completing = attempt.held and (attempt.ended or job.state is CLEANUP)
-    fields = ["completing" if completing else None, round(attempt.epilog_seconds, 6) or None]
+    completing = attempt.held and (
+        len(attempt.held) < len(attempt.cells) or attempt.cleaning or job.state is CLEANUP
+    )
+    fields = [
+        attempt.activity or ("completing" if completing else None),
+        round(attempt.epilog_seconds, 6) or None,
+    ]
     while fields and fields[-1] is None:
         fields.pop()
     return tuple(fields)

@@ -61,8 +61,13 @@ class Store:
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
             self.database.write(sql, (fastjson.dumps(list(in_line)) if in_line else None, rank))
         for name, value in step.kept.items():
-            sql = "INSERT OR REPLACE INTO kept VALUES (?, ?)"
-            self.database.write(sql, (name, json.dumps(value).encode()))
+            if value is None:
+                self.database.write("DELETE FROM kept WHERE name = ?", (name,))
+            else:
+                sql = "INSERT OR REPLACE INTO kept VALUES (?, ?)"
+                self.database.write(sql, (name, json.dumps(value).encode()))
+        for original, copy in step.copies:
+            self.jobspecs.copy_job(original, copy)
         self.database.commit()
 
     def id_generator(self, now: float) -> IdGenerator:

@@ -3,6 +3,7 @@
 from headrace.server.handlers import (
     control,
     dags,
+    elastic,
     follow,
     history,
     instance,
@@ -18,6 +19,7 @@ from headrace.server.handlers import (
 __all__ = [
     "control",
     "dags",
+    "elastic",
     "follow",
     "history",
     "instance",

@@ -1,5 +1,9 @@
 """Requests between a nested instance, the job that holds it, and whoever wants to reach it."""
 
+import time
+
+from headrace.core.demand import nodes_wanted
+from headrace.core.orders import PREEMPT
 from headrace.errors import RefusedError
 from headrace.formats.settings import PARENT_GROUP
 from headrace.protocol import requests
@@ -50,4 +54,38 @@ def await_nodes(context: Context, call: Call, request: requests.AwaitNodes) -> W
 @writes(requests.SignalAll)
 def signal_all(context: Context, call: Call, request: requests.SignalAll) -> Reply:
     context.engine.core.controls.warn_all(context.engine.core.running_jobs(), request.signal)
+    return {}
+
+
+@reads(requests.Appetite)
+def appetite(context: Context, call: Call, request: requests.Appetite) -> Reply:
+    core, now = context.engine.core, time.time()
+    roster = core.roster
+    idle = [
+        node.member
+        for rank, node in roster.known.items()
+        if node.member and roster.idle_since(rank, now - request.idle_seconds)
+    ]
+    return {"nodes": len(roster.known), "more": nodes_wanted(core, now), "idle": idle}
+
+
+@writes(requests.RetireNodes)
+def retire_nodes(context: Context, call: Call, request: requests.RetireNodes) -> Waiting:
+    engine, deadline = context.engine, time.time() + request.seconds
+    context.agents.retired.update(request.members)
+    while ranks := [r for r, n in engine.core.nodes.known.items() if n.member in request.members]:
+        core = engine.core
+        if time.time() < deadline:
+            core.timers.at(deadline, core.roster.note_change)
+        for rank in ranks:
+            jobs, gone = core.jobs_on(rank), rank not in core.nodes.up
+            for job in jobs if gone or time.time() >= deadline else ():
+                core.fail_attempt(job, PREEMPT, "its node was taken from the instance")
+            if gone or not jobs:
+                context.agents.dismiss(rank, "the instance shrinks")
+                core.nodes.remove(rank)
+            elif rank not in core.roster.drains:
+                core.roster.drain(rank, "the instance shrinks")
+        if any(rank in core.nodes.known for rank in ranks):
+            yield NODES_CHANGE
     return {}

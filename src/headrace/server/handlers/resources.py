@@ -59,8 +59,10 @@ def _describe_node(context: Context, rank: int) -> Reply:
             q.name for q in queues if node_test(q.requirement)(rank, whole.host, properties)
         ],
         "jobs": [job.id for job in jobs],
-        "in_prolog": [j.id for j in jobs if j.current.in_prolog and rank not in j.current.prepared],
-        "in_epilog": [job.id for job in jobs if rank in job.current.ended],
+        "in_prolog": [
+            j.id for j in jobs if not j.current.on_rank[rank].isdisjoint(j.current.unprepared)
+        ],
+        "in_epilog": [job.id for job in jobs if job.current.on_rank[rank] & job.current.cleaning],
         "drained_at": drain and drain.timestamp,
         "drain_reason": drain and drain.reason,
         "drain_job": drain and drain.job,

@@ -1,7 +1,6 @@
 """Relays standard input to a job's tasks. It is not stored: the sender holds each piece until
 the agents have it, and sends it again after a restart."""
 
-from headrace.core.execution import live_ranks
 from headrace.formats import idset
 from headrace.protocol import requests
 from headrace.protocol.agent_messages import Feed
@@ -22,7 +21,7 @@ def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
                 break  # what the first attempt read cannot be given again
             if job.attempt:
                 waiting = False
-                for rank in live_ranks(job):
+                for rank in (cell for cell in job.attempt.live if cell >= 0):
                     link = agents.links.get(rank)
                     if link and link not in sent and rank in job.attempt.launched:
                         sent.add(link)

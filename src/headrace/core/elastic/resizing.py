@@ -1,0 +1,240 @@
+"""Growing and shrinking a running job. Each is a request and then an answer in its eventlog.
+
+One request is under way at a time. A growth that still waits gives way to the next request.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from headrace.core.allocation import Allocation
+from headrace.core.elastic.sizes import Unit, cell_plan, growth_shape, leaving_cores, units_of
+from headrace.core.execution import Execution
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.lifecycle import Lifecycle
+from headrace.core.orders import RESIZE
+from headrace.core.queues import Queues
+from headrace.errors import RefusedError
+from headrace.formats import duration, idset
+from headrace.formats.count import Count
+from headrace.formats.elasticity import why_not_resizable
+from headrace.formats.rset import ResourceSet, split_share
+from headrace.formats.shape import Shape
+from headrace.formats.states import RUN
+from headrace.formats.text import plural
+from headrace.formats.tree import Tree
+
+MANAGER = "manager"
+
+
+class Resizing:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        execution: Execution,
+        allocation: Allocation,
+        queues: Queues,
+    ) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._execution = execution
+        self._release = execution.release
+        self._allocation = allocation
+        self._queues = queues
+        self._to_restart: dict[int, Job] = {}  # once their prologs have ended
+
+    def restore(self, job: Job) -> None:
+        attempt = job.current
+        if attempt.resize and attempt.resize["kind"] == "grow":
+            self._allocation.enqueue(job)
+        elif attempt.resize:
+            self._await_confirmation(job)
+        if attempt.resources is not attempt.first and job.template.elasticity.mode == "restart":
+            self._to_restart[job.id] = job
+
+    def grow(
+        self, job: Job, count: int, by: str, shape: str | None = None, same_nodes: bool = False
+    ) -> int:
+        """Returns the number of the request."""
+        self._require_resizable(job)
+        terms = {
+            key: value for key, value in (("shape", shape), ("same_nodes", same_nodes)) if value
+        }
+        waiting = job.current.resize
+        if waiting and terms == {
+            key: waiting[key] for key in ("shape", "same_nodes") if key in waiting
+        }:
+            count += waiting["count"]
+        self._check_growth(job, count, shape, same_nodes)
+        self._release.lapse(job, "a later request took its place")
+        request = self._request(job, "grow", by, {"count": count, **terms})
+        self._allocation.enqueue(job)
+        return request
+
+    def shrink(
+        self,
+        job: Job,
+        by: str,
+        count: int = 0,
+        ranks: Collection[int] = (),
+        confirmed: bool = False,
+    ) -> int:
+        self._require_resizable(job)
+        units, noun = units_of(job), _noun(job)
+        if strange := set(ranks).difference(unit.rank for unit in units):
+            raise RefusedError(f"the job holds nothing on rank {idset.encode(strange)}")
+        chosen = [unit for unit in units if unit.rank in ranks] if ranks else units[::-1][:count]
+        if len(chosen) == len(units) or job.current.rank_of(job.current.first_cell) in ranks:
+            has = plural(len(units), noun)
+            raise RefusedError(f"the job has {has}, and never gives up the place of task 0")
+        self._check_size(job, len(units) - len(chosen))
+        return self.take_back(job, chosen, by, confirmed)
+
+    def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:
+        attempt, leaving = job.current, leaving_cores(units)
+        self._release.lapse(job, "a later request took its place")
+        cells = [(attempt.cells[key], cores) for key, cores in leaving]
+        shares = [split_share(cell.share, cores)[1] for cell, cores in cells]
+        tasks = (cell.first_task + n for cell, _ in cells for n in range(cell.tasks))
+        context: Tree = {
+            "count": len(units),
+            "R": ResourceSet.of(shares).to_dict(),
+            "leaving": leaving,
+        }
+        if job.template.starts_tasks:
+            context["tasks"] = idset.encode(tasks)
+        request = self._request(
+            job, "shrink", by, context | ({"confirmed": True} if confirmed else {})
+        )
+        if job.template.elasticity.mode == "restart":
+            self._lifecycle.fail_attempt(
+                job, RESIZE, f"it shrinks by {plural(len(units), _noun(job))}"
+            )
+        self._await_confirmation(job)
+        self._carry_out_shrink(job)
+        return request
+
+    def confirm(self, job: Job) -> int:
+        resize = job.current.resize if job.running else None
+        if not (resize and resize["kind"] == "shrink" and _is_told_only(job)):
+            raise RefusedError("no shrink of the job waits to be confirmed")
+        if not resize.get("confirmed"):
+            self._ledger.post(job, "shrink-confirm", {"request": resize["request"]})
+            self._carry_out_shrink(job)
+        return int(resize["request"])
+
+    def granted(self, job: Job, shape: Shape, fragment: ResourceSet) -> None:
+        attempt = job.current
+        assert attempt.resize
+        before = set(attempt.cells)
+        fragment = fragment._replace(starttime=self._ledger.now, expiration=attempt.expiration)
+        context = {"request": attempt.resize["request"], "R": fragment.to_dict()}
+        self._ledger.post(job, "grow", context | {"cells": cell_plan(job, shape, fragment)})
+        self._execution.adopt(job)
+        self._execution.apply_duration(job)
+        self._execution.begin_cells(job, [cell for cell in attempt.cells if cell not in before])
+        if job.template.elasticity.mode == "restart":
+            self._to_restart[job.id] = job
+        else:
+            self._execution.dispatch.rebind(job, (share.rank for share in fragment.nodes))
+
+    def give(self, job: Job, count: int, shape: Shape, fragment: ResourceSet) -> None:
+        """The manager's own growth, which never waits."""
+        self._request(job, "grow", MANAGER, {"count": count})
+        self.granted(job, shape, fragment)
+
+    def restart_grown(self) -> None:
+        for job in list(self._to_restart.values()):
+            attempt = job.current
+            due = job.state is RUN and attempt.resources is not attempt.first
+            if not (due and attempt.in_prolog):
+                del self._to_restart[job.id]
+            if due and not attempt.in_prolog:
+                self._lifecycle.fail_attempt(
+                    job, RESIZE, f"it grows to {plural(len(units_of(job)), _noun(job))}"
+                )
+
+    def absorb_loss(self, job: Job, rank: int) -> bool:
+        """Shrinks by a lost node, and returns True, if the job can go on without it."""
+        attempt = job.current
+        if job.state is not RUN or attempt.failure:
+            return False
+        if attempt.resize and attempt.resize["kind"] == "shrink":
+            return all(attempt.cells[cell].leaving for cell in attempt.on_rank[rank])
+        if not job.template.elasticity.malleable or any(rank == r for r, *_ in attempt.core or ()):
+            return False
+        if units := [unit for unit in units_of(job) if unit.rank == rank]:
+            self.take_back(job, units, "lost node", confirmed=True)
+        return True
+
+    def is_steady(self, job: Job) -> bool:
+        attempt = job.attempt
+        if job.state is not RUN or attempt is None or attempt.failure or attempt.tasks_gone:
+            return False
+        shrinking = attempt.resize and attempt.resize["kind"] == "shrink"
+        return not (shrinking or attempt.in_prolog or job.id in self._to_restart)
+
+    def _carry_out_shrink(self, job: Job) -> None:
+        live = [cell for cell in self._release.dismissed(job) if cell not in job.current.ended]
+        self._execution.dispatch.terminate(job, live, hurried=_is_told_only(job))
+        self._release.advance_shrink(job, None)
+
+    def _await_confirmation(self, job: Job) -> None:
+        attempt, grace = job.current, job.template.elasticity.grace
+        resize = attempt.resize
+        if not resize or resize.get("confirmed") or not _is_told_only(job):
+            return
+
+        def expire() -> None:
+            if attempt.resize is resize and not resize.get("confirmed") and job.state is RUN:
+                note = f"it did not confirm a shrink within {duration.encode(grace)}"
+                self._lifecycle.raise_exception(
+                    job, RESIZE, f"{note} (`job shrink self --confirm`)"
+                )
+
+        self._ledger.timers.at(resize["at"] + grace, expire)
+
+    def _request(self, job: Job, kind: str, by: str, context: Tree) -> int:
+        request = job.current.resizes + 1
+        self._ledger.post(job, f"{kind}-request", {"request": request, "by": by, **context})
+        return request
+
+    def _require_resizable(self, job: Job) -> None:
+        if job.state is not RUN or job.current.failure or job.current.tasks_gone:
+            raise RefusedError("only a running job can be resized")
+        if problem := why_not_resizable(job.shape, job.template.nests):
+            raise RefusedError(problem)
+        if not self.is_steady(job):
+            raise RefusedError("another resize or a prolog is under way; try again after it")
+
+    def _check_growth(self, job: Job, count: int, text: str | None, same_nodes: bool) -> None:
+        own, size = job.shape, len(units_of(job))
+        shape = growth_shape(job, count, text, same_nodes)
+        if text and (len(shape.slots) > 1 or job.template.elasticity.mode == "restart"):
+            raise RefusedError("--shape takes one kind of slot, and no job that restarts")
+        if text and (job.template.elasticity.malleable or job.template.nests):
+            raise RefusedError("a malleable or batch job grows only by more of what it has")
+        if same_nodes and shape.parts[0].nodes:
+            raise RefusedError(
+                "--same-nodes adds slots; for a job sized by nodes, give --shape too"
+            )
+        self._check_size(job, size + count)
+        rules = self._queues.of(job)
+        whole = own.smallest.sized(Count(size + count, size + count))
+        self._queues.check(whole, rules, job.duration, entering=False)
+        for needed in (shape,) if text else (shape, replace(whole, pools=())):
+            self._queues.check_fit(needed, rules, 0)
+
+    def _check_size(self, job: Job, size: int) -> None:
+        allowed = job.shape.parts[0].size
+        if job.template.elasticity.malleable and allowed.largest_within(size) != size:
+            raise RefusedError(f"{plural(size, _noun(job))} is not among the job's allowed sizes")
+
+
+def _is_told_only(job: Job) -> bool:
+    return not job.template.starts_tasks and job.template.elasticity.mode != "restart"
+
+
+def _noun(job: Job) -> str:
+    return "node" if job.shape.parts[0].nodes else "slot"

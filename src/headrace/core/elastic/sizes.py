@@ -1,0 +1,89 @@
+"""A running job's size, in units of its outermost resource: nodes, or else slots."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from headrace.core.job import Job
+from headrace.formats import idset
+from headrace.formats.count import Count
+from headrace.formats.layout import count_tasks
+from headrace.formats.requirement import both, requirement_of
+from headrace.formats.rset import ResourceSet
+from headrace.formats.shape import Shape, shape_of
+from headrace.formats.shape_text import parse_shape_text
+from headrace.formats.tree import Tree
+from headrace.sched.room import Amount
+
+
+class Unit(NamedTuple):
+    rank: int
+    amount: Amount
+    cores: tuple[tuple[int, int], ...]  # how many it has of each cell
+
+
+def units_of(job: Job) -> list[Unit]:
+    """Those that are not leaving, from the place of task 0 to the one that came last."""
+    attempt, part = job.current, job.shape.parts[0]
+    staying = [(k, c) for k, c in attempt.cells.items() if k in attempt.held and not c.leaving]
+    if part.nodes:
+        by_rank: dict[int, list[int]] = {}
+        for key, cell in staying:
+            by_rank.setdefault(cell.share.rank, []).append(key)
+        return [_node_unit(job, cells) for cells in by_rank.values()]
+    units = []
+    for key, cell in staying:
+        rank, _, cores, gpus, memory = cell.share
+        each = cell.slot_cores or part.slots[0].cores
+        slots = len(cores) // each
+        units += [Unit(rank, (each, len(gpus) // slots, memory // slots), ((key, each),))] * slots
+    return units
+
+
+def leaving_cores(units: Iterable[Unit]) -> list[list[int]]:
+    cores: Counter[int] = Counter()
+    for unit in units:
+        cores.update(dict(unit.cores))
+    return [list(pair) for pair in cores.items()]
+
+
+def growth_shape(job: Job, count: int, text: str | None = None, same_nodes: bool = False) -> Shape:
+    """`count` more of the job's own outermost resource, or of the shape in `text`."""
+    own = job.shape
+    if text:
+        shape = shape_of(parse_shape_text(text)).smallest
+        count *= shape.parts[0].size.minimum
+    else:
+        shape = own.smallest
+    held = {"ranks": [idset.encode(job.current.on_rank)]}
+    where = held if same_nodes else {"not": [held]} if shape.parts[0].nodes else {}
+    shape = replace(shape, pools=(), requirement=both(own.requirement, requirement_of(where)))
+    return shape.sized(Count(count, count))
+
+
+def wanted_growth(job: Job) -> Shape:
+    """For a job whose request to grow is waiting."""
+    request = job.current.resize
+    assert request
+    return growth_shape(job, request["count"], request.get("shape"), "same_nodes" in request)
+
+
+def cell_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
+    """How an allocation, or a fragment of one, is cut into cells."""
+    part = shape.parts[0]
+    by_slot, tasks = job.template.starts_tasks and not part.nodes, 0
+    if by_slot:
+        tasks = job.template.tasks[0].tasks
+    elif job.template.starts_tasks:
+        slots = (resources.nslots or 1) // len(resources.nodes)
+        one = ResourceSet(resources.nodes[:1], slots)
+        tasks = max(1, count_tasks(shape, job.template.tasks, one))
+    return {"by_slot": by_slot, "cores": 0 if part.nodes else part.slots[0].cores, "tasks": tasks}
+
+
+def _node_unit(job: Job, cells: list[int]) -> Unit:
+    attempt = job.current
+    ((rank, _, cores, gpus, memory),) = attempt.shares_of(cells)
+    parts = tuple((key, len(attempt.cells[key].share.cores)) for key in cells)
+    return Unit(rank, (len(cores), len(gpus), memory), parts)

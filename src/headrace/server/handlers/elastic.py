@@ -1,0 +1,52 @@
+"""Requests that change a running job's size or place, and its metrics."""
+
+from headrace.errors import RefusedError
+from headrace.formats import idset
+from headrace.protocol import requests
+from headrace.server.calls import Call, Waiting
+from headrace.server.clients import Reply
+from headrace.server.context import Context, writes
+from headrace.server.handlers.control import recall_standby, steady_job
+
+
+@writes(requests.Grow)
+def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
+    yield from recall_standby(context.engine)
+    job, by = context.engine.active_job(request.id), _asker(request.by_itself)
+    resizing = context.engine.core.resizing
+    return {"request": resizing.grow(job, request.count, by, request.shape, request.same_nodes)}
+
+
+@writes(requests.Shrink)
+def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting:
+    ranks = set(idset.parse(request.ranks or ""))
+    if bool(ranks) == bool(request.count):
+        raise RefusedError("give either a count or ranks")
+    yield from recall_standby(context.engine)
+    job, by = context.engine.active_job(request.id), _asker(request.by_itself)
+    resizing = context.engine.core.resizing
+    return {"request": resizing.shrink(job, by, request.count or 0, ranks, request.by_itself)}
+
+
+@writes(requests.ConfirmShrink)
+def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink) -> Reply:
+    return {"request": context.engine.core.resizing.confirm(context.engine.active_job(request.id))}
+
+
+@writes(requests.Metrics)
+def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
+    context.engine.core.controls.add_metrics(job, request.values)
+    context.engine.core.families.on_metric(job, request.values)
+    return {}
+
+
+@writes(requests.Requeue)
+def requeue(context: Context, call: Call, request: requests.Requeue) -> Waiting:
+    job = yield from steady_job(context.engine, request.id)
+    context.engine.core.preemption.requeue(job, request.note or "it was requeued by hand")
+    return {}
+
+
+def _asker(by_itself: bool) -> str:
+    return "job" if by_itself else "user"
