@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from headrace.client.address import PathLike
 from headrace.errors import FormatError
@@ -42,6 +42,10 @@ _OF_PARALLEL_TASKS = (
 _WORKFLOW_OPTIONS = (
     *("makes", "needs", "updates", "dependencies", "begin_time", "dag"),
     *("retries", "retry_on", "retry_delay", "on_output"),
+)
+_ELASTIC_OPTIONS = (
+    *("malleable", "weight", "on_resize", "grace", "reclaimable_after", "or_shapes"),
+    *("preemptible_after", "requeue", "start_at", "if_late", "start_by", "finish_by", "kill_at"),
 )
 
 Names = str | Sequence[str] | None
@@ -87,6 +91,19 @@ class JobOptions(TypedDict, total=False):
     retry_on: str | Iterable[int] | None
     retry_delay: float | str | None
     on_output: Names  # rules, such as "listening=emit:server"
+    malleable: bool | None
+    weight: float | None
+    on_resize: Literal["tasks", "notify", "restart"] | None
+    grace: float | str | None
+    reclaimable_after: float | str | None
+    or_shapes: Names  # equivalent requests, in RFC 46
+    preemptible_after: float | str | None
+    requeue: bool | None
+    start_at: float | None  # this and the other moments are seconds since the epoch
+    if_late: Literal["run", "cancel"] | None
+    start_by: float | None
+    finish_by: float | None
+    kill_at: float | None
     options: Mapping[str, Any] | None  # as -o
     attributes: Mapping[str, Any] | None  # as --setattr
 
@@ -114,7 +131,7 @@ def build_template(options: JobOptions) -> Tree:
     if "signal" in given:
         from headrace.formats.signals import parse_warning
 
-        shell["signal"] = parse_warning(given["signal"])
+        shell["signal"] = parse_warning(str(given["signal"]))
     if "taskmap" in given:
         scheme, _, stride = given["taskmap"].partition(":")
         shell["taskmap"] = {"scheme": scheme, "value": stride}
@@ -129,6 +146,10 @@ def build_template(options: JobOptions) -> Tree:
         from headrace.client.workflow_options import workflow_attributes
 
         system |= workflow_attributes(given)
+    if not given.keys().isdisjoint(_ELASTIC_OPTIONS):
+        from headrace.client.elastic_options import elastic_attributes
+
+        system |= elastic_attributes(given)
 
     attributes = {"system": system}
     for key, value in given.get("attributes", {}).items():

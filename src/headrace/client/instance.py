@@ -84,6 +84,18 @@ class Instance:
         """
         return self._submit(jobspecs, urgency, waitable, throttle)
 
+    def submit_file(
+        self, path: PathLike, *, urgency: int | str = DEFAULT, waitable: bool = False
+    ) -> list[Job]:
+        """Submits a jobspec file, whole or not at all: in version 2, a job for each task."""
+        from headrace.client.jobspec_files import read_jobs  # YAML is slow to import
+
+        jobspecs, dag = read_jobs(path)
+        jobs = self._submit(jobspecs, urgency, waitable)
+        if dag:
+            self.dag(dag).close()
+        return jobs
+
     def job(self, job: JobRef) -> Job:
         """A handle on the job with this id, in any encoding."""
         return Job(self._pool, _id_of(job))

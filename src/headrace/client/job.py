@@ -13,7 +13,7 @@ from headrace.client.pool import ConnectionPool
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import idset
 from headrace.formats.eventlog import Event
-from headrace.formats.held import JobResources, held_at, held_history
+from headrace.formats.held import JobResources, await_answer, held_at, held_history
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, info_from_row
 from headrace.formats.states import PENDING, RUN
@@ -157,6 +157,47 @@ class Job:
         self._pool.call_once("Update", id=self.id, updates=updates)
         return updates
 
+    def grow(
+        self,
+        count: int,
+        *,
+        shape: str | None = None,
+        same_nodes: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        """Asks for `count` more nodes or slots, or so many times the RFC 46 `shape`.
+
+        With `wait` it returns once the job has them, or raises RefusedError or TimeoutError.
+        """
+        self._resize("Grow", wait, timeout, count=count, shape=shape, same_nodes=same_nodes)
+
+    def shrink(
+        self,
+        count: int | None = None,
+        *,
+        ranks: str | None = None,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        """Gives back `count` nodes or slots, the latest first, or all on the idset `ranks`."""
+        self._resize("Shrink", wait, timeout, count=count, ranks=ranks)
+
+    def confirm_shrink(self) -> None:
+        """Says that the program no longer uses what is `leaving` in its `resources()`."""
+        self._pool.call("ConfirmShrink", id=self.id)
+
+    def report_metrics(self, metrics: Mapping[str, float]) -> None:
+        """Records numbers, on which the rules of its jobspec may act."""
+        for name, value in metrics.items():
+            if not isinstance(value, int | float) or not math.isfinite(value):
+                raise FormatError(f"the metric {name} must be a finite number, not {value!r}")
+        self._pool.call_once("Metrics", id=self.id, values=dict(metrics))
+
+    def requeue(self, note: str = "") -> None:
+        """Gives it the grace to checkpoint, and queues it again at no retry's cost."""
+        self._pool.call_once("Requeue", id=self.id, note=note)
+
     def time_left(self) -> float:
         """Seconds until the time limit: infinite without one, and 0 once the job is over."""
         info = self.info()
@@ -178,9 +219,18 @@ class Job:
     def resource_history(
         self, *, follow: bool = False, timeout: float | None = None
     ) -> Iterator[JobResources]:
-        """What it held after each change, and with `follow` each further one as it happens."""
+        """What it held after each change and each request to resize. `follow` awaits further."""
         return held_history(self.events(follow=follow, timeout=timeout))
 
     def resource_set(self, *, base: bool = False) -> dict[str, Any]:
         """R (RFC 20) with its updates, or with `base` as it was first granted."""
         return dict(self._pool.call("Document", id=self.id, key="R", base=base)["document"])
+
+    def _resize(self, kind: str, wait: bool, timeout: float | None, **terms: Any) -> None:
+        if (count := terms["count"]) is not None and (type(count) is not int or count < 1):
+            raise FormatError(f"the count must be a number of 1 or more, not {count!r}")
+        around = os.environ.get("FLUX_JOB_ID"), os.environ.get("FLUX_ENCLOSING_ID")
+        by_itself = self.id.f58 in around or self.id.f58plain in around
+        request = self._pool.call_once(kind, id=self.id, by_itself=by_itself, **terms)["request"]
+        if wait:
+            await_answer(self.events(follow=True, timeout=timeout), request)

@@ -7,6 +7,7 @@ from headrace.formats.shape import Shape
 from headrace.formats.tree import Tree
 
 MODES = ("tasks", "notify", "restart")
+WANTED_NODES = "wanted-nodes"  # the metric by which a nested instance says what it can use
 TIMES = ("start-at", "start-by", "finish-by", "kill-at")
 
 

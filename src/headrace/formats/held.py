@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from headrace.errors import RefusedError
 from headrace.formats.eventlog import Event
 from headrace.formats.fold import JobFold
 from headrace.formats.rset import ResourceSet, describe
 from headrace.formats.tree import Tree
 
 _CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+MERGED = "a later request includes it"  # the note of a lapse
 _OF_REQUESTS = frozenset({"grow-request", "shrink-request", "resize-lapse"})
 
 
@@ -44,12 +46,25 @@ def held_at(events: Iterable[Event], time: float) -> JobResources:
     return _snapshot(job, time, latest)
 
 
-def held_history(events: Iterable[Event], requests: bool = False) -> Iterator[JobResources]:
+def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
     job = JobFold()
     for event in events:
         job.apply(event)
-        if event.name in _CHANGES or (requests and event.name in _OF_REQUESTS):
+        if event.name in _CHANGES or event.name in _OF_REQUESTS:
             yield _snapshot(job, event.timestamp, event.name)
+
+
+def await_answer(events: Iterable[Event], request: int) -> None:
+    """Reads on until a request to resize is met. A growth may be taken into a later one."""
+    reason = "the job ended"
+    for name, context in ((event.name, event.context or {}) for event in events):
+        if name in ("grow", "shrink") and context["request"] == request:
+            return
+        if name == "resize-lapse" and context["request"] == request:
+            if (reason := context["note"]) != MERGED:
+                break
+            request += 1
+    raise RefusedError(f"the request lapsed: {reason}")
 
 
 def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:

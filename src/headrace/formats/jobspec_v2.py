@@ -15,8 +15,13 @@ _OF_A_TASK = {"name": str, "group": str, "initial": bool}
 _DEADLINES = {"start": "start-by", "finish": "finish-by", "kill": "kill-at"}
 
 
-def is_version_2(document: Any) -> bool:
-    return isinstance(document, dict) and document.get("version") == 2
+def needs_expanding(document: Any) -> bool:
+    """Whether it is of version 2, and says anything that version 1 cannot."""
+    if not (isinstance(document, dict) and document.get("version") == 2):
+        return False
+    tasks, vertices = _listed(document.get("tasks")), _listed(document.get("resources"))
+    keys = {key for part in (*tasks, *vertices) if isinstance(part, dict) for key in part}
+    return "policies" in document or len(tasks) > 1 or not keys.isdisjoint({"elastic", *_OF_A_TASK})
 
 
 def expand(document: Tree, now: float) -> dict[str, Tree]:

@@ -37,7 +37,20 @@ _SINGLE = (
     ("--output", "TEMPLATE", "write output to a file, such as out.{{id}}.txt"),
     ("--error", "TEMPLATE", "write standard error to a file of its own"),
 )
+_ELASTIC = (
+    ("--on-resize", "MODE", "how the program learns of a new size: tasks, notify or restart"),
+    ("--weight", "W", "a malleable job's share of what is spare (default: 1)"),
+    ("--grace", "DURATION", "the time to checkpoint, or to confirm a shrink (default: 30s)"),
+    ("--reclaimable-after", "DURATION", "keep each growth for at least this long"),
+    ("--preemptible-after", "DURATION", "from then on it may be ended for a more urgent job"),
+    ("--start-at", "TIME", "reserve its resources for this time"),
+    ("--if-late", "run|cancel", "if the reservation cannot be kept (default: run)"),
+    ("--start-by", "TIME", "fail if it has not started by then"),
+    ("--finish-by", "TIME", "start only if its time limit ends by then"),
+    ("--kill-at", "TIME", "end it then, whatever its state"),
+)
 _REPEATED = (
+    ("--or-shape", "SHAPE", "an equivalent request, used if it can start sooner"),
     ("--resource", "NAME[=N]", "units of a counted pool, such as licences"),
     ("--requires", "CONSTRAINT", "properties, hosts or ranks, such as 'ssd and not host:node3'"),
     ("--makes", "SYMBOL", "produce this symbol"),
@@ -60,10 +73,12 @@ _ENV_RULES = (
 
 def add_job_flags(parser: Parser, slots: bool = False) -> None:
     """With `slots`, sizes are named for those, as where the job runs no tasks of the user's."""
-    for names, metavar, text in (*_SIZE, *_SINGLE):
+    for names, metavar, text in (*_SIZE, *_SINGLE, *_ELASTIC):
         if slots and names in _FOR_SLOTS:
             names, text = f"{names} {_FOR_SLOTS[names]}", text.replace("task", "slot")
         parser.add_argument(*names.split(), metavar=metavar, help=text)
+    parser.flag("--malleable", help="let the manager resize it among its allowed sizes")
+    parser.flag("--requeue", help="when it is preempted, queue it again at no retry's cost")
     parser.flag("-x", "--exclusive", help="share no node with another job")
     parser.flag("-l", "--label-io", help="put the task's rank before each line of output")
     parser.flag(

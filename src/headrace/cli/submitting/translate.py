@@ -32,7 +32,13 @@ _PASSED_ON = (
     "retry_on",
     "retry_delay",
     "on_output",
+    "on_resize",
+    "grace",
+    "reclaimable_after",
+    "preemptible_after",
+    "if_late",
 )
+_MOMENTS = ("begin_time", "start_at", "start_by", "finish_by", "kill_at")
 
 
 def translate(args: Args) -> Submission:
@@ -42,16 +48,20 @@ def translate(args: Args) -> Submission:
     options |= {key: _number(getattr(args, key)) for key in COUNTS}
     options |= {"exclusive": args.exclusive, "shape": args.resources_shape, "mem": args.mem}
     if args.resource:
-        pairs = (text.partition("=") for text in comma_list(args.resource))
+        pairs = [text.partition("=") for text in comma_list(args.resource)]
+        if len({name for name, _, _ in pairs}) < len(pairs):
+            raise UsageError("--resource names a pool twice; give the sum once")
         options["resources"] = {name: _number(n) if equals else 1 for name, equals, n in pairs}
     options |= {"label_io": args.label_io, "unbuffered": args.unbuffered}
     options |= {"retries": _number(args.retries), "dependencies": args.dependency}
     if args.dependency and "FLUX_JOB_ID" in os.environ:
         options["dependencies"] = list(map(_with_own_id, args.dependency))
-    if args.begin_time is not None:
+    for key in (key for key in _MOMENTS if getattr(args, key) is not None):
         from headrace.cli.when import parse_when
 
-        options["begin_time"] = parse_when(args.begin_time)
+        options[key] = parse_when(getattr(args, key))
+    options |= {"malleable": args.malleable or None, "requeue": args.requeue or None}
+    options |= {"or_shapes": args.or_shape, "weight": args.weight and json_or_text(args.weight)}
     options["name"] = args.job_name and os_text(args.job_name)
     options["options"], options["attributes"] = _settings(args.setopt), _settings(args.setattr)
 

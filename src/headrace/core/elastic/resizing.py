@@ -18,6 +18,7 @@ from headrace.errors import RefusedError
 from headrace.formats import duration, idset
 from headrace.formats.count import Count
 from headrace.formats.elasticity import why_not_resizable
+from headrace.formats.held import MERGED
 from headrace.formats.rset import ResourceSet, split_share
 from headrace.formats.shape import Shape
 from headrace.formats.states import RUN
@@ -25,6 +26,7 @@ from headrace.formats.text import plural
 from headrace.formats.tree import Tree
 
 MANAGER = "manager"
+_REPLACED = "a later request took its place"
 
 
 class Resizing:
@@ -58,16 +60,13 @@ class Resizing:
     ) -> int:
         """Returns the number of the request."""
         self._require_resizable(job)
-        terms = {
-            key: value for key, value in (("shape", shape), ("same_nodes", same_nodes)) if value
-        }
-        waiting = job.current.resize
-        if waiting and terms == {
-            key: waiting[key] for key in ("shape", "same_nodes") if key in waiting
-        }:
-            count += waiting["count"]
+        asked = {"shape": shape, "same_nodes": same_nodes}
+        terms = {key: value for key, value in asked.items() if value}
+        waiting, note = job.current.resize, _REPLACED
+        if waiting and terms == {key: waiting[key] for key in asked if key in waiting}:
+            count, note = count + waiting["count"], MERGED
         self._check_growth(job, count, shape, same_nodes)
-        self._release.lapse(job, "a later request took its place")
+        self._release.lapse(job, note)
         request = self._request(job, "grow", by, {"count": count, **terms})
         self._allocation.enqueue(job)
         return request
@@ -93,7 +92,7 @@ class Resizing:
 
     def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:
         attempt, leaving = job.current, leaving_cores(units)
-        self._release.lapse(job, "a later request took its place")
+        self._release.lapse(job, _REPLACED)
         cells = [(attempt.cells[key], cores) for key, cores in leaving]
         shares = [split_share(cell.share, cores)[1] for cell, cores in cells]
         tasks = (cell.first_task + n for cell, _ in cells for n in range(cell.tasks))

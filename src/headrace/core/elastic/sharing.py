@@ -16,12 +16,11 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queues import Queues
 from headrace.formats.count import Count
+from headrace.formats.elasticity import WANTED_NODES
 from headrace.formats.rset import ResourceSet
 from headrace.formats.shape import Shape
 from headrace.sched.pool import claim_of
 from headrace.sched.room import NOTHING, Room
-
-WANTED_NODES = "wanted-nodes"  # the metric by which a nested instance says what it can use
 
 
 @dataclass(slots=True)

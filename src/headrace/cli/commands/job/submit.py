@@ -1,15 +1,14 @@
 """Queues a jobspec file, in YAML or JSON, and prints the job's id.
 
+A version 2 file with several tasks becomes a DAG with a job for each, whole or not at all.
 A jobspec that names no directory or no environment gets those of this command.
 """
 
-import contextlib
-
 from headrace.cli.console import Args, Parser, comma_list, shown, warn
 from headrace.cli.submitting.bulk import print_jobspec
-from headrace.client.address import Address
-from headrace.client.connection import Connection
-from headrace.client.jobspec import Jobspec, parts_of
+from headrace.client.instance import connect, pool_of
+from headrace.client.jobspec import parts_of
+from headrace.client.jobspec_files import read_jobs
 from headrace.client.submission import Submission, submit_all
 from headrace.formats.urgency import parse_flags, parse_urgency
 
@@ -22,11 +21,16 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    parts, urgency = parts_of(Jobspec.from_file(args.file)), parse_urgency(args.urgency)
+    (jobspecs, dag), urgency = read_jobs(args.file), parse_urgency(args.urgency)
     parse_flags(flags := comma_list(args.flags))
     if args.dry_run:
-        print_jobspec(parts)
+        for jobspec in jobspecs:
+            print_jobspec(parts_of(jobspec))
         return
-    with contextlib.closing(Connection(Address())) as connection:
-        ((job_id,),) = submit_all(connection, [Submission(parts, urgency, tuple(flags))], warn)
-    print(shown(job_id))
+    submissions = [Submission(parts_of(jobspec), urgency, tuple(flags)) for jobspec in jobspecs]
+    with connect() as instance:
+        with pool_of(instance).borrow() as connection:
+            for ids in submit_all(connection, submissions, warn):
+                print("\n".join(map(shown, ids)))
+        if dag:
+            instance.dag(dag).close()

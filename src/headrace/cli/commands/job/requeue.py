@@ -1,0 +1,19 @@
+"""Sends a running job SIGTERM to checkpoint, and queues it again at no retry's cost.
+
+example, to move a job off a node:
+  headrace resource drain 3 && headrace job requeue ID
+"""
+
+from headrace.cli.console import Args, Parser, about, read_id
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID", help="a job, or `self` inside one")
+    parser.add_argument("-m", "--message", default="", help="a note for the eventlog")
+
+
+def run(args: Args) -> None:
+    job_id = read_id(args.id)
+    with connect() as instance, about(job_id):
+        instance.job(job_id).requeue(args.message)

@@ -1,0 +1,29 @@
+"""Gives back some of a running job's nodes or slots, but never the place of task 0.
+
+examples:
+  headrace job shrink --wait ID 2
+  headrace job shrink --ranks=3-4 ID
+  headrace job shrink self --confirm
+"""
+
+from headrace.cli.console import Args, Parser, UsageError, about, read_id
+from headrace.client.instance import connect
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("id", metavar="ID", help="a job, or `self` inside one")
+    parser.add_argument("count", type=int, nargs="?", metavar="N", help="the latest go first")
+    parser.add_argument("--ranks", metavar="IDSET", help="all that it has on these nodes")
+    parser.flag("--confirm", help="the program has left what another's shrink takes")
+    parser.flag("--wait", help="return once the resources are free")
+
+
+def run(args: Args) -> None:
+    if [args.count is not None, args.ranks is not None, args.confirm].count(True) != 1:
+        raise UsageError("give one of a count, --ranks and --confirm")
+    job_id = read_id(args.id)
+    with connect() as instance, about(job_id):
+        if args.confirm:
+            instance.job(job_id).confirm_shrink()
+        else:
+            instance.job(job_id).shrink(args.count, ranks=args.ranks, wait=args.wait)
