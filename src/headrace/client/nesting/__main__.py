@@ -10,6 +10,7 @@ import sys
 from headrace.client.address import PARENTS_VARIABLE
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.leader import Leader
+from headrace.client.nesting.stretching import member_name
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.formats.settings import PARENT_GROUP
@@ -36,6 +37,7 @@ def main() -> int:
         return Leader(parent, parent.job(job_id), node).run(sys.argv[2:])
     if nest := pool_of(parent).call("FindNest", id=job_id, wait=True, ready=False)["nest"]:
         options = node["size"] | {"group": PARENT_GROUP, "rank": rank, "patient": True}
+        options["member"] = member_name(rank)
         become_keeper(json.dumps(nest["ticket"]).encode(), options)
     return 0
 

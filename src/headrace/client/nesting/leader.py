@@ -14,6 +14,7 @@ from headrace.client.address import WARNING_VARIABLE, Address
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.client.launch import launch_manager
+from headrace.client.nesting.stretching import Stretching
 from headrace.errors import HeadraceError, StateError
 from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, merged
@@ -35,6 +36,7 @@ class Leader:
         self._ending = 0  # the signal that ends the job
         self._done = threading.Event()
         self._state = self._choose_state()
+        self._stretching = Stretching(job, node["attempt"])
         self._inner: Instance
 
     def run(self, command: list[str]) -> int:
@@ -52,6 +54,8 @@ class Leader:
             )
             self._register(uri, ready=True)
             self._job.add_memo({"uri": uri})
+            if self._stretching.most_nodes:
+                self._in_background(lambda: self._stretching.keep_fitted(pool_of(self._inner)))
             code = self._run_program(command, uri) if command and not self._ending else 0
             if self._node["waits"] or not command:
                 self._wait_for(self._inner.drain if command else self._await_shutdown)
@@ -77,6 +81,7 @@ class Leader:
             "provider": {"listen": node["address"]},
         }
         nest = {"node": node["size"], "depth": self._parent.uptime()["depth"] + 1}
+        nest["most-nodes"] = self._stretching.most_nodes
         settings = {
             "config": merged(config, node["config"]),
             "nest": nest,
@@ -94,6 +99,7 @@ class Leader:
 
     def _follow_job(self) -> None:
         for event in self._job.events(follow=True):
+            self._stretching.follow(event, pool_of(self._inner))
             if event.name == "resource-update":
                 pool_of(self._inner).call("SetEnd", end=self._job.info().expiration or 0)
 
