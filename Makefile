@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench install-check clean compiled
+.PHONY: demo test clients lint bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
 
 test: .venv/.test compiled
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+# Without these, the tests of Flux's clients are skipped.
+clients: .venv/clients/.installed
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -30,6 +33,11 @@ $(BIN)/python:
 
 .venv/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/clients/.installed: tests/clients/requirements.txt | $(BIN)/python
+	$(PYTHON) -m venv --clear .venv/clients
+	.venv/clients/bin/pip install --quiet --requirement $<
 	touch $@
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would compile its modules anew.
