@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from concurrent import futures
 from typing import Any, Self
 
 from headrace.client.following import journal_entry
@@ -12,7 +11,6 @@ from headrace.compat.api.future import FluxExecutorFuture
 from headrace.compat.api.handle import Flux
 from headrace.compat.api.jobspec import JobspecV1
 from headrace.compat.api.refusals import Partial, as_os_errors, refuse_keywords
-from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 
 
@@ -53,7 +51,7 @@ class FluxExecutor(Partial):
             self._prepare()
             try:
                 job_id = jobs.submit(self._handle, jobspec, *args, **options)
-            except (OSError, FormatError) as error:
+            except (OSError, ValueError) as error:
                 return FluxExecutorFuture(error)
             return self._track(job_id)
 
@@ -76,10 +74,9 @@ class FluxExecutor(Partial):
         """`cancel_futures` finds nothing to cancel, since no future waits to be submitted."""
         with self._lock:
             self._is_shut_down = True
-            active = [future for same in self._active.values() for future in same]
-        if wait and self._follower and self._follower is not threading.current_thread():
-            futures.wait(active)
-            self._follower.join()
+        if wait and self._follower is not threading.current_thread():
+            if self._follower:
+                self._follower.join()
             self._instance.close()
 
     def _prepare(self) -> None:

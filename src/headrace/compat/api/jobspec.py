@@ -11,7 +11,6 @@ from headrace.client.building import attribute_path, os_text
 from headrace.client.jobspec import Jobspec
 from headrace.compat.api.refusals import Partial, not_offered, refuse_keywords
 from headrace.formats import duration
-from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, copied, get_path, set_path
 
 _OPTIONS = "system.shell.options"
@@ -110,7 +109,6 @@ class JobspecV1(Partial, metaclass=_PartialClass):
         """The command runs once, in an instance of its own that ends with it."""
         size = num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive
         jobspec = cls.from_command(command, *size, **settings)
-        read_settings({"config": conf or {}})
         nest = {"waits": False, "program": True, "config": conf or {}}
         jobspec.setattr_shell_option("instance", nest)
         jobspec.setattr_shell_option("per-resource", {"type": "node", "count": 1})
@@ -134,7 +132,7 @@ class JobspecV1(Partial, metaclass=_PartialClass):
 
 def checked(jobspec: JobspecV1 | str | bytes) -> Jobspec:
     if isinstance(jobspec, str | bytes):
-        document = Jobspec.from_text(os.fsdecode(jobspec)).to_dict()
+        document = Jobspec(json.loads(jobspec)).to_dict()
     elif isinstance(jobspec, JobspecV1):
         document = Jobspec(jobspec.jobspec).to_dict()
     else:
