@@ -35,9 +35,9 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/clients/.installed: tests/clients/requirements.txt | $(BIN)/python
+.venv/clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt | $(BIN)/python
 	$(PYTHON) -m venv --clear .venv/clients
-	.venv/clients/bin/pip install --quiet --requirement $<
+	.venv/clients/bin/pip install --quiet --requirement $< --constraint $(word 2,$^)
 	touch $@
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would compile its modules anew.

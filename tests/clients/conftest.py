@@ -1,5 +1,4 @@
 import pytest
-
 from clients.shell import Shell
 
 

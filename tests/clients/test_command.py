@@ -5,9 +5,9 @@ import importlib.util
 import sys
 
 import pytest
+from clients.shell import results
 from harness import BIN
 
-from clients.shell import results
 from headrace import JobID
 
 STALE = "local:///nonexistent/manager"

@@ -2,9 +2,9 @@
 
 import getpass
 
+from clients.shell import LOOPBACK_ONLY, needs_clients, results
 from clusters.hosts import needs
 
-from clients.shell import LOOPBACK_ONLY, needs_clients, results
 from headrace import JobID
 
 pytestmark = needs_clients
@@ -47,6 +47,12 @@ def test_executorlib(shell):
         "canceled": "ExecutorlibSocketError",
         "jobs": ["CD"] * 5 + ["CA"],
     }
+
+
+def test_executorlib_through_batch_jobs(hr, shell):
+    report = shell.report_of("with_executorlib_cluster.py")
+    assert report == {"total": 25, "error": "ZeroDivisionError"}
+    assert results(hr.instance) == ["COMPLETED"] * 3
 
 
 def test_pysqa(hr, shell):

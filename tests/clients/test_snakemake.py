@@ -33,6 +33,7 @@ def test_a_chain_of_rules(hr, shell):
 
 
 def test_a_failure_and_a_cancel_are_errors_of_their_rules(hr, shell):
+    """The cancel comes from outside: the plug-in's own fails before it makes any Flux call."""
     (hr.cwd / "Snakefile").write_text(SNAKEFILE)
     gate = hr.gate()
     command = *SNAKEMAKE, "--keep-going", "bad", "endless"
@@ -49,5 +50,4 @@ def test_a_failure_and_a_cancel_are_errors_of_their_rules(hr, shell):
     assert f"Flux job '{endless.id}' failed" in log
     assert "finished with non-zero exit code" in log
     assert sorted(results(hr.instance)) == ["CANCELED", "FAILED"]
-    (kept,) = hr.cwd.glob(".snakemake/flux_logs/bad/*.log")
-    assert "no luck" in kept.read_text()
+    assert "no luck" in (hr.cwd / ".snakemake/flux_logs/bad.log").read_text()
