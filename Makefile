@@ -37,7 +37,7 @@ $(BIN)/python:
 
 .venv/clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt | $(BIN)/python
 	$(PYTHON) -m venv --clear .venv/clients
-	.venv/clients/bin/pip install --quiet --requirement $< --constraint $(word 2,$^)
+	.venv/clients/bin/pip install --quiet --no-compile --requirement $< --constraint $(word 2,$^)
 	touch $@
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would compile its modules anew.

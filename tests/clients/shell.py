@@ -29,6 +29,8 @@ class Shell:
         self._children = []
         (home := hr.root / "home").mkdir()
         self._env = hr.env | {"HOME": str(home), "PATH": f"{CLIENTS / 'bin'}:{hr.env['PATH']}"}
+        # The clients are installed uncompiled, since compiling all of them takes over a minute.
+        self._env.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def __call__(self, *command, status=0, env=None):
         child = self.spawn(*command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
