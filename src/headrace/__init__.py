@@ -18,6 +18,8 @@ from headrace.version import __version__
 
 if TYPE_CHECKING:
     from headrace.client.building import JobOptions
+    from headrace.client.calls.executor import Executor
+    from headrace.client.calls.outcome import CallError
     from headrace.client.cluster import NodeInfo, QueueInfo
     from headrace.client.dags import Dag, DagStatus, RootCause
     from headrace.client.following import JournalEntry, OutputChunk
@@ -38,10 +40,12 @@ if TYPE_CHECKING:
     from headrace.sched.policies import SchedulingCycle, SchedulingPolicy
 
 __all__ = [
+    "CallError",
     "Dag",
     "DagStatus",
     "DependencyScheme",
     "Event",
+    "Executor",
     "FormatError",
     "HeadraceError",
     "Instance",
@@ -80,6 +84,8 @@ __all__ = [
 # Loaded on first use, since every command imports this file and most need none of them.
 _HOMES = {
     "client.building": ("JobOptions",),
+    "client.calls.executor": ("Executor",),
+    "client.calls.outcome": ("CallError",),
     "client.instance": ("Instance", "connect", "start"),
     "client.following": ("JournalEntry", "OutputChunk"),
     "client.dags": ("Dag", "DagStatus", "RootCause"),

@@ -12,10 +12,10 @@ from headrace.client.building import JobOptions, working_directory
 from headrace.client.cluster import NodeInfo, QueueInfo, nodes_from
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
-from headrace.client.following import JournalEntry, journal_entry
 from headrace.client.history import Stats, Usage, stats_from, usage_from
 from headrace.client.job import Job
 from headrace.client.jobspec import Jobspec, parts_of
+from headrace.client.journal import Journal
 from headrace.client.listing import JobFilter
 from headrace.client.pool import ConnectionPool
 from headrace.client.submission import Submission, new_throttle, submit_all
@@ -234,21 +234,13 @@ class Instance:
 
     def journal(
         self, after: int | None = None, *, follow: bool = False, timeout: float | None = None
-    ) -> Iterator[JournalEntry]:
+    ) -> Journal:
         """Every job's events in commit order: all that are left, or those after a cursor.
 
+        It is an iterator for both `for` and `async for`.
         Raises RefusedError rather than pass over events after the cursor that have been purged.
         """
-        deadline, end = deadline_after(timeout), None
-        cursor, horizon = after or 0, None if after is None else 0
-        while follow or end is None or cursor < end:
-            wait = follow and end is not None
-            reply = self._pool.call(
-                "Journal", deadline=deadline, after=cursor, horizon=horizon, wait=wait
-            )
-            end = reply["last"] if end is None else end
-            cursor, horizon = reply["cursor"], reply["horizon"]
-            yield from map(journal_entry, reply["entries"])
+        return Journal(self._pool, after, follow, timeout)
 
     def rerun(self, *jobs: JobRef) -> dict[JobID, Job]:
         """Submits ended jobs anew, with those that they took down. Maps old ids to reruns."""

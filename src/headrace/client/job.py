@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from signal import SIGTERM
 from typing import Any, Literal
 
@@ -42,6 +42,12 @@ class Job:
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    def __await__(self) -> Generator[Any, None, JobInfo]:
+        """`wait` for asyncio. Canceling the waiting task leaves the job alone."""
+        from headrace.client.awaiting import await_end  # asyncio is slow to import
+
+        return await_end(self._pool, self.id).__await__()
 
     def info(self) -> JobInfo:
         (row,) = self._pool.call("GetJobs", ids=[self.id])["rows"]
