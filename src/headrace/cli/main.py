@@ -6,6 +6,7 @@ Only the chosen command's module is imported, since import time is most of a com
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from headrace.cli.console import Parser, UsageError, complain, prepare_streams
@@ -90,6 +91,7 @@ COMMANDS: dict[str, Any] = {
     "join": "lend this machine to an instance",
     "hostlist": "print the hosts of jobs or of the instance",
     "compat": {"env": "print what puts a `flux` command and module on the path"},
+    "completion": "print a completion script for bash, zsh or fish",
     "uptime": "describe the instance",
     "shutdown": "stop the instance",
 }
@@ -140,12 +142,16 @@ def _dispatch(arguments: list[str]) -> int:
             raise UsageError(_unknown(words, word, found))
         words.append(word)
         found = found[word]
-    # `raise` is a keyword, so its module is `raise_`.
-    name = ".".join(words).replace("-", "_").replace("raise", "raise_")
-    module = import_module(f"headrace.cli.commands.{name}")
+    module = module_of(words)
     parser = Parser(" ".join(["headrace", *words]), module.__doc__ or found)
     module.configure(parser)
     return int(module.run(parser.parse(arguments)) or 0)
+
+
+def module_of(words: list[str]) -> ModuleType:
+    # `raise` is a keyword, so its module is `raise_`.
+    name = ".".join(words).replace("-", "_").replace("raise", "raise_")
+    return import_module(f"headrace.cli.commands.{name}")
 
 
 def _turn_to_parent() -> None:
@@ -169,6 +175,13 @@ def _overview(words: list[str], commands: dict[str, Any]) -> str:
 def _unknown(words: list[str], word: str, commands: dict[str, Any]) -> str:
     from difflib import get_close_matches
 
-    near = get_close_matches(word, commands, n=1)
-    cure = f"did you mean {near[0]}?" if near else f"see `{' '.join(['headrace', *words])} --help`"
+    groups = {name: entry for name, entry in commands.items() if isinstance(entry, dict)}
+    # A word that is right but for its group is a likelier slip than a misspelling.
+    near = [f"{name} {word}" for name, group in groups.items() if word in group]
+    near = near or get_close_matches(word, commands, n=1)
+    cure = (
+        f"did you mean {' or '.join(near)}?"
+        if near
+        else f"see `{' '.join(['headrace', *words])} --help`"
+    )
     return f"{' '.join([*words, word])!r} is not a command; {cure}"
