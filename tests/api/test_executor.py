@@ -260,3 +260,15 @@ def test_a_script_uses_its_own_modules_and_waits_at_exit(hr):
     )
     done = subprocess.run([sys.executable, hr.root / "main.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("42\n", "")
+
+
+def test_a_result_passes_between_nodes_and_executors(hr):
+    def node(*before):
+        return [*before, os.environ["HEADRACE_NODE_RANK"]]
+
+    hr.start("--test-size=2")
+    with (
+        headrace.Executor(hr.api(), requires="rank:0") as here,
+        headrace.Executor(hr.api(), requires="rank:1") as there,
+    ):
+        assert there.submit(node, here.submit(node)).result() == [["0"], "1"]

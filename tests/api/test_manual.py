@@ -6,6 +6,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import headrace
 from headrace.formats.settings import Settings, read_settings
 
@@ -20,6 +22,16 @@ def test_the_python_example(hr):
     program = [sys.executable, "-W", "error", "-c", first_block("python.md", "python")]
     done = subprocess.run(program, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("COMPLETED all done\n\n", "")
+
+
+@pytest.mark.parametrize("word", ["headrace.Executor", "asyncio"])
+def test_an_example_prints_what_its_comments_say(hr, word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    (block,) = (block for block in blocks if word in block)
+    done = subprocess.run(
+        [sys.executable, "-X", "dev", "-c", block], capture_output=True, text=True
+    )
+    assert (done.stdout.splitlines(), done.stderr) == (re.findall(r"  # (.*)", block), "")
 
 
 def test_the_configuration_shown_is_the_default():
