@@ -9,7 +9,7 @@ from headrace.formats.fold import JobFold
 from headrace.formats.rset import ResourceSet, describe
 from headrace.formats.tree import Tree
 
-_CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
 MERGED = "a later request includes it"  # the note of a lapse
 _OF_REQUESTS = frozenset({"grow-request", "shrink-request", "resize-lapse"})
 
@@ -42,7 +42,7 @@ def held_at(events: Iterable[Event], time: float) -> JobResources:
         if event.timestamp > time:
             break
         job.apply(event)
-        latest = event.name if event.name in _CHANGES else latest
+        latest = event.name if event.name in CHANGES else latest
     return _snapshot(job, time, latest)
 
 
@@ -50,7 +50,7 @@ def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
     job = JobFold()
     for event in events:
         job.apply(event)
-        if event.name in _CHANGES or event.name in _OF_REQUESTS:
+        if event.name in CHANGES or event.name in _OF_REQUESTS:
             yield _snapshot(job, event.timestamp, event.name)
 
 

@@ -141,10 +141,11 @@ class Scheduler:
         beyond = {}
         for place, (cores, gpus, memory) in self.plan.grants[grant_id].claim.items():
             kept = core.get(place, NOTHING) if isinstance(place, int) else (cores, 0, 0)
+            left = self.plan.room[place]  # below zero by what is already promised to others
             beyond[place] = (
-                max(cores - kept[0], 0),
-                max(gpus - kept[1], 0),
-                max(memory - kept[2], 0),
+                max(cores - kept[0], -left[0], 0),
+                max(gpus - kept[1], -left[1], 0),
+                max(memory - kept[2], -left[2], 0),
             )
         self.plan.adjust(grant_id, beyond, -1)
         self.loans.lend(grant_id, beyond)

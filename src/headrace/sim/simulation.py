@@ -13,16 +13,18 @@ from typing import NoReturn, cast
 import msgspec
 
 from headrace.core.core import Core, Saved
+from headrace.core.elastic.sizes import units_of
 from headrace.core.ids import IdGenerator
 from headrace.core.invariants import InvariantChecker
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.core.orders import Exited, Launch, Started
+from headrace.core.orders import Exited, Launch, Started, Terminate
 from headrace.core.policy_choice import PolicyLoaders
 from headrace.core.workflow.records import Records
 from headrace.errors import HeadraceError, RefusedError
 from headrace.formats.eventlog import Event
 from headrace.formats.settings import SchedulerConfig
+from headrace.sim.malleable import RESIZE_SECONDS, speed
 from headrace.sim.workload import SimulatedJob, Workload
 
 _SLOWDOWN_BOUND_SECONDS = 10.0
@@ -34,6 +36,10 @@ class Run:
     start: float = math.nan
     end: float = math.nan
     core_seconds: float = 0.0
+    due: float = math.nan  # when it will end, unless it is resized
+    speed: float = 1.0
+    paused_until: float = 0.0
+    cells: list[tuple[int, int]] = field(default_factory=list)  # the token and rank of each launch
     events: list[Event] = field(default_factory=list)  # only if they are asked for
 
 
@@ -60,7 +66,7 @@ class Simulation:
         self._cores = sum(len(node.whole.cores) for node in workload.nodes)
         self.arrivals = deque(workload.jobs)
         self._active: dict[int, Run] = {}
-        self._exits: list[tuple[float, int, int, int]] = []  # time, job, attempt and rank
+        self._exits: list[tuple[float, int]] = []  # time and job; a resize leaves a stale one
         self._keep_events = keep_events
         self._checker = InvariantChecker() if check else None
         self.now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
@@ -83,13 +89,16 @@ class Simulation:
         if fault := core.scheduler.fault:
             raise HeadraceError(f"the scheduler stopped: {fault}")
         next_exit = exits[0][0] if exits else math.inf
-        self.now = now = min(next_exit, arrivals[0].submit if arrivals else math.inf)
+        next_timer = max(core.timers.next_due or math.inf, self.now)
+        self.now = now = min(next_exit, next_timer, arrivals[0].submit if arrivals else math.inf)
         if now == math.inf:
             return False
-        core.begin(now)
+        core.begin(now + 1e-6 if now == next_timer else now)  # the core rounds to microseconds
         while exits and exits[0][0] <= now:
-            _, job_id, attempt, rank = heapq.heappop(exits)
-            core.nodes.report(rank, Exited(job_id, attempt, now, 0, 0, 0.0))
+            due, job_id = heapq.heappop(exits)
+            if (run := self._active.get(job_id)) and run.due == due:
+                for token, rank in run.cells:
+                    core.nodes.report(rank, Exited(job_id, token, now, 0, 0, 0.0))
         while arrivals and arrivals[0].submit <= now:
             self._submit(arrivals.popleft())
         while self._obey(core.end()):
@@ -130,24 +139,52 @@ class Simulation:
         self.waiting += 1
 
     def _obey(self, step: Step) -> bool:
-        """Returns whether more orders are due: a job's other nodes wait for its first."""
+        """Returns whether more is due: a job's other nodes, or what a shrink has freed."""
         if self._checker:
             self._checker.after_step(self.core, step)
         for job, event in step.events if self._keep_events else ():
             self._active[job.id].events.append(event)
+        more = self.core.busy
+        for rank, order in step.orders:
+            if isinstance(order, Launch):
+                self._launch(rank, order)
+                more |= order.ahead
+            elif isinstance(order, Terminate):
+                self.core.nodes.report(rank, Exited(order.job, order.attempt, self.now, 0, 0, 0.0))
+                more = True
         for job in step.jobs.values():
             if job.t_inactive:
                 self._ended(job)
-        for rank, order in step.orders:
-            assert isinstance(order, Launch)
-            run = self._active[order.job]
-            if math.isnan(run.start):
-                run.start, self.waiting = self.now, self.waiting - 1
-            self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
-            heapq.heappush(
-                self._exits, (self.now + run.job.runtime, order.job, order.attempt, rank)
-            )
-        return any(isinstance(order, Launch) and order.ahead for _, order in step.orders)
+            elif job.template.elasticity.malleable and job.running:
+                more |= self._follow_size(job)
+        return more
+
+    def _launch(self, rank: int, order: Launch) -> None:
+        run = self._active[order.job]
+        if math.isnan(run.start):
+            run.start, self.waiting = self.now, self.waiting - 1
+            if run.job.width:
+                run.speed = speed(run.job.width, len(units_of(self.core.jobs[order.job])))
+            self._expect_end(order.job, self.now + run.job.runtime / run.speed)
+        run.cells.append((order.attempt, rank))
+        self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
+
+    def _follow_size(self, job: Job) -> bool:
+        """A shrink is confirmed at once, and then the job stands still while it adapts."""
+        run, resize = self._active[job.id], job.current.resize
+        if not run.job.width or job.current.tasks_gone:
+            return False
+        if asked := bool(resize and resize["kind"] == "shrink" and not resize.get("confirmed")):
+            self.core.resizing.confirm(job)
+        if (new := speed(run.job.width, len(units_of(job)))) != run.speed:
+            work = max(run.due - max(self.now, run.paused_until), 0) * run.speed
+            run.speed, run.paused_until = new, max(self.now, run.paused_until) + RESIZE_SECONDS
+            self._expect_end(job.id, run.paused_until + work / new)
+        return asked
+
+    def _expect_end(self, job_id: int, time: float) -> None:
+        self._active[job_id].due = time
+        heapq.heappush(self._exits, (time, job_id))
 
     def _ended(self, job: Job) -> None:
         run = self._active.pop(job.id)

@@ -17,6 +17,7 @@ class SimulatedJob(NamedTuple):
     name: str = "job"
     userid: int = 0
     urgency: int = DEFAULT
+    width: int = 0  # if it is malleable, the size at which it takes `runtime`
 
 
 @dataclass(slots=True, kw_only=True)

@@ -25,6 +25,7 @@ from headrace.core.policy_choice import make_policy
 from headrace.errors import FormatError
 from headrace.formats.settings import read_settings
 from headrace.sim.history import read_history
+from headrace.sim.malleable import make_malleable
 from headrace.sim.simulation import Run, Simulation
 from headrace.sim.swf import read_swf
 from headrace.sim.workload import Workload
@@ -41,6 +42,8 @@ def configure(parser: Parser) -> None:
     add("--policy", default="easy", metavar="NAME", help="fcfs, easy, easy-sjbf, conservative, ...")
     add("--queue-depth", type=count, default=32, metavar="N", help="0 is unlimited (32)")
     add("--aging", metavar="DURATION", help="the wait that counts as one level of urgency")
+    add("--malleable", type=float, default=0, metavar="F", help="make this share of jobs malleable")
+    add("--seed", type=int, default=0, metavar="N", help="for the choice of those jobs (0)")
     add("--procs", type=count, metavar="N", help="the machine's size (default: MaxProcs)")
     add("--node-cores", type=count, metavar="C", help="split the machine into nodes of C cores")
     add("--report", metavar="FILE", help="write the HTML report")
@@ -54,6 +57,8 @@ def run(args: Args) -> None:
         raise UsageError("name a trace, or give --history")
     if (args.procs or args.node_cores) if args.history else args.since:
         raise UsageError("--procs and --node-cores go with a trace, and --since with --history")
+    if not 0 <= args.malleable <= 1:
+        raise UsageError("--malleable is a fraction from 0 to 1")
     table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
     scheduler = read_settings({"config": {"scheduler": table}}).config.scheduler
     make_policy(args.policy, policies := Installed(SCHEDULERS))
@@ -61,6 +66,8 @@ def run(args: Args) -> None:
     workload = _from_history(args) if args.history else _from_trace(args)
     for warning in workload.warnings:
         warn(warning)
+    if args.malleable:
+        make_malleable(workload, args.malleable, args.seed)
     simulation = Simulation(
         workload, scheduler, policies, keep_events=bool(args.report), check=args.check
     )

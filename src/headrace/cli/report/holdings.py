@@ -8,8 +8,10 @@ from typing import NamedTuple
 from headrace.cli.report.values import JobRecord, Node, Span
 from headrace.formats import idset
 from headrace.formats.eventlog import Event
+from headrace.formats.fold import JobFold
+from headrace.formats.held import CHANGES
 from headrace.formats.jobinfo import JobInfo
-from headrace.formats.rset import NodeShare, ResourceSet
+from headrace.formats.rset import NodeShare
 from headrace.formats.states import Result
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
@@ -29,33 +31,26 @@ def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> lis
     share = _only_share(job.annotations.get("sched", {}).get("resource_summary", ""), job.nodelist)
     # A job that waits for its second attempt, or was ended while it did, still counts one.
     plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
-    if share and plain and job.attempt == 1:
+    if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
         return [Holding(share, job.t_run, job.t_inactive)]
     return list(holdings_from(read_events()))
 
 
 def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
-    held: dict[int, Holding] = {}  # the latest attempt's, by rank
-    attempt = 0
-    for timestamp, name, given in events:
-        context = given or {}
-        if name in ("alloc", "realloc") and "R" in context:
-            attempt += 1
-            nodes = ResourceSet.from_dict(context["R"]).nodes
-            held = {node.rank: Holding(node, timestamp, None, attempt) for node in nodes}
-        elif name == "release" and not context["final"]:
-            _release(held, idset.parse(context["ranks"]), timestamp)
-        elif name in ("release", "requeue"):
-            _release(held, list(held), timestamp)
-            yield from (holding._replace(retried=name == "requeue") for holding in held.values())
-            held = {}
-    yield from held.values()
-
-
-def _release(held: dict[int, Holding], ranks: Iterable[int], timestamp: float) -> None:
-    for rank in ranks:
-        if rank in held and held[rank].end is None:
-            held[rank] = held[rank]._replace(end=timestamp)
+    job, held = JobFold(), dict[NodeShare, Holding]()
+    ended: list[Holding] = []  # in the latest attempt
+    for event in events:
+        job.apply(event)
+        if event.name not in CHANGES or (attempt := job.attempt) is None:
+            continue
+        now = dict.fromkeys(attempt.holding.nodes)
+        ended += [held.pop(s)._replace(end=event.timestamp) for s in list(held) if s not in now]
+        held |= {s: Holding(s, event.timestamp, None, attempt.number) for s in now if s not in held}
+        if not held:
+            ended.sort(key=lambda holding: (holding.start, holding.share.rank))
+            yield from (holding._replace(retried=event.name == "requeue") for holding in ended)
+            ended = []
+    yield from (*ended, *held.values())
 
 
 def place(

@@ -7,7 +7,14 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from headrace.core.allocation import Allocation
-from headrace.core.elastic.sizes import Unit, cell_plan, growth_shape, leaving_cores, units_of
+from headrace.core.elastic.sizes import (
+    Unit,
+    beyond_core,
+    cell_plan,
+    growth_shape,
+    leaving_cores,
+    units_of,
+)
 from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -83,11 +90,17 @@ class Resizing:
         units, noun = units_of(job), _noun(job)
         if strange := set(ranks).difference(unit.rank for unit in units):
             raise RefusedError(f"the job holds nothing on rank {idset.encode(strange)}")
-        chosen = [unit for unit in units if unit.rank in ranks] if ranks else units[::-1][:count]
-        if len(chosen) == len(units) or job.current.rank_of(job.current.first_cell) in ranks:
+        if kept := [rank for rank, *_ in job.current.core or () if rank in ranks]:
+            raise RefusedError(f"the job's minimum lies on rank {idset.encode(kept)}, and stays")
+        spare = beyond_core(job, units)
+        chosen = [unit for unit in units if unit.rank in ranks] if ranks else spare[:count]
+        if (
+            max(count, len(chosen)) >= len(units)
+            or job.current.rank_of(job.current.first_cell) in ranks
+        ):
             has = plural(len(units), noun)
             raise RefusedError(f"the job has {has}, and never gives up the place of task 0")
-        self._check_size(job, len(units) - len(chosen))
+        self._check_size(job, len(units) - (count or len(chosen)))
         return self.take_back(job, chosen, by, confirmed)
 
     def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:

@@ -41,6 +41,18 @@ def units_of(job: Job) -> list[Unit]:
     return units
 
 
+def beyond_core(job: Job, units: list[Unit]) -> list[Unit]:
+    """Those that are no part of a malleable job's minimum, the latest first."""
+    core = Counter({rank: cores for rank, cores, *_ in job.current.core or ()})
+    beyond = []
+    for unit in units:
+        if core[unit.rank] > 0:
+            core[unit.rank] -= unit.amount[0]
+        else:
+            beyond.append(unit)
+    return beyond[::-1]
+
+
 def leaving_cores(units: Iterable[Unit]) -> list[list[int]]:
     cores: Counter[int] = Counter()
     for unit in units:
