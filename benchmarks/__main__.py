@@ -4,13 +4,15 @@ import argparse
 import os
 import platform
 
-from benchmarks import history, intake, jobs, nodes, scheduling, workflows
+from benchmarks import elastic, history, intake, jobs, nodes, scheduling, workflows
 
 SUITES = {
     "jobs": jobs.figures,
     "workflows": workflows.figures,
     "scheduling": scheduling.figures,
     "nodes": nodes.figures,
+    "growth": elastic.growth_figures,
+    "malleable": elastic.trace_figures,
     "intake": intake.figures,
     "history": history.figures,
 }

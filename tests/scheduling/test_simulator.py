@@ -186,3 +186,18 @@ def test_an_instances_history_is_played_under_another_policy(hr):
         *_, last = csv.DictReader((hr.cwd / "s.csv").read_text().splitlines())
         waits[policy] = float(last["start"]) - float(last["submit"])
     assert waits["easy"] == 0 < waits["fcfs"]
+
+
+def test_a_malleable_job_follows_amdahl_and_pays_for_each_resize(simulate):
+    def line(number, submit, runtime, width):
+        return (
+            f"{number} {submit} -1 {runtime} {width} -1 -1 {width} {runtime} -1 1 1 {'-1 ' * 6}\n"
+        )
+
+    alone = "; MaxProcs: 4\n" + line(1, 0, 1000, 2)
+    summary, _ = simulate(alone.encode(), "--malleable=1", "--check")
+    assert summary["makespan"] == pytest.approx(700)  # a quarter is serial
+    crowded = alone + line(2, 100, 100, 1)
+    summary, starts = simulate(crowded.encode(), "--malleable=1", "--check")
+    done = 100 / 0.7 + 70 / 0.8  # on four cores, and on three after a pause
+    assert (starts["2"], summary["makespan"]) == (100, pytest.approx(230 + (1000 - done) * 0.7))

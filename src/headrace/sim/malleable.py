@@ -3,7 +3,6 @@
 import math
 import random
 from dataclasses import replace
-from functools import cache
 
 from headrace.core.template import Template
 from headrace.formats.count import Count

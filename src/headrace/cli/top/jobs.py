@@ -78,7 +78,11 @@ def _information(job: JobInfo, status: str) -> str:
         if job.state is DEPEND:
             return with_ids_shown(f"waits for {', '.join(job.dependencies[:3])}")
         return "held" if job.priority == 0 else "to be retried" if job.attempt else "queued"
-    parts = [job.nodelist, f"attempt {job.attempt}" if (job.attempt or 0) > 1 else None]
+    parts = [
+        job.activity,
+        job.nodelist,
+        f"attempt {job.attempt}" if (job.attempt or 0) > 1 else None,
+    ]
     if job.result and not job.success:
         parts.append(describe_end(job.exception, job.waitstatus))
     return with_ids_shown(", ".join(filter(None, parts)))

@@ -1,0 +1,66 @@
+"""What malleable jobs gain on a real trace, and what a growth costs on real agents."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+
+import headrace
+from benchmarks.measure import HEADRACE, Bench, Figure, compare, scratch
+from benchmarks.scheduling import KTH
+
+ROUNDS = 51
+_STAMPING = ["sh", "-c", "date +%s.%N; exec sleep 999"]
+
+
+def trace_figures() -> Iterator[Figure]:
+    """Virtual time, so these do not depend on the machine."""
+    rigid = None
+    for percent in (0, 50, 20, 100) if KTH.exists() else ():
+        flags = "--queue-depth=0", f"--malleable={percent / 100}", "--json"
+        found = json.loads(subprocess.check_output([HEADRACE, "simulate", KTH, *flags]))
+        turnaround = found["mean_turnaround"]
+        rigid = rigid or turnaround
+        yield Figure(
+            f"KTH's mean turnaround with {percent}% malleable / rigid",
+            turnaround / rigid,
+            f"{turnaround:,.0f} s, wait {found['mean_wait']:,.0f} s, "
+            f"utilisation {found['utilization']:.1%}",
+            at_most=0.75 if percent == 50 else None,
+        )
+
+
+def growth_figures() -> Iterator[Figure]:
+    with scratch() as state, Bench(state, test_cores=4) as bench:
+        pool = bench.api.submit(_STAMPING, on_resize="tasks")
+        stamps = _stamps(pool)
+        next(stamps)
+
+        def grow() -> float:
+            return _until_started(lambda: pool.grow(1) or stamps, lambda: pool.shrink(1, wait=True))
+
+        def submit() -> float:
+            return _until_started(lambda: _stamps(bench.api.submit(_STAMPING)), end_latest)
+
+        def end_latest() -> None:
+            (job,) = bench.api.last()
+            job.cancel()
+            job.wait()
+
+        found = compare(grow, submit, ROUNDS)
+    detail = f"{found.ours * 1e3:.1f} and {found.baseline * 1e3:.1f} ms"
+    yield Figure(
+        "from a grow to its task / from a submit to its task", found.ratio, detail, None, 2
+    )
+
+
+def _stamps(job: headrace.Job) -> Iterator[float]:
+    return (float(line) for chunk in job.chunks(follow=True) for line in chunk.data.split())
+
+
+def _until_started(ask: Callable[[], Iterator[float]], undo: Callable[[], None]) -> float:
+    """By the task's own reading of the clock."""
+    began = time.time()
+    started = next(ask())
+    undo()
+    return started - began
