@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace.client.connection import Connection, ConnectionLostError, Reply
-from headrace.client.polling import descriptor_of, readable, receive_once
+from headrace.client.polling import readable
 from headrace.client.pool import ConnectionPool
 from headrace.client.watcher import Watcher
 from headrace.formats.jobinfo import JobInfo
@@ -42,12 +42,12 @@ async def await_reply(
     deaths = 0
     while True:
         with pool.borrow() as connection:
-            descriptor = descriptor_of(connection)
+            descriptor = connection.fileno()
             if descriptor >= 0 and not readable([descriptor], 0):  # or the manager has hung up
                 try:
                     connection.send(op, **fields)
                     await _await_readable(connection, deadline)
-                    return receive_once(connection)
+                    return connection.receive_once()
                 except ConnectionLostError:
                     if (deaths := deaths + 1) > _MANAGER_DEATHS:
                         raise
@@ -61,7 +61,7 @@ def _open_one(pool: ConnectionPool) -> None:
 
 
 async def _await_readable(connection: Connection, deadline: float | None) -> None:
-    loop, descriptor = asyncio.get_running_loop(), descriptor_of(connection)
+    loop, descriptor = asyncio.get_running_loop(), connection.fileno()
     ready: asyncio.Future[bool] = loop.create_future()
     loop.add_reader(descriptor, _resolve, ready, True)
     try:

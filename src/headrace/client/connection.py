@@ -115,6 +115,14 @@ class Connection:
                     raise
         raise ConnectionLostError
 
+    def fileno(self) -> int:
+        """-1 if it is not open."""
+        return self._socket.fileno() if self._socket else -1
+
+    def receive_once(self) -> Reply:
+        """Raises ConnectionLostError, where `receive` would send the request again and block."""
+        return self._read_reply(None)
+
     def _read_reply(self, deadline: float | None) -> Reply:
         try:
             assert self._socket

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from headrace.client.address import Address
 from headrace.client.connection import Connection, ConnectionLostError, Reply
-from headrace.client.polling import descriptor_of, readable, receive_once
+from headrace.client.polling import readable
 from headrace.errors import RefusedError
 from headrace.formats.jobinfo import JobInfo, info_from_row
 
@@ -103,15 +103,15 @@ class Watcher:
                 self._tell(connection, [])
             else:
                 _ask(connection, [], wait=True)
-                descriptor = descriptor_of(connection)
+                descriptor = connection.fileno()
                 if descriptor not in readable([descriptor, self._bell]):
                     return
-                self._hand_out(receive_once(connection))
+                self._hand_out(connection.receive_once())
 
     def _tell(self, connection: Connection, ids: list[int]) -> None:
         _ask(connection, ids, wait=False)
         try:
-            reply = receive_once(connection)
+            reply = connection.receive_once()
         except RefusedError as error:
             if not ids:
                 raise

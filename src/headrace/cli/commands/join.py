@@ -2,6 +2,9 @@
 
 TICKET is a copy of ticket.json from that instance's state directory. Keep it private: whoever
 has it is the instance's owner.
+
+example:
+  headrace join --cores=8 ticket.json
 """
 
 import os

@@ -1,4 +1,8 @@
-"""Writes one self-contained HTML page: timeline, utilisation, DAGs and failures."""
+"""Writes one self-contained HTML page: timeline, utilisation, DAGs and failures.
+
+example:
+  headrace report --dag=study -o study.html
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.report.gather import gather

@@ -1,4 +1,8 @@
-"""Says in one sentence what a job waits for, or why it failed."""
+"""Says in one sentence what a job waits for, or why it failed.
+
+example:
+  headrace why ID
+"""
 
 import json
 

@@ -1,4 +1,8 @@
-"""Closes a DAG, and cancels all its active jobs."""
+"""Closes a DAG, and cancels all its active jobs.
+
+example:
+  headrace dag cancel study
+"""
 
 from headrace.cli.console import Args, Parser, complain
 from headrace.client.instance import connect

@@ -1,4 +1,8 @@
-"""Ends submission to a DAG. The next job submitted with its name opens a new one."""
+"""Ends submission to a DAG. The next job submitted with its name opens a new one.
+
+example:
+  headrace dag close study
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect

@@ -1,4 +1,8 @@
-"""Shows the events of all a DAG's jobs in commit order, between `dag-open` and `dag-close`."""
+"""Shows the events of all a DAG's jobs in commit order, between `dag-open` and `dag-close`.
+
+example:
+  headrace dag eventlog study
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.display.events import EventWriter, add_event_flags

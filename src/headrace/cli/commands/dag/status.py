@@ -1,4 +1,8 @@
-"""Counts a DAG's jobs, and explains its root causes apart from the failures that only follow."""
+"""Counts a DAG's jobs, and explains its root causes apart from the failures that only follow.
+
+example:
+  headrace dag status study
+"""
 
 import json
 

@@ -1,4 +1,8 @@
-"""Closes a DAG and waits for its jobs. If one failed or was canceled, says why and exits 1."""
+"""Closes a DAG and waits for its jobs. If one failed or was canceled, says why and exits 1.
+
+example:
+  headrace dag wait study
+"""
 
 import json
 import sys

@@ -1,6 +1,9 @@
 """Shows a job's output from its beginning, feeds it standard input, and exits with its exit code.
 
 Ctrl-C twice cancels the job. Ctrl-C then Ctrl-Z leaves it running.
+
+example:
+  headrace job attach ID
 """
 
 from headrace.cli.attachment import Attachment

@@ -1,4 +1,8 @@
-"""Shows a job's events."""
+"""Shows a job's events.
+
+example:
+  headrace job eventlog -f json ID
+"""
 
 from headrace.cli.console import Args, Parser, about, read_id
 from headrace.cli.display.events import EventWriter, add_event_flags, read_events

@@ -1,4 +1,8 @@
-"""Converts job ids from any encoding to another. Needs no instance."""
+"""Converts job ids from any encoding to another. Needs no instance.
+
+example:
+  headrace job id --to=dec ID
+"""
 
 import sys
 

@@ -1,4 +1,8 @@
-"""Prints one of a job's records as JSON."""
+"""Prints one of a job's records as JSON.
+
+example:
+  headrace job info ID R
+"""
 
 import json
 

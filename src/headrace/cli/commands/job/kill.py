@@ -1,4 +1,8 @@
-"""Sends a signal to every task of running jobs."""
+"""Sends a signal to every task of running jobs.
+
+example:
+  headrace job kill -s USR1 ID
+"""
 
 from headrace.cli.console import Args, Parser, for_each
 from headrace.client.instance import connect

@@ -1,4 +1,8 @@
-"""Waits for jobs to end, and exits with the largest of their exit codes."""
+"""Waits for jobs to end, and exits with the largest of their exit codes.
+
+example:
+  headrace job status ID
+"""
 
 import json
 from typing import Any

@@ -2,6 +2,9 @@
 
 A version 2 file with several tasks becomes a DAG with a job for each, whole or not at all.
 A jobspec that names no directory or no environment gets those of this command.
+
+example:
+  headrace job submit --dry-run flow.yaml
 """
 
 from headrace.cli.console import Args, Parser, comma_list, shown, warn

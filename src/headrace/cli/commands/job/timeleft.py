@@ -1,4 +1,8 @@
-"""Prints the whole seconds until a job's time limit, or 4294967295 if it has none."""
+"""Prints the whole seconds until a job's time limit, or 4294967295 if it has none.
+
+example:
+  headrace job timeleft ID
+"""
 
 import json
 import math

@@ -1,4 +1,8 @@
-"""Sets a pending job's urgency: 0 to 31, or hold (0), default (16) or expedite (31)."""
+"""Sets a pending job's urgency: 0 to 31, or hold (0), default (16) or expedite (31).
+
+example:
+  headrace job urgency ID hold
+"""
 
 from headrace.cli.console import Args, Parser, about, complain, read_id
 from headrace.client.instance import connect

@@ -2,6 +2,9 @@
 
 Exits 0 if it succeeded, 1 if it failed, and 2 if there is no such job left. `job status` waits
 for any job, as often as you like.
+
+example:
+  headrace job wait --all
 """
 
 from headrace.cli.console import Args, Parser, UsageError, complain, read_id, shown

@@ -1,4 +1,8 @@
-"""Makes a queue refuse new jobs. Those that it has still run."""
+"""Makes a queue refuse new jobs. Those that it has still run.
+
+example:
+  headrace queue disable -m 'maintenance at noon'
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_switch_flags, switch

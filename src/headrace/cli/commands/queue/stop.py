@@ -1,4 +1,8 @@
-"""Keeps a queue from starting jobs. It still takes them, and running ones go on."""
+"""Keeps a queue from starting jobs. It still takes them, and running ones go on.
+
+example:
+  headrace queue stop --all
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_switch_flags, switch

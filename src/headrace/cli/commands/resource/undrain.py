@@ -1,4 +1,8 @@
-"""Lets drained nodes take jobs again."""
+"""Lets drained nodes take jobs again.
+
+example:
+  headrace resource undrain 2-3
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect, pool_of

@@ -1,4 +1,8 @@
-"""Swaps the scheduling policy. Running jobs go on, and the choice outlasts a restart."""
+"""Swaps the scheduling policy. Running jobs go on, and the choice outlasts a restart.
+
+example:
+  headrace sched load conservative
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect

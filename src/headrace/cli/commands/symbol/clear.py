@@ -1,4 +1,8 @@
-"""Forgets what became of a symbol's producers, so that a past failure fails no later consumer."""
+"""Forgets what became of a symbol's producers, so that a past failure fails no later consumer.
+
+example:
+  headrace symbol clear inputs
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect
