@@ -17,7 +17,14 @@ def test_durations_are_read_as_seconds(text, seconds):
     assert duration.parse(text) == pytest.approx(seconds)
 
 
-@pytest.mark.parametrize("text", ["", "s", "-1", "nan", "1w", "1 s", "1S", "1h30m", "1_0", "infs"])
+@pytest.mark.parametrize("text", ["1h30m", "1h 30min", "90 minutes", " 1.5 H ", "1:30:00"])
+def test_the_usual_spellings_mean_the_same(text):
+    assert duration.parse(text) == duration.parse_time_limit(text) == 5400
+
+
+@pytest.mark.parametrize(
+    "text", ["", "s", "-1", "nan", "1y", "1 month", "1h30", "1,5h", "1_0", "infs"]
+)
 def test_a_refusal_lists_the_units(text):
     with pytest.raises(FormatError, match=r"not a duration.*ms, s, m, h or d"):
         duration.parse(text)

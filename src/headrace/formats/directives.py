@@ -22,7 +22,13 @@ class Directive(NamedTuple):
 
 def runnable(script: str) -> str:
     """One that names no interpreter is the shell's."""
-    return script if script.startswith("#!") else "#!/bin/sh\n" + script
+    return script.lstrip() if script.lstrip().startswith("#!") else "#!/bin/sh\n" + script
+
+
+def broken_continuations(script: str) -> list[int]:
+    """The lines on which unseen spaces keep a backslash from joining the next line."""
+    lines = enumerate(script.split("\n"), 1)
+    return [number for number, line in lines if re.fullmatch(r"[^#]*\s\\[ \t]+", line)]
 
 
 def read_directives(script: str) -> list[Directive]:
@@ -36,7 +42,7 @@ def read_directives(script: str) -> list[Directive]:
             if sentinel and not halted_at and line.strip() and not line.startswith(prefix.rstrip()):
                 halted_at = number
             continue
-        if not re.match(r"\s*(-|#|$)", line[match.end() :]):
+        if not re.match(r"\s*([-\u2010-\u2015]|#|$)", line[match.end() :]):
             continue  # such as a message or a key that happens to begin so
         if halted_at:
             raise FormatError(

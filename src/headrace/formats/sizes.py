@@ -12,7 +12,8 @@ _PREFIXES = "KMGTP"
 
 def parse_size(text: str) -> int:
     """Bytes. A unit is needed, since a bare number means megabytes to some and bytes to others."""
-    match = re.fullmatch(r"([0-9]{1,18}\.?[0-9]*|\.[0-9]+) *(?:([KMGTP])(?:I?B)?|B)", text.upper())
+    pattern = r"\s*([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*(?:([KMGTP])I?B?|B)\s*"
+    match = re.fullmatch(pattern, text.upper())
     if not match:
         raise FormatError(f"{text!r} is not a size; give a number and a unit, such as 512M or 1.5G")
     power = _PREFIXES.index(match[2]) + 1 if match[2] else 0

@@ -1,7 +1,8 @@
 """Queues a script that runs in an instance of its own, over the resources that it is given.
 
 The script is stored now. Lines such as `# flux: -N4` in it are options, which those given here
-override. The job lasts until the script and all the jobs that it submitted have ended.
+override. Without such lines, its `#SBATCH` lines are read. The job lasts until the script and all
+the jobs that it submitted have ended.
 
 examples:
   headrace batch -N4 -t 2h ./pipeline.sh input.dat
@@ -11,16 +12,19 @@ examples:
 import os
 import shlex
 
-from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.console import Args, Parser, UsageError, warn
 from headrace.cli.submitting.bulk import print_jobspec, submit_planned
 from headrace.cli.submitting.copies import Planner, count_copies
 from headrace.cli.submitting.flags import add_bulk_flags
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
+from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rules import stored_file
+from headrace.client.building import working_directory
 from headrace.client.files import read_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
-from headrace.formats.directives import read_directives, runnable
+from headrace.formats.directives import broken_continuations, read_directives, runnable
+from headrace.formats.sbatch import Sbatch, read_sbatch
 from headrace.formats.text import to_bytes
 
 _DEFAULT_OUTPUT = "flux-{{id}}.out"
@@ -30,6 +34,7 @@ def configure(parser: Parser) -> None:
     parser.keeps_words = True
     add_nest_flags(parser)
     add_bulk_flags(parser)
+    add_on_end_flag(parser)
     parser.flag("--wrap", help="the words, or standard input, are the commands of a shell script")
 
 
@@ -47,7 +52,7 @@ def run(args: Args) -> int:
 
     plan = Planner(translated).copies(args)
     if not args.dry_run:
-        return submit_planned(args, plan, count_copies(args))
+        return submit_planned(args, plan, count_copies(args), args.on_end)
     for planned in plan:
         print_jobspec(planned.submission.parts)
     return 0
@@ -64,8 +69,10 @@ def _script(args: Args) -> tuple[str, str, list[str]]:
         raise UsageError("name a script, give --wrap and a command, or pipe a script in")
     source, script = "stdin" if path == "-" else path, read_text(path)
     if "\0" in script or not script.strip():
-        problem = "is a program, not a script; give --wrap" if script.strip() else "is empty"
-        raise FormatError(f"{source} {problem}")
+        binary = "is a program, not a script; give --wrap (or, if it is text, save it as UTF-8)"
+        raise FormatError(f"{source} {binary if script.strip() else 'is empty'}")
+    for line in broken_continuations(script):
+        warn(f"{source}: line {line}: spaces follow the backslash, so the line does not continue")
     return source, script, arguments
 
 
@@ -74,7 +81,9 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
     configure(parser)
     words: list[str] = []
     try:
-        for line, found in read_directives(script):
+        directives = read_directives(script)
+        sbatch = None if directives else read_sbatch(script)
+        for line, found in directives:
             try:
                 if stray := parser.parse(found).command:
                     raise UsageError(f"{stray[0]!r} is not an option")
@@ -83,6 +92,28 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
             words += found
     except FormatError as error:
         raise FormatError(f"{source}: {error}") from None
-    args = parser.parse([*words, *args.given])
+    for warning in sbatch.warnings if sbatch else ():
+        warn(f"{source}: {warning}")
+    args = parser.parse([*(sbatch.words if sbatch else words), *args.given])
     del args.given
+    if sbatch:
+        args.env = [*(args.env or ()), *_slurm_variables(args, sbatch)]
     return args
+
+
+def _slurm_variables(args: Args, sbatch: Sbatch) -> list[str]:
+    """No SLURM_JOB_ID, by which srun and mpirun would take themselves to be in an allocation."""
+    variables = {
+        "SLURM_SUBMIT_DIR": working_directory().replace("$", "$$"),
+        "SLURM_ARRAY_TASK_ID": args.cc and "{cc}",
+        "SLURM_NTASKS": _as_run(args.ntasks, "--ntasks", sbatch, sbatch.ntasks),
+        "SLURM_CPUS_PER_TASK": _as_run(
+            args.cores_per_task, "--cores-per-task", sbatch, sbatch.cpus
+        ),
+    }
+    return [f"{name}={value}" for name, value in variables.items() if value]
+
+
+def _as_run(value: str | None, flag: str, sbatch: Sbatch, written: int | None) -> object:
+    """The script's own number, unless the command line has overridden it."""
+    return written if f"{flag}={value}" in sbatch.words else value

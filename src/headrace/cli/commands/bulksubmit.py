@@ -6,9 +6,12 @@
 In the command and in options, {} or {0}, {1}... is the input, {.%} without its extension, {./} its
 base name, {./%} both, {.//} its directory, and {seq} or {seq1} its number from 0 or 1.
 
+With --table, the inputs are the rows of a CSV or TSV file, and {NAME} is the cell in that column.
+
 examples:
   ls *.dat | headrace bulksubmit --wait --output={.%}.log ./analyse {}
   headrace bulksubmit ./simulate --size={0} --seed={1} ::: 10 20 ::: 1 2 3
+  headrace bulksubmit --table=samples.csv --job-name={sample} ./align {reads} --depth={depth}
 """
 
 import random
@@ -21,25 +24,34 @@ from headrace.cli.submitting.bulk import submit_planned
 from headrace.cli.submitting.copies import Planned, Planner, count_copies, rewritten
 from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
 from headrace.cli.submitting.inputs import define_methods, fill, has_field, split_command
+from headrace.cli.submitting.on_end import add_on_end_flag
+from headrace.cli.submitting.rows import read_rows, with_cells
 from headrace.formats.text import printable
 
 
 def configure(parser: Parser) -> None:
     add_job_flags(parser)
     add_bulk_flags(parser)
+    add_on_end_flag(parser)
+    parser.add_argument("--table", metavar="FILE", help="a job for each row of a CSV or TSV file")
     parser.add_argument(
         "--define", metavar="NAME=CODE", action="append", help="make {.NAME} a Python function of x"
     )
     parser.flag("--shuffle", help="submit in random order")
     parser.add_argument(
-        "--sep", default="\n", help="what separates inputs; none is any white space"
+        "--sep", default="\n", help="what separates inputs or cells; none is any white space"
     )
 
 
 def run(args: Args) -> int:
-    command, inputs = split_command(args.command, args.sep)
     methods = define_methods(args.define)
-    args.command, args.define, args.sep = command or ["{}"], None, None
+    table, separator, on_end = args.table, args.sep, args.on_end
+    args.define = args.sep = args.table = args.on_end = None  # these hold no fields
+    if table is None:
+        command, inputs = split_command(args.command, separator)
+        args.command = command or ["{}"]
+    else:
+        args, inputs = read_rows(args, table, separator, methods)
     if not inputs:
         warn("there are no inputs, so no job was submitted")
         return 0
@@ -51,7 +63,8 @@ def run(args: Args) -> int:
 
     def filled() -> Iterator[Args]:
         for seq, values in enumerate(inputs):
-            yield rewritten(args, partial(fill, inputs=values, seq=seq, methods=methods))
+            filler = partial(fill, inputs=values, seq=seq, methods=methods)
+            yield rewritten(args, filler) if table is None else with_cells(args, filler)
 
     def plan(narrate: bool) -> Iterator[Planned]:
         planner = Planner()
@@ -66,7 +79,7 @@ def run(args: Args) -> int:
     if args.dry_run:
         return 0
     total = total or sum(map(count_copies, filled()))
-    return submit_planned(args, plan(bool(args.verbose)), total)
+    return submit_planned(args, plan(bool(args.verbose)), total, on_end)
 
 
 def _narrate(flags: Args, varying: list[str], planned: Planned) -> None:

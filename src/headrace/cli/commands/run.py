@@ -13,6 +13,7 @@ from headrace.cli.attachment import Attachment
 from headrace.cli.console import Args, Parser, shown, warn
 from headrace.cli.submitting.bulk import print_jobspec
 from headrace.cli.submitting.flags import add_job_flags
+from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
 from headrace.cli.submitting.translate import translate
 from headrace.client.instance import connect, pool_of
 from headrace.client.submission import submit_all
@@ -21,6 +22,7 @@ from headrace.formats import idset
 
 def configure(parser: Parser) -> None:
     add_job_flags(parser)
+    add_on_end_flag(parser)
 
 
 def run(args: Args) -> int:
@@ -37,6 +39,8 @@ def run(args: Args) -> int:
     with connect() as instance:
         with pool_of(instance).borrow() as connection:
             ((job_id,),) = submit_all(connection, [submission], warn)
+        if args.on_end:
+            submit_follow_up(pool_of(instance).address, args.on_end, submission, [job_id])
         if args.verbose:
             print(f"jobid: {shown(job_id)}", file=sys.stderr)
         return Attachment(

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from headrace.cli.console import Args, id_writer, warn
 from headrace.cli.submitting.copies import LogPaths, Planned
+from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.address import Address
 from headrace.client.connection import Connection
 from headrace.client.submission import Submission, new_throttle, submit_all
@@ -45,11 +46,11 @@ class Logs:
             file.flush()
 
 
-def submit_planned(args: Args, plan: Iterable[Planned], total: int) -> int:
+def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str | None) -> int:
     waits = args.wait or args.watch or args.wait_event
     logs, address = Logs(), Address()
     ids: list[JobID] = []
-    batches = _submit(address, plan, logs, args.quiet, new_throttle(args.throttle))
+    batches = _submit(address, plan, logs, args.quiet, new_throttle(args.throttle), on_end)
     if args.progress and not waits:
         from headrace.cli.display.progress import ProgressBar
 
@@ -83,18 +84,29 @@ def _submit(
     logs: Logs,
     quiet: bool,
     throttle: tuple[str, int] | None,
+    on_end: str | None,
 ) -> Iterator[list[JobID]]:
     unanswered: deque[LogPaths] = deque()
     write_id = id_writer()
+    first: list[Submission] = []
+    taken: list[JobID] = []
 
     def submissions() -> Iterator[Submission]:
         for submission, paths in plan:
             logs.create(paths)
             unanswered.append(paths)
+            if not first:
+                first.append(submission)
             yield submission
 
-    with contextlib.closing(Connection(address)) as connection:
+    def follow_up() -> None:
+        if on_end and taken:
+            submit_follow_up(address, on_end, first[0], taken)
+
+    with contextlib.closing(Connection(address)) as connection, contextlib.ExitStack() as stack:
+        stack.callback(follow_up)  # also for the jobs that were taken before an error or Ctrl-C
         for batch in submit_all(connection, submissions(), warn, throttle):
+            taken += batch if on_end else ()
             for paths, group in groupby(batch, lambda _: unanswered.popleft()):
                 ids = list(group)
                 if any(paths):

@@ -57,7 +57,14 @@ def has_field(text: str) -> bool:
     return any(match["field"] is not None for match in _FIELD.finditer(text))
 
 
-def fill(text: str, inputs: tuple[str, ...], seq: int, methods: dict[str, Method]) -> str:
+def fill(
+    text: str,
+    inputs: tuple[str, ...],
+    seq: int,
+    methods: dict[str, Method],
+    protect: Callable[[str, str], str] = lambda value, before: value,
+) -> str:
+    """`protect` is given each value and the text before its field, and says what to put in."""
     if "{" not in text:
         return text
     automatic = itertools.count()
@@ -77,9 +84,10 @@ def fill(text: str, inputs: tuple[str, ...], seq: int, methods: dict[str, Method
         if method and method not in methods:
             raise FormatError(f"{match[0]}: .{method} is not defined; known: {' '.join(methods)}")
         try:
-            return format(methods[method](str(value)) if method else value, match["spec"] or "")
+            filled = format(methods[method](str(value)) if method else value, match["spec"] or "")
         except Exception as error:
             raise FormatError(f"{match[0]} failed on the input {value!r}: {error}") from None
+        return protect(filled, text[: match.start()])
 
     return _FIELD.sub(replace, text)
 

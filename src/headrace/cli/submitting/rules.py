@@ -18,6 +18,8 @@ from headrace.formats.tree import Tree
 from headrace.system.limits import soft_limits
 
 _DEEPEST_FILE = 16
+_COMMENT = re.compile(r"\s+#.*")
+_QUOTED = re.compile(r"""(?:'([^']*)'|"((?:[^"\\]|\\.)*)")\s*(?:#.*)?""")
 
 
 def apply_env_rules(rules: Iterable[str], own: Tree) -> tuple[Tree, Tree]:
@@ -90,7 +92,32 @@ def _with_files_read(rules: Iterable[str], place: str, depth: int) -> Iterable[t
             raise FormatError(f"{place}: files of rules include each other without end")
         for number, line in enumerate(map(str.strip, read_text(rule[1:]).split("\n")), 1):
             if line and not line.startswith("#"):
-                yield from _with_files_read([line], f"{rule[1:]}, line {number}", depth + 1)
+                at = f"{rule[1:]}, line {number}"
+                yield from _with_files_read([_rule_on(line, at)], at, depth + 1)
+
+
+def _rule_on(line: str, place: str) -> str:
+    """A file's line may have the quotes, spaces and comment that it would have in a `.env` file."""
+    line = re.sub(r"^export\s+", "", line)
+    name, equals, value = line.partition("=")
+    if line.startswith(("^", "-", "/")):
+        return line
+    if not equals:
+        name = _COMMENT.sub("", name)
+    if "\0" in line:
+        raise FormatError(f"{place}: it holds a NUL; save the file as UTF-8")
+    if len(name.split()) != 1:
+        raise FormatError(f"{place}: {line!r} is neither NAME=VALUE nor a pattern")
+    if not equals:
+        return name
+    if not value.lstrip().startswith(("'", '"')):
+        return f"{name.strip()}={_COMMENT.sub('', value).strip()}"
+    if not (quoted := _QUOTED.fullmatch(value.lstrip())):
+        raise FormatError(f"{place}: a value that begins with a quote must end with it")
+    if quoted[1] is not None:
+        return f"{name.strip()}={quoted[1].replace('$', '$$')}"
+    unescaped = re.sub(r'\\([\\"$])', lambda found: found[1].replace("$", "$$"), quoted[2])
+    return f"{name.strip()}={unescaped}"
 
 
 def _matching(pattern: str, names: Iterable[str], place: str) -> list[str]:

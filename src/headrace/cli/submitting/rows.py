@@ -1,0 +1,103 @@
+"""`bulksubmit --table`: columns by name, and cells that nothing on their way interprets."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection
+
+from headrace.cli.console import Args, UsageError, warn
+from headrace.cli.submitting.copies import rewritten
+from headrace.client.files import read_text
+from headrace.errors import FormatError
+from headrace.formats.table import column_key, read_table
+
+# A {{tag}} belongs to the launch, and ${VARIABLE} to a shell.
+_BRACES = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{([^{}]+)\}")
+_NOT_A_COLUMN = re.compile(r"cc|(\d*|seq1?)(\.[\w%/]+)?(:.*)?")
+_LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*([.:][\w%/<>^.]+)?")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
+_CLOSED_QUOTES = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", re.DOTALL)
+
+
+def read_rows(
+    args: Args, path: str, separator: str, methods: Collection[str]
+) -> tuple[Args, list[tuple[str, ...]]]:
+    """The flags with each `{column}` turned into its number, and the rows."""
+    if not args.command or any(word.startswith(":::") for word in args.command):
+        raise UsageError("--table needs a command such as `./run {column}`, and no other inputs")
+    separator = separator.replace("\\t", "\t")
+    if len(separator) != 1 or separator in '"\r':
+        raise UsageError("with --table, --sep is one character, and not a quote")
+    values = (value if isinstance(value, list) else [value] for value in vars(args).values())
+    texts = [text for value in values for text in value if isinstance(text, str)]
+    fields = [field for text in texts for field in _BRACES.findall(text)]
+    wanted = [f for f in fields if _LIKE_A_NAME.fullmatch(f) and not _NOT_A_COLUMN.fullmatch(f)]
+
+    def lacks(columns: list[str]) -> list[str]:
+        return [field for field in wanted if not _places(field, columns, methods)]
+
+    def numbered(match: re.Match[str]) -> str:
+        places = _places(match[1], table.columns, methods) if match[1] else []
+        if len(places) > 1:
+            raise FormatError(f"{len(places)} columns have the name in {match[0]}")
+        return f"{{{places[0]}}}" if places else match[0]
+
+    text = read_text(path)
+    try:
+        table = read_table(text, lacks, None if separator == "\n" else separator)
+        args = rewritten(args, lambda value: _BRACES.sub(numbered, value))
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+    if stray := re.search("[\udc80-\udcff]", text):
+        line = text.count("\n", 0, stray.start()) + 1
+        warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")
+    return args, table.rows
+
+
+def with_cells(args: Args, fill: Callable[..., str]) -> Args:
+    """The flags of one row's job. `fill` is `inputs.fill`, bound to that row."""
+    flags = rewritten(args, fill)
+    if args.env:
+        flags.env = [fill(rule, protect=lambda v, _: v.replace("$", "$$")) for rule in args.env]
+    if (index := _script_index(args.command)) is not None:
+        flags.command[index] = _filled_script(args.command[index], fill)
+    return flags
+
+
+def _places(field: str, columns: list[str], methods: Collection[str]) -> list[str]:
+    """`file./%` is `2./%` if the third column is `file`. A name may have dots and colons too."""
+    keys = list(map(column_key, columns))
+    head = field.partition(":")[0]
+    stem, _, method = head.rpartition(".")
+    for name in (field, head, *([stem] if method in methods else ())):
+        if name and not name.isdecimal() and (key := column_key(name)) in keys:
+            return [f"{n}{field[len(name) :]}" for n, other in enumerate(keys) if other == key]
+    return []
+
+
+def _script_index(command: list[str]) -> int | None:
+    """Where the script is in a command such as `env A=1 bash -ec SCRIPT`."""
+    shell_seen = takes_script = False
+    for index, word in enumerate(command):
+        if takes_script and not word.startswith("-"):
+            return index
+        takes_script |= shell_seen and bool(re.fullmatch(r"-[a-z]*c[a-z]*", word))
+        shell_seen |= os.path.basename(word) in _SHELLS
+    return None
+
+
+def _filled_script(script: str, fill: Callable[..., str]) -> str:
+    """A cell goes in as a variable, so that it is not run even if its quoting is misjudged."""
+    assignments: list[str] = []
+
+    def protect(cell: str, before: str) -> str:
+        if re.fullmatch(r"[\w.,/+-]+", cell):
+            return cell
+        name = f"headrace_cell_{len(assignments)}"
+        assignments.append(f"{name}={shlex.quote(cell)}; ")
+        closed = _CLOSED_QUOTES.match(before)
+        open_quote = before[closed.end() :][:1] if closed else ""
+        return {'"': "${%s}", "'": "'\"${%s}\"'"}.get(open_quote, '"${%s}"') % name
+
+    filled = fill(script, protect=protect)
+    return "".join(assignments) + filled
