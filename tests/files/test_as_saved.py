@@ -104,6 +104,7 @@ def test_an_environment_file_may_be_written_as_for_a_shell(on_file, line, value)
     ("command", "text", "message"),
     [
         (FILES["jobspec"][0], JOBSPEC.replace("  -", "\t-"), "line 4: not YAML"),
+        (FILES["jobspec"][0], JOBSPEC.replace("  -", "\t-"), "indent with spaces"),
         (FILES["environment"][0], "A=1\nB: 2\n", "line 2: 'B: 2' is neither NAME=VALUE"),
         (FILES["environment"][0], "A=1\nB='2\n", "line 2: a value that begins with a quote"),
         (FILES["config"][0], "[node]\nprolog = \u201ca\u201d\n", "line 2"),

@@ -75,3 +75,13 @@ def test_a_failing_command_is_a_failed_job_of_its_own(hr):
 
 def test_an_empty_command_is_refused(hr):
     assert "empty" in hr.refusal("submit", "--on-end=", "true", status=2)
+
+
+def test_a_job_that_is_purged_first_is_still_reported(hr):
+    hr("queue", "stop")
+    job = hr.submit(NOTE, "true")
+    hr("cancel", job)
+    hr.instance.job(job).wait()
+    hr("job", "purge", "--force", job)
+    hr("queue", "start")
+    assert note(hr)[:3] == [job, "", "UNKNOWN"]

@@ -7,9 +7,10 @@ import sys
 from headrace.cli.console import complain, read_id, shown, with_ids_shown
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.listing import jobs_by_id
-from headrace.errors import HeadraceError, UnknownJobError
+from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import exit_code
+from headrace.formats.jobinfo import JobInfo, exit_code
+from headrace.formats.outcome import describe_end
 from headrace.formats.text import printable, to_bytes
 
 _MOST_EXPLAINED = 20
@@ -37,8 +38,8 @@ def _news(instance: Instance, ids: list[JobID]) -> tuple[dict[str, str], str]:
     failed = [job for job in jobs if not job.success]
     job = failed[0] if failed else jobs[-1] if jobs else None
     job_id = job.id if job else ids[-1]
-    lines = [_why(instance, each.id) for each in failed[:_MOST_EXPLAINED]]
-    lines = lines or [_why(instance, job_id)]
+    lines = [_why(instance, each) for each in failed[:_MOST_EXPLAINED] or jobs[-1:]]
+    lines = lines or [f"{shown(job_id)} has ended, and has been purged"]
     # A job that has been purged may have been the one that failed.
     known = job if failed or len(jobs) == len(ids) else None
     variables = {
@@ -55,11 +56,11 @@ def _news(instance: Instance, ids: list[JobID]) -> tuple[dict[str, str], str]:
     return variables, "".join(line + "\n" for line in lines)
 
 
-def _why(instance: Instance, job_id: JobID) -> str:
+def _why(instance: Instance, job: JobInfo) -> str:
     try:
-        return with_ids_shown(instance.job(job_id).why())
-    except UnknownJobError:
-        return f"{shown(job_id)} has ended, and has been purged"
+        return with_ids_shown(instance.job(job.id).why())
+    except HeadraceError:  # as after a purge; a shorter notice is better than none
+        return with_ids_shown(f"{job.id} {describe_end(job.exception, job.waitstatus)}")
 
 
 if __name__ == "__main__":

@@ -54,7 +54,8 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
             raise FormatError(f"line {json_error.lineno}: not JSON: {json_error.msg}") from None
         if isinstance(error, MarkedYAMLError) and error.problem_mark:
             line = error.problem_mark.line + 1
-            raise FormatError(f"line {line}: not YAML: {error.problem}") from None
+            cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+            raise FormatError(f"line {line}: not YAML: {error.problem}{cure}") from None
         raise FormatError(f"not YAML: {' '.join(str(error).split())}") from None
 
 

@@ -51,6 +51,8 @@ def read_rows(
     if stray := re.search("[\udc80-\udcff]", text):
         line = text.count("\n", 0, stray.start()) + 1
         warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")
+    if table.rows and re.fullmatch(r"(grand )?(totals?|sum):?", column_key(table.rows[-1][0])):
+        warn(f"{path}: the last row, {table.rows[-1][0]!r}, becomes a job like the others")
     return args, table.rows
 
 
