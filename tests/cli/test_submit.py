@@ -46,7 +46,7 @@ def test_a_bad_request_is_refused_by_name_before_an_id_is_issued(hr):
         "-t10:30": "10:30",
         "-tsoon": "soon",
         "--urgency=32": "32",
-        "-opty": "pty",
+        "-ostage-in": "stage-in",
         "-ocpu-affinity=sideways": "sideways",
         "--rlimit=nosuch=1": "nosuch",
         "--add-file=absent": "absent",

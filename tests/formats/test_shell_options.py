@@ -37,7 +37,7 @@ def test_the_offered_options_are_accepted():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pty": 1}, "pty: this option is not offered; known: cpu-affinity"),
+        ({"stage-in": 1}, "stage-in: this option is not offered; known: cpu-affinity"),
         ({"output": {"limit": "1M"}}, "output.limit: this option is not offered"),
         ({"rlimit": {"bogus": 1}}, "rlimit.bogus: this option is not offered"),
         ({"rlimit": {"nofile": -2}}, "rlimit.nofile: must be an integer"),
