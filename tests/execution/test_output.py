@@ -1,8 +1,13 @@
 """Output: live, stored, labelled and in files."""
 
 import random
+from contextlib import closing
 
 from harness import sorted_lines
+
+from headrace.core.orders import STDERR_TAIL, Output
+from headrace.store.database import Database
+from headrace.store.output import Outputs
 
 BOTH = "sh", "-c", "echo out; echo err >&2"
 
@@ -103,3 +108,28 @@ def test_output_written_by_the_name_of_its_device_is_kept(hr):
 def test_each_job_of_an_ensemble_keeps_its_own_output(hr):
     ids = hr.submit("--cc=1-100", "--wait", "echo", "{cc}").split()
     assert [hr.instance.job(job).output() for job in ids] == [f"{n}\n" for n in range(1, 101)]
+
+
+def test_a_failure_that_left_its_file_empty_is_explained(hr):
+    job = hr.sh("false", output="o.txt")
+    job.wait()
+    assert job.why().endswith("exited with code 1")
+    hr("report", "-o", "page.html")
+    assert (hr.cwd / "page.html").exists()
+
+
+def test_an_empty_tail_that_is_stored_is_passed_over(tmp_path):
+    with closing(Database(f"{tmp_path}/state.db")) as database:
+        outputs = Outputs(database)
+        for tail in (b"last words", b""):
+            outputs.append(Output(1, 1, 0.0, 0, STDERR_TAIL, tail))
+        assert outputs.stderr_tail(1, 1) == b"last words"
+
+
+def test_a_shared_file_is_quoted_once_and_by_its_name(hr):
+    hr.start("--test-size=2", "--test-cores=1")
+    script = "[ $FLUX_TASK_RANK = 1 ] || echo once >&2; exit 1"
+    both, apart = hr.sh(script, nodes=2, output="a"), hr.sh(script, nodes=2, output="b", error="c")
+    hr.instance.wait([both, apart])
+    assert both.why().endswith('its output ends: "once"')
+    assert apart.why().endswith('its stderr ends: "once"')

@@ -94,9 +94,9 @@ class Stdio:
                 with open(self.account.open(path, os.O_RDONLY), "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
                     tail = file.read(_SMALL_OUTPUT_BYTES)
-                task = self._placement.rank(local)
-                report = Output(launch.job, launch.attempt, time.time(), task, STDERR_TAIL, tail)
-                self._link.report(report, lazily=True)
+                if tail:
+                    origin = launch.job, launch.attempt, time.time(), self._placement.rank(local)
+                    self._link.report(Output(*origin, STDERR_TAIL, tail), lazily=True)
 
     def close(self) -> None:
         self.close_task_ends()

@@ -15,6 +15,7 @@ from headrace.formats.outcome import describe_end
 from headrace.formats.rset import describe
 from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.formats.text import plural
+from headrace.formats.tree import get_path
 from headrace.server.clients import Reply
 from headrace.server.engine import Engine
 from headrace.server.forecast import Forecast
@@ -56,7 +57,8 @@ def _ended(engine: Engine, job: Job, facts: Reply, to_owner: bool) -> str:
         if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(engine, culprit)):
             facts["stderr"] = lines
             whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
-            text += f"; {whose} stderr ends: " + " / ".join(f'"{line}"' for line in lines)
+            quoted = " / ".join(f'"{line}"' for line in lines)
+            text += f"; {whose} {_stream_name(engine, culprit)} ends: {quoted}"
     if rerun := engine.store.workflows.replacement(job.id):
         text += f"; it was rerun as {JobID(rerun)}"
     return text
@@ -66,6 +68,15 @@ def _last_stderr(engine: Engine, job: Job) -> list[str]:
     data = engine.store.outputs.stderr_tail(job.id, job.attempt.number) if job.attempt else b""
     lines = [line.strip() for line in data.decode(errors="replace").splitlines() if line.strip()]
     return [line if len(line) <= 200 else "..." + line[-200:] for line in lines[-_STDERR_LINES:]]
+
+
+def _stream_name(engine: Engine, job: Job) -> str:
+    """In a file that takes both streams, the last lines may be of either."""
+    template = engine.store.jobspecs.parts(job.id).template
+    streams = get_path(template, "attributes.system.shell.options.output", {})
+    path, stderr = get_path(streams, "stdout.path"), streams.get("stderr", {})
+    shared = path and stderr.get("path", None if "type" in stderr else path) == path
+    return "output" if shared else "stderr"
 
 
 def _running(job: Job) -> str:

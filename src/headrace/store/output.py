@@ -49,13 +49,15 @@ class Outputs:
 
     def stderr_tail(self, job_id: int, attempt: int) -> bytes:
         rows = self._database.read(
-            "SELECT substr(data, -4096) FROM "
+            "SELECT latest.stream, substr(data, -4096) FROM "
             "(SELECT id, attempt, stream FROM output WHERE job = ? ORDER BY id DESC LIMIT 2000) "
             "AS latest JOIN output USING (id) WHERE latest.attempt = ? AND latest.stream > 1 "
-            "ORDER BY id DESC LIMIT 8",
+            "AND length(data) > 0 ORDER BY id DESC LIMIT 8",
             (job_id, attempt),
-        )
-        return b"".join(data for (data,) in reversed(rows.fetchall()))
+        ).fetchall()
+        if rows and rows[0][0] == STDERR_TAIL:  # each node sends one, as a rule of the same file
+            del rows[1:]
+        return b"".join(data for _, data in reversed(rows))
 
     def page(self, job_id: int, after: int) -> OutputPage:
         rows = self._database.read(
