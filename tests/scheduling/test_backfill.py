@@ -124,7 +124,7 @@ def test_jobs_for_a_drained_node_hide_no_others_however_many(make_model, policy)
     assert model.running() == [other]
     assert reason(model, stuck[-1])[:2] == (
         "node-drained",
-        "waits for 2 cores on 2 whole nodes, and node1 is drained (fans)",
+        "waits for 2 whole nodes, and node1 is drained (fans)",
     )
     model.core.roster.undrain(1)
     assert model.drain() == [other, *stuck]

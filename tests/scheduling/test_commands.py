@@ -161,7 +161,7 @@ def test_backfill_is_the_default_and_every_pending_job_has_a_reason(hr):
     deep = [hr.sh("true") for _ in range(3)][-1]
     sched = hr.info(head.id)["annotations"]["sched"]
     assert sched["t_estimate"] == first.info().expiration
-    assert sched["reason_pending"] == "waits for 4 cores on 4 whole nodes"
+    assert sched["reason_pending"] == "waits for 4 whole nodes"
     assert re.fullmatch(r"nodes,eta:[0-9.]+[mh]", info_column(hr, head))
     assert 7000 < hr.json("why", "--json", long.id)["estimate"] <= 7200
     assert info_column(hr, deep) == "priority"

@@ -5,6 +5,7 @@ from model import jobspec
 from reference import DATA, needs_data
 
 from headrace import Jobspec
+from headrace.core.reasons import describe_needs
 from headrace.core.template import read_template
 from headrace.errors import FormatError, RefusedError
 from headrace.formats.requirement import node_test, parse_query, requirement_of
@@ -161,3 +162,26 @@ def test_the_use_cases_of_rfc_14_are_read_unless_they_need_racks_or_switches():
         except RefusedError:
             refused.add(path.stem.removeprefix("use_case_"))
     assert refused == {"1.5", "1.6", "1.7", "1.10"}
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [("node", "-N"), ("slot", "-n"), ("core", "-c"), ("gpu", "-g"), ("memory", "--mem"),
+     ("socket", "--resources-shape")],
+)  # fmt: skip
+def test_a_built_in_resource_is_no_pool(name, flag):
+    with pytest.raises(FormatError, match=f"--resource {name}: that is no pool; use {flag}$"):
+        jobspec(resources={name: 2})
+
+
+@pytest.mark.parametrize(
+    ("size", "text"),
+    [
+        ({"nodes": 4}, "4 whole nodes"),
+        ({"nodes": 2, "gpus_per_node": 1}, "2 GPUs on 2 whole nodes"),
+        ({"nodes": 2, "cores_per_task": 3}, "at least 6 cores on 2 whole nodes"),
+        ({"nodes": 2, "ntasks": 2}, "2 cores on 2 nodes"),
+    ],
+)
+def test_whole_nodes_are_not_described_by_their_least_cores(size, text):
+    assert describe_needs(read_template(jobspec(**size)).shape) == text

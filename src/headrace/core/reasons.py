@@ -99,9 +99,11 @@ class Reasons:
 
 def describe_needs(shape: Shape) -> str:
     cores, gpus, memory, nodes = shape.least
-    needs = [plural(cores, "core"), *[plural(gpus, "GPU")] * bool(gpus)]
+    whole = bool(nodes and shape.exclusive)  # and so with all their cores, however many
+    needs = [] if whole and cores == nodes else ["at least " * whole + plural(cores, "core")]
+    needs += [plural(gpus, "GPU")] * bool(gpus)
     needs += [f"{encode_size(memory)} of memory"] * bool(memory)
     text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
     if nodes:
-        text += f" on {plural(nodes, 'whole node' if shape.exclusive else 'node')}"
+        text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
     return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text

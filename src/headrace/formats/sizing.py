@@ -10,6 +10,14 @@ from headrace.formats.tree import Tree
 _PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
 _PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
 COUNTS = ("nodes", *_PER_TASK, *_PER_RESOURCE)
+_NOT_POOLS = {
+    "node": "-N",
+    "slot": "-n",
+    "core": "-c",
+    "gpu": "-g",
+    "memory": "--mem",
+    "socket": "--resources-shape",
+}
 
 
 class Size(NamedTuple):
@@ -40,6 +48,8 @@ def size_job(size: Size) -> Sizing:
     if size.mem is not None:
         _add_memory(sizing.resources, size.mem)
     for name, units in (size.resources or {}).items():
+        if name in _NOT_POOLS:
+            raise FormatError(f"--resource {name}: that is no pool; use {_NOT_POOLS[name]}")
         if type(units) is not int or units < 1:
             raise FormatError(f"--resource {name}= takes a number of 1 or more, not {units!r}")
         sizing.resources.append({"type": name, "count": units})
