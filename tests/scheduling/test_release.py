@@ -2,6 +2,7 @@
 
 import pytest
 from harness import await_lines, event_names, is_gone, kill_and_wait
+from model import START
 
 FOUR_NODES = ("--test-size=4", "--test-cores=1")
 
@@ -160,9 +161,39 @@ def test_a_lost_node_frees_the_others_of_its_job(hr, retries):
     assert hr.sh("true", nodes=4).wait().success
 
 
-def test_a_node_lost_in_its_epilog_leaves_the_result_alone(hr):
-    hr.start(*FOUR_NODES, config=scripts(epilog="sleep 999"))
-    job = hr.sh("true")
+def test_a_node_lost_in_its_epilog_is_drained_and_leaves_the_result_alone(hr):
+    hr.start(*FOUR_NODES, config=scripts(epilog=on_rank(1, "sleep 999")))
+    job = hr.sh("true", nodes=2, retries=1)
     job.wait_event("epilog-start")
-    kill_and_wait(hr.agent_pid(0))
+    kill_and_wait(hr.agent_pid(1))
     assert job.wait().success
+    assert job.wait_event("epilog-finish").context["status"] == 137 << 8
+    reasons = [node.drain_reason for node in hr.instance.nodes()]
+    assert reasons == [None, f"the epilog of job {job.id} was cut off: its agent died", None, None]
+
+
+def test_a_prolog_that_was_cut_off_has_not_succeeded(hr):
+    hr.start(*FOUR_NODES, config=scripts(prolog="[ $HEADRACE_ATTEMPT = 2 ] || sleep 999"))
+    job = hr.sh("true", nodes=2, retries=1)
+    job.wait_event("prolog-start")
+    kill_and_wait(hr.agent_pid(1))
+    assert job.wait().success
+    ends = [event.context["status"] for event in job.events() if event.name == "prolog-finish"]
+    assert ends == [137 << 8, 0]
+
+
+@pytest.mark.parametrize(("end", "seconds"), [(0, 20), (45, 15)])
+def test_the_limit_counts_from_the_end_of_the_prolog(make_model, end, seconds):
+    model = make_model(nodes=2, node={"prolog": ["check"]})
+    model.agents[1].node = model.agents[1].node._replace(group="lent")
+    model.core.roster.record(1, model.agents[1].node)
+    model.core.set_allocation_end("lent", end and START + end)
+    job = model.start(nodes=2, system={"duration": 20})
+    model.tick(30)
+    model.end_scripts()
+    assert model.job(job).attempt.expiration == START + 30 + seconds
+    assert [agent.durations[job] for agent in model.agents.values()] == [seconds] * 2
+    model.restart()
+    model.connect_all()
+    model.settle()
+    assert [agent.durations[job] for agent in model.agents.values()] == [seconds] * 2

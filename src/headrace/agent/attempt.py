@@ -272,7 +272,9 @@ class Attempt:
             self._raise("timeout", "resource allocation expired", signal.SIGALRM)
 
     def _warn(self, number: int) -> None:
-        if not self._warned:
+        # The warning is for the script of a nested instance, not for those that lend it nodes.
+        lends = self._placement.program.instance is not None and self.launch.node_index
+        if not (self._warned or lends):
             self._warned = True
             self.signal(number)
 

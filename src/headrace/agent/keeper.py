@@ -58,7 +58,7 @@ def keep(options: dict[str, Any], parent: int | None, patient: bool) -> int:
         stopping = True
 
     for number in (*_PASSING, signal.SIGTERM, signal.SIGINT):
-        ignored = number in _PASSING or (patient and number == signal.SIGTERM)
+        ignored = number in _PASSING or patient
         signal.signal(number, (lambda *_: None) if ignored else stop)
     while not stopping and deaths < _QUICK_DEATHS:
         command, began = python_command("headrace.agent", json.dumps(options)), time.monotonic()

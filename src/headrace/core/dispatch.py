@@ -60,8 +60,11 @@ class Dispatch:
             )
 
     def signal(self, job: Job, number: int) -> None:
-        for cell in job.current.live:
-            self._ledger.order(job.current.rank_of(cell), Signal(*_key(job, cell), number))
+        """Of a nested instance only the first task has a program. The others lend their nodes."""
+        attempt = job.current
+        for cell in attempt.live:
+            if cell == attempt.first_cell or not job.template.nests:
+                self._ledger.order(attempt.rank_of(cell), Signal(*_key(job, cell), number))
 
     def set_limit(self, job: Job, cells: Iterable[int]) -> None:
         attempt = job.current
@@ -152,5 +155,5 @@ def _key(job: Job, cell: int) -> tuple[int, int]:
 
 def _limit(attempt: Attempt, cell: int) -> float:
     """Counted from the cell's own launch."""
-    left = round(attempt.expiration - attempt.cells[cell].since, 6)
+    left = round(attempt.expiration - attempt.launch_time(cell), 6)
     return max(left, 1e-6) if attempt.expiration else 0.0

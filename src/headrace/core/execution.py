@@ -24,7 +24,9 @@ class Execution:
         self._allocation = allocation
         self._holders = roster.holders
         self.dispatch = Dispatch(ledger, roster, config)
-        self.release = Release(ledger, allocation, roster, self.dispatch, self._restart)
+        self.release = Release(
+            ledger, allocation, roster, self.dispatch, self._restart, self.check_prepared
+        )
 
     @property
     def has_scripts(self) -> bool:
@@ -119,7 +121,7 @@ class Execution:
 
     def apply_duration(self, job: Job) -> None:
         attempt = job.current
-        own = expiration_of(attempt.began, job.duration)
+        own = expiration_of(attempt.limit_began, job.duration)
         end = self._allocation.scheduler.inventory.end_of(attempt.on_rank)
         expiration = min(own, end) if own and end else own or end
         if expiration != attempt.expiration:
@@ -142,6 +144,9 @@ class Execution:
         attempt = job.current
         if attempt.in_prolog and not (attempt.unprepared or job.fatal or attempt.failure):
             self._ledger.post(job, "prolog-finish", script_context("prolog", job), at)
+            context = about(attempt, attempt.first_cell) | {"granted": attempt.grown_at}
+            self._ledger.post_exec(job, "shell.ready", context)
+            self.apply_duration(job)
             self.dispatch.launch_due(job)
 
     def started(self, job: Job, cell: int, at: float, port: int = 0) -> None:
@@ -187,6 +192,6 @@ class Execution:
         )
         resources = holding._replace(nslots=slots, starttime=self._ledger.now)
         self.record_launch(
-            job, resources, None, began=attempt.began, core=attempt.core, shape=attempt.shape
+            job, resources, None, began=attempt.limit_began, core=attempt.core, shape=attempt.shape
         )
         self.dispatch.launch_due(job)

@@ -29,6 +29,7 @@ from headrace.core.roster import Roster
 from headrace.core.standby import Standby
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
+from headrace.formats.outcome import describe_end
 from headrace.formats.rset import NodeShare
 
 
@@ -77,6 +78,8 @@ class Nodes:
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
             attempt = job.current
+            for cell in (attempt.on_rank[rank] & attempt.cleaning) - attempt.cleaned:
+                self._drain(job, cell, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
             # Where its tasks are done and the node is not kept for it, only an epilog is lost.
             in_use = not attempt.on_rank[rank] <= attempt.cleaning
             if in_use and not self._resizing.absorb_loss(job, rank):
@@ -168,6 +171,10 @@ class Nodes:
         if last and not any((report.status, *attempt.ended.values())):
             note = f"it was to make {report.missing}, which is not there"
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
+        if report.status and _lends_node(job, cell):
+            ending = describe_end(None, report.status)
+            note = f"its instance lost {_named(attempt.cells[cell].share)}, whose keeper {ending}"
+            self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
         self._standby.note_exit(job, report.timestamp)
         self._execution.exited(job, cell, report)
         self._lifecycle.advance(job)
@@ -181,6 +188,13 @@ class Nodes:
             self._lifecycle.fail_attempt(job, "output", note, report.timestamp)
         else:
             self._lifecycle.raise_exception(job, "output", note, at=report.timestamp)
+
+
+def _lends_node(job: Job, cell: int) -> bool:
+    """Whether a nested instance that still runs counts on this cell, which is not its leader's."""
+    attempt = job.current
+    led = job.template.nests and attempt.first_cell not in attempt.ended
+    return led and cell != attempt.first_cell and not attempt.cells[cell].leaving
 
 
 def _named(node: NodeShare) -> str:

@@ -33,12 +33,14 @@ class Release:
         roster: Roster,
         dispatch: Dispatch,
         restart: Callable[[Job, int], None],
+        check_prepared: Callable[[Job, float | None], None],
     ) -> None:
         self._ledger = ledger
         self._allocation = allocation
         self._roster = roster
         self._dispatch = dispatch
         self._restart = restart
+        self._check_prepared = check_prepared
 
     def tasks_ended(self, job: Job, cell: int, at: float | None) -> None:
         attempt = job.current
@@ -63,7 +65,9 @@ class Release:
                 cut_short = {"interrupted": True} if attempt.failure else {}
                 ledger.post_exec(job, "shell.lost", about(attempt, cell) | cut_short)
             if self._dispatch.config.epilog or cell in attempt.cleaning or attempt.resizes:
-                ledger.post_exec(job, "epilog.lost", about(attempt, cell))
+                cut_off = cell in attempt.cleaning and cell not in attempt.cleaned
+                status = {"status": _LOST_STATUS} if cut_off else {}
+                ledger.post_exec(job, "epilog.lost", about(attempt, cell) | status)
         if attempt.resize and all(attempt.cells[cell].leaving for cell in cells):
             self.advance_shrink(job, None)
         else:
@@ -120,7 +124,12 @@ class Release:
         attempt, ledger = job.current, self._ledger
         self.lapse(job, "the job's tasks ended")
         if attempt.in_prolog:
-            ledger.post(job, "prolog-finish", script_context("prolog", job), at)
+            context = script_context("prolog", job)
+            if any(
+                c.opens_node and key not in attempt.prepared for key, c in attempt.cells.items()
+            ):
+                context["status"] = context["status"] or _LOST_STATUS  # one was cut off
+            ledger.post(job, "prolog-finish", context, at)
         if not (attempt.finished or _deserves_retry(job)):
             self._finish(job, _status(job), at)
             if self._dispatch.config.epilog:
@@ -159,9 +168,7 @@ class Release:
         ranks = [share.rank for share in part.nodes]
         self._vacate(job, ranks)
         self._dispatch.rebind(job, ranks)
-        if attempt.in_prolog and not (attempt.unprepared or job.fatal or attempt.failure):
-            self._ledger.post(job, "prolog-finish", script_context("prolog", job), at)
-            self._dispatch.launch_due(job)
+        self._check_prepared(job, at)
 
     def _give_back(self, job: Job, cell: int, at: float | None) -> None:
         attempt = job.current

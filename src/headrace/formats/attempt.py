@@ -43,8 +43,8 @@ class Attempt:
         "ended_at", "epilog_seconds", "expiration", "failure", "fault", "finished", "first",
         "first_cell", "first_exit", "free_repeats", "freed", "grown_at", "held", "in_epilog",
         "in_prolog", "interrupted", "launched", "max_rss", "metrics", "next_cell", "next_task",
-        "node_since", "not_before", "number", "on_rank", "port", "prepared", "requeued", "resize",
-        "resized_at", "resizes", "resources", "script_status", "shape", "started", "used",
+        "node_since", "not_before", "number", "on_rank", "port", "prepared", "ready_at", "requeued",
+        "resize", "resized_at", "resizes", "resources", "script_status", "shape", "started", "used",
         "waitstatus", "without_mpi",
     )  # fmt: skip
 
@@ -56,7 +56,8 @@ class Attempt:
         self.annotations: Tree | None = context.get("annotations")
         self.shape: int = context.get("shape", 0)  # which of the job's equivalent ones
         self.core: list[list[int]] | None = context.get("core")  # if it is malleable
-        self.began: float = context.get("began", first.starttime)  # for its time limit
+        self.began: float = context.get("began", first.starttime)
+        self.ready_at: dict[float, float] = {}  # by the time of a grant, when its prologs had ended
         self.expiration = first.expiration
 
         self.cells: dict[int, Cell] = {}
@@ -103,6 +104,11 @@ class Attempt:
         return self.number - self.free_repeats
 
     @property
+    def limit_began(self) -> float:
+        """The time limit is the tasks', so it leaves out the wait for the first prologs."""
+        return self.ready_at.get(self.first.starttime, self.began)
+
+    @property
     def tasks_gone(self) -> bool:
         return len(self.ended) == len(self.cells)
 
@@ -137,6 +143,10 @@ class Attempt:
     def rank_of(self, cell: int) -> int:
         return self.cells[cell].share.rank
 
+    def launch_time(self, cell: int) -> float:
+        since = self.cells[cell].since
+        return self.ready_at.get(since, since)
+
     def used_by(
         self, time: float, cells: Collection[int] | None = None
     ) -> tuple[float, float, float]:
@@ -165,9 +175,11 @@ class Attempt:
     def note(self, timestamp: float, name: str, context: Tree) -> None:
         """Folds in one of its own exec events. A restart folds them after all the others."""
         cell: int = context.get("cell") or context.get("rank", 0)
-        if name.endswith(".done") and name != "shell.done":
-            kind, worst = name.removesuffix(".done"), self.script_status
-            worst[kind] = max(worst.get(kind, 0), context["status"])
+        if name in ("prolog.done", "epilog.done", "epilog.lost"):
+            kind, worst = name.partition(".")[0], self.script_status
+            worst[kind] = max(worst.get(kind, 0), context.get("status", 0))
+        elif name == "shell.ready":
+            self.ready_at[context["granted"]] = timestamp
         elif context.get("interrupted"):
             self.interrupted = True
         elif name == "shell.task-exit":
