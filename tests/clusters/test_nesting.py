@@ -94,6 +94,60 @@ def test_the_warning_reaches_the_script_and_its_job_once_each(hr):
     assert sorted(job.output().split()) == ["job", "script", "up"]
 
 
+@pytest.mark.parametrize("name", ["INT", "QUIT"])
+@pytest.mark.parametrize("sender", ["kill", "warning"])
+def test_a_signal_for_the_script_leaves_it_its_nodes(hr, name, sender):
+    script = f"trap 'go=1' {name}; echo up; until [ $go ]; do sleep 0.1; done; "
+    script += "headrace run -N2 echo ran"
+    job = batch(hr, script, "-N2", "-t1h", f"--signal={name}@50m" if sender == "warning" else "-x")
+    await_lines(job)
+    job.update(duration="49m") if sender == "warning" else hr("job", "kill", "-s", name, job.id)
+    assert job.wait().success
+    assert job.output() == "up\nran\nran\n"
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_keeper_that_dies_fails_the_attempt(hr, retries):
+    script = "echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999"
+    job = batch(hr, script, "-N2", f"--retries={retries}")
+    await_lines(job)
+    (keeper,) = [p for p in hr.processes() if "headrace.agent.keeper" in " ".join(p.cmdline())]
+    kill_and_wait(keeper.pid)
+    info = job.wait()
+    assert (info.success, info.attempt) == (bool(retries), 1 + retries)
+    assert retries or "lost node1 (rank 1), whose keeper exited with code 137" in job.why()
+
+
+def test_an_ended_instance_remembers_all_its_nodes_and_shows_its_jobs(hr):
+    job = batch(hr, "headrace run -N3 true", "-N3")
+    job.wait()
+    assert hr("proxy", job.id, "headrace", "hostlist", "instance").stdout == "node[0-2]\n"
+    simulated = hr("proxy", job.id, "headrace", "simulate", "--history", "--json").stdout
+    assert json.loads(simulated)["jobs"] == 1
+    assert hr("jobs", "-Rno", "{name}", job.id).stdout == f"batch\n\n{job.id}:\ntrue\n"
+
+
+def test_the_jobs_of_a_killed_instance_end_with_the_job_that_held_it(hr):
+    job = batch(hr, "headrace run sh -c 'echo up; sleep 999'")
+    await_lines(job)
+    kill_and_wait(hr.agent_pid(0))
+    outer = job.wait()
+    with hr.instance.nested(job) as inner:
+        assert inner.last(1)[0].info().t_inactive == outer.t_cleanup
+
+
+def test_an_earlier_attempt_can_be_read_by_its_state(hr):
+    script = "headrace submit --job-name=try$HEADRACE_ATTEMPT sleep 999; echo up; "
+    script += "[ $HEADRACE_ATTEMPT = 1 ] && sleep 999; headrace cancel --all"
+    job = batch(hr, script, "--retries=1")
+    await_lines(job, 2)
+    kill_and_wait(hr.agent_pid(0))
+    job.wait()
+    state = {"HEADRACE_STATE": str(hr.state / "nested" / f"{job.id.dec}.1")}
+    name, ended = hr("jobs", "-ano", "{name} {t_inactive}", env=state).stdout.split()
+    assert name == "try1" and float(ended) <= job.wait_event("requeue").timestamp
+
+
 def test_inner_jobs_have_the_time_that_the_allocation_has_left(hr):
     job = hr.instance.job(hr("alloc", "--bg", "-t1h").stdout.strip())
     with hr.instance.nested(job) as inner:
@@ -166,6 +220,9 @@ def test_what_cannot_be_a_batch_job_is_refused(hr):
     assert "give --wrap" in hr.refusal("batch", "/bin/true")
     assert "is empty" in hr.refusal("batch", input="")
     assert "unknown key x" in hr.refusal("batch", "--conf=x=1", "--wrap", "true")
+    for command in (("batch", "--wrap"), ("alloc",)):
+        refusal = hr.refusal(*command, "--conf=scheduler.policy=nope", "true")
+        assert "scheduler.policy: there is no scheduling policy 'nope'" in refusal
     assert "holds no instance" in hr.refusal("proxy", hr.sh("true").id, "true")
     document = json.loads(hr("batch", "--dry-run", "--wrap", "echo", "a b").stdout)
     assert document["attributes"]["system"]["files"]["script"]["data"] == "#!/bin/sh\necho 'a b'\n"

@@ -18,6 +18,7 @@ from headrace.formats.sizes import parse_size
 
 MAX_TEST_SIZE = 1024
 PARENT_GROUP = "parent"  # the allocation to which all nodes of a nested instance belong
+NEST_END_FILE = "enclosing-job-ended"  # in a nested instance's state, with the time
 
 
 class NodeConfig(Section):

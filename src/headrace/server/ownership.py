@@ -11,7 +11,7 @@ import time
 from typing import Any, Literal
 
 from headrace.errors import FormatError, StateError
-from headrace.formats.settings import Settings, read_settings
+from headrace.formats.settings import NEST_END_FILE, Settings, read_settings
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import (
     URI_SCHEME,
@@ -81,6 +81,12 @@ class Ownership:
         for name in os.listdir(self.runtime_dir):
             os.unlink(os.path.join(self.runtime_dir, name))
         os.symlink(state.path, state_link(self.runtime_dir))
+
+    def over_since(self) -> float:
+        """When the job that held it ended, or failing that its last manager's last sign of life."""
+        with contextlib.suppress(OSError, ValueError), open(self.state.join(NEST_END_FILE)) as file:
+            return float(file.read())
+        return self.state.owner_touched_at() if self._last else time.time()
 
     def record(self, ended: str | None) -> None:
         cpus, gpus = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES")

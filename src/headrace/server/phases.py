@@ -179,7 +179,10 @@ class Phases:
             self._fleet_stopped = self._fleet.stop()
             nodes = self._engine.core.nodes
             for rank in [rank for rank, node in nodes.known.items() if node.member]:
-                nodes.remove(rank)
+                if self._settings.nest:  # it never runs again, and its history needs its nodes
+                    nodes.lost(rank, "the instance stopped")
+                else:
+                    nodes.remove(rank)
         waited = time.monotonic() - self._since
         staying = [rank for rank in self._ranks if self._provider.is_running(rank)]
         for rank in staying:
@@ -192,6 +195,7 @@ class Phases:
 
     def _write_off_everything(self) -> None:
         core, cause = self._engine.core, "the job that held the instance ended"
+        core.begin(self._ownership.over_since())  # so that nothing is charged beyond that
         for rank in core.nodes.known:
             core.nodes.lost(rank, cause)
         for job in reversed(list(core.jobs.values())):

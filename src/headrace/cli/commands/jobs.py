@@ -116,7 +116,7 @@ def _print(
     for job in holders:
         for inner, inner_path in _within(args, pool, job, path):
             print(f"\n{inner_path}:")
-            _print(args, inner, _by_filter(inner, args), attributes, inner_path)
+            _print(args, inner, _by_filter(inner, args, job), attributes, inner_path)
 
 
 def _as_json(
@@ -132,7 +132,7 @@ def _as_json(
             values = {key: values[key] for key in ("id", "jobid", *attributes) if key in values}
         for inner, inner_path in _within(args, pool, job, path) if _holds_instance(job) else ():
             values["jobs"] = list(
-                _as_json(args, inner, _by_filter(inner, args), attributes, inner_path)
+                _as_json(args, inner, _by_filter(inner, args, job), attributes, inner_path)
             )
         yield values
 
@@ -176,8 +176,12 @@ def _by_id(pool: ConnectionPool, texts: list[str], missing: list[int]) -> Iterat
     yield [job for job in found if job]
 
 
-def _by_filter(pool: ConnectionPool, args: Args) -> Iterator[list[JobInfo]]:
+def _by_filter(
+    pool: ConnectionPool, args: Args, holder: JobInfo | None = None
+) -> Iterator[list[JobInfo]]:
     wanted = filter_from(args)
+    if holder and holder.result and not wanted["states"]:  # no job within it can be active
+        wanted["states"] = ["inactive"]
     wanted["max_pending"], wanted["max_running"] = args.max_pending, args.max_running
     wanted["max_inactive"] = args.max_inactive
     listed = 0

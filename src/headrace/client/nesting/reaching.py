@@ -4,15 +4,16 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from headrace.client.address import Address
 from headrace.client.connection import Connection
 from headrace.client.pool import ConnectionPool
 from headrace.errors import RefusedError, UnreachableError
+from headrace.formats.settings import NEST_END_FILE
 from headrace.formats.tree import Tree
 from headrace.system.daemon import python_command
-from headrace.system.statedir import StateDir
+from headrace.system.statedir import StateDir, write_atomically
 
 
 def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
@@ -20,7 +21,7 @@ def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
     nest = reply["nest"]
     if not nest or (reply["active"] and not nest["ready"]):
         return None
-    return dict(nest, active=reply["active"])
+    return dict(nest, active=reply["active"], ended=reply.get("ended"))
 
 
 @contextmanager
@@ -30,14 +31,22 @@ def reach(nest: Tree | None) -> Iterator[Address]:
             "the job holds no instance; only one of `batch` or `alloc` that has run does"
         )
     if not nest["active"]:
-        if not os.path.exists(StateDir(nest["state_dir"]).database):
+        if not os.path.exists((state := StateDir(nest["state_dir"])).database):
             raise UnreachableError(f"its history is in {nest['state_dir']} on {nest['host']}")
+        _note_end(state, nest["ended"])
         yield Address(state=nest["state_dir"])
     elif nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
         yield Address(nest["uri"])
     else:
         with _tunnel(nest) as uri:
             yield Address(uri)
+
+
+def _note_end(state: StateDir, ended: float | None) -> None:
+    """An instance that was killed does not know when, and must end its jobs as of then."""
+    if ended and not os.path.exists(path := state.join(NEST_END_FILE)):
+        with suppress(OSError):
+            write_atomically(path, repr(ended).encode())
 
 
 def _answers(address: Address) -> bool:

@@ -30,7 +30,8 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
     while True:
         nest, job = engine.store.nests.find(request.id), engine.core.jobs.get(request.id)
         if not (job and job.template.nests):
-            return {"nest": nest, "active": False}
+            ended = engine.store.job(request.id) if nest else None
+            return {"nest": nest, "active": False, "ended": ended and ended.t_cleanup}
         if not (nest and job.running and nest["attempt"] == job.current.number):
             nest = None
         if (nest and (nest["ready"] or not request.ready)) or not request.wait:

@@ -4,14 +4,16 @@ import time
 from itertools import groupby
 from sys import intern
 
+from headrace.core.policy_choice import make_policy
 from headrace.core.template import Template, default_name, read_template
 from headrace.core.workflow.admission import Admission
-from headrace.errors import RefusedError
+from headrace.errors import FormatError, RefusedError
 from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_command, check_environment, check_jobspec
 from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
+from headrace.formats.settings import read_settings
 from headrace.formats.shell_options import check_launch_settings
-from headrace.formats.tree import Tree
+from headrace.formats.tree import Tree, get_path
 from headrace.formats.urgency import parse_flags, parse_urgency, priority_of
 from headrace.protocol import requests
 from headrace.server.access import check_access
@@ -20,6 +22,7 @@ from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
 from headrace.server.handlers.control import recall_standby
 from headrace.server.handlers.instance import until_running
+from headrace.system.plugins import SCHEDULERS, Installed
 
 
 @writes(requests.Submit)
@@ -81,6 +84,19 @@ def _read(engine: Engine, document: Tree, warnings: dict[str, None], userid: int
     warnings.update(dict.fromkeys(check_jobspec(whole)))
     check_launch_settings(whole)
     template = read_template(whole)
+    if template.nests:
+        _check_nested_config(get_path(whole, "attributes.system.shell.options.instance.config", {}))
     engine.core.check_admissible(template)
     check_access(engine.core.queues.find(template.queue), userid)
     return template
+
+
+def _check_nested_config(config: Tree) -> None:
+    """An instance whose policy cannot be loaded would hold its nodes and start no job."""
+    try:
+        policy = read_settings({"config": config}).config.scheduler.policy
+        make_policy(policy, Installed(SCHEDULERS))
+    except FormatError as error:
+        raise FormatError(f"--conf: {error}") from None
+    except RefusedError as error:
+        raise FormatError(f"--conf: scheduler.policy: {error}") from None
