@@ -2,9 +2,10 @@ import json
 import os
 import pty
 import re
+import signal
 
 import pytest
-from harness import await_lines, kill_and_wait
+from harness import await_lines, kill_and_wait, wait_for_exit
 
 from headrace.errors import FormatError
 from headrace.formats.directives import read_directives
@@ -116,6 +117,16 @@ def test_a_keeper_that_dies_fails_the_attempt(hr, retries):
     info = job.wait()
     assert (info.success, info.attempt) == (bool(retries), 1 + retries)
     assert retries or "lost node1 (rank 1), whose keeper exited with code 137" in job.why()
+
+
+def test_an_inner_agent_that_is_stopped_is_replaced(hr):
+    gate = hr.gate()
+    job = batch(hr, f"{gate.wait}; headrace run -N2 true", "-N2")
+    with hr.instance.nested(job) as inner:
+        os.kill(pid := inner.uptime()["agents"][1]["pid"], signal.SIGTERM)
+    wait_for_exit(pid)
+    gate.open()
+    assert job.wait().success
 
 
 def test_an_ended_instance_remembers_all_its_nodes_and_shows_its_jobs(hr):

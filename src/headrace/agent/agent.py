@@ -36,6 +36,7 @@ from headrace.core.orders import (
     Terminate,
 )
 from headrace.formats import fastjson
+from headrace.formats.settings import PARENT_GROUP
 from headrace.protocol.agent_messages import (
     EXIT_REFUSED,
     EXIT_REJOIN,
@@ -103,7 +104,10 @@ class Agent:
         self._services.tmpdirs.close()
         if os.path.isdir(self._node.spool_dir):
             link.close()
-        return _EXIT_STATUSES[link.dismissed.outcome] if link.dismissed else 0
+        if link.dismissed:
+            return _EXIT_STATUSES[link.dismissed.outcome]
+        # A nested instance counts on its job's nodes for as long as it has not sent them away.
+        return EXIT_REJOIN if self._node.member and self._node.group == PARENT_GROUP else 0
 
     def _may_go(self) -> bool:
         """Until the manager has heard, it may send launches, which would count as lost."""
