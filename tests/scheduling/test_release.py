@@ -197,3 +197,15 @@ def test_the_limit_counts_from_the_end_of_the_prolog(make_model, end, seconds):
     model.connect_all()
     model.settle()
     assert [agent.durations[job] for agent in model.agents.values()] == [seconds] * 2
+
+
+def test_a_job_that_restarted_waits_only_for_the_prologs_of_new_nodes(make_model):
+    model = make_model(nodes=3, node={"prolog": ["check"]})
+    job = model.start(nodes=1, system={"elastic": {"on-resize": "restart"}})
+    for _ in range(2):
+        model.end_scripts()
+        model.tick(5)
+        model.core.resizing.grow(model.core.jobs[job], 1, "user")
+        model.settle()
+    model.end_scripts()
+    assert [list(agent.running) for agent in model.agents.values()] == [[job]] * 3

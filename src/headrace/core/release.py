@@ -125,9 +125,7 @@ class Release:
         self.lapse(job, "the job's tasks ended")
         if attempt.in_prolog:
             context = script_context("prolog", job)
-            if any(
-                c.opens_node and key not in attempt.prepared for key, c in attempt.cells.items()
-            ):
+            if attempt.without_prolog:
                 context["status"] = context["status"] or _LOST_STATUS  # one was cut off
             ledger.post(job, "prolog-finish", context, at)
         if not (attempt.finished or _deserves_retry(job)):

@@ -126,9 +126,14 @@ class Attempt:
         return [key for key, cell in self.cells.items() if cell.leaving and key in self.held]
 
     @property
+    def without_prolog(self) -> list[int]:
+        """Of the latest grant only, since a restart keeps its nodes and runs no prolog on them."""
+        new = (key for key, c in self.cells.items() if c.opens_node and c.since == self.grown_at)
+        return [key for key in new if key not in self.prepared]
+
+    @property
     def unprepared(self) -> list[int]:
-        waiting = (key for key, cell in self.cells.items() if cell.opens_node and key in self.held)
-        return [key for key in waiting if key not in self.prepared] if self.in_prolog else []
+        return [key for key in self.without_prolog if key in self.held] if self.in_prolog else []
 
     @property
     def holding(self) -> ResourceSet:
