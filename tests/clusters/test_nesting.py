@@ -58,6 +58,19 @@ def test_an_instance_gets_just_the_slots_and_gpus_of_its_job(hr):
     assert done.stdout == "1 Node, 2 Cores, 1 GPU\n1\n" and "the instance has 2" in done.stderr
 
 
+def test_an_instance_gets_the_pools_of_its_job_and_the_properties_of_its_nodes(hr):
+    hr("shutdown")
+    hr.start(config='[resources]\npools = { matlab = 4 }\nproperties = { ssd = "2", big = "0" }')
+    line = "headrace run --resource matlab=2 --requires ssd echo {{node.name}}; "
+    line += "headrace run --resource matlab=3 true; headrace run --requires big true"
+    job = batch(hr, line, "-N2", "--requires=not big", "--resource=matlab=2")
+    job.wait()
+    assert job.output() == "node2\n"
+    with hr.instance.nested(job) as inner:
+        assert len(inner.last(3)) == 1
+        assert [node.properties for node in inner.nodes()] == [[], ["ssd"]]
+
+
 def test_a_cancel_leaves_nothing_at_any_depth(hr):
     other = hr.sh("sleep 999")
     other.wait_event("start")
@@ -95,8 +108,9 @@ def test_the_warning_reaches_the_script_and_its_job_once_each(hr):
     assert sorted(job.output().split()) == ["job", "script", "up"]
 
 
-@pytest.mark.parametrize("name", ["INT", "QUIT"])
-@pytest.mark.parametrize("sender", ["kill", "warning"])
+@pytest.mark.parametrize(
+    ("sender", "name"), [("kill", "INT"), ("kill", "XCPU"), ("warning", "QUIT")]
+)
 def test_a_signal_for_the_script_leaves_it_its_nodes(hr, name, sender):
     script = f"trap 'go=1' {name}; echo up; until [ $go ]; do sleep 0.1; done; "
     script += "headrace run -N2 echo ran"

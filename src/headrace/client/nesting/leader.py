@@ -16,13 +16,19 @@ from headrace.client.job import Job
 from headrace.client.launch import launch_manager
 from headrace.client.nesting.stretching import Stretching
 from headrace.errors import HeadraceError, StateError
+from headrace.formats import hostlist
 from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, merged
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
 
 _ENDING = (signal.SIGTERM, signal.SIGALRM, signal.SIGHUP)
-_PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# All but those of job control, and those that speak of this process's own faults and children.
+_PASSED_ON = (
+    *(signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGABRT),
+    *(signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU, signal.SIGVTALRM, signal.SIGPROF),
+    *(signal.SIGIO, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
+)
 _SHARE_OF_GRACE = 0.6  # inner jobs must be gone before the outer agent loses patience
 
 
@@ -79,6 +85,7 @@ class Leader:
         config = {
             "node": {"kill-grace": node["kill_grace"] * _SHARE_OF_GRACE},
             "provider": {"listen": node["address"]},
+            "resources": self._inherited_resources(),
         }
         nest = {"node": node["size"], "depth": self._parent.uptime()["depth"] + 1}
         nest["most-nodes"] = self._stretching.most_nodes
@@ -89,6 +96,15 @@ class Leader:
         }
         read_settings(settings)
         return settings
+
+    def _inherited_resources(self) -> Tree:
+        """The job's pools, and the properties of all the parent's nodes, since it may grow."""
+        hosts: dict[str, list[str]] = {}
+        for node in self._parent.nodes():
+            for name in node.properties:
+                hosts.setdefault(name, []).append(node.host)
+        properties = {name: hostlist.encode(names) for name, names in hosts.items()}
+        return {"pools": self._job.resources().pools, "properties": properties}
 
     def _register(self, uri: str, ready: bool) -> None:
         pool_of(self._inner).call("SetEnd", end=self._job.info().expiration or 0)
