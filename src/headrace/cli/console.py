@@ -105,6 +105,10 @@ def read_id(text: str) -> JobID:
     if text != "self":
         return JobID(os.fsencode(text).decode("utf-8", "replace"))
     if "FLUX_JOB_ID" not in os.environ:
+        if "FLUX_ENCLOSING_ID" in os.environ:
+            raise FormatError(
+                "`self` is no job here; for the batch or alloc job, begin with `headrace --parent`"
+            )
         raise FormatError("`self` names a job only inside a job")
     return read_id(os.environ["FLUX_JOB_ID"].replace("self", ""))
 

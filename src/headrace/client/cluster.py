@@ -1,9 +1,12 @@
 """The public values for nodes and queues."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from headrace.client.connection import Reply
 from headrace.formats.jobid import JobID
+
+Targets = str | int | Iterable[int] | Iterable[str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +57,14 @@ class QueueInfo:
     max_size: dict[str, int]
     pending: int
     running: int
+
+
+def targets_text(targets: Targets) -> str:
+    """A hostlist or an idset, from that or from ranks or host names."""
+    if isinstance(targets, str):
+        return targets
+    names = set(map(str, targets if isinstance(targets, Iterable) else [targets]))
+    return ",".join(sorted(names, key=lambda name: (len(name), name)))  # an idset must ascend
 
 
 def nodes_from(reply: Reply) -> list[NodeInfo]:

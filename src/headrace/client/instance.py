@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, Unpack
 from headrace.client import listing
 from headrace.client.address import Address, PathLike
 from headrace.client.building import JobOptions, working_directory
-from headrace.client.cluster import NodeInfo, QueueInfo, nodes_from
+from headrace.client.cluster import NodeInfo, QueueInfo, Targets, nodes_from, targets_text
 from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.history import Stats, Usage, stats_from, usage_from
@@ -204,12 +204,12 @@ class Instance:
     def nodes(self) -> list[NodeInfo]:
         return nodes_from(self._pool.call("DescribeResources"))
 
-    def drain_nodes(self, targets: str, reason: str = "") -> None:
-        """Keeps new jobs off a hostlist, or an idset of ranks, until `undrain_nodes`."""
-        self._pool.call("DrainNodes", targets=targets, reason=reason, mode="reason")
+    def drain_nodes(self, targets: Targets, reason: str = "") -> None:
+        """Keeps new jobs off hosts or ranks (a hostlist, idset or list) until `undrain_nodes`."""
+        self._pool.call("DrainNodes", targets=targets_text(targets), reason=reason, mode="reason")
 
-    def undrain_nodes(self, targets: str) -> None:
-        self._pool.call("UndrainNodes", targets=targets, reason="", force=True)
+    def undrain_nodes(self, targets: Targets) -> None:
+        self._pool.call("UndrainNodes", targets=targets_text(targets), reason="", force=True)
 
     def queues(self, *names: str) -> list[QueueInfo]:
         """These queues, or all."""

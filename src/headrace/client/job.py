@@ -220,7 +220,10 @@ class Job:
     def resources(self, at: float | None = None) -> JobResources:
         """What it holds now, or held at that time."""
         events = list(self.events())
-        return held_at(events, max(time.time(), events[-1].timestamp) if at is None else at)
+        now = max(time.time(), events[-1].timestamp)
+        if at is not None and at > now and events[-1].name != "clean":
+            raise RefusedError("that time is still to come, and the job has not ended")
+        return held_at(events, now if at is None else at)
 
     def resource_history(
         self, *, follow: bool = False, timeout: float | None = None

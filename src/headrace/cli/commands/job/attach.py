@@ -7,9 +7,9 @@ example:
 """
 
 from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
+from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id, shown
 from headrace.client.instance import connect
-from headrace.formats import idset
+from headrace.formats import idset, mustache
 from headrace.formats.tree import get_path
 
 
@@ -38,6 +38,7 @@ def run(args: Args) -> int:
     with connect() as instance, about(job_id):
         job = instance.job(job_id)
         if path := get_path(job.jobspec(), "attributes.system.shell.options.output.stdout.path"):
+            path = mustache.render(path, dict.fromkeys(("id", "jobid"), shown(job_id)).get)
             complain(f"the job's output goes to {path}")
         return Attachment(
             instance=instance,
