@@ -121,3 +121,27 @@ def test_only_as_many_jobs_are_preempted_as_are_needed_and_only_when_ripe(make_m
     pass_time(model, 61)
     assert urgent in model.running() and equal not in model.running()
     assert sum("requeue" in model.names(job) for job in jobs) == 1
+
+
+@pytest.mark.parametrize("booked_first", [True, False])
+def test_loans_are_called_in_a_grace_ahead_of_a_reservation(make_model, booked_first):
+    model = make_model(cores=8, policy="easy")
+    booked = booked_first and timed(model, 4, 50, start_at=100)
+    pool = model.start(ntasks="1-8", system={"elastic": {"malleable": True, "on-resize": "tasks"}})
+    booked = booked or timed(model, 4, 50, start_at=100)
+    assert size(model, pool) == 8
+    for seconds in (71, 20):
+        pass_time(model, seconds)
+        assert size(model, pool) == 4
+    pass_time(model, 9)
+    assert model.job(booked).state is RUN
+
+
+def test_a_longer_limit_does_not_pass_the_deadline(make_model):
+    model = make_model()
+    job = timed(model, 1, 10, finish_by=60)
+    model.set_duration(job, 3600)
+    pass_time(model, 55)
+    assert model.job(job).state is RUN
+    pass_time(model, 6)
+    assert model.job(job).fatal.type == "deadline"

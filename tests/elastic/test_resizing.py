@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 from harness import await_lines, event_names, is_gone
@@ -171,6 +172,8 @@ def test_a_shrink_of_a_batch_job_requeues_the_inner_jobs_there(hr):
         ("--finish-by=+1h", "give -t"),
         ("--finish-by=+1m -t 2m", "too soon"),
         ("--begin-time=+2h --start-by=+1h", "too soon"),
+        ("--start-at=2020-01-01", "in the past"),
+        ("--grace=inf", "--grace must be a finite"),
         ("--if-late=cancel", "goes with --start-at"),
     ],
 )
@@ -186,3 +189,9 @@ def test_metrics_are_listed(hr):
     assert "NAME=NUMBER" in hr.refusal("job", "metric", job.id, "loss=low", status=2)
     with pytest.raises(RefusedError):
         job.grow(1)
+
+
+def test_a_job_whose_time_is_past_is_not_rerun(hr):
+    job = hr.sh("sleep 999", kill_at=time.time() + 2)
+    assert job.wait().exception.type == "deadline"
+    assert "--kill-at is too soon" in hr.refusal("rerun", job.id)

@@ -1,5 +1,6 @@
 """The jobspec attributes for resizing, preemption and times."""
 
+import math
 from typing import Any
 
 from headrace.errors import FormatError
@@ -33,6 +34,9 @@ def elastic_attributes(given: dict[str, Any]) -> Tree:
 
 def _value(key: str, value: Any) -> Any:
     try:
-        return duration.parse(value) if key in _DURATIONS and isinstance(value, str) else value
+        value = duration.parse(value) if key in _DURATIONS and isinstance(value, str) else value
     except FormatError as error:
         raise FormatError(f"--{key}: {error}") from None
+    if key in (*_DURATIONS, *TIMES) and not (isinstance(value, int | float) and value < math.inf):
+        raise FormatError(f"--{key} must be a finite number of seconds, not {value!r}")
+    return value

@@ -88,7 +88,7 @@ class Core:
         interval = seconds_in(config.scheduler.resize_interval)
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
-        self._deadlines = Deadlines(ledger, lifecycle)
+        self.deadlines = Deadlines(ledger, lifecycle)
         # Before the workflows, so that a job which a rule submits finds its DAG still open.
         self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.kept)
         ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
@@ -185,7 +185,7 @@ class Core:
             self._lifecycle.raise_exception(job, "alloc", reason)
 
     def _watch_times(self, job: Job) -> None:
-        self.timers.at(0, lambda: self._deadlines.watch(job))
+        self.timers.at(0, lambda: self.deadlines.watch(job))
         if start_at := job.template.timing.start_at:
             self.timers.at(start_at, self.scheduler.stir)
 
@@ -217,7 +217,7 @@ class Core:
         for shape in template.shapes:
             self.queues.check(shape, rules, seconds)
         self.queues.check_any_fits(template.shapes, rules, seconds)
-        self._deadlines.check(template, seconds)
+        self.deadlines.check(template, seconds)
 
     def set_allocation_end(self, group: str, end: float) -> None:
         """Jobs without a limit of their own last as long as their nodes do."""

@@ -53,7 +53,10 @@ class Reasons:
             return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
         if not job.attempt and (start_at := job.template.timing.start_at) > self._now:
             text = f"waits for its --start-at, in {duration.encode(start_at - self._now)}"
-            return Reason("start-at", text, core.allocation.estimate(job, self._now))
+            estimate = core.allocation.estimate(job, self._now)
+            if estimate and estimate > start_at + 1:
+                text += f", but others may make it {duration.encode(estimate - start_at)} late"
+            return Reason("start-at", text, estimate)
         if core.allocation.is_awaited(job):
             return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
         key = core.queues.shape_of(job), core.scheduler.inventory.lasting(self._now, job.duration)

@@ -23,7 +23,7 @@ from headrace.sched.policies import Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode, claim_of
 from headrace.sched.prospects import Prospects
 from headrace.sched.room import NOTHING, Claim, Place, Room
-from headrace.sched.timeline import SOMEDAY
+from headrace.sched.timeline import SOMEDAY, Hold
 
 _MOST_ESTIMATED = 100  # requests of each queue
 _ORDER = attrgetter("order")
@@ -151,6 +151,11 @@ class Scheduler:
         self.loans.lend(grant_id, beyond)
         self.plan.void()
         self.stir()
+
+    def booked(self) -> list[Hold]:
+        """The reservations of the requests that have a time to start at."""
+        reserved = self.plan.timeline.reserved
+        return [reserved[request.id] for request in self._bookings if request.id in reserved]
 
     def awaited_places(self) -> list[Place]:
         return list({place: None for start in self.awaited.values() for place in start.found.claim})

@@ -92,10 +92,10 @@ def _running(job: Job) -> str:
         return f"has ended its tasks, and waits for the epilog on {hosts}"
     now = time.time()
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
-    if attempt.number > 1:
-        text += (
-            f" in attempt {attempt.number} of {job.template.retry.times + attempt.free_repeats + 1}"
-        )
+    if attempt.free_repeats:
+        text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
+    elif attempt.number > 1:
+        text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
     if attempt.expiration:
         text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
     if resize := attempt.resize:

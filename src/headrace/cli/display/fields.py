@@ -49,7 +49,11 @@ def _contextual_info(job: JobInfo) -> str | None:
     if job.state is DEPEND:
         return with_ids_shown("depends:" + ",".join(job.dependencies))
     if job.state is not SCHED:
-        return job.nodelist
+        return (
+            f"{job.activity}:{job.nodelist}"
+            if job.activity in ("growing", "shrinking")
+            else job.nodelist
+        )
     sched = job.annotations.get("sched", {})
     words = ["held" if job.priority == 0 else sched.get("reason")]
     if job.attempt and job.priority:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from headrace.cli.report.values import JobRecord, Node, Span
@@ -15,6 +16,7 @@ from headrace.formats.rset import NodeShare
 from headrace.formats.states import Result
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
+_ORDER = attrgetter("start", "share.rank")
 
 
 class Holding(NamedTuple):
@@ -47,10 +49,10 @@ def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
         ended += [held.pop(s)._replace(end=event.timestamp) for s in list(held) if s not in now]
         held |= {s: Holding(s, event.timestamp, None, attempt.number) for s in now if s not in held}
         if not held:
-            ended.sort(key=lambda holding: (holding.start, holding.share.rank))
-            yield from (holding._replace(retried=event.name == "requeue") for holding in ended)
+            retried = event.name == "requeue" and "free" not in (event.context or {})
+            yield from (holding._replace(retried=retried) for holding in sorted(ended, key=_ORDER))
             ended = []
-    yield from (*ended, *held.values())
+    yield from sorted((*ended, *held.values()), key=_ORDER)
 
 
 def place(

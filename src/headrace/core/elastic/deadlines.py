@@ -20,12 +20,14 @@ class Deadlines:
         self._lifecycle = lifecycle
         lifecycle.before_queueing = self.watch
 
-    def check(self, template: Template, seconds: float) -> None:
+    def check(self, template: Template, seconds: float, is_rerun: bool = False) -> None:
         """Refuses times that cannot be kept."""
         if (timing := template.timing) is UNTIMED:
             return
         begins = (float(o["value"]) for o in template.plan.others if o["scheme"] == "begin-time")
         earliest = max(self._ledger.now, timing.start_at, *begins)
+        if 0 < timing.start_at < earliest - _LATE_SECONDS and not is_rerun:
+            raise RefusedError("--start-at is in the past, or before the job's --begin-time")
         if timing.finish_by and not seconds:
             raise RefusedError("--finish-by needs a time limit; give -t")
         latest = {
@@ -57,6 +59,8 @@ class Deadlines:
         if not job.running:
             latest = timing.finish_by and max(timing.finish_by - job.duration, 1)
             due.append((latest, "deadline", "it could no longer end by its --finish-by"))
+        else:  # its limit may have been raised
+            due.append((timing.finish_by, "deadline", "it reached its --finish-by"))
         if job.attempt is None:
             due.append((timing.start_by, "deadline", "it had not started by its --start-by"))
             late = timing.start_at + _LATE_SECONDS if timing.cancel_if_late else 0

@@ -76,7 +76,7 @@ class Preemption:
     def _preempt(self, job: Job, head: Job) -> None:
         # The plan must know that it ends soon, or backfill would take what it frees.
         self._allocation.expect_end(job, self._ledger.now + job.template.elasticity.grace)
-        note = f"it made way for {JobID(head.id)}, which has a higher priority"
+        note = f"it made way for the more urgent {JobID(head.id)}"
         if job.template.elasticity.requeue:
             self._lifecycle.fail_attempt(job, PREEMPT, note)
         else:

@@ -20,7 +20,8 @@ from headrace.formats.elasticity import WANTED_NODES
 from headrace.formats.rset import ResourceSet
 from headrace.formats.shape import Shape
 from headrace.sched.pool import claim_of
-from headrace.sched.room import NOTHING, Room
+from headrace.sched.room import NOTHING, Claim, Place, Room
+from headrace.sched.timeline import SOMEDAY
 
 
 @dataclass(slots=True)
@@ -68,15 +69,34 @@ class Sharing:
         }
         spare = self._scheduler.loans.spare()
         takers = [self._taker(job, *start) for job, start in starting.items()]
-        if self._scheduler.awaited:
-            self._reclaim(spare)
-        elif spare.cores:
+        soon = self._booked_soon([*self._jobs.values(), *starting])
+        for claim in soon:
+            spare.add(claim, -1)
+        if owed := [*self._scheduler.awaited_places(), *(p for claim in soon for p in claim)]:
+            self._reclaim(spare.copy(), owed)
+        if spare.cores > 0 and not self._scheduler.awaited:
             takers += [
                 self._taker(job, job.shape) for job in self._jobs.values() if self._may_grow(job)
             ]
         if not self._scheduler.awaited:
             self._share(takers, spare)
         return {taker.job: taker.start for taker in takers if taker.start}
+
+    def _booked_soon(self, borrowers: list[Job]) -> list[Claim]:
+        """What reservations need sooner than a borrower could be made to give it back."""
+        claims = []
+        for hold in self._scheduler.booked():
+            due = hold.start - max((job.template.elasticity.grace for job in borrowers), default=0)
+            if due <= self._ledger.now:
+                claims.append(hold.claim)
+            elif hold.start < SOMEDAY:
+                self._wake(due)
+        return claims
+
+    def _wake(self, time: float) -> None:
+        if not self._ledger.now < self._wake_at <= time:
+            self._wake_at = time
+            self._ledger.timers.at(time, lambda: None)
 
     def _taker(self, job: Job, shape: Shape, start: ResourceSet | None = None) -> _Taker:
         shape = self._queues.shape_in(shape, self._queues.of(job).name)
@@ -97,14 +117,13 @@ class Sharing:
         ready = attempt.resized_at + (
             self._interval if attempt.resizes or not job.template.nests else 0
         )
-        if ready > self._ledger.now and not self._ledger.now < self._wake_at <= ready:
-            self._wake_at = ready
-            self._ledger.timers.at(ready, lambda: None)
+        if ready > self._ledger.now:
+            self._wake(ready)
         return ready <= self._ledger.now
 
     def _share(self, takers: list[_Taker], spare: Room) -> None:
         """Deals out the free cores by weight, and again what some could not place."""
-        while takers and spare.cores:
+        while takers and spare.cores > 0:
             self._set_targets(takers, spare.cores)
             wanting = [taker for taker in takers if taker.target > taker.size]
             short = [taker for taker in wanting if not self._place(taker, spare)]
@@ -161,10 +180,10 @@ class Sharing:
             size = taker.shape.parts[0].size.largest_within(size - 1)
         return False
 
-    def _reclaim(self, spare: Room) -> None:
+    def _reclaim(self, spare: Room, promised: list[Place]) -> None:
         for job in self._jobs.values():
             spare.add(claim_of(ResourceSet(job.current.shares_of(job.current.leaving))))
-        owed = [place for place in self._scheduler.awaited_places() if min(spare[place]) < 0]
+        owed = [place for place in promised if min(spare[place]) < 0]
         lent = {
             job: self._lent_units(job)
             for job in self._jobs.values()

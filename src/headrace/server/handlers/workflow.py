@@ -66,6 +66,9 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     queues = engine.core.queues
     for original in filter(None, map(engine.store.job, chosen if queues.disabled else ())):
         queues.require_enabled(queues.of(original))
+    # Only the first slice, to spare a second reading; any later job fails with its deadline.
+    for original in filter(None, map(engine.store.job, chosen[:_SLICE_JOBS])):
+        engine.core.deadlines.check(original.template, original.duration, is_rerun=True)
     reruns: list[tuple[int, int]] = []
     with engine.core.workflows.dags.rerunning():
         for start in range(0, len(chosen), _SLICE_JOBS):
