@@ -1,5 +1,7 @@
 """What a user is told, or spared, around batch jobs and nodes."""
 
+import time
+
 
 def test_a_batch_script_is_told_how_to_name_its_job(hr):
     script = "headrace job timeleft self; headrace --parent job timeleft self"
@@ -12,7 +14,7 @@ def test_a_batch_script_is_told_how_to_name_its_job(hr):
 def test_what_a_job_will_hold_is_not_made_up(hr):
     job = hr.sh("sleep 999")
     job.wait_event("start")
-    assert "still to come" in hr.refusal("job", "resources", "--at=+1h", job.id)
+    assert hr.json("job", "resources", "--json", "--at=+1h", job.id)["timestamp"] <= time.time()
     job.cancel()
     job.wait()
     assert hr.json("job", "resources", "--json", "--at=+1h", job.id)["ncores"] == 0

@@ -150,4 +150,9 @@ def test_no_part_of_a_date_is_passed_over(text):
 
 def test_an_ambiguous_date_is_not_guessed():
     with pytest.raises(FormatError, match="ambiguous; write 2030-01-02 or 2030-02-01"):
-        parse_when("01/02/2030")
+        parse_when("01-02-2030")
+
+
+def test_with_slashes_the_month_comes_first():
+    assert parse_when("01/02/2030 8am") == parse_when("2030-01-02 8am") == parse_when("1/2/30 8am")
+    assert parse_when("6/21 8am") == parse_when("June 21 8am")

@@ -35,8 +35,10 @@ def parse_when(text: str) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).timestamp()
     # parsedatetime passes over what it cannot read, and would take a year for a time of day.
-    dated = re.search(r"\b\d{4}\b(?! (?:sec|min|hour|day))|\d[/.-]\d+[/.-]\d|\d/\d", text)
+    dated = re.search(r"\b\d{4}\b(?! (?:sec|min|hour|day))|\d[/.-]\d+[/.-]\d", text)
     moment = _with_year(text) if dated else _in_words(text)
+    if moment is None and re.match(r"\d\d?/\d\d?/\d\d(?: |$)", text):  # a year of two digits
+        moment = _in_words(text)
     if moment is None:
         raise FormatError(
             f"{text!r} is not a time; write an offset such as +10m or -2h, "
@@ -54,6 +56,8 @@ def _with_year(text: str) -> float | None:
         rest = rest.replace(match[0], " ")
     local_zones = [name.lower() for name in time.tzname]
     days = _readings(" ".join(word for word in rest.split() if word not in local_zones), _DAYS)
+    if len(days) > 1 and "/" in rest:  # the month comes first
+        days = [day for day in days if day.month == int(rest.partition("/")[0].split()[-1])]
     if len(days) > 1:
         choices = " or ".join(day.date().isoformat() for day in days)
         raise FormatError(f"the date in {text!r} is ambiguous; write {choices}")

@@ -218,12 +218,12 @@ class Job:
         return dict(self._pool.call("Document", id=self.id, key="jobspec", base=base)["document"])
 
     def resources(self, at: float | None = None) -> JobResources:
-        """What it holds now, or held at that time."""
+        """What it holds now, or held at that time. For an active job, a later time means now."""
         events = list(self.events())
         now = max(time.time(), events[-1].timestamp)
-        if at is not None and at > now and events[-1].name != "clean":
-            raise RefusedError("that time is still to come, and the job has not ended")
-        return held_at(events, now if at is None else at)
+        if at is None or (at > now and events[-1].name != "clean"):
+            at = now
+        return held_at(events, at)
 
     def resource_history(
         self, *, follow: bool = False, timeout: float | None = None
