@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from headrace.client.connection import Connection
+from headrace.client.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.jobspec_parts import JobspecParts
@@ -84,6 +85,12 @@ def submit_all(
         yield list(map(JobID, range(reply["first"], reply["first"] + count)))
         if failure:
             raise failure
+
+
+def submit_one(pool: ConnectionPool, submission: Submission, warn: Callable[[str], None]) -> JobID:
+    with pool.borrow() as connection:
+        ((job_id,),) = submit_all(connection, [submission], warn)
+    return job_id
 
 
 def new_throttle(limit: int | None) -> tuple[str, int] | None:

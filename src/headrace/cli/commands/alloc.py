@@ -15,7 +15,7 @@ from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.terminal import window_size
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.reaching import find_nest
-from headrace.client.submission import submit_all
+from headrace.client.submission import submit_one
 from headrace.errors import HeadraceError
 
 
@@ -36,8 +36,7 @@ def run(args: Args) -> int:
         print_jobspec(submission.parts)
         return 0
     with connect() as instance:
-        with pool_of(instance).borrow() as connection:
-            ((job_id,),) = submit_all(connection, [submission], warn)
+        job_id = submit_one(pool_of(instance), submission, warn)
         job = instance.job(job_id)
         if not args.bg:
             if args.verbose:

@@ -16,7 +16,7 @@ from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
 from headrace.cli.submitting.translate import translate
 from headrace.client.instance import connect, pool_of
-from headrace.client.submission import submit_all
+from headrace.client.submission import submit_one
 from headrace.formats import idset
 
 
@@ -37,8 +37,7 @@ def run(args: Args) -> int:
         print_jobspec(submission.parts)
         return 0
     with connect() as instance:
-        with pool_of(instance).borrow() as connection:
-            ((job_id,),) = submit_all(connection, [submission], warn)
+        job_id = submit_one(pool_of(instance), submission, warn)
         if args.on_end:
             submit_follow_up(pool_of(instance).address, args.on_end, submission, [job_id])
         if args.verbose:

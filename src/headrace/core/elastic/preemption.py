@@ -1,6 +1,5 @@
 """Ends jobs that allow it, where that is what lets the first job of a queue start."""
 
-import math
 
 from headrace.core.allocation import Allocation
 from headrace.core.job import Job
@@ -19,7 +18,6 @@ class Preemption:
         self._lifecycle = lifecycle
         self._allocation = allocation
         self._jobs: dict[int, Job] = {}
-        self._wake_at = math.inf
 
     def adopt(self, job: Job) -> None:
         if job.template.elasticity.preemptible_after is not None:
@@ -68,9 +66,8 @@ class Preemption:
 
     def _is_ripe(self, job: Job) -> bool:
         ripe = job.current.began + (job.template.elasticity.preemptible_after or 0)
-        if ripe > self._ledger.now and not self._ledger.now < self._wake_at <= ripe:
-            self._wake_at = ripe
-            self._ledger.timers.at(ripe, lambda: None)
+        if ripe > self._ledger.now:
+            self._ledger.timers.wake_by(ripe, self._ledger.now)
         return ripe <= self._ledger.now
 
     def _preempt(self, job: Job, head: Job) -> None:

@@ -6,7 +6,6 @@ never to a job that changed its size a moment ago.
 """
 
 import heapq
-import math
 from dataclasses import dataclass
 
 from headrace.core.allocation import Allocation
@@ -53,7 +52,6 @@ class Sharing:
         self._resizing = resizing
         self._interval = interval
         self._jobs: dict[int, Job] = {}
-        self._wake_at = math.inf
 
     def adopt(self, job: Job) -> None:
         if job.template.elasticity.malleable:
@@ -75,11 +73,8 @@ class Sharing:
         if owed := [*self._scheduler.awaited_places(), *(p for claim in soon for p in claim)]:
             self._reclaim(spare.copy(), owed)
         if spare.cores > 0 and not self._scheduler.awaited:
-            takers += [
-                self._taker(job, job.shape) for job in self._jobs.values() if self._may_grow(job)
-            ]
-        if not self._scheduler.awaited:
-            self._share(takers, spare)
+            growing = filter(self._may_grow, self._jobs.values())
+            self._share(takers + [self._taker(job, job.shape) for job in growing], spare)
         return {taker.job: taker.start for taker in takers if taker.start}
 
     def _booked_soon(self, borrowers: list[Job]) -> list[Claim]:
@@ -90,13 +85,8 @@ class Sharing:
             if due <= self._ledger.now:
                 claims.append(hold.claim)
             elif hold.start < SOMEDAY:
-                self._wake(due)
+                self._ledger.timers.wake_by(due, self._ledger.now)
         return claims
-
-    def _wake(self, time: float) -> None:
-        if not self._ledger.now < self._wake_at <= time:
-            self._wake_at = time
-            self._ledger.timers.at(time, lambda: None)
 
     def _taker(self, job: Job, shape: Shape, start: ResourceSet | None = None) -> _Taker:
         shape = self._queues.shape_in(shape, self._queues.of(job).name)
@@ -118,7 +108,7 @@ class Sharing:
             self._interval if attempt.resizes or not job.template.nests else 0
         )
         if ready > self._ledger.now:
-            self._wake(ready)
+            self._ledger.timers.wake_by(ready, self._ledger.now)
         return ready <= self._ledger.now
 
     def _share(self, takers: list[_Taker], spare: Room) -> None:
