@@ -1,6 +1,5 @@
 """Ends jobs that allow it, where that is what lets the first job of a queue start."""
 
-
 from headrace.core.allocation import Allocation
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
