@@ -3,13 +3,16 @@
 It outlives its manager. Tasks go on, time limits still fire, and reports wait in the spool.
 """
 
+import gc
 import logging
 import math
 import os
 import signal
 import time
+from functools import partial
 
 from headrace.agent.attempt import Attempt, Services
+from headrace.agent.launchers import Launchers, never
 from headrace.agent.line import Line
 from headrace.agent.link import Link
 from headrace.agent.node import Node
@@ -64,12 +67,15 @@ class Agent:
         self._reactor = reactor = Reactor()
         self._strays = Strays()
         self._link = link = Link(reactor, node)
+        self._launchers = Launchers(reactor, node.all_cpus)
         self._services = Services(
             reactor,
             link,
             OutputPipes(reactor),
             TmpDirs(link.identity.incarnation),
+            self._launchers,
             self._want_sweep,
+            self._started,
         )
         self._programs: dict[int, Program] = {}
         self._attempts: dict[tuple[int, int], Attempt] = {}
@@ -78,29 +84,49 @@ class Agent:
         self._line = Line(node, link)
         self._scripts = Scripts(reactor, link, node)
         self._sweep_wanted = self._leaving = self._farewell_heard = self._out_of_patience = False
+        link.before_sending = self._services.tmpdirs.set_aside
         link.on_welcome = self._repeat_barriers
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
 
     def run(self) -> int:
         """Returns the exit status, which tells a keeper whether to start another."""
-        reactor, link = self._reactor, self._link
-        if predecessor := link.identity.predecessor:
+        self.begin()
+        # What is there now stays, and most of the rest is freed without the collector.
+        gc.freeze()
+        gc.set_threshold(10_000)
+        while not self.done:
+            self.turn()
+        return self.end()
+
+    def begin(self) -> None:
+        if predecessor := self._link.identity.predecessor:
             kill_leftovers(predecessor)
             remove_tree(base_of(predecessor))
             self._node.cgroups.remove_all_of(predecessor)
-        link.connect()
+        self._link.connect()
         self._check_alone()
-        while self._attempts or not (self._leaving and self._may_go()):
-            reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
+
+    @property
+    def done(self) -> bool:
+        return self._leaving and not self._attempts and self._may_go()
+
+    def turn(self) -> None:
+        reactor, link = self._reactor, self._link
+        reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
+        if link.channel.readable():
             link.receive(self._obey)
             if link.dismissed:
                 self._leave("dismissed")
             self._take_up()
-            while self._sweep_wanted:
-                self._sweep()
-            link.flush()
-            self._services.pipes.set_paused(link.congested)
+        self._launchers.collect()
+        while self._sweep_wanted:
+            self._sweep()
+        link.flush()
+        self._services.pipes.set_paused(link.congested)
+
+    def end(self) -> int:
+        link = self._link
         self._services.tmpdirs.close()
         if os.path.isdir(self._node.spool_dir):
             link.close()
@@ -116,6 +142,8 @@ class Agent:
         return bool(heard or self._out_of_patience or link.dismissed or link.alone_since)
 
     def _obey(self, instruction: Instruction) -> None:
+        if not isinstance(instruction, Run) or instruction.jobspec:
+            self._launchers.collect(until=never)  # these need every pid, or the agent's own limits
         if isinstance(instruction, Run):
             self._accept(instruction)
         elif isinstance(instruction, Recall):
@@ -169,26 +197,29 @@ class Agent:
         key = launch.job, launch.attempt
         if key in self._attempts or self._link.outbox.has_ended(*key):
             return
-        if isinstance(launch, NextInLine):
-            self._line.add(run, self._programs[launch.template])
-        elif self._leaving:
+        if self._leaving and not isinstance(launch, NextInLine):
             self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
             self._never_launched(key, signal.SIGTERM)
-        else:
-            self._start(run, self._programs[launch.template])
-
-    def _start(self, run: Run, program: Program) -> None:
-        launch, incarnation = run.launch, self._link.identity.incarnation
-        placement = Placement(self._node, program, launch, run.copy, incarnation)
+            return
+        program, incarnation = self._programs[launch.template], self._link.identity.incarnation
+        placement = Placement(self._node, program, run, incarnation)
         attempt = Attempt(self._services, placement)
-        if not isinstance(launch, NextInLine):
+        if isinstance(launch, NextInLine):
+            self._line.add(attempt)
+        else:
             # The other nodes wait for the first one's report.
             port = 0 if launch.node_index else placement.port
-            self._link.report(Started(*attempt.key, time.time(), port), lazily=not launch.ahead)
+            self._link.report(Started(*key, time.time(), port), lazily=not launch.ahead)
+            self._start(attempt)
+
+    def _start(self, attempt: Attempt) -> None:
         self._attempts[attempt.key] = attempt
-        self._line.occupy(run.launch)
-        attempt.start(fastjson.loads(run.command))
-        self._owners.update(dict.fromkeys(attempt.tasks, attempt))
+        self._line.occupy(attempt.launch)
+        attempt.start()
+
+    def _started(self, attempt: Attempt) -> None:
+        for pid in attempt.tasks:
+            self._owners[pid] = attempt
         if not attempt.tasks:
             self._ending[attempt] = None
             self._want_sweep()
@@ -224,7 +255,7 @@ class Agent:
 
     def _take_up(self) -> None:
         while not self._leaving and (taken := self._line.take_next()):
-            self._start(*taken)
+            self._start(taken)
 
     def _reap(self) -> None:
         while True:
@@ -236,7 +267,10 @@ class Agent:
                 return
             if self._scripts.reaped(pid, status):
                 continue
-            if attempt := self._owners.pop(pid, None) or self._strays.reaped(pid):
+            if pid not in self._owners:
+                self._launchers.collect(until=partial(self._owners.get, pid))
+            suspect = self._strays.reaped(pid)  # a task may have been taken for a stray
+            if attempt := self._owners.pop(pid, suspect):
                 attempt.reaped(pid, status, usage)
                 if not attempt.tasks:
                     self._ending[attempt] = None
@@ -259,6 +293,7 @@ class Agent:
         self._link.send(Farewell())
         self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_out_of_patience", True))
         self._scripts.kill_all()
+        self._launchers.collect(until=never)
         for attempt in self._attempts.values():
             if attempt.tasks:
                 note = f"the agent on {self._node.host} stopped: {reason}"

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from headrace.agent.account import OWN, Guest
 from headrace.agent.cgroups import MemoryGroup
+from headrace.agent.launchers import Launchers
 from headrace.agent.link import Link
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
 from headrace.agent.pmi import Pmi
-from headrace.agent.spawn import find_program, rebind_sessions, spawn
+from headrace.agent.spawn import Spawn, find_program, rebind_sessions
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
 from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
@@ -35,7 +36,9 @@ class Services(NamedTuple):
     link: Link
     pipes: OutputPipes
     tmpdirs: TmpDirs
+    launchers: Launchers
     request_sweep: Callable[[], None]
+    on_started: Callable[["Attempt"], None]  # its tasks are known, if any could start
 
 
 class _StartError(Exception):
@@ -56,7 +59,7 @@ class Attempt:
         self._worst_task = 0
         self.cpus: set[int] = set()
         self.ending_signal = 0  # what is left of the attempt gets this
-        self._began = time.monotonic()
+        self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
         self._limit: Timer | None = None
@@ -64,7 +67,7 @@ class Attempt:
         self._stuck: Timer | None = None
         self._memory: MemoryGroup | None = None
         self._warning: Timer | None = None
-        self._warned = self._one_has_ended = self._interrupted = False
+        self._starting = self._warned = self._one_has_ended = self._interrupted = False
         self._kill_at = math.inf
         self._account = OWN
         pmi = placement.speaks_pmi and placement.tasks
@@ -72,18 +75,29 @@ class Attempt:
             Pmi(services.reactor, services.link, placement, self._fail_by_mpi) if pmi else None
         )
 
-    def start(self, command: list[str]) -> None:
-        launch = self.launch
-        self.set_duration(launch.duration)
+    def start(self) -> None:
+        """Nothing is held before this, so an attempt that never starts needs no cleaning up."""
+        self._began = time.monotonic()
+        if self.launch.duration:
+            self.set_duration(self.launch.duration)
         try:
             self._prepare()
+            if len(self._placement.tasks) == 1:
+                self._starting = True
+                self._services.launchers.start_soon(self._describe_task(0), self._finish_starting)
+                return
             for local in range(len(self._placement.tasks)):
-                self._start_task(command, local)
+                self._start_task(local)
         except _StartError as error:
-            self._exit_code = error.exit_code
-            self._fail(error.note)
+            self._fail_to_start(error)
         finally:
             os.chdir("/")
+        self._services.on_started(self)
+
+    def await_start(self) -> None:
+        """Only then do `tasks` and `sessions` hold."""
+        if self._starting:
+            self._services.launchers.collect(until=lambda: not self._starting)
 
     def set_duration(self, seconds: float) -> None:
         for timer in (self._limit, self._warning):
@@ -97,12 +111,14 @@ class Attempt:
                 self._warning = reactor.after(left - warning[1], lambda: self._warn(warning[0]))
 
     def signal(self, number: int) -> None:
+        self.await_start()
         for pid in self.tasks:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, number)
 
     def terminate(self, number: int, grace: float | None = None) -> None:
         """A second order may shorten the grace, as when a job is canceled while it checkpoints."""
+        self.await_start()
         if not self.ending_signal:
             self.ending_signal, self._interrupted = number, bool(self.tasks)
             self.signal(number)
@@ -158,8 +174,7 @@ class Attempt:
         if self._memory:
             self._check_memory()
             self._memory.remove()
-        if self._placement.tmpdir:
-            self._services.tmpdirs.release(self._placement.tmpdir)
+        self._services.tmpdirs.release(self._placement.tmpdir)
         if self._exit_code or self.ending_signal:
             self.stdio.report_stderr_tail(self._worst_task)
         status, cpu_time = self._exit_code << 8, round(self._cpu_time, 6)
@@ -198,7 +213,7 @@ class Attempt:
                 f"cannot enter the working directory {where}: {error.strerror}"
             ) from None
         try:
-            placement.tmpdir = self._services.tmpdirs.acquire("{}.{}".format(*self.key), guest)
+            self._services.tmpdirs.acquire(placement.tmpdir, guest)
             for name, mode, content in placement.program.files:
                 with open(to_bytes(f"{placement.tmpdir}/{name}"), "wb") as file:
                     file.write(content)
@@ -218,14 +233,44 @@ class Attempt:
             note = f"it ran out of its memory, {limit}; ask for more with --mem"
             self._raise("oom", note, signal.SIGTERM)
 
-    def _start_task(self, command: list[str], local: int) -> None:
-        placement = self._placement
-        arguments = placement.command(local, command)
-        cpus = placement.cpus(local)
+    def _start_task(self, local: int) -> None:
+        task = self._describe_task(local)
         try:
-            descriptors = [*self.stdio.open_for(local)]
+            self._add_task(self._services.launchers.start_now(task), local)
+        except OSError as error:
+            raise self._cannot_run(local, error) from None
+        finally:
+            self.stdio.close_task_ends()
+
+    def _finish_starting(self, result: int | OSError) -> None:
+        self._starting = False
+        self.stdio.close_task_ends()
+        if isinstance(result, OSError):
+            self._fail_to_start(self._cannot_run(0, result))
+        else:
+            self._add_task(result, 0)
+        self._services.on_started(self)
+
+    def _add_task(self, pid: int, local: int) -> None:
+        self.tasks.add(pid)
+        self.sessions[pid] = local
+
+    def _fail_to_start(self, error: _StartError) -> None:
+        self._starting, self._exit_code = False, error.exit_code
+        self._fail(error.note)
+
+    def _cannot_run(self, local: int, error: OSError) -> _StartError:
+        name = os.fsdecode(self._placement.invocation(local).arguments[0])
+        note = f"{self._task(local)}: start failed: {name}: {error.strerror}"
+        return _StartError(note, 127 if error.errno == errno.ENOENT else 126)
+
+    def _describe_task(self, local: int) -> Spawn:
+        placement = self._placement
+        task, cpus = placement.invocation(local), placement.cpus(local)
+        try:
+            descriptors: tuple[int, ...] = self.stdio.open_for(local)
             if self.pmi:
-                descriptors.append(self.stdio.hand_over(self.pmi.open_for(local)))
+                descriptors += (self.stdio.hand_over(self.pmi.open_for(local)),)
         except OSError as error:
             what = os.fsdecode(error.filename) if error.filename else "a pipe"
             raise _StartError(
@@ -235,25 +280,18 @@ class Attempt:
             raise _StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
         if placement.program.verbose:
             self._say_placement(local, descriptors[2], cpus)
-        environment, setup = placement.environment(local), self._account.setup
+        setup = self._account.setup
         if self._memory:
             setup["cgroup"] = self._memory.procs
         if self.stdio.has_terminal(local):
             setup["terminal"] = True
         try:
-            path = self._account.look_up(lambda: find_program(arguments[0], environment))
-            limits, own_cpus = placement.program.limits, placement.node.all_cpus
-            pid = spawn(path, arguments, environment, descriptors, limits, cpus, own_cpus, setup)
+            path = self._account.look_up(lambda: find_program(task))
         except OSError as error:
-            note = (
-                f"{self._task(local)}: start failed: {os.fsdecode(arguments[0])}: {error.strerror}"
-            )
-            raise _StartError(note, 127 if error.errno == errno.ENOENT else 126) from None
-        finally:
-            self.stdio.close_task_ends()
-        self.tasks.add(pid)
-        self.sessions[pid] = local
+            raise self._cannot_run(local, error) from None
         self.cpus |= cpus or placement.node.all_cpus
+        program = placement.program
+        return Spawn(path, task, descriptors, program.directory, program.limits, cpus, setup)
 
     def _task(self, local: int) -> str:
         return f"task {self._placement.rank(local)} (host {self._placement.node.host})"
@@ -268,8 +306,10 @@ class Attempt:
         self._raise("exec", note, signal.SIGTERM)
 
     def _time_out(self) -> None:
+        self.await_start()
         if self.tasks:
             self._raise("timeout", "resource allocation expired", signal.SIGALRM)
+            self.terminate(signal.SIGALRM)  # a grace to checkpoint in does not extend the limit
 
     def _warn(self, number: int) -> None:
         # The warning is for the script of a nested instance, not for those that lend it nodes.

@@ -54,6 +54,7 @@ class Link:
             self._inherited.write()
         self.dismissed: Dismiss | None = None
         self.jobs_in_line = False
+        self.before_sending: Callable[[], None] = lambda: None
         self.on_welcome: Callable[[], None] = lambda: None
         path = socket_path(node.runtime_dir)
         self._relay = Relay(reactor, path, self.send) if node.ticket else None
@@ -116,6 +117,7 @@ class Link:
     def flush(self) -> None:
         if self._due:
             self._due = False
+            self.before_sending()
             self.outbox.write()
             if self._lazy:
                 self._lazy.cancel()

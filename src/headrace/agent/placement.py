@@ -5,26 +5,26 @@ import os
 import socket
 from collections.abc import Sequence
 
+from headrace.agent.invocation import Invocation
 from headrace.agent.node import Node
 from headrace.agent.program import Program
 from headrace.agent.spawn import TAG_VARIABLE
-from headrace.core.orders import Launch
-from headrace.formats import idset, mustache
+from headrace.agent.tmpdirs import base_of
+from headrace.formats import fastjson, idset, mustache
 from headrace.formats.jobid import ENCODINGS, JobID
 from headrace.formats.shell_options import parse_affinity_map
 from headrace.formats.text import to_bytes
+from headrace.protocol.agent_messages import Run
 from headrace.system.daemon import python_command
 
 _PARENTS_VARIABLE = b"HEADRACE_PARENT_URIS"
 
 
 class Placement:
-    def __init__(
-        self, node: Node, program: Program, launch: Launch, copy: int | None, incarnation: str
-    ) -> None:
+    def __init__(self, node: Node, program: Program, run: Run, incarnation: str) -> None:
         self.node = node
         self.program = program
-        self.launch = launch
+        self.launch = launch = run.launch
         self.name = f"{incarnation}.{launch.job}.{launch.attempt}"
         self.tag = node.tag(self.name)
         self.speaks_pmi = program.pmi and launch.total_tasks > 1
@@ -32,20 +32,29 @@ class Placement:
             program.torch is None and launch.total_tasks > 1
         )
         self.port = launch.meeting[1] or (_free_port() if self._for_torch else 0)
-        self.tmpdir = ""
+        self.tmpdir = f"{base_of(incarnation)}/{launch.job}.{launch.attempt}"
         # By local id: each task's group, and its place in that.
         self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
-        self._copy = copy
+        self._command: list[str] = fastjson.loads(run.command)  # of the first task
+        self._copy = run.copy
         self._id = JobID(launch.job)
         self._shown_id = self._id.f58plain if program.ascii_ids else self._id.f58
+        # A job in line learns its cores only as it starts.
+        late = launch.gpus or program.has_templates or "{{node." in "".join(self._command)
+        self._first = self._invocation(0) if self.tasks and not late else None
 
     def rank(self, local: int) -> int:
         group, index = self.tasks[local]
         return group.ranks[index]
 
-    def command(self, local: int, first: list[str]) -> list[bytes]:
-        """`first` is the command of the jobspec's first task, which is no part of its template."""
-        command = [first, *self.program.later_commands][self.tasks[local][0].task]
+    def invocation(self, local: int) -> Invocation:
+        return self._first if self._first and not local else self._invocation(local)
+
+    def _invocation(self, local: int) -> Invocation:
+        return Invocation(self._arguments(local), self._environment(local))
+
+    def _arguments(self, local: int) -> list[bytes]:
+        command = [self._command, *self.program.later_commands][self.tasks[local][0].task]
         command = [self.render(argument, local) for argument in command]
         if (instance := self.program.instance) is not None:
             program = command if instance.get("program", True) else []
@@ -62,9 +71,11 @@ class Placement:
         if mode.startswith("map:"):
             return frozenset(_mapped(mode, local))
         cores = self._portion(self.tasks[local][0].cores or self.launch.cores, mode, local)
+        if len(cores) == 1:
+            return self.node.cores[cores[0]]
         return frozenset().union(*[self.node.cores[core] for core in cores])
 
-    def environment(self, local: int) -> dict[bytes, bytes]:
+    def _environment(self, local: int) -> dict[bytes, bytes]:
         launch, program = self.launch, self.program
         variables = {
             **program.environments[self.tasks[local][0].task],

@@ -16,6 +16,7 @@ class Program:
         system = jobspec["attributes"].get("system", {})
         options = get_path(system, "shell.options", {})
         self.cwd: str = system.get("cwd") or os.path.expanduser("~")
+        self.directory = to_bytes(os.path.join("/", self.cwd))
 
         tasks = jobspec["tasks"]
         self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
@@ -30,6 +31,10 @@ class Program:
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.instance: Tree | None = options.get("instance")
+        # Whether more than the first command may depend on which cores a task gets.
+        self.has_templates = bool(self.expanded_variables or self.later_commands) or (
+            self.instance is not None
+        )
         self.exit_on_error = bool(options.get("exit-on-error"))
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
         self.warning = read_warning(options)

@@ -7,9 +7,10 @@ import tempfile
 import time
 from collections.abc import Callable
 
+from headrace.agent.invocation import Invocation
 from headrace.agent.link import Link
 from headrace.agent.node import Node
-from headrace.agent.spawn import TAG_VARIABLE, find_program, plan_limits, spawn
+from headrace.agent.spawn import TAG_VARIABLE, Spawn, find_program, spawn
 from headrace.core.orders import RunScript, ScriptEnded
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
@@ -94,9 +95,9 @@ class Scripts:
             TAG_VARIABLE: self._node.tag(f"{self._link.identity.incarnation}.{order.kind}"),
         }
         with open(os.devnull, "rb") as null:
-            command, streams = list(map(to_bytes, order.command)), (null.fileno(), output, output)
-            path = find_program(command[0], environment)
-            return spawn(path, command, environment, streams, plan_limits({}), None, ())
+            script = Invocation(list(map(to_bytes, order.command)), environment)
+            streams = null.fileno(), output, output
+            return spawn(Spawn(find_program(script), script, streams))
 
     def _give_up(self, script: _Script, note: str) -> None:
         self._end(script, (128 + signal.SIGKILL) << 8, note)

@@ -7,15 +7,16 @@ for the moment of the spawn.
 import contextlib
 import errno
 import json
+import math
 import os
 import resource
-import signal
 import stat
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
+from headrace.agent.invocation import Invocation
 from headrace.system.limits import RLIMIT_NUMBERS
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
@@ -33,11 +34,33 @@ class LimitPlan(NamedTuple):
     changes: list[_Change]
     needs_wrapper: bool
     descriptors: float  # a descriptor this high cannot be passed on while the limit is borrowed
+    harmless: bool  # whether the agent can go on with its work while it has borrowed them
+
+    def borrow(self) -> None:
+        for number, value, _, hard in self.changes:
+            resource.setrlimit(number, (value, hard))
+
+    def give_back(self) -> None:
+        for number, _, soft, hard in self.changes:
+            resource.setrlimit(number, (soft, hard))
+
+
+NO_LIMITS = LimitPlan([], False, math.inf, True)
+
+
+class Spawn(NamedTuple):
+    path: bytes
+    invocation: Invocation
+    descriptors: tuple[int, ...]
+    directory: bytes = b""  # the agent must be there too, for as long as it calls with this
+    limits: LimitPlan = NO_LIMITS
+    cpus: frozenset[int] | None = None
+    setup: Mapping[str, object] | None = None  # what else the wrapper has to do
 
 
 def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
     """A soft limit above this node's hard limit is cut down to it."""
-    changes, needs_wrapper, descriptors = [], False, float("inf")
+    changes, needs_wrapper, descriptors = [], False, math.inf
     for name, value in wanted.items():
         soft, hard = resource.getrlimit(RLIMIT_NUMBERS[name])
         if hard >= 0 and not 0 <= value <= hard:
@@ -47,63 +70,40 @@ def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
             needs_wrapper |= name in _NOT_TO_BORROW
             needs_wrapper |= name == "stack" and 0 <= value < _LEAST_STACK_TO_BORROW
             descriptors = value if name == "nofile" else descriptors
-    return LimitPlan(changes, needs_wrapper, descriptors)
+    cuts_the_spool = any(change[0] == resource.RLIMIT_FSIZE for change in changes)
+    return LimitPlan(changes, needs_wrapper, descriptors, not (needs_wrapper or cuts_the_spool))
 
 
-def find_program(name: bytes, environment: Mapping[bytes, bytes]) -> bytes:
+def find_program(invocation: Invocation) -> bytes:
     """Searches as a shell does, from the current directory."""
-    search_path = environment.get(b"PATH", os.defpath.encode())
+    name = invocation.arguments[0]
     if b"/" in name:
-        os.stat(name)
-        candidates = [name]
+        candidates: Iterable[bytes] = (name,)
     else:
-        candidates = [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
+        candidates = _along_path(name, invocation.environment.get(b"PATH", os.defpath.encode()))
     for path in candidates:
         if os.access(path, os.X_OK, effective_ids=True) and not stat.S_ISDIR(os.stat(path).st_mode):
             return path
-    there = b"/" in name or any(os.path.isfile(path) for path in candidates)
+    there = os.stat(name) if b"/" in name else any(map(os.path.isfile, candidates))
     code = errno.EACCES if there else errno.ENOENT
     raise OSError(code, os.strerror(code))
 
 
-def spawn(
-    path: bytes,
-    arguments: list[bytes],
-    environment: dict[bytes, bytes],
-    descriptors: Sequence[int],
-    limits: LimitPlan,
-    cpus: Collection[int] | None,
-    own_cpus: Collection[int],
-    setup: Mapping[str, object] | None = None,
-) -> int:
-    """Returns the pid of the task, which leads a session of its own.
-
-    `setup` is what else the wrapper has to do.
-    """
-    borrowed, orders = limits.changes, None
+def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
+    """Returns the pid of the task, which leads a session of its own."""
+    path, invocation, descriptors, _, limits, cpus, setup = task
+    orders = None
     if setup or limits.needs_wrapper or max(descriptors) >= limits.descriptors:
-        orders = _orders_for_wrapper([path, *arguments], environment, limits, setup or {})
-        wrapper = (sys.executable, "-I", "-S", _WRAPPER, str(len(descriptors)))
-        arguments, descriptors = list(map(os.fsencode, wrapper)), [*descriptors, orders]
-        path, environment, borrowed = arguments[0], _wrapper_environment(environment), []
+        orders = _orders_for_wrapper(path, invocation, limits, setup or {})
+        invocation, descriptors = _wrapper(invocation, len(descriptors)), (*descriptors, orders)
+        path, limits = invocation.arguments[0], NO_LIMITS
     try:
         if cpus:
             os.sched_setaffinity(0, cpus)
-        for number, value, _, hard in borrowed:
-            resource.setrlimit(number, (value, hard))
-        try:
-            return _posix_spawn(path, arguments, environment, descriptors)
-        except OSError as error:
-            if error.errno == errno.ENOENT:
-                raise OSError(error.errno, "the interpreter that it names is missing") from None
-            if error.errno != errno.ENOEXEC:
-                raise
-            # A script without a #! line, which execvp too would hand to the shell.
-            script = [b"/bin/sh", path, *arguments[1:]]
-            return _posix_spawn(script[0], script, environment, descriptors)
+        limits.borrow()
+        return invocation.start(path, descriptors)
     finally:
-        for number, _, soft, hard in borrowed:
-            resource.setrlimit(number, (soft, hard))
+        limits.give_back()
         if cpus:
             os.sched_setaffinity(0, own_cpus)
         if orders is not None:
@@ -119,15 +119,18 @@ def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
                     os.sched_setaffinity(int(thread), wanted)
 
 
+@lru_cache(maxsize=64)
+def _along_path(name: bytes, search_path: bytes) -> list[bytes]:
+    return [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
+
+
 def _orders_for_wrapper(
-    command: list[bytes],
-    environment: dict[bytes, bytes],
-    limits: LimitPlan,
-    setup: Mapping[str, object],
+    path: bytes, task: Invocation, limits: LimitPlan, setup: Mapping[str, object]
 ) -> int:
+    variables = task.environment.items()
     orders = {
-        "command": [word.decode("latin-1") for word in command],
-        "variables": {k.decode("latin-1"): v.decode("latin-1") for k, v in environment.items()},
+        "command": [word.decode("latin-1") for word in (path, *task.arguments)],
+        "variables": {name.decode("latin-1"): value.decode("latin-1") for name, value in variables},
         "limits": [change[:2] for change in limits.changes],
         **setup,
     }
@@ -137,21 +140,8 @@ def _orders_for_wrapper(
         return os.dup(file.fileno())
 
 
-def _wrapper_environment(task: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """The agent's own, which its Python may need, and the mark by which a stray is known."""
-    return dict(os.environb) | {TAG_VARIABLE: task[TAG_VARIABLE]}
-
-
-def _posix_spawn(
-    path: bytes, arguments: list[bytes], environment: dict[bytes, bytes], descriptors: Sequence[int]
-) -> int:
-    actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(descriptors)]
-    return os.posix_spawn(
-        path, arguments, environment, file_actions=actions, setsid=True, setsigdef=_ignored()
-    )
-
-
-@cache
-def _ignored() -> list[int]:
-    """Signals that Python or `nohup` ignores, and that a task would otherwise ignore too."""
-    return [int(n) for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN]
+def _wrapper(task: Invocation, descriptors: int) -> Invocation:
+    """It has the agent's variables, which its Python may need, and the mark of a stray."""
+    command = sys.executable, "-I", "-S", _WRAPPER, str(descriptors)
+    environment = dict(os.environb) | {TAG_VARIABLE: task.environment[TAG_VARIABLE]}
+    return Invocation(list(map(os.fsencode, command)), environment)

@@ -50,6 +50,7 @@ class Stdio:
         self._stderr_files: dict[int, str] = {}  # by local task
         self._inputs: dict[int, InputPipe] = {}  # by task rank
         self._task_ends: list[int] = []
+        self._held_ends: list[int] = []
         self._fed: dict[str, int] = {}  # the latest number from each sender
         self._unanswered: list[Feed] = []
 
@@ -99,6 +100,7 @@ class Stdio:
                     self._link.report(Output(*origin, STDERR_TAIL, tail), lazily=True)
 
     def close(self) -> None:
+        self._task_ends += self._held_ends
         self.close_task_ends()
         for reader in self._readers:
             self._pipes.close(reader)
@@ -111,6 +113,8 @@ class Stdio:
         for pipe in self._inputs.values():
             pipe.close()
         self._answer_feeds()
+        # Without these cycles the attempt is freed at once, while its memory is still in the cache.
+        del self._fail, self._inputs
 
     def _open_input(self, local: int) -> int:
         if template := self._placement.program.stdin_path:
@@ -177,7 +181,8 @@ class Stdio:
         reader, writer = self._pipes.open(self._scanned(sink) if self._unfired else sink)
         self.account.give(writer)
         self._readers.append(reader)
-        self._task_ends.append(writer)
+        # While we hold a lone task's end too, its exit wakes the agent once rather than thrice.
+        (self._task_ends if len(self._placement.tasks) > 1 else self._held_ends).append(writer)
         return writer
 
     def _open_file(self, template: str, local: int) -> str:

@@ -1,7 +1,7 @@
 """Each job's FLUX_JOB_TMPDIR.
 
 Making and removing a directory can cost a third as much as a short job, and most jobs leave
-theirs empty. So an empty one is renamed and used again.
+theirs alone. So an untouched one is renamed and used again.
 """
 
 import contextlib
@@ -9,46 +9,79 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from itertools import count
 
 from headrace.system.statedir import is_private_dir
+
+_BACKDATED_SECONDS = 10.0
+
+_Marks = tuple[int, ...]  # what would show that a job has touched its directory
 
 
 class TmpDirs:
     def __init__(self, incarnation: str) -> None:
         self._base = base_of(incarnation)
+        self._as_made: dict[str, _Marks] = {}  # of every directory that we have, by its path now
+        self._vacated: list[str] = []  # still under the name of a job that has ended
         self._spares: list[str] = []
         self._serial = count()
 
-    def acquire(self, name: str, for_guest: bool) -> str:
-        path = f"{self._base}/{name}"
+    def acquire(self, path: str, for_guest: bool) -> None:
+        """The path lies in `base_of` the incarnation."""
+        if not for_guest and self._vacated and self._move(self._vacated.pop(), path):
+            return
         if not is_private_dir(self._base, searchable=True):  # not made yet, or swept out of /tmp
-            self._spares.clear()
             os.mkdir(self._base, 0o700)
         if for_guest:
             os.chmod(self._base, 0o711)
         while self._spares:
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(self._spares.pop(), path)
-                return path
+            if self._move(self._spares.pop(), path):
+                return
         os.mkdir(path, 0o700)
-        return path
+        # Set back, so that a change within the same tick of the file system's clock shows.
+        os.utime(path, (time.time() - _BACKDATED_SECONDS,) * 2)
+        self._as_made[path] = _marks(path)
 
     def release(self, path: str) -> None:
-        aside = f"{self._base}/.{next(self._serial)}"
-        try:
-            os.rename(path, aside)
-        except OSError:
-            return  # the job removed it
+        if path not in self._as_made:
+            return
         with contextlib.suppress(OSError):
-            if not os.listdir(aside) and is_private_dir(aside):
-                self._spares.append(aside)
+            if _marks(path) == self._as_made[path]:
+                self._vacated.append(path)
                 return
-        # A large tree takes long, and the agent has other jobs to mind.
-        threading.Thread(target=remove_tree, args=(aside,)).start()
+            os.rmdir(path)
+        aside = self._new_name()
+        if self._move(path, aside):  # or the job removed it
+            del self._as_made[aside]
+            # A large tree takes long, and the agent has other jobs to mind.
+            threading.Thread(target=remove_tree, args=(aside,)).start()
+
+    def set_aside(self) -> None:
+        """Call before the end of a job is made known, so that its directory is gone by then."""
+        while self._vacated:
+            if self._move(self._vacated.pop(), aside := self._new_name()):
+                self._spares.append(aside)
 
     def close(self) -> None:
         remove_tree(self._base)
+
+    def _new_name(self) -> str:
+        return f"{self._base}/.{next(self._serial)}"
+
+    def _move(self, path: str, new_path: str) -> bool:
+        marks = self._as_made.pop(path)
+        try:
+            os.rename(path, new_path)
+        except OSError:
+            return False
+        self._as_made[new_path] = marks
+        return True
+
+
+def _marks(path: str) -> _Marks:
+    status = os.lstat(path)
+    return status.st_mtime_ns, status.st_ino, status.st_mode, status.st_uid, status.st_gid
 
 
 def base_of(incarnation: str) -> str:

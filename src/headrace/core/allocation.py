@@ -37,6 +37,7 @@ class Allocation:
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
+        self._unbooked: dict[Job, ResourceSet] = {}
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
         running = [job for job in jobs if job.running]
@@ -53,8 +54,9 @@ class Allocation:
 
     def withdraw(self, job: Job) -> None:
         self._lane(job).discard(job)
-        if self._asked.pop(self._request_of.get(job.id, 0), None):
-            self.scheduler.cancel(self._request_of.pop(job.id))
+        if request_id := self._request_of.pop(job.id, 0):
+            del self._asked[request_id]
+            self.scheduler.cancel(request_id)
 
     def withdraw_stopped(self) -> None:
         for job in list(self._asked.values()):
@@ -71,8 +73,8 @@ class Allocation:
 
     def best(self) -> Job | None:
         """The job at the head of all the queues."""
-        heads = [head for lane in self._lanes.values() if (head := lane.best_behind())]
-        return min([*self._asked.values(), *heads], key=self._key, default=None)
+        heads = [*self._asked.values(), *filter(None, map(Lane.best_behind, self._lanes.values()))]
+        return heads[0] if len(heads) == 1 else min(heads, key=self._key, default=None)
 
     def eligible(self) -> Iterator[Job]:
         """Every queued job that only lacks resources, in no order."""
@@ -113,10 +115,19 @@ class Allocation:
         )
 
     def assume(self, job: Job, resources: ResourceSet) -> None:
-        self.scheduler.assume(self._grant(job, resources))
+        """Most jobs that an agent starts by itself end within the step, and need no booking."""
+        self._unbooked[job] = resources
+
+    def book_assumed(self) -> None:
+        unbooked, self._unbooked = self._unbooked, {}
+        for job, resources in unbooked.items():
+            self.scheduler.assume(self._grant(job, resources))
 
     def free(self, job: Job, part: ResourceSet, final: bool) -> None:
-        self.scheduler.free(self._grant_of[job.id], part, final)
+        if final and job in self._unbooked:
+            del self._unbooked[job]
+            return
+        self.scheduler.free(self._grant_id(job), part, final)
         if final:
             del self._grant_of[job.id]
 
@@ -124,25 +135,26 @@ class Allocation:
         self.expect_end(job, expiration if job.duration else 0.0)
 
     def expect_end(self, job: Job, time: float) -> None:
-        self.scheduler.expiration(self._grant_of[job.id], time)
+        self.scheduler.expiration(self._grant_id(job), time)
 
     def lend(
         self, job: Job, shape: Shape, spare: Room, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
         nodes &= self.scheduler.inventory.usable(shape, now, max(until - now, 0))
-        return self.scheduler.lend(self._grant_of[job.id], shape, spare, nodes)
+        return self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
 
     def loan_of(self, job: Job) -> Claim:
-        return self.scheduler.loans.by_grant.get(self._grant_of[job.id], {})
+        return self.scheduler.loans.by_grant.get(self._grant_id(job), {})
 
     def core_of(self, job: Job) -> Claim:
+        self.book_assumed()
         grant = self.scheduler.plan.grants.get(self._grant_of.get(job.id, 0))
         return grant.claim if grant else {}
 
     def set_core(self, job: Job, core: Claim | None) -> None:
         """None is the job's minimum, as it was first placed."""
         own: Claim = {rank: (c, g, m) for rank, c, g, m in job.current.core or ()}
-        self.scheduler.set_core(self._grant_of[job.id], core or own)
+        self.scheduler.set_core(self._grant_id(job), core or own)
 
     def answers(self, now: float) -> Iterator[tuple[Job, Grant | str]]:
         """Jobs with their grants, or with the reason why they will never get one."""
@@ -163,7 +175,7 @@ class Allocation:
         elif isinstance(answer, Grant) and not job.running:
             self._grant_of[job.id] = answer.id
         elif isinstance(answer, Grant):
-            self.scheduler.merge(self._grant_of[job.id], answer)
+            self.scheduler.merge(self._grant_id(job), answer)
             if job.current.core:
                 self.set_core(job, None)
         return job
@@ -203,6 +215,11 @@ class Allocation:
         )
         self._asked[request.id], self._request_of[job.id] = job, request.id
         self.scheduler.alloc(request)
+
+    def _grant_id(self, job: Job) -> int:
+        if job in self._unbooked:
+            self.book_assumed()
+        return self._grant_of[job.id]
 
     def _grant(self, job: Job, resources: ResourceSet) -> Grant:
         self._grant_of[job.id] = grant_id = next(self._request_ids)

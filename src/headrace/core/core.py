@@ -23,7 +23,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes import Nodes
-from headrace.core.orders import Launch, NextInLine, Order, Recall
+from headrace.core.orders import Launch, NextInLine, Order, Recall, RunScript
 from headrace.core.policy_choice import PolicyChoice, PolicyLoaders
 from headrace.core.queues import Queues, never_fits
 from headrace.core.roster import Roster
@@ -146,6 +146,7 @@ class Core:
         return step
 
     def _schedule(self) -> None:
+        self.allocation.book_assumed()
         if self.scheduling and not self.standby.jobs:
             starting: dict[Job, tuple[Shape, ResourceSet]] = {}
             denied = []
@@ -203,12 +204,15 @@ class Core:
 
     def _stands(self, rank: int, order: Order) -> bool:
         """An attempt may have ended, or its node been lost, since an order for it was given."""
-        if isinstance(order, NextInLine | Recall):
+        if isinstance(order, (NextInLine, Recall)):
             return True
-        found = self._execution.find_cell(rank, order.job, order.attempt)
-        return found is not None and not (
-            isinstance(order, Launch) and found[1] in found[0].current.ended
-        )
+        if (found := self._execution.find_cell(rank, order.job, order.attempt)) is None:
+            return False
+        # It leaves with the word that the end is committed, on which the agent forgets that end.
+        attempt, cell = found[0].current, found[1]
+        if isinstance(order, RunScript):
+            return cell not in (attempt.prepared if order.kind == "prolog" else attempt.cleaned)
+        return not (isinstance(order, Launch) and cell in attempt.ended)
 
     def check_admissible(self, template: Template) -> None:
         """Refuses what its queue does not take, or the instance could never run."""

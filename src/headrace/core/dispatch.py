@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from signal import SIGALRM, SIGTERM
 
+from msgspec.structs import replace
+
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import (
@@ -135,6 +137,14 @@ def launches(
         launch.nodes_with_tasks, launch.mapping = nodes_with_tasks, mapping
         launch.meeting, launch.ahead = meeting, len(nodes) > 1
         yield node.rank, launch
+
+
+def adapted(launch: Launch, job: Job, limit: float) -> Launch:
+    """The same for the next attempt of another job of its template."""
+    name, attempt = storable(job.name), job.next_attempt
+    return replace(
+        launch, job=job.id, attempt=attempt, name=name, duration=limit, userid=job.userid
+    )
 
 
 def _launch(

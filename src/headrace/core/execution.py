@@ -57,7 +57,8 @@ class Execution:
         ledger = self._ledger
         annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
         context: Tree = {"annotations": annotations, "R": resources.to_dict()}
-        context |= {key: value for key, value in details.items() if value}
+        if details:
+            context |= {key: value for key, value in details.items() if value}
         if job.template.starts_tasks:
             context["cells"] = cell_plan(
                 job, job.template.shapes[context.get("shape", 0)], resources

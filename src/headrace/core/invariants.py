@@ -1,6 +1,7 @@
 """The invariants of the core, for tests and simulations to check after every step."""
 
 from collections import Counter
+from operator import attrgetter
 
 from headrace.core.core import Core
 from headrace.core.job import Job
@@ -13,6 +14,8 @@ from headrace.sched.pool import claim_of
 from headrace.sched.room import Place
 
 _ONCE = ("submit", "validate", "depend", "alloc", "start", "finish", "free", "clean")
+_JOB_FIELDS = attrgetter(*(name for name in JobFold.__slots__ if name != "attempt"))
+_ATTEMPT_FIELDS = attrgetter(*Attempt.__slots__)
 
 
 class InvariantChecker:
@@ -26,7 +29,7 @@ class InvariantChecker:
 
     def after_step(self, core: Core, step: Step) -> None:
         self._replay(step)
-        for job in (*core.jobs.values(), *step.jobs.values()):
+        for job in (core.jobs | step.jobs).values():
             assert _folded(job) == _folded(self._replayed[job.id]), "replay differs from the job"
         self._active.update(step.jobs)
         self._active -= {key for key in step.jobs if self._replayed[key].state is INACTIVE}
@@ -61,11 +64,8 @@ class InvariantChecker:
                 assert first == incarnation, "a launch went to two incarnations"
 
 
-def _folded(fold: JobFold) -> dict[str, object]:
-    fields = {name: getattr(fold, name) for name in JobFold.__slots__}
-    if fold.attempt:
-        fields["attempt"] = {name: getattr(fold.attempt, name) for name in Attempt.__slots__}
-    return fields
+def _folded(fold: JobFold) -> tuple[object, object]:
+    return _JOB_FIELDS(fold), fold.attempt and _ATTEMPT_FIELDS(fold.attempt)
 
 
 def _check_waits_for_something(job: Job) -> None:

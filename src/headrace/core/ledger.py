@@ -7,10 +7,11 @@ from typing import NamedTuple
 from headrace.core.job import Job
 from headrace.core.orders import Order
 from headrace.core.timers import Timers
-from headrace.formats.duration import to_microseconds
 from headrace.formats.eventlog import Event
 from headrace.formats.rset import NodeShare
 from headrace.formats.tree import Tree
+
+_new = tuple.__new__  # skips a call in Python
 
 
 class Node(NamedTuple):
@@ -52,24 +53,22 @@ class Ledger:
     def post(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None
     ) -> None:
-        event = self._event(job, name, context, at)
+        """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
+        event = _new(Event, (self._stamp(job, at), name, context))
         job.apply(event)
         self.step.events.append((job, event))
 
     def post_exec(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None
     ) -> None:
-        event = self._event(job, name, context, at)
+        event = _new(Event, (self._stamp(job, at), name, context))
         job.apply_exec(event)
         self.step.exec_events.append((job, event))
 
     def order(self, rank: int, order: Order) -> None:
         self.step.orders.append((rank, order))
 
-    def _event(self, job: Job, name: str, context: Tree | None, at: float | None) -> Event:
-        """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
-        timestamp = self.now if at is None or at >= self.now else to_microseconds(at)
-        if timestamp < job.t_latest:
-            timestamp = job.t_latest
+    def _stamp(self, job: Job, at: float | None) -> float:
         self.step.jobs[job.id] = job
-        return tuple.__new__(Event, (timestamp, name, context))  # skips a call in Python
+        timestamp = self.now if at is None or at > self.now else at
+        return timestamp if timestamp > job.t_latest else job.t_latest

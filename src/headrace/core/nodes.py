@@ -28,6 +28,7 @@ from headrace.core.orders import (
 from headrace.core.roster import Roster
 from headrace.core.standby import Standby
 from headrace.formats import duration
+from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
 from headrace.formats.outcome import describe_end
 from headrace.formats.rset import NodeShare
@@ -102,6 +103,7 @@ class Nodes:
             if rank == self._standby.rank:
                 self._standby.returned(report.token)
             return False
+        report.timestamp = to_microseconds(report.timestamp)
         if isinstance(report, TookUp):
             self._standby.took_up(self.known[rank].whole, report)
             return False

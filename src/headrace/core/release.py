@@ -228,6 +228,8 @@ def _unneeded(job: Job, leaving: list[int]) -> bool:
 
 def _epilog_charge(job: Job, cells: list[int]) -> Tree:
     attempt = job.current
+    if not attempt.cleaning:
+        return {}
     spans = ((job.t_latest - attempt.ended_at[c], c) for c in cells if c in attempt.cleaning)
     charge = sum(seconds * len(attempt.cells[cell].share.cores) for seconds, cell in spans)
     return {"epilog_seconds": round(charge, 6)} if charge else {}
@@ -257,14 +259,13 @@ def _status(job: Job) -> int:
     leader = attempt.ended.get(attempt.first_cell) if job.template.nests else None
     if attempt.fault or leader is not None:  # the other tasks only ended because that one did
         return attempt.fault or leader or 0
-    ran = (status for key, status in attempt.ended.items() if _counts(job, key))
-    return max((status for status in ran if status is not None), default=_LOST_STATUS)
-
-
-def _counts(job: Job, cell: int) -> bool:
-    """The exit of a task that a shrink sent away is no failure."""
-    sent_away = job.current.cells[cell].leaving and job.template.starts_tasks
-    return bool(job.current.cells[cell].tasks) and not sent_away
+    worst = -1
+    for key, status in attempt.ended.items():
+        cell = attempt.cells[key]
+        # The exit of a task that a shrink sent away is no failure.
+        if status is not None and cell.tasks and not (cell.leaving and job.template.starts_tasks):
+            worst = max(worst, status)
+    return _LOST_STATUS if worst < 0 else worst
 
 
 def _deserves_retry(job: Job) -> bool:

@@ -13,12 +13,11 @@ from functools import lru_cache
 from itertools import count
 
 from headrace.core.allocation import Allocation
-from headrace.core.dispatch import launches
+from headrace.core.dispatch import adapted, launches
 from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.orders import FINAL_RETURN, NextInLine, Recall, TookUp
-from headrace.formats.duration import to_microseconds
 from headrace.formats.rset import NodeShare, ResourceSet, expiration_of
 from headrace.formats.shape import Shape
 
@@ -93,19 +92,16 @@ class Standby:
             return
         del self.jobs[job.id]
         self._record()
-        start = max(min(to_microseconds(report.timestamp), self._ledger.now), job.t_latest)
+        start = max(min(report.timestamp, self._ledger.now), job.t_latest)
         self._record_launch(job, NodeShare(node.rank, node.host, report.cores, report.gpus), start)
         self._execution.started(job, node.rank, start)
 
     def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
         end = self._allocation.scheduler.inventory.end_of([share.rank])
         expiration = expiration_of(start, job.duration) or end
-        resources = ResourceSet(
-            (share,), job.template.shape.slots[0].number.minimum, start, expiration
-        )
-        resources = resources._replace(
-            properties=self._allocation.scheduler.pool.properties_of([share])
-        )
+        slots = job.template.shape.slots[0].number.minimum
+        properties = self._allocation.scheduler.pool.properties_of([share])
+        resources = ResourceSet((share,), slots, start, expiration, properties)
         self._allocation.assume(job, resources)
         self._execution.record_launch(job, resources, start)
 
@@ -121,18 +117,23 @@ class Standby:
         each_core = 1 + int(_AHEAD_SECONDS / self._typical_seconds)
         wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
         end = self._allocation.scheduler.inventory.end_of([node.rank])
+        before, model = len(self.jobs), None
         while len(self.jobs) < wanted and (job := self._allocation.best()):
-            if 0 < end < self._ledger.now + job.duration + _TIME_TO_SPARE_SECONDS:
-                return
-            plain = job.template.is_plain and not (job.running or job.template.nests)
-            resources = _stand_in(job.template.shape, node) if plain else None
-            if resources is None or (backfill and job.template.shape != self._streaming):
-                return
+            seconds, template = job.duration, job.template
+            if job.running or 0 < end < self._ledger.now + seconds + _TIME_TO_SPARE_SECONDS:
+                break
+            limit = seconds or (end and end - self._ledger.now)
+            if not (model and model[0] is template):  # its jobs are all laid out alike
+                plain = template.is_plain and not template.nests
+                resources = _stand_in(template.shape, node) if plain else None
+                if resources is None or (backfill and template.shape != self._streaming):
+                    break
+                ((_, first),) = launches(job, resources, 0, 0, ("", 0), NextInLine)
+                model = template, first
             self._allocation.withdraw(job)
             self.jobs[job.id], self.rank = job, node.rank
-            limit = job.duration or (end and end - self._ledger.now)
-            ((_, launch),) = launches(job, resources, job.next_attempt, limit, ("", 0), NextInLine)
-            self._ledger.order(node.rank, launch)
+            self._ledger.order(node.rank, adapted(model[1], job, limit))
+        if len(self.jobs) > before:
             self._record()
 
     def _record(self) -> None:

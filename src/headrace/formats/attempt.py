@@ -156,6 +156,8 @@ class Attempt:
         self, time: float, cells: Collection[int] | None = None
     ) -> tuple[float, float, float]:
         """Core-, GPU- and node-seconds, were these cells, or all that are held, released then."""
+        if not self.held:
+            return self.used
         cores, gpus, nodes = self.used
         going = self.held if cells is None else self.held.intersection(cells)
         ranks = set()

@@ -15,7 +15,8 @@ class Channel:
     def __init__(self, reactor: Reactor, kind: int, on_link: Callable[[bool], None]) -> None:
         """`on_link` hears of each connection that is made (True) or broken (False)."""
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self.socket = self._context.socket(kind)
+        self._known_empty = False
+        self._socket = self._context.socket(kind)
         # Both sides bound what they send, and ZeroMQ would drop what passed a limit of its own.
         self.socket.sndhwm = self.socket.rcvhwm = 0
         self.socket.reconnect_ivl = 50
@@ -29,8 +30,13 @@ class Channel:
         reactor.watch(self._monitor.fileno(), self._read_monitor)
         # The descriptor signals edges only, and a send can swallow one. So it merely wakes the
         # loop, which asks `readable` before it sleeps.
-        reactor.watch(self.socket.fileno(), lambda: None)
+        reactor.watch(self.socket.fileno(), self._stir)
         self._read_monitor()
+
+    @property
+    def socket(self) -> "zmq.Socket[bytes]":
+        self._stir()  # whatever is done with it may swallow an edge
+        return self._socket
 
     def companion(self, kind: int) -> "zmq.Socket[bytes]":
         """Another socket that can reach this one's in-process endpoints, and closes with it."""
@@ -38,7 +44,9 @@ class Channel:
         return self._companions[-1]
 
     def readable(self) -> bool:
-        return bool(self.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+        if not self._known_empty:  # asking costs system calls
+            self._known_empty = not self._socket.get(_EVENTS) & _POLLIN  # type: ignore[operator]
+        return not self._known_empty
 
     def receive(self, limit: int) -> Iterator[tuple[bytes, bytes]]:
         """Up to `limit` waiting messages, each with its peer."""
@@ -59,6 +67,9 @@ class Channel:
         for companion in self._companions:
             companion.close(linger=0)
         self._context.term()
+
+    def _stir(self) -> None:
+        self._known_empty = False
 
     def _read_monitor(self) -> None:
         while self._monitor.poll(0):

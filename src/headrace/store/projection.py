@@ -14,7 +14,7 @@ from headrace.core.job import Job
 from headrace.formats import fastjson, idset
 from headrace.formats.fates import fate_of
 from headrace.formats.layout import Rules, count_tasks, least_tasks
-from headrace.formats.rset import describe
+from headrace.formats.rset import NodeShare, ResourceSet, SlotShare, describe
 from headrace.formats.shape import Shape
 from headrace.formats.states import CLEANUP, INACTIVE
 from headrace.formats.text import storable
@@ -150,15 +150,29 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
     resources = job.attempt.resources
     # A running job shows what it holds now, and any other all that it had.
     nodes = job.attempt.holding.nodes if job.attempt.ended and job.attempt.held else resources.nodes
-    names, by_cell = describe(nodes), sum(cell.tasks for cell in job.attempt.cells.values())
-    return (
-        by_cell if job.attempt.next_task else count_tasks(shape, tasks, job.attempt.first),
-        names.ncores,
-        len(nodes),
-        idset.bracketed(names.ranks),
-        names.nodelist,
-        job.attempt.expiration or None,
-    )
+    if job.attempt.next_task:
+        ntasks = sum(cell.tasks for cell in job.attempt.cells.values())
+    else:
+        first = job.attempt.first
+        ntasks = _count_tasks(shape, tasks, first.nodes, first.nslots, first.slots)
+    return ntasks, *_extent(nodes), job.attempt.expiration or None
+
+
+@lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
+def _count_tasks(
+    shape: Shape,
+    tasks: Rules,
+    nodes: tuple[NodeShare, ...],
+    nslots: int | None,
+    slots: tuple[SlotShare, ...],
+) -> int:
+    return count_tasks(shape, tasks, ResourceSet(nodes, nslots, slots=slots))
+
+
+@lru_cache(maxsize=1024)
+def _extent(nodes: tuple[NodeShare, ...]) -> tuple[int, int, str, str]:
+    names = describe(nodes)
+    return names.ncores, len(nodes), idset.bracketed(names.ranks), names.nodelist
 
 
 @lru_cache(maxsize=256)
@@ -173,10 +187,7 @@ def _ending(job: Job) -> tuple[object, ...]:
     completing = attempt.held and (
         len(attempt.held) < len(attempt.cells) or attempt.cleaning or job.state is CLEANUP
     )
-    fields = [
-        attempt.activity or ("completing" if completing else None),
-        round(attempt.epilog_seconds, 6) or None,
-    ]
-    while fields and fields[-1] is None:
-        fields.pop()
-    return tuple(fields)
+    activity = attempt.activity or ("completing" if completing else None)
+    if epilogs := attempt.epilog_seconds and round(attempt.epilog_seconds, 6):
+        return activity, epilogs
+    return (activity,) if activity else ()

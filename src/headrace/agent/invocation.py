@@ -1,0 +1,96 @@
+"""A command and its environment in the form that the C library's `posix_spawn` takes.
+
+`os.posix_spawn` converts them within each call, holds the GIL throughout, and cannot set the
+directory.
+"""
+
+import ctypes
+import errno
+import os
+import signal
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
+_OPAQUE_BYTES = 1024  # more than any of the library's structures takes
+_SHELL = b"/bin/sh"
+
+_libc = ctypes.CDLL(None)
+
+CAN_CHANGE_DIRECTORY = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29
+
+
+class Invocation:
+    __slots__ = ("_argv", "_envp", "arguments", "environment")
+
+    def __init__(self, arguments: list[bytes], environment: dict[bytes, bytes]) -> None:
+        self.arguments, self.environment = arguments, environment
+        self._argv = _vector(arguments)
+        self._envp = _vector(map(b"=".join, environment.items()))
+
+    def start(self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"") -> int:
+        """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on."""
+        pid, steps = ctypes.c_int(), _steps(descriptors, directory)
+        code = _libc.posix_spawn(
+            ctypes.byref(pid), path, steps.actions, _attributes(), self._argv, self._envp
+        )
+        if code == errno.ENOEXEC and path != _SHELL:
+            # A script without a #! line, which execvp too would hand to the shell.
+            script = Invocation([_SHELL, path, *self.arguments[1:]], self.environment)
+            return script.start(_SHELL, descriptors, directory)
+        if code == errno.ENOENT:  # the file itself has been found
+            raise OSError(code, "the interpreter that it names is missing")
+        _check(code)
+        return pid.value
+
+
+class _Steps:
+    """What the child does before it runs the program."""
+
+    def __init__(self, descriptors: tuple[int, ...], directory: bytes) -> None:
+        self.actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+        self._destroy = _libc.posix_spawn_file_actions_destroy  # the module may be gone by then
+        _check(_libc.posix_spawn_file_actions_init(self.actions))
+        for target, fd in enumerate(descriptors):
+            _check(_libc.posix_spawn_file_actions_adddup2(self.actions, fd, target))
+        if directory:
+            _check(_libc.posix_spawn_file_actions_addchdir_np(self.actions, directory))
+
+    def __del__(self) -> None:
+        self._destroy(self.actions)
+
+
+_steps = lru_cache(maxsize=256)(_Steps)  # the same few numbers come again and again
+
+
+@cache
+def _attributes() -> object:
+    """Signals that Python or `nohup` ignores would otherwise be ignored by a task too."""
+    attributes, ignored = (ctypes.create_string_buffer(_OPAQUE_BYTES) for _ in range(2))
+    _check(_libc.posix_spawnattr_init(attributes))
+    _libc.sigemptyset(ignored)
+    _check(_libc.posix_spawnattr_setsigmask(attributes, ignored))
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            _libc.sigaddset(ignored, int(number))
+    _check(_libc.posix_spawnattr_setsigdefault(attributes, ignored))
+    _check(_libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID))
+    return attributes
+
+
+def _vector(words: Iterable[bytes]) -> object:
+    pointers: list[Any] = [*words, None]
+    vector = _vector_type(len(pointers))()
+    vector[:] = pointers
+    return vector
+
+
+@lru_cache(maxsize=256)  # ctypes holds its array types only weakly, and they are slow to make
+def _vector_type(length: int) -> "type[ctypes.Array[ctypes.c_char_p]]":
+    return ctypes.c_char_p * length
+
+
+def _check(code: int) -> None:
+    if code:
+        raise OSError(code, os.strerror(code))
