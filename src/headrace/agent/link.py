@@ -36,6 +36,7 @@ from headrace.system.statedir import is_private_dir, socket_path
 # jobs in line keep the cores busy without the manager.
 _LAZY_SECONDS = 0.005
 _LAZY_IN_LINE_SECONDS = 0.03
+_FIRST_BEAT_SECONDS = 1.0  # until the manager has named its own interval
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,8 @@ class Link:
         self._relay = Relay(reactor, path, self.send) if node.ticket else None
         self.alone_since: float | None = time.monotonic()
         self._wanted: Outbox | None = None  # whose reports the manager is taking
-        self._due = self._trusted = False
+        self._due = self._trusted = self._awaits_welcome = False
+        self._hellos = 0
         self._lazy: Timer | None = None
         self._heartbeat: Timer | None = None
         self._encode = msgspec.msgpack.Encoder().encode
@@ -99,6 +101,8 @@ class Link:
                 message = self._decode(data)
             except msgspec.DecodeError as error:
                 message = Dismiss(f"the manager speaks another protocol ({error})", "refused")
+            if self._is_stale(message):
+                continue
             if isinstance(message, Orders):
                 self._acknowledged(message.committed)
                 for instruction in message.instructions:
@@ -137,6 +141,12 @@ class Link:
             self.identity.save(self._node.spool_dir)
         self.channel.close(linger_ms=200 if self._wanted else 0)
 
+    def _is_stale(self, message: FromManager) -> bool:
+        """The manager goes by the latest `Hello`, which acting on an older answer would belie."""
+        if isinstance(message, Welcome):
+            return message.hello not in (0, self._hellos)
+        return self._awaits_welcome and isinstance(message, Orders)
+
     def _make_due(self) -> None:
         self._due = True
 
@@ -149,6 +159,8 @@ class Link:
         if up and self._trusted:
             self.alone_since = None
             self._hello()
+            if self._heartbeat is None:  # a manager that has lost track of us answers a beat
+                self._beat(_FIRST_BEAT_SECONDS)
         elif self.alone_since is None:
             self.alone_since = time.monotonic()
 
@@ -156,7 +168,8 @@ class Link:
         node, identity = self._node, self.identity
         if self._relay:
             self._relay.unlinked()
-        self._wanted = None
+        self._wanted, self._awaits_welcome = None, True
+        self._hellos += 1
         self.send(
             Hello(
                 AGENT_PROTOCOL,
@@ -174,11 +187,13 @@ class Link:
                 node.member,
                 node.group,
                 node.address,
+                self._hellos,
             )
         )
 
     def _welcomed(self, welcome: Welcome) -> None:
         identity, node = self.identity, self._node
+        self._awaits_welcome = False
         node.config, node.rank = welcome.config, welcome.rank
         node.owner, node.multi_user = welcome.owner, welcome.multi_user
         if self._relay:

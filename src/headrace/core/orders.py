@@ -1,7 +1,7 @@
 """What the core tells an agent to do, and what an agent reports back.
 
 Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, which are never
-repeated, and `Output`, which the link delivers exactly once.
+repeated, and `Output` and `Returned`, which the link delivers exactly once.
 """
 
 from typing import Literal

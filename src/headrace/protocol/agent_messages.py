@@ -51,6 +51,7 @@ class Hello(Message):
     member: str = ""
     group: str = ""
     address: str = ""
+    number: int = 0  # counts this process's greetings
 
 
 class Reports(Message):
@@ -99,6 +100,7 @@ class Welcome(Message):
     rank: int
     owner: int
     multi_user: bool
+    hello: int = 0  # the number of the greeting that it answers
 
 
 class Run(Message):

@@ -11,7 +11,7 @@ import msgspec
 import zmq
 
 from headrace.core.ledger import Node, Step
-from headrace.core.orders import Launch, Order, Output
+from headrace.core.orders import Launch, Order, Output, Returned
 from headrace.formats import duration, fastjson
 from headrace.formats.jobspec_parts import join_jobspec
 from headrace.formats.rset import whole_node
@@ -218,7 +218,8 @@ class Agents:
             and self.groups is not None
             and hello.group not in self.groups
         ):
-            self._strangers.setdefault(peer, (hello, time.monotonic()))
+            _, since = self._strangers.get(peer, (hello, time.monotonic()))
+            self._strangers[peer] = hello, since
             self.on_stranger()
             return
         rank = _rank_for(hello, core.nodes.known, self._settings.local_agents)
@@ -263,7 +264,8 @@ class Agents:
                 engine.store.outputs.append(report)
                 self.printed.add(report.job)
         link.received = message.first + len(message.reports) - 1
-        if any(isinstance(report, Output) for report in fresh):  # others can be repeated safely
+        # Others can be repeated safely. An old `Returned` would be taken for one of a later line.
+        if any(isinstance(report, Output | Returned) for report in fresh):
             engine.store.set_reports_committed(rank, link.incarnation, link.received)
         self._to_answer[rank] = link
 
@@ -277,6 +279,7 @@ class Agents:
                 link.rank,
                 os.geteuid(),
                 self._settings.multi_user,
+                link.hello.number,
             )
             self._send(welcome, link.peer)
         link.acknowledged = link.received
