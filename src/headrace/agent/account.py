@@ -20,9 +20,9 @@ from headrace.formats.text import to_bytes
 class Account:
     """The agent's own user."""
 
-    def enter(self, directory: str) -> None:
+    def enter(self, directory: bytes) -> None:
         """Makes it the directory of the paths and tasks that follow."""
-        os.chdir(to_bytes(directory))
+        os.chdir(directory)
 
     def open(self, path: str, flags: int) -> int:
         # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
@@ -55,8 +55,8 @@ class Guest(Account):
         self.home = user.pw_dir
         self._directory = "/"
 
-    def enter(self, directory: str) -> None:
-        self._directory = directory
+    def enter(self, directory: bytes) -> None:
+        self._directory = directory.decode("utf-8", "surrogateescape")
         try:
             self._in_child(lambda: b"")
         except OSError:

@@ -84,7 +84,7 @@ class Agent:
         self._line = Line(node, link)
         self._scripts = Scripts(reactor, link, node)
         self._sweep_wanted = self._leaving = self._farewell_heard = self._out_of_patience = False
-        link.before_sending = self._services.tmpdirs.set_aside
+        link.before_sending = self._tidy
         link.on_welcome = self._repeat_barriers
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
@@ -155,6 +155,7 @@ class Agent:
             self._line.recall(FINAL_RETURN)
         elif isinstance(instruction, RunScript):
             if not self._leaving:
+                self._tidy()
                 self._scripts.run(instruction)
         else:
             self._steer(instruction)
@@ -224,6 +225,11 @@ class Agent:
             self._ending[attempt] = None
             self._want_sweep()
 
+    def _tidy(self) -> None:
+        """What must be done by the time that an end is known, but not for each job."""
+        self._services.tmpdirs.set_aside()
+        os.chdir("/")
+
     def _repeat_barriers(self) -> None:
         for attempt in self._attempts.values():
             if attempt.pmi:
@@ -243,7 +249,7 @@ class Agent:
         self._sweep_wanted = False
         self._reap()
         if self._ending:
-            self._strays.notice(self._owners.keys() | self._scripts.by_pid, self._attempts.values())
+            self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
         for attempt in list(self._ending):
             if self._strays.clear(attempt):
                 del self._ending[attempt], self._attempts[attempt.key]

@@ -22,6 +22,7 @@ from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
 from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
 from headrace.formats import idset
+from headrace.formats.duration import to_microseconds
 from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, to_bytes
@@ -90,8 +91,6 @@ class Attempt:
                 self._start_task(local)
         except _StartError as error:
             self._fail_to_start(error)
-        finally:
-            os.chdir("/")
         self._services.on_started(self)
 
     def await_start(self) -> None:
@@ -168,16 +167,15 @@ class Attempt:
         self.stdio.close()
         if self.pmi:
             self.pmi.close()
-        for timer in (self._limit, self._warning, self._kill, self._stuck):
-            if timer:
-                timer.cancel()
+        for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
+            timer.cancel()
         if self._memory:
             self._check_memory()
             self._memory.remove()
         self._services.tmpdirs.release(self._placement.tmpdir)
         if self._exit_code or self.ending_signal:
             self.stdio.report_stderr_tail(self._worst_task)
-        status, cpu_time = self._exit_code << 8, round(self._cpu_time, 6)
+        status, cpu_time = self._exit_code << 8, to_microseconds(self._cpu_time)
         without_mpi = bool(self.pmi and not self.pmi.used and self.launch.nnodes > 1)
         return Exited(
             *self.key,
@@ -206,7 +204,7 @@ class Attempt:
             except OSError as error:
                 raise _StartError(f"on {placement.node.host}, {error.strerror}") from None
         try:
-            self._account.enter(placement.program.cwd)
+            self._account.enter(placement.program.directory)
         except OSError as error:
             where = f"{placement.program.cwd} on {placement.node.host}"
             raise _StartError(

@@ -14,20 +14,48 @@ from typing import Any
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
-_SHELL = b"/bin/sh"
+_SHELL, _DEFAULT_PATH = b"/bin/sh", os.defpath.encode()
+
+_Vector = ctypes.Array[ctypes.c_char_p]
 
 _libc = ctypes.CDLL(None)
 
 CAN_CHANGE_DIRECTORY = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29
 
 
-class Invocation:
-    __slots__ = ("_argv", "_envp", "arguments", "environment")
+class Environment:
+    """Variables that many tasks share, converted once."""
 
-    def __init__(self, arguments: list[bytes], environment: dict[bytes, bytes]) -> None:
-        self.arguments, self.environment = arguments, environment
-        self._argv = _vector(arguments)
-        self._envp = _vector(map(b"=".join, environment.items()))
+    def __init__(self, variables: dict[bytes, bytes]) -> None:
+        self.variables = variables
+        self._vectors: dict[tuple[bytes, ...], _Vector] = {}  # with room in front for these names
+
+    def vector_with(self, own: dict[bytes, bytes]) -> _Vector:
+        """It points into this object, which must outlive it."""
+        if (shared := self._vectors.get(names := tuple(own))) is None:
+            others = [item for item in self.variables.items() if item[0] not in own]
+            shared = self._vectors[names] = _vector([*names, *map(b"=".join, others)])
+        vector = type(shared).from_buffer_copy(shared)
+        vector[: len(names)] = list(map(b"=".join, own.items()))
+        return vector
+
+
+class Invocation:
+    __slots__ = ("_argv", "_envp", "_own", "_shared", "arguments")
+
+    def __init__(
+        self, arguments: list[bytes], shared: Environment, own: dict[bytes, bytes]
+    ) -> None:
+        self.arguments, self._shared, self._own = arguments, shared, own
+        self._argv, self._envp = _vector(arguments), shared.vector_with(own)
+
+    @property
+    def variables(self) -> dict[bytes, bytes]:
+        return self._shared.variables | self._own
+
+    @property
+    def search_path(self) -> bytes:
+        return self._own.get(b"PATH", self._shared.variables.get(b"PATH", _DEFAULT_PATH))
 
     def start(self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"") -> int:
         """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on."""
@@ -37,7 +65,7 @@ class Invocation:
         )
         if code == errno.ENOEXEC and path != _SHELL:
             # A script without a #! line, which execvp too would hand to the shell.
-            script = Invocation([_SHELL, path, *self.arguments[1:]], self.environment)
+            script = Invocation([_SHELL, path, *self.arguments[1:]], self._shared, self._own)
             return script.start(_SHELL, descriptors, directory)
         if code == errno.ENOENT:  # the file itself has been found
             raise OSError(code, "the interpreter that it names is missing")
@@ -79,7 +107,7 @@ def _attributes() -> object:
     return attributes
 
 
-def _vector(words: Iterable[bytes]) -> object:
+def _vector(words: Iterable[bytes]) -> _Vector:
     pointers: list[Any] = [*words, None]
     vector = _vector_type(len(pointers))()
     vector[:] = pointers
@@ -87,7 +115,7 @@ def _vector(words: Iterable[bytes]) -> object:
 
 
 @lru_cache(maxsize=256)  # ctypes holds its array types only weakly, and they are slow to make
-def _vector_type(length: int) -> "type[ctypes.Array[ctypes.c_char_p]]":
+def _vector_type(length: int) -> type[_Vector]:
     return ctypes.c_char_p * length
 
 

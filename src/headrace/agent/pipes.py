@@ -5,6 +5,7 @@ import fcntl
 import os
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from headrace.system.reactor import WRITE, Reactor
 
@@ -22,22 +23,17 @@ class OutputPipes:
         self._sinks: dict[int, Sink] = {}
         self._paused = False
 
-    def open(self, sink: Sink) -> tuple[int, int]:
-        reader, writer = os.pipe()
-        self.adopt(reader, sink)
-        return reader, writer
-
     def adopt(self, reader: int, sink: Sink) -> None:
         os.set_blocking(reader, False)
         self._sinks[reader] = sink
         if not self._paused:
-            self._watch(reader)
+            self._reactor.watch(reader, partial(self._read, reader))
 
     def close(self, reader: int) -> None:
         """Passes on what is left, without waiting for a writer that may never close its end."""
-        for _ in range(8):  # no pipe holds more than this
-            if not self._read(reader):
-                break
+        reads = 8  # no pipe holds more than this
+        while reads and self._read(reader):
+            reads -= 1
         self._reactor.unwatch(reader)
         del self._sinks[reader]
         os.close(reader)
@@ -46,10 +42,10 @@ class OutputPipes:
         if paused != self._paused:
             self._paused = paused
             for reader in self._sinks:
-                (self._reactor.unwatch if paused else self._watch)(reader)
-
-    def _watch(self, reader: int) -> None:
-        self._reactor.watch(reader, lambda: self._read(reader))
+                if paused:
+                    self._reactor.unwatch(reader)
+                else:
+                    self._reactor.watch(reader, partial(self._read, reader))
 
     def _read(self, reader: int) -> bool:
         try:

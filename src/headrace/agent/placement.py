@@ -4,14 +4,15 @@ import json
 import os
 import socket
 from collections.abc import Sequence
+from functools import lru_cache
 
-from headrace.agent.invocation import Invocation
+from headrace.agent.invocation import Environment, Invocation
 from headrace.agent.node import Node
 from headrace.agent.program import Program
 from headrace.agent.spawn import TAG_VARIABLE
 from headrace.agent.tmpdirs import base_of
 from headrace.formats import fastjson, idset, mustache
-from headrace.formats.jobid import ENCODINGS, JobID
+from headrace.formats.jobid import ENCODINGS, JobID, base58
 from headrace.formats.shell_options import parse_affinity_map
 from headrace.formats.text import to_bytes
 from headrace.protocol.agent_messages import Run
@@ -37,10 +38,10 @@ class Placement:
         self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
         self._command: list[str] = fastjson.loads(run.command)  # of the first task
         self._copy = run.copy
-        self._id = JobID(launch.job)
-        self._shown_id = self._id.f58plain if program.ascii_ids else self._id.f58
+        self._shown_id = ("f" if program.ascii_ids else "ƒ") + base58(launch.job)
         # A job in line learns its cores only as it starts.
-        late = launch.gpus or program.has_templates or "{{node." in "".join(self._command)
+        self._has_tags = program.has_templates or "{{" in "".join(self._command)
+        late = launch.gpus or self._has_tags
         self._first = self._invocation(0) if self.tasks and not late else None
 
     def rank(self, local: int) -> int:
@@ -51,9 +52,11 @@ class Placement:
         return self._first if self._first and not local else self._invocation(local)
 
     def _invocation(self, local: int) -> Invocation:
-        return Invocation(self._arguments(local), self._environment(local))
+        return Invocation(self._arguments(local), *self._environment(local))
 
     def _arguments(self, local: int) -> list[bytes]:
+        if not self._has_tags:
+            return list(map(to_bytes, self._command))
         command = [self._command, *self.program.later_commands][self.tasks[local][0].task]
         command = [self.render(argument, local) for argument in command]
         if (instance := self.program.instance) is not None:
@@ -66,48 +69,43 @@ class Placement:
     def cpus(self, local: int) -> frozenset[int] | None:
         """None leaves the task unbound."""
         mode = self.program.cpu_affinity
+        if mode == "on" and len(self.launch.cores) == 1 and self.node.bind:
+            return self.node.cores[self.launch.cores[0]]
         if mode == "off" or not self.node.bind:
             return None
         if mode.startswith("map:"):
             return frozenset(_mapped(mode, local))
         cores = self._portion(self.tasks[local][0].cores or self.launch.cores, mode, local)
-        if len(cores) == 1:
-            return self.node.cores[cores[0]]
         return frozenset().union(*[self.node.cores[core] for core in cores])
 
-    def _environment(self, local: int) -> dict[bytes, bytes]:
+    def _environment(self, local: int) -> tuple[Environment, dict[bytes, bytes]]:
+        """What the same task of other jobs would get too, and what is this job's own."""
         launch, program = self.launch, self.program
-        variables = {
-            **program.environments[self.tasks[local][0].task],
-            b"FLUX_JOB_ID": self._shown_id.encode(),
-            b"FLUX_JOB_ID_PATH": b"/" + self._shown_id.encode(),
-            b"FLUX_JOB_SIZE": b"%d" % launch.total_tasks,
-            b"FLUX_JOB_NNODES": b"%d" % launch.nnodes,
+        group, index = self.tasks[local]
+        gpus = None if program.gpu_affinity == "off" else ",".join(self.gpus(local))
+        size, place = (launch.total_tasks, launch.nnodes), (group.ranks[index], local)
+        shared = _shared(self.node, program, group.task, size, place, launch.attempt_number, gpus)
+        shown_id = self._shown_id.encode()
+        own = {
+            b"FLUX_JOB_ID": shown_id,
+            b"FLUX_JOB_ID_PATH": b"/" + shown_id,
             b"FLUX_JOB_TMPDIR": to_bytes(self.tmpdir),
-            b"FLUX_TASK_RANK": b"%d" % self.rank(local),
-            b"FLUX_TASK_LOCAL_ID": b"%d" % local,
-            b"HEADRACE_URI": to_bytes(self.node.uri),
-            b"HEADRACE_NODE_RANK": b"%d" % self.node.rank,
-            b"HEADRACE_ATTEMPT": b"%d" % launch.attempt_number,
             TAG_VARIABLE: self.tag,
         }
         if self._copy is not None:
-            variables[b"FLUX_JOB_CC"] = b"%d" % self._copy
-        if self.node.outer_tag and _PARENTS_VARIABLE in os.environb:  # as they are on this node
-            variables[_PARENTS_VARIABLE] = os.environb[_PARENTS_VARIABLE]
+            own[b"FLUX_JOB_CC"] = b"%d" % self._copy
         if self.speaks_pmi or self._for_torch:
-            variables |= self._for_parallel_tasks(local, variables)
-        if program.gpu_affinity != "off":
-            variables[b"CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus(local)).encode() or b"-1"
-            variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+            own |= self._for_parallel_tasks(local, shared.variables)
         for name, template in program.expanded_variables.items():
-            variables[to_bytes(name)] = to_bytes(self.render(template or "", local))
-        return variables
+            own[to_bytes(name)] = to_bytes(self.render(template or "", local))
+        return shared, own
 
     def gpus(self, local: int) -> list[str]:
         mode = self.program.gpu_affinity
         if mode.startswith("map:"):
             return list(map(str, _mapped(mode, local)))
+        if not self.launch.gpus:
+            return []
         own = self.tasks[local][0].gpus
         gpus = self._portion(self.launch.gpus if own is None else own, mode, local)
         return [self.node.gpus[gpu] for gpu in gpus]
@@ -165,7 +163,7 @@ class Placement:
         if subject in ("id", "jobid"):
             if encoding in ("", "f58"):
                 return self._shown_id
-            return getattr(self._id, encoding) if encoding in ENCODINGS else None
+            return getattr(JobID(launch.job), encoding) if encoding in ENCODINGS else None
         return {
             "name": launch.name,
             "nnodes": launch.nnodes,
@@ -181,6 +179,33 @@ class Placement:
             "node.gpus": idset.encode(launch.gpus),
             "node.ncores": len(launch.cores),
         }.get(tag)
+
+
+@lru_cache(maxsize=64)
+def _shared(
+    node: Node,
+    program: Program,
+    task: int,
+    size: tuple[int, int],
+    place: tuple[int, int],
+    attempt: int,
+    gpus: str | None,
+) -> Environment:
+    variables = program.environments[task] | {
+        b"FLUX_JOB_SIZE": b"%d" % size[0],
+        b"FLUX_JOB_NNODES": b"%d" % size[1],
+        b"FLUX_TASK_RANK": b"%d" % place[0],
+        b"FLUX_TASK_LOCAL_ID": b"%d" % place[1],
+        b"HEADRACE_URI": to_bytes(node.uri),
+        b"HEADRACE_NODE_RANK": b"%d" % node.rank,
+        b"HEADRACE_ATTEMPT": b"%d" % attempt,
+    }
+    if node.outer_tag and _PARENTS_VARIABLE in os.environb:  # as they are on this node
+        variables[_PARENTS_VARIABLE] = os.environb[_PARENTS_VARIABLE]
+    if gpus is not None:
+        variables[b"CUDA_VISIBLE_DEVICES"] = gpus.encode() or b"-1"
+        variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+    return Environment(variables)
 
 
 def _mapped(mode: str, local: int) -> list[int]:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from headrace.agent.invocation import Invocation
+from headrace.agent.invocation import Environment, Invocation
 from headrace.agent.link import Link
 from headrace.agent.node import Node
 from headrace.agent.spawn import TAG_VARIABLE, Spawn, find_program, spawn
@@ -95,7 +95,7 @@ class Scripts:
             TAG_VARIABLE: self._node.tag(f"{self._link.identity.incarnation}.{order.kind}"),
         }
         with open(os.devnull, "rb") as null:
-            script = Invocation(list(map(to_bytes, order.command)), environment)
+            script = Invocation(list(map(to_bytes, order.command)), Environment(environment), {})
             streams = null.fileno(), output, output
             return spawn(Spawn(find_program(script), script, streams))
 

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from headrace.agent.invocation import Invocation
+from headrace.agent.invocation import Environment, Invocation
 from headrace.system.limits import RLIMIT_NUMBERS
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
@@ -80,7 +80,7 @@ def find_program(invocation: Invocation) -> bytes:
     if b"/" in name:
         candidates: Iterable[bytes] = (name,)
     else:
-        candidates = _along_path(name, invocation.environment.get(b"PATH", os.defpath.encode()))
+        candidates = _along_path(name, invocation.search_path)
     for path in candidates:
         if os.access(path, os.X_OK, effective_ids=True) and not stat.S_ISDIR(os.stat(path).st_mode):
             return path
@@ -127,7 +127,7 @@ def _along_path(name: bytes, search_path: bytes) -> list[bytes]:
 def _orders_for_wrapper(
     path: bytes, task: Invocation, limits: LimitPlan, setup: Mapping[str, object]
 ) -> int:
-    variables = task.environment.items()
+    variables = task.variables.items()
     orders = {
         "command": [word.decode("latin-1") for word in (path, *task.arguments)],
         "variables": {name.decode("latin-1"): value.decode("latin-1") for name, value in variables},
@@ -143,5 +143,5 @@ def _orders_for_wrapper(
 def _wrapper(task: Invocation, descriptors: int) -> Invocation:
     """It has the agent's variables, which its Python may need, and the mark of a stray."""
     command = sys.executable, "-I", "-S", _WRAPPER, str(descriptors)
-    environment = dict(os.environb) | {TAG_VARIABLE: task.environment[TAG_VARIABLE]}
-    return Invocation(list(map(os.fsencode, command)), environment)
+    mark = {TAG_VARIABLE: task.variables[TAG_VARIABLE]}
+    return Invocation(list(map(os.fsencode, command)), Environment(dict(os.environb)), mark)

@@ -9,6 +9,7 @@ import os
 import termios
 import time
 from collections.abc import Callable
+from functools import partial
 
 from headrace.agent.account import OWN
 from headrace.agent.link import Link
@@ -50,14 +51,15 @@ class Stdio:
         self._stderr_files: dict[int, str] = {}  # by local task
         self._inputs: dict[int, InputPipe] = {}  # by task rank
         self._task_ends: list[int] = []
-        self._held_ends: list[int] = []
+        # While we hold a lone task's ends too, its exit wakes the agent once rather than thrice.
+        self._writers = self._task_ends if len(placement.tasks) > 1 else []
         self._fed: dict[str, int] = {}  # the latest number from each sender
         self._unanswered: list[Feed] = []
 
     def open_for(self, local: int) -> tuple[int, int, int]:
         """The task's three descriptors. An OSError names the path at fault."""
         if self.has_terminal(local):
-            return self._open_terminal()
+            return self._open_terminal(local)
         return self._open_input(local), self._open_output(local, 1), self._open_output(local, 2)
 
     def has_terminal(self, local: int) -> bool:
@@ -100,8 +102,9 @@ class Stdio:
                     self._link.report(Output(*origin, STDERR_TAIL, tail), lazily=True)
 
     def close(self) -> None:
-        self._task_ends += self._held_ends
         self.close_task_ends()
+        while self._writers:
+            os.close(self._writers.pop())
         for reader in self._readers:
             self._pipes.close(reader)
         for path, lines in self._labelled:
@@ -133,10 +136,10 @@ class Stdio:
 
     def _open_output(self, local: int, stream: int) -> int:
         program = self._placement.program
-        task = self._placement.rank(local)
         template = program.output_paths[stream]
         if template is None:
-            return self._open_pipe(self._captured(task, stream))
+            return self._open_pipe(partial(self._capture, local, stream))
+        task = self._placement.rank(local)
         path = self._open_file(template, local)
         if stream == 2:
             self._stderr_files[local] = os.path.join(program.cwd, path)
@@ -148,21 +151,19 @@ class Stdio:
         self._labelled.append((path, lines))
         return self._open_pipe(lambda data: self._write(path, lines.feed(data)))
 
-    def _open_terminal(self) -> tuple[int, int, int]:
+    def _open_terminal(self, local: int) -> tuple[int, int, int]:
         self._terminal, theirs = os.openpty()
         self.account.give(self.hand_over(theirs))
         termios.tcsetwinsize(theirs, self._placement.program.window)
         self._inputs[0] = InputPipe(self._reactor, os.dup(self._terminal), self._answer_feeds)
-        self._pipes.adopt(self._terminal, self._captured(0, 1))
+        self._pipes.adopt(self._terminal, partial(self._capture, local, 1))
         self._readers.append(self._terminal)
         return theirs, theirs, theirs
 
-    def _captured(self, task: int, stream: int) -> Sink:
-        launch = self._placement.launch
-        return lambda data: self._link.report(
-            Output(launch.job, launch.attempt, time.time(), task, stream, data),
-            lazily=len(data) < _SMALL_OUTPUT_BYTES,
-        )
+    def _capture(self, local: int, stream: int, data: bytes) -> None:
+        launch, task = self._placement.launch, self._placement.rank(local)
+        output = Output(launch.job, launch.attempt, time.time(), task, stream, data)
+        self._link.report(output, lazily=len(data) < _SMALL_OUTPUT_BYTES)
 
     def _scanned(self, sink: Sink) -> Sink:
         launch = self._placement.launch
@@ -178,11 +179,11 @@ class Stdio:
         return scan
 
     def _open_pipe(self, sink: Sink) -> int:
-        reader, writer = self._pipes.open(self._scanned(sink) if self._unfired else sink)
+        reader, writer = os.pipe()
+        self._pipes.adopt(reader, self._scanned(sink) if self._unfired else sink)
         self.account.give(writer)
         self._readers.append(reader)
-        # While we hold a lone task's end too, its exit wakes the agent once rather than thrice.
-        (self._task_ends if len(self._placement.tasks) > 1 else self._held_ends).append(writer)
+        self._writers.append(writer)
         return writer
 
     def _open_file(self, template: str, local: int) -> str:

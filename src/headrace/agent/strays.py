@@ -9,7 +9,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
 
 from headrace.agent.attempt import Attempt
 from headrace.agent.spawn import TAG_VARIABLE
@@ -21,7 +21,7 @@ class Strays:
     def __init__(self) -> None:
         if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
             raise OSError(ctypes.get_errno(), "cannot become a subreaper")
-        try:
+        try:  # orphans come to this thread, whichever started their ancestor
             self._children_fd: int | None = os.open("/proc/thread-self/children", os.O_RDONLY)
         except FileNotFoundError:
             self._children_fd = None
@@ -29,14 +29,16 @@ class Strays:
         self._suspects: dict[int, set[Attempt]] = {}
         self._warned: set[int] = set()
 
-    def notice(self, tasks: Collection[int], attempts: Collection[Attempt]) -> None:
+    def notice(self, known: Iterable[Container[int]], attempts: Collection[Attempt]) -> None:
         for pid in self._children():
-            if pid not in tasks and pid not in self._suspects:
+            if not any(pid in pids for pids in (*known, self._suspects)):
                 self._suspects[pid] = _suspects_of(pid, attempts)
 
     def reaped(self, pid: int) -> Attempt | None:
+        if pid not in self._suspects:
+            return None
         self._warned.discard(pid)
-        suspects = self._suspects.pop(pid, set())
+        suspects = self._suspects.pop(pid)
         return suspects.pop() if len(suspects) == 1 else None
 
     def clear(self, attempt: Attempt) -> bool:

@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import threading
 import time
+from functools import lru_cache
 from itertools import count
 
 from headrace.system.statedir import is_private_dir
@@ -46,10 +47,10 @@ class TmpDirs:
     def release(self, path: str) -> None:
         if path not in self._as_made:
             return
+        if _marks(path) == self._as_made[path]:
+            self._vacated.append(path)
+            return
         with contextlib.suppress(OSError):
-            if _marks(path) == self._as_made[path]:
-                self._vacated.append(path)
-                return
             os.rmdir(path)
         aside = self._new_name()
         if self._move(path, aside):  # or the job removed it
@@ -80,10 +81,14 @@ class TmpDirs:
 
 
 def _marks(path: str) -> _Marks:
-    status = os.lstat(path)
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
     return status.st_mtime_ns, status.st_ino, status.st_mode, status.st_uid, status.st_gid
 
 
+@lru_cache(maxsize=4)
 def base_of(incarnation: str) -> str:
     return os.path.join(tempfile.gettempdir(), f"headrace-jobs-{incarnation}")
 

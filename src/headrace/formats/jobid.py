@@ -31,11 +31,11 @@ class JobID(int):
 
     @property
     def f58(self) -> str:
-        return "ƒ" + _base58(self)
+        return "ƒ" + base58(self)
 
     @property
     def f58plain(self) -> str:
-        return "f" + _base58(self)
+        return "f" + base58(self)
 
     @property
     def hex(self) -> str:
@@ -70,13 +70,12 @@ def wants_ascii(environment: Mapping[str, str]) -> bool:
     return "utf8" not in (locale or "").lower().replace("-", "")
 
 
-def _base58(number: int) -> str:
+def base58(number: int) -> str:
     digits = ""
-    while True:
-        number, digit = divmod(number, 58)
-        digits = _BASE58[digit] + digits
-        if not number:
-            return digits
+    while number:
+        digits = _BASE58[number % 58] + digits
+        number //= 58
+    return digits or _BASE58[0]
 
 
 def _decode(text: str) -> int:
