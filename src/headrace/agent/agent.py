@@ -56,6 +56,7 @@ from headrace.system.reactor import Reactor
 _ALONE_SECONDS = 600.0  # with no manager and nothing running, the agent leaves after this long
 _CHECK_SECONDS = 5.0
 _FAREWELL_SECONDS = 2.0
+_PREPARED_AT_A_TIME = 6
 _EXIT_STATUSES = {"done": 0, "rejoin": EXIT_REJOIN, "refused": EXIT_REFUSED}
 
 log = logging.getLogger(__name__)
@@ -207,6 +208,8 @@ class Agent:
         attempt = Attempt(self._services, placement)
         if isinstance(launch, NextInLine):
             self._line.add(attempt)
+            if len(self._line) % _PREPARED_AT_A_TIME == 0:  # no core is to wait for a whole batch
+                self._sweep()
         else:
             # The other nodes wait for the first one's report.
             port = 0 if launch.node_index else placement.port

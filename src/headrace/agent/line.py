@@ -21,6 +21,9 @@ class Line:
         self._waiting: deque[Attempt] = deque()
         self._refill_at = 0
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     @property
     def can_wait(self) -> bool:
         """Whether reports may gather for one commit, without the line running dry meanwhile."""

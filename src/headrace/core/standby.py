@@ -22,10 +22,10 @@ from headrace.formats.rset import NodeShare, ResourceSet, expiration_of
 from headrace.formats.shape import Shape
 
 _SHORT_SECONDS = 1.0
-_STREAK_TO_BEGIN = 8  # short jobs in a row
+_STREAK_TO_BEGIN = 4  # short jobs in a row
 _AHEAD_SECONDS = 0.05  # of work for each core
 _TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to wait in line
-_MOST_AHEAD = 32  # should the node be lost, these count as started
+_MOST_AHEAD = 64  # should the node be lost, these count as started
 
 
 class Standby:

@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 class Manager:
     def __init__(self, ownership: Ownership, announce: Callable[..., None]) -> None:
         self._announce: Callable[..., None] | None = announce
+        self._writers_waited = False
         self._reactor = reactor = Reactor()
         self._engine = engine = Engine(
             Database(ownership.state.database), ownership.settings, reactor.bell(lambda: None)
@@ -100,8 +101,13 @@ class Manager:
         self._engine.core.begin(time.time())
         try:
             self._reactor.dispatch(ready)
+            in_line = len(self._engine.core.standby.jobs)
             agents.receive()
-            calls.run_writers()
+            # A line that has moved is topped up first, since a bulk request would let it run dry.
+            moved = len(self._engine.core.standby.jobs) < in_line
+            self._writers_waited = moved and not self._writers_waited
+            if not self._writers_waited:
+                calls.run_writers()
             step = self._engine.commit()
         except UnreachableError:
             raise
