@@ -68,7 +68,9 @@ class Release:
                 cut_off = cell in attempt.cleaning and cell not in attempt.cleaned
                 status = {"status": _LOST_STATUS} if cut_off else {}
                 ledger.post_exec(job, "epilog.lost", about(attempt, cell) | status)
-        if attempt.resize and all(attempt.cells[cell].leaving for cell in cells):
+        # With no task left it ends instead, since the shrink might take all that it still holds.
+        goes_on = not attempt.tasks_gone or _restarts(job)
+        if attempt.resize and goes_on and all(attempt.cells[cell].leaving for cell in cells):
             self.advance_shrink(job, None)
         else:
             self.lapse(job, "it lost a node")
