@@ -20,7 +20,7 @@ def figures() -> Iterator[Figure]:
             f"rate of {JOBS:,} /bin/true jobs / xargs -P{CPUS}",
             1 / found.ratio,
             f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second",
-            at_least=0.4,
+            at_least=0.7,
         )
 
         found = compare(

@@ -14,14 +14,14 @@ def model(make_model):
     return make_model(cores=2)
 
 
-def test_jobs_are_sent_ahead_after_eight_short_ones(model):
+def test_jobs_are_sent_ahead_after_four_short_ones(model):
     ids = model.submit_many(20)
-    for _ in range(8):
+    for _ in range(4):
         assert not model.core.standby.jobs
         exit_one(model)
-    assert list(model.core.standby.jobs) == ids[10:]
-    assert {model.job(job).state for job in ids[10:]} == {SCHED}
-    assert model.drain() == ids[8:]
+    assert list(model.core.standby.jobs) == ids[6:]
+    assert {model.job(job).state for job in ids[6:]} == {SCHED}
+    assert model.drain() == ids[4:]
     assert model.names(ids[-1]) == model.names(ids[0])
     assert model.names(ids[-1], "exec") == model.names(ids[0], "exec")
 

@@ -48,15 +48,16 @@ class Allocation:
 
     def enqueue(self, job: Job) -> None:
         """Queues a job or its growth, or takes note of a change to it. A held job stays out."""
-        self.withdraw(job)
+        lane = self.withdraw(job)
         if job.priority:
-            self._lane(job).add(job)
+            lane.add(job)
 
-    def withdraw(self, job: Job) -> None:
-        self._lane(job).discard(job)
+    def withdraw(self, job: Job) -> Lane:
+        (lane := self._lane(job)).discard(job)
         if request_id := self._request_of.pop(job.id, 0):
             del self._asked[request_id]
             self.scheduler.cancel(request_id)
+        return lane
 
     def withdraw_stopped(self) -> None:
         for job in list(self._asked.values()):

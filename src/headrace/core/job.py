@@ -21,12 +21,13 @@ class Job(JobFold):
 
     @property
     def name(self) -> str:
-        name: str = self.updated(NAME_PATH, self.template.name) or self.program
-        return name
+        name = self.updated(NAME_PATH, self.template.name) if self.updates else self.template.name
+        return name or self.program
 
     @property
     def duration(self) -> float:
-        return float(self.updated(DURATION_PATH, self.template.duration))
+        submitted = self.template.duration
+        return float(self.updated(DURATION_PATH, submitted)) if self.updates else submitted
 
     @property
     def queue(self) -> str | None:
@@ -36,13 +37,11 @@ class Job(JobFold):
     @property
     def shape(self) -> Shape:
         """The one of its equivalent shapes with which it runs, or else the first."""
-        return self.template.shapes[self.attempt.shape if self.attempt else 0]
+        index = self.attempt.shape if self.attempt else 0
+        return self.template.shapes[index] if index else self.template.shape
 
-    @property
-    def current(self) -> Attempt:
-        """The attempt of a job that is known to have had one."""
-        assert self.attempt
-        return self.attempt
+    # The attempt of a job that is known to have had one. A property would cost a call each time.
+    current: Attempt = vars(JobFold)["attempt"]
 
     @property
     def next_attempt(self) -> int:

@@ -54,21 +54,20 @@ class Ledger:
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None
     ) -> None:
         """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
-        event = _new(Event, (self._stamp(job, at), name, context))
+        time = self.now if at is None or at > self.now else at
+        event = _new(Event, (time if time > job.t_latest else job.t_latest, name, context))
         job.apply(event)
+        self.step.jobs[job.id] = job
         self.step.events.append((job, event))
 
     def post_exec(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None
     ) -> None:
-        event = _new(Event, (self._stamp(job, at), name, context))
+        time = self.now if at is None or at > self.now else at
+        event = _new(Event, (time if time > job.t_latest else job.t_latest, name, context))
         job.apply_exec(event)
+        self.step.jobs[job.id] = job
         self.step.exec_events.append((job, event))
 
     def order(self, rank: int, order: Order) -> None:
         self.step.orders.append((rank, order))
-
-    def _stamp(self, job: Job, at: float | None) -> float:
-        self.step.jobs[job.id] = job
-        timestamp = self.now if at is None or at > self.now else at
-        return timestamp if timestamp > job.t_latest else job.t_latest

@@ -57,8 +57,8 @@ class Projection:
                 new.append(
                     (*columns, job.userid, job.t_submit, job.dag or 0, job.binding("place", 0))
                 )
-            note_counted(job)
-            counts[job.counted_as or ("", "")] += 1
+            job.counted_as = key = _count_key(columns[4] or None, columns[2])
+            counts[key] += 1
             if job.state is INACTIVE:
                 ended.append(job)
         self._database.write_many(_INSERT, new)
@@ -113,24 +113,24 @@ def _columns(job: Job) -> tuple[Any, ...]:
         annotations["metrics"] = attempt.metrics
     if job.memo:
         annotations["user"] = job.memo
+    ntasks, ncores, nnodes, ranks, nodelist, expiration = _size(job)
     row = (  # in the order of JobInfo's fields
-        *(job.id, job.userid, job.urgency, job.priority, job.state, result),
-        *(name, template.cwd, queue, project, bank, job.duration),
-        *_size(job),
-        *(job.t_submit, job.t_depend, job.t_priority, job.t_sched),
-        *(job.t_run, job.t_cleanup, job.t_inactive, job.waitstatus, job.exception),
+        job.id, job.userid, job.urgency, job.priority, job.state, result,
+        name, template.cwd, queue, project, bank, job.duration,
+        ntasks, ncores, nnodes, ranks, nodelist, expiration,
+        job.t_submit, job.t_depend, job.t_priority, job.t_sched,
+        job.t_run, job.t_cleanup, job.t_inactive, attempt and job.waitstatus, job.exception,
         list(islice(job.dependencies, _DEPENDENCIES_LISTED)) if job.dependencies else (),
         annotations,
-        *((attempt.number, attempt.max_rss, attempt.cpu_time) if attempt else (None, None, None)),
-        *(template.dag, fate, cause.get("id"), job.binding("rerun_of")),
-        *(attempt.used if attempt else (0, 0, 0)),
-        *(_ending(job) if attempt else ()),
-    )
+        attempt and attempt.number, attempt and attempt.max_rss, attempt and attempt.cpu_time,
+        template.dag, fate, cause.get("id"), job.binding("rerun_of"),
+        *(attempt.used + _ending(job) if attempt else (0, 0, 0)),
+    )  # fmt: skip
     return (
-        *(job.id, _position(job), str(result or job.state), storable(name)),
-        *(storable(queue) if queue else 0, fate or 0, cause.get("upstream", 0), cause.get("id", 0)),
+        job.id, _position(job), str(result or job.state), storable(name),
+        storable(queue) if queue else 0, fate or 0, cause.get("upstream", 0), cause.get("id", 0),
         fastjson.dumps(row),
-    )
+    )  # fmt: skip
 
 
 def _position(job: Job) -> float:
