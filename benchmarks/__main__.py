@@ -4,10 +4,11 @@ import argparse
 import os
 import platform
 
-from benchmarks import elastic, history, intake, jobs, nodes, scheduling, workflows
+from benchmarks import elastic, endurance, history, intake, jobs, nodes, scheduling, workflows
 
 SUITES = {
     "jobs": jobs.figures,
+    "endurance": endurance.figures,
     "workflows": workflows.figures,
     "scheduling": scheduling.figures,
     "nodes": nodes.figures,

@@ -1,4 +1,4 @@
-"""Throughput, the cost of one submit, and the cost of doing nothing."""
+"""Throughput, how busy the cores are kept, the cost of one submit, and the cost of doing nothing."""
 
 import sys
 import time
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from benchmarks.measure import CPUS, Figure, compare, cpu_seconds, instance, run, seconds, xargs
 
 JOBS = 5000
+NAP, NAPS_PER_CORE = 0.1, 300
 IDLE_SECONDS = 15
 
 
@@ -21,6 +22,15 @@ def figures() -> Iterator[Figure]:
             1 / found.ratio,
             f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second",
             at_least=0.7,
+        )
+
+        naps = NAPS_PER_CORE * CPUS
+        took = seconds(lambda: bench.run("submit", f"--cc=1-{naps}", "--wait", "sleep", str(NAP)))
+        yield Figure(
+            f"share of the cores' time in jobs of {NAP * 1e3:.0f} ms, in %",
+            100 * NAPS_PER_CORE * NAP / took,
+            f"{naps} jobs in {took:.2f} s, from the submit to the last end",
+            at_least=97,
         )
 
         found = compare(
