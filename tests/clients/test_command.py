@@ -91,8 +91,33 @@ def test_a_batch_script_and_its_tasks_reach_their_own_instance(hr, shell):
         "print(level, os.environ['FLUX_URI'] == os.environ['HEADRACE_URI'])\n"
     )
     (hr.cwd / "script").write_text(f"{sys.executable} level.py\nflux run {sys.executable} level.py")
-    # Unlike `flux`, `headrace` passes the outer FLUX_URI on.
     command = "headrace", "batch", "-n1", "--output=out", "script"
     shell(*command, env={"FLUX_URI": hr.instance.uri})
     assert results(hr.instance) == ["COMPLETED"]
     assert (hr.cwd / "out").read_text() == "1 True\n1 True\n"
+
+
+SAME_URI = 'test "$FLUX_URI" = "$HEADRACE_URI" && echo same'
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["flux run", "headrace run", "flux alloc -n1", "flux alloc -n1 flux run", "headrace start"],
+)
+def test_a_program_gets_the_flux_uri_of_its_own_instance(shell, words):
+    assert shell(*words.split(), "sh", "-c", SAME_URI).stdout == "same\n"
+
+
+def test_proxy_leads_flux_to_the_inner_instance_even_after_its_end(hr, shell):
+    env = {"FLUX_URI": hr.instance.uri}
+    job = shell("flux", "alloc", "--bg", "-n1").stdout.strip()
+    line = f"{SAME_URI}; flux run --job-name=inner true"
+    assert shell("headrace", "proxy", job, "sh", "-c", line, env=env).stdout == "same\n"
+    hr("cancel", job)
+    hr.instance.drain()
+    listed = shell("headrace", "proxy", job, "flux", "jobs", "-ano", "{name}", env=env)
+    assert listed.stdout == "inner\n"
+
+
+def test_without_compat_env_a_task_keeps_the_uri_of_a_real_flux(hr):
+    assert hr("run", "printenv", "FLUX_URI", env={"FLUX_URI": STALE}).stdout.strip() == STALE

@@ -15,7 +15,6 @@ from headrace.cli.display.events import compact
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.submitting.waiting import split_event_name
 from headrace.cli.terminal import raw_terminal, window_size
-from headrace.client.address import WARNING_VARIABLE
 from headrace.client.following import Follower, Page
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
@@ -27,6 +26,7 @@ from headrace.formats.outcome import describe_end
 from headrace.formats.states import PENDING
 from headrace.formats.text import printable
 from headrace.formats.tree import get_path
+from headrace.system.variables import WARNING_VARIABLE
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 _SECOND_PRESS_SECONDS = 2.0

@@ -9,9 +9,6 @@ from headrace.system.statedir import URI_SCHEME, StateDir, is_private_dir, socke
 
 PathLike = str | os.PathLike[str]
 
-PARENTS_VARIABLE = "HEADRACE_PARENT_URIS"  # the enclosing instances, the nearest first
-WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs get by themselves
-
 
 class Address:
     def __init__(self, uri: str | None = None, state: PathLike | None = None) -> None:

@@ -1,12 +1,14 @@
 """The `flux` command: `headrace`, with the few words that differ translated."""
 
 import os
+import sys
 from typing import Any
 
 from headrace.cli import main as cli
-from headrace.cli.console import Parser, UsageError, complain
+from headrace.cli.console import UsageError, complain
 from headrace.compat.uri import ambient_uri
 from headrace.errors import HeadraceError
+from headrace.system.variables import COMPAT_VARIABLE
 
 _PARENT_FLAGS = ("--parent", "-p")
 
@@ -18,14 +20,12 @@ def main(arguments: list[str]) -> int:
         words = words[1:]
     try:
         _require_offered(words)
-        if words[:1] == ["start"]:
-            words = ["start", *_with_uri_for_program(words[1:])]
-        elif uri := ambient_uri():
+        if words[:1] != ["start"] and (uri := ambient_uri()):
             os.environ["HEADRACE_URI"] = uri
     except HeadraceError as error:
         complain(str(error))
         return 2 if isinstance(error, UsageError) else 1
-    os.environ.pop("FLUX_URI", None)  # it would be false in a nested instance or on another node
+    os.environ.setdefault(COMPAT_VARIABLE, sys.executable)  # so that jobs get their FLUX_URI
     return cli.main([*flags, *words])
 
 
@@ -40,15 +40,3 @@ def _require_offered(words: list[str]) -> None:
             group = " ".join(["flux", *words[:depth]])
             raise UsageError(f"{group} {word!r} is not offered; `{group} --help` lists what is")
         found = found[word]
-
-
-def _with_uri_for_program(arguments: list[str]) -> list[str]:
-    from headrace.cli.commands import start
-    from headrace.system.daemon import python_command
-
-    start.configure(parser := Parser("flux start", start.__doc__ or ""))
-    args = parser.parse(list(arguments))
-    if args.detach:
-        return arguments
-    options = arguments[: len(arguments) - len(args.command)]
-    return [*options, *python_command("headrace.compat.initial_program", *args.command)]

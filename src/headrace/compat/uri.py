@@ -7,7 +7,7 @@ from headrace.system.statedir import URI_SCHEME, socket_path
 
 
 def ambient_uri() -> str | None:
-    """HEADRACE_URI comes first: a task's is set for it, while its FLUX_URI is only inherited."""
+    """HEADRACE_URI comes first: a task's is always its own, while its FLUX_URI may be inherited."""
     if uri := os.environ.get("HEADRACE_URI"):
         return uri
     if not (uri := os.environ.get("FLUX_URI")):

@@ -11,9 +11,10 @@ import os
 
 from headrace.cli.console import Args, Parser, about, read_id
 from headrace.cli.initial_program import run_initial_program
-from headrace.client.address import PARENTS_VARIABLE, Address
+from headrace.client.address import Address
 from headrace.client.nesting.reaching import find_nest, reach
 from headrace.client.pool import ConnectionPool
+from headrace.system.variables import PARENTS_VARIABLE, pointed_at
 
 
 def configure(parser: Parser) -> None:
@@ -35,10 +36,8 @@ def run(args: Args) -> int:
             environment["FLUX_ENCLOSING_ID"] = text
             with about(job_id):
                 address = stack.enter_context(reach(find_nest(pool, job_id, wait=True)))
-        for name in ("HEADRACE_URI", "FLUX_JOB_ID"):
-            environment.pop(name, None)
-        if address.uri:
-            environment["HEADRACE_URI"] = address.uri
-        else:
+        environment = pointed_at(address.uri, environment)
+        environment.pop("FLUX_JOB_ID", None)
+        if not address.uri:
             environment["HEADRACE_STATE"] = address.state_dir().path
         return run_initial_program(args.command, environment)

@@ -17,6 +17,7 @@ from headrace.cli.console import Args, Parser, UsageError
 from headrace.cli.initial_program import run_initial_program
 from headrace.client.lifetime import NodeChoice, start_instance, stop_instance
 from headrace.errors import UnreachableError
+from headrace.system.variables import pointed_at
 
 
 def configure(parser: Parser) -> None:
@@ -45,7 +46,7 @@ def run(args: Args) -> int:
     signalled = threading.Event()
     code = 0
     try:
-        environment = os.environ | {"HEADRACE_URI": address.uri or ""}
+        environment = pointed_at(address.uri, os.environ)
         code = run_initial_program(args.command, environment, signalled.set)
     finally:
         with contextlib.suppress(UnreachableError):  # somebody has already done so

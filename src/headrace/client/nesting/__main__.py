@@ -7,7 +7,6 @@ import json
 import os
 import sys
 
-from headrace.client.address import PARENTS_VARIABLE
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.leader import Leader
 from headrace.client.nesting.stretching import member_name
@@ -15,6 +14,7 @@ from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.formats.settings import PARENT_GROUP
 from headrace.system.daemon import become_keeper
+from headrace.system.variables import PARENTS_VARIABLE
 
 _OF_THE_OUTER_JOB = (
     "FLUX_JOB_ID",

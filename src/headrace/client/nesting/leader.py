@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from headrace.client.address import WARNING_VARIABLE, Address
+from headrace.client.address import Address
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.client.launch import launch_manager
@@ -21,6 +21,7 @@ from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, merged
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
+from headrace.system.variables import WARNING_VARIABLE, pointed_at
 
 _ENDING = (signal.SIGTERM, signal.SIGALRM, signal.SIGHUP)
 # All but those of job control, and those that speak of this process's own faults and children.
@@ -120,7 +121,7 @@ class Leader:
                 pool_of(self._inner).call("SetEnd", end=self._job.info().expiration or 0)
 
     def _run_program(self, command: list[str], uri: str) -> int:
-        environment = os.environ | {"HEADRACE_URI": uri}
+        environment = pointed_at(uri, os.environ)
         if self._warning:
             environment[WARNING_VARIABLE] = str(self._warning)
         try:

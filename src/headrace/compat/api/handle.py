@@ -14,6 +14,7 @@ from headrace.compat.api.refusals import Partial, not_offered, refuse_keywords
 from headrace.compat.api.reply import Reply
 from headrace.compat.uri import ambient_uri, is_headrace_uri
 from headrace.errors import UnreachableError
+from headrace.system.variables import COMPAT_VARIABLE
 
 # Clients choose their calls by this, so it is the release whose interface is spoken.
 _FLUX_VERSION = "0.88.0"
@@ -62,7 +63,7 @@ class _AddressForAnyPython(Address):
 
     def dial(self) -> socket.socket | None:
         connection = super().dial()
-        python = os.environ.get("HEADRACE_PYTHON") or sys.executable
+        python = os.environ.get(COMPAT_VARIABLE) or sys.executable
         if connection or python == sys.executable:
             return connection
         place = {"HEADRACE_URI": "", "HEADRACE_STATE": str(self.state_dir().path)}

@@ -13,6 +13,7 @@ import sys
 import headrace
 from headrace.cli.console import Args, Parser
 from headrace.errors import HeadraceError
+from headrace.system.variables import COMPAT_VARIABLE
 
 
 def configure(parser: Parser) -> None:
@@ -26,7 +27,7 @@ def run(args: Args) -> None:
     variables = {
         "PATH": _in_front(f"{shims}/bin", os.environ.get("PATH", os.defpath)),
         "PYTHONPATH": _in_front(f"{shims}/site", os.environ.get("PYTHONPATH", "")),
-        "HEADRACE_PYTHON": sys.executable,
+        COMPAT_VARIABLE: sys.executable,
     }
     if uri := os.environ.get("HEADRACE_URI"):
         variables["FLUX_URI"] = uri
