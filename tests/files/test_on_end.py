@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 NOTE = (
@@ -85,3 +87,16 @@ def test_a_job_that_is_purged_first_is_still_reported(hr):
     hr("job", "purge", "--force", job)
     hr("queue", "start")
     assert note(hr)[:3] == [job, "", "UNKNOWN"]
+
+
+def test_alloc_gets_a_notice(hr):
+    assert hr("alloc", "-n1", "-l", NOTE, "sh", "-c", "echo a; exit 4", status=4).stdout == "0: a\n"
+    assert note(hr)[2:4] == ["FAILED", "4"]
+
+
+def test_the_jobs_of_a_file_get_one_notice(hr):
+    jobspec = hr.json("submit", "--dry-run", "true")
+    (task,) = jobspec["tasks"]
+    tasks = [task | {"name": name, "command": [name]} for name in ("true", "false")]
+    ids = hr("job", "submit", NOTE, input=json.dumps(jobspec | {"version": 2, "tasks": tasks}))
+    assert note(hr)[:5] == [ids.stdout.split()[1], "false", "FAILED", "1", "1/2"]

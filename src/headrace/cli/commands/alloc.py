@@ -6,21 +6,21 @@ examples:
 """
 
 import os
-import sys
 
-from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, Parser, UsageError, print_ids, shown, warn
+from headrace.cli.console import Args, Parser, UsageError, print_ids
 from headrace.cli.submitting.bulk import print_jobspec
+from headrace.cli.submitting.foreground import attend, submit_job
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
+from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.terminal import window_size
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.reaching import find_nest
-from headrace.client.submission import submit_one
 from headrace.errors import HeadraceError
 
 
 def configure(parser: Parser) -> None:
     add_nest_flags(parser)
+    add_on_end_flag(parser)
     parser.flag("--bg", help="run no program; print the id once the instance takes jobs")
 
 
@@ -36,14 +36,12 @@ def run(args: Args) -> int:
         print_jobspec(submission.parts)
         return 0
     with connect() as instance:
-        job_id = submit_one(pool_of(instance), submission, warn)
-        job = instance.job(job_id)
+        job = submit_job(args, instance, submission)
         if not args.bg:
-            if args.verbose:
-                print(f"jobid: {shown(job_id)}", file=sys.stderr)
-            return Attachment(instance=instance, job=job, stdin_ranks="0", owns_job=True).run()
-        nest = find_nest(pool_of(instance), job_id, wait=True)
+            return attend(args, instance, job, stdin_ranks="0")
+        nest = find_nest(pool_of(instance), job.id, wait=True)
         if not (nest and nest["active"]):
             raise HeadraceError(job.why())
-    print_ids([job_id], as_json=False)
+    if not args.quiet:
+        print_ids([job.id], as_json=False)
     return 0

@@ -7,16 +7,13 @@ examples:
   headrace run -n4 -l ./solve input.dat
 """
 
-import sys
-
-from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, Parser, shown, warn
+from headrace.cli.console import Args, Parser
 from headrace.cli.submitting.bulk import print_jobspec
 from headrace.cli.submitting.flags import add_job_flags
-from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
+from headrace.cli.submitting.foreground import attend, submit_job
+from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.translate import translate
-from headrace.client.instance import connect, pool_of
-from headrace.client.submission import submit_one
+from headrace.client.instance import connect
 from headrace.formats import idset
 
 
@@ -37,20 +34,4 @@ def run(args: Args) -> int:
         print_jobspec(submission.parts)
         return 0
     with connect() as instance:
-        job_id = submit_one(pool_of(instance), submission, warn)
-        if args.on_end:
-            submit_follow_up(pool_of(instance).address, args.on_end, submission, [job_id])
-        if args.verbose:
-            print(f"jobid: {shown(job_id)}", file=sys.stderr)
-        return Attachment(
-            instance=instance,
-            job=instance.job(job_id),
-            label=args.label_io,
-            unbuffered=args.unbuffered,
-            feeds_input=args.input is None,
-            stdin_ranks=stdin_ranks,
-            show_events=args.verbose > 1,
-            show_exec=args.verbose > 2,
-            until=args.wait_event,
-            owns_job=True,
-        ).run()
+        return attend(args, instance, submit_job(args, instance, submission), stdin_ranks)

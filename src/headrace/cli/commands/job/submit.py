@@ -7,8 +7,9 @@ example:
   headrace job submit --dry-run flow.yaml
 """
 
-from headrace.cli.console import Args, Parser, comma_list, shown, warn
+from headrace.cli.console import Args, Parser, comma_list, print_ids, warn
 from headrace.cli.submitting.bulk import print_jobspec
+from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
 from headrace.client.instance import connect, pool_of
 from headrace.client.jobspec import parts_of
 from headrace.client.jobspec_files import read_jobs
@@ -20,6 +21,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
     parser.add_argument("-u", "--urgency", default="default", help="0 to 31, hold or expedite")
     parser.add_argument("-f", "--flags", action="append", help="waitable, for `job wait`")
+    add_on_end_flag(parser)
     parser.flag("--dry-run", help="check the file and print it as JSON; needs no instance")
 
 
@@ -32,8 +34,13 @@ def run(args: Args) -> None:
         return
     submissions = [Submission(parts_of(jobspec), urgency, tuple(flags)) for jobspec in jobspecs]
     with connect() as instance:
-        with pool_of(instance).borrow() as connection:
-            for ids in submit_all(connection, submissions, warn):
-                print("\n".join(map(shown, ids)))
+        pool = pool_of(instance)
+        with pool.borrow() as connection:
+            ids = [
+                job_id for batch in submit_all(connection, submissions, warn) for job_id in batch
+            ]
+        print_ids(ids, as_json=False)
+        if args.on_end:
+            submit_follow_up(pool.address, args.on_end, submissions[0], ids)
         if dag:
             instance.dag(dag).close()
