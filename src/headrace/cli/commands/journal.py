@@ -3,6 +3,9 @@
 `seq` rises by one from line to line. Keep the last one that you have handled, and pass it as
 --after: nothing is missed or repeated, whatever has restarted in between. If events after the
 cursor have been purged, that is an error.
+
+example:
+  headrace journal --after=1200 --follow
 """
 
 import json

@@ -1,5 +1,9 @@
 """Stops the manager and its agents. Running jobs are canceled; pending ones wait for the next
-`headrace start` or submit."""
+`headrace start` or submit.
+
+example:
+  headrace queue drain && headrace shutdown
+"""
 
 from headrace.cli.console import Args, Parser, complain
 from headrace.client.address import Address

@@ -1,4 +1,8 @@
-"""Shows resources, the queue, DAGs and jobs, live. The keys are in the footer; q quits."""
+"""Shows resources, the queue, DAGs and jobs, live. The keys are in the footer; q quits.
+
+example:
+  headrace top --interval=5s
+"""
 
 import os
 

@@ -1,4 +1,8 @@
-"""Says how long the manager has been up, and how large the instance is."""
+"""Says how long the manager has been up, and how large the instance is.
+
+example:
+  headrace uptime --json
+"""
 
 import json
 import time

@@ -1,4 +1,8 @@
-"""Lists your DAGs, the newest first."""
+"""Lists your DAGs, the newest first.
+
+example:
+  headrace dag list --count=5
+"""
 
 import json
 import time

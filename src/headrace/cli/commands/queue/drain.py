@@ -1,4 +1,8 @@
-"""Waits until no job is active."""
+"""Waits until no job is active.
+
+example:
+  headrace queue drain --timeout=2h && ./collect-results
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_wait_flags, wait_for_queue

@@ -1,4 +1,8 @@
-"""Lets a queue take jobs again."""
+"""Lets a queue take jobs again.
+
+example:
+  headrace queue enable --all
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_switch_flags, switch

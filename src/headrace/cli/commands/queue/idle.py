@@ -1,4 +1,8 @@
-"""Waits until no job is running."""
+"""Waits until no job is running.
+
+example:
+  headrace queue stop --all && headrace queue idle
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_wait_flags, wait_for_queue

@@ -1,4 +1,8 @@
-"""Lists queues with their state, time limits, and the sizes that a job may have in them."""
+"""Lists queues with their state, time limits, and the sizes that a job may have in them.
+
+example:
+  headrace queue list -o '{queue} {limits.timelimit!F} {resources.free.ncores}'
+"""
 
 import json
 import math

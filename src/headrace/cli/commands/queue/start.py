@@ -1,4 +1,8 @@
-"""Lets a queue start its jobs again."""
+"""Lets a queue start its jobs again.
+
+example:
+  headrace queue start --all
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_switch_flags, switch

@@ -1,4 +1,8 @@
-"""Says whether each queue takes new jobs, and whether it starts them."""
+"""Says whether each queue takes new jobs, and whether it starts them.
+
+example:
+  headrace queue status --verbose
+"""
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.queue_control import add_queue_choice, names_in, print_status

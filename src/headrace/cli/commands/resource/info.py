@@ -1,4 +1,8 @@
-"""Counts nodes, cores and GPUs in one line."""
+"""Counts nodes, cores and GPUs in one line.
+
+example:
+  headrace resource info --states=free
+"""
 
 import json
 

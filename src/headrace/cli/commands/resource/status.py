@@ -1,6 +1,9 @@
 """Lists nodes by their health, with the reason for a drain and the job that a node is stuck on.
 
 A star after the state marks a node that is offline.
+
+example:
+  headrace resource status --states=drain
 """
 
 from headrace.cli.console import Args, Parser

@@ -1,4 +1,8 @@
-"""Names the policy that is loaded, and exits 1 if scheduling is suspended."""
+"""Names the policy that is loaded, and exits 1 if scheduling is suspended.
+
+example:
+  headrace sched status --json
+"""
 
 import json
 
