@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from headrace.cli.console import complain, shown
 from headrace.cli.display.events import compact
 from headrace.cli.display.output import OutputWriter
-from headrace.cli.submitting.waiting import split_event_name
 from headrace.cli.terminal import raw_terminal, window_size
-from headrace.client.following import Follower, Page
+from headrace.client.following import Follower, Page, split_event_name
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError

@@ -68,3 +68,8 @@ class Follower:
             yield Page(chunks, main, exec_events, not reply["more"])
             if reply["ended"] or not (follow or reply["more"]):
                 return
+
+
+def split_event_name(name: str) -> tuple[str, str]:
+    """`exec.shell.init` is the event `shell.init` of the exec eventlog."""
+    return ("exec", name.removeprefix("exec.")) if name.startswith("exec.") else ("main", name)

@@ -13,8 +13,8 @@ import os
 import shlex
 
 from headrace.cli.console import Args, Parser, UsageError, warn
-from headrace.cli.submitting.bulk import print_jobspec, submit_planned
-from headrace.cli.submitting.copies import Planner, count_copies
+from headrace.cli.submitting.bulk import submit_copies
+from headrace.cli.submitting.copies import Planner
 from headrace.cli.submitting.flags import add_bulk_flags
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
@@ -50,12 +50,7 @@ def run(args: Args) -> int:
     def translated(flags: Args) -> Submission:
         return nest_submission(flags, waits=True, files=files)
 
-    plan = Planner(translated).copies(args)
-    if not args.dry_run:
-        return submit_planned(args, plan, count_copies(args), args.on_end)
-    for planned in plan:
-        print_jobspec(planned.submission.parts)
-    return 0
+    return submit_copies(args, Planner(translated))
 
 
 def _script(args: Args) -> tuple[str, str, list[str]]:

@@ -8,7 +8,7 @@ examples:
 """
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.submitting.bulk import print_jobspec
+from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.foreground import attend, submit_job
 from headrace.cli.submitting.on_end import add_on_end_flag

@@ -6,8 +6,8 @@ examples:
 """
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.submitting.bulk import print_jobspec, submit_planned
-from headrace.cli.submitting.copies import Planner, count_copies
+from headrace.cli.submitting.bulk import submit_copies
+from headrace.cli.submitting.copies import Planner
 from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
 from headrace.cli.submitting.on_end import add_on_end_flag
 
@@ -19,9 +19,4 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> int:
-    plan = Planner().copies(args)
-    if not args.dry_run:
-        return submit_planned(args, plan, count_copies(args), args.on_end)
-    for planned in plan:
-        print_jobspec(planned.submission.parts)
-    return 0
+    return submit_copies(args, Planner())

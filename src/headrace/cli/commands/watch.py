@@ -7,7 +7,7 @@ examples:
 
 from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
 from headrace.cli.selection import add_filter_flags, count, filter_from
-from headrace.cli.submitting.bulk import Logs
+from headrace.cli.submitting.logs import Logs
 from headrace.cli.submitting.waiting import wait_for
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural

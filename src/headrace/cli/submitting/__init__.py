@@ -1,1 +1,1 @@
-"""What `submit`, `run` and `bulksubmit` share."""
+"""What the commands that submit jobs share."""

@@ -1,49 +1,30 @@
-"""Submits planned jobs and prints their ids, for `submit` and `bulksubmit`."""
+"""Submits planned jobs and prints their ids, for `submit`, `bulksubmit` and `batch`."""
 
 import contextlib
-import json
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import BinaryIO
 
 from headrace.cli.console import Args, id_writer, warn
-from headrace.cli.submitting.copies import LogPaths, Planned
+from headrace.cli.submitting.copies import Planned, Planner, count_copies
+from headrace.cli.submitting.logs import LogPaths, Logs
 from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.address import Address
 from headrace.client.connection import Connection
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.formats.jobid import JobID
-from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
 
 
-class Logs:
-    """Where each job's id, output and messages go: the terminal, or the files of --log."""
+def submit_copies(args: Args, planner: Planner) -> int:
+    """One job, or as many as --cc asks for."""
+    plan = planner.copies(args)
+    if not args.dry_run:
+        return submit_planned(args, plan, count_copies(args), args.on_end)
+    from headrace.cli.submitting.dry_run import print_jobspec
 
-    def __init__(self) -> None:
-        self.paths_of: dict[int, LogPaths] = {}
-        self._created: set[str] = set()
-
-    def create(self, paths: LogPaths) -> None:
-        """Called before the job is submitted, so that a bad path costs no id."""
-        for path in paths:
-            if path and path not in self._created:
-                open(path, "wb").close()
-                self._created.add(path)
-
-    def write(self, job_id: int, stream: str, data: bytes) -> None:
-        out, error = self.paths_of.get(job_id, (None, None))
-        path = out if stream == "stdout" else error or out
-        file: BinaryIO
-        # Opened each time, since there may be a file for each of thousands of jobs.
-        with (
-            open(path, "ab")
-            if path
-            else contextlib.nullcontext(getattr(sys, stream).buffer) as file
-        ):
-            file.write(data)
-            file.flush()
+    for planned in plan:
+        print_jobspec(planned.submission.parts)
+    return 0
 
 
 def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str | None) -> int:
@@ -65,17 +46,6 @@ def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str 
     from headrace.cli.submitting.waiting import wait_for
 
     return wait_for(args, address, ids, logs)
-
-
-def print_jobspec(parts: JobspecParts) -> None:
-    from headrace.formats.jobspec_check import check_jobspec
-    from headrace.formats.shell_options import check_launch_settings
-
-    document = join_jobspec(parts)
-    for warning in check_jobspec(document):
-        warn(warning)
-    check_launch_settings(document)
-    print(json.dumps(document))
 
 
 def _submit(

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from headrace.cli.console import Args, UsageError
+from headrace.cli.submitting.logs import LogPaths
 from headrace.cli.submitting.translate import translate
 from headrace.client.building import os_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats import idset
-
-LogPaths = tuple[str | None, str | None]
 
 
 class Planned(NamedTuple):
@@ -26,8 +25,10 @@ class Planner:
         self._latest: tuple[dict[str, object], Submission] | None = None
 
     def copies(self, args: Args) -> Iterator[Planned]:
-        ranges = copy_ranges(args)
-        flags_vary = any(key != "command" for key in keys_holding(args, "{cc}"))
+        ranges = _copy_ranges(args)
+        flags_vary = any(
+            "{cc}" in str(v) for key, v in vars(args).items() if v and key != "command"
+        )
         flags = base = None
         for number in (n for span in ranges for n in span) if ranges else [None]:
             text = "" if number is None else str(number)
@@ -48,7 +49,7 @@ class Planner:
         return self._latest[1]
 
 
-def copy_ranges(args: Args) -> list[range]:
+def _copy_ranges(args: Args) -> list[range]:
     if args.cc is not None and args.bcc is not None:
         raise UsageError("give --cc or --bcc, not both")
     text = args.bcc if args.cc is None else args.cc
@@ -64,11 +65,7 @@ def copy_ranges(args: Args) -> list[range]:
 
 
 def count_copies(args: Args) -> int:
-    return sum(map(len, copy_ranges(args))) or 1
-
-
-def keys_holding(args: Args, text: str) -> list[str]:
-    return [key for key, value in vars(args).items() if value and text in str(value)]
+    return sum(map(len, _copy_ranges(args))) or 1
 
 
 def rewritten(args: Args, rewrite: Callable[[str], str]) -> Args:

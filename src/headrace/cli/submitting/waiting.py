@@ -5,9 +5,9 @@ from functools import partial
 
 from headrace.cli.console import Args, shown, with_ids_shown
 from headrace.cli.display.output import OutputWriter
-from headrace.cli.submitting.bulk import Logs
+from headrace.cli.submitting.logs import Logs
 from headrace.client.address import Address
-from headrace.client.following import Follower
+from headrace.client.following import Follower, split_event_name
 from headrace.client.pool import ConnectionPool
 from headrace.client.watching import watch_jobs
 from headrace.formats.jobid import JobID
@@ -47,21 +47,15 @@ def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
     return status
 
 
-def split_event_name(name: str) -> tuple[str, str]:
-    """`exec.shell.init` is the event `shell.init` of the exec eventlog."""
-    return ("exec", name.removeprefix("exec.")) if name.startswith("exec.") else ("main", name)
-
-
 def _verdict(info: JobInfo, event: str, reached: bool, verbose: int) -> tuple[int, str | None]:
-    if not reached:
-        return exit_code(
-            info
-        ) or 1, f"ended without {event}: {describe_end(info.exception, info.waitstatus)}"
-    if event not in ("clean", "finish") or info.result is None:
+    if reached and (event not in ("clean", "finish") or info.result is None):
         return 0, None
-    return exit_code(info), describe_end(
-        info.exception, info.waitstatus
-    ) if verbose or not info.success else None
+    if reached and info.success and not verbose:
+        return 0, None
+    end = describe_end(info.exception, info.waitstatus)
+    if reached:
+        return exit_code(info), end
+    return exit_code(info) or 1, f"ended without {event}: {end}"
 
 
 class _Outputs:

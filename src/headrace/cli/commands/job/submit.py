@@ -8,7 +8,7 @@ example:
 """
 
 from headrace.cli.console import Args, Parser, comma_list, print_ids, warn
-from headrace.cli.submitting.bulk import print_jobspec
+from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
 from headrace.client.instance import connect, pool_of
 from headrace.client.jobspec import parts_of
