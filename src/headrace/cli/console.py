@@ -144,3 +144,10 @@ def key_and_value(text: str) -> tuple[str, str]:
 
 def comma_list(values: Iterable[str] | None) -> list[str]:
     return [item for value in values or () for item in value.split(",") if item]
+
+
+def count(text: str) -> int:
+    """An argparse type."""
+    if not (text.isdecimal() and len(text) < 19):
+        raise UsageError(f"a count must be a number of 0 or more, not {text!r}")
+    return int(text)

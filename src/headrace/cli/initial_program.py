@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 
 from headrace.cli.console import complain
+from headrace.formats.fold import exit_code_of
 
 
 def run_initial_program(
@@ -34,5 +35,4 @@ def run_initial_program(
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, pass_on)
-    code = process.wait()
-    return code if code >= 0 else 128 - code
+    return exit_code_of(process.wait())

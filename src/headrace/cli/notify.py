@@ -8,6 +8,7 @@ from headrace.cli.console import complain, read_id, shown, with_ids_shown
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.listing import jobs_by_id
 from headrace.errors import HeadraceError
+from headrace.formats.fold import exit_code_of
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo, exit_code
 from headrace.formats.outcome import describe_end
@@ -29,7 +30,7 @@ def main() -> int:
         cwd=directory if os.path.isdir(directory) else None,
         env=os.environb | {f"HEADRACE_END_{k}".encode(): to_bytes(v) for k, v in variables.items()},
     ).returncode
-    return status if status >= 0 else 128 - status
+    return exit_code_of(status)
 
 
 def _news(instance: Instance, ids: list[JobID]) -> tuple[dict[str, str], str]:

@@ -2,7 +2,7 @@
 
 import time
 
-from headrace.cli.console import Args, Parser, UsageError, comma_list
+from headrace.cli.console import Args, Parser, comma_list
 from headrace.client.listing import JobFilter
 from headrace.errors import FormatError
 
@@ -43,10 +43,3 @@ def past_time(text: str | None) -> float | None:
     if (moment := parse_when(text)) > time.time():
         raise FormatError(f"--since={text} lies in the future; two hours ago is --since=-2h")
     return moment
-
-
-def count(text: str) -> int:
-    """An argparse type."""
-    if not (text.isdecimal() and len(text) < 19):
-        raise UsageError(f"a count must be a number of 0 or more, not {text!r}")
-    return int(text)

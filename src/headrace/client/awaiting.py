@@ -7,13 +7,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace.client.connection import Connection, ConnectionLostError, Reply
+from headrace.client.end_callbacks import EndCallbacks
 from headrace.client.polling import readable
 from headrace.client.pool import ConnectionPool
-from headrace.client.watcher import Watcher
 from headrace.formats.jobinfo import JobInfo
 
 _MANAGER_DEATHS = 10  # within one request, before giving up on it
-_WATCHERS: WeakKeyDictionary[ConnectionPool, Watcher] = WeakKeyDictionary()
+_CALLBACKS: WeakKeyDictionary[ConnectionPool, EndCallbacks] = WeakKeyDictionary()
 
 
 async def await_end(pool: ConnectionPool, job_id: int) -> JobInfo:
@@ -24,12 +24,14 @@ async def await_end(pool: ConnectionPool, job_id: int) -> JobInfo:
         with contextlib.suppress(RuntimeError):  # the loop has been closed
             loop.call_soon_threadsafe(_resolve, ended, ending)
 
-    watcher = _WATCHERS.get(pool) or _WATCHERS.setdefault(pool, Watcher(pool.address, daemon=True))
-    watcher.add(job_id, deliver)
+    callbacks = _CALLBACKS.get(pool) or _CALLBACKS.setdefault(
+        pool, EndCallbacks(pool.address, daemon=True)
+    )
+    callbacks.add(job_id, deliver)
     try:
         ending = await ended
     finally:
-        watcher.remove(job_id, deliver)
+        callbacks.remove(job_id, deliver)
     if isinstance(ending, Exception):
         raise ending
     return ending

@@ -162,6 +162,12 @@ def build_template(options: JobOptions) -> Tree:
     }
 
 
+def nest_options(config: Tree, *, waits: bool, program: bool = True) -> Tree:
+    """The shell options of a job that holds an instance."""
+    nest = {"waits": waits, "program": program, "config": config}
+    return {"instance": nest, "per-resource": {"type": "node", "count": 1}}
+
+
 def attribute_path(key: str) -> str:
     """Where a --setattr key goes, below `attributes`."""
     key = key.removeprefix("attributes.")

@@ -1,6 +1,8 @@
 """Reads the files that users name, with errors that name the file."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from headrace.client.address import PathLike
 from headrace.errors import FormatError
@@ -20,7 +22,14 @@ def read_bytes(path: PathLike) -> bytes:
 
 def read_text(path: PathLike) -> str:
     data = read_bytes(path)
-    try:
+    with naming(path):
         return decode_text(data)
+
+
+@contextmanager
+def naming(source: PathLike) -> Iterator[None]:
+    """Puts the file's name in front of what is wrong with its contents."""
+    try:
+        yield
     except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None
+        raise FormatError(f"{'stdin' if source == '-' else source}: {error}") from None

@@ -12,7 +12,7 @@ from headrace.client.building import (
     os_text,
     working_directory,
 )
-from headrace.client.files import read_text
+from headrace.client.files import naming, read_text
 from headrace.errors import FormatError
 from headrace.formats.jobspec_check import check_command, check_jobspec
 from headrace.formats.jobspec_parts import JobspecParts, join_jobspec, split_jobspec
@@ -75,10 +75,8 @@ class Jobspec:
     @classmethod
     def from_file(cls, path: PathLike) -> "Jobspec":
         text = read_text(path)
-        try:
+        with naming(path):
             return cls.from_text(text)
-        except FormatError as error:
-            raise FormatError(f"{'stdin' if path == '-' else path}: {error}") from None
 
     def to_dict(self) -> dict[str, Any]:
         document: Tree = copied(join_jobspec(self._parts))

@@ -6,9 +6,8 @@ import time
 from typing import NamedTuple
 
 from headrace.client.address import PathLike
-from headrace.client.files import read_text
+from headrace.client.files import naming, read_text
 from headrace.client.jobspec import Jobspec
-from headrace.errors import FormatError
 from headrace.formats import jobspec_v2
 from headrace.formats.jobspec_text import parse_jobspec_text
 
@@ -20,7 +19,7 @@ class JobsOfFile(NamedTuple):
 
 def read_jobs(path: PathLike) -> JobsOfFile:
     text, source = read_text(path), "stdin" if path == "-" else os.fspath(path)
-    try:
+    with naming(source):
         document = parse_jobspec_text(text)
         if not jobspec_v2.needs_expanding(document):
             return JobsOfFile([Jobspec(document)])
@@ -31,5 +30,3 @@ def read_jobs(path: PathLike) -> JobsOfFile:
             for job in jobs:
                 job["attributes"]["system"]["dag"] = dag
         return JobsOfFile(list(map(Jobspec, jobs)), dag)
-    except FormatError as error:
-        raise FormatError(f"{source}: {error}") from None

@@ -9,7 +9,7 @@ from headrace.client.address import Address
 from headrace.client.connection import Connection, ConnectionLostError
 from headrace.formats.jobinfo import JobInfo, info_from_row
 
-_IDS_PER_REQUEST = 5000
+IDS_PER_REQUEST = 5000
 _NAP_SECONDS_PER_JOB = 0.0002
 _LONGEST_NAP_SECONDS = 0.1
 
@@ -37,7 +37,7 @@ def watch_jobs(
             connection.open()
             greeting = connection.greeting
             while remaining:
-                added = list(islice(unsent, _IDS_PER_REQUEST))
+                added = list(islice(unsent, IDS_PER_REQUEST))
                 request = {"ids": added, "log": log, "event": event, "output": output}
                 try:
                     reply = connection.call_once(

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from headrace.formats.shape import Part, Shape, Slot
-from headrace.sched.room import NOTHING, Amount, Claim, Room, ranks_in
+from headrace.sched.room import NOTHING, Amount, Claim, Room, plus, ranks_in
 
 _PLENTY = 2**62
 
@@ -47,7 +47,7 @@ def fit(room: Room, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int 
             if part.nodes or part.slots[0].sockets:
                 nodes &= ~sum(1 << rank for rank in {piece.rank for piece in found})
         for place, amount in taken.items():
-            claim[place] = _sum(claim[place], amount) if place in claim else amount
+            claim[place] = plus(claim[place], amount) if place in claim else amount
     return Fit(claim, pieces)
 
 
@@ -152,7 +152,7 @@ def _sockets_suffice(sockets: Sequence[int], slots: Sequence[Slot]) -> bool:
 def _need(slots: Sequence[Slot]) -> Amount:
     need = NOTHING
     for slot in slots:
-        need = _sum(need, _amount(slot, slot.number.minimum))
+        need = plus(need, _amount(slot, slot.number.minimum))
     return need
 
 
@@ -161,7 +161,7 @@ def _claim_of(pieces: list[Piece], room: Room) -> Claim:
     for rank, slot, number, exclusive in pieces:
         amount = _amount(slot, number)
         if rank in claim:
-            amount = _sum(claim[rank], amount)
+            amount = plus(claim[rank], amount)
         # With all the cores taken, no other job can come for the rest of the memory.
         claim[rank] = (*room.size(rank)[:2], amount[2]) if exclusive else amount
     return claim
@@ -169,7 +169,3 @@ def _claim_of(pieces: list[Piece], room: Room) -> Claim:
 
 def _amount(slot: Slot, number: int) -> Amount:
     return slot.cores * number, slot.gpus * number, slot.memory * number
-
-
-def _sum(first: Amount, second: Amount) -> Amount:
-    return first[0] + second[0], first[1] + second[1], first[2] + second[2]

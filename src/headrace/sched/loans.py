@@ -4,7 +4,7 @@ The plan counts it as free. So a request can be given what is still lent: it the
 resources kept for it, until the borrowers have given back enough.
 """
 
-from headrace.sched.room import NOTHING, Claim, Room
+from headrace.sched.room import NOTHING, Claim, Room, plus
 
 
 class Loans:
@@ -34,9 +34,8 @@ class Loans:
 
     def lend(self, grant_id: int, claim: Claim) -> None:
         loan = self.by_grant.setdefault(grant_id, {})
-        for place, (cores, gpus, memory) in claim.items():
-            had = loan.get(place, NOTHING)
-            loan[place] = had[0] + cores, had[1] + gpus, had[2] + memory
+        for place, amount in claim.items():
+            loan[place] = plus(loan.get(place, NOTHING), amount)
         self._tidy(grant_id)
 
     def repay(self, grant_id: int, claim: Claim) -> Claim:

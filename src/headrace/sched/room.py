@@ -84,6 +84,10 @@ class Room:
         return sum(self.classes.values())
 
 
+def plus(first: Amount, second: Amount) -> Amount:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
+
+
 def ranks_in(nodes: int) -> Iterator[int]:
     rank = 0
     while nodes:

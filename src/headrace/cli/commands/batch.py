@@ -20,7 +20,7 @@ from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rules import stored_file
 from headrace.client.building import working_directory
-from headrace.client.files import read_text
+from headrace.client.files import naming, read_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats.directives import broken_continuations, read_directives, runnable
@@ -75,7 +75,7 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
     parser = Parser("headrace batch", "")
     configure(parser)
     words: list[str] = []
-    try:
+    with naming(source):
         directives = read_directives(script)
         sbatch = None if directives else read_sbatch(script)
         for line, found in directives:
@@ -85,8 +85,6 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
             except UsageError as error:
                 raise FormatError(f"line {line}: {error}") from None
             words += found
-    except FormatError as error:
-        raise FormatError(f"{source}: {error}") from None
     for warning in sbatch.warnings if sbatch else ():
         warn(f"{source}: {warning}")
     args = parser.parse([*(sbatch.words if sbatch else words), *args.given])

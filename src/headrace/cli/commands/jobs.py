@@ -21,6 +21,7 @@ from headrace.cli.console import (
     UsageError,
     comma_list,
     complain,
+    count,
     read_id,
     shown,
     warn,
@@ -29,7 +30,7 @@ from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.fields import FIELDS, JSON_KEYS, job_as_json
 from headrace.cli.display.named_formats import all_formats, format_string
 from headrace.cli.display.table import Table, print_table, sort_jobs
-from headrace.cli.selection import add_filter_flags, count, filter_from
+from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.client import listing
 from headrace.client.address import Address
 from headrace.client.history import stats_from

@@ -9,9 +9,8 @@ example:
 
 import os
 
-from headrace.cli.console import Args, Parser
-from headrace.cli.selection import count
-from headrace.client.files import read_bytes
+from headrace.cli.console import Args, Parser, count
+from headrace.client.files import naming, read_bytes
 from headrace.errors import FormatError
 from headrace.protocol.ticket import read_ticket
 from headrace.system.daemon import become_keeper
@@ -26,10 +25,9 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    try:
-        read_ticket(ticket := read_bytes(args.ticket))
-    except FormatError as error:
-        raise FormatError(f"{args.ticket}: {error}") from None
+    ticket = read_bytes(args.ticket)
+    with naming(args.ticket):
+        read_ticket(ticket)
     host = args.name or os.uname().nodename
     if not host.isascii() or not host.replace("-", "").replace(".", "").replace("_", "").isalnum():
         raise FormatError(f"{host!r} is not a host's name")

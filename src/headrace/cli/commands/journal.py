@@ -10,8 +10,7 @@ example:
 
 import json
 
-from headrace.cli.console import Args, Parser, id_writer
-from headrace.cli.selection import count
+from headrace.cli.console import Args, Parser, count, id_writer
 from headrace.client.instance import connect
 
 

@@ -8,8 +8,7 @@ import dataclasses
 import json
 
 from headrace.cli.console import Args, Parser
-from headrace.client.files import read_text
-from headrace.errors import FormatError
+from headrace.client.files import naming, read_text
 from headrace.formats.replay import replay
 from headrace.formats.text import printable
 
@@ -21,10 +20,8 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     text = read_text(args.file)
-    try:
+    with naming(args.file):
         job = replay(text)
-    except FormatError as error:
-        raise FormatError(f"{args.file}: {error}") from None
     values = {field.name: getattr(job, field.name) for field in dataclasses.fields(job)}
     values["exception"] = job.exception and job.exception._asdict()
     if args.json:

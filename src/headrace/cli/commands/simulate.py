@@ -14,15 +14,14 @@ import os
 import sys
 from collections.abc import Iterator
 
-from headrace.cli.console import Args, Parser, UsageError, warn
+from headrace.cli.console import Args, Parser, UsageError, count, warn
 from headrace.cli.display.columns import print_columns
 from headrace.cli.report.saving import save
-from headrace.cli.selection import count, past_time
+from headrace.cli.selection import past_time
 from headrace.client import listing
-from headrace.client.files import read_bytes
+from headrace.client.files import naming, read_bytes
 from headrace.client.instance import connect, pool_of
 from headrace.core.policy_choice import make_policy
-from headrace.errors import FormatError
 from headrace.formats.settings import read_settings
 from headrace.sim.history import read_history
 from headrace.sim.malleable import make_malleable
@@ -80,7 +79,10 @@ def run(args: Args) -> None:
         source = "History" if args.history else os.path.basename(args.trace)
         return render(report_of(f"{source} under {args.policy}", workload, simulation.runs))
 
-    save(args.report, page) if args.report else _play(simulation, len(workload.jobs))
+    if args.report:
+        save(args.report, page)
+    else:
+        _play(simulation, len(workload.jobs))
     if args.starts:
         save(args.starts, lambda: "".join(_csv(simulation.runs, workload.epoch)))
     _print(simulation.summary(), args.json)
@@ -88,10 +90,8 @@ def run(args: Args) -> None:
 
 def _from_trace(args: Args) -> Workload:
     data = read_bytes(args.trace)
-    try:
+    with naming(args.trace):
         return read_swf(data, args.procs, args.node_cores)
-    except FormatError as error:
-        raise FormatError(f"{args.trace}: {error}") from None
 
 
 def _from_history(args: Args) -> Workload:

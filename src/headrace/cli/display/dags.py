@@ -40,12 +40,10 @@ def dag_as_json(instance: Instance, status: DagStatus) -> dict[str, Any]:
         | {"took_down": took_down, "why": with_ids_shown(instance.job(job.id).why())}
         for job, took_down in status.root_causes
     ]
+    return dag_summary(status) | {"root_causes": causes}
+
+
+def dag_summary(status: DagStatus) -> dict[str, Any]:
     times = {"t_open": status.t_open, "t_closed": status.t_closed}
     counts = {key: getattr(status, key) for key in ("total", *COUNTS)}
-    return {
-        "name": status.name,
-        "state": state_of(status),
-        **times,
-        **counts,
-        "root_causes": causes,
-    }
+    return {"name": status.name, "state": state_of(status), **times, **counts}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from headrace.cli.display.dags import state_of
+from headrace.cli.display.fields import standing
 from headrace.cli.report.holdings import Holding, holdings_of, place
 from headrace.cli.report.markup import counted
 from headrace.cli.report.values import Diagram, Failure, JobRecord, Report
@@ -16,7 +17,6 @@ from headrace.errors import UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import describe_end
-from headrace.formats.states import Result
 
 _FAILURES_EXPLAINED = 50
 _DAGS_DRAWN = 4
@@ -70,18 +70,12 @@ def _see(instance: Instance, job: JobInfo) -> _Seen:
         holdings = holdings_of(job, instance.job(job.id).events)
     except UnknownJobError:  # purged since it was listed
         holdings = []
-    status = _status(job)
+    status = standing(job)
     went_wrong = job.result and not job.success
     detail = describe_end(job.exception, job.waitstatus) if went_wrong and holdings else ""
     record = JobRecord(job.id.f58, job.name, status, job.t_submit, detail)
     root_cause = job.root_cause if status == "knock_on" else None
     return _Seen(record, holdings, root_cause, job.rerun_of, job.dag)
-
-
-def _status(job: JobInfo) -> str:
-    if job.result is Result.TIMEOUT:
-        return "timeout"
-    return job.fate or ("running" if job.running else "pending")
 
 
 def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failure], int]:
@@ -97,7 +91,7 @@ def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failur
             info = job.info()
             why = job.why().removeprefix(f"{key} ({info.name}) ")
             failures.append(
-                Failure(key.f58, info.name, _status(info), why, took_down[key], key in rerun)
+                Failure(key.f58, info.name, standing(info), why, took_down[key], key in rerun)
             )
     return failures, len(causes) - len(failures)
 

@@ -5,6 +5,7 @@ import tomllib
 from headrace.cli.console import Args, Parser, UsageError
 from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.translate import translate
+from headrace.client.building import nest_options
 from headrace.client.files import read_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
@@ -29,8 +30,7 @@ def nest_submission(args: Args, *, waits: bool, **system: object) -> Submission:
             raise UsageError(f"{flag} places tasks, so give it to the commands inside the job")
     submission = translate(args)
     attributes = submission.parts.template["attributes"]
-    nest = {"waits": waits, "program": not getattr(args, "bg", False), "config": _config(args.conf)}
-    options = {"instance": nest, "per-resource": {"type": "node", "count": 1}}
+    options = nest_options(_config(args.conf), waits=waits, program=not getattr(args, "bg", False))
     attributes["system"] = merged(attributes["system"], {"shell": {"options": options}, **system})
     return submission
 

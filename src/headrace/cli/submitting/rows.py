@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from headrace.cli.console import Args, UsageError, warn
 from headrace.cli.submitting.copies import rewritten
-from headrace.client.files import read_text
+from headrace.client.files import naming, read_text
 from headrace.errors import FormatError
 from headrace.formats.table import column_key, read_table
 
@@ -43,11 +43,9 @@ def read_rows(
         return f"{{{places[0]}}}" if places else match[0]
 
     text = read_text(path)
-    try:
+    with naming(path):
         table = read_table(text, lacks, None if separator == "\n" else separator)
         args = rewritten(args, lambda value: _BRACES.sub(numbered, value))
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None
     if stray := re.search("[\udc80-\udcff]", text):
         line = text.count("\n", 0, stray.start()) + 1
         warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")

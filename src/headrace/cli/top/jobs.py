@@ -1,17 +1,16 @@
 """The job list, whose cursor stays with its job while the rows move."""
 
-import time
-
 from rich.text import Text
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
 from headrace.cli.console import shown, with_ids_shown
+from headrace.cli.display.fields import runtime, standing
 from headrace.cli.top.panels import COLOURS, FAINT, clock, safe
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo
 from headrace.formats.outcome import describe_end
-from headrace.formats.states import DEPEND, Result
+from headrace.formats.states import DEPEND
 from headrace.system.users import username
 
 _WIDTHS = {"JOB": 11, "USER": 8, "NAME": 18, "STATUS": 9, "CORES": 5, "TIME": 7, "INFO": 8}
@@ -58,9 +57,8 @@ class JobTable(DataTable[Text]):
 
 
 def _cells(job: JobInfo, widths: dict[str, int]) -> list[Text]:
-    status = job.fate or ("running" if job.running else "pending")
-    status = "timeout" if job.result is Result.TIMEOUT else status
-    ran = job.t_run and status != "pending" and (job.t_cleanup or time.time()) - job.t_run
+    status = standing(job)
+    ran = status != "pending" and runtime(job)
     cells = {
         "JOB": (shown(job.id), FAINT),
         "USER": (username(job.userid), ""),

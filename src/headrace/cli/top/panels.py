@@ -85,15 +85,15 @@ def resources_title(snapshot: Snapshot) -> Text:
 def resources(agents: list[dict[str, Any]], width: int) -> Text:
     if not agents:
         return Text("No node is up.", FAINT)
-    if len(agents) > PANEL_LINES:
-        return _resource_map(agents, width)
-    names = min(18, max(len(agent["host"]) for agent in agents))
+    name_width = min(18, max(len(agent["host"]) for agent in agents))
     kinds = ["cores", "gpus"] if any(agent["ngpus"] for agent in agents) else ["cores"]
+    if len(agents) > PANEL_LINES:
+        return _resource_map(agents, kinds, name_width, width)
     digits = 2 * len(str(max(agent["ncores"] for agent in agents))) + 1
-    room = max(3, (width - names) // len(kinds) - digits - 8)
+    room = max(3, (width - name_width) // len(kinds) - digits - 8)
     lines = []
     for agent in agents:
-        line = safe(agent["host"], width=names)
+        line = safe(agent["host"], width=name_width)
         for kind in kinds:
             used, total = agent[f"{kind}_used"], agent[f"n{kind}"]
             colour, noun = ("running", "cores") if kind == "cores" else ("timeout", "GPUs")
@@ -103,16 +103,16 @@ def resources(agents: list[dict[str, Any]], width: int) -> Text:
     return Text("\n").join(lines)
 
 
-def _resource_map(agents: list[dict[str, Any]], width: int) -> Text:
+def _resource_map(
+    agents: list[dict[str, Any]], kinds: list[str], name_width: int, width: int
+) -> Text:
     """A cell for each node, or for a few, as high as its share in use."""
-    kinds = ["cores", "gpus"] if any(agent["ngpus"] for agent in agents) else ["cores"]
-    names = min(18, max(len(agent["host"]) for agent in agents))
-    room = max(1, (width - names) // len(kinds) - 1)
+    room = max(1, (width - name_width) // len(kinds) - 1)
     together = math.ceil(len(agents) / (room * (PANEL_LINES - 1)))
     groups = [agents[first : first + together] for first in range(0, len(agents), together)]
     lines = []
     for first in range(0, len(groups), room):
-        line = safe(groups[first][0]["host"], width=names)
+        line = safe(groups[first][0]["host"], width=name_width)
         for kind in kinds:
             line.append(" ")
             for group in groups[first : first + room]:

@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar, Unpack
 from headrace.client.building import JobOptions
 from headrace.client.calls.future import CallFuture
 from headrace.client.calls.packing import check_options, name_of, pack_call
+from headrace.client.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.job import Job
 from headrace.client.jobspec import Jobspec
-from headrace.client.watcher import Watcher
 from headrace.formats.jobid import JobID
 from headrace.formats.jobinfo import JobInfo
 
@@ -81,7 +81,7 @@ class _Calls:
     def __init__(self, instance: Instance | None) -> None:
         self._is_connected_here = instance is None
         self._instance = instance or connect()
-        self._watcher = Watcher(pool_of(self._instance).address, daemon=False)
+        self._endings = EndCallbacks(pool_of(self._instance).address, daemon=False)
         self._lock = threading.Lock()
         self._unsettled: dict[CallFuture, None] = {}
         self._closed = False
@@ -105,7 +105,7 @@ class _Calls:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             future = CallFuture(self._instance, self._instance.submit(jobspec))
             self._unsettled[future] = None
-            self._watcher.add(future.job.id, settle)
+            self._endings.add(future.job.id, settle)
         return future
 
     def close(self, wait: bool, cancel: bool) -> None:
@@ -116,7 +116,7 @@ class _Calls:
         for future in reversed(unsettled) if cancel else ():
             future.cancel()
         if wait:
-            self._watcher.join()
+            self._endings.join()
         self._let_go()
 
     def _let_go(self) -> None:

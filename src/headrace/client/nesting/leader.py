@@ -17,6 +17,7 @@ from headrace.client.launch import launch_manager
 from headrace.client.nesting.stretching import Stretching
 from headrace.errors import HeadraceError, StateError
 from headrace.formats import hostlist
+from headrace.formats.fold import exit_code_of
 from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, merged
 from headrace.system.daemon import is_alive
@@ -137,8 +138,7 @@ class Leader:
             os.killpg(program.pid, signal.SIGCONT)  # it may have tried the terminal too soon
         if self._ending:
             self._signal_program(self._ending, whole_group=True)
-        code = program.wait()
-        return code if code >= 0 else 128 - code
+        return exit_code_of(program.wait())
 
     def _on_signal(self, number: int) -> None:
         if number == self._warning:

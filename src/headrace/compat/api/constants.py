@@ -1,12 +1,13 @@
 """The numbers that stand for states, results and urgencies (RFC 21 and 30)."""
 
 from headrace.formats.states import ACTIVE, PENDING, RESULT_BITS, RUNNING, State
+from headrace.formats.urgency import DEFAULT, EXPEDITE, HOLD
 
 STATE_BITS = {state: 1 << bit for bit, state in enumerate(State)}
 ANY_USER = 0xFFFFFFFF
 
 _GROUPS = {"PENDING": PENDING, "RUNNING": RUNNING, "ACTIVE": ACTIVE}
-_URGENCIES = {"MIN": 0, "HOLD": 0, "DEFAULT": 16, "MAX": 31, "EXPEDITE": 31}
+_URGENCIES = {"MIN": HOLD, "HOLD": HOLD, "DEFAULT": DEFAULT, "MAX": EXPEDITE, "EXPEDITE": EXPEDITE}
 
 BY_NAME = {
     **{f"FLUX_JOB_STATE_{state}": bit for state, bit in STATE_BITS.items()},

@@ -7,14 +7,13 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NoReturn, Self
 
-from headrace.client.building import attribute_path, os_text
+from headrace.client.building import attribute_path, nest_options, os_text
 from headrace.client.jobspec import Jobspec
 from headrace.compat.api.refusals import Partial, not_offered, refuse_keywords
 from headrace.formats import duration
 from headrace.formats.tree import Tree, copied, get_path, set_path
 
 _OPTIONS = "system.shell.options"
-_PMI_ALIASES = ("pmi1", "pmi2")
 _SETTINGS = ("duration", "environment", "cwd", "name", "queue", "bank")
 _STREAM_KEYWORDS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 
@@ -109,9 +108,8 @@ class JobspecV1(Partial, metaclass=_PartialClass):
         """The command runs once, in an instance of its own that ends with it."""
         size = num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive
         jobspec = cls.from_command(command, *size, **settings)
-        nest = {"waits": False, "program": True, "config": conf or {}}
-        jobspec.setattr_shell_option("instance", nest)
-        jobspec.setattr_shell_option("per-resource", {"type": "node", "count": 1})
+        for name, value in nest_options(conf or {}, waits=False).items():
+            jobspec.setattr_shell_option(name, value)
         return jobspec
 
     def getattr(self, key: str) -> Any:
@@ -124,7 +122,7 @@ class JobspecV1(Partial, metaclass=_PartialClass):
         set_path(self.attributes, attribute_path(key), copied(val))
 
     def setattr_shell_option(self, key: str, val: object) -> None:
-        self.setattr(f"{_OPTIONS}.{key}", "simple" if key == "pmi" and val in _PMI_ALIASES else val)
+        self.setattr(f"{_OPTIONS}.{key}", val)
 
     def dumps(self, **options: Any) -> str:
         return json.dumps(self.jobspec, **options)

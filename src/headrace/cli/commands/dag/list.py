@@ -7,29 +7,26 @@ example:
 import json
 import time
 
-from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.console import Args, Parser, count
 from headrace.cli.display.columns import print_columns
-from headrace.cli.display.dags import COUNTS, dag_as_json, state_of
+from headrace.cli.display.dags import COUNTS, dag_summary, state_of
 from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-c", "--count", type=int, default=1000, help="at most N; 0 is all (1000)")
+    parser.add_argument(
+        "-c", "--count", type=count, default=1000, help="at most N; 0 is all (1000)"
+    )
     parser.flag("-n", "--no-header", help="print no heading")
     parser.flag("--json", help="print JSON")
 
 
 def run(args: Args) -> None:
-    if args.count < 0:
-        raise UsageError("--count must be 0 or more")
     with connect() as instance:
         dags = instance.dags(limit=args.count or None)
-        if args.json:
-            listed = [dag_as_json(instance, dag) for dag in dags]
-            print(
-                json.dumps({"dags": [{k: d[k] for k in d if k != "root_causes"} for d in listed]})
-            )
-            return
+    if args.json:
+        print(json.dumps({"dags": list(map(dag_summary, dags))}))
+        return
     keys = ("total", *COUNTS)
     rows = [] if args.no_header else [["NAME", "STATE", "OPENED", *map(_heading, keys)]]
     for dag in dags:

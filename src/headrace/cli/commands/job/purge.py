@@ -7,8 +7,7 @@ examples:
   headrace job purge --force --num-limit=100000
 """
 
-from headrace.cli.console import Args, Parser, UsageError, read_id
-from headrace.cli.selection import count
+from headrace.cli.console import Args, Parser, UsageError, count, read_id
 from headrace.client.instance import connect, pool_of
 from headrace.formats import duration
 

@@ -11,18 +11,18 @@ from collections.abc import Callable
 from headrace.client.address import Address
 from headrace.client.connection import Connection, ConnectionLostError, Reply
 from headrace.client.polling import readable
+from headrace.client.watching import IDS_PER_REQUEST
 from headrace.errors import RefusedError
 from headrace.formats.jobinfo import JobInfo, info_from_row
 
 # It gets the ended job, or the reason why that cannot be had, and must not raise.
 Callback = Callable[[JobInfo | Exception], None]
 
-_IDS_PER_REQUEST = 5000
 _POLL_MILLISECONDS = 10
 _PATIENCE_SECONDS_PER_JOB = 0.0001
 
 
-class Watcher:
+class EndCallbacks:
     def __init__(self, address: Address, *, daemon: bool) -> None:
         """Unless it is a `daemon`, the program does not exit while a job is watched."""
         self._address = address
@@ -91,8 +91,8 @@ class Watcher:
                     return
                 os.eventfd_write(self._bell, 1)  # so that there is a count to clear
                 os.eventfd_read(self._bell)
-                ids = self._untold[:_IDS_PER_REQUEST]
-                del self._untold[:_IDS_PER_REQUEST]
+                ids = self._untold[:IDS_PER_REQUEST]
+                del self._untold[:IDS_PER_REQUEST]
                 patience = len(self._callbacks) * _PATIENCE_SECONDS_PER_JOB
             if ids:
                 self._tell(connection, ids)
