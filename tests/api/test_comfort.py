@@ -18,15 +18,16 @@ ALL = [
 ]
 
 
-def test_every_example_in_the_help_is_accepted_by_its_command():
+def test_every_command_has_examples_in_its_help_and_accepts_them():
     checked = set()
     for words in ALL:
         module, name = module_of(words), " ".join(["headrace", *words])
+        assert name in module.__doc__.partition("\nexample")[2], name
         for example in re.findall(rf"^  (?:.*\| )?{name} (.*)", module.__doc__, re.MULTILINE):
-            lexer = shlex.shlex(example, posix=True, punctuation_chars="|>;")
+            lexer = shlex.shlex(example, posix=True, punctuation_chars="|>;&")
             lexer.whitespace_split = True
             arguments = [*lexer, ";"]
-            end = next(n for n, word in enumerate(arguments) if word in ("|", ">", ";"))
+            end = next(n for n, word in enumerate(arguments) if word in ("|", ">", ";", "&&"))
             module.configure(parser := Parser(name, ""))
             parser.parse(arguments[:end])
             checked.add(words[0])

@@ -1,5 +1,6 @@
 """A `Job`, and the `Jobspec` that it comes from."""
 
+import os
 import pickle
 from pathlib import Path
 
@@ -94,3 +95,12 @@ def test_a_jobspec_survives_a_file_and_a_submit(hr):
     assert job.wait().duration == 90
     assert job.output() == "é\n"
     assert job.jobspec() == jobspec.to_dict()
+
+
+def test_paths_that_print_alike_are_not_taken_for_each_other(tmp_path):
+    for directory in ("a", "b"):
+        (tmp_path / directory).mkdir()
+        (tmp_path / directory / "data").touch()
+        (entry,) = os.scandir(tmp_path / directory)
+        system = Jobspec.from_command(["cat"], input=entry).to_dict()["attributes"]["system"]
+        assert system["shell"]["options"]["input"]["stdin"]["path"] == entry.path

@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-from headrace.cli.main import COMMANDS, module_of
-
 TAKE_AN_ID = [
     "jobs -n {}",
     "cancel {}",
@@ -26,13 +24,6 @@ def test_every_command_has_help_that_needs_no_instance(hr):
         for words in (f"{name} {subcommand}".split() for subcommand in subcommands):
             assert hr(*words, "--help").stdout.startswith(f"usage: headrace {' '.join(words)}")
     assert not hr.state.exists()
-
-
-def test_the_help_of_every_command_has_an_example_of_it():
-    for name, entry in COMMANDS.items():
-        for words in [[name, inner] for inner in entry] if isinstance(entry, dict) else [[name]]:
-            examples = module_of(words).__doc__.partition("\nexample")[2]
-            assert f"headrace {' '.join(words)}" in examples, words
 
 
 @pytest.mark.parametrize(

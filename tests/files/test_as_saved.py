@@ -156,3 +156,8 @@ def test_an_ambiguous_date_is_not_guessed():
 def test_with_slashes_the_month_comes_first():
     assert parse_when("01/02/2030 8am") == parse_when("2030-01-02 8am") == parse_when("1/2/30 8am")
     assert parse_when("6/21 8am") == parse_when("June 21 8am")
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_hosts_on_standard_input(hr, saved):
+    assert hr("hostlist", input=SAVED[saved]("a1\na2\n"), text=False).stdout == b"a[1-2]\n"

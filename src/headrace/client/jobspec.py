@@ -1,6 +1,7 @@
 """The public `Jobspec`."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Unpack
 
@@ -19,6 +20,8 @@ from headrace.formats.jobspec_parts import JobspecParts, join_jobspec, split_job
 from headrace.formats.rlimits import PROPAGATED_RLIMITS
 from headrace.formats.tree import Tree, copied
 from headrace.system.limits import soft_limits
+
+_encode = json.JSONEncoder(default=os.fspath).encode
 
 
 class Jobspec:
@@ -56,7 +59,7 @@ class Jobspec:
             else {os_text(name): os_text(value) for name, value in env.items()}
         )
         cwd = working_directory(options.get("cwd"))
-        ingredients = repr(options), cwd, soft_limits(PROPAGATED_RLIMITS)
+        ingredients = _fingerprint(options), cwd, soft_limits(PROPAGATED_RLIMITS)
         made_of, template = cls._latest
         if made_of != ingredients:
             template = build_template(options)
@@ -94,3 +97,11 @@ class Jobspec:
 
 def parts_of(jobspec: Jobspec) -> JobspecParts:
     return jobspec._parts
+
+
+def _fingerprint(options: JobOptions) -> object:
+    """Equal only for options that mean the same, which the `repr` of a path need not show."""
+    try:
+        return _encode(options)
+    except (TypeError, ValueError, RecursionError):
+        return object()

@@ -101,7 +101,7 @@ def main() -> None:
         _Driver(state, msgspec.json.decode(sys.argv[2], type=ProviderConfig)).run()
     except Exception as error:
         logging.exception("Ray's driver failed")
-        report(state, error=f"cannot use Ray: {str(error).splitlines()[0]}")
+        report(state, error=f"cannot use Ray: {(str(error) or repr(error)).splitlines()[0]}")
 
 
 main()

@@ -10,10 +10,10 @@ example:
 import json
 import os
 import re
-import sys
 from collections import Counter
 
 from headrace.cli.console import Args, Parser, about, read_id
+from headrace.client.files import read_text
 from headrace.client.instance import connect
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import hostlist, idset
@@ -64,7 +64,7 @@ def _read(source: str, fallback: bool) -> list[str]:
     if source in ("-", "stdin"):
         if os.isatty(0):
             raise FormatError("name a source, such as `instance` or a job's id, or pipe hosts in")
-        return [host for word in sys.stdin.read().split() for host in hostlist.parse(word)]
+        return [host for word in read_text("-").split() for host in hostlist.parse(word)]
     if source == "local":
         source = "self" if "FLUX_JOB_ID" in os.environ else "instance"
     if source in ("instance", "avail", "available"):
