@@ -4,11 +4,22 @@ import argparse
 import os
 import platform
 
-from benchmarks import elastic, endurance, history, intake, jobs, nodes, scheduling, workflows
+from benchmarks import (
+    elastic,
+    endurance,
+    history,
+    intake,
+    jobs,
+    nodes,
+    others,
+    scheduling,
+    workflows,
+)
 
 SUITES = {
     "jobs": jobs.figures,
     "endurance": endurance.figures,
+    "others": others.figures,
     "workflows": workflows.figures,
     "scheduling": scheduling.figures,
     "nodes": nodes.figures,

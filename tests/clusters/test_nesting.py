@@ -21,6 +21,12 @@ def batch(hr, script, *flags):
     return hr.instance.job(hr("batch", "--output=none", *flags, input=script).stdout.strip())
 
 
+def test_the_path_of_an_inner_job_begins_with_the_outer_one(hr):
+    job = batch(hr, "headrace run -N2 sh -c 'echo $FLUX_JOB_ID_PATH $FLUX_JOB_ID'", "-N2")
+    lines = [line.split() for line in hr("job", "attach", job.id).stdout.splitlines()]
+    assert [path for path, _ in lines] == [f"/{job.id}/{lines[0][1]}"] * 2
+
+
 def test_a_script_runs_on_its_own_nodes_and_its_history_stays(hr):
     hr.sh("sleep 999", nodes=1).wait_event("start")
     (script := hr.cwd / "study.sh").write_text(

@@ -62,6 +62,21 @@ def test_many_jobs_get_one_notice_that_leads_with_the_first_failure(hr, words):
     assert (summary, len(failures)) == ("1 of 3 jobs completed", 2)
 
 
+def test_cancel_all_is_reported(hr):
+    hr.submit(NOTE, "--cc=1-2", "--urgency=hold", "true")
+    assert "canceled 2 jobs" in hr("cancel", "--all").stderr
+    assert note(hr)[2:5:2] == ["CANCELED", "2/2"]
+
+
+def test_cancel_all_takes_a_notice_whose_jobs_have_ended(hr):
+    hr("queue", "stop")
+    hr("cancel", hr.submit(NOTE, "true"))
+    hr.instance.last()[0].wait_event("priority")
+    assert "canceled 1 job" in hr("cancel", "--all").stderr
+    hr.instance.drain()
+    assert not (hr.cwd / "notes").exists()
+
+
 def test_run_keeps_the_jobs_own_status(hr):
     hr("run", NOTE, "sh", "-c", "exit 4", status=4)
     assert note(hr)[2:4] == ["FAILED", "4"]

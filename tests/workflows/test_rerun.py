@@ -96,3 +96,11 @@ def test_rerun_takes_ids_or_failed_and_refuses_an_unknown_id(hr):
     assert "either" in hr.refusal("rerun", status=2)
     assert "either" in hr.refusal("rerun", "--failed", "1", status=2)
     assert "no such job" in hr.refusal("rerun", "12345")
+
+
+def test_a_rerun_is_refused_by_a_queue_that_no_longer_admits_its_user(hr):
+    job = hr.submit("false")
+    job.wait()
+    hr("shutdown")
+    hr.start(config="policy.access.allow-user = ['nobody']")
+    assert "is not open to" in hr.refusal("rerun", job.id)

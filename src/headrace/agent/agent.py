@@ -195,7 +195,7 @@ class Agent:
     def _accept(self, run: Run) -> None:
         launch = run.launch
         if run.jobspec is not None:
-            self._programs[launch.template] = Program(fastjson.loads(run.jobspec))
+            self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node.uri)
         key = launch.job, launch.attempt
         if key in self._attempts or self._link.outbox.has_ended(*key):
             return

@@ -23,6 +23,7 @@ from headrace.agent.tmpdirs import TmpDirs
 from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
 from headrace.formats import idset
 from headrace.formats.duration import to_microseconds
+from headrace.formats.fold import exit_code_of
 from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, to_bytes
@@ -150,9 +151,8 @@ class Attempt:
         self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
         if pid in self.tasks:
             self.tasks.remove(pid)
-            code = os.waitstatus_to_exitcode(status)
+            code = exit_code_of(os.waitstatus_to_exitcode(status))
             # Tasks that we end because another could not start must not hide its code.
-            code = code if code >= 0 else 128 - code
             if len(self.sessions) == len(self._placement.tasks) and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
             self._check_memory()

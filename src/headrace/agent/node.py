@@ -10,6 +10,7 @@ from headrace.formats.settings import PARENT_GROUP, NodeConfig
 from headrace.protocol.ticket import read_ticket
 from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
+from headrace.system.variables import ID_PATH_VARIABLE
 
 
 class NodeOptions(msgspec.Struct):
@@ -48,6 +49,8 @@ class Node:
         self.address = self.ticket.own_address() if self.ticket else options.address
         # Within another instance's job, what our tasks leave behind is that job's too.
         self.outer_tag = os.environ.get("HEADRACE_TAG", "") if options.group == PARENT_GROUP else ""
+        outer_path = os.environ.get(ID_PATH_VARIABLE, "") if self.outer_tag else ""
+        self.id_path = os.fsencode(outer_path + "/")
         self.bind = options.bind
         self.all_cpus = frozenset(os.sched_getaffinity(0))
         # By logical id: each core's CPUs, and each GPU's name.

@@ -1,12 +1,12 @@
 """What each task of a launch is told and given: its variables, CPUs, GPUs and template tags."""
 
-import json
 import os
 import socket
 from collections.abc import Sequence
 from functools import lru_cache
 
 from headrace.agent.invocation import Environment, Invocation
+from headrace.agent.nesting import nested
 from headrace.agent.node import Node
 from headrace.agent.program import Program
 from headrace.agent.spawn import TAG_VARIABLE
@@ -16,9 +16,7 @@ from headrace.formats.jobid import ENCODINGS, JobID, base58
 from headrace.formats.shell_options import parse_affinity_map
 from headrace.formats.text import to_bytes
 from headrace.protocol.agent_messages import Run
-from headrace.system.daemon import python_command
-
-_PARENTS_VARIABLE = b"HEADRACE_PARENT_URIS"
+from headrace.system.variables import PARENTS_VARIABLE
 
 
 class Placement:
@@ -59,11 +57,8 @@ class Placement:
             return list(map(to_bytes, self._command))
         command = [self._command, *self.program.later_commands][self.tasks[local][0].task]
         command = [self.render(argument, local) for argument in command]
-        if (instance := self.program.instance) is not None:
-            program = command if instance.get("program", True) else []
-            command = python_command(
-                "headrace.client.nesting", self._for_nesting(instance), *program
-            )
+        if self.program.instance is not None:
+            command = nested(command, self.node, self.program, self.launch, bool(self.cpus(0)))
         return list(map(to_bytes, command))
 
     def cpus(self, local: int) -> frozenset[int] | None:
@@ -88,7 +83,7 @@ class Placement:
         shown_id = self._shown_id.encode()
         own = {
             b"FLUX_JOB_ID": shown_id,
-            b"FLUX_JOB_ID_PATH": b"/" + shown_id,
+            b"FLUX_JOB_ID_PATH": self.node.id_path + shown_id,
             b"FLUX_JOB_TMPDIR": to_bytes(self.tmpdir),
             TAG_VARIABLE: self.tag,
         }
@@ -127,27 +122,6 @@ class Placement:
             }
             values |= {name: value for name, value in meeting.items() if name.encode() not in given}
         return {name.encode(): str(value).encode() for name, value in values.items()}
-
-    def _for_nesting(self, instance: dict[str, object]) -> str:
-        launch, node = self.launch, self.node
-        bound = self.cpus(0) is not None
-        size = {
-            "host": node.host,
-            "bind": bound,
-            "cores": None if bound else len(launch.cores),
-            "memory": launch.memory
-            or node.memory * len(launch.cores) // len(node.cores) >> 20 << 20,
-        }
-        facts = {
-            "job": launch.job,
-            "attempt": launch.attempt_number,
-            "nnodes": launch.nnodes,
-            "size": size,
-        }
-        facts |= {"address": node.address, "kill_grace": node.config.kill_grace_seconds}
-        facts |= {"elastic": self.program.elastic}
-        facts |= {"warning": self.program.warning and self.program.warning[0]}
-        return json.dumps({"waits": False, "config": {}} | instance | facts)
 
     def _portion(self, units: Sequence[int], mode: str, local: int) -> Sequence[int]:
         if mode != "per-task":
@@ -196,12 +170,11 @@ def _shared(
         b"FLUX_JOB_NNODES": b"%d" % size[1],
         b"FLUX_TASK_RANK": b"%d" % place[0],
         b"FLUX_TASK_LOCAL_ID": b"%d" % place[1],
-        b"HEADRACE_URI": to_bytes(node.uri),
         b"HEADRACE_NODE_RANK": b"%d" % node.rank,
         b"HEADRACE_ATTEMPT": b"%d" % attempt,
     }
-    if node.outer_tag and _PARENTS_VARIABLE in os.environb:  # as they are on this node
-        variables[_PARENTS_VARIABLE] = os.environb[_PARENTS_VARIABLE]
+    if node.outer_tag and PARENTS_VARIABLE in os.environ:  # as they are on this node
+        variables[to_bytes(PARENTS_VARIABLE)] = to_bytes(os.environ[PARENTS_VARIABLE])
     if gpus is not None:
         variables[b"CUDA_VISIBLE_DEVICES"] = gpus.encode() or b"-1"
         variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")

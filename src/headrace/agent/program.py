@@ -9,10 +9,11 @@ from headrace.formats.reactions import read_output_rules
 from headrace.formats.shell_options import read_files, read_warning
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
+from headrace.system.variables import pointed_at
 
 
 class Program:
-    def __init__(self, jobspec: Tree) -> None:
+    def __init__(self, jobspec: Tree, uri: str) -> None:
         system = jobspec["attributes"].get("system", {})
         options = get_path(system, "shell.options", {})
         self.cwd: str = system.get("cwd") or os.path.expanduser("~")
@@ -20,7 +21,7 @@ class Program:
 
         tasks = jobspec["tasks"]
         self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
-        self.environments = [self._environment(system, task) for task in tasks]
+        self.environments = [self._environment(system, task, uri) for task in tasks]
         self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
         self.ascii_ids = wants_ascii(_variables(system, tasks[0]))
 
@@ -38,8 +39,7 @@ class Program:
         self.exit_on_error = bool(options.get("exit-on-error"))
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
         self.warning = read_warning(options)
-        self.elastic: Tree = system.get("elastic", {})
-        apart = self.instance is not None or self.elastic.get("on-resize") == "tasks"
+        apart = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
         self.pmi = options.get("pmi") != "off" and not apart
         self.torch: str | None = options.get("torch", "off" if apart else None)
         self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
@@ -54,8 +54,8 @@ class Program:
         self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
         self.truncate = get_path(options, "output.mode") != "append"
 
-    def _environment(self, system: Tree, task: Tree) -> dict[bytes, bytes]:
-        variables = _variables(system, task)
+    def _environment(self, system: Tree, task: Tree, uri: str) -> dict[bytes, bytes]:
+        variables = pointed_at(uri, _variables(system, task))
         if "PWD" in variables:
             variables["PWD"] = self.cwd
         return {to_bytes(name): to_bytes(value) for name, value in variables.items()}

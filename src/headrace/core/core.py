@@ -5,7 +5,6 @@ and orders that they caused. The server, a restart and the tests all drive this 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import takewhile
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -329,23 +328,6 @@ class Core:
         return list(
             {job.id: job for rank in self.nodes.known for job in self.jobs_on(rank)}.values()
         )
-
-    def holders_of(self, shape: Shape) -> list[Job]:
-        """The running jobs that have what this shape lacks now."""
-        lacking, nodes = self.scheduler.shortage(shape), self.scheduler.inventory.usable(shape)
-
-        def in_the_way(held: ResourceSet) -> bool:
-            if lacking in self.scheduler.inventory.pools:
-                return lacking in dict(held.pools)
-            shares = (share for share in held.nodes if nodes >> share.rank & 1)
-            kind = lacking if lacking in ("gpus", "memory") else "cores"
-            return any(getattr(share, kind) for share in shares)
-
-        return [job for job in self.running_jobs() if in_the_way(job.current.holding)]
-
-    def queued_ahead_of(self, job: Job) -> list[Job]:
-        in_line = list(takewhile(lambda other: other is not job, self.standby.jobs.values()))
-        return in_line if job.id in self.standby.jobs else in_line + self.allocation.ahead_of(job)
 
     def jobs_on(self, rank: int) -> list[Job]:
         return self._execution.jobs_on(rank)

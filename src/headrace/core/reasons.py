@@ -1,5 +1,6 @@
 """Why a queued job has not started. Nothing is stored: it is worked out when somebody asks."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from headrace.core.core import Core
@@ -8,6 +9,7 @@ from headrace.core.queues import called
 from headrace.formats import duration, hostlist
 from headrace.formats.jobid import JobID
 from headrace.formats.requirement import describe_requirement
+from headrace.formats.rset import ResourceSet
 from headrace.formats.shape import Shape
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
@@ -110,3 +112,22 @@ def describe_needs(shape: Shape) -> str:
     if nodes:
         text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
     return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text
+
+
+def holders_of(core: Core, shape: Shape) -> list[Job]:
+    """The running jobs that have what this shape lacks now."""
+    lacking, nodes = core.scheduler.shortage(shape), core.scheduler.inventory.usable(shape)
+
+    def in_the_way(held: ResourceSet) -> bool:
+        if lacking in core.scheduler.inventory.pools:
+            return lacking in dict(held.pools)
+        shares = (share for share in held.nodes if nodes >> share.rank & 1)
+        kind = lacking if lacking in ("gpus", "memory") else "cores"
+        return any(getattr(share, kind) for share in shares)
+
+    return [job for job in core.running_jobs() if in_the_way(job.current.holding)]
+
+
+def queued_ahead_of(core: Core, job: Job) -> list[Job]:
+    in_line = list(takewhile(lambda other: other is not job, core.standby.jobs.values()))
+    return in_line if job.id in core.standby.jobs else in_line + core.allocation.ahead_of(job)

@@ -55,6 +55,7 @@ class Template:
     retry: Retry = _NO_RETRY
     output_rules: tuple[OutputRule, ...] = ()
     nests: bool = False  # whether its tasks are an instance
+    notifies: bool = False  # whether it is the job of an --on-end
     exit_timeout: float | None = None  # how long the others may outlast the first task to end
     warning: int = 0  # the signal that comes before its time limit
     others: tuple[Shape, ...] = ()  # equivalent shapes
@@ -110,6 +111,7 @@ def read_template(document: Tree) -> Template:
         retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
         output_rules=read_output_rules(system.get("on-output", [])),
         nests="instance" in options,
+        notifies=get_path(document, "attributes.user.on-end") is not None,
         exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
         warning=(read_warning(options) or (0, 0))[0],
         others=tuple(

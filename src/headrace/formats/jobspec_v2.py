@@ -47,7 +47,9 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
     for name, members in groups.items():
         job = jobs[name] = _job(plain, members, elastic)
         system = job["attributes"].setdefault("system", {})
-        system |= copied(common)
+        declared = system.pop("dependencies", [])  # set aside, since a rule may end a deferral
+        timing = system.get("timing", {}) | common.get("timing", {})
+        system |= copied(common) | ({"timing": timing} if timing else {})
         if extras[members[0]].keys() & {"name", "group"}:
             system["job"] = system.get("job", {}) | {"name": name}
         if rules:
@@ -55,6 +57,8 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
             initial = any(extras[index].get("initial") for index in members)
             system["rules"] = {"tasks": own, "actions": policies["actions"]}
             _gate(system, [rule for rule in rules if rule.target in own], initial)
+        if declared:
+            system["dependencies"] = [*declared, *system.get("dependencies", ())]
     if (
         all(job["attributes"]["system"].get("rules", {}).get("gated") for job in jobs.values())
         and not any(rule.trigger == "time" for rule in rules)

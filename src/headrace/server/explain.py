@@ -6,7 +6,7 @@ from itertools import islice
 
 from headrace.core.elastic.families import GATE
 from headrace.core.job import Job
-from headrace.core.reasons import Reasons
+from headrace.core.reasons import Reasons, holders_of, queued_ahead_of
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
 from headrace.formats.attempt import Attempt
@@ -157,9 +157,9 @@ def _queued(engine: Engine, job: Job, facts: Reply) -> str:
     text = opening + reason.text
     if not reason.in_turn:
         return text
-    if ahead := core.queued_ahead_of(job):
+    if ahead := queued_ahead_of(core, job):
         text += f", behind {plural(len(ahead), 'queued job')}, first {_named(ahead[0])}"
-    elif running := core.holders_of(core.queues.shape_of(job)):
+    elif running := holders_of(core, core.queues.shape_of(job)):
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {_named(running[0])}{others}"
     if reason.estimate is None:

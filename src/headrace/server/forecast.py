@@ -8,7 +8,7 @@ import statistics
 import time
 
 from headrace.core.job import Job
-from headrace.core.reasons import Reasons
+from headrace.core.reasons import Reasons, queued_ahead_of
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import fastjson
 from headrace.formats.constraint import parse_constraint
@@ -68,7 +68,7 @@ class Forecast:
             free_at[: _cores(other)] = []
             free_at += [float("inf") if remaining is None else remaining] * _cores(other)
         work = 0.0
-        for other in self._core.queued_ahead_of(job):
+        for other in queued_ahead_of(self._core, job):
             if (runtime := self._runtime(other)) is None:
                 return None
             work += runtime * _cores(other)

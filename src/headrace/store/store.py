@@ -120,7 +120,8 @@ class Store:
         return self._fold(f"SELECT id FROM jobs WHERE status IN ({statuses})", ())
 
     def job(self, job_id: int) -> Job | None:
-        return next(iter(list(self._fold("?", (job_id,)))), None)
+        found = list(self._fold("?", (job_id,)))  # to its end, which closes the cursor
+        return found[0] if found else None
 
     def counts(self) -> list[tuple[str, str, int]]:
         """How many jobs each queue has of each status."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 PARENTS_VARIABLE = "HEADRACE_PARENT_URIS"  # the enclosing instances, the nearest first
+ID_PATH_VARIABLE = "HEADRACE_ID_PATH"  # the ids of the jobs that they lie in
 WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs get by themselves
 # From `compat env`: the Python that has Headrace. Where it is set, FLUX_URI is ours to set too.
 COMPAT_VARIABLE = "HEADRACE_PYTHON"

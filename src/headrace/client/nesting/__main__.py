@@ -14,7 +14,7 @@ from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.formats.settings import PARENT_GROUP
 from headrace.system.daemon import become_keeper
-from headrace.system.variables import PARENTS_VARIABLE
+from headrace.system.variables import ID_PATH_VARIABLE, PARENTS_VARIABLE
 
 _OF_THE_OUTER_JOB = (
     "FLUX_JOB_ID",
@@ -31,6 +31,7 @@ def main() -> int:
     above = os.environ.get(PARENTS_VARIABLE, "")
     os.environ[PARENTS_VARIABLE] = f"{os.environ['HEADRACE_URI']} {above}".strip()
     os.environ["FLUX_ENCLOSING_ID"] = os.environ["FLUX_JOB_ID"]
+    os.environ[ID_PATH_VARIABLE] = os.environ["FLUX_JOB_ID_PATH"]
     for name in [name for name in os.environ if name.startswith(_OF_THE_OUTER_JOB)]:
         del os.environ[name]
     if rank == 0:

@@ -83,6 +83,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
         job.id
         for job in engine.core.jobs.values()
         if job.state in states and request.userid in (None, job.userid) and not job.fatal
+        if not (job.template.notifies and job.dependencies)  # it is to tell of this very cancel
     ]
     if request.dry_run:
         return {"count": len(chosen)}

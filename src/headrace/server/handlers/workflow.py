@@ -8,6 +8,7 @@ from headrace.formats.dependencies import symbol_name
 from headrace.formats.jobid import JobID
 from headrace.formats.urgency import DEFAULT, EXPEDITE
 from headrace.protocol import requests
+from headrace.server.access import check_access
 from headrace.server.calls import NEXT_STEP, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
@@ -64,8 +65,13 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
     queues = engine.core.queues
-    for original in filter(None, map(engine.store.job, chosen if queues.disabled else ())):
+    guarded = (rules.access for rules in queues.rules.values())
+    restricted = any((a.allow_user, a.allow_group) != (None, None) for a in guarded)
+    for original in filter(
+        None, map(engine.store.job, chosen if queues.disabled or restricted else ())
+    ):
         queues.require_enabled(queues.of(original))
+        check_access(queues.of(original), original.userid)
     # Only the first slice, to spare a second reading; any later job fails with its deadline.
     for original in filter(None, map(engine.store.job, chosen[:_SLICE_JOBS])):
         engine.core.deadlines.check(original.template, original.duration, is_rerun=True)
