@@ -10,8 +10,8 @@ import msgspec
 from headrace.agent.agent import Agent
 from headrace.agent.node import Node, NodeOptions
 from headrace.formats.settings import PARENT_GROUP
-from headrace.system.daemon import become_daemon
-from headrace.system.statedir import StateDir, try_lock
+from headrace.system.daemon import EXIT_DISK_FULL, become_daemon
+from headrace.system.statedir import DISK_FULL, StateDir, try_lock
 
 
 def main() -> None:
@@ -19,13 +19,24 @@ def main() -> None:
     options = msgspec.convert(json.loads(sys.argv[1]), NodeOptions)
     if options.member and options.group == PARENT_GROUP:  # its log is the output of a job
         logging.disable(logging.INFO)
+    try:
+        agent = _set_up(options)
+    except OSError as error:
+        logging.error("cannot start: %s", error)
+        sys.exit(EXIT_DISK_FULL if error.errno in DISK_FULL else 1)
+    sys.exit(agent.run() if agent else 0)
+
+
+def _set_up(options: NodeOptions) -> Agent | None:
+    """None if the rank has an agent already."""
     state = StateDir(options.state_dir)
     for directory in (os.path.dirname(state.spool(options.rank)), state.spool(options.rank)):
         os.makedirs(directory, mode=0o700, exist_ok=True)
     lock = try_lock(state.agent_lock(options.rank))
-    if lock is not None:
-        os.write(lock, b"%-20d\n" % os.getpid())
-        sys.exit(Agent(Node(options)).run())
+    if lock is None:
+        return None
+    os.write(lock, b"%-20d\n" % os.getpid())
+    return Agent(Node(options))
 
 
 main()

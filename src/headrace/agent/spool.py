@@ -2,6 +2,9 @@
 
 So jobs can print and end while the manager is away, in bounded memory, and what they did
 outlasts the agent. Writes are not synced: the tasks do not survive a power cut either.
+
+Each write ends in a mark that the next one overwrites, so a file that has lost whole records can
+be told from one that never had them. Whether a job in line was started hangs on that.
 """
 
 import contextlib
@@ -12,8 +15,10 @@ from array import array
 from zlib import crc32
 
 _RECORD_HEADER = struct.Struct("!II")  # length, checksum
+_END = _RECORD_HEADER.pack(0, 0x454E4421)
 _SEGMENT_BYTES = 8 * 2**20
 _KEPT_BYTES = 2**17  # of committed reports, rather than make a new file each time
+DAMAGED = ".damaged"  # ends the name of a file that is kept for a person to look at
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,8 @@ class _Segment:
         data = b"".join([_RECORD_HEADER.pack(len(r), crc32(r)) + r for r in records])
         if self.path is None:
             self.memory += data
-        elif os.pwrite(self._descriptor(), data, self.offsets[-1]) < len(data):
-            raise OSError("the disk is full")
+        else:
+            self._write(data + _END)
         for record in records:
             self.offsets.append(self.offsets[-1] + _RECORD_HEADER.size + len(record))
 
@@ -56,21 +61,41 @@ class _Segment:
 
     def load(self) -> bool:
         """Indexes the records up to the first that is cut or damaged. True if none is."""
-        with open(self._descriptor(), "rb", closefd=False) as file:
+        assert self.path
+        with open(self.path, "rb") as file:
             data = file.read()
         position = 0
         while position + _RECORD_HEADER.size <= len(data):
             length, checksum = _RECORD_HEADER.unpack_from(data, position)
             start = position + _RECORD_HEADER.size
             if not length or crc32(data[start : start + length]) != checksum:
-                log.warning("%s is damaged from byte %d on", self.path, position)
                 break
             self.offsets.append(position := start + length)
-        self.close()
-        return position == len(data)
+        return data[position:] == _END
+
+    def set_aside(self, fault: str) -> None:
+        assert self.path
+        if not self.path.endswith(DAMAGED):
+            with contextlib.suppress(OSError):
+                os.rename(self.path, self.path + DAMAGED)
+                self.path += DAMAGED
+        log.error("the spool is damaged: %s %s, and is kept", self.path, fault)
+
+    def create(self) -> None:
+        """A file has its mark from the moment that it has its name."""
+        assert self.path
+        draft = os.path.join(os.path.dirname(self.path), "segment.new")
+        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_CLOEXEC, 0o600)
+        try:
+            os.write(fd, _END)
+            os.rename(draft, self.path)
+        except OSError:
+            os.close(fd)
+            raise
+        self._fd = fd
 
     def close(self, sync: bool = False) -> None:
-        if sync:
+        if sync and self.path:
             os.fsync(self._descriptor())
         if self._fd is not None:
             os.close(self._fd)
@@ -78,19 +103,48 @@ class _Segment:
 
     def remove(self) -> None:
         self.close()
-        if self.path:
+        if self.path and not self.path.endswith(DAMAGED):
             with contextlib.suppress(OSError):
                 os.unlink(self.path)
+
+    def _write(self, data: bytes) -> None:
+        fd, start = self._descriptor(), self.offsets[-1]
+        if os.pwrite(fd, data, start) < len(data):
+            os.pwrite(fd, _END, start)
+            os.ftruncate(fd, start + len(_END))
+            raise OSError("the disk is full")
 
     def _descriptor(self) -> int:
         if self._fd is None:
             assert self.path
-            self._fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o600)
+            try:
+                self._fd = os.open(self.path, os.O_RDWR | os.O_CLOEXEC)
+            except FileNotFoundError:  # there was no room for it at first
+                self.create()
+        assert self._fd is not None
         return self._fd
 
 
+def files_in(directory: str) -> list[tuple[str, int, str]]:
+    """Each file's incarnation, the number of its first report, and its path, in that order."""
+    names = ((name, *name.removesuffix(DAMAGED).partition(".")) for name in os.listdir(directory))
+    return sorted(
+        (owner, int(first), os.path.join(directory, name))
+        for name, owner, _, first in names
+        if first.isdecimal()
+    )
+
+
+def begin_spool(directory: str, incarnation: str) -> None:
+    """So that an agent which has reported nothing leaves proof of that."""
+    segment = _Segment(1, os.path.join(directory, f"{incarnation}.1"))
+    with contextlib.suppress(OSError):
+        segment.create()
+        segment.close()
+
+
 class Spool:
-    """Reports are numbered from 1."""
+    """Reports are numbered from 1. One that is not `whole` has those up to the damage."""
 
     def __init__(self, directory: str, incarnation: str) -> None:
         self.incarnation = incarnation
@@ -98,13 +152,9 @@ class Spool:
         self._segments: list[_Segment] = []
         self.bytes_in_memory = 0
         self.whole = True
-        names = (name.partition(".") for name in os.listdir(directory))
-        for first in sorted(int(first) for owner, _, first in names if owner == incarnation):
-            if self._segments and self._segments[-1].following != first:
-                self.whole = False
-                break  # nothing past a gap can be trusted to be in order
-            self._segments.append(_Segment(first, f"{self._prefix}{first}"))
-            self.whole &= self._segments[-1].load()
+        for owner, first, path in files_in(directory):
+            if owner == incarnation:
+                self._load(_Segment(first, path))
         if not self._segments:
             self.whole = False
             self._segments.append(_Segment(1, f"{self._prefix}1"))
@@ -155,15 +205,32 @@ class Spool:
         """Returns whether every report is safely on disk."""
         if self.bytes_in_memory:
             return False
-        for segment in self._segments:
-            segment.close(sync=True)
+        try:
+            for segment in self._segments:
+                segment.close(sync=True)
+        except OSError as error:
+            log.warning("cannot write the spool: %s", error)
+            return False
         return True
 
     def discard(self) -> None:
         for segment in self._segments:
             segment.remove()
 
+    def _load(self, segment: _Segment) -> None:
+        if self._segments and self._segments[-1].following != segment.first:
+            self.whole = False
+            segment.set_aside("follows a gap")  # its reports would make no sense without those
+            return
+        self._segments.append(segment)
+        if not segment.load():
+            self.whole = False
+            segment.set_aside(f"is intact up to byte {segment.offsets[-1]}")
+
     def _begin_segment(self, path: str | None) -> _Segment:
         self._segments[-1].close()
-        self._segments.append(_Segment(self.last + 1, path))
-        return self._segments[-1]
+        self._segments.append(segment := _Segment(self.last + 1, path))
+        if path:  # now, or an agent that died before its next report would leave no spool
+            with contextlib.suppress(OSError):
+                segment.create()
+        return segment

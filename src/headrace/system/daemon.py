@@ -9,7 +9,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from headrace.system.limits import allow_many_descriptors
+from headrace.system.limits import SHORTAGES, allow_many_descriptors
+
+EXIT_DISK_FULL = os.EX_CANTCREAT  # of a daemon that cannot start, and cannot log why either
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -67,8 +69,8 @@ def is_alive(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return not file.read().rpartition(b") ")[2].startswith(b"Z")
-    except OSError:
-        return False
+    except OSError as error:
+        return error.errno in SHORTAGES  # being unable to look is no sign of a death
 
 
 def return_free_memory() -> None:

@@ -1,5 +1,6 @@
 """This process's resource limits, by the names that jobspecs use."""
 
+import errno
 import resource
 from collections.abc import Iterable
 
@@ -8,6 +9,9 @@ from headrace.formats.rlimits import RLIMIT_NAMES
 RLIMIT_NUMBERS: dict[str, int] = {
     name: getattr(resource, f"RLIMIT_{name.upper()}") for name in RLIMIT_NAMES
 }
+
+# Of processes, memory or descriptors: what fails for want of them may succeed a little later.
+SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 def soft_limits(names: Iterable[str]) -> dict[str, int]:
