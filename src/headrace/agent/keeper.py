@@ -62,12 +62,16 @@ def keep(options: dict[str, Any], parent: int | None, patient: bool) -> int:
         signal.signal(number, (lambda *_: None) if ignored else stop)
     while not stopping and deaths < _QUICK_DEATHS:
         command, began = python_command("headrace.agent", json.dumps(options)), time.monotonic()
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0) as agent:
+        try:
+            agent = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+        except OSError as error:  # counted as a quick death, since a shortage may pass
+            print(f"headrace: cannot start an agent: {error.strerror}", file=sys.stderr)
+        else:
             while not _ended(agent):
                 if stopping := stopping or bool(parent and not is_alive(parent)):
                     agent.terminate()
-        if agent.returncode in (0, EXIT_REFUSED):
-            return min(agent.returncode, 1)
+            if agent.returncode in (0, EXIT_REFUSED):
+                return min(agent.returncode, 1)
         deaths = deaths + 1 if time.monotonic() - began < 5 else 0
         time.sleep(_RESTART_PAUSE_SECONDS)
     return int(not stopping)
@@ -86,12 +90,12 @@ def main() -> int:
     parent, patient = options.pop("parent", None), options.pop("patient", False)
     try:
         read_ticket(ticket)
-    except HeadraceError as error:
+        with tempfile.TemporaryDirectory(prefix="headrace-", dir=socket_parent()) as directory:
+            write_atomically(StateDir(directory).ticket, ticket)
+            return keep(node_options(options, directory), parent, patient)
+    except (HeadraceError, OSError) as error:
         print(f"headrace: {error}", file=sys.stderr)
         return 1
-    with tempfile.TemporaryDirectory(prefix="headrace-", dir=socket_parent()) as directory:
-        write_atomically(StateDir(directory).ticket, ticket)
-        return keep(node_options(options, directory), parent, patient)
 
 
 sys.exit(main())

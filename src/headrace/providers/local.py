@@ -2,16 +2,20 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import subprocess
 import time
 
 from headrace.formats.settings import PARENT_GROUP, Settings
-from headrace.system.daemon import spawn_daemon
+from headrace.system.daemon import EXIT_DISK_FULL, spawn_daemon
+from headrace.system.limits import SHORTAGES
 from headrace.system.statedir import StateDir, is_locked
 
 _RESTART_PAUSE_SECONDS = 0.5  # between starts of one rank's agent, should it keep dying
+
+log = logging.getLogger(__name__)
 
 
 class LocalProvider:
@@ -20,19 +24,24 @@ class LocalProvider:
         self._settings = settings
         self._runtime_dir = runtime_dir
         self.address = "127.0.0.1"  # at which other nodes reach this machine
-        self._children: dict[int, tuple[subprocess.Popen[bytes], float]] = {}
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+        self._not_before: dict[int, float] = {}
+        self.lacks_space = False  # whether an agent could not start for a full disk
 
     def is_running(self, rank: int) -> bool:
         """An agent may be an earlier manager's child, so its lock tells, not its pid."""
-        child = self._children.get(rank)
-        if child and child[0].poll() is None:
+        if self._live_child(rank):
             return True
-        return os.path.isdir(self._state.spool(rank)) and is_locked(self._state.agent_lock(rank))
+        try:
+            return is_locked(self._state.agent_lock(rank))
+        except OSError as error:
+            return error.errno in SHORTAGES  # being unable to look is no sign of a death
 
     def ensure_running(self, rank: int) -> None:
-        child = self._children.get(rank)
-        if self.is_running(rank) or (child and time.monotonic() < child[1]):
+        """If the system cannot start a process now, a later call tries again."""
+        if self.is_running(rank) or time.monotonic() < self._not_before.get(rank, 0):
             return
+        self._not_before[rank] = time.monotonic() + _RESTART_PAUSE_SECONDS
         settings = self._settings
         options = {
             "state_dir": self._state.path,
@@ -47,15 +56,23 @@ class LocalProvider:
             "address": self.address,
             **(settings.nest.node | {"group": PARENT_GROUP} if settings.nest else {}),
         }
-        process = spawn_daemon("headrace.agent", [json.dumps(options)], self._state.log)
-        self._children[rank] = process, time.monotonic() + _RESTART_PAUSE_SECONDS
+        try:
+            arguments = [json.dumps(options)]
+            self._children[rank] = spawn_daemon("headrace.agent", arguments, self._state.log)
+        except OSError as error:
+            log.error("cannot start the agent of rank %d: %s", rank, error.strerror)
 
     def stop(self, rank: int) -> None:
         """Asks the agent to kill its tasks and leave, whether or not it is connected."""
         if not self.is_running(rank):
             return
         with contextlib.suppress(OSError, ValueError), open(self._state.agent_lock(rank)) as lock:
-            child = self._children.get(rank)
-            pid = child[0].pid if child else int(lock.read())
+            pid = self._live_child(rank) or int(lock.read())
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
+
+    def _live_child(self, rank: int) -> int | None:
+        child = self._children.get(rank)
+        if child and child.poll() == EXIT_DISK_FULL:
+            self.lacks_space = True
+        return child.pid if child and child.returncode is None else None

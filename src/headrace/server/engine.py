@@ -17,6 +17,10 @@ from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
 
+_CLOCK_STEP_SECONDS = 1.0
+_LEAST_REST_SECONDS = 1.0
+_REST_FOR_EACH_SECOND_OF_LOADING = 4
+
 log = logging.getLogger(__name__)
 
 
@@ -29,6 +33,7 @@ class Engine:
         self.database = database
         self._settings = settings
         self._peak_jobs = 0
+        self._rests_until = -math.inf
         self.bulk_submitted_at = -math.inf
         self.on_load: Callable[[Core], None] = lambda core: None
         self.scheduling = False
@@ -39,6 +44,7 @@ class Engine:
         self.database.rollback()
         self.store = store = Store(self.database)
         now = time.time()
+        self._clock_offset = now - time.monotonic()
         self.core = Core(
             self._settings.config,
             store.workflows,
@@ -47,9 +53,30 @@ class Engine:
             now,
             policies=Installed(SCHEDULERS),
             schemes=Installed(DEPENDENCY_SCHEMES),
-            ring=self._ring,
+            ring=self._ring_unless_resting,
         )
         self.on_load(self.core)
+
+    def reload(self) -> None:
+        """After a failed commit. The work that was due is due again, and would fail at once."""
+        began, self._rests_until = time.monotonic(), math.inf
+        self.load()
+        now = time.monotonic()
+        rest = max(_LEAST_REST_SECONDS, (now - began) * _REST_FOR_EACH_SECOND_OF_LOADING)
+        self._rests_until = now + rest
+
+    @property
+    def rest_seconds(self) -> float:
+        """For so long, only a client's request is worth another try."""
+        return max(0.0, self._rests_until - time.monotonic())
+
+    def begin(self) -> None:
+        now = time.time()
+        offset = now - time.monotonic()
+        if abs(offset - self._clock_offset) > _CLOCK_STEP_SECONDS:
+            self.core.timers.clock_stepped(offset - self._clock_offset)
+            self._clock_offset = offset
+        self.core.begin(now)
 
     def commit(self) -> Step:
         self.core.scheduling = self.scheduling and not self.scheduling_holds
@@ -62,7 +89,7 @@ class Engine:
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0
             # A little later, when the request that ended those jobs has let go of them too.
-            self.core.timers.at(time.time() + 0.5, self._shrink)
+            self.core.timers.span_until(time.time() + 0.5, self._shrink)
         return step
 
     def _shrink(self) -> None:
@@ -73,10 +100,14 @@ class Engine:
 
     def seconds_until_due(self) -> float:
         """The core's timers follow the wall clock, which may step, so no sleep is very long."""
-        if self.core.busy:
-            return 0
+        if (rest := self.rest_seconds) or self.core.busy:
+            return rest
         due = self.core.timers.next_due
         return math.inf if due is None else min(due - time.time(), 60.0)
+
+    def _ring_unless_resting(self) -> None:
+        if not self.rest_seconds:  # a step follows the rest in any case
+            self._ring()
 
     def require_known(self, job_id: int) -> None:
         known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)

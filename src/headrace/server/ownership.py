@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from headrace.errors import FormatError, StateError
@@ -73,7 +74,8 @@ class Ownership:
         if here and here.ended is None and self.reason != "start":
             _take_over_resources(here)
         if self.reason == "start":
-            write_atomically(state.settings, json.dumps(self._saved, indent=2).encode())
+            with _writing():
+                write_atomically(state.settings, json.dumps(self._saved, indent=2).encode())
         self.runtime_dir = _runtime_dir(here.runtime_dir if here else None)
         self.uri = URI_SCHEME + socket_path(self.runtime_dir)
         # systemd-tmpfiles leaves a locked directory alone, however old.
@@ -91,14 +93,15 @@ class Ownership:
     def record(self, ended: str | None) -> None:
         cpus, gpus = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES")
         owner = Owner(os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpus)
-        self.state.write_owner(owner)
+        with _writing():
+            self.state.write_owner(owner)
 
     def release(self, ended: str) -> None:
         shutil.rmtree(self.runtime_dir, ignore_errors=True)
         if self.settings.temporary:
             shutil.rmtree(self.state.path, ignore_errors=True)
         else:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(StateError):
                 self.record(ended)
         os.close(self._lock)
 
@@ -112,6 +115,14 @@ class Ownership:
         except (OSError, ValueError, FormatError) as error:
             raise StateError(f"{self.state.settings}: {error}; mend or remove it") from None
         return saved
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
 def _take_over_resources(crashed: Owner) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from enum import StrEnum
 
 from headrace.core.job import Job
-from headrace.errors import RefusedError, UnreachableError
+from headrace.errors import RefusedError, StateError, UnreachableError
 from headrace.server.agents import Agents
 from headrace.server.clients import Listener
 from headrace.server.engine import Engine
@@ -112,7 +112,8 @@ class Phases:
 
     def _check(self) -> None:
         steady = self.phase in (Phase.RUNNING, Phase.DORMANT)
-        self._check_in(min(self._idle_limit() / 4, 5.0) if steady else _POLL_SECONDS)
+        poll = max(_POLL_SECONDS, self._engine.rest_seconds)
+        self._check_in(min(self._idle_limit() / 4, 5.0) if steady else poll)
         self._mind_agents()
         if steady:
             self._check_whether_needed()
@@ -146,6 +147,8 @@ class Phases:
         failed = (
             fleet.problem if by_hand and fleet.provider and not fleet.provider.gives_back else None
         )
+        if self._provider.lacks_space and not known:
+            failed = f"an agent cannot write to {self._ownership.state.path}: the disk is full"
         if not failed and (fleet.complete or (known and waited > _KNOWN_AGENTS_SECONDS)):
             fleet.remove_surplus_nodes()
             self._enter(Phase.RUNNING)
@@ -154,9 +157,10 @@ class Phases:
                 self._provider.stop(rank)
             self._agents.dismiss_all("the instance could not start")
             fleet.stop()
-            self._ownership.record("shutdown")
-            cause = fleet.problem or f"an agent did not start; see {self._ownership.state.log}"
-            raise UnreachableError(cause)
+            with contextlib.suppress(StateError):
+                self._ownership.record("shutdown")
+            unknown = f"an agent did not start; see {self._ownership.state.log}"
+            raise UnreachableError(failed or fleet.problem or unknown)
 
     def _check_closed(self) -> None:
         core = self._engine.core
