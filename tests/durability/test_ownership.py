@@ -75,6 +75,27 @@ def test_of_two_starts_at_once_one_is_refused(hr):
     assert "already running" in lost[2]
 
 
+def test_of_many_starts_at_once_after_a_crash_one_takes_over_and_the_rest_change_nothing(hr):
+    hr.start("--test-size=1", "--test-cores=1")
+    gate = hr.gate()
+    jobs = [hr.sh(f"echo; {gate.wait}"), *(hr.sh(f"echo {n} >> ran") for n in range(3))]
+    await_lines(jobs[0])
+    hr.kill_manager()
+    starts = {}
+    for depth in range(101, 106):
+        (config := hr.root / f"{depth}.toml").write_text(f"scheduler.queue-depth = {depth}")
+        starts[depth] = hr.spawn("start", "--state", hr.state, "--detach", "--config-path", config)
+    (winner,) = (depth for depth, start in starts.items() if start.wait() == 0)
+    del starts[winner]
+    refusal = f"(pid {hr.instance.uptime()['pid']}) is already running"
+    assert all(refusal in start.stderr.read() for start in starts.values())
+    saved = json.loads((hr.state / "settings.json").read_text())
+    assert saved["config"] == {"scheduler": {"queue-depth": winner}}
+    gate.open()
+    assert all(info.success for info in hr.instance.wait(jobs))
+    assert (hr.cwd / "ran").read_text() == "0\n1\n2\n"
+
+
 def test_first_commands_at_once_share_one_instance(hr):
     runs = [hr.spawn("run", "printenv", "HEADRACE_URI") for _ in range(4)]
     assert {run.communicate() for run in runs} == {(f"{hr.instance.uri}\n", "")}
