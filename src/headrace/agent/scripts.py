@@ -16,9 +16,12 @@ from headrace.formats import duration
 from headrace.formats.jobid import JobID
 from headrace.formats.outcome import describe_end
 from headrace.formats.text import printable, to_bytes
+from headrace.system.limits import SHORTAGES
 from headrace.system.reactor import Reactor, Timer
 
 _TAIL_BYTES = 200
+_RETRY_SECONDS = 0.25
+_NEVER_STARTED = "was still waiting for a process or a descriptor when its agent stopped"
 
 
 class _Script:
@@ -34,22 +37,34 @@ class Scripts:
         self._node = node
         self._by_attempt: dict[tuple[int, int], _Script] = {}
         self.by_pid: dict[int, _Script] = {}
+        self._unstarted: dict[tuple[int, int], tuple[RunScript, Timer]] = {}  # for a shortage
 
     def run(self, order: RunScript) -> None:
         key = order.job, order.attempt
-        if key in self._by_attempt or self._link.outbox.has_ended(*key, order.kind):
+        under_way = key in self._by_attempt or key in self._unstarted
+        if under_way or self._link.outbox.has_ended(*key, order.kind):
             return
         if not order.command:  # the configuration has changed since the job began
             self._report(order, 0, "")
             return
-        output = -1
+        self._start(order, time.monotonic() + self._node.config.script_timeout_seconds)
+
+    def _start(self, order: RunScript, give_up_at: float) -> None:
+        """A failure drains the node, which is too much for a shortage that passes."""
+        key, output = (order.job, order.attempt), -1
+        self._unstarted.pop(key, None)
         try:
             output = _unnamed_file()
             pid = self._spawn(order, output)
         except OSError as error:
             if output >= 0:
                 os.close(output)
-            self._report(order, 127 << 8, f"could not start {order.command[0]}: {error.strerror}")
+            note = f"could not start {order.command[0]}: {error.strerror}"
+            if error.errno in SHORTAGES and time.monotonic() < give_up_at:
+                retry = self._reactor.after(_RETRY_SECONDS, lambda: self._start(order, give_up_at))
+                self._unstarted[key] = order, retry
+            else:
+                self._report(order, 127 << 8, note)
             return
         seconds = self._node.config.script_timeout_seconds
         note = f"ran past the script-timeout of {duration.encode(seconds)}"
@@ -61,6 +76,10 @@ class Scripts:
 
         A prolog is told to stop. That is not the node's fault, so `then` takes its report's place.
         """
+        if key in self._unstarted:
+            order = self._abandon(key)
+            then() if order.kind == "prolog" else self._report(order, 127 << 8, _NEVER_STARTED)
+            return True
         if (script := self._by_attempt.get(key)) is None:
             return False
         if script.order.kind == "prolog":
@@ -75,6 +94,8 @@ class Scripts:
         return True
 
     def kill_all(self) -> None:
+        for key in list(self._unstarted):
+            self._report(self._abandon(key), 127 << 8, _NEVER_STARTED)
         for script in list(self._by_attempt.values()):
             self._give_up(script, "was cut short when its agent stopped")
 
@@ -98,6 +119,11 @@ class Scripts:
             script = Invocation(list(map(to_bytes, order.command)), Environment(environment), {})
             streams = null.fileno(), output, output
             return spawn(Spawn(find_program(script), script, streams))
+
+    def _abandon(self, key: tuple[int, int]) -> RunScript:
+        order, retry = self._unstarted.pop(key)
+        retry.cancel()
+        return order
 
     def _give_up(self, script: _Script, note: str) -> None:
         self._end(script, (128 + signal.SIGKILL) << 8, note)
