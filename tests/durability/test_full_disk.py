@@ -9,6 +9,7 @@ from durability.observing import await_condition, check_not_spinning
 from harness import await_lines, is_gone, kill_and_wait, wait_for_exit
 
 import headrace
+from headrace.store.database import Database
 
 pytestmark = needs("mount", root=True)
 
@@ -104,6 +105,19 @@ def test_what_jobs_print_meanwhile_is_kept(hr, disk, manager_dies):
     disk.free()
     assert job.wait().returncode == 4
     assert job.output().split() == [pid, *map(str, range(1, 300001))]
+
+
+def test_a_commit_is_not_called_failed_for_the_checkpoint_after_it(hr, disk):
+    hr.start()("shutdown")
+    database = Database(str(hr.state / "headrace.db"))
+    database.set_meta("large", bytes(2**20))
+    database.commit()
+    disk.fill(leave=2**16)
+    database.set_meta("small", 1)
+    database.checkpoint_wanted = True  # as after a purge
+    database.commit()
+    assert database.meta("small") == 1
+    database.close()
 
 
 def test_time_limits_still_fire(hr, disk):
