@@ -3,8 +3,9 @@
 import os
 import signal
 
+import psutil
 import pytest
-from durability.observing import await_condition
+from durability.observing import await_condition, check_not_spinning
 from harness import await_lines, is_gone, kill_and_wait, wait_for_exit
 
 import headrace
@@ -122,24 +123,49 @@ def await_spooled(hr, text, count):
     await_condition(lambda: path.read_bytes().count(text) >= count)
 
 
+def children_of(pid):
+    processes = (process.info for process in psutil.process_iter(["pid", "ppid", "name"]))
+    return {info["pid"]: info["name"] for info in processes if info["ppid"] == pid}
+
+
+def start_a_job_unknown_to_the_manager(hr):
+    """The last of 32 jobs starts from the line, after the one before it has killed the manager.
+
+    Returns the jobs and the last one's pid, or None if they ran too slowly for a line to form.
+    """
+    agent, manager = hr.agent_pid(), hr.instance.uptime()["pid"]
+    (hr.cwd / "ran").write_text("")
+    stay = f"[ -e too_slow.{manager} ] || exec sleep 999"
+    extras = {30: f"kill -9 {manager}", 31: stay}
+    jobs = hr.instance.submit_many(
+        headrace.Jobspec.from_command(["sh", "-c", f"echo {n} >> ran; {extras.get(n, '')}"])
+        for n in range(32)
+    )
+    wait_for_exit(manager)
+    for _ in range(2):  # in between, the agent has had its chance to start the next
+        await_condition(lambda: set(children_of(agent).values()) <= {"sleep"})
+        check_not_spinning(agent)
+    for pid in children_of(agent):
+        return jobs, pid
+    (hr.cwd / f"too_slow.{manager}").touch()
+    hr.instance.drain()
+    return None
+
+
 @either_damage
 def test_a_job_in_line_is_not_repeated_when_the_record_of_its_start_is_lost(hr, damage):
     hr.start("--test-size=1", "--test-cores=1")
-    agent, manager, gate = hr.agent_pid(), hr.instance.uptime()["pid"], hr.gate()
-    # The manager never hears of job 101, which starts from the line after the manager's death.
-    extras = {100: f"kill -9 {manager}", 101: f"echo $$ > {gate.path}; exec sleep 999"}
-    jobs = hr.instance.submit_many(
-        headrace.Jobspec.from_command(["sh", "-c", f"echo {n} >> ran; {extras.get(n, '')}"])
-        for n in range(100 + 2)
-    )
-    pid = int(gate.path.read_text())
+    agent = hr.agent_pid()
+    while not (started := start_a_job_unknown_to_the_manager(hr)):
+        pass
+    jobs, pid = started
     kill_and_wait(agent)
     # To the end of the record before, so that what is left looks complete.
     kept = spoil(hr, damage, lambda data: data.rindex(b"TookUp") - 10)
     infos = hr.instance.wait(jobs, timeout=120)
-    assert "may have started" in infos[101].exception.note
-    assert all(info.success for info in infos[:101])
-    assert (hr.cwd / "ran").read_text().split() == list(map(str, range(102)))
+    assert "may have started" in infos[-1].exception.note
+    assert all(info.success for info in infos[:-1])
+    assert (hr.cwd / "ran").read_text().split() == list(map(str, range(32)))
     assert is_gone(pid)
     check_reported_and_kept(hr, *kept)
 

@@ -77,6 +77,8 @@ def test_it_fills_during_submits_and_then_space_returns(hr, disk, nodes):
         refused = 0
     assert ran(hr) == [*taken]
     assert [job.output() for job in taken.values()] == [f"{number}\n" for number in taken]
+    assert hr.instance.uptime()["pid"] == before["pid"]
+    await_condition(lambda: len(hr.instance.uptime()["agents"]) == nodes)
     assert hr.instance.uptime() == before
 
 

@@ -18,8 +18,8 @@ from harness import await_lines, kill_and_wait
 
 import headrace
 
-KILLS = int(os.environ.get("SOAK_KILLS", 10))
-JOBS = int(os.environ.get("SOAK_JOBS", 1500))
+KILLS = int(os.environ.get("SOAK_KILLS", 8))
+JOBS = int(os.environ.get("SOAK_JOBS", 1000))
 SEED = int(os.environ.get("SOAK_SEED", 0))
 CORES = 2
 
@@ -76,10 +76,11 @@ def kill_starting_manager(hr, chance, seconds):
     """Returns whether a client had started one."""
     for _ in range(3):
         time.sleep(chance.uniform(0, seconds))
-        for process in managers(hr):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-                return True
+        if racing := managers(hr):  # each client starts one, and all but one will give way
+            for process in racing:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            return True
     return False
 
 

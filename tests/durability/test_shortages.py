@@ -147,10 +147,12 @@ as_another_user = needs("setpriv", "prlimit", root=True)
 def test_jobs_wait_out_failing_forks_and_say_why(user):
     user.start()
     (agent,) = user.uptime()["agents"]
+    user("queue", "stop")
+    first = user.spawn("job", "attach", user.submit("echo", "once"))
+    user.submit("--cc=1-20", "sh", "-c", "echo {cc} >> ran")
     with user.forks_fail(agent["pid"]):
-        first = user.spawn("run", "echo", "once")
+        user("queue", "start")
         assert "too many processes" in first.stderr.readline()
-        user.submit("--cc=1-20", "sh", "-c", "echo {cc} >> ran")
     assert (first.stdout.read(), first.wait()) == ("once\n", 0)
     user("queue", "drain")
     assert sorted(map(int, (user.cwd / "ran").read_text().split())) == [*range(1, 21)]
@@ -170,7 +172,10 @@ def test_if_forks_go_on_failing_one_job_fails_and_nothing_else(user):
         user("job", "status", running)
         user("job", "status", doomed, status=126)
     assert "too many processes" in json.dumps(user.info(doomed)["exception"])
-    user("job", "status", spared)
+    user("job", "wait-event", spared, "clean")
+    # The next one gets as long a wait, which only a very slow test would use up.
+    ended, after = user.info(doomed)["t_cleanup"], user.info(spared)
+    assert after["success"] or after["t_cleanup"] - ended > 9
     assert user.uptime()["agents"] == [agent]
 
 
