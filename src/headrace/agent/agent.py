@@ -21,6 +21,7 @@ from headrace.agent.placement import Placement
 from headrace.agent.pmi import Pmi
 from headrace.agent.program import Program
 from headrace.agent.scripts import Scripts
+from headrace.agent.shortage import Shortage
 from headrace.agent.strays import Strays, kill_leftovers
 from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
 from headrace.core.orders import (
@@ -84,6 +85,7 @@ class Agent:
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
         self._line = Line(node, link)
         self._scripts = Scripts(reactor, link, node)
+        self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = self._farewell_heard = self._out_of_patience = False
         link.before_sending = self._tidy
         link.on_welcome = self._repeat_barriers
@@ -158,6 +160,11 @@ class Agent:
             if not self._leaving:
                 self._tidy()
                 self._scripts.run(instruction)
+        elif wait := self._shortage.waiting.get((instruction.job, instruction.attempt)):
+            if isinstance(instruction, Terminate):
+                self._call_off(wait.attempt, instruction.number)
+            else:
+                wait.instructions.append(instruction)
         else:
             self._steer(instruction)
 
@@ -197,10 +204,14 @@ class Agent:
         if run.jobspec is not None:
             self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node.uri)
         key = launch.job, launch.attempt
-        if key in self._attempts or self._link.outbox.has_ended(*key):
+        if (
+            key in self._attempts
+            or key in self._shortage.waiting
+            or self._link.outbox.has_ended(*key)
+        ):
             return
         if self._leaving and not isinstance(launch, NextInLine):
-            self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
+            self._decline(key)
             self._never_launched(key, signal.SIGTERM)
             return
         program, incarnation = self._programs[launch.template], self._link.identity.incarnation
@@ -217,16 +228,39 @@ class Agent:
             self._start(attempt)
 
     def _start(self, attempt: Attempt) -> None:
-        self._attempts[attempt.key] = attempt
         self._line.occupy(attempt.launch)
-        attempt.start()
+        self._try_to_start(attempt)
+
+    def _try_to_start(self, attempt: Attempt) -> None:
+        if cause := self._shortage.foresee(attempt):
+            self._shortage.hold(attempt, cause)
+        else:
+            self._attempts[attempt.key] = attempt
+            attempt.start()
 
     def _started(self, attempt: Attempt) -> None:
+        if attempt.lack:
+            del self._attempts[attempt.key]
+            self._shortage.hold(attempt.anew(), attempt.lack)
+            return
         for pid in attempt.tasks:
             self._owners[pid] = attempt
         if not attempt.tasks:
             self._ending[attempt] = None
             self._want_sweep()
+        if attempt.key in self._shortage.waiting:
+            for instruction in self._shortage.release(attempt.key):
+                self._steer(instruction)
+
+    def _call_off(self, attempt: Attempt, number: int) -> None:
+        """Ends one that is waiting to start."""
+        self._line.give_back(attempt.launch)
+        self._never_launched(attempt.key, number)
+        for instruction in self._shortage.release(attempt.key):
+            self._steer(instruction)
+
+    def _decline(self, key: tuple[int, int]) -> None:
+        self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
 
     def _tidy(self) -> None:
         """What must be done by the time that an end is known, but not for each job."""
@@ -258,6 +292,7 @@ class Agent:
                 del self._ending[attempt], self._attempts[attempt.key]
                 self._line.give_back(attempt.launch)
                 self._link.report(attempt.finish(), lazily=self._line.can_wait)
+                self._shortage.retry_soon()
                 self._take_up()
             else:
                 attempt.wait_for_strays()
@@ -303,6 +338,9 @@ class Agent:
         self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_out_of_patience", True))
         self._scripts.kill_all()
         self._launchers.collect(until=never)
+        for key, wait in list(self._shortage.waiting.items()):
+            self._decline(key)
+            self._call_off(wait.attempt, signal.SIGTERM)
         for attempt in self._attempts.values():
             if attempt.tasks:
                 note = f"the agent on {self._node.host} stopped: {reason}"

@@ -27,7 +27,9 @@ from headrace.formats.fold import exit_code_of
 from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, to_bytes
+from headrace.system.limits import SHORTAGES
 from headrace.system.reactor import Reactor, Timer
+from headrace.system.statedir import DISK_FULL
 
 # After the tasks end by themselves, a `tee` or `gzip` that they fed has this long to finish.
 _STRAY_LINGER_SECONDS = 0.2
@@ -44,8 +46,8 @@ class Services(NamedTuple):
 
 
 class _StartError(Exception):
-    def __init__(self, note: str, exit_code: int = 1) -> None:
-        self.note, self.exit_code = note, exit_code
+    def __init__(self, note: str, exit_code: int = 1, passing: bool = False) -> None:
+        self.note, self.exit_code, self.passing = note, exit_code, passing
 
 
 class Attempt:
@@ -61,6 +63,9 @@ class Attempt:
         self._worst_task = 0
         self.cpus: set[int] = set()
         self.ending_signal = 0  # what is left of the attempt gets this
+        self.task_count = len(placement.tasks)
+        self.may_wait = True
+        self.lack = ""  # what kept its first task from starting, if that may pass
         self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
@@ -98,6 +103,15 @@ class Attempt:
         """Only then do `tasks` and `sessions` hold."""
         if self._starting:
             self._services.launchers.collect(until=lambda: not self._starting)
+
+    @property
+    def first_task(self) -> int:
+        return self._placement.rank(0)
+
+    def anew(self) -> "Attempt":
+        """Gives back what it holds, and returns one that has not been started."""
+        self.finish()
+        return Attempt(self._services, self._placement)
 
     def set_duration(self, seconds: float) -> None:
         for timer in (self._limit, self._warning):
@@ -219,7 +233,8 @@ class Attempt:
                     os.fchmod(file.fileno(), mode)
             self._account.give(placement.tmpdir)
         except OSError as error:
-            raise _StartError(f"cannot set up the temporary directory: {error}") from None
+            note = f"cannot set up the temporary directory: {error}"
+            raise _StartError(note, passing=error.errno in SHORTAGES + DISK_FULL) from None
         try:
             self._memory = placement.node.cgroups.limit(placement.name, self.launch.memory)
         except OSError as error:
@@ -254,13 +269,20 @@ class Attempt:
         self.sessions[pid] = local
 
     def _fail_to_start(self, error: _StartError) -> None:
-        self._starting, self._exit_code = False, error.exit_code
-        self._fail(error.note)
+        self._starting = False
+        if error.passing and self.may_wait and not self.sessions:
+            self.lack = printable(error.note)
+        else:
+            self._exit_code = error.exit_code
+            self._fail(error.note)
 
     def _cannot_run(self, local: int, error: OSError) -> _StartError:
         name = os.fsdecode(self._placement.invocation(local).arguments[0])
         note = f"{self._task(local)}: start failed: {name}: {error.strerror}"
-        return _StartError(note, 127 if error.errno == errno.ENOENT else 126)
+        if error.errno == errno.EAGAIN:
+            note += " (too many processes; see `ulimit -u`)"
+        code = 127 if error.errno == errno.ENOENT else 126
+        return _StartError(note, code, passing=error.errno in SHORTAGES)
 
     def _describe_task(self, local: int) -> Spawn:
         placement = self._placement
@@ -271,9 +293,8 @@ class Attempt:
                 descriptors += (self.stdio.hand_over(self.pmi.open_for(local)),)
         except OSError as error:
             what = os.fsdecode(error.filename) if error.filename else "a pipe"
-            raise _StartError(
-                f"{self._task(local)}: cannot open {what}: {error.strerror}"
-            ) from None
+            note = f"{self._task(local)}: cannot open {what}: {error.strerror}"
+            raise _StartError(note, passing=error.errno in SHORTAGES) from None
         if cpus and not cpus <= placement.node.all_cpus:
             raise _StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
         if placement.program.verbose:

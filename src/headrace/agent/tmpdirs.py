@@ -56,7 +56,10 @@ class TmpDirs:
         if self._move(path, aside):  # or the job removed it
             del self._as_made[aside]
             # A large tree takes long, and the agent has other jobs to mind.
-            threading.Thread(target=remove_tree, args=(aside,)).start()
+            try:
+                threading.Thread(target=remove_tree, args=(aside,)).start()
+            except RuntimeError:  # the user has no process to spare
+                remove_tree(aside)
 
     def set_aside(self) -> None:
         """Call before the end of a job is made known, so that its directory is gone by then."""

@@ -7,6 +7,8 @@ from headrace.errors import StateError, UnreachableError
 from headrace.system.daemon import spawn_daemon
 from headrace.system.statedir import StateDir
 
+_TRIES = 5  # a manager that is killed as it starts is replaced like any other
+
 
 def launch_manager(
     state: StateDir, reason: str, settings: dict[str, Any] | None = None
@@ -17,13 +19,16 @@ def launch_manager(
     """
     state.create()
     options = json.dumps({"state_dir": state.path, "reason": reason, "settings": settings})
-    try:
-        with spawn_daemon("headrace.server", [options], state.log, announces=True) as process:
-            assert process.stdout
-            line = process.stdout.readline()
-    except OSError as error:
-        raise StateError(f"cannot start a manager in {state.path}: {error.strerror}") from None
-    if not line:
+    for _ in range(_TRIES):
+        try:
+            with spawn_daemon("headrace.server", [options], state.log, announces=True) as process:
+                assert process.stdout
+                line = process.stdout.readline()
+        except OSError as error:
+            raise StateError(f"cannot start a manager in {state.path}: {error.strerror}") from None
+        if line:
+            break
+    else:
         raise UnreachableError(f"the manager stopped while it was starting; see {state.log}")
     outcome = json.loads(line)
     if "error" in outcome:

@@ -88,9 +88,10 @@ class Lifecycle:
             self._allocation.enqueue(job)
         else:
             self._delayed.add(job.id)
-            self._ledger.timers.at(attempt.not_before, lambda: self._end_delay(job))
+            until = min(attempt.not_before, self._ledger.now + job.template.retry.delay + 1)
+            self._ledger.timers.span_until(until, lambda: self._end_delay(job))
 
     def _end_delay(self, job: Job) -> None:
         self._delayed.remove(job.id)
         if job.state is SCHED:
-            self.queue(job)
+            self._allocation.enqueue(job)

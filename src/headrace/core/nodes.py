@@ -126,7 +126,7 @@ class Nodes:
                 note = f"its other tasks ran on for the exit-timeout of {duration.encode(seconds)}"
                 self._lifecycle.fail_attempt(job, "exec", note + " after the first had ended")
 
-        self._ledger.timers.at(attempt.first_exit + seconds, expire)
+        self._ledger.timers.span_until(min(attempt.first_exit, self._ledger.now) + seconds, expire)
 
     def _about_tasks(self, job: Job, cell: int, report: Report) -> None:
         attempt = job.current

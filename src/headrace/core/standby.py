@@ -144,12 +144,14 @@ class Standby:
     def _watch(self) -> None:
         if self.jobs and not self._watching:
             self._watching = True
-            self._ledger.timers.at(self._ledger.now + 2 * _SHORT_SECONDS, self._check_moving)
+            self._ledger.timers.span_until(
+                self._ledger.now + 2 * _SHORT_SECONDS, self._check_moving
+            )
 
     def _check_moving(self) -> None:
         """The running jobs may turn out to be long, and jobs are safer in the queue."""
         self._watching = False
-        if self.jobs and self._ledger.now - self._last_moved > _SHORT_SECONDS:
+        if self.jobs and abs(self._ledger.now - self._last_moved) > _SHORT_SECONDS:
             self.recall()
         else:
             self._watch()

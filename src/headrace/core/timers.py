@@ -9,16 +9,24 @@ from itertools import count
 class Timers:
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Callable[[], object]]] = []
+        self._spans: list[tuple[float, int, Callable[[], object]]] = []  # moved by a clock's step
         self._order = count()
         self._wake_at = math.inf
 
     @property
     def next_due(self) -> float | None:
-        return self._heap[0][0] if self._heap else None
+        return heap[0][0] if (heap := self._sooner()) else None
 
     def at(self, time: float, action: Callable[[], object]) -> None:
         """There is no cancelling: the action must check whether it still applies."""
         heapq.heappush(self._heap, (time, next(self._order), action))
+
+    def span_until(self, time: float, action: Callable[[], object]) -> None:
+        """For a delay or a grace, which lasts as long whatever is done to the clock."""
+        heapq.heappush(self._spans, (time, next(self._order), action))
+
+    def clock_stepped(self, seconds: float) -> None:
+        self._spans = [(time + seconds, order, action) for time, order, action in self._spans]
 
     def wake_by(self, time: float, now: float) -> None:
         """Sees to a step by then. Only the earliest is kept, so ask again in every step."""
@@ -27,6 +35,10 @@ class Timers:
             self.at(time, lambda: None)
 
     def run_due(self, now: float, limit: int) -> None:
-        while limit and self._heap and self._heap[0][0] <= now:
+        while limit and (heap := self._sooner()) and heap[0][0] <= now:
             limit -= 1
-            heapq.heappop(self._heap)[2]()
+            heapq.heappop(heap)[2]()
+
+    def _sooner(self) -> list[tuple[float, int, Callable[[], object]]]:
+        heap, spans = self._heap, self._spans
+        return spans if spans and (not heap or spans[0] < heap[0]) else heap

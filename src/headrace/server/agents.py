@@ -39,12 +39,11 @@ from headrace.protocol.channel import Channel
 from headrace.server.clients import Listener
 from headrace.server.engine import Engine
 from headrace.server.exchange import Exchange
-from headrace.system.reactor import Reactor
+from headrace.system.reactor import Reactor, Timer
 
 _HEARTBEATS_BEFORE_LOST = 6
 _STRANGER_SECONDS = 30.0
 _TEMPLATES_PER_AGENT = 256
-_PAUSE_AFTER_FAILURE_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +93,8 @@ class Agents:
         self._by_peer: dict[bytes, AgentLink] = {}
         self._silent_checks: dict[int, int] = {}
         self._to_answer: dict[int, AgentLink] = {}
-        self._deaf_until = 0.0
+        self._to_greet: set[bytes] = set()  # not listened to until the engine has rested
+        self._greeting: Timer | None = None
         self.stirred: set[int] = set()  # jobs with news that is no event
         self.printed: set[int] = set()
         self._encode = msgspec.msgpack.Encoder().encode
@@ -105,7 +105,8 @@ class Agents:
 
     def receive(self) -> None:
         for peer, data in self.channel.receive(256):
-            if self._deaf_until and time.monotonic() < self._deaf_until:
+            if self._greeting:
+                self._to_greet.add(peer)
                 continue
             try:
                 message = self._decode(data)
@@ -180,16 +181,17 @@ class Agents:
 
     def start_over(self) -> None:
         """After a failed commit, every agent must say hello again and repeat its reports."""
-        peers = list(self._by_peer)
+        self._to_greet.update(self._by_peer)
         for collection in (self.links, self._by_peer, self._to_answer, self._silent_checks):
             collection.clear()
-        self._deaf_until = time.monotonic() + _PAUSE_AFTER_FAILURE_SECONDS
+        if self._greeting:
+            self._greeting.cancel()
+        self._greeting = self._reactor.after(self._engine.rest_seconds, self._greet_again)
 
-        def greet() -> None:
-            for peer in peers:
-                self._send(Greet(), peer)
-
-        self._reactor.after(_PAUSE_AFTER_FAILURE_SECONDS, greet)
+    def _greet_again(self) -> None:
+        self._greeting = None
+        while self._to_greet:
+            self._send(Greet(), self._to_greet.pop())
 
     def _send(self, message: FromManager, peer: bytes) -> None:
         self.channel.send(self._encode(message), peer)

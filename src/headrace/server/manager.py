@@ -98,7 +98,7 @@ class Manager:
         calls, agents = self._calls, self._agents
         busy = calls.busy or agents.channel.readable()
         ready = self._reactor.wait(0 if busy else self._engine.seconds_until_due())
-        self._engine.core.begin(time.time())
+        self._engine.begin()
         try:
             self._reactor.dispatch(ready)
             in_line = len(self._engine.core.standby.jobs)
@@ -150,8 +150,11 @@ class Manager:
             refusal = HeadraceError(f"the manager failed at this ({error!r}); see {state.log}")
             log.exception("a step failed")
         self._calls.commit_failed(refusal)
+        while self._context.awaiting_exit:
+            message = f"{refusal}, and the shutdown will go on"
+            self._context.awaiting_exit.pop().reply({"error": message, "kind": "StateError"})
+        self._engine.reload()
         self._agents.start_over()
-        self._engine.load()
 
     def _on_disconnect(self) -> None:
         self._phases.check_soon()

@@ -205,7 +205,7 @@ class Resizing:
                     job, RESIZE, f"{note} (`job shrink self --confirm`)"
                 )
 
-        self._ledger.timers.at(resize["at"] + grace, expire)
+        self._ledger.timers.span_until(min(resize["at"], self._ledger.now) + grace, expire)
 
     def _request(self, job: Job, kind: str, by: str, context: Tree) -> int:
         request = job.current.resizes + 1
