@@ -8,30 +8,50 @@ from urllib.parse import quote
 
 from headrace.errors import StateError
 from headrace.store import schema
+from headrace.store.mark import Mark, MarkFile
+
+WAL_SUFFIX = "-wal"
+
+_REACHED = "SELECT ifnull((SELECT max(seq) FROM events), 0), ifnull(max(job), 0) FROM jobspecs"
 
 
-def connect(path: str) -> sqlite3.Connection:
+class DamageError(StateError):
+    """The database is not as it was written."""
+
+
+def is_damage(error: BaseException) -> bool:
+    """As opposed to a full disk, say, which leaves what was committed as it is."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return isinstance(error, DamageError) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def connect(path: str, options: str = "vfs=unix-excl") -> sqlite3.Connection:
     # unix-excl keeps the WAL's index in this process, since shared memory fails on NFS and Lustre.
-    uri = f"file:{quote(os.fsencode(path))}?vfs=unix-excl"
+    uri = f"file:{quote(os.fsencode(path))}?{options}"
     return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
 class Database:
     """The one writing connection. The first write opens a transaction, and `commit` ends it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, marked: bool = False) -> None:
+        """`marked` keeps a `Mark` beside it."""
         self.path = path
+        self._mark: MarkFile | None = None
         self.checkpoint_wanted = False  # only a checkpoint makes the files shorter
         try:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))  # the WAL copies this mode
             self.connection = connect(path)
             try:
                 self._prepare()
+                self._mark = MarkFile(path) if marked else None
+                self._write_mark(self._reached())
             except BaseException:
                 self.connection.close()
                 raise
         except (sqlite3.Error, OSError) as error:
-            raise StateError(f"cannot open {path}: {error}") from None
+            kind = DamageError if is_damage(error) else StateError
+            raise kind(f"cannot open {path}: {error}") from None
         self.read = self.connection.execute
 
     def _prepare(self) -> None:
@@ -71,7 +91,9 @@ class Database:
 
     def commit(self) -> None:
         if self.connection.in_transaction:
+            reached = self._reached()  # which costs less within the transaction
             self.connection.execute("COMMIT")
+            self._write_mark(reached)
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
             self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -81,6 +103,16 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
+        if mark := self._mark:
+            self._mark = None
+            mark.close(wal_is_gone=not os.path.exists(self.path + WAL_SUFFIX))
+
+    def _reached(self) -> tuple[int, int]:
+        return self.connection.execute(_REACHED).fetchone() if self._mark else (0, 0)
+
+    def _write_mark(self, reached: tuple[int, int]) -> None:
+        if self._mark:
+            self._mark.write(Mark(len(schema.MIGRATIONS), *reached, False))
 
     def _begin(self) -> None:
         if not self.connection.in_transaction:

@@ -1,0 +1,187 @@
+"""All that the database has of each job, read with no trust in any of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from headrace.core.job import Job
+from headrace.core.template import Template, default_name, read_template
+from headrace.errors import HeadraceError
+from headrace.formats import fastjson
+from headrace.formats.eventlog import Event
+from headrace.formats.jobinfo import JobInfo, info_from_row
+from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
+from headrace.store.database import Database
+from headrace.store.events import decode_events
+
+# What code that expects sound data raises on any other.
+MALFORMED = (HeadraceError, ValueError, TypeError, LookupError, AttributeError, AssertionError)
+
+_BATCH_JOBS = 250
+_JOB_COLUMNS = {"events": "job", "exec_events": "job", "jobspecs": "job", "jobs": "id"}
+_AFTER_ALLOC = {"realloc", "start", "finish", "release", "free", "requeue"}
+
+Rows = list[tuple[int, bytes]]  # of an eventlog, each with the number of its last event
+
+
+@dataclass(slots=True)
+class Record:
+    id: int
+    events: Rows
+    exec_events: Rows
+    row: bytes | None  # of `jobs`
+    template: Template | None  # None unless the whole jobspec is sound
+    command: list[str] | None
+
+    def listed(self) -> JobInfo | None:
+        """The job as the projection has it, which is a second witness."""
+        try:
+            info = info_from_row(fastjson.loads(self.row or b""))
+            return info if info.id == self.id and info.t_submit > 0 else None
+        except MALFORMED:
+            return None
+
+    def fold(self, template: Template, rows: int | None = None) -> tuple[Job, int]:
+        """The job after the rows of its main eventlog that make sense, and how many do."""
+        job = Job(self.id, template, default_name(self.command) if self.command else "")
+        for count, (_, body) in enumerate(self.events[:rows]):
+            try:
+                for event in decode_events(body):
+                    _apply(job, event)
+            except MALFORMED:
+                return self.fold(template, count)
+        return job, len(self.events[:rows])
+
+    def fold_exec(self, job: Job) -> bool:
+        """Returns whether the exec eventlog is whole, and tells of the same attempts."""
+        launches, last = 0, None
+        try:
+            for seq, body in self.exec_events:
+                for event in decode_events(body):
+                    job.apply_exec(event)
+                    launches, last = launches + (event.name == "starting"), event.name
+                if seq != job.exec_events:
+                    return False
+        except MALFORMED:
+            return False
+        done = bool(job.attempt and job.attempt.freed)
+        return launches == job.next_attempt - 1 and done == (last == "done")
+
+    def sound_job(self) -> Job | None:
+        if self.template is None:
+            return None
+        job, count = self.fold(self.template)
+        if count < len(self.events) or not is_at_rest(job):
+            return None
+        # Of a job that has ended, an earlier repair may have dropped the exec eventlog.
+        dropped = job.state is INACTIVE and not self.exec_events
+        return job if dropped or self.fold_exec(job) else None
+
+
+def read_records(database: Database) -> Iterator[list[Record]]:
+    """In batches, by rising id. The caller may change the jobs of a batch before the next."""
+    templates = lru_cache(maxsize=256)(lambda key: _template(database, key))
+    after = -(2**63)
+    while ids := _next_ids(database, after):
+        span, after = (ids[0], ids[-1]), ids[-1]
+        events, exec_events = (_logs(database, table, span) for table in ("events", "exec_events"))
+        sql = "SELECT id, CAST(row AS BLOB) FROM main.jobs WHERE id BETWEEN ? AND ?"
+        rows = dict(database.read(sql, span))
+        sql = "SELECT job, template, CAST(command AS BLOB) FROM jobspecs WHERE job BETWEEN ? AND ?"
+        jobspecs = {job: (key, _command(body)) for job, key, body in database.read(sql, span)}
+        batch = []
+        for job in ids:
+            key, command = jobspecs.get(job, (None, None))
+            template = templates(key) if command else None
+            batch.append(
+                Record(job, events[job], exec_events[job], rows.get(job), template, command)
+            )
+        yield batch
+
+
+def is_at_rest(job: Job) -> bool:
+    """Whether a commit can have left it so."""
+    if job.state in (RUN, CLEANUP):
+        return bool(job.attempt and job.attempt.held)
+    return job.state in (SCHED, INACTIVE) or (job.state is DEPEND and bool(job.dependencies))
+
+
+def _apply(job: Job, event: Event) -> None:
+    """The fold takes any events in any order. This refuses those before which one is missing."""
+    name, state, attempt = event.name, job.state, job.attempt
+    if (
+        state is INACTIVE
+        or (name == "submit") == bool(job.t_submit)
+        or (name == "depend" and job.dependencies)
+        or (name == "alloc" and (attempt or state in (NEW, DEPEND)))
+        or (name in _AFTER_ALLOC and not attempt)
+        or (name == "realloc" and job.running)
+        or (name == "clean" and (state is not CLEANUP or (attempt and attempt.held)))
+    ):
+        raise ValueError(f"{name} is out of place")
+    job.apply(event)
+    if name in ("submit", "exception", "alloc", "realloc") and not _fits_together(job):
+        raise ValueError(f"{name} is malformed")
+
+
+def _fits_together(job: Job) -> bool:
+    """The fold only keeps these values, and whatever reads them later would fail."""
+    rounds, cause = job.binding("rounds", {}), job.cause
+    return (
+        all(type(number) is int for number in (job.userid, job.urgency, job.flags, job.dag or 0))
+        and all(len(rounds[use.key]) == 2 for use in job.template.plan.symbols)
+        and (not cause or cause.keys() >= {"name", "result", "end"})
+        and (not job.attempt or job.attempt.shape < len(job.template.shapes))
+    )
+
+
+def _next_ids(database: Database, after: int) -> list[int]:
+    ids: set[int] = set()
+    for table, column in _JOB_COLUMNS.items():
+        sql = f"SELECT DISTINCT {column} FROM main.{table} WHERE {column} > ? ORDER BY 1 LIMIT ?"
+        ids.update(job for (job,) in database.read(sql, (after, _BATCH_JOBS)) if type(job) is int)
+    return sorted(ids)[:_BATCH_JOBS]
+
+
+def _logs(database: Database, table: str, span: tuple[int, int]) -> dict[int, Rows]:
+    logs = defaultdict(list)
+    sql = (
+        f"SELECT job, seq, CAST(body AS BLOB) FROM {table} WHERE job BETWEEN ? AND ? ORDER BY 1, 2"
+    )
+    for job, seq, body in database.read(sql, span):
+        logs[job].append((seq, body))
+    return logs
+
+
+def _command(body: bytes) -> list[str] | None:
+    try:
+        command = fastjson.loads(body)
+    except MALFORMED:
+        return None
+    sound = isinstance(command, list) and all(isinstance(word, str) for word in command)
+    return command if sound and command else None
+
+
+def _template(database: Database, key: Any) -> Template | None:
+    """Templates and environments are stored under their digests, which show any changed bit."""
+    sql = """
+        SELECT templates.digest, templates.body, environment, environments.digest, environments.body
+        FROM templates LEFT JOIN environments ON environments.id = environment
+        WHERE templates.id = ?
+    """
+    try:
+        digest, body, environment, its_digest, its_body = database.read(sql, (key,)).fetchone()
+        if digest != _digest(b"%d:%s" % (environment or 0, body)):
+            return None
+        if environment and its_digest != _digest(its_body):
+            return None
+        return read_template(fastjson.loads(body))
+    except MALFORMED:
+        return None
+
+
+def _digest(body: bytes) -> bytes:
+    return blake2b(body, digest_size=16).digest()
