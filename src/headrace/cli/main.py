@@ -93,6 +93,8 @@ COMMANDS: dict[str, Any] = {
     "compat": {"env": "print what puts a `flux` command and module on the path"},
     "completion": "print a completion script for bash, zsh or fish",
     "uptime": "describe the instance",
+    "backup": "copy the instance's state, even while it runs",
+    "check": "verify a stopped instance's state, and mend it",
     "shutdown": "stop the instance",
 }
 

@@ -272,6 +272,13 @@ class Instance:
         del reply["payload"]
         return reply
 
+    def backup(self, destination: PathLike) -> None:
+        """Copies the state as of now to a new directory. To restore it, start on that."""
+        from headrace.client.backup import back_up
+
+        for note in back_up(self._pool, destination):
+            warnings.warn(note, stacklevel=2)
+
     def shutdown(self) -> None:
         """Cancels running jobs and stops the instance. Pending jobs wait for its next start."""
         from headrace.client.lifetime import stop_instance

@@ -1,6 +1,7 @@
 """Starts a manager process."""
 
 import json
+import sys
 from typing import Any
 
 from headrace.errors import StateError, UnreachableError
@@ -31,6 +32,8 @@ def launch_manager(
     else:
         raise UnreachableError(f"the manager stopped while it was starting; see {state.log}")
     outcome = json.loads(line)
+    if "warning" in outcome:
+        print(f"headrace: warning: {outcome['warning']}", file=sys.stderr, flush=True)
     if "error" in outcome:
         raise StateError(outcome["error"])
     uri: str | None = outcome.get("uri")

@@ -31,6 +31,11 @@ class Shutdown(Request):
     interrupted: bool = False  # by a signal, which in an allocation is most likely its end
 
 
+class Backup(Request):
+    destination: str  # absolute, on the manager's host
+    nested: bool = False  # as a part of the backup of the instance around this one
+
+
 class Drain(Request):
     queue: str | None = None
     idle: bool = False

@@ -31,15 +31,15 @@ def main() -> None:
     try:
         # The lock comes before the slow imports, since many commands may be racing for it.
         lock = try_lock(state.manager_lock)
-        from headrace.server.ownership import Ownership, refuse_if_owned_elsewhere
+        from headrace.server.ownership import refuse_if_owned_elsewhere
 
         refuse_if_owned_elsewhere(state, locked_out=lock is None)
         if lock is None:
             announce(busy=True)
             return
-        from headrace.server.manager import Manager
+        from headrace.server.damage import run_manager
 
-        Manager(Ownership(state, lock, options["reason"], options["settings"]), announce).run()
+        run_manager(state, lock, options["reason"], options["settings"], announce)
     except HeadraceError as error:
         announce(error=str(error))
     except Exception as error:
@@ -48,3 +48,5 @@ def main() -> None:
 
 
 main()
+sys.stderr.flush()
+os._exit(0)  # as in a crash: closing a damaged database would fold its WAL into it

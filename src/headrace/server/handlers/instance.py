@@ -6,6 +6,7 @@ from collections.abc import Generator, Hashable
 from headrace.errors import RefusedError
 from headrace.protocol import requests
 from headrace.protocol.frames import CLIENT_PROTOCOL
+from headrace.server.backup import write_backup
 from headrace.server.calls import EXIT, PHASE_CHANGE, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
@@ -68,6 +69,16 @@ def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waitin
         context.awaiting_exit.append(call.client)
         yield EXIT  # answered as the manager's last act
     return {}
+
+
+@reads(requests.Backup)
+def back_up(context: Context, call: Call, request: requests.Backup) -> Waiting:
+    """On a reader's snapshot, so that commits go on meanwhile."""
+    state = context.ownership.state
+    nests = yield from context.readers.run(
+        lambda source: write_backup(source, state, request.destination, request.nested)
+    )
+    return {"nests_in_use": nests}
 
 
 def until_running(context: Context) -> Generator[Hashable, None, None]:

@@ -1,0 +1,30 @@
+"""Asks a running manager for a backup, and then those of the nested instances that run."""
+
+import os
+from collections.abc import Iterable
+from contextlib import closing
+
+from headrace.client.address import Address, PathLike
+from headrace.client.connection import Connection
+from headrace.client.pool import ConnectionPool
+from headrace.errors import HeadraceError
+
+
+def back_up(pool: ConnectionPool, destination: PathLike) -> list[str]:
+    """Returns a warning for each nested instance that is left out."""
+    reply = pool.call_once("Backup", destination=os.path.abspath(destination))
+    return back_up_nests(reply["nests_in_use"])
+
+
+def back_up_nests(nests: Iterable[tuple[str, str]]) -> list[str]:
+    notes = []
+    for state, destination in nests:
+        try:
+            with closing(Connection(Address(state=state), reason=None)) as connection:
+                if not connection.open():
+                    raise HeadraceError("it is damaged, or runs on another host, or just ended")
+                reply = connection.call_once("Backup", destination=destination, nested=True)
+            notes += back_up_nests(reply["nests_in_use"])
+        except HeadraceError as error:
+            notes.append(f"the backup lacks the nested instance in {state}: {error}")
+    return notes
