@@ -27,7 +27,10 @@ class Readers:
 
     def run(self, query: Callable[[sqlite3.Connection], T]) -> Generator[Hashable, None, T]:
         """For `yield from` in a handler. The query sees one snapshot of what is committed."""
-        future = self._pool.submit(self._execute, query)
+        try:
+            future = self._pool.submit(self._execute, query)
+        except RuntimeError:  # the user has no process to spare, and a slow answer beats none
+            return self._execute(query)
         future.add_done_callback(self._ring)
         yield future
         return future.result()

@@ -1,5 +1,6 @@
 """Connections to the database, all from the one process that holds the state directory's lock."""
 
+import contextlib
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -96,7 +97,9 @@ class Database:
             self._write_mark(reached)
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
-            self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            # It may need room that the commit did not, and the commit stands either way.
+            with contextlib.suppress(sqlite3.OperationalError):
+                self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def rollback(self) -> None:
         self.connection.rollback()
