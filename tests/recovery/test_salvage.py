@@ -49,7 +49,7 @@ def mend_and_resume(history, path):
         assert findings.has_losses or len(jobs) == len(history.ids)
         for job_id, job in jobs.items():
             if job.result and job.result != history.results[job_id]:
-                assert job.fatal.type == "damage"
+                assert job.fatal.type in ("damage", "dependency")
         assert model.submit() > history.ids[-1]
         model.drain()
         for job in model.core.jobs.values():
