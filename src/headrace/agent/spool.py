@@ -135,6 +135,12 @@ def files_in(directory: str) -> list[tuple[str, int, str]]:
     )
 
 
+def damaged_files(directory: str) -> list[str]:
+    """Those that no agent has set aside yet. It changes none."""
+    unseen = ((n, path) for _, n, path in files_in(directory) if not path.endswith(DAMAGED))
+    return [path for first, path in unseen if not _Segment(first, path).load()]
+
+
 def begin_spool(directory: str, incarnation: str) -> None:
     """So that an agent which has reported nothing leaves proof of that."""
     segment = _Segment(1, os.path.join(directory, f"{incarnation}.1"))

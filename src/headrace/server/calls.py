@@ -17,6 +17,7 @@ from headrace.errors import HeadraceError, RefusedError
 from headrace.formats import fastjson
 from headrace.protocol.requests import Request
 from headrace.server.clients import Client, Reply
+from headrace.store.database import is_damage
 
 # Keys to wait on, besides a job's id, which is woken by its every event and chunk of output.
 NEXT_STEP = "next step"
@@ -112,6 +113,8 @@ class Calls:
             try:
                 reply = self._advance(call)
             except Exception as error:
+                if is_damage(error):
+                    raise  # for the next manager to mend
                 log.exception("a request failed")
                 reply = _refusal(HeadraceError(f"the manager could not answer: {error}"))
             if reply is not None:

@@ -18,6 +18,7 @@ from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
 from headrace.server.access import authorize_guest
 from headrace.server.agents import Agents
+from headrace.server.backup import take_over_backup
 from headrace.server.calls import (
     ANY_EVENT,
     NO_ACTIVE_JOB,
@@ -35,7 +36,7 @@ from headrace.server.ownership import Ownership
 from headrace.server.phases import Phase, Phases
 from headrace.server.readers import Readers
 from headrace.server.watches import Watches
-from headrace.store.database import Database
+from headrace.store.database import Database, is_damage
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path
 
@@ -50,7 +51,9 @@ class Manager:
         self._writers_waited = False
         self._reactor = reactor = Reactor()
         self._engine = engine = Engine(
-            Database(ownership.state.database), ownership.settings, reactor.bell(lambda: None)
+            Database(ownership.state.database, marked=True),
+            ownership.settings,
+            reactor.bell(lambda: None),
         )
         provider = choose_provider(ownership)  # which may refuse, before anything is saved
         ownership.claim()
@@ -89,6 +92,7 @@ class Manager:
         gc.freeze()
         gc.set_threshold(10_000, 5, 10_000)
         self._engine.load()
+        take_over_backup(self._engine)
         self._phases.begin()
         while self._phases.phase is not Phase.GONE:
             self._turn()
@@ -141,6 +145,8 @@ class Manager:
 
     def _recover(self, error: Exception) -> None:
         """Memory is ahead of the disk. Refuse what was in this step, reload, and carry on."""
+        if is_damage(error):
+            raise error  # for the next manager to mend
         state = self._context.ownership.state
         refusal: HeadraceError
         if isinstance(error, sqlite3.OperationalError | OSError):
