@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from model import jobspec
 
 from headrace.errors import FormatError
-from headrace.formats.jobspec_check import MAX_DEPTH, check_jobspec
+from headrace.formats.jobspec_check import check_jobspec
 from headrace.formats.jobspec_parts import join_jobspec, split_jobspec
+from headrace.formats.tree import MAX_DEPTH
 
 SYSTEM = {
     "cwd": "/data",

@@ -14,6 +14,7 @@ from headrace.system.reactor import Reactor
 _MAX_LINE_BYTES = 4 * MAX_VALUE_BYTES
 _MAXES = f"kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE_BYTES}"
 _MAX_KEYS_A_TASK = 10_000
+_LAST_READS = 16
 _REFUSED = {
     "publish_name": "publish_result",
     "unpublish_name": "unpublish_result",
@@ -56,8 +57,10 @@ class Pmi:
 
     def task_ended(self, local: int, code: int) -> None:
         peer = self._peers[local]
-        while self._read(peer):  # its last words may still be under way
-            pass
+        # Its last words may still be under way, but a child that it left may never fall silent.
+        for _ in range(_LAST_READS):
+            if not self._read(peer):
+                break
         if not peer.finalized:
             self._deserter = self._deserter or (local, code)
             self._check_deserter()
@@ -89,11 +92,12 @@ class Pmi:
         except OSError:
             data = b""
         *lines, peer.inbox = (peer.inbox + data).split(b"\n")
+        if not data or max(map(len, (*lines, peer.inbox))) > _MAX_LINE_BYTES:
+            self._hang_up(peer)
+            return False
         for line in lines:
             self._serve(peer, line.decode(errors="replace"))
-        if not data or len(peer.inbox) > _MAX_LINE_BYTES:
-            self._hang_up(peer)
-        return bool(data)
+        return True
 
     def _serve(self, peer: _Peer, line: str) -> None:
         head, _, value = line.partition(" value=")

@@ -34,7 +34,7 @@ def parse_constraint(constraint: Any, readers: Readers | None = None) -> Term:
 class _Parser:
     def __init__(self, readers: Readers) -> None:
         self._readers = readers
-        self._terms = 0
+        self._terms = self._places = 0
 
     def parse(self, constraint: Any, depth: int) -> Term:
         self._terms += 1
@@ -55,10 +55,18 @@ class _Parser:
         if operator in (*TIME_OPERATORS, "since") and len(values) != 1:
             raise FormatError(f"the constraint {operator} takes exactly one value")
         try:
-            read = [item for value in values for item in self._readers[operator](value)]
+            read = [item for value in values for item in self._read(operator, value)]
         except FormatError as error:
             raise FormatError(f"the constraint {operator}: {error}") from None
         return Term("status" if operator in ("states", "results") else operator, read)
+
+    def _read(self, operator: str, value: Any) -> Any:
+        items = self._readers[operator](value)
+        if operator in ("hostlist", "ranks"):  # each is within its own limit, but there may be many
+            self._places += max(len(items), value.count(",") + 1)
+            if self._places > hostlist.MAX_EXPANDED:
+                raise FormatError(f"together they have more than {hostlist.MAX_EXPANDED:,} hosts")
+        return items
 
 
 def text_of(value: Any) -> str:
@@ -92,7 +100,7 @@ def _results(value: Any) -> set[Status]:
 
 
 def _comparison(value: Any) -> list[tuple[str, float]]:
-    match = re.fullmatch(r"([<>]=?) *([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)", text_of(value))
+    match = re.fullmatch(r"([<>]=?) *([0-9]+(?:\.[0-9]*)?(?:e\+?[0-9]{1,2})?)", text_of(value))
     if not match or not math.isfinite(float(match[2])):
         raise FormatError(f"{value!r:.60} is not a comparison such as '>=1800000000'")
     return [(match[1], float(match[2]))]

@@ -5,9 +5,10 @@ import re
 
 from headrace.errors import FormatError
 
+_MAX_LENGTH = 500
 _UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
-_DECIMAL = r"\+?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_HEXADECIMAL = r"\+?0[xX][0-9a-fA-F]+\.?[0-9a-fA-F]*(?:[pP][-+]?[0-9]{1,3})?"
+_DECIMAL = r"\+?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_HEXADECIMAL = r"\+?0[xX][0-9a-fA-F]+(?:\.[0-9a-fA-F]*)?(?:[pP][-+]?[0-9]{1,3})?"
 _WORD_SECONDS = {
     word: seconds
     for words, seconds in (
@@ -26,6 +27,8 @@ _TERM = r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]+)\s*"
 def parse(text: str, default_unit: str = "s") -> float:
     """Seconds, or `math.inf`."""
     text = text.strip()
+    if len(text) > _MAX_LENGTH:
+        raise FormatError(f"the duration {text!r:.60} has more than {_MAX_LENGTH} characters")
     if text.lower() in ("inf", "infinity", "unlimited"):
         return math.inf
     if ":" in text:

@@ -7,11 +7,14 @@ from itertools import chain
 from headrace.errors import FormatError
 
 MAX_EXPANDED = 10_000_000
+MAX_RANGES = 1_000_000
 
 
 def parse_ranges(text: str) -> list[range]:
     """The idset as ascending ranges. Nothing is expanded, so any size is cheap."""
     body = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    if body.count(",") >= MAX_RANGES:
+        raise FormatError(f"the idset {text!r:.60} has more than {MAX_RANGES:,} ranges")
     ranges: list[range] = []
     for part in body.split(",") if body else ():
         match = re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:-(0|[1-9][0-9]{0,17}))?", part)
@@ -32,10 +35,10 @@ def resembles(text: str) -> bool:
     return bool(re.fullmatch(r"\[?[0-9][0-9,-]*\]?", text))
 
 
-def parse(text: str) -> list[int]:
+def parse(text: str, most: int = MAX_EXPANDED) -> list[int]:
     ranges = parse_ranges(text)
-    if sum(map(len, ranges)) > MAX_EXPANDED:
-        raise FormatError(f"the idset {text!r} has more than {MAX_EXPANDED:,} ids")
+    if sum(map(len, ranges)) > most:
+        raise FormatError(f"the idset {text!r:.60} has more than {most:,} ids")
     return list(chain.from_iterable(ranges))
 
 
@@ -43,6 +46,17 @@ def encode(ids: Iterable[int]) -> str:
     return ",".join(
         str(first) if first == last else f"{first}-{last}" for first, last in runs(sorted(set(ids)))
     )
+
+
+def joined(ranges: Iterable[range]) -> list[range]:
+    """The same ids as ascending ranges that do not touch. Each must have a step of 1."""
+    result: list[range] = []
+    for span in sorted(ranges, key=lambda span: span.start):
+        if result and span.start <= result[-1].stop:
+            result[-1] = range(result[-1].start, max(result[-1].stop, span.stop))
+        else:
+            result.append(span)
+    return result
 
 
 def bracketed(text: str) -> str:

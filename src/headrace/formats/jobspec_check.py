@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 from headrace.errors import FormatError
 from headrace.formats.count import MAX_COUNT, parse_count
 from headrace.formats.text import to_bytes
-from headrace.formats.tree import Tree
+from headrace.formats.tree import MAX_DEPTH, Tree, get_path
 
 VERSIONS = (1, 2, 999)
-MAX_DEPTH = 64
+MAX_LABEL_LENGTH = 4096
+MAX_ENTRIES = 2000  # of `tasks`, and vertices of all resources
+MAX_INTEGER_BITS = 1000  # so that any can be a float
 MAX_DURATION_SECONDS = 1e12
 
 _TYPE_NAMES: dict[Any, str] = {
@@ -53,6 +55,7 @@ def check_jobspec(document: Any) -> list[str]:
     check_json(document, "")
     if type(document["version"]) is not int or document["version"] not in VERSIONS:
         refuse("version", f"must be 1, 2 or 999, not {document['version']!r}")
+    _check_extent(document)
     labels: dict[str, str] = {}
     for place, vertex in _entries(document["resources"], "resources"):
         _check_vertex(vertex, place, labels)
@@ -112,8 +115,16 @@ def check_json(value: Any, place: str, depth: int = 0) -> None:
             check_json(item, f"{place}[{index}]", depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         refuse(place, f"must be a finite number, not {value}")
+    elif isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+        refuse(place, f"is an integer of more than {MAX_INTEGER_BITS:,} bits")
     elif not isinstance(value, str | int | float | None):
         refuse(place, f"a {type(value).__name__} cannot be written as JSON")
+
+
+def check_label(value: Any, place: str) -> None:
+    """For text that is repeated in the row or the events of every job that has it."""
+    if isinstance(value, str) and len(value) > MAX_LABEL_LENGTH:
+        refuse(place, f"may have {MAX_LABEL_LENGTH:,} characters at most")
 
 
 def check_os_text(value: Any, place: str) -> None:
@@ -153,7 +164,20 @@ def refuse(place: str, problem: str) -> NoReturn:
 
 
 def _join(place: str, key: str) -> str:
-    return f"{place}.{key}" if place else key
+    return f"{place}.{key:.100}" if place else key[:100]  # every value below it gets a copy
+
+
+def _check_extent(document: Tree) -> None:
+    """Tasks are matched to slots, and slots to nodes, at a cost of one times the other."""
+    if isinstance(document["tasks"], list) and len(document["tasks"]) > MAX_ENTRIES:
+        refuse("tasks", f"may have {MAX_ENTRIES:,} entries at most")
+    others = get_path(document, "attributes.system.or-resources")
+    lists, vertices = [document["resources"], *(others if isinstance(others, list) else ())], 0
+    while lists:
+        if isinstance(level := lists.pop(), list):
+            if (vertices := vertices + len(level)) > MAX_ENTRIES:
+                refuse("resources", f"may have {MAX_ENTRIES:,} vertices at most")
+            lists += [vertex.get("with") for vertex in level if isinstance(vertex, dict)]
 
 
 def _entries(value: Any, place: str) -> Iterator[tuple[str, Any]]:
@@ -167,6 +191,7 @@ def _check_fields(mapping: Tree, place: str, kinds: dict[str, type]) -> None:
     for key, kind in kinds.items():
         if key in mapping:
             expect(mapping[key], f"{place}.{key}", kind)
+            check_label(mapping[key], f"{place}.{key}")
 
 
 def _check_vertex(vertex: Any, place: str, labels: dict[str, str]) -> None:
@@ -224,6 +249,7 @@ def _check_system(system: Any, place: str) -> list[str]:
     check_environment(system.get("environment", {}))
     for key, value in system.get("job", {}).items():
         check_os_text(value, f"{place}.job.{key}")
+        check_label(value, f"{place}.job.{key}")
     expect(system.get("shell", {}).get("options", {}), f"{place}.shell.options", dict)
     for index, dependency in enumerate(system.get("dependencies", ())):
         expect(dependency, f"{place}.dependencies[{index}]", dict)

@@ -13,9 +13,12 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from headrace.errors import FormatError
-from headrace.formats.jobspec_check import MAX_DEPTH, refuse
+from headrace.formats.jobspec_check import check_json, refuse
+from headrace.formats.tree import MAX_DEPTH
 
-MAX_VALUES = 1_000_000  # after aliases are expanded
+# After aliases are expanded.
+MAX_VALUES = 1_000_000
+MAX_TEXT_MIB = 64
 
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _NULL_TAG, _BOOL_TAG = "tag:yaml.org,2002:null", "tag:yaml.org,2002:bool"
@@ -46,7 +49,10 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
     yaml = YAML(typ="safe", pure=True)
     try:
         root = yaml.compose(text)
-        return _Converter(yaml).convert(root, "", 0) if root else None
+        if root is None:
+            return None
+        _measure(root, {}, 0)
+        return _Converter(yaml).convert(root, "", 0)
     except FormatError:
         raise
     except (YAMLError, ValueError, LookupError, OverflowError, AssertionError) as error:
@@ -59,17 +65,36 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
         raise FormatError(f"not YAML: {' '.join(str(error).split())}") from None
 
 
+def _measure(node: Node, known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
+    """The values and the characters that it expands to, at a cost that follows the file's size."""
+    if isinstance(node, ScalarNode):
+        return 1, len(node.value)
+    if id(node) not in known:
+        if depth > MAX_DEPTH:  # as is an alias within its own anchor
+            refuse(
+                f"line {node.start_mark.line + 1}", f"is nested more than {MAX_DEPTH} levels deep"
+            )
+        values, characters = 1, 0
+        for entry in node.value:
+            key, child = entry if isinstance(node, MappingNode) else (None, entry)
+            more_values, more_characters = _measure(child, known, depth + 1)
+            values += more_values
+            characters += more_characters + (len(key.value) if key else 0)
+        if values > MAX_VALUES:
+            refuse("", f"its aliases expand to more than {MAX_VALUES:,} values")
+        if characters > MAX_TEXT_MIB << 20:
+            refuse("", f"its aliases expand to more than {MAX_TEXT_MIB} MiB")
+        known[id(node)] = values, characters
+    return known[id(node)]
+
+
 class _Converter:
     def __init__(self, yaml: YAML) -> None:
         self._yaml = yaml
-        self._values = 0
 
     def convert(self, node: Node, place: str, depth: int) -> Any:
-        self._values += 1
         if depth > MAX_DEPTH:
             refuse(place[:60], f"is nested more than {MAX_DEPTH} levels deep")
-        if self._values > MAX_VALUES:
-            refuse("", f"its aliases expand to more than {MAX_VALUES:,} values")
         if isinstance(node, MappingNode):
             return self._mapping(node, place, depth)
         if isinstance(node, SequenceNode):
@@ -78,7 +103,7 @@ class _Converter:
         return self._scalar(node, place)
 
     def _mapping(self, node: MappingNode, place: str, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
         own: dict[str, Any] = {}
         for key, value in node.value:
             line = f"line {key.start_mark.line + 1}"
@@ -88,13 +113,13 @@ class _Converter:
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(source, MappingNode):
                         refuse(line, "<< takes a mapping")
-                    inherited = self.convert(source, place, depth + 1) | inherited
+                    sources.append(self.convert(source, place, depth + 1))
             elif key.value in own:
                 refuse(line, f"the key {key.value!r} is given twice")
             else:
-                child = f"{place}.{key.value}" if place else key.value
+                child = f"{place}.{key.value:.100}" if place else key.value[:100]
                 own[key.value] = self.convert(value, child, depth + 1)
-        return inherited | own
+        return {key: value for source in (*sources[::-1], own) for key, value in source.items()}
 
     def _scalar(self, node: Node, place: str) -> Any:
         if argument := _ARGUMENT.fullmatch(place):
@@ -106,5 +131,8 @@ class _Converter:
         elif _TEXT_OR_NULL.fullmatch(place):
             return node.value
         if node.tag in (*_NUMBER_TAGS, _BOOL_TAG):
-            return self._yaml.constructor.construct_object(node)
+            value = self._yaml.constructor.construct_object(node)
+            if isinstance(value, int):  # in hexadecimal, it can be too long even to print
+                check_json(value, place)
+            return value
         return node.value

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.formats.elasticity import check_elastic
-from headrace.formats.jobspec_check import check_jobspec, check_keys, expect, refuse
+from headrace.formats.jobspec_check import check_jobspec, check_json, check_keys, expect, refuse
 from headrace.formats.rules import GATING_ACTIONS, Rule, read_rules, seconds_at
 from headrace.formats.shape_text import slots_in
-from headrace.formats.tree import Tree, copied
+from headrace.formats.tree import Tree, copied, count_values
 
 MOST_JOBS = 200  # since they are submitted in one request
+MOST_VALUES = 4_000_000  # in all of them, as in that request
 
 _OF_A_TASK = {"name": str, "group": str, "initial": bool}
 _DEADLINES = {"start": "start-by", "finish": "finish-by", "kill": "kill-at"}
@@ -26,6 +27,7 @@ def needs_expanding(document: Any) -> bool:
 
 def expand(document: Tree, now: float) -> dict[str, Tree]:
     """By the name of the task or the group. Times in the file count from `now`."""
+    check_json(document, "")
     plain = copied(document)
     policies = plain.pop("policies", {})
     plain.setdefault("attributes", {})
@@ -43,6 +45,8 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
         groups.setdefault(extra.get("group", names[index]), []).append(index)
     if len(groups) > MOST_JOBS:
         refuse("tasks", f"a file may have {MOST_JOBS} jobs at most")
+    if len(groups) * count_values([plain["attributes"], policies]) > MOST_VALUES:
+        refuse("", f"with a copy for each job, it has more than {MOST_VALUES:,} values")
     jobs = {}
     for name, members in groups.items():
         job = jobs[name] = _job(plain, members, elastic)

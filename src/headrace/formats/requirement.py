@@ -35,7 +35,7 @@ def _property(value: Any) -> list[str]:
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "properties": _property,
-    "hostlist": lambda value: [frozenset(hostlist.parse(text_of(value)))],
+    "hostlist": lambda value: [hostlist.HostSet(text_of(value))],
     "ranks": lambda value: idset.parse_ranges(text_of(value)),
 }
 

@@ -166,15 +166,19 @@ def _path(text: str) -> str:
 
 def _array(text: str) -> list[str]:
     spans, percent, at_once = text.partition("%")
-    ids: list[int] = []
+    ranges: list[range] = []
+    count = 0
     for span in spans.split(","):
         if not (match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]+))?)?", span)):
             raise FormatError(f"{span!r} is not a number or a range such as 1-9 or 1-9:2")
         some = range(int(match[1]), int(match[2] or match[1]) + 1, _number(match[3] or "1"))
-        if not 0 < len(some) <= idset.MAX_EXPANDED - len(ids):
-            raise FormatError(f"{text!r} must name from 1 to {idset.MAX_EXPANDED:,} ids")
-        ids += some
-    return [f"--cc={idset.encode(ids)}", *([f"--throttle={_number(at_once)}"] if percent else ())]
+        if not some or (count := count + len(some)) > idset.MAX_EXPANDED:
+            raise FormatError(f"{text!r:.60} must name from 1 to {idset.MAX_EXPANDED:,} ids")
+        if len(ranges) + (1 if some.step == 1 else len(some)) > idset.MAX_RANGES:
+            raise FormatError(f"{text!r:.60} may name {idset.MAX_RANGES:,} ids at most with a step")
+        ranges += [some] if some.step == 1 else (range(n, n + 1) for n in some)
+    ids = ",".join(f"{r[0]}-{r[-1]}" if r[1:] else str(r[0]) for r in idset.joined(ranges))
+    return [f"--cc={ids}", *([f"--throttle={_number(at_once)}"] if percent else ())]
 
 
 _READERS: dict[str, Callable[[str], object]] = {

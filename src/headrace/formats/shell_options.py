@@ -8,6 +8,7 @@ import binascii
 import re
 import signal
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from headrace.errors import FormatError
@@ -15,6 +16,7 @@ from headrace.formats import duration, idset
 from headrace.formats.jobspec_check import (
     check_environment,
     check_keys,
+    check_label,
     check_os_text,
     check_positive,
     expect,
@@ -25,6 +27,9 @@ from headrace.formats.rlimits import RLIMIT_NAMES
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
 
+MAX_MAPPED_IDS = 1_000_000
+MAX_OUTPUT_RULES = 100
+
 _Check = Callable[[Any, str], None]
 
 
@@ -32,7 +37,11 @@ def check_launch_settings(jobspec: Tree) -> None:
     """Checks the options, files and reactions of a jobspec that is otherwise well formed."""
     read_files(get_path(jobspec, "attributes.system.files", {}))
     read_retry(get_path(jobspec, "attributes.system.retry", {"count": 0}))
-    read_output_rules(get_path(jobspec, "attributes.system.on-output", []))
+    if len(rules := get_path(jobspec, "attributes.system.on-output", [])) > MAX_OUTPUT_RULES:
+        refuse("--on-output", f"a job may have {MAX_OUTPUT_RULES} of these at most")
+    for rule in rules:
+        check_label(rule, "--on-output")
+    read_output_rules(rules)
     options = get_path(jobspec, "attributes.system.shell.options", {})
     _check_group(options, "", _OPTIONS)
     for stream in ("output.stdout", "output.stderr", "input.stdin"):
@@ -51,16 +60,21 @@ def read_warning(options: Tree) -> tuple[int, float] | None:
 
 def parse_affinity_map(text: str) -> list[list[int]]:
     """The ids for each task in `map:0-1;2-3`. An entry is an idset or a mask such as 0xc."""
-    entries = []
-    for entry in text.removeprefix("map:").split(";"):
-        try:
-            mask = int(entry, 16) if entry.startswith("0x") else 0
-        except ValueError:
-            mask = 0
-        bits = [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
-        entries.append(bits or idset.parse(entry))
-    if not all(entries):
-        raise FormatError("has an empty entry")
+    return [list(chain.from_iterable(entry)) for entry in _affinity_ranges(text)]
+
+
+def _affinity_ranges(text: str) -> list[list[range]]:
+    entries, ids = [], 0
+    for match in re.finditer("([^;]*);", text.removeprefix("map:") + ";"):
+        if re.fullmatch(rf"0x[0-9a-fA-F]{{1,{MAX_MAPPED_IDS // 4}}}", entry := match[1]):
+            bits = re.finditer("1+", f"{int(entry, 16):b}"[::-1])
+            entries.append([range(*run.span()) for run in bits])
+        else:
+            entries.append(idset.parse_ranges(entry))
+        if not entries[-1]:
+            raise FormatError("has an empty entry")
+        if (ids := ids + sum(map(len, entries[-1]))) > MAX_MAPPED_IDS:
+            raise FormatError(f"may name {MAX_MAPPED_IDS:,} ids at most")
     return entries
 
 
@@ -113,7 +127,7 @@ def _affinity(value: Any, place: str) -> None:
         _one_of("on", "off", "per-task", "map:LIST")(value, place)
         return
     try:
-        parse_affinity_map(value)
+        _affinity_ranges(value)
     except FormatError as error:
         refuse(place, str(error))
 

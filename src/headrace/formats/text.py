@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.errors import FormatError
 
+_KEPT_AT_EACH_END = 1000
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -43,6 +44,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _spelled(c) for c in text)
+
+
+def shortened(text: str) -> str:
+    """A message without the middle of a huge value that it quotes."""
+    if len(text) <= 2 * _KEPT_AT_EACH_END:
+        return text
+    return f"{text[:_KEPT_AT_EACH_END]} ... {text[-_KEPT_AT_EACH_END:]}"
 
 
 def plural(number: int, noun: str) -> str:

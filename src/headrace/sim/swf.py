@@ -1,6 +1,7 @@
 """Reads traces in the Standard Workload Format of the Parallel Workloads Archive."""
 
 import gzip
+import io
 import math
 import re
 import zlib
@@ -16,6 +17,8 @@ from headrace.formats.rset import whole_node
 from headrace.formats.shape import Part, Shape, Slot
 from headrace.formats.text import decode_text
 from headrace.sim.workload import SimulatedJob, Workload
+
+MAX_UNZIPPED_GIB = 1
 
 _FIELDS = 18
 _MOST_CORES = 2**21
@@ -84,8 +87,15 @@ def read_swf(data: bytes, processors: int | None = None, node_cores: int | None 
 
 
 def _unzipped(data: bytes) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        return data
     try:
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with gzip.open(io.BytesIO(data)) as file:
+            most = MAX_UNZIPPED_GIB << 30
+            if file.seek(most + 1) > most:  # which keeps none of it
+                raise FormatError(f"it unzips to more than {MAX_UNZIPPED_GIB} GiB")
+            file.seek(0)
+            return file.read()
     except (OSError, EOFError, zlib.error) as error:
         raise FormatError(f"the compressed data is damaged: {error}") from None
 
