@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import count
 
 from headrace.protocol.agent_messages import Relayed
+from headrace.protocol.frames import refusal_frame
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway, Stream
 
@@ -19,7 +20,7 @@ class Relay:
         self._send = send
         self._streams: dict[int, Stream] = {}
         self._numbers = count()
-        self.doorway = Doorway(reactor, path, self._accept)
+        self.doorway = Doorway(reactor, path, self._accept, refusal_frame)
 
     def linked(self, multi_user: bool) -> None:
         self.doorway.open(to_all=multi_user and os.geteuid() == 0)

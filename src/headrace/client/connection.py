@@ -8,7 +8,7 @@ from typing import Any
 from headrace import errors
 from headrace.client.address import Address
 from headrace.errors import FormatError, RefusedError, UnreachableError
-from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, MAX_REQUEST_BYTES, frame
+from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size, frame
 
 Reply = dict[str, Any]
 
@@ -50,8 +50,7 @@ class Connection:
         except (TypeError, ValueError, RecursionError) as error:
             raise FormatError(f"a value cannot be written as JSON: {error}") from None
         self._request = frame(message.encode(), payload)
-        if len(self._request) > MAX_REQUEST_BYTES:
-            raise RefusedError(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+        check_request_size(len(self._request))
         self._deliver()
 
     def receive(self, deadline: float | None = None) -> Reply:
@@ -90,7 +89,7 @@ class Connection:
         self._was_cut_off = self._socket is not None
         try:
             if self._socket:
-                self._socket.sendall(frame(b'{"op":"Hello","protocol":%d}' % CLIENT_PROTOCOL))
+                self._write(frame(b'{"op":"Hello","protocol":%d}' % CLIENT_PROTOCOL))
                 self.greeting = self._read_reply(None)
         except OSError:
             self.close()
@@ -107,13 +106,21 @@ class Connection:
             assert self._socket
             try:
                 self._socket.settimeout(None)
-                self._socket.sendall(self._request, socket.MSG_NOSIGNAL)
+                self._write(self._request)
                 return
             except BaseException as error:
                 self.close()
                 if not isinstance(error, OSError):
                     raise
         raise ConnectionLostError
+
+    def _write(self, request: bytes) -> None:
+        assert self._socket
+        try:
+            self._socket.sendall(request, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            self._read_reply(None)  # a manager that turns us away says why before it hangs up
+            raise
 
     def fileno(self) -> int:
         """-1 if it is not open."""

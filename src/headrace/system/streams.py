@@ -2,11 +2,18 @@
 
 import contextlib
 import os
+import resource
 import socket
 from collections.abc import Callable
 
 from headrace.system.peers import peer_userid
-from headrace.system.reactor import READ, WRITE, Reactor
+from headrace.system.reactor import READ, WRITE, Reactor, Timer
+
+_PAUSE_SECONDS = 0.1
+
+
+def descriptor_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 class Stream:
@@ -62,11 +69,21 @@ class Stream:
 
 
 class Doorway:
-    """Binds at once, so that early clients queue up, and lets them in from `open` on."""
+    """Binds at once, so that early clients queue up, and lets them in from `open` on.
+
+    Clients never get the last quarter of the process's descriptors, nor guests the last half.
+    One that comes then is sent `refusal(reason)`.
+    """
 
     def __init__(
-        self, reactor: Reactor, path: str, on_connection: Callable[[socket.socket, int], None]
+        self,
+        reactor: Reactor,
+        path: str,
+        on_connection: Callable[[socket.socket, int], None],
+        refusal: Callable[[str], bytes],
     ) -> None:
+        self._refusal = refusal
+        self._retry: Timer | None = None
         self._reactor = reactor
         self._path = path
         self._on_connection = on_connection
@@ -88,6 +105,8 @@ class Doorway:
         self._reactor.watch(self._socket.fileno(), self._accept)
 
     def pause(self) -> None:
+        if self._retry:
+            self._retry.cancel()
         self._reactor.unwatch(self._socket.fileno())
 
     def _accept(self) -> None:
@@ -95,12 +114,21 @@ class Doorway:
             connection, _ = self._socket.accept()
         except BlockingIOError:
             return
-        except OSError:  # out of descriptors: let some clients finish
+        except OSError:  # no descriptor at all: the socket stays ready, so the loop would spin
             self.pause()
-            self._reactor.after(0.1, lambda: self.open(self._to_all))
+            self._retry = self._reactor.after(_PAUSE_SECONDS, lambda: self.open(self._to_all))
             return
-        userid = peer_userid(connection)
-        if self._to_all or userid == os.geteuid():
+        userid, limit = peer_userid(connection), descriptor_limit()
+        is_owner = userid == os.geteuid()
+        if not (self._to_all or is_owner):
+            connection.close()
+        # The kernel gives out the lowest free number, so all below this one are in use.
+        elif connection.fileno() < (limit * 3 // 4 if is_owner else limit // 2):
             self._on_connection(connection, userid)
         else:
-            connection.close()
+            reason = (
+                f"the instance is at its limit of connections, which follows from {limit:,} "
+                "open files; try again later, or start it under a higher `ulimit -Hn`"
+            )
+            with connection, contextlib.suppress(OSError):
+                connection.send(self._refusal(reason), socket.MSG_DONTWAIT)

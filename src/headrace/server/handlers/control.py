@@ -6,7 +6,10 @@ from msgspec import Raw
 
 from headrace.core.job import Job
 from headrace.errors import RefusedError
+from headrace.formats import fastjson
+from headrace.formats.jobspec_check import check_label
 from headrace.formats.states import ACTIVE, parse_statuses
+from headrace.formats.tree import merged
 from headrace.formats.updates import QUEUE_PATH
 from headrace.protocol import requests
 from headrace.server.access import check_access
@@ -15,6 +18,10 @@ from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
 from headrace.store.listing import rows_by_id
+
+# These are in the job's row, which is written with its every step and read by every listing.
+MAX_MEMO_BYTES = 256 * 1024
+MAX_NOTE_LENGTH = 65_536
 
 _SLICE_JOBS = 1000
 
@@ -32,9 +39,18 @@ def steady_job(engine: Engine, job_id: int) -> Generator[Hashable, None, Job]:
     return engine.active_job(job_id)
 
 
+def check_note(note: str) -> None:
+    if len(note) > MAX_NOTE_LENGTH:
+        raise RefusedError(f"a note may have {MAX_NOTE_LENGTH:,} characters at most")
+
+
 @writes(requests.Raise)
 def raise_exception(context: Context, call: Call, request: requests.Raise) -> Waiting:
+    check_label(request.type, "an exception's type")
+    check_note(request.note)
     job = yield from steady_job(context.engine, request.id)
+    if request.severity:  # a job can always be ended
+        call.client.quotas.rates.spend(job.id, "exceptions", len(request.note))
     context.engine.core.controls.raise_exception(
         job, request.type, request.severity, request.note, call.client.userid
     )
@@ -52,7 +68,16 @@ def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> W
 
 @writes(requests.Memo)
 def memo(context: Context, call: Call, request: requests.Memo) -> Reply:
-    context.engine.core.controls.add_memo(context.engine.active_job(request.id), request.memo)
+    job = context.engine.active_job(request.id)
+    size, before = len(fastjson.dumps(request.memo)), job.memo or {}
+    if size > MAX_MEMO_BYTES or len(fastjson.dumps(merged(before, request.memo))) > max(
+        MAX_MEMO_BYTES, len(fastjson.dumps(before))
+    ):
+        raise RefusedError(
+            f"a job's memo may hold {MAX_MEMO_BYTES >> 10} KiB in all; a null removes a key"
+        )
+    call.client.quotas.rates.spend(job.id, "memos", size)
+    context.engine.core.controls.add_memo(job, request.memo)
     return {}
 
 
@@ -66,6 +91,8 @@ def kill(context: Context, call: Call, request: requests.Kill) -> Waiting:
 @writes(requests.Update)
 def update(context: Context, call: Call, request: requests.Update) -> Waiting:
     job = yield from steady_job(context.engine, request.id)
+    for path, value in request.updates.items():
+        check_label(value, path)
     if isinstance(queue := request.updates.get(QUEUE_PATH), str):
         check_access(context.engine.core.queues.find(queue), job.userid)
     context.engine.core.controls.update(job, request.updates)
@@ -104,6 +131,7 @@ def cancel_in_slices(
     engine: Engine, ids: list[int], note: str, userid: int
 ) -> Generator[Hashable, None, None]:
     """Call with no job in line. The ids ascend."""
+    check_note(note)
     # Between slices, a core that one victim gives up must not start the next. And the latest go
     # first, so that each is canceled before the job that it depends on could take it down.
     engine.scheduling_holds += 1

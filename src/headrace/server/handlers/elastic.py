@@ -1,12 +1,12 @@
 """Requests that change a running job's size or place, and its metrics."""
 
 from headrace.errors import RefusedError
-from headrace.formats import idset
+from headrace.formats import fastjson, hostlist, idset
 from headrace.protocol import requests
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
-from headrace.server.handlers.control import recall_standby, steady_job
+from headrace.server.handlers.control import check_note, recall_standby, steady_job
 
 
 @writes(requests.Grow)
@@ -19,7 +19,7 @@ def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
 
 @writes(requests.Shrink)
 def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting:
-    ranks = set(idset.parse(request.ranks or ""))
+    ranks = set(idset.parse(request.ranks or "", hostlist.MAX_EXPANDED))
     if bool(ranks) == bool(request.count):
         raise RefusedError("give either a count or ranks")
     yield from recall_standby(context.engine)
@@ -36,6 +36,7 @@ def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink
 @writes(requests.Metrics)
 def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
     job = yield from steady_job(context.engine, request.id)
+    call.client.quotas.rates.spend(job.id, "metrics", len(fastjson.dumps(request.values)))
     context.engine.core.controls.add_metrics(job, request.values)
     context.engine.core.families.on_metric(job, request.values)
     return {}
@@ -43,6 +44,7 @@ def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
 
 @writes(requests.Requeue)
 def requeue(context: Context, call: Call, request: requests.Requeue) -> Waiting:
+    check_note(request.note)
     job = yield from steady_job(context.engine, request.id)
     context.engine.core.preemption.requeue(job, request.note or "it was requeued by hand")
     return {}

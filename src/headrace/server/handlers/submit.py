@@ -5,14 +5,21 @@ from itertools import groupby
 from sys import intern
 
 from headrace.core.policy_choice import make_policy
-from headrace.core.template import Template, default_name, read_template
+from headrace.core.template import MAX_TASKS, Template, default_name, read_template
 from headrace.core.workflow.admission import Admission
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import fastjson
-from headrace.formats.jobspec_check import check_command, check_environment, check_jobspec
+from headrace.formats.dependencies import as_uri
+from headrace.formats.jobspec_check import (
+    check_command,
+    check_environment,
+    check_jobspec,
+    check_label,
+)
 from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
 from headrace.formats.settings import read_settings
 from headrace.formats.shell_options import check_launch_settings
+from headrace.formats.task_bound import most_tasks
 from headrace.formats.tree import Tree, get_path
 from headrace.formats.urgency import parse_flags, parse_urgency, priority_of
 from headrace.protocol import requests
@@ -23,6 +30,8 @@ from headrace.server.engine import Engine
 from headrace.server.handlers.control import recall_standby
 from headrace.server.handlers.instance import until_running
 from headrace.system.plugins import SCHEDULERS, Installed
+
+MAX_JOBS = 1000  # of one request, which is one step
 
 
 @writes(requests.Submit)
@@ -66,6 +75,8 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
 
 
 def _check_parts(request: requests.Submit) -> None:
+    if max(len(request.jobs), len(request.templates), len(request.environments)) > MAX_JOBS:
+        raise RefusedError(f"one request may submit {MAX_JOBS:,} jobs at most")
     if any(index >= len(request.environments) for _, index in request.templates) or any(
         index >= len(request.templates) for index, _, _ in request.jobs
     ):
@@ -84,11 +95,24 @@ def _read(engine: Engine, document: Tree, warnings: dict[str, None], userid: int
     warnings.update(dict.fromkeys(check_jobspec(whole)))
     check_launch_settings(whole)
     template = read_template(whole)
+    for dependency in template.plan.others:
+        check_label(as_uri(dependency), "a dependency")
     if template.nests:
         _check_nested_config(get_path(whole, "attributes.system.shell.options.instance.config", {}))
     engine.core.check_admissible(template)
+    _check_most_tasks(engine, template)
     check_access(engine.core.queues.find(template.queue), userid)
     return template
+
+
+def _check_most_tasks(engine: Engine, template: Template) -> None:
+    nodes = [node.whole for node in engine.core.nodes.known.values()]
+    for shape in template.shapes:
+        if (most := most_tasks(shape, template.tasks, nodes, template.starts_tasks)) > MAX_TASKS:
+            raise RefusedError(
+                f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most, "
+                f"and at its largest here this one has {most:,}"
+            )
 
 
 def _check_nested_config(config: Tree) -> None:
