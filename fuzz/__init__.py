@@ -1,0 +1,1 @@
+"""Fuzzes Headrace's own parsers and decoders. Only `worker` needs atheris."""
