@@ -1,8 +1,9 @@
 PYTHON ?= python3
+FUZZ_SECONDS ?= 30
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test clients lint bench install-check clean compiled
+.PHONY: demo test clients lint fuzz bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
@@ -18,6 +19,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+fuzz: .venv/.fuzz
+	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)
 
 bench: .venv/.run compiled
 	$(BIN)/python -m benchmarks $(ARGS)

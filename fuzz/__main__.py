@@ -1,12 +1,12 @@
 """Fuzzes each target in a process of its own, and exits 1 if anything was found."""
 
 import argparse
+import multiprocessing
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-from fuzz.targets import TARGETS
+from fuzz.worker import TARGETS, work
 
 
 def fuzz(name: str, seconds: int, directory: Path) -> tuple[int, list[Path]]:
@@ -16,11 +16,14 @@ def fuzz(name: str, seconds: int, directory: Path) -> tuple[int, list[Path]]:
         folder.mkdir(parents=True, exist_ok=True)
     for old in found.iterdir():
         old.rename(directory / "corpus" / old.name)  # so it is found again, unless it is mended
-    with log.open("wb") as output:
-        command = [sys.executable, "-m", "fuzz.worker", name, str(seconds), str(directory)]
-        done = subprocess.run(command, stdout=output, stderr=output)
+    # Forked, since instrumenting the package takes seconds.
+    worker = multiprocessing.get_context("fork").Process(
+        target=work, args=(name, seconds, directory)
+    )
+    worker.start()
+    worker.join()
     runs = re.search(rb"number_of_executed_units: *(\d+)", log.read_bytes())
-    return int(runs[1]) if runs else 0, sorted(found.iterdir()) or [log] * bool(done.returncode)
+    return int(runs[1]) if runs else 0, sorted(found.iterdir()) or [log] * bool(worker.exitcode)
 
 
 def main() -> int:

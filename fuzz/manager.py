@@ -36,6 +36,7 @@ from headrace.server.watches import Watches
 from headrace.store.database import Database
 
 _CONFIG = {"resources": {"pools": {"license": 4}, "properties": {"big": "1"}}}
+_SETTINGS = read_settings({"config": _CONFIG})
 _NODES = [Node(whole_node(r, f"node{r}", 4, 1, 2**33), "first", (2, 2)) for r in range(3)]
 # These are about processes and files, which there are none of here.
 _LEFT_OUT = ("Hello", "Describe", "Shutdown", "RetireNodes", "Input", "Check", "Backup")
@@ -58,20 +59,26 @@ class Instance:
         self._database.connection.execute("PRAGMA synchronous = OFF")
         self._database.set_meta("epoch", 1e11)  # in the future, so that ids count from 1
         self._database.commit()
-        self.engine = Engine(self._database, read_settings({"config": _CONFIG}), lambda: None)
+        self.engine = Engine(self._database, _SETTINGS, lambda: None)
         self.engine.scheduling = True
         self._running: dict[tuple[int, int, int], None] = {}
+        self._changes_at_reset = -1
         self.restart()
         for number, document in enumerate(POPULATION):
             assert "first" in self.ask(submit_request(document, token=f"{number}"))
         self._populated = sqlite3.connect(":memory:"), dict(self._running)
         self._database.connection.backup(self._populated[0])
 
+    @property
+    def is_changed(self) -> bool:
+        return self._database.connection.total_changes != self._changes_at_reset
+
     def reset(self) -> None:
         self._database.rollback()
         self._populated[0].backup(self._database.connection)
         self._running = dict(self._populated[1])
         self.restart()
+        self._changes_at_reset = self._database.connection.total_changes
 
     def restart(self) -> None:
         engine = self.engine
@@ -81,7 +88,7 @@ class Instance:
         self._calls = Calls(handlers, partial(authorize_guest, engine))
         self._calls.context = SimpleNamespace(
             engine=engine,
-            ownership=SimpleNamespace(settings=read_settings({"config": _CONFIG})),
+            ownership=SimpleNamespace(settings=_SETTINGS),
             agents=SimpleNamespace(links={}, stirred=set()),
             phases=SimpleNamespace(phase=Phase.RUNNING, resume=lambda: None),
             readers=SimpleNamespace(run=self._read),
@@ -172,40 +179,39 @@ def _instance() -> Instance:
     return Instance()
 
 
-def _fresh_instance() -> Instance:
-    _instance().reset()
-    return _instance()
-
-
-def _strictly(target: Callable[[bytes], None]) -> Callable[[bytes], None]:
-    def strict(data: bytes) -> None:
+def _on_an_instance(target: Callable[[Instance, bytes], None]) -> Callable[[bytes], None]:
+    def run(data: bytes) -> None:
+        if (instance := _instance()).is_changed:  # most inputs are refused, and a reset is slow
+            instance.reset()
         log, failures = logging.getLogger("headrace"), _Failures()
         log.addHandler(failures)
         try:
-            target(data)
+            target(instance, data)
+        except Exception:
+            instance.reset()
+            raise
         finally:
             log.removeHandler(failures)
 
-    return strict
+    return run
 
 
-@_strictly
-def requests(data: bytes) -> None:
-    instance = _fresh_instance()
+@_on_an_instance
+def requests(instance: Instance, data: bytes) -> None:
     for guest in (True, False):
         instance.ask(data, guest)
-    instance.listing()
-    instance.check_restart()
-    instance.let_jobs_end(0)
+    if instance.is_changed:
+        instance.listing()
+        instance.check_restart()
+        instance.let_jobs_end(0)
 
 
-@_strictly
-def jobspecs(data: bytes) -> None:
+@_on_an_instance
+def jobspecs(instance: Instance, data: bytes) -> None:
     try:
         request = submit_request(json.loads(data))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return
-    instance = _fresh_instance()
     if not (job := instance.ask(request).get("first")):
         return
     for status in (0, 256, 0):  # first the others end, then it fails, then its retry ends

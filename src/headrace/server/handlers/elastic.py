@@ -8,6 +8,8 @@ from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
 from headrace.server.handlers.control import check_note, recall_standby, steady_job
 
+_LARGEST_REPORT_BYTES = 10_000  # a larger one is refused for its names or their number
+
 
 @writes(requests.Grow)
 def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
@@ -36,7 +38,8 @@ def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink
 @writes(requests.Metrics)
 def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
     job = yield from steady_job(context.engine, request.id)
-    call.client.quotas.rates.spend(job.id, "metrics", len(fastjson.dumps(request.values)))
+    size = min(len(fastjson.dumps(request.values)), _LARGEST_REPORT_BYTES)
+    call.client.quotas.rates.spend(job.id, "metrics", size)
     context.engine.core.controls.add_metrics(job, request.values)
     context.engine.core.families.on_metric(job, request.values)
     return {}
