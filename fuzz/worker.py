@@ -1,5 +1,7 @@
 """Runs one target under libFuzzer, which ends the process when it is done."""
 
+import contextlib
+import io
 import os
 import random
 import traceback
@@ -7,7 +9,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["headrace"]):
+# It would name every module on stderr.
+with contextlib.redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["headrace"]):
     from fuzz.targets import TARGETS, known_inputs
 
 from fuzz.mutation import TreeMutator
