@@ -1,5 +1,6 @@
 """The configuration file, and the settings that an instance saves for its next start."""
 
+import json
 import re
 import tomllib
 from typing import Annotated, Any, Literal
@@ -190,7 +191,8 @@ def parse_config(text: str) -> dict[str, Any]:
     try:
         table = tomllib.loads(text)
         msgspec.convert(table, Config)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        json.dumps(table)  # as it will be saved
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise FormatError(_plain(error)) from None
     return table
 
@@ -198,11 +200,17 @@ def parse_config(text: str) -> dict[str, Any]:
 def read_settings(values: Any) -> Settings:
     try:
         return msgspec.convert(values, Settings)
-    except msgspec.ValidationError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise FormatError(_plain(error)) from None
 
 
 def _plain(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, UnicodeError):
+        return "it has text that is not UTF-8"
+    if str(error).startswith("Exceeds the limit"):  # Python's own, on turning text into integers
+        return "it has a number with too many digits"
     problem, _, place = str(error).partition(" - at `$.")
     problem = problem.replace("Object contains unknown field", "unknown key").replace("`", "")
     return f"{place.rstrip('`')}: {problem}" if place else problem
