@@ -24,6 +24,7 @@ _DECODERS = [msgspec.msgpack.Decoder(kind) for kind in (FromAgent, FromManager)]
 def tickets(data: bytes) -> None:
     ticket = read_ticket(data)
     assert read_ticket(msgspec.json.encode(ticket)) == ticket
+    assert len(ticket.secret_key.encode()) == 40  # or ZeroMQ raises
 
 
 def agent_messages(data: bytes) -> None:

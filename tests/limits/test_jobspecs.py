@@ -111,11 +111,11 @@ def test_text_that_every_row_repeats_may_have_4096_characters(capped):
     raw, batch = capped.start().raw(), [[0, ["a"], None]] * 1000
     job = capped("submit", "--urgency=0", "--job-name", "n" * 4096, "true").stdout.strip()
     assert capped.hr.info(job)["name"] == "n" * 4096
-    long = "/" + "1" * 20 * MIB
+    long = "/" + "1" * 2 * MIB
     for system in (
         {"job": {"name": long}},
         *({key: long} for key in ("cwd", "project", "bank")),
-        {"dependencies": [{"scheme": "begin-time", "value": "0" * 20 * MIB}]},
+        {"dependencies": [{"scheme": "begin-time", "value": "0" * 2 * MIB}]},
     ):
         assert "4,096 characters" in raw.submit(jobspec(system=system), jobs=batch)["error"]
     assert "4,096 characters" in capped.refusal("update", job, "name=" + "n" * 100_000)

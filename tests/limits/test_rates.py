@@ -81,9 +81,9 @@ def test_a_flood_is_refused_after_the_burst(capped, job, event, fields, tokens):
 def test_a_memo_may_hold_256_kib_in_all(capped, job):
     capped("job", "memo", job.id, "a=-", input="x" * (256 * 1024 - len('{"a":""}')))
     assert "256 KiB" in capped.refusal("job", "memo", job.id, "b=1")
-    assert "256 KiB" in capped.refusal("job", "memo", job.id, "a=-", input="x" * 50 * MIB)
+    assert "256 KiB" in capped.refusal("job", "memo", job.id, "a=-", input="x" * 10 * MIB)
     with pytest.raises(headrace.RefusedError, match="256 KiB"):
-        job.add_memo(dict.fromkeys(map(str, range(1_000_000))))
+        job.add_memo(dict.fromkeys(map(str, range(200_000))))
     job.add_memo({"a": None, "b": 1})
     assert job.info().memo == {"b": 1}
 

@@ -23,7 +23,7 @@ def test_the_client_refuses_a_larger_one_itself(capped):
     job = instance.submit(["true"], urgency=0, attributes={"user.data": "x" * 60 * MIB})
     assert job.info().state == "SCHED"
     with pytest.raises(headrace.RefusedError, match="limit of 64 MiB"):
-        instance.submit(["true"], attributes={"user.data": "x" * 100 * MIB})
+        instance.submit(["true"], attributes={"user.data": "x" * 65 * MIB})
 
 
 @pytest.mark.parametrize("value", [b"[]", b"{}", b"0", b'"ab"'])
@@ -81,7 +81,7 @@ def test_a_refusal_does_not_repeat_a_huge_value(capped):
 
 def test_a_note_may_have_65536_characters(capped):
     raw = capped.start().raw()
-    job, long = raw.submit(jobspec())["first"], "x" * 50 * MIB
+    job, long = raw.submit(jobspec())["first"], "x" * 5 * MIB
     for reply in (
         raw.ask("Raise", id=job, type="cancel", severity=0, note=long),
         raw.ask("CancelAll", userid=None, statuses=["active"], note=long),

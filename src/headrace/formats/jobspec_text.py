@@ -11,6 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scanner import Scanner
 
 from headrace.errors import FormatError
 from headrace.formats.jobspec_check import check_json, refuse
@@ -47,6 +48,7 @@ def parse_jobspec_text(text: str) -> Any:
 
 def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _Scanner
     try:
         root = yaml.compose(text)
         if root is None:
@@ -63,6 +65,15 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
             cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
             raise FormatError(f"line {line}: not YAML: {error.problem}{cure}") from None
         raise FormatError(f"not YAML: {' '.join(str(error).split())}") from None
+
+
+class _Scanner(Scanner):
+    """Looks ahead at a cost of the depth squared, so it is stopped as soon as that is too great."""
+
+    def fetch_more_tokens(self) -> Any:
+        if self.flow_level > MAX_DEPTH + 1:
+            refuse("", f"is nested more than {MAX_DEPTH} levels deep")
+        return super().fetch_more_tokens()
 
 
 def _measure(node: Node, known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:

@@ -4,12 +4,15 @@ A ticket holds a secret key, so it travels in private files and pipes, never in 
 """
 
 import ipaddress
+import re
 import socket
 
 import msgspec
 import zmq
 
 from headrace.errors import FormatError
+
+_Z85_KEY = re.compile(r"[0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#-]{40}")
 
 
 class Ticket(msgspec.Struct):
@@ -44,8 +47,9 @@ class Ticket(msgspec.Struct):
 def read_ticket(data: bytes) -> Ticket:
     try:
         ticket = msgspec.json.decode(data, type=Ticket)
-        if {len(key) for key in (ticket.manager_key, ticket.public_key, ticket.secret_key)} == {40}:
+        keys = ticket.manager_key, ticket.public_key, ticket.secret_key
+        if all(map(_Z85_KEY.fullmatch, keys)) and 0 < ticket.port < 2**16:
             return ticket
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     raise FormatError("that is not a ticket; copy ticket.json from the instance's state directory")
