@@ -76,6 +76,11 @@ def test_yaml_that_expands_further_is_refused(capped, text, limit):
     assert limit in capped.refusal("job", "submit", "--dry-run", input=text)
 
 
+def test_an_anchor_may_be_used_again(capped):
+    done = capped("job", "submit", "--dry-run", input=HEAD + "    a: [&x 1, &x 2, *x]")
+    assert (json.loads(done.stdout)["attributes"]["user"], done.stderr) == ({"a": [1, 2, 2]}, "")
+
+
 def test_a_long_key_is_not_copied_for_each_value_below_it(capped):
     assert "first" in capped.start().raw().submit(with_user({"k" * 30 * MIB: [0] * 500_000}))
 

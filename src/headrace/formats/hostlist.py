@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 def parse(text: str) -> list[str]:
     hosts: list[str] = []
     for prefix, suffix, width, spans in _expressions(text):
-        hosts += (f"{prefix}{n:0{width}}{suffix}" for span in spans for n in span)
+        hosts += (prefix + str(n).zfill(width) + suffix for span in spans for n in span)
         if not spans:
             hosts.append(prefix)
     return hosts

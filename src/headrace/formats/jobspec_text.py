@@ -49,6 +49,7 @@ def parse_jobspec_text(text: str) -> Any:
 def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
+    yaml.composer.warn_double_anchors = False  # YAML allows them
     try:
         root = yaml.compose(text)
         if root is None:
