@@ -12,7 +12,7 @@ from headrace.agent.pmi import Pmi
 from headrace.errors import RefusedError
 from headrace.formats.layout import TaskGroup
 from headrace.protocol import outline
-from headrace.protocol.agent_messages import FromAgent, FromManager
+from headrace.protocol.agent_messages import UNREADABLE, FromAgent, FromManager
 from headrace.protocol.frames import HEADER, frame
 from headrace.protocol.ticket import read_ticket
 from headrace.server.clients import Client
@@ -31,7 +31,7 @@ def agent_messages(data: bytes) -> None:
     for decoder in _DECODERS:
         try:
             message = decoder.decode(data)
-        except msgspec.DecodeError:
+        except UNREADABLE:
             continue
         encoded = msgspec.msgpack.encode(message)
         assert msgspec.msgpack.encode(decoder.decode(encoded)) == encoded

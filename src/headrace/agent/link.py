@@ -16,6 +16,7 @@ from headrace.agent.spool import Spool
 from headrace.core.orders import FINAL_RETURN, AnyReport, Returned
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
+    UNREADABLE,
     Dismiss,
     FromAgent,
     FromManager,
@@ -99,7 +100,7 @@ class Link:
                 continue
             try:
                 message = self._decode(data)
-            except msgspec.DecodeError as error:
+            except UNREADABLE as error:
                 message = Dismiss(f"the manager speaks another protocol ({error})", "refused")
             if self._is_stale(message):
                 continue

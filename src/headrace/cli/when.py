@@ -9,6 +9,7 @@ from datetime import datetime
 from headrace.errors import FormatError
 from headrace.formats import duration
 
+_MAX_LENGTH = 500
 _DAYS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y"),
@@ -24,6 +25,8 @@ _FILLER = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|(?<=\d)(?:
 def parse_when(text: str) -> float:
     """Seconds since the epoch."""
     text = " ".join(text.split())
+    if len(text) > _MAX_LENGTH:  # parsedatetime's cost grows faster than the text
+        raise FormatError(f"the time {text!r:.60} has more than {_MAX_LENGTH} characters")
     if text[:1] in ("+", "-"):
         seconds = duration.parse(text[1:])
         if seconds == math.inf:

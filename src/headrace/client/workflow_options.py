@@ -40,7 +40,7 @@ def _retry(given: dict[str, Any]) -> Tree:
     retry = {"count": given["retries"]}
     if (codes := given.get("retry_on")) is not None:
         if isinstance(codes, str):  # people list exit codes in any order
-            codes = [code for part in codes.split(",") for code in idset.parse(part.strip())]
+            codes = [code for part in codes.split(",") for code in idset.parse(part.strip(), 256)]
         retry["codes"] = idset.encode([codes] if isinstance(codes, int) else codes)
     if (delay := given.get("retry_delay")) is not None:
         retry["delay"] = duration.parse(delay) if isinstance(delay, str) else delay

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
-from operator import itemgetter
+from operator import index, itemgetter
 from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
@@ -184,7 +184,7 @@ def _read_slots(entry: Tree) -> SlotShare:
 
 def _read_nodes(execution: Tree) -> tuple[NodeShare, ...]:
     groups = tuple(
-        (entry["rank"], units["core"], units.get("gpu", ""), entry.get("memory", 0))
+        (entry["rank"], units["core"], units.get("gpu", ""), index(entry.get("memory", 0)))
         for entry in execution["R_lite"]
         for units in [entry["children"]]
     )

@@ -7,7 +7,7 @@ The manager answers by repeating its orders, and the agent by repeating its repo
 import os
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from headrace.core.orders import (
     AboutAttempt,
@@ -24,6 +24,7 @@ from headrace.core.orders import (
 from headrace.formats.settings import NodeConfig
 
 AGENT_PROTOCOL = 2
+UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise
 
 # How an agent tells its keeper of a dismissal.
 EXIT_REJOIN, EXIT_REFUSED = 75, 76

@@ -18,6 +18,7 @@ from headrace.formats.rset import whole_node
 from headrace.formats.settings import Settings
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
+    UNREADABLE,
     AtBarrier,
     Dismiss,
     Farewell,
@@ -110,7 +111,7 @@ class Agents:
                 continue
             try:
                 message = self._decode(data)
-            except msgspec.DecodeError as error:
+            except UNREADABLE as error:
                 self._send(
                     Dismiss(f"the manager cannot read its messages ({error})", "refused"), peer
                 )

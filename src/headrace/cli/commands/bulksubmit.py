@@ -23,7 +23,13 @@ from headrace.cli.console import Args, Parser, warn
 from headrace.cli.submitting.bulk import submit_planned
 from headrace.cli.submitting.copies import Planned, Planner, count_copies, rewritten
 from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
-from headrace.cli.submitting.inputs import define_methods, fill, has_field, split_command
+from headrace.cli.submitting.inputs import (
+    check_total,
+    define_methods,
+    fill,
+    has_field,
+    split_command,
+)
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rows import read_rows, with_cells
 from headrace.formats.text import printable
@@ -75,10 +81,11 @@ def run(args: Args) -> int:
                 yield planned
 
     # A bad input anywhere stops the whole before the first job is submitted.
-    total = sum(1 for _ in plan(args.dry_run)) if varying or args.dry_run else None
+    check_total(total := sum(map(count_copies, filled())))
+    for _ in plan(args.dry_run) if varying or args.dry_run else ():
+        pass
     if args.dry_run:
         return 0
-    total = total or sum(map(count_copies, filled()))
     return submit_planned(args, plan(bool(args.verbose)), total, on_end)
 
 

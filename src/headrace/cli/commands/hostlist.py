@@ -64,7 +64,7 @@ def _read(source: str, fallback: bool) -> list[str]:
     if source in ("-", "stdin"):
         if os.isatty(0):
             raise FormatError("name a source, such as `instance` or a job's id, or pipe hosts in")
-        return [host for word in read_text("-").split() for host in hostlist.parse(word)]
+        return hostlist.parse(",".join(read_text("-").split()))
     if source == "local":
         source = "self" if "FLUX_JOB_ID" in os.environ else "instance"
     if source in ("instance", "avail", "available"):

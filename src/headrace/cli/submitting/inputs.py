@@ -1,6 +1,7 @@
 """The inputs of `bulksubmit`, and the replacement of `{}` and its kin by them."""
 
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from headrace.cli.console import UsageError, key_and_value
 from headrace.client.files import read_text
 from headrace.errors import FormatError
+from headrace.formats import idset
 
 _SEPARATORS = (":::", ":::+", "::::", "::::+")
 # A {{tag}} belongs to the launch, and ${VARIABLE} to a shell.
@@ -39,7 +41,13 @@ def split_command(words: list[str], separator: str) -> tuple[list[str], list[tup
                 raise UsageError(f"{words[start]} takes exactly one file")
             values = _items(values[0], separator)
         sources.append((words[start].endswith("+") and start != starts[0], values))
+    check_total(math.prod(len(values) for linked, values in sources if not linked))
     return words[: starts[0]], list(_combinations(sources))
+
+
+def check_total(jobs: int) -> None:
+    if jobs > idset.MAX_EXPANDED:
+        raise FormatError(f"one bulksubmit may make {idset.MAX_EXPANDED:,} jobs at most")
 
 
 def define_methods(definitions: list[str] | None) -> dict[str, Method]:

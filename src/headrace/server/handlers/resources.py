@@ -102,7 +102,7 @@ def undrain_nodes(context: Context, call: Call, request: requests.UndrainNodes) 
 def _ranks_of(core: Core, targets: str) -> list[int]:
     hosts = {node.whole.host: rank for rank, node in sorted(core.nodes.known.items())}
     if idset.resembles(targets):
-        ranks = idset.parse(targets)
+        ranks = idset.parse(targets, hostlist.MAX_EXPANDED)
         unknown = idset.encode(rank for rank in ranks if rank not in core.nodes.known)
     else:
         names = dict.fromkeys(hostlist.parse(targets))
