@@ -1,4 +1,4 @@
-"""The agent's loop: obey the manager, reap children, and report.
+"""The agent's loop: take orders, hand them to the supervisor, and leave when it is time.
 
 It outlives its manager. Tasks go on, time limits still fire, and reports wait in the spool.
 """
@@ -9,55 +9,24 @@ import math
 import os
 import signal
 import time
-from functools import partial
 
-from headrace.agent.attempt import Attempt, Services
-from headrace.agent.launchers import Launchers, never
-from headrace.agent.line import Line
 from headrace.agent.link import Link
 from headrace.agent.node import Node
-from headrace.agent.pipes import OutputPipes
-from headrace.agent.placement import Placement
-from headrace.agent.pmi import Pmi
-from headrace.agent.program import Program
-from headrace.agent.scripts import Scripts
-from headrace.agent.shortage import Shortage
-from headrace.agent.strays import Strays, kill_leftovers
-from headrace.agent.tmpdirs import TmpDirs, base_of, remove_tree
-from headrace.core.orders import (
-    DECLINED,
-    FINAL_RETURN,
-    AboutAttempt,
-    Exited,
-    NextInLine,
-    Raised,
-    Rebind,
-    Recall,
-    RunScript,
-    SetDuration,
-    Signal,
-    Started,
-    Terminate,
-)
-from headrace.formats import fastjson
+from headrace.agent.strays import kill_leftovers
+from headrace.agent.supervisor import Supervisor
+from headrace.agent.tmpdirs import base_of, remove_tree
 from headrace.formats.settings import PARENT_GROUP
 from headrace.protocol.agent_messages import (
     EXIT_REFUSED,
     EXIT_REJOIN,
     Farewell,
-    Feed,
-    ForgetTemplates,
-    InputTaken,
     Instruction,
-    PastBarrier,
-    Run,
 )
 from headrace.system.reactor import Reactor
 
 _ALONE_SECONDS = 600.0  # with no manager and nothing running, the agent leaves after this long
 _CHECK_SECONDS = 5.0
 _FAREWELL_SECONDS = 2.0
-_PREPARED_AT_A_TIME = 6
 _EXIT_STATUSES = {"done": 0, "rejoin": EXIT_REJOIN, "refused": EXIT_REFUSED}
 
 log = logging.getLogger(__name__)
@@ -67,76 +36,45 @@ class Agent:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._reactor = reactor = Reactor()
-        self._strays = Strays()
-        self._link = link = Link(reactor, node)
-        self._launchers = Launchers(reactor, node.all_cpus)
-        self._services = Services(
-            reactor,
-            link,
-            OutputPipes(reactor),
-            TmpDirs(link.identity.incarnation),
-            self._launchers,
-            self._want_sweep,
-            self._started,
-        )
-        self._programs: dict[int, Program] = {}
-        self._attempts: dict[tuple[int, int], Attempt] = {}
-        self._owners: dict[int, Attempt] = {}  # by task pid
-        self._ending: dict[Attempt, None] = {}  # those with no task left, in order
-        self._line = Line(node, link)
-        self._scripts = Scripts(reactor, link, node)
-        self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
-        self._sweep_wanted = self._leaving = self._farewell_heard = self._out_of_patience = False
-        link.before_sending = self._tidy
-        link.on_welcome = self._repeat_barriers
+        self._link = Link(reactor, node)
+        self._supervisor = Supervisor(reactor, self._link, node)
+        self._leaving = self._farewell_heard = self._out_of_patience = False
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
 
     def run(self) -> int:
         """Returns the exit status, which tells a keeper whether to start another."""
-        self.begin()
-        # What is there now stays, and most of the rest is freed without the collector.
-        gc.freeze()
-        gc.set_threshold(10_000)
-        while not self.done:
-            self.turn()
-        return self.end()
-
-    def begin(self) -> None:
-        if predecessor := self._link.identity.predecessor:
+        link = self._link
+        if predecessor := link.identity.predecessor:
             kill_leftovers(predecessor)
             remove_tree(base_of(predecessor))
             self._node.cgroups.remove_all_of(predecessor)
-        self._link.connect()
+        link.connect()
         self._check_alone()
-
-    @property
-    def done(self) -> bool:
-        return self._leaving and not self._attempts and self._may_go()
-
-    def turn(self) -> None:
-        reactor, link = self._reactor, self._link
-        reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
-        if link.channel.readable():
-            link.receive(self._obey)
-            if link.dismissed:
-                self._leave("dismissed")
-            self._take_up()
-        self._launchers.collect()
-        while self._sweep_wanted:
-            self._sweep()
-        link.flush()
-        self._services.pipes.set_paused(link.congested)
-
-    def end(self) -> int:
-        link = self._link
-        self._services.tmpdirs.close()
+        # What is there now stays, and most of the rest is freed without the collector.
+        gc.freeze()
+        gc.set_threshold(10_000)
+        while not (self._leaving and self._supervisor.idle and self._may_go()):
+            self._turn()
+        self._supervisor.close()
         if os.path.isdir(self._node.spool_dir):
             link.close()
         if link.dismissed:
             return _EXIT_STATUSES[link.dismissed.outcome]
         # A nested instance counts on its job's nodes for as long as it has not sent them away.
         return EXIT_REJOIN if self._node.member and self._node.group == PARENT_GROUP else 0
+
+    def _turn(self) -> None:
+        reactor, link, supervisor = self._reactor, self._link, self._supervisor
+        reactor.dispatch(reactor.wait(0 if link.channel.readable() else math.inf))
+        if link.channel.readable():
+            link.receive(self._obey)
+            if link.dismissed:
+                self._leave("dismissed")
+            supervisor.take_up()
+        supervisor.catch_up()
+        link.flush()
+        supervisor.pause_output(link.congested)
 
     def _may_go(self) -> bool:
         """Until the manager has heard, it may send launches, which would count as lost."""
@@ -145,179 +83,14 @@ class Agent:
         return bool(heard or self._out_of_patience or link.dismissed or link.alone_since)
 
     def _obey(self, instruction: Instruction) -> None:
-        if not isinstance(instruction, Run) or instruction.jobspec:
-            self._launchers.collect(until=never)  # these need every pid, or the agent's own limits
-        if isinstance(instruction, Run):
-            self._accept(instruction)
-        elif isinstance(instruction, Recall):
-            self._line.recall(instruction.token)
-        elif isinstance(instruction, ForgetTemplates):
-            self._programs.clear()
-        elif isinstance(instruction, Farewell):
-            self._farewell_heard = True
-            self._line.recall(FINAL_RETURN)
-        elif isinstance(instruction, RunScript):
-            if not self._leaving:
-                self._tidy()
-                self._scripts.run(instruction)
-        elif wait := self._shortage.waiting.get((instruction.job, instruction.attempt)):
-            if isinstance(instruction, Terminate):
-                self._call_off(wait.attempt, instruction.number)
-            else:
-                wait.instructions.append(instruction)
-        else:
-            self._steer(instruction)
-
-    def _steer(self, instruction: AboutAttempt) -> None:
-        key = instruction.job, instruction.attempt
-        match instruction, self._attempts.get(key):
-            case Rebind() as order, Attempt() as attempt:
-                self._line.give_back(attempt.launch)
-                attempt.rebind(order)
-                self._line.occupy(attempt.launch)
-            case Terminate(number=number, grace=grace), Attempt() as attempt:
-                self._reap()  # a task that has ended by itself was not interrupted
-                attempt.terminate(number, grace)
-                self._want_sweep()
-            case Terminate(number=number), None:
-                if not self._scripts.interrupt(key, lambda: self._never_launched(key, number)):
-                    self._never_launched(key, number)
-            case Signal(number=number), Attempt() as attempt:
-                attempt.signal(number)
-            case SetDuration(duration=seconds), Attempt() as attempt:
-                attempt.set_duration(seconds)
-            case PastBarrier() as barrier, Attempt(pmi=Pmi() as pmi):
-                pmi.passed(barrier)
-            case Feed() as feed, Attempt() as attempt:
-                attempt.stdio.feed(feed)
-            case Feed() as feed, None:
-                self._link.send(InputTaken(feed.job, feed.sender, feed.number))
-
-    def _never_launched(self, key: tuple[int, int], number: int) -> None:
-        if not self._link.outbox.has_ended(*key):
-            self._link.report(
-                Exited(*key, time.time(), (128 + number) << 8, 0, 0.0, interrupted=True)
-            )
-
-    def _accept(self, run: Run) -> None:
-        launch = run.launch
-        if run.jobspec is not None:
-            self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node.uri)
-        key = launch.job, launch.attempt
-        if (
-            key in self._attempts
-            or key in self._shortage.waiting
-            or self._link.outbox.has_ended(*key)
-        ):
-            return
-        if self._leaving and not isinstance(launch, NextInLine):
-            self._decline(key)
-            self._never_launched(key, signal.SIGTERM)
-            return
-        program, incarnation = self._programs[launch.template], self._link.identity.incarnation
-        placement = Placement(self._node, program, run, incarnation)
-        attempt = Attempt(self._services, placement)
-        if isinstance(launch, NextInLine):
-            self._line.add(attempt)
-            if len(self._line) % _PREPARED_AT_A_TIME == 0:  # no core is to wait for a whole batch
-                self._sweep()
-        else:
-            # The other nodes wait for the first one's report.
-            port = 0 if launch.node_index else placement.port
-            self._link.report(Started(*key, time.time(), port), lazily=not launch.ahead)
-            self._start(attempt)
-
-    def _start(self, attempt: Attempt) -> None:
-        self._line.occupy(attempt.launch)
-        self._try_to_start(attempt)
-
-    def _try_to_start(self, attempt: Attempt) -> None:
-        if cause := self._shortage.foresee(attempt):
-            self._shortage.hold(attempt, cause)
-        else:
-            self._attempts[attempt.key] = attempt
-            attempt.start()
-
-    def _started(self, attempt: Attempt) -> None:
-        if attempt.lack:
-            del self._attempts[attempt.key]
-            self._shortage.hold(attempt.anew(), attempt.lack)
-            return
-        for pid in attempt.tasks:
-            self._owners[pid] = attempt
-        if not attempt.tasks:
-            self._ending[attempt] = None
-            self._want_sweep()
-        if attempt.key in self._shortage.waiting:
-            for instruction in self._shortage.release(attempt.key):
-                self._steer(instruction)
-
-    def _call_off(self, attempt: Attempt, number: int) -> None:
-        """Ends one that is waiting to start."""
-        self._line.give_back(attempt.launch)
-        self._never_launched(attempt.key, number)
-        for instruction in self._shortage.release(attempt.key):
-            self._steer(instruction)
-
-    def _decline(self, key: tuple[int, int]) -> None:
-        self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
-
-    def _tidy(self) -> None:
-        """What must be done by the time that an end is known, but not for each job."""
-        self._services.tmpdirs.set_aside()
-        os.chdir("/")
-
-    def _repeat_barriers(self) -> None:
-        for attempt in self._attempts.values():
-            if attempt.pmi:
-                attempt.pmi.repeat_barriers()
-
-    def _want_sweep(self) -> None:
-        self._sweep_wanted = True
+        self._farewell_heard |= isinstance(instruction, Farewell)
+        self._supervisor.obey(instruction)
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGCHLD:
-            self._want_sweep()
+            self._supervisor.want_sweep()
         else:
             self._leave(f"it received {signal.Signals(number).name}")
-
-    def _sweep(self) -> None:
-        """Reaps children, and finishes each attempt of which no process is left."""
-        self._sweep_wanted = False
-        self._reap()
-        if self._ending:
-            self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
-        for attempt in list(self._ending):
-            if self._strays.clear(attempt):
-                del self._ending[attempt], self._attempts[attempt.key]
-                self._line.give_back(attempt.launch)
-                self._link.report(attempt.finish(), lazily=self._line.can_wait)
-                self._shortage.retry_soon()
-                self._take_up()
-            else:
-                attempt.wait_for_strays()
-
-    def _take_up(self) -> None:
-        while not self._leaving and (taken := self._line.take_next()):
-            self._start(taken)
-
-    def _reap(self) -> None:
-        while True:
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                return
-            if not pid:
-                return
-            if self._scripts.reaped(pid, status):
-                continue
-            if pid not in self._owners:
-                self._launchers.collect(until=partial(self._owners.get, pid))
-            suspect = self._strays.reaped(pid)  # a task may have been taken for a stray
-            if attempt := self._owners.pop(pid, suspect):
-                attempt.reaped(pid, status, usage)
-                if not attempt.tasks:
-                    self._ending[attempt] = None
 
     def _check_alone(self) -> None:
         self._reactor.after(_CHECK_SECONDS, self._check_alone)
@@ -326,7 +99,7 @@ class Agent:
             return
         if not os.path.isdir(self._node.spool_dir):
             self._leave("its state directory is gone")
-        elif not self._attempts and time.monotonic() - since > _ALONE_SECONDS:
+        elif self._supervisor.idle and time.monotonic() - since > _ALONE_SECONDS:
             self._leave("no manager came")
 
     def _leave(self, reason: str) -> None:
@@ -336,13 +109,4 @@ class Agent:
         log.info("leaving: %s", reason)
         self._link.send(Farewell())
         self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_out_of_patience", True))
-        self._scripts.kill_all()
-        self._launchers.collect(until=never)
-        for key, wait in list(self._shortage.waiting.items()):
-            self._decline(key)
-            self._call_off(wait.attempt, signal.SIGTERM)
-        for attempt in self._attempts.values():
-            if attempt.tasks:
-                note = f"the agent on {self._node.host} stopped: {reason}"
-                self._link.report(Raised(*attempt.key, time.time(), "exec", note))
-            attempt.kill()
+        self._supervisor.stop_all(reason)

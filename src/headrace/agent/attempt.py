@@ -1,7 +1,6 @@
 """One attempt of a job on this node, from its launch to the report that all of it is gone."""
 
 import contextlib
-import errno
 import math
 import os
 import signal
@@ -10,26 +9,22 @@ from collections.abc import Callable
 from resource import struct_rusage
 from typing import NamedTuple
 
-from headrace.agent.account import OWN, Guest
-from headrace.agent.cgroups import MemoryGroup
 from headrace.agent.launchers import Launchers
 from headrace.agent.link import Link
 from headrace.agent.pipes import OutputPipes
 from headrace.agent.placement import Placement
 from headrace.agent.pmi import Pmi
-from headrace.agent.spawn import Spawn, find_program, rebind_sessions
+from headrace.agent.preparation import Preparation, StartError
+from headrace.agent.spawn import Spawn, rebind_sessions
 from headrace.agent.stdio import Stdio
 from headrace.agent.tmpdirs import TmpDirs
 from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
-from headrace.formats import idset
 from headrace.formats.duration import to_microseconds
 from headrace.formats.fold import exit_code_of
 from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
-from headrace.formats.text import printable, to_bytes
-from headrace.system.limits import SHORTAGES
+from headrace.formats.text import printable
 from headrace.system.reactor import Reactor, Timer
-from headrace.system.statedir import DISK_FULL
 
 # After the tasks end by themselves, a `tee` or `gzip` that they fed has this long to finish.
 _STRAY_LINGER_SECONDS = 0.2
@@ -43,11 +38,6 @@ class Services(NamedTuple):
     launchers: Launchers
     request_sweep: Callable[[], None]
     on_started: Callable[["Attempt"], None]  # its tasks are known, if any could start
-
-
-class _StartError(Exception):
-    def __init__(self, note: str, exit_code: int = 1, passing: bool = False) -> None:
-        self.note, self.exit_code, self.passing = note, exit_code, passing
 
 
 class Attempt:
@@ -72,15 +62,14 @@ class Attempt:
         self._limit: Timer | None = None
         self._kill: Timer | None = None
         self._stuck: Timer | None = None
-        self._memory: MemoryGroup | None = None
         self._warning: Timer | None = None
         self._starting = self._warned = self._one_has_ended = self._interrupted = False
         self._kill_at = math.inf
-        self._account = OWN
         pmi = placement.speaks_pmi and placement.tasks
         self.pmi = (
             Pmi(services.reactor, services.link, placement, self._fail_by_mpi) if pmi else None
         )
+        self._preparation = Preparation(placement, self.stdio, self.pmi)
 
     def start(self) -> None:
         """Nothing is held before this, so an attempt that never starts needs no cleaning up."""
@@ -88,14 +77,14 @@ class Attempt:
         if self.launch.duration:
             self.set_duration(self.launch.duration)
         try:
-            self._prepare()
+            self._preparation.set_up(self._services.tmpdirs)
             if len(self._placement.tasks) == 1:
                 self._starting = True
                 self._services.launchers.start_soon(self._describe_task(0), self._finish_starting)
                 return
             for local in range(len(self._placement.tasks)):
                 self._start_task(local)
-        except _StartError as error:
+        except StartError as error:
             self._fail_to_start(error)
         self._services.on_started(self)
 
@@ -142,9 +131,9 @@ class Attempt:
     def rebind(self, order: Rebind) -> None:
         launch, node = self.launch, self._placement.node
         launch.cores, launch.gpus, launch.memory = order.cores, order.gpus, order.memory
-        if self._memory:
+        if memory := self._preparation.memory:
             with contextlib.suppress(OSError):  # it may use more than is left, and then keeps it
-                self._memory.set_limit(order.memory)
+                memory.set_limit(order.memory)
         bound = {pid: self._placement.cpus(local) for pid, local in self.sessions.items()}
         self.cpus = set().union(*(cpus or node.all_cpus for cpus in bound.values()))
         rebind_sessions({pid: cpus for pid, cpus in bound.items() if cpus})
@@ -183,9 +172,9 @@ class Attempt:
             self.pmi.close()
         for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
             timer.cancel()
-        if self._memory:
+        if memory := self._preparation.memory:
             self._check_memory()
-            self._memory.remove()
+            memory.remove()
         self._services.tmpdirs.release(self._placement.tmpdir)
         if self._exit_code or self.ending_signal:
             self.stdio.report_stderr_tail(self._worst_task)
@@ -205,53 +194,28 @@ class Attempt:
     def _missing_file(self) -> str:
         for path in self._placement.program.made_files:
             try:
-                self._account.look_up(lambda path=path: b"" * os.stat(path).st_size)  # type: ignore[misc]
+                self._preparation.account.look_up(lambda path=path: b"" * os.stat(path).st_size)  # type: ignore[misc]
             except (OSError, ValueError):
                 return path
         return ""
 
-    def _prepare(self) -> None:
-        placement = self._placement
-        if guest := placement.node.multi_user and self.launch.userid != placement.node.owner:
-            try:
-                self.stdio.account = self._account = Guest(self.launch.userid)
-            except OSError as error:
-                raise _StartError(f"on {placement.node.host}, {error.strerror}") from None
-        try:
-            self._account.enter(placement.program.directory)
-        except OSError as error:
-            where = f"{placement.program.cwd} on {placement.node.host}"
-            raise _StartError(
-                f"cannot enter the working directory {where}: {error.strerror}"
-            ) from None
-        try:
-            self._services.tmpdirs.acquire(placement.tmpdir, guest)
-            for name, mode, content in placement.program.files:
-                with open(to_bytes(f"{placement.tmpdir}/{name}"), "wb") as file:
-                    file.write(content)
-                    self._account.give(file.fileno())
-                    os.fchmod(file.fileno(), mode)
-            self._account.give(placement.tmpdir)
-        except OSError as error:
-            note = f"cannot set up the temporary directory: {error}"
-            raise _StartError(note, passing=error.errno in SHORTAGES + DISK_FULL) from None
-        try:
-            self._memory = placement.node.cgroups.limit(placement.name, self.launch.memory)
-        except OSError as error:
-            raise _StartError(f"cannot limit its memory: {error}") from None
-
     def _check_memory(self) -> None:
-        if self._memory and self._memory.ran_out():
+        if (memory := self._preparation.memory) and memory.ran_out():
             limit = f"{encode_size(self.launch.memory)} on {self._placement.node.host}"
             note = f"it ran out of its memory, {limit}; ask for more with --mem"
             self._raise("oom", note, signal.SIGTERM)
+
+    def _describe_task(self, local: int) -> Spawn:
+        task = self._preparation.describe_task(local)
+        self.cpus |= task.cpus or self._placement.node.all_cpus
+        return task
 
     def _start_task(self, local: int) -> None:
         task = self._describe_task(local)
         try:
             self._add_task(self._services.launchers.start_now(task), local)
         except OSError as error:
-            raise self._cannot_run(local, error) from None
+            raise self._preparation.cannot_run(local, error) from None
         finally:
             self.stdio.close_task_ends()
 
@@ -259,7 +223,7 @@ class Attempt:
         self._starting = False
         self.stdio.close_task_ends()
         if isinstance(result, OSError):
-            self._fail_to_start(self._cannot_run(0, result))
+            self._fail_to_start(self._preparation.cannot_run(0, result))
         else:
             self._add_task(result, 0)
         self._services.on_started(self)
@@ -268,58 +232,13 @@ class Attempt:
         self.tasks.add(pid)
         self.sessions[pid] = local
 
-    def _fail_to_start(self, error: _StartError) -> None:
+    def _fail_to_start(self, error: StartError) -> None:
         self._starting = False
         if error.passing and self.may_wait and not self.sessions:
             self.lack = printable(error.note)
         else:
             self._exit_code = error.exit_code
             self._fail(error.note)
-
-    def _cannot_run(self, local: int, error: OSError) -> _StartError:
-        name = os.fsdecode(self._placement.invocation(local).arguments[0])
-        note = f"{self._task(local)}: start failed: {name}: {error.strerror}"
-        if error.errno == errno.EAGAIN:
-            note += " (too many processes; see `ulimit -u`)"
-        code = 127 if error.errno == errno.ENOENT else 126
-        return _StartError(note, code, passing=error.errno in SHORTAGES)
-
-    def _describe_task(self, local: int) -> Spawn:
-        placement = self._placement
-        task, cpus = placement.invocation(local), placement.cpus(local)
-        try:
-            descriptors: tuple[int, ...] = self.stdio.open_for(local)
-            if self.pmi:
-                descriptors += (self.stdio.hand_over(self.pmi.open_for(local)),)
-        except OSError as error:
-            what = os.fsdecode(error.filename) if error.filename else "a pipe"
-            note = f"{self._task(local)}: cannot open {what}: {error.strerror}"
-            raise _StartError(note, passing=error.errno in SHORTAGES) from None
-        if cpus and not cpus <= placement.node.all_cpus:
-            raise _StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
-        if placement.program.verbose:
-            self._say_placement(local, descriptors[2], cpus)
-        setup = self._account.setup
-        if self._memory:
-            setup["cgroup"] = self._memory.procs
-        if self.stdio.has_terminal(local):
-            setup["terminal"] = True
-        try:
-            path = self._account.look_up(lambda: find_program(task))
-        except OSError as error:
-            raise self._cannot_run(local, error) from None
-        self.cpus |= cpus or placement.node.all_cpus
-        program = placement.program
-        return Spawn(path, task, descriptors, program.directory, program.limits, cpus, setup)
-
-    def _task(self, local: int) -> str:
-        return f"task {self._placement.rank(local)} (host {self._placement.node.host})"
-
-    def _say_placement(self, local: int, stderr: int, cpus: frozenset[int] | None) -> None:
-        bound = idset.encode(cpus) if cpus else "any"
-        gpus = ",".join(self._placement.gpus(local)) or "none"
-        with contextlib.suppress(OSError):
-            os.write(stderr, f"headrace: {self._task(local)}: CPUs {bound}, GPUs {gpus}\n".encode())
 
     def _fail(self, note: str) -> None:
         self._raise("exec", note, signal.SIGTERM)
@@ -342,7 +261,7 @@ class Attempt:
         if self.pmi:
             self.pmi.task_ended(local, code)
         if code and program.exit_on_error:
-            note = f"{self._task(local)} {describe_end(None, code << 8)}"
+            note = f"{self._placement.task_name(local)} {describe_end(None, code << 8)}"
             self._raise("exec", note, signal.SIGTERM, code)
         if program.reports_first_exit and not self._one_has_ended:
             self._one_has_ended = True
@@ -351,7 +270,7 @@ class Attempt:
     def _fail_by_mpi(self, local: int, when: str, code: int) -> None:
         ending = describe_end(None, code << 8) if code else "exited"
         deed = f"{ending} {when}" if when else f"called MPI_Abort with code {code}"
-        self._raise("mpi", f"{self._task(local)} {deed}", signal.SIGTERM, code or 1)
+        self._raise("mpi", f"{self._placement.task_name(local)} {deed}", signal.SIGTERM, code or 1)
 
     def _raise(self, kind: str, note: str, number: int, code: int = 0) -> None:
         if not self.ending_signal:

@@ -46,6 +46,9 @@ class Placement:
         group, index = self.tasks[local]
         return group.ranks[index]
 
+    def task_name(self, local: int) -> str:
+        return f"task {self.rank(local)} (host {self.node.host})"
+
     def invocation(self, local: int) -> Invocation:
         return self._first if self._first and not local else self._invocation(local)
 

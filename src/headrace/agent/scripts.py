@@ -10,9 +10,10 @@ from collections.abc import Callable
 from headrace.agent.invocation import Environment, Invocation
 from headrace.agent.link import Link
 from headrace.agent.node import Node
-from headrace.agent.spawn import TAG_VARIABLE, Spawn, find_program, spawn
+from headrace.agent.spawn import TAG_VARIABLE, Spawn, find_program
 from headrace.core.orders import RunScript, ScriptEnded
 from headrace.formats import duration
+from headrace.formats.fold import exit_code_of
 from headrace.formats.jobid import JobID
 from headrace.formats.outcome import describe_end
 from headrace.formats.text import printable, to_bytes
@@ -31,7 +32,10 @@ class _Script:
 
 
 class Scripts:
-    def __init__(self, reactor: Reactor, link: Link, node: Node) -> None:
+    def __init__(
+        self, reactor: Reactor, link: Link, node: Node, start: Callable[[Spawn], int]
+    ) -> None:
+        self._start_process = start
         self._reactor = reactor
         self._link = link
         self._node = node
@@ -101,8 +105,7 @@ class Scripts:
 
     def reaped(self, pid: int, status: int) -> bool:
         if (script := self.by_pid.pop(pid, None)) and script in self._by_attempt.values():
-            code = os.waitstatus_to_exitcode(status)
-            status = (code if code >= 0 else 128 - code) << 8
+            status = exit_code_of(os.waitstatus_to_exitcode(status)) << 8
             self._end(script, status, describe_end(None, status))
         return script is not None
 
@@ -118,7 +121,8 @@ class Scripts:
         with open(os.devnull, "rb") as null:
             script = Invocation(list(map(to_bytes, order.command)), Environment(environment), {})
             streams = null.fileno(), output, output
-            return spawn(Spawn(find_program(script), script, streams))
+            os.chdir("/")
+            return self._start_process(Spawn(find_program(script), script, streams))
 
     def _abandon(self, key: tuple[int, int]) -> RunScript:
         order, retry = self._unstarted.pop(key)

@@ -105,7 +105,7 @@ class Dispatch:
             place = cell.first_task // cell.tasks, len(attempt.on_rank), groups, tasks
             token = token_of(attempt.number, key)
             launch = _launch(Launch, job, token, cell.share, place, _limit(attempt, key))
-            launch.meeting, launch.ahead = meeting, len(attempt.cells) > 1
+            launch.meeting, launch.awaited = meeting, len(attempt.cells) > 1
             yield key, launch
 
 
@@ -135,7 +135,7 @@ def launches(
     for index, node in enumerate(nodes):
         launch = _launch(kind, job, attempt, node, (index, len(nodes), layout[index], tasks), limit)
         launch.nodes_with_tasks, launch.mapping = nodes_with_tasks, mapping
-        launch.meeting, launch.ahead = meeting, len(nodes) > 1
+        launch.meeting, launch.awaited = meeting, len(nodes) > 1
         yield node.rank, launch
 
 

@@ -52,7 +52,7 @@ class Launch(AboutAttempt):
     nodes_with_tasks: int = 1
     mapping: str = ""
     meeting: tuple[str, int] = ("", 0)  # the first node's address and port; 0 for it to choose
-    ahead: bool = False  # others may be waiting for its `Started`
+    awaited: bool = False  # others may be waiting for its `Started`
 
 
 class NextInLine(Launch):

@@ -148,7 +148,7 @@ class Simulation:
         for rank, order in step.orders:
             if isinstance(order, Launch):
                 self._launch(rank, order)
-                more |= order.ahead
+                more |= order.awaited
             elif isinstance(order, Terminate):
                 self.core.nodes.report(rank, Exited(order.job, order.attempt, self.now, 0, 0, 0.0))
                 more = True
