@@ -6,13 +6,12 @@ import time
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from headrace.client.connection import Connection, ConnectionLostError, Reply
+from headrace.client.connection import MANAGER_DEATHS, Connection, ConnectionLostError, Reply
 from headrace.client.end_callbacks import EndCallbacks
 from headrace.client.polling import readable
 from headrace.client.pool import ConnectionPool
 from headrace.formats.jobinfo import JobInfo
 
-_MANAGER_DEATHS = 10  # within one request, before giving up on it
 _CALLBACKS: WeakKeyDictionary[ConnectionPool, EndCallbacks] = WeakKeyDictionary()
 
 
@@ -51,7 +50,7 @@ async def await_reply(
                     await _await_readable(connection, deadline)
                     return connection.receive_once()
                 except ConnectionLostError:
-                    if (deaths := deaths + 1) > _MANAGER_DEATHS:
+                    if (deaths := deaths + 1) > MANAGER_DEATHS:
                         raise
             connection.close()
         await asyncio.to_thread(_open_one, pool)  # it may have to start a manager

@@ -13,7 +13,7 @@ from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size
 Reply = dict[str, Any]
 
 _CONNECT_SECONDS = 120.0
-_MANAGER_DEATHS = 10  # within one request, before giving up on it
+MANAGER_DEATHS = 10  # within one request, before giving up on it
 
 
 class ConnectionLostError(UnreachableError):
@@ -54,7 +54,7 @@ class Connection:
         self._deliver()
 
     def receive(self, deadline: float | None = None) -> Reply:
-        for _ in range(_MANAGER_DEATHS):
+        for _ in range(MANAGER_DEATHS):
             try:
                 return self._read_reply(deadline)
             except ConnectionLostError:
@@ -100,7 +100,7 @@ class Connection:
 
     def _deliver(self) -> None:
         """A request that was not sent whole has done nothing, so it can always be sent again."""
-        for _ in range(_MANAGER_DEATHS):
+        for _ in range(MANAGER_DEATHS):
             if not self.open():
                 break
             assert self._socket

@@ -157,7 +157,7 @@ def _check_consistent(template: Template) -> None:
         raise RefusedError("--or-shape does not go with a malleable job, batch or alloc")
     if template.plan.singleton and not template.name:
         raise RefusedError("the dependency singleton goes by the job's name; give --job-name")
-    made = [use.name for use in template.plan.symbols if use.type != "in"]
+    made = [use.name for use in template.plan.symbols if use.produces]
     for symbol in (rule.symbol for rule in template.output_rules if rule.action == "emit"):
         if symbol_name(symbol, template.cwd) not in made:
             raise RefusedError(f"--on-output emits {symbol}, so add --makes {symbol}")

@@ -62,6 +62,10 @@ class SymbolUse(NamedTuple):
     condition: Condition
 
     @property
+    def produces(self) -> bool:
+        return self.type != "in"
+
+    @property
     def key(self) -> str:
         """Tells it from the job's other symbols."""
         return ("global:" if self.is_global else "user:") + self.name
@@ -76,7 +80,7 @@ class Plan(NamedTuple):
 
     @property
     def made_files(self) -> list[str]:
-        made = (use.name for use in self.symbols if use.type != "in")
+        made = (use.name for use in self.symbols if use.produces)
         return [name.removeprefix("file://") for name in made if name.startswith("file://")]
 
 

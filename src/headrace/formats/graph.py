@@ -92,7 +92,7 @@ class _Builder:
             self._latest = member.dependencies, read_plan(member.dependencies, job.cwd)
         plan = self._latest[1]
         sources = self._sources(plan)
-        made = [use.name for use in plan.symbols if use.type != "in"]
+        made = [use.name for use in plan.symbols if use.produces]
         if self._grouped:
             # Boxes are told apart by what they wait for, unless that is their own kind: a chain.
             name = _stem(job.name)

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
 from headrace.formats import duration
-from headrace.formats.jobspec_check import check_keys, check_positive, expect, refuse
+from headrace.formats.jobspec_check import (
+    MAX_DURATION_SECONDS,
+    check_keys,
+    check_positive,
+    expect,
+    refuse,
+)
 
 BUILT_IN_METRICS = ("mean-duration", "queue-time", "succeeded", "failed")
 STATUSES = ("started", "completed", "failed", "canceled", "timeout")
@@ -46,7 +52,7 @@ def seconds_at(value: Any, place: str) -> float:
         seconds = duration.parse(str(value))
     except FormatError as error:
         refuse(place, str(error))
-    if seconds > 1e12:
+    if seconds > MAX_DURATION_SECONDS:
         refuse(place, f"{value!r} is too long")
     return seconds
 

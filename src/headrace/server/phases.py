@@ -54,7 +54,7 @@ class Phases:
         self._listener = listener
         self._on_change = on_change
         self._fleet = fleet
-        self._provider = fleet.local
+        self._local = fleet.local
         self._ranks = fleet.local_ranks
         self._interrupted = False
         self._fleet_stopped: Callable[[], bool] | None = None
@@ -136,9 +136,9 @@ class Phases:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
                 self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.standby.jobs)
             )
-            if wanted and not self._provider.is_running(rank):
+            if wanted and not self._local.is_running(rank):
                 self._agents.drop(rank)
-                self._provider.ensure_running(rank)
+                self._local.ensure_running(rank)
 
     def _check_started(self) -> None:
         fleet, nodes = self._fleet, self._engine.core.nodes
@@ -147,14 +147,14 @@ class Phases:
         failed = (
             fleet.problem if by_hand and fleet.provider and not fleet.provider.gives_back else None
         )
-        if self._provider.lacks_space and not known:
+        if self._local.lacks_space and not known:
             failed = f"an agent cannot write to {self._ownership.state.path}: the disk is full"
         if not failed and (fleet.complete or (known and waited > _KNOWN_AGENTS_SECONDS)):
             fleet.remove_surplus_nodes()
             self._enter(Phase.RUNNING)
         elif failed or waited > _NEW_AGENTS_SECONDS + len(self._ranks):
             for rank in self._ranks:
-                self._provider.stop(rank)
+                self._local.stop(rank)
             self._agents.dismiss_all("the instance could not start")
             fleet.stop()
             with contextlib.suppress(StateError):
@@ -188,10 +188,10 @@ class Phases:
                 else:
                     nodes.remove(rank)
         waited = time.monotonic() - self._since
-        staying = [rank for rank in self._ranks if self._provider.is_running(rank)]
+        staying = [rank for rank in self._ranks if self._local.is_running(rank)]
         for rank in staying:
             if rank not in self._agents.links or waited > _DISMISSAL_SECONDS:
-                self._provider.stop(rank)
+                self._local.stop(rank)
         if (not staying or waited > _DISMISSAL_SECONDS) and (
             self._fleet_stopped() or waited > _NEW_AGENTS_SECONDS
         ):

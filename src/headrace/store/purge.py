@@ -3,6 +3,7 @@
 Each method does a bounded piece of work, so that the manager can go on between the pieces.
 """
 
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -169,3 +170,9 @@ class Purge:
             "NOT EXISTS (SELECT 1 FROM templates WHERE environment = environments.id)",
             (str(environments),),
         )
+
+
+def count_older(connection: sqlite3.Connection, time: float) -> int:
+    """How many jobs had ended by then."""
+    sql = "SELECT count(*) FROM jobs WHERE status IN (?, ?, ?, ?) AND position > ?"
+    return int(connection.execute(sql, (*map(str, Result), -time)).fetchone()[0])

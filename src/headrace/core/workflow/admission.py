@@ -28,8 +28,8 @@ class Admission:
             self._check_dag(on_dag, template.dag)
         for use in plan.symbols:
             self._check_symbol(use, template.dag)
-        self._made.update((template.dag, use.key) for use in plan.symbols if use.type != "in")
-        self._made.update((None, u.key) for u in plan.symbols if u.type != "in" and u.is_global)
+        self._made.update((template.dag, use.key) for use in plan.symbols if use.produces)
+        self._made.update((None, u.key) for u in plan.symbols if u.produces and u.is_global)
         if template.dag:
             self._opened.add(template.dag)
         if not template.retry.times and any(r.action == "retry" for r in template.output_rules):
@@ -43,10 +43,10 @@ class Admission:
             self.warnings[f"the DAG {name} is open, so the job waits for `dag close {name}`"] = None
 
     def _check_symbol(self, use: SymbolUse, dag_name: str | None) -> None:
-        if use.is_global and use.type != "in" and not self._is_owner:
+        if use.is_global and use.produces and not self._is_owner:
             raise RefusedError("only the instance's owner may produce a global symbol")
         dag_name = None if use.is_global else dag_name
-        if use.type != "in" or (dag_name, use.key) in self._made or self._produced(use, dag_name):
+        if use.produces or (dag_name, use.key) in self._made or self._produced(use, dag_name):
             return
         if dag_name:
             raise RefusedError(

@@ -56,7 +56,7 @@ class Symbols:
                     record.open = False
                     self._records.save_symbol(record)
         for use in uses:
-            if use.type != "in":
+            if use.produces:
                 record = self._rounds(scope_of(use.is_global, userid, dag), use.name).record
                 if not record.open:
                     record.round, record.open, record.produced = record.round + 1, True, True
@@ -102,7 +102,7 @@ class Symbols:
 
     def emit(self, job: Job, text: str) -> None:
         name = symbol_name(text, job.template.cwd)
-        made = [use.name for use in job.template.plan.symbols if use.type != "in"]
+        made = [use.name for use in job.template.plan.symbols if use.produces]
         if name not in made:
             offer = f"it makes {', '.join(made)}" if made else "submit it with --makes"
             raise RefusedError(f"the job does not make the symbol {name!r}; {offer}")

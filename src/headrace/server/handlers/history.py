@@ -4,13 +4,13 @@ import time
 
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
-from headrace.formats.states import Result
 from headrace.protocol import requests
 from headrace.server import history
 from headrace.server.calls import NEXT_STEP, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
 from headrace.store import usage
+from headrace.store.purge import count_older
 
 
 @reads(requests.Stats)
@@ -57,9 +57,8 @@ def purge(context: Context, call: Call, request: requests.Purge) -> Waiting:
         ids = sorted(set(request.ids))
         count = len(ids) if request.dry_run else (yield from history.purge_ids(engine, ids))
     elif request.dry_run:
-        sql = "SELECT count(*) FROM jobs WHERE status IN (?, ?, ?, ?) AND position > ?"
-        (too_old,) = yield from context.readers.run(
-            lambda connection: connection.execute(sql, (*map(str, Result), -older_than)).fetchone()
+        too_old = yield from context.readers.run(
+            lambda connection: count_older(connection, older_than)
         )
         count = max(too_old, 0 if request.num_limit is None else ended - request.num_limit)
     else:
