@@ -1,0 +1,120 @@
+"""Once all has ended, compares what is on record with what really happened."""
+
+import gc
+import json
+from collections import Counter, defaultdict
+from types import FunctionType, ModuleType
+
+from headrace.agent.attempt import Attempt
+from headrace.core.job import Job
+from headrace.formats.jobinfo import JobInfo
+from headrace.formats.states import INACTIVE, Result
+from headrace.store.listing import rows_by_id
+
+
+def audit(cluster):
+    judge, disk = cluster.judge, cluster.judge.disk
+    ids = [job_id for (job_id,) in disk.database.read("SELECT id FROM jobs ORDER BY id")]
+    jobs = [disk.job(job_id) for job_id in ids]
+    _check_submits(judge, jobs)
+    _check_projections(disk, jobs)
+    for job in jobs:
+        assert job.state is INACTIVE, f"{job.id} has not ended on disk"
+        events, exec_events = (disk.events.all_of(job.id, log) for log in ("main", "exec"))
+        _check_eventlog(job, events)
+        _check_result(judge, job)
+        _check_output(judge, job, exec_events)
+        cluster.world.reached[f"job {job.result}"] += 1
+    for job_id, attempt in judge.tasks:
+        assert attempt < disk.job(job_id).next_attempt, f"{job_id}.{attempt} ran off the record"
+    for machine in cluster.machines:
+        assert not machine.tasks, f"{', '.join(map(str, machine.tasks.values()))} still runs"
+        assert not _reachable(machine.program, Attempt), f"{machine} remembers an attempt"
+    assert not _reachable(judge.core, Job, judge.core.timers), "the core remembers an ended job"
+
+
+def _habits(disk, job):
+    return json.loads(json.loads(disk.jobspecs.command(job.id)[0])[1])
+
+
+def _check_submits(judge, jobs):
+    """Each submit that was acknowledged was taken once, and one that was refused not at all."""
+    taken = defaultdict(list)
+    for job in jobs:
+        if not job.binding("rerun_of"):
+            taken[_habits(judge.disk, job)["serial"]].append(job.id)
+    assert taken == {submit.habits["serial"]: submit.ids for submit in judge.submits if submit.ids}
+
+
+def _check_projections(disk, jobs):
+    rows = rows_by_id(disk.database.connection, [job.id for job in jobs])
+    for job in jobs:
+        listed = dict(zip(JobInfo.__annotations__, json.loads(rows[job.id]), strict=False))
+        assert listed["result"] == job.result, f"the listing of {job.id} is not its eventlog's"
+    counted = Counter({status: count for _, status, count in disk.counts()})
+    assert counted == Counter(str(job.result) for job in jobs), "the counts are not the jobs'"
+
+
+def _check_eventlog(job, events):
+    asked = [event.context["request"] for event in events if event.name.endswith("-request")]
+    answers = ("grow", "shrink", "resize-lapse")
+    answered = [event.context["request"] for event in events if event.name in answers]
+    assert asked == answered, f"a resize of {job.id} got no answer"
+    urgency = None
+    for event in events:
+        if event.name in ("submit", "urgency"):
+            urgency = event.context["urgency"]
+        assert urgency or event.name != "alloc", f"{job.id} was given resources while it was held"
+    if job.attempt:
+        assert min(job.current.used) >= 0 and job.t_run <= job.t_inactive, "time ran backwards"
+
+
+def _check_result(judge, job):
+    if job.attempt:
+        retries = _habits(judge.disk, job)["retries"]
+        assert job.current.tries <= retries + 1, f"{job.id} was tried too often"
+    if job.result is Result.COMPLETED:
+        tasks = judge.tasks.get((job.id, job.current.number), {})
+        assert 0 in tasks, f"{job.id} completed without running"
+        # A task that a shrink sends away may end as it likes.
+        for task in [tasks[0]] if job.current.resizes else tasks.values():
+            assert task.status == 0, f"{job.id} completed, but {task} ended with {task.status}"
+
+
+def _check_output(judge, job, exec_events):
+    """Nothing is doubled or out of order. Only with a lost node may the end be missing."""
+    stored, cursor, more = defaultdict(bytes), 0, True
+    while more:
+        chunks, data, cursor, more = judge.disk.outputs.page(job.id, cursor)
+        for attempt, rank, _, _, size in chunks:
+            stored[attempt, rank], data = stored[attempt, rank] + data[:size], data[size:]
+    lost = {
+        (event.context.get("attempt", 1), event.context["rank"])
+        for event in exec_events
+        if event.name == "shell.lost"
+    }
+    for attempt in range(1, job.next_attempt):
+        for task in judge.tasks.get((job.id, attempt), {}).values():
+            kept = stored.pop((attempt, task.rank), b"")
+            assert task.printed.startswith(kept), f"the output of {task} is garbled"
+            whole = kept == task.printed
+            assert whole or (attempt, task.machine.rank) in lost, f"{task} lost output"
+            task.world.reached["output kept"] += bool(kept)
+    assert not stored, f"{job.id} has output that no task printed"
+
+
+def _reachable(root, kind, *apart_from):
+    """Whether the product's own objects lead to one of this kind."""
+    seen, todo = set(map(id, apart_from)), [root]
+    while todo:
+        item = todo.pop()
+        if id(item) in seen or isinstance(item, type | ModuleType):
+            continue
+        seen.add(id(item))
+        if isinstance(item, kind):
+            return True
+        if isinstance(item, FunctionType):
+            todo += item.__closure__ or ()
+        elif not type(item).__module__.startswith("simulation"):
+            todo += filter(gc.is_tracked, gc.get_referents(item))
+    return False

@@ -1,0 +1,50 @@
+"""Real SQLite, with a disk that fills, and a manager that can die on either side of a commit."""
+
+import sqlite3
+
+from headrace.server.engine import Engine
+from headrace.store.database import Database
+from simulation.fakes.daemon import this_daemon
+
+
+class FallibleDatabase(Database):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.connection.execute("PRAGMA synchronous = OFF")  # no power is really lost
+        self._manager = this_daemon()
+        self._manager.at_exit.append(self.close)  # which rolls back
+
+    def write(self, *arguments):
+        # A write reaches the disk before its commit only when the cache spills.
+        if self._manager.machine.disk_is_full and self._manager.world.chance(0.1):
+            self._fail("write fails")
+        return super().write(*arguments)
+
+    def commit(self):
+        if self.connection.in_transaction:
+            self._manager.boundary("before a commit")
+            if self._manager.machine.disk_is_full:
+                self._fail("commit fails")
+        super().commit()
+
+    def _fail(self, what):
+        self._manager.world.note(self._manager, what)
+        raise sqlite3.OperationalError("database or disk is full")
+
+
+class WatchedEngine(Engine):
+    """Shows the judge each step that is committed."""
+
+    def load(self):
+        super().load()
+        this_daemon().machine.cluster.judge.reloaded(self)
+
+    def commit(self):
+        manager, changes = this_daemon(), self.database.connection.total_changes
+        had_written = self.database.connection.in_transaction
+        step = super().commit()
+        wrote = had_written or self.database.connection.total_changes != changes
+        manager.machine.cluster.judge.committed(self.core, step, wrote)
+        if wrote:
+            manager.boundary("after a commit")
+        return step

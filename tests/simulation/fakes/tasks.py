@@ -1,0 +1,111 @@
+"""The processes of jobs and scripts. Each knows only what a real one would be given."""
+
+import errno
+import json
+import os
+import signal
+from types import SimpleNamespace
+
+from headrace.agent.spawn import TAG_VARIABLE
+from headrace.formats.jobid import JobID
+from simulation.fakes.daemon import this_daemon
+
+_USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
+
+
+def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
+    """The command of a fake program. `failing` is a chance, and `notes` are for the judge."""
+    habits = {"seconds": seconds, "failing": failing, "lines": lines, "stubborn": stubborn}
+    return [kind, json.dumps(habits | notes)]
+
+
+class Task:
+    def __init__(self, parent, arguments, environment, stdout, cpus):
+        self.parent, self.machine, self.world = parent, parent.machine, parent.world
+        self.pid = next(self.world.pids)
+        self.kind, self.habits = arguments[0].decode(), json.loads(arguments[1])
+        self.job = int(JobID(environment[b"FLUX_JOB_ID"].decode()))
+        self.attempt = int(environment[b"HEADRACE_ATTEMPT"])
+        self.rank = int(environment.get(b"FLUX_TASK_RANK", -1))
+        self.tag = environment[TAG_VARIABLE].decode()
+        self.cpus = set(cpus or ())
+        gpus = environment.get(b"CUDA_VISIBLE_DEVICES", b"-1")
+        self.gpus = set() if gpus == b"-1" else set(gpus.split(b","))
+        self.began, self.status, self.printed = self.world.now, None, b""
+        self._stdout = stdout
+
+    def __str__(self):
+        return f"{self.kind} {self.job}.{self.attempt}.{self.rank} on {self.machine}"
+
+    def start(self):
+        world, habits = self.world, self.habits
+        self.machine.tasks[self.pid] = self
+        seconds = habits["seconds"] * world.span(0.5, 2)
+        for _ in range(habits["lines"]):
+            world.after(seconds * world.random.random(), self._print)
+        world.after(seconds, self.end, world.chance(habits["failing"]) << 8)
+
+    def signal(self, number):
+        self.machine.cluster.judge.signaled(self, number)
+        if number == signal.SIGKILL or not (number == signal.SIGCONT or self.habits["stubborn"]):
+            self.world.after(self.world.span(1e-5, 0.02), self.end, int(number))
+
+    def end(self, status):
+        if self.status is None:
+            self.status = status
+            del self.machine.tasks[self.pid]
+            self.world.note(self.machine, "process ends", f"{self}: {status}")
+            self.machine.cluster.judge.ended(self)
+            self.parent.zombies.append((self.pid, status, _USAGE))
+            self.parent.signal(signal.SIGCHLD)
+
+    def _print(self):
+        if self.status is None:
+            # A long line now and then makes the spool move on to another file.
+            padding = b"." * 150_000 if self.world.chance(0.01) else b""
+            line = b"line at %d%s\n" % (len(self.printed), padding)
+            self.printed += line
+            self._stdout(line)
+
+
+def spawn(path, arguments, environment, descriptors, limits, cpus, *_):
+    agent = this_daemon()
+    cluster = agent.machine.cluster
+    agent.boundary("before a spawn")
+    if agent.world.chance(cluster.fork_failure):
+        agent.world.note(agent, "fork fails")
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+    task = Task(agent, arguments, environment, descriptors[1], cpus)
+    agent.world.note(agent, f"{task.kind} starts", task)
+    cluster.judge.started(task)
+    task.start()
+    agent.boundary("after a spawn")
+    return task.pid
+
+
+def rebind_sessions(cpus):
+    agent = this_daemon()
+    for pid in cpus.keys() & agent.machine.tasks.keys():
+        agent.world.reached["task rebound"] += 1
+        agent.machine.tasks[pid].cpus = set(cpus[pid])
+
+
+def kill_leftovers(incarnation):
+    agent = this_daemon()
+    for task in list(agent.machine.tasks.values()):
+        if task.tag.startswith(f"{incarnation}."):
+            agent.world.reached["leftover killed"] += 1
+            task.end(signal.SIGKILL)
+
+
+class Strays:
+    """No fake task leaves a process behind."""
+
+    def notice(self, tasks, attempts):
+        pass
+
+    def reaped(self, pid):
+        return None
+
+    def clear(self, attempt):
+        return True

@@ -1,0 +1,140 @@
+"""Holds the product to its promises while it runs.
+
+The core's own checker sees every step. All else is judged from outside: by what the fake processes
+experience, and by what a second connection finds committed in the database.
+"""
+
+import signal
+from collections import defaultdict
+
+from headrace.core.invariants import InvariantChecker
+from headrace.formats.states import INACTIVE, Result
+from headrace.store.database import Database
+from headrace.store.store import Store
+from simulation.scenario import KILL_GRACE_SECONDS
+
+_SLACK_SECONDS = 0.1  # for a daemon to wake, and a process to die
+
+
+class Judge:
+    def __init__(self, world, scenario, database_path):
+        self._world, self._scenario = world, scenario
+        self._checker = InvariantChecker()
+        self._database = Database(database_path)
+        self.disk = Store(self._database)
+        self.core = None
+        self.tasks = defaultdict(dict)  # by job and attempt, then by rank
+        self.submits = []  # those that were answered
+        self.updated = set()  # jobs whose limit a user may have changed
+        self.reruns_asked = False
+        self.on_shrink_request = lambda job_id: None
+        self._scripts = defaultdict(list)  # by job, kind and machine
+        self._newest_id = 0
+        self._fresh_core = False
+        self._stirred = set()  # machines on which a task has started
+
+    def close(self):
+        self._database.close()
+
+    def reloaded(self, engine):
+        self.core, self._fresh_core = engine.core, True
+
+    def committed(self, core, step, wrote):
+        if not (wrote or step.orders or self._fresh_core):
+            return
+        self._fresh_core = False
+        reached = self._world.reached
+        reached["step"] += 1
+        self._checker.after_step(core, step)
+        for job, event in (*step.events, *step.exec_events):
+            self._world.note("eventlog", event.name, (job.id, event.context and {**event.context, "userid": 0} if "userid" in (event.context or ()) else event.context))
+            if event.name == "submit":
+                assert job.id > self._newest_id, "ids must keep rising"
+                self._newest_id = job.id
+            elif event.name == "shrink-request" and job.template.elasticity.mode == "notify":
+                self.on_shrink_request(job.id)
+            elif event.name in ("abort", "exception"):
+                reached[f"{event.context['type']} failure"] += 1
+                reached["line written off"] += "may have started" in event.context["note"]
+                reached["node silent"] += "was silent" in event.context["note"]
+            elif event.name == "release" and not event.context["final"]:
+                reached["partial release"] += 1
+        for _, order in step.orders:
+            reached[f"{type(order).__name__} order"] += 1
+
+    def submit_answered(self, submit):
+        self.submits.append(submit)
+        for job_id in submit.ids or ():
+            assert self.disk.has_job(job_id), f"{job_id} was acknowledged before its commit"
+
+    def cancel_answered(self, job_id, reply):
+        if "error" not in reply:
+            assert self.disk.job(job_id).fatal, f"{job_id}'s cancel was answered before its commit"
+
+    def started(self, task):
+        job = self.disk.job(task.job)
+        assert job, f"{task} started before its job was committed"
+        if job.next_attempt <= task.attempt:
+            in_line = job.next_attempt == task.attempt and job.id in self.disk.saved().in_line[1]
+            assert in_line, f"{task} started before its launch was committed"
+            assert job.urgency, f"{task} started while it was held"
+            assert not job.fatal, f"{task} started after its cancel"
+            self._world.reached["started from the line"] += 1
+        if task.kind == "task":
+            self._task_started(task)
+        else:
+            runs = self._scripts[task.job, task.kind, task.machine]
+            again = any(run.attempt == task.attempt for run in runs)
+            assert job.current.resizes or not again, f"{task} started twice"
+            runs.append(task)
+
+    def signaled(self, task, number):
+        if number == signal.SIGALRM and self._has_fixed_limit(task):
+            began = min(other.began for other in self.tasks[task.job, task.attempt].values())
+            used = self._world.now - began
+            assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"
+
+    def ended(self, task):
+        if task.parent.alive and not task.parent.has_stalled and self._has_fixed_limit(task):
+            most = task.habits["limit"] + KILL_GRACE_SECONDS + _SLACK_SECONDS
+            assert self._world.now - task.began < most, f"{task} outlived its time limit"
+
+    def at_rest(self, daemon):
+        """Within one turn, repeated orders may give a core away just before taking it back."""
+        if daemon.machine in self._stirred:
+            self._stirred.remove(daemon.machine)
+            users = {}
+            for task in daemon.machine.tasks.values():
+                for unit in (*task.cpus, *task.gpus):
+                    other = users.setdefault(unit, task)
+                    same = (other.job, other.attempt) == (task.job, task.attempt)
+                    assert same, f"{task} shares {unit} with {other}"
+
+    def _task_started(self, task):
+        siblings = self.tasks[task.job, task.attempt]
+        assert task.rank not in siblings, f"{task} started twice"
+        assert task.cpus, f"{task} is not bound"
+        siblings[task.rank] = task
+        self._stirred.add(task.machine)
+        if "prolog" in self._scenario.scripts:
+            prologs = self._scripts[task.job, "prolog", task.machine]
+            assert any(run.status == 0 for run in prologs), f"{task} started without its prolog"
+        if "after" in task.habits and not self.reruns_asked:
+            scheme, ids = task.habits["after"]
+            for other in map(self.disk.job, ids):
+                assert _MEETS[scheme](other), f"{task} started against {scheme}:{other.id}"
+                self._world.reached["dependency kept"] += 1
+
+    def _has_fixed_limit(self, task):
+        if not task.habits.get("limit") or task.job in self.updated:
+            return False
+        job = self.disk.job(task.job)
+        return not (job.updates or job.current.resizes) if job.attempt else True
+
+
+_MEETS = {
+    "afterstart": lambda job: job.started,
+    "afterany": lambda job: job.state is INACTIVE,
+    "afterok": lambda job: job.result is Result.COMPLETED,
+    "afternotok": lambda job: job.state is INACTIVE and job.result is not Result.COMPLETED,
+}

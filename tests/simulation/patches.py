@@ -1,0 +1,90 @@
+"""Every point at which the simulation departs from the product.
+
+Wherever a module of the manager or the agent has imported one of these, it gets the fake.
+"""
+
+import contextlib
+import gc
+import logging
+import os
+import select
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from unittest import mock
+
+import headrace.agent.agent
+import headrace.server.manager  # noqa: F401
+from headrace.agent import cgroups, pipes, spawn, stdio, strays, tmpdirs
+from headrace.protocol.channel import Channel
+from headrace.providers.local import LocalProvider
+from headrace.server.clients import Listener
+from headrace.server.engine import Engine
+from headrace.store.database import Database
+from headrace.system import machine, statedir
+from headrace.system.reactor import Reactor
+from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
+from simulation.fakes.daemon import this_daemon
+
+_PACKAGES = ("headrace.agent.", "headrace.server.", "headrace.system.")
+_FAKES = [
+    (time, loop.Time),
+    (select, loop.Select),
+    (Reactor, loop.VirtualReactor),
+    (ThreadPoolExecutor, loop.Threads),
+    (os, kernel.Os()),
+    (gc, kernel.Inert()),
+    (machine.find_cores, kernel.find_cores),
+    (statedir.socket_parent, lambda: this_daemon().machine.cluster.directory),
+    (Channel, network.Channel),
+    (Listener, clients.Listener),
+    (LocalProvider, provider.Provider),
+    (Database, database.FallibleDatabase),
+    (Engine, database.WatchedEngine),
+    (spawn.spawn, tasks.spawn),
+    (spawn.find_program, lambda name, *_: name),
+    (spawn.rebind_sessions, tasks.rebind_sessions),
+    (strays.Strays, tasks.Strays),
+    (strays.kill_leftovers, tasks.kill_leftovers),
+    (stdio.Stdio, streams.Stdio),
+    (pipes.OutputPipes, kernel.Inert),
+    (tmpdirs.TmpDirs, kernel.Inert),
+    (tmpdirs.remove_tree, lambda path: None),
+    (cgroups._delegated, lambda: None),
+]
+
+
+@cache
+def _replacements():
+    fakes = {id(real): fake for real, fake in _FAKES}
+    modules = [module for name, module in sys.modules.items() if name.startswith(_PACKAGES)]
+    return [
+        (names, {name: fakes[id(value)] for name, value in names.items() if id(value) in fakes})
+        for names in map(vars, modules)
+    ]
+
+
+class _Log(logging.Handler):
+    """The manager survives an error in a step, and only logs it. Here that fails the run."""
+
+    def emit(self, record):
+        daemon = this_daemon()
+        if daemon.world.show:
+            daemon.world.show(f"{'':11} {daemon!s:<12} logs {record.getMessage()}")
+        if record.exc_info:
+            daemon.world.failure = daemon.world.failure or record.exc_info[1]
+
+
+@contextlib.contextmanager
+def simulated_system():
+    real = [(names, {name: names[name] for name in fakes}) for names, fakes in _replacements()]
+    for names, fakes in _replacements():
+        names.update(fakes, open=kernel.open_file)
+    try:
+        with mock.patch.multiple(logging.getLogger("headrace"), handlers=[_Log()], propagate=False):
+            yield
+    finally:
+        for names, originals in real:
+            names.update(originals)
+            del names["open"]

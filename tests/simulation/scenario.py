@@ -1,0 +1,30 @@
+"""What a seed decides before the run: the cluster, its configuration and the kind of work."""
+
+from headrace.sched.policies import BUILT_IN
+from simulation.fakes.tasks import program
+
+LOST_AFTER_SECONDS = 3.0
+KILL_GRACE_SECONDS = 0.5
+
+
+class Scenario:
+    def __init__(self, world):
+        pick = world.random.choice
+        # A stream is many short jobs on one node, which is when jobs are sent ahead in line.
+        self.stream = world.chance(0.35)
+        self.nodes = 1 if self.stream else pick([1, 2, 2, 3, 3, 4])
+        self.cores, self.gpus = pick([1, 2, 2, 4]), pick([0, 0, 1])
+        self.scripts = () if self.stream else pick([(), (), ("epilog",), ("prolog", "epilog")])
+        self.elastic = not self.stream and world.chance(0.5)
+        self.requests = pick([5, 8]) if self.stream else pick([8, 14, 20])
+        node = {"lost-after": LOST_AFTER_SECONDS, "kill-grace": KILL_GRACE_SECONDS}
+        node["script-timeout"] = 1.5
+        for kind in self.scripts:
+            habits = pick([0.002, 0.05, 0.05, 0.85]), pick([0, 0.05])
+            node[kind] = program(kind, *habits, stubborn=world.chance(0.2))
+        scheduler = {"policy": pick(list(BUILT_IN)), "queue-depth": pick([2, 32])}
+        scheduler["resize-interval"] = 0.3
+        self.settings = {"test-size": self.nodes, "config": {"node": node, "scheduler": scheduler}}
+
+    def __str__(self):
+        return str(vars(self))

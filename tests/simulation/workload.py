@@ -1,0 +1,77 @@
+"""The jobs that users submit."""
+
+from headrace.client.building import build_template
+from simulation.fakes.tasks import program
+
+_FOR_EVER_SECONDS = 1e6
+
+
+def draw_jobs(cluster, earlier):
+    """Returns a template, a number of copies and their program. `earlier` are past submits."""
+    world, scenario = cluster.world, cluster.scenario
+    pick = world.random.choice
+    habits = {"failing": pick([0, 0, 0.3]), "lines": pick([0, 0, 1, 3])}
+    habits["stubborn"] = world.chance(0.15)
+    options = {"retries": pick([None, None, 1, 2])}
+    if options["retries"]:
+        options["retry_delay"] = pick([None, None, 0.3])
+    if scenario.stream and (not earlier or world.chance(0.7)):
+        copies, seconds = pick([14, 24]), pick([0.002, 0.01, 0.03])
+        options["time_limit"] = pick([None, None, 30])
+        habits["lines"] = pick([0, 0, 1])
+    else:
+        copies, seconds = pick([1, 1, 1, 2, 3]), pick([0.003, 0.05, 0.3, 1.0])
+        options |= _size(world, scenario) | _times(world, cluster.head.wall_time)
+        options["time_limit"] = pick([None, None, None, 0.4, 30])
+        if options["time_limit"] == 0.4 and world.chance(0.5):
+            seconds = _FOR_EVER_SECONDS
+        elif options.get("on_resize"):
+            seconds = pick([0.3, 1.5])
+    if earlier and world.chance(0.4):
+        options |= _dependencies(world, earlier, habits)
+    elif world.chance(0.3):
+        habits["makes"] = options["makes"] = f"result{world.random.getrandbits(32)}"
+    options |= {"cwd": "/", "rlimits": {}, "options": {"pmi": "off", "torch": "off"}}
+    if world.chance(0.1):
+        options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])
+    habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
+    habits["serial"] = world.random.getrandbits(48)
+    return build_template(options), copies, program("task", seconds, **habits)
+
+
+def _size(world, scenario):
+    pick, nodes, cores = world.random.choice, scenario.nodes, scenario.cores
+    sizes = [{}, {}, {"ntasks": min(3, nodes * cores)}, {"cores_per_task": min(2, cores)}]
+    sizes += [{"nodes": min(2, nodes)}, {"nodes": nodes}, {"gpus_per_task": scenario.gpus or None}]
+    if not (scenario.elastic and world.chance(0.7)):
+        return pick(sizes)
+    elastic = {"on_resize": pick(["tasks", "notify", "restart"]), "grace": pick([0.3, 1.0])}
+    if world.chance(0.5):
+        return pick(sizes[:-1]) | elastic
+    elastic |= pick([{}, {"weight": 3}, {"reclaimable_after": 0.5}]) | {"malleable": True}
+    return pick([{"ntasks": "1-5"}, {"nodes": "1-3"}, {"ntasks": "1-8:2:*"}]) | elastic
+
+
+def _times(world, now):
+    if not world.chance(0.2):
+        return {}
+    pick, soon = world.random.choice, now + world.span(0.2, 2)
+    preemptible = {"preemptible_after": 0.1, "requeue": world.chance(0.7), "grace": 0.3}
+    return pick([preemptible, preemptible, {"begin_time": soon}, {"kill_at": soon}])
+
+
+def _dependencies(world, earlier, habits):
+    """Notes in `habits` what the judge can hold the jobs to."""
+    pick = world.random.choice
+    submit = pick(earlier[-4:])
+    if "makes" in submit.habits:
+        habits["after"] = ["afterok", submit.ids]
+        return {"needs": submit.habits["makes"]}
+    if world.chance(0.5):
+        scheme, job = pick(["afterok", "afterany", "afternotok", "afterstart"]), pick(submit.ids)
+        habits["after"] = [scheme, [job]]
+        return {"dependencies": f"{scheme}:{job}"}
+    symbol = pick(["a", "b"])
+    uses = [{"makes": symbol}, {"updates": symbol}, {"needs": symbol}]
+    uses += [{"needs": f"{symbol}?when=any"}, {"needs": f"{symbol}?match=any"}]
+    return pick(uses) | {"dag": pick([None, "dag"])}
