@@ -25,8 +25,8 @@ def audit(cluster):
         _check_result(judge, job)
         _check_output(judge, job, exec_events)
         cluster.world.reached[f"job {job.result}"] += 1
-    for job_id, attempt in judge.tasks:
-        assert attempt < disk.job(job_id).next_attempt, f"{job_id}.{attempt} ran off the record"
+    recorded = {(job.id, number) for job in jobs for number in range(1, job.next_attempt)}
+    assert recorded >= judge.tasks.keys(), f"{judge.tasks.keys() - recorded} ran off the record"
     for machine in cluster.machines:
         assert not machine.tasks, f"{', '.join(map(str, machine.tasks.values()))} still runs"
         assert not _reachable(machine.program, Attempt), f"{machine} remembers an attempt"

@@ -4,6 +4,7 @@ The core's own checker sees every step. All else is judged from outside: by what
 experience, and by what a second connection finds committed in the database.
 """
 
+import math
 import signal
 from collections import defaultdict
 
@@ -29,6 +30,7 @@ class Judge:
         self.reruns_asked = False
         self.on_shrink_request = lambda job_id: None
         self._scripts = defaultdict(list)  # by job, kind and machine
+        self._seen = {}  # keeps each job's template in the store's cache
         self._newest_id = 0
         self._fresh_core = False
         self._stirred = set()  # machines on which a task has started
@@ -47,7 +49,7 @@ class Judge:
         reached["step"] += 1
         self._checker.after_step(core, step)
         for job, event in (*step.events, *step.exec_events):
-            self._world.note("eventlog", event.name, (job.id, event.context and {**event.context, "userid": 0} if "userid" in (event.context or ()) else event.context))
+            self._world.note("eventlog", event.name, (job.id, event.context))
             if event.name == "submit":
                 assert job.id > self._newest_id, "ids must keep rising"
                 self._newest_id = job.id
@@ -72,7 +74,7 @@ class Judge:
             assert self.disk.job(job_id).fatal, f"{job_id}'s cancel was answered before its commit"
 
     def started(self, task):
-        job = self.disk.job(task.job)
+        job = self._seen[task.job] = self.disk.job(task.job)
         assert job, f"{task} started before its job was committed"
         if job.next_attempt <= task.attempt:
             in_line = job.next_attempt == task.attempt and job.id in self.disk.saved().in_line[1]
@@ -95,9 +97,9 @@ class Judge:
             assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"
 
     def ended(self, task):
-        if task.parent.alive and not task.parent.has_stalled and self._has_fixed_limit(task):
-            most = task.habits["limit"] + KILL_GRACE_SECONDS + _SLACK_SECONDS
-            assert self._world.now - task.began < most, f"{task} outlived its time limit"
+        overtime = self._world.now - task.began - (task.habits.get("limit") or math.inf)
+        if overtime > KILL_GRACE_SECONDS + _SLACK_SECONDS and self._has_fixed_limit(task):
+            assert task.parent.has_stalled or not task.parent.alive, f"{task} outlived its limit"
 
     def at_rest(self, daemon):
         """Within one turn, repeated orders may give a core away just before taking it back."""

@@ -2,9 +2,12 @@
 
 import heapq
 import random
+import struct
 from collections import Counter
 from hashlib import blake2b
 from itertools import count
+
+_MOST_STEPS = 3000  # many times what any run needs
 
 
 class World:
@@ -38,14 +41,14 @@ class World:
                 return False
             self.now, _, action, arguments = heapq.heappop(events)
             action(*arguments)
+            assert self.reached["step"] < _MOST_STEPS, "the product is busy, and gets nowhere"
             if self.failure:
                 raise self.failure
         return True
 
     def note(self, subject, what, detail="", describe=str):
         self.reached[what] += 1
-        self._digest.update(f"{self.now}{subject}{what}".encode())
-        self._digest.update(detail if isinstance(detail, bytes) else str(detail).encode())
+        self._digest.update(struct.pack("d", self.now) + what.encode())
         if self.show:
             self.show(f"{self.now:11.6f} {subject!s:<12} {what} {describe(detail)}"[:600])
 
