@@ -6,7 +6,7 @@ experience, and by what a second connection finds committed in the database.
 
 import math
 import signal
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from headrace.core.invariants import InvariantChecker
 from headrace.formats.states import INACTIVE, Result
@@ -15,6 +15,7 @@ from headrace.store.store import Store
 from simulation.scenario import KILL_GRACE_SECONDS
 
 _SLACK_SECONDS = 0.1  # for a daemon to wake, and a process to die
+_MOST_RELOADS_A_SECOND = 200
 
 
 class Judge:
@@ -27,10 +28,11 @@ class Judge:
         self.tasks = defaultdict(dict)  # by job and attempt, then by rank
         self.submits = []  # those that were answered
         self.updated = set()  # jobs whose limit a user may have changed
-        self.reruns_asked = False
+        self.reruns_asked = self.shutdown_asked = False
         self.on_shrink_request = lambda job_id: None
         self._scripts = defaultdict(list)  # by job, kind and machine
         self._seen = {}  # keeps each job's template in the store's cache
+        self._reloads = Counter()  # by the second
         self._newest_id = 0
         self._fresh_core = False
         self._stirred = set()  # machines on which a task has started
@@ -40,6 +42,8 @@ class Judge:
 
     def reloaded(self, engine):
         self.core, self._fresh_core = engine.core, True
+        self._reloads[second := int(self._world.now)] += 1
+        assert self._reloads[second] < _MOST_RELOADS_A_SECOND, "the manager spins on a failure"
 
     def committed(self, core, step, wrote):
         if not (wrote or step.orders or self._fresh_core):
@@ -91,7 +95,8 @@ class Judge:
             runs.append(task)
 
     def signaled(self, task, number):
-        if number == signal.SIGALRM and self._has_fixed_limit(task):
+        # A shutdown takes a job that is within a second of its limit for one that has reached it.
+        if number == signal.SIGALRM and self._has_fixed_limit(task) and not self.shutdown_asked:
             began = min(other.began for other in self.tasks[task.job, task.attempt].values())
             used = self._world.now - began
             assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"

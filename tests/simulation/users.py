@@ -166,4 +166,5 @@ class Users:
         self._ask("LoadPolicy", name=self._world.random.choice(list(BUILT_IN)))
 
     def _shut_down(self):
+        self._judge.shutdown_asked = True
         self._ask("Shutdown", wait=False)
