@@ -24,6 +24,7 @@ from headrace.server.engine import Engine
 from headrace.store.database import Database
 from headrace.system import machine, statedir
 from headrace.system.reactor import Reactor
+from headrace.system.streams import Doorway
 from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
 from simulation.fakes.daemon import this_daemon
 
@@ -38,12 +39,13 @@ _FAKES = [
     (machine.find_cores, kernel.find_cores),
     (statedir.socket_parent, lambda: this_daemon().machine.cluster.directory),
     (Channel, network.Channel),
-    (Listener, clients.Listener),
+    (Listener, clients.SocketlessListener),
+    (Doorway, kernel.Inert),
     (LocalProvider, provider.Provider),
     (Database, database.FallibleDatabase),
     (Engine, database.WatchedEngine),
     (spawn.spawn, tasks.spawn),
-    (spawn.find_program, lambda name, *_: name),
+    (spawn.find_program, lambda invocation: invocation.arguments[0]),
     (spawn.rebind_sessions, tasks.rebind_sessions),
     (strays.Strays, tasks.Strays),
     (strays.kill_leftovers, tasks.kill_leftovers),

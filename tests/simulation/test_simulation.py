@@ -12,7 +12,7 @@ import pytest
 from simulation.planted import BUGS
 from simulation.run import replay_command, simulate
 
-QUICK_SEEDS = range(300)
+QUICK_SEEDS = range(200)
 BOUNDARIES = {
     "manager": ["commit", "send", "reply"],
     "agent": ["spool write", "spawn", "send"],

@@ -1,58 +1,38 @@
-"""The manager's socket for clients. Requests and replies cross it as JSON."""
+"""Clients of the manager. Their frames come in by the way of a relay, which needs no socket."""
 
 import json
-import os
+from functools import partial
 
-from headrace.formats import fastjson
+from headrace.protocol.agent_messages import Relayed
+from headrace.protocol.frames import HEADER, frame
+from headrace.server.clients import Listener
 from simulation.fakes.daemon import this_daemon
 
 
-class Listener:
-    def __init__(self, *arguments):
-        self._manager = this_daemon()
-        self._on_request = arguments[-1]
-        self.clients = {}  # an ordered set
-        self.connections_made = 0
-
+class SocketlessListener(Listener):
     def open(self):
+        self._manager = this_daemon()
         self._manager.machine.cluster.listener = self
-        self._manager.at_exit.append(self._close)
-
-    def relay_gone(self, peer):
-        pass
+        self._manager.at_exit.append(self._vanish)
+        self._callbacks = {}  # by stream
 
     def ask(self, request, on_reply):
         """The reply is None if the manager died first."""
-        client, message = _Client(self, on_reply), json.dumps(request).encode()
-        self.clients[client] = None
-        self.connections_made += 1
-        self._manager.post(lambda: self._on_request(client, message, b""))
+        stream = next(self._manager.world.pids)
+        self._callbacks[stream] = on_reply
+        self._bring(Relayed(stream, frame(json.dumps(request).encode(), b"")))
 
-    def _close(self):
+    def _bring(self, message):
+        self._manager.post(partial(self.relayed, b"users", message, self._take))
+
+    def _take(self, message):
+        if message.data:
+            self._manager.boundary("before a reply")
+            self._bring(Relayed(message.stream, b""))
+            self._callbacks.pop(message.stream)(json.loads(message.data[HEADER.size :]))
+            self._manager.boundary("after a reply")
+
+    def _vanish(self):
         self._manager.machine.cluster.listener = None
-        for client in self.clients:
-            self._manager.world.after(0, client.on_reply, None)
-
-
-class _Client:
-    userid, is_owner = os.geteuid(), True
-
-    def __init__(self, listener, on_reply):
-        self.on_reply = on_reply
-        self.on_close = []
-        self.closed = False
-        self._listener = listener
-
-    def reply(self, reply):
-        if self in self._listener.clients:
-            manager = this_daemon()
-            manager.boundary("before a reply")
-            del self._listener.clients[self]
-            manager.post(self._hang_up)
-            self.on_reply(json.loads(fastjson.dumps(reply)))
-            manager.boundary("after a reply")
-
-    def _hang_up(self):
-        self.closed = True
-        for callback in self.on_close:
-            callback()
+        for on_reply in self._callbacks.values():
+            self._manager.world.after(0, on_reply, None)

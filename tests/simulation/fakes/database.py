@@ -8,8 +8,8 @@ from simulation.fakes.daemon import this_daemon
 
 
 class FallibleDatabase(Database):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
         self.connection.execute("PRAGMA synchronous = OFF")  # no power is really lost
         self._manager = this_daemon()
         self._manager.at_exit.append(self.close)  # which rolls back

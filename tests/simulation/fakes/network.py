@@ -28,12 +28,17 @@ _END = None  # of a connection, as the last thing that it carries
 decode = msgspec.msgpack.Decoder(FromAgent | FromManager).decode
 
 
+class _Peer(bytes):
+    def __hash__(self):
+        return int(self)  # that of bytes differs between processes, and with it the order of a set
+
+
 class Network:
     def __init__(self, world):
         self.world = world
         self.router = None
         self.connections = {}  # those that have not broken, by peer
-        self.peers = (b"%d" % number for number in count(1))
+        self.peers = (_Peer(b"%d" % number) for number in count(1))
         self.lateness = self.repetition = 0.0  # the chance for each message
 
 

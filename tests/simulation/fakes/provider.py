@@ -1,14 +1,15 @@
-"""Starts agents on the machines of the cluster, in the place of `LocalProvider`."""
+"""Starts agents on the machines of the cluster."""
 
 import signal
 
+from headrace.providers.local import LocalProvider
 from simulation.fakes.daemon import this_daemon
 
 
-class Provider:
-    def __init__(self, state, settings, runtime_dir):
-        self._cluster = this_daemon().machine.cluster
-        self._runtime_dir = runtime_dir
+class Provider(LocalProvider):
+    @property
+    def _cluster(self):
+        return this_daemon().machine.cluster
 
     def is_running(self, rank):
         """Of a machine that is off or cut off, the manager learns only by its silence."""

@@ -68,14 +68,14 @@ class Task:
             self._stdout(line)
 
 
-def spawn(path, arguments, environment, descriptors, limits, cpus, *_):
+def spawn(path, invocation, descriptors, limits, cpus, *_):
     agent = this_daemon()
     cluster = agent.machine.cluster
     agent.boundary("before a spawn")
     if agent.world.chance(cluster.fork_failure):
         agent.world.note(agent, "fork fails")
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-    task = Task(agent, arguments, environment, descriptors[1], cpus)
+    task = Task(agent, invocation.arguments, invocation.environment, descriptors[1], cpus)
     agent.world.note(agent, f"{task.kind} starts", task)
     cluster.judge.started(task)
     task.start()
