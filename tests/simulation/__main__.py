@@ -1,6 +1,7 @@
 """Runs many seeds on all cores, or one with its trace."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -28,7 +29,7 @@ def main():
 
 def soak(seeds, options):
     began, reached, failures = time.monotonic(), Counter(), 0
-    with ProcessPoolExecutor(options.workers) as pool:
+    with ProcessPoolExecutor(options.workers, initializer=collect_less_garbage) as pool:
         for seed, outcome in zip(seeds, pool.map(try_seed, seeds, chunksize=10), strict=True):
             if isinstance(outcome, str):
                 failures += 1
@@ -42,6 +43,11 @@ def soak(seeds, options):
         f"the others had {reached['submit']:,} jobs and {reached['step']:,} checked steps"
     )
     return 1 if failures else 0
+
+
+def collect_less_garbage():
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def try_seed(seed):

@@ -18,8 +18,8 @@ class Faults:
         kinds = [self._kill_manager, self._kill_agent, self._stop_agent, self._cut_power]
         kinds += [self._cut_connection, self._partition, self._stall, self._step_clock]
         kinds += [self._fill_disk, self._fill_spool, None, None]
-        self._kinds = [kind for kind in kinds if world.chance(0.4)] or kinds
-        self._left = pick([2, 5, 10])
+        self._kinds = world.random.sample(kinds, pick([1, 2, 2, 3, 5, len(kinds)]))
+        self._left = pick([3, 8, 16])
         self._chance = pick([0.004, 0.01, 0.03])
         self._aftershock = 0
         self._clock_errors = [0.0]
@@ -30,7 +30,10 @@ class Faults:
     def at_boundary(self, name):
         world = self._world
         self._aftershock -= 1
-        if self._left and world.chance(0.04 if self._aftershock > 0 else self._chance):
+        chance = 0.04 if self._aftershock > 0 else self._chance
+        if self._cluster.scenario.stream:  # leave the line time to form, and then go for it
+            chance = 0.04 if self._cluster.judge.core.standby.jobs else chance / 3
+        if self._left and world.chance(chance):
             self._left, self._aftershock = self._left - 1, _AFTERSHOCK_BOUNDARIES
             if kind := world.random.choice(self._kinds):
                 world.after(world.random.choice([0, world.span(1e-4, 0.5)]), self._strike, kind)

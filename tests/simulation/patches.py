@@ -14,6 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from unittest import mock
 
+from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
+from simulation.fakes.daemon import this_daemon
+
 import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
 from headrace.agent import cgroups, pipes, spawn, stdio, strays, tmpdirs
@@ -25,8 +28,6 @@ from headrace.store.database import Database
 from headrace.system import machine, statedir
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway
-from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
-from simulation.fakes.daemon import this_daemon
 
 _PACKAGES = ("headrace.agent.", "headrace.server.", "headrace.system.")
 _FAKES = [

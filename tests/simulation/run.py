@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 300.0
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
-def simulate(seed, crash_at=None, show=None):
+def simulate(seed, crash_at=None, show=None, make_faults=Faults):
     """Returns the world as it ended, or raises what went wrong.
 
     With `crash_at`, the only fault is a crash at the boundary with that number.
@@ -27,7 +27,7 @@ def simulate(seed, crash_at=None, show=None):
         cluster = Cluster(world, scenario, directory)
         with simulated_system():
             try:
-                _play(cluster, Faults(cluster) if crash_at is None else OneCrash(crash_at))
+                _play(cluster, make_faults(cluster) if crash_at is None else OneCrash(crash_at))
                 audit(cluster)
             finally:
                 cluster.close()

@@ -8,7 +8,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-
 from simulation.planted import BUGS
 from simulation.run import replay_command, simulate
 
@@ -58,7 +57,9 @@ def run_module(*arguments, **variables):
     path = [str(Path(__file__).parents[1]), environment.get("PYTHONPATH", "")]
     environment["PYTHONPATH"] = os.pathsep.join(path)
     command = [sys.executable, "-m", "simulation", *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_the_quick_set_passes_and_meets_every_fault_and_feature():
@@ -104,7 +105,9 @@ def test_a_seed_gives_the_same_run_in_any_process(seed):
 def test_the_soak_sums_up_its_workers():
     jobs = sum(reached_by(seed)["submit"] for seed in range(5, 17))
     summary = run_module("--first=5", "--seeds=12", "--workers=2")
-    assert re.fullmatch(rf"0 of 12 seeds failed in \d+ s; the others had {jobs:,} jobs .*\n", summary)
+    assert re.fullmatch(
+        rf"0 of 12 seeds failed in \d+ s; the others had {jobs:,} jobs .*\n", summary
+    )
 
 
 @pytest.mark.parametrize("name", BUGS)

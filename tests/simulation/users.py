@@ -4,10 +4,11 @@ import json
 from functools import partial
 from types import SimpleNamespace
 
+from simulation.workload import draw_jobs
+
 from headrace.formats.updates import DURATION_PATH
 from headrace.formats.urgency import DEFAULT
 from headrace.sched.policies import BUILT_IN
-from simulation.workload import draw_jobs
 
 
 class Users:
@@ -150,7 +151,9 @@ class Users:
     def confirm_shrink(self, job_id):
         """What a job that is only told of a shrink does, unless it is too slow."""
         if self._world.chance(0.9):
-            self._world.after(self._world.span(0.005, 0.3), partial(self._ask, "ConfirmShrink", id=job_id))
+            self._world.after(
+                self._world.span(0.005, 0.3), partial(self._ask, "ConfirmShrink", id=job_id)
+            )
 
     def _drain(self):
         rank = str(self._world.random.randrange(self._scenario.nodes))

@@ -1,7 +1,8 @@
 """The jobs that users submit."""
 
-from headrace.client.building import build_template
 from simulation.fakes.tasks import program
+
+from headrace.client.building import build_template
 
 _FOR_EVER_SECONDS = 1e6
 
@@ -10,7 +11,7 @@ def draw_jobs(cluster, earlier):
     """Returns a template, a number of copies and their program. `earlier` are past submits."""
     world, scenario = cluster.world, cluster.scenario
     pick = world.random.choice
-    habits = {"failing": pick([0, 0, 0.3]), "lines": pick([0, 0, 1, 3])}
+    habits = {"failing": pick([0, 0, 0.3]), "lines": pick([0, 1, 3])}
     habits["stubborn"] = world.chance(0.15)
     options = {"retries": pick([None, None, 1, 2])}
     if options["retries"]:
@@ -18,7 +19,7 @@ def draw_jobs(cluster, earlier):
     if scenario.stream and (not earlier or world.chance(0.7)):
         copies, seconds = pick([14, 24]), pick([0.002, 0.01, 0.03])
         options["time_limit"] = pick([None, None, 30])
-        habits["lines"] = pick([0, 0, 1])
+        habits["lines"] = pick([0, 0, 0, 1])
     else:
         copies, seconds = pick([1, 1, 1, 2, 3]), pick([0.003, 0.05, 0.3, 1.0])
         options |= _size(world, scenario) | _times(world, cluster.head.wall_time)

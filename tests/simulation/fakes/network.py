@@ -17,10 +17,10 @@ from itertools import count
 
 import msgspec
 import zmq
+from simulation.fakes.daemon import this_daemon
 
 from headrace.core.orders import NextInLine, Signal
 from headrace.protocol.agent_messages import FromAgent, FromManager, Orders, Reports, Run
-from simulation.fakes.daemon import this_daemon
 
 _HEARTBEAT = msgspec.msgpack.encode(Reports(0, []))
 _END = None  # of a connection, as the last thing that it carries

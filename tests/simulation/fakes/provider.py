@@ -2,8 +2,9 @@
 
 import signal
 
-from headrace.providers.local import LocalProvider
 from simulation.fakes.daemon import this_daemon
+
+from headrace.providers.local import LocalProvider
 
 
 class Provider(LocalProvider):

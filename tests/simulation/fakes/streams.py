@@ -3,8 +3,9 @@
 from collections import deque
 from functools import partial
 
-from headrace.core.orders import Output
 from simulation.fakes.daemon import this_daemon
+
+from headrace.core.orders import Output
 
 
 class Stdio:

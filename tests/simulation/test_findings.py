@@ -1,0 +1,59 @@
+"""Bugs that the simulation found. A seed's run changes with the product, so each has a test."""
+
+import signal
+
+import pytest
+from model import Model
+from simulation.faults import crash_here
+from simulation.run import simulate
+
+
+@pytest.fixture
+def model(tmp_path):
+    yield (model := Model(tmp_path, nodes=2, node={"prolog": ["p"], "epilog": ["e"]}))
+    model.close()
+
+
+def test_a_script_is_not_repeated_when_its_end_comes_in_the_step_of_a_greeting(model):
+    job, agent = model.start(nodes=2), model.agents[0]
+    agent.end_script(job)
+    model.connect(0)
+    model.deliver(0)
+    model.settle()
+    assert not agent.scripts
+    model.drain()
+    assert model.job(job).result == "COMPLETED"
+
+
+def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):
+    hr.start(config='[node]\nkill-grace = "0.1s"')
+    # The job asks for it, so that the requeue comes well within the limit.
+    first = "trap '' TERM ALRM; headrace job requeue $FLUX_JOB_ID; exec sleep 9999"
+    job = hr.sh(f"[ $HEADRACE_ATTEMPT = 2 ] || {{ {first}; }}", time_limit=10, grace=9999)
+    info = job.wait()
+    assert (info.result, info.attempt) == ("COMPLETED", 2)
+
+
+class StopThenKill:
+    """Stops the agent in good order, and kills the next as it starts a job from the line."""
+
+    def __init__(self, cluster):
+        self._cluster, self._stopped = cluster, None
+
+    def at_boundary(self, name):
+        agent, reached = self._cluster.machines[0].agent, self._cluster.world.reached
+        if name != "after a spawn" or reached["agent crashes after a spawn"]:
+            return
+        if self._stopped is None:
+            self._stopped = agent
+            agent.signal(signal.SIGTERM)
+        elif agent is not self._stopped and reached["started from the line"]:
+            crash_here(name)
+
+    def heal(self):
+        pass
+
+
+def test_an_old_farewell_in_a_spool_does_not_return_a_later_line():
+    runs = [simulate(seed, make_faults=StopThenKill).reached for seed in range(20)]
+    assert sum(run["agent crashes after a spawn"] for run in runs) >= 2
