@@ -1,5 +1,8 @@
-"""What goes wrong, and when. Faults strike at the boundaries of the daemons' work, so they come
-thickest where most is under way. Each seed has only some kinds, so that rare mixtures get a turn."""
+"""What goes wrong, and when.
+
+Faults strike at the boundaries of the daemons' work, so they come thickest where most is under way.
+Most seeds have only a few kinds, so that what needs one kind several times over gets its turn.
+"""
 
 import os
 import shutil
@@ -36,7 +39,11 @@ class Faults:
         if self._left and world.chance(chance):
             self._left, self._aftershock = self._left - 1, _AFTERSHOCK_BOUNDARIES
             if kind := world.random.choice(self._kinds):
-                world.after(world.random.choice([0, world.span(1e-4, 0.5)]), self._strike, kind)
+                machine = this_daemon().machine
+                if machine is self._cluster.head or world.chance(0.3):
+                    machine = world.random.choice(self._cluster.machines)
+                delay = world.random.choice([0, world.span(1e-4, 0.5)])
+                world.after(delay, self._strike, kind, machine)
             else:
                 crash_here(name)
 
@@ -48,9 +55,9 @@ class Faults:
         for machine in (cluster.head, *cluster.machines):
             machine.clock_error = max(self._clock_errors)
 
-    def _strike(self, kind):
+    def _strike(self, kind, machine):
         if kind in self._kinds:
-            kind(self._world.random.choice(self._cluster.machines))
+            kind(machine)
 
     def _outage(self):
         """Its length, which is as likely to lose a node as not."""
@@ -112,6 +119,8 @@ class Faults:
         of_agent, seconds = machine.has_agent and self._world.chance(0.5), self._outage()
         self._world.note("fault", "agent stalls" if of_agent else "manager stalls", seconds)
         (machine.agent if of_agent else self._cluster.manager).stall(seconds)
+        if self._world.chance(0.3):  # so that it wakes to the messages of two connections
+            self._world.after(seconds * self._world.random.random(), self._cut_connection, machine)
 
     def _step_clock(self, machine):
         pick, cluster = self._world.random.choice, self._cluster

@@ -3,7 +3,7 @@
 - Within a connection, messages keep their order and each may be late by seconds.
 - When a connection breaks or a process dies, each direction loses any tail of what was under way.
   Each end learns of the break by itself, so one goes on sending into the void, and messages of an
-  old connection can arrive after those of a new one.
+  old connection can arrive after those of a new one. A ROUTER reads its peers in any order.
 - A DEALER reconnects as a new peer, and first sends what it queued meanwhile. What it had received
   stays readable, and its monitor's news of the link comes apart from the messages.
 - A partition holds all messages and lets no connection be made.
@@ -68,7 +68,7 @@ class _Stream:
             self._world.note("network", "message lost", data, decode)
             return
         self._under_way.append(data)
-        if self._world.chance(self._network.repetition):
+        if self._network.repetition and data != _HEARTBEAT:
             self._repeat(data)
         self._move()
 
@@ -84,7 +84,8 @@ class _Stream:
         if isinstance(message, Reports):
             self._reports.append(data)
             data = self._world.random.choice(self._reports)
-        if not (isinstance(message, Orders) and any(map(_is_sent_once, message.instructions))):
+        once = isinstance(message, Orders) and any(map(_is_sent_once, message.instructions))
+        if not once and self._world.chance(self._network.repetition):
             self._world.note("network", "message repeated", data, decode)
             self._under_way.append(data)
 
@@ -116,7 +117,8 @@ class Channel:
         self._world, self._network = daemon.world, daemon.machine.cluster.network
         self._routed = kind == zmq.ROUTER
         self._on_link = on_link
-        self._inbox, self._news = deque(), deque()
+        self._inboxes = {}  # by peer
+        self._news = deque()
         self._connection = None  # a DEALER's, until it learns of the break
         self._queued = []
         self._closed = False
@@ -139,11 +141,14 @@ class Channel:
             self._connection.up.send(self._queued.pop(0))
 
     def readable(self):
-        return bool(self._inbox)
+        return bool(self._inboxes)
 
     def receive(self, limit):
-        for _ in range(min(limit, len(self._inbox))):
-            peer, data = self._inbox.popleft()
+        for _ in range(min(limit, sum(map(len, self._inboxes.values())))):
+            peer = self._world.random.choice(list(self._inboxes))
+            data = self._inboxes[peer].popleft()
+            if not self._inboxes[peer]:
+                del self._inboxes[peer]
             if data != _HEARTBEAT:
                 self._world.note(self.daemon, "receives", data, decode)
                 self.daemon.boundary("after a receive")
@@ -175,7 +180,7 @@ class Channel:
         if self._closed:
             return
         if data is not _END:
-            self._inbox.append((connection.peer if self._routed else b"", data))
+            self._inboxes.setdefault(connection.peer if self._routed else b"", deque()).append(data)
             self.daemon.post(lambda: None)
             return
         self.monitor(False)
