@@ -8,8 +8,9 @@
   stays readable, and its monitor's news of the link comes apart from the messages.
 - A partition holds all messages and lets no connection be made.
 
-ZeroMQ repeats nothing, but the protocol claims that a repeat is harmless. So any message may come
-twice in a row, unless it has a `Signal` or a `NextInLine`, and `Reports` may come again much later.
+ZeroMQ repeats nothing, but the protocol claims that repeated orders and reports are harmless. So a
+message may come twice in a row, unless it is a `Hello` or has a `Signal` or a `NextInLine`, and
+`Reports` may come again at any time before the next `Hello`.
 """
 
 from collections import deque
@@ -20,7 +21,7 @@ import zmq
 from simulation.fakes.daemon import this_daemon
 
 from headrace.core.orders import NextInLine, Signal
-from headrace.protocol.agent_messages import FromAgent, FromManager, Orders, Reports, Run
+from headrace.protocol.agent_messages import FromAgent, FromManager, Hello, Orders, Reports, Run
 
 _HEARTBEAT = msgspec.msgpack.encode(Reports(0, []))
 _END = None  # of a connection, as the last thing that it carries
@@ -81,6 +82,9 @@ class _Stream:
 
     def _repeat(self, data):
         message = decode(data)
+        if isinstance(message, Hello):
+            self._reports.clear()  # those that follow may be another incarnation's
+            return
         if isinstance(message, Reports):
             self._reports.append(data)
             data = self._world.random.choice(self._reports)
