@@ -19,7 +19,7 @@ from simulation.fakes.daemon import this_daemon
 
 import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
-from headrace.agent import cgroups, pipes, spawn, stdio, strays, tmpdirs
+from headrace.agent import cgroups, launchers, pipes, spawn, stdio, strays, tmpdirs
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
 from headrace.server.clients import Listener
@@ -45,6 +45,7 @@ _FAKES = [
     (LocalProvider, provider.Provider),
     (Database, database.FallibleDatabase),
     (Engine, database.WatchedEngine),
+    (launchers.Launchers, tasks.Launchers),
     (spawn.spawn, tasks.spawn),
     (spawn.find_program, lambda invocation: invocation.arguments[0]),
     (spawn.rebind_sessions, tasks.rebind_sessions),

@@ -1,11 +1,14 @@
 """Bugs that the simulation found. A seed's run changes with the product, so each has a test."""
 
 import signal
+from functools import partial
 
 import pytest
 from model import Model
+from simulation.fakes.daemon import this_daemon
 from simulation.faults import crash_here
 from simulation.run import simulate
+from simulation.scenario import LOST_AFTER_SECONDS
 
 
 @pytest.fixture
@@ -57,3 +60,41 @@ class StopThenKill:
 def test_an_old_farewell_in_a_spool_does_not_return_a_later_line():
     runs = [simulate(seed, make_faults=StopThenKill).reached for seed in range(20)]
     assert sum(run["agent crashes after a spawn"] for run in runs) >= 2
+
+
+class SleepAfterHello:
+    """An agent's connection breaks before its welcome, and one side sleeps through that."""
+
+    def __init__(self, cluster, sleeper, successor):
+        self._cluster, self._sleeper = cluster, sleeper
+        self._to_kill, self._done = successor, False
+
+    def at_boundary(self, name):
+        cluster, agent = self._cluster, self._cluster.machines[0].agent
+        if self._done or this_daemon() is not agent:
+            return
+        if self._to_kill and cluster.world.reached["process ends"] > 3 and name == "after a send":
+            self._to_kill = False
+            crash_here(name)
+        elif not self._to_kill and name == "after a send":
+            self._done = True
+            (agent if self._sleeper == "agent" else cluster.manager).stall(3 * LOST_AFTER_SECONDS)
+            cluster.world.after(LOST_AFTER_SECONDS, self._cut)
+
+    def _cut(self):
+        for connection in list(self._cluster.network.connections.values()):
+            if connection.machine.rank == 0:
+                self._cluster.world.reached["connection cut"] += 1
+                connection.cut()
+
+    def heal(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("sleeper", "successor"), [("agent", False), ("agent", True), ("manager", False)]
+)
+def test_only_the_answer_to_the_latest_hello_counts(sleeper, successor):
+    faults = partial(SleepAfterHello, sleeper=sleeper, successor=successor)
+    runs = [simulate(seed, make_faults=faults).reached for seed in range(10)]
+    assert sum(run["connection cut"] for run in runs) >= 5

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import signal
+from collections import deque
 from types import SimpleNamespace
 
 from simulation.fakes.daemon import this_daemon
@@ -21,7 +22,8 @@ def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
 
 
 class Task:
-    def __init__(self, parent, arguments, environment, stdout, cpus):
+    def __init__(self, parent, order):
+        arguments, environment = order.invocation.arguments, order.invocation.environment
         self.parent, self.machine, self.world = parent, parent.machine, parent.world
         self.pid = next(self.world.pids)
         self.kind, self.habits = arguments[0].decode(), json.loads(arguments[1])
@@ -29,11 +31,11 @@ class Task:
         self.attempt = int(environment[b"HEADRACE_ATTEMPT"])
         self.rank = int(environment.get(b"FLUX_TASK_RANK", -1))
         self.tag = environment[TAG_VARIABLE].decode()
-        self.cpus = set(cpus or ())
+        self.cpus = set(order.cpus or ())
         gpus = environment.get(b"CUDA_VISIBLE_DEVICES", b"-1")
         self.gpus = set() if gpus == b"-1" else set(gpus.split(b","))
         self.began, self.status, self.printed = self.world.now, None, b""
-        self._stdout = stdout
+        self._stdout = order.descriptors[1]
 
     def __str__(self):
         return f"{self.kind} {self.job}.{self.attempt}.{self.rank} on {self.machine}"
@@ -69,19 +71,41 @@ class Task:
             self._stdout(line)
 
 
-def spawn(path, invocation, descriptors, limits, cpus, *_):
+def spawn(order, own_cpus=()):
     agent = this_daemon()
     cluster = agent.machine.cluster
     agent.boundary("before a spawn")
     if agent.world.chance(cluster.fork_failure):
         agent.world.note(agent, "fork fails")
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-    task = Task(agent, invocation.arguments, invocation.environment, descriptors[1], cpus)
+    task = Task(agent, order)
     agent.world.note(agent, f"{task.kind} starts", task)
     cluster.judge.started(task)
     task.start()
     agent.boundary("after a spawn")
     return task.pid
+
+
+class Launchers:
+    """As with the real threads, the loop hears of a start only when it asks, or of a failure."""
+
+    start_now = staticmethod(spawn)
+
+    def __init__(self, reactor, own_cpus):
+        self._ring = reactor.bell(self.collect)
+        self._results = deque()
+
+    def start_soon(self, order, done):
+        try:
+            self._results.append((done, spawn(order)))
+        except OSError as error:
+            self._results.append((done, error))
+            self._ring()
+
+    def collect(self, until=lambda: True):
+        while self._results:
+            done, result = self._results.popleft()
+            done(result)
 
 
 def rebind_sessions(cpus):
