@@ -13,7 +13,9 @@ class Gone(BaseException):
 
 class Daemon(greenlet):
     def __init__(self, machine, role, main):
-        super().__init__()
+        # It gives way to the world's loop, even if another daemon started it.
+        starter = this_daemon()
+        super().__init__(parent=starter.parent if isinstance(starter, Daemon) else starter)
         self.machine, self.world, self.role = machine, machine.world, role
         self.pid = next(self.world.pids)
         self.alive = True
@@ -45,6 +47,7 @@ class Daemon(greenlet):
         self._roused = bool(self.mail) or seconds <= 0
         self._wake_in(self._latency() + (0 if self._roused else seconds))
         self.parent.switch()
+        assert self.world.now >= self._stalled_until, "a stalled daemon ran"
 
     def post(self, callback):
         if self.alive:
