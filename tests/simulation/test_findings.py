@@ -4,20 +4,14 @@ import signal
 from functools import partial
 
 import pytest
-from model import Model
 from simulation.fakes.daemon import this_daemon
 from simulation.faults import crash_here
 from simulation.run import simulate
 from simulation.scenario import LOST_AFTER_SECONDS
 
 
-@pytest.fixture
-def model(tmp_path):
-    yield (model := Model(tmp_path, nodes=2, node={"prolog": ["p"], "epilog": ["e"]}))
-    model.close()
-
-
-def test_a_script_is_not_repeated_when_its_end_comes_in_the_step_of_a_greeting(model):
+def test_a_script_is_not_repeated_when_its_end_comes_in_the_step_of_a_greeting(make_model):
+    model = make_model(nodes=2, node={"prolog": ["p"], "epilog": ["e"]})
     job, agent = model.start(nodes=2), model.agents[0]
     agent.end_script(job)
     model.connect(0)
@@ -26,6 +20,20 @@ def test_a_script_is_not_repeated_when_its_end_comes_in_the_step_of_a_greeting(m
     assert not agent.scripts
     model.drain()
     assert model.job(job).result == "COMPLETED"
+
+
+@pytest.mark.parametrize(("code", "attempts"), [(0, 1), (1, 2)])
+def test_a_job_ends_when_its_last_node_is_lost_as_a_shrink_takes_it(make_model, code, attempts):
+    model = make_model(nodes=2)
+    model.lingering = True
+    job = model.start(nodes=2, system={"elastic": {"on-resize": "tasks"}, "retry": {"count": 1}})
+    model.core.resizing.shrink(model.core.jobs[job], "user", count=1)
+    model.agents[0].exit(job, code)
+    model.settle()
+    model.new_agent(1)
+    model.drain()
+    assert (model.job(job).result, model.job(job).current.number) == ("COMPLETED", attempts)
+    assert model.names(job)[-2:] == ["free", "clean"]
 
 
 def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):

@@ -78,11 +78,15 @@ def first_seed_with(*features, most_boundaries):
 
 @pytest.mark.parametrize(
     "features",
-    [("started from the line", "Recall order"), ("grow", "prolog starts", "partial release")],
-    ids=["in line", "resized"],
+    [
+        ("started from the line", "Recall order"),
+        ("grow", "shrink"),
+        ("prolog starts", "partial release"),
+    ],
+    ids=["in line", "resized", "with scripts"],
 )
 def test_a_crash_at_each_boundary_of_a_run_in_turn(features):
-    seed, boundaries = first_seed_with(*features, most_boundaries=600)
+    seed, boundaries = first_seed_with(*features, most_boundaries=350)
     reached = sum((reached_by(seed, number) for number in range(1, boundaries + 1)), Counter())
     assert sum(reached[crash] for crash in CRASHES) == boundaries
     assert [crash for crash in CRASHES if not reached[crash]] == []
