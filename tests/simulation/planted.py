@@ -36,8 +36,8 @@ BUGS = {
     "the core requeues the line of a lost node": Bug(
         Standby,
         "write_off",
-        "resources = _stand_in(",
-        "self._allocation.enqueue(job); continue; resources = _stand_in(",
+        "for job in self._empty():",
+        "self.returned(FINAL_RETURN)\n    for job in self._empty():",
         "started twice|off the record",
     ),
     "the store forgets how many reports it has": Bug(
