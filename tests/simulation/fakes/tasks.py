@@ -23,7 +23,7 @@ def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
 
 class Task:
     def __init__(self, parent, order):
-        arguments, environment = order.invocation.arguments, order.invocation.environment
+        arguments, environment = order.invocation.arguments, order.invocation.variables
         self.parent, self.machine, self.world = parent, parent.machine, parent.world
         self.pid = next(self.world.pids)
         self.kind, self.habits = arguments[0].decode(), json.loads(arguments[1])
