@@ -43,7 +43,10 @@ def _check_submits(judge, jobs):
     for job in jobs:
         if not job.binding("rerun_of"):
             taken[_habits(judge.disk, job)["serial"]].append(job.id)
-    assert taken == {submit.habits["serial"]: submit.ids for submit in judge.submits if submit.ids}
+    for submit in judge.submits:
+        ids = taken.pop(submit.habits["serial"], None)
+        assert ids == submit.ids, f"a submit was answered with {submit.ids}, and made {ids}"
+    assert not taken, f"nobody submitted {list(taken.values())}"
 
 
 def _check_projections(disk, jobs):
