@@ -3,7 +3,7 @@ FUZZ_SECONDS ?= 30
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test clients lint fuzz bench install-check clean compiled
+.PHONY: demo test clients lint soak fuzz bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
@@ -19,6 +19,11 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+# ARGS picks seeds of the simulation, and then the real kills are left out.
+soak: .venv/.test compiled
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+	$(if $(ARGS),,SOAK_KILLS=200 SOAK_JOBS=50000 $(BIN)/pytest -s tests/durability/test_random_kills.py)
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)
