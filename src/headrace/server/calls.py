@@ -6,6 +6,7 @@ reads runs after, when memory and disk agree. So no client ever sees what is not
 A handler that has to wait is a generator. It yields a key, and goes on once that key is woken.
 """
 
+import inspect
 import logging
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future
@@ -39,13 +40,14 @@ class Handler(NamedTuple):
 
 
 class Call:
-    __slots__ = ("client", "key", "payload", "steps", "writes")
+    __slots__ = ("client", "key", "on_disk", "payload", "steps", "writes")
 
     def __init__(self, client: Client, payload: bytes, writes: bool) -> None:
         self.client = client
         self.payload = payload
         self.writes = writes
         self.key: Hashable = None
+        self.on_disk = False  # its reply tells only of earlier commits, so it stands in any case
         self.steps: Waiting
 
 
@@ -104,8 +106,13 @@ class Calls:
 
     def commit_failed(self, error: HeadraceError) -> None:
         failed, self._uncommitted = self._uncommitted, []
-        for call, _ in failed:
-            self._refuse(call, error)
+        for call, reply in failed:
+            if call.on_disk and reply is not None:
+                call.client.reply(reply)
+            elif inspect.getgeneratorstate(call.steps) == inspect.GEN_CREATED:
+                self._queue(call)  # the step failed before its turn came
+            else:
+                self._refuse(call, error)
 
     def run_readers(self) -> None:
         readers, self._readers = self._readers, []

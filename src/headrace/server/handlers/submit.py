@@ -40,9 +40,12 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
     urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
     if engine.core.standby.outranked_by(priority_of(urgency)):
         yield from recall_standby(engine)
-    yield from until_running(context)
+    # A repeat of a request that was taken must not be refused, or its user would submit anew.
+    if not engine.store.jobspecs.receipt(request.token):
+        yield from until_running(context)
     jobspecs = engine.store.jobspecs
     if first := jobspecs.receipt(request.token):
+        call.on_disk = engine.store.has_job(first)
         return {"first": first, "warnings": []}
 
     _check_parts(request)
