@@ -308,11 +308,11 @@ class Model:
     def recall(self):
         """What the server does before it touches a job in line, or submits a better one."""
         self.step()
-        while self.core.standby.jobs:
-            rank = self.core.standby.rank
+        while self.core.line.jobs:
+            rank = self.core.line.rank
             if not self.agents[rank].linked:
                 self.connect(rank)
-            self.core.standby.recall()
+            self.core.line.recall()
             self.step()
             self.agents[rank].obey()
             self.deliver(rank)

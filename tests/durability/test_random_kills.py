@@ -97,7 +97,8 @@ def follow_to_the_end(instance, jobs):
 
 @pytest.mark.parametrize("nodes", [1, 3], ids=["jobs_in_line", "three_nodes"])
 def test_kills_of_the_manager_lose_no_job_and_repeat_none(hr, in_background, nodes):
-    hr.start(f"--test-size={nodes}", f"--test-cores={CORES}")
+    # The one node is the machine itself, so that its tasks are bound as a user's are.
+    hr.start(*([f"--test-size={nodes}", f"--test-cores={CORES}"] if nodes > 1 else []))
     chance, witness = random.Random(SEED), Witness(hr.cwd / "witness")
     agents = [hr.agent_pid(rank) for rank in range(nodes)]
     script = f"echo $0 > {witness.path}; echo $0"

@@ -87,9 +87,9 @@ class Users:
         core = self._judge.core
         jobs = list(core.jobs.values())
         apt = [job for job in jobs if running in (None, job.running)]
-        if core.standby.jobs and self._world.chance(0.7):
+        if core.line.jobs and self._world.chance(0.7):
             self._world.reached["request about a job in line"] += 1
-            apt = list(core.standby.jobs.values())
+            apt = list(core.line.jobs.values())
         return self._world.random.choice(apt or jobs)
 
     def _submit(self):

@@ -8,8 +8,8 @@ from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.line import Line
 from headrace.core.queues import Queues
-from headrace.core.standby import Standby
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.jobspec_check import check_duration, check_json, check_os_text
@@ -29,13 +29,13 @@ class Controls:
         ledger: Ledger,
         lifecycle: Lifecycle,
         execution: Execution,
-        standby: Standby,
+        line: Line,
         allocation: Allocation,
         queues: Queues,
     ) -> None:
         self._allocation = allocation
         self._queues = queues
-        self._standby = standby
+        self._line = line
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -132,7 +132,7 @@ class Controls:
             )
 
     def _require_recalled(self, job: Job) -> None:
-        if job.id in self._standby.jobs:
+        if job.id in self._line.jobs:
             raise RefusedError("the job is about to start; try again")
 
     def _check_update(self, job: Job, path: str, value: object) -> None:

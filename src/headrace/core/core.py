@@ -21,12 +21,12 @@ from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.line import Line
 from headrace.core.nodes import Nodes
 from headrace.core.orders import Launch, NextInLine, Order, Recall, RunScript
 from headrace.core.policy_choice import PolicyChoice, PolicyLoaders
 from headrace.core.queues import Queues, never_fits
 from headrace.core.roster import Roster
-from headrace.core.standby import Standby
 from headrace.core.template import Template
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
@@ -92,10 +92,10 @@ class Core:
         self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.kept)
         ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
-        self.standby = standby = Standby(ledger, allocation, execution)
-        self.controls = Controls(ledger, lifecycle, execution, standby, allocation, queues)
+        self.line = line = Line(ledger, allocation, execution)
+        self.controls = Controls(ledger, lifecycle, execution, line, allocation, queues)
         emit = self.workflows.symbols.emit
-        self.nodes = Nodes(ledger, lifecycle, execution, standby, roster, resizing, emit)
+        self.nodes = Nodes(ledger, lifecycle, execution, line, roster, resizing, emit)
         self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
@@ -116,7 +116,7 @@ class Core:
             map(self.roster.spec_of, self.nodes.known.values()), self.jobs.values()
         )
         rank, in_line = saved.in_line
-        self.standby.restore(rank, (self.jobs[job_id] for job_id in in_line))
+        self.line.restore(rank, (self.jobs[job_id] for job_id in in_line))
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
@@ -124,7 +124,7 @@ class Core:
                 self.resizing.restore(job)
                 for listener in self._ledger.on_alloc:
                     listener(job)
-            elif job.state is SCHED and job.id not in self.standby.jobs:
+            elif job.state is SCHED and job.id not in self.line.jobs:
                 self._lifecycle.queue(job)
             if not job.template.is_plain:
                 self._watch_times(job)
@@ -146,7 +146,7 @@ class Core:
 
     def _schedule(self) -> None:
         self.allocation.book_assumed()
-        if self.scheduling and not self.standby.jobs:
+        if self.scheduling and not self.line.jobs:
             starting: dict[Job, tuple[Shape, ResourceSet]] = {}
             denied = []
             for job, answer in self.allocation.answers(self._ledger.now):
@@ -165,12 +165,12 @@ class Core:
                 self._deny(job, reason)
             self.preemption.make_room()
         self.resizing.restart_grown()
-        self._again = self.scheduling and not self.standby.jobs and self.allocation.has_news
+        self._again = self.scheduling and not self.line.jobs and self.allocation.has_news
         if self.scheduling and self.sends_ahead and self._head_runs_next():
             (node,) = self.nodes.known.values()
-            self.standby.refill(node.whole, backfill=self.policy.name != "fcfs")
+            self.line.refill(node.whole, backfill=self.policy.name != "fcfs")
         else:
-            self.standby.recall()
+            self.line.recall()
 
     def _take_grant(self, job: Job, grant: Grant) -> None:
         if job.running:
@@ -225,7 +225,7 @@ class Core:
     def set_allocation_end(self, group: str, end: float) -> None:
         """Jobs without a limit of their own last as long as their nodes do."""
         if self.roster.set_end(group, end):
-            self.standby.recall()
+            self.line.recall()
             ranks = self.roster.ranks_of(group)
             for job in {job.id: job for rank in ranks for job in self.jobs_on(rank)}.values():
                 if job.state is RUN:

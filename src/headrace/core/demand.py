@@ -13,7 +13,7 @@ def nodes_wanted(core: Core, now: float) -> int:
     inventory = scheduler.inventory
     demand = 0.0
     lacks_a_pool = {}
-    for job in (*core.standby.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN)):
+    for job in (*core.line.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN)):
         shape = core.queues.shape_of(job)
         if shape not in lacks_a_pool:
             lacks_a_pool[shape] = scheduler.shortage(shape) in inventory.pools

@@ -58,7 +58,7 @@ class InvariantChecker:
             if isinstance(order, NextInLine):
                 assert core.jobs[order.job].state is SCHED, "a job in line is not pending"
             elif isinstance(order, Launch):
-                assert order.job not in core.standby.jobs, "a job in line was launched too"
+                assert order.job not in core.line.jobs, "a job in line was launched too"
                 incarnation = core.nodes.known[rank].incarnation
                 first = self._launched_by.setdefault((order.job, order.attempt, rank), incarnation)
                 assert first == incarnation, "a launch went to two incarnations"

@@ -12,6 +12,7 @@ from headrace.core.execution import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.line import Line
 from headrace.core.orders import (
     AnyReport,
     Exited,
@@ -26,7 +27,6 @@ from headrace.core.orders import (
     TookUp,
 )
 from headrace.core.roster import Roster
-from headrace.core.standby import Standby
 from headrace.formats import duration
 from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
@@ -40,12 +40,12 @@ class Nodes:
         ledger: Ledger,
         lifecycle: Lifecycle,
         execution: Execution,
-        standby: Standby,
+        line: Line,
         roster: Roster,
         resizing: Resizing,
         emit: Callable[[Job, str], None],
     ) -> None:
-        self._standby = standby
+        self._line = line
         self._emit = emit
         self._resizing = resizing
         self._ledger = ledger
@@ -64,7 +64,7 @@ class Nodes:
             self._roster.record(rank, node)
         self._roster.set_up(rank, True)
         self._execution.repeat_orders(rank)
-        self._standby.recall(again=True)
+        self._line.recall(again=True)
 
     def disconnected(self, rank: int) -> None:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
@@ -88,7 +88,7 @@ class Nodes:
             if rank in job.current.on_rank:
                 self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
-        for job in self._standby.write_off(node.whole) if self._standby.rank == rank else ():
+        for job in self._line.write_off(node.whole) if self._line.rank == rank else ():
             self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
             self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
@@ -100,12 +100,12 @@ class Nodes:
     def report(self, rank: int, report: AnyReport) -> bool:
         """Returns whether the report was about a live attempt."""
         if isinstance(report, Returned):
-            if rank == self._standby.rank:
-                self._standby.returned(report.token)
+            if rank == self._line.rank:
+                self._line.returned(report.token)
             return False
         report.timestamp = to_microseconds(report.timestamp)
         if isinstance(report, TookUp):
-            self._standby.took_up(self.known[rank].whole, report)
+            self._line.took_up(self.known[rank].whole, report)
             return False
         if (found := self._execution.find_cell(rank, report.job, report.attempt)) is None:
             return False
@@ -177,7 +177,7 @@ class Nodes:
             ending = describe_end(None, report.status)
             note = f"its instance lost {_named(attempt.cells[cell].share)}, whose keeper {ending}"
             self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
-        self._standby.note_exit(job, report.timestamp)
+        self._line.note_exit(job, report.timestamp)
         self._execution.exited(job, cell, report)
         self._lifecycle.advance(job)
 

@@ -129,5 +129,5 @@ def holders_of(core: Core, shape: Shape) -> list[Job]:
 
 
 def queued_ahead_of(core: Core, job: Job) -> list[Job]:
-    in_line = list(takewhile(lambda other: other is not job, core.standby.jobs.values()))
-    return in_line if job.id in core.standby.jobs else in_line + core.allocation.ahead_of(job)
+    in_line = list(takewhile(lambda other: other is not job, core.line.jobs.values()))
+    return in_line if job.id in core.line.jobs else in_line + core.allocation.ahead_of(job)

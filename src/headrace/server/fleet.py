@@ -146,7 +146,7 @@ class Fleet:
         if not (self.provider and self.provider.gives_back and self._engine.scheduling):
             return Demand(0, frozenset(self._spent), frozenset(self._joined))
         since = time.time() - self._settings.config.provider.seconds("idle_after")
-        for group in core.roster.groups_idle_since(since) if not core.standby.jobs else ():
+        for group in core.roster.groups_idle_since(since) if not core.line.jobs else ():
             self._spent.add(group)
             for rank in core.roster.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")

@@ -134,7 +134,7 @@ class Phases:
         core = self._engine.core
         for rank in self._ranks:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
-                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.standby.jobs)
+                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.line.jobs)
             )
             if wanted and not self._local.is_running(rank):
                 self._agents.drop(rank)
@@ -166,9 +166,9 @@ class Phases:
         core = self._engine.core
         self._fleet.remove_surplus_nodes()
         running = core.running_jobs()
-        for job in () if core.standby.jobs else running:  # or the next would start
+        for job in () if core.line.jobs else running:  # or the next would start
             core.controls.end_for_shutdown(job, os.geteuid(), self._cause_for(job))
-        if not running and not core.standby.jobs:
+        if not running and not core.line.jobs:
             self._enter(Phase.LEAVING)
 
     def _cause_for(self, job: Job) -> tuple[str, str] | None:

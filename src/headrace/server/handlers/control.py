@@ -4,7 +4,6 @@ from collections.abc import Generator, Hashable
 
 from msgspec import Raw
 
-from headrace.core.job import Job
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.jobspec_check import check_label
@@ -13,10 +12,11 @@ from headrace.formats.tree import merged
 from headrace.formats.updates import QUEUE_PATH
 from headrace.protocol import requests
 from headrace.server.access import check_access
-from headrace.server.calls import ANY_EVENT, NEXT_STEP, STANDBY_CHANGE, Call, Waiting
+from headrace.server.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
+from headrace.server.preconditions import recall_line, steady_job
 from headrace.store.listing import rows_by_id
 
 # These are in the job's row, which is written with its every step and read by every listing.
@@ -24,19 +24,6 @@ MAX_MEMO_BYTES = 256 * 1024
 MAX_NOTE_LENGTH = 65_536
 
 _SLICE_JOBS = 1000
-
-
-def recall_standby(engine: Engine) -> Generator[Hashable, None, None]:
-    """Afterwards no job can start without the manager's knowledge."""
-    while engine.core.standby.jobs:
-        engine.core.standby.recall()
-        yield STANDBY_CHANGE
-
-
-def steady_job(engine: Engine, job_id: int) -> Generator[Hashable, None, Job]:
-    if job_id in engine.core.standby.jobs:
-        yield from recall_standby(engine)
-    return engine.active_job(job_id)
 
 
 def check_note(note: str) -> None:
@@ -59,7 +46,7 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> Wa
 
 @writes(requests.SetUrgency)
 def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Waiting:
-    yield from recall_standby(context.engine)
+    yield from recall_line(context.engine)
     job = context.engine.active_job(request.id)
     before = job.urgency
     context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
@@ -105,7 +92,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     if not states <= ACTIVE:
         raise RefusedError("only active jobs can be canceled; name states such as pending or run")
     engine = context.engine
-    yield from recall_standby(engine)
+    yield from recall_line(engine)
     chosen = [
         job.id
         for job in engine.core.jobs.values()
@@ -121,7 +108,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
 @writes(requests.CancelJobs)
 def cancel_jobs(context: Context, call: Call, request: requests.CancelJobs) -> Waiting:
     engine = context.engine
-    yield from recall_standby(engine)
+    yield from recall_line(engine)
     chosen = sorted(engine.core.jobs.keys() & request.ids)
     yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
     return {"count": len(chosen)}

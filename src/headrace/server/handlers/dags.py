@@ -10,7 +10,8 @@ from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
 from headrace.server.engine import Engine
-from headrace.server.handlers.control import cancel_in_slices, recall_standby
+from headrace.server.handlers.control import cancel_in_slices
+from headrace.server.preconditions import recall_line
 from headrace.store import lineage, listing
 
 
@@ -52,7 +53,7 @@ def close_dag(context: Context, call: Call, request: requests.CloseDag) -> Reply
 @writes(requests.CancelDag)
 def cancel_dag(context: Context, call: Call, request: requests.CancelDag) -> Waiting:
     engine = context.engine
-    yield from recall_standby(engine)
+    yield from recall_line(engine)
     dag = _dag(engine, request)
     engine.core.workflows.dags.close(dag)
     chosen = [job.id for job in dag.members.values() if not job.fatal]

@@ -1,13 +1,12 @@
 """Requests about the instance as a whole."""
 
 import os
-from collections.abc import Generator, Hashable
 
 from headrace.errors import RefusedError
 from headrace.protocol import requests
 from headrace.protocol.frames import CLIENT_PROTOCOL
 from headrace.server.backup import write_backup
-from headrace.server.calls import EXIT, PHASE_CHANGE, Call, Waiting
+from headrace.server.calls import EXIT, Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
 from headrace.server.phases import Phase
@@ -79,13 +78,3 @@ def back_up(context: Context, call: Call, request: requests.Backup) -> Waiting:
         lambda source: write_backup(source, state, request.destination, request.nested)
     )
     return {"nests_in_use": nests}
-
-
-def until_running(context: Context) -> Generator[Hashable, None, None]:
-    """Resumes an instance that was shut down."""
-    phases = context.phases
-    phases.resume()
-    while phases.phase is Phase.STARTING:
-        yield PHASE_CHANGE
-    if phases.phase is not Phase.RUNNING:
-        raise RefusedError("the instance is shutting down; try again when it has stopped")

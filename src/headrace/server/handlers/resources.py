@@ -13,7 +13,7 @@ from headrace.protocol import requests
 from headrace.server.calls import Call, Waiting
 from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
-from headrace.server.handlers.control import recall_standby
+from headrace.server.preconditions import recall_line
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def _describe_node(context: Context, rank: int) -> Reply:
 
 @writes(requests.DrainNodes)
 def drain_nodes(context: Context, call: Call, request: requests.DrainNodes) -> Waiting:
-    yield from recall_standby(context.engine)
+    yield from recall_line(context.engine)
     core = context.engine.core
     ranks, drains = _ranks_of(core, request.targets), core.roster.drains
     if request.mode == "new":

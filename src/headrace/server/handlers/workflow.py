@@ -14,8 +14,7 @@ from headrace.server.clients import Reply
 from headrace.server.context import Context, reads, writes
 from headrace.server.engine import Engine
 from headrace.server.explain import explain
-from headrace.server.handlers.control import steady_job
-from headrace.server.handlers.instance import until_running
+from headrace.server.preconditions import steady_job, until_running
 from headrace.store import lineage
 
 _SLICE_JOBS = 500
