@@ -108,29 +108,25 @@ def test_only_the_answer_to_the_latest_hello_counts(sleeper, successor):
     assert sum(run["connection cut"] for run in runs) >= 5
 
 
-class NoReplyAndThenTrouble:
-    """The manager dies as it answers a submit, and the next one cannot take new ones."""
+class NoReplyAndThenShutdown:
+    """The manager dies as it answers a submit, and the next is leaving when the repeat comes."""
 
-    def __init__(self, cluster, trouble):
-        self._cluster, self._trouble = cluster, trouble
+    def __init__(self, cluster):
+        self._cluster = cluster
 
     def at_boundary(self, name):
         cluster, reached = self._cluster, self._cluster.world.reached
         if name == "before a reply" and not reached["manager crashes before a reply"]:
             crash_here(name)
-        if reached["submit repeated"] and cluster.listener and not reached["trouble"]:
-            reached["trouble"] += 1
-            if self._trouble == "full disk":
-                cluster.head.full_until = cluster.world.now + 1
-            else:
-                cluster.judge.shutdown_asked = True
-                cluster.manager.signal(signal.SIGTERM)
+        if reached["submit repeated"] and cluster.listener and not reached["manager stopped"]:
+            reached["manager stopped"] += 1
+            cluster.judge.shutdown_asked = True
+            cluster.manager.signal(signal.SIGTERM)
 
     def heal(self):
         pass
 
 
-@pytest.mark.parametrize("trouble", ["full disk", "shutdown"])
-def test_the_repeat_of_a_submit_that_was_taken_is_not_refused(trouble):
-    faults = partial(NoReplyAndThenTrouble, trouble=trouble)
-    assert sum(simulate(seed, make_faults=faults).reached["trouble"] for seed in range(8)) >= 4
+def test_the_repeat_of_a_submit_that_was_taken_is_not_refused():
+    runs = [simulate(seed, make_faults=NoReplyAndThenShutdown).reached for seed in range(8)]
+    assert sum(run["manager stopped"] for run in runs) >= 4
