@@ -36,6 +36,16 @@ def test_a_job_ends_when_its_last_node_is_lost_as_a_shrink_takes_it(make_model, 
     assert model.names(job)[-2:] == ["free", "clean"]
 
 
+def test_a_prolog_that_a_restart_cuts_off_runs_again_before_any_task(make_model):
+    model = make_model(nodes=2, node={"prolog": ["p"]})
+    job = model.start(nodes="1-2", system={"elastic": {"on-resize": "restart", "malleable": True}})
+    model.new_agent(1)
+    model.settle()
+    assert not model.running() and model.agents[0].scripts
+    model.drain()
+    assert (model.job(job).result, model.job(job).current.tries) == ("COMPLETED", 1)
+
+
 def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):
     hr.start(config='[node]\nkill-grace = "0.1s"')
     # The job asks for it, so that the requeue comes well within the limit.

@@ -249,6 +249,8 @@ def _restarts(job: Job) -> bool:
     attempt, failure = job.current, _failure(job)
     if failure is None or failure.type != RESIZE or job.fatal:
         return False
+    if attempt.in_prolog:  # a restart runs none, and this one may have been cut off
+        return False
     # With a part of it lost or released, it has to queue for a whole allocation.
     kept = (key for key, cell in attempt.cells.items() if not (cell.leaving and attempt.resize))
     return all(
