@@ -99,7 +99,7 @@ def test_rerun_takes_ids_or_failed_and_refuses_an_unknown_id(hr):
 
 
 def test_a_rerun_is_refused_by_a_queue_that_no_longer_admits_its_user(hr):
-    job = hr.submit("false")
+    job = hr.sh("false")
     job.wait()
     hr("shutdown")
     hr.start(config="policy.access.allow-user = ['nobody']")
