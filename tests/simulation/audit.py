@@ -29,8 +29,8 @@ def audit(cluster):
     assert recorded >= judge.tasks.keys(), f"{judge.tasks.keys() - recorded} ran off the record"
     for machine in cluster.machines:
         assert not machine.tasks, f"{', '.join(map(str, machine.tasks.values()))} still runs"
-        assert not _reachable(machine.program, Attempt), f"{machine} remembers an attempt"
-    assert not _reachable(judge.core, Job, judge.core.timers), "the core remembers an ended job"
+        assert not reachable(machine.program, Attempt), f"{machine} remembers an attempt"
+    assert not reachable(judge.core, Job, judge.core.timers), "the core remembers an ended job"
 
 
 def _habits(disk, job):
@@ -106,7 +106,7 @@ def _check_output(judge, job, exec_events):
     assert not stored, f"{job.id} has output that no task printed"
 
 
-def _reachable(root, kind, *apart_from):
+def reachable(root, kind, *apart_from):
     """Whether the product's own objects lead to one of this kind."""
     seen, todo = set(map(id, apart_from)), [root]
     while todo:

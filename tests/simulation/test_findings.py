@@ -4,10 +4,13 @@ import signal
 from functools import partial
 
 import pytest
+from simulation.audit import reachable
 from simulation.fakes.daemon import this_daemon
 from simulation.faults import crash_here
 from simulation.run import simulate
 from simulation.scenario import LOST_AFTER_SECONDS
+
+from headrace.core.job import Job
 
 
 def test_a_script_is_not_repeated_when_its_end_comes_in_the_step_of_a_greeting(make_model):
@@ -44,6 +47,16 @@ def test_a_prolog_that_a_restart_cuts_off_runs_again_before_any_task(make_model)
     assert not model.running() and model.agents[0].scripts
     model.drain()
     assert (model.job(job).result, model.job(job).current.tries) == ("COMPLETED", 1)
+
+
+def test_a_job_that_ends_while_nothing_is_scheduled_is_forgotten(make_model):
+    model = make_model(nodes=2)
+    elastic = {"on-resize": "tasks", "malleable": True}
+    job = model.start(nodes="1-2", system={"elastic": elastic, "preemptible-after": 0})
+    model.core.scheduling = False
+    model.finish(job)
+    assert model.job(job).result == "COMPLETED"
+    assert not reachable(model.core, Job, model.core.timers)
 
 
 def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):

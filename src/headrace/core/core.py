@@ -91,6 +91,7 @@ class Core:
         # Before the workflows, so that a job which a rule submits finds its DAG still open.
         self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.kept)
         ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
+        ledger.on_end += [self._sharing.forget, self.preemption.forget]
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
         self.line = line = Line(ledger, allocation, execution)
         self.controls = Controls(ledger, lifecycle, execution, line, allocation, queues)

@@ -22,6 +22,9 @@ class Preemption:
         if job.template.elasticity.preemptible_after is not None:
             self._jobs[job.id] = job
 
+    def forget(self, job: Job) -> None:
+        self._jobs.pop(job.id, None)
+
     def requeue(self, job: Job, note: str) -> None:
         """At a user's wish: it gets the grace to checkpoint, and queues again for any nodes."""
         if job.state is not RUN or job.current.tasks_gone:

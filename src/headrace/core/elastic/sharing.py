@@ -58,6 +58,9 @@ class Sharing:
             self._jobs[job.id] = job
             self._protect(job)
 
+    def forget(self, job: Job) -> None:
+        self._jobs.pop(job.id, None)
+
     def rebalance(self, starting: dict[Job, tuple[Shape, ResourceSet]]) -> dict[Job, ResourceSet]:
         """Returns what the jobs that are about to start get in all."""
         if not (self._jobs or starting):
