@@ -59,6 +59,19 @@ def test_a_job_that_ends_while_nothing_is_scheduled_is_forgotten(make_model):
     assert not reachable(model.core, Job, model.core.timers)
 
 
+def test_a_restart_goes_on_when_one_of_the_nodes_that_it_shrinks_on_is_lost(make_model):
+    model = make_model(nodes=2, cores=2)
+    model.lingering = True
+    job = model.start(ntasks=4, system={"elastic": {"on-resize": "restart"}})
+    model.core.resizing.shrink(model.core.jobs[job], "user", count=3)
+    model.settle()
+    model.new_agent(1, cores=2)
+    model.settle()
+    model.finish(job, 143)
+    model.drain()
+    assert (model.job(job).result, model.job(job).current.number) == ("COMPLETED", 2)
+
+
 def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):
     hr.start(config='[node]\nkill-grace = "0.1s"')
     # The job asks for it, so that the requeue comes well within the limit.

@@ -102,6 +102,8 @@ class Release:
                 self._begin_epilog(job, cell, at)
             if attempt.cleaning.intersection(leaving) <= attempt.cleaned:
                 self._shrink(job, leaving, at)
+                if attempt.tasks_gone and attempt.held and not _restarts(job):
+                    self._conclude(job, at)  # a node was lost while the shrink was under way
         if attempt.tasks_gone and _restarts(job) and not attempt.resize:
             self._restart(job, _status(job))
 
