@@ -7,6 +7,7 @@ import resource
 from harness import is_gone
 
 from headrace import Jobspec
+from headrace.agent.tmpdirs import TmpDirs, base_of
 
 COUNT = 120
 
@@ -86,3 +87,18 @@ def test_tags_name_the_cores_that_a_job_in_line_got(hr):
     for job in jobs:
         (held,) = job.resource_set()["execution"]["R_lite"]
         assert printed(job).strip() == held["children"]["core"]
+
+
+def test_a_start_that_is_tried_again_keeps_its_tmpdir(tmp_path):
+    tmpdirs = TmpDirs(name := tmp_path.name + str(os.getpid()))
+    waiting, ended = (f"{base_of(name)}/{job}.1" for job in (1, 2))
+    try:
+        for path in waiting, ended:
+            tmpdirs.acquire(path, for_guest=False)
+        for path in waiting, ended:
+            tmpdirs.release(path)
+        tmpdirs.acquire(waiting, for_guest=False)
+        tmpdirs.set_aside()
+        assert os.path.isdir(waiting) and not os.path.exists(ended)
+    finally:
+        tmpdirs.close()

@@ -1,7 +1,7 @@
 """Starts a task with `posix_spawn`: no Python runs between fork and exec, and no memory is copied.
 
 The directory, the CPU binding and most limits are inherited, so the agent takes them on itself
-for the moment of the spawn.
+for the moment of the spawn. `launchers.py` does the same without holding up the loop.
 """
 
 import contextlib

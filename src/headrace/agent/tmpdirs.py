@@ -30,6 +30,9 @@ class TmpDirs:
 
     def acquire(self, path: str, for_guest: bool) -> None:
         """The path lies in `base_of` the incarnation."""
+        if path in self._vacated:  # by this very attempt, which could not start a moment ago
+            self._vacated.remove(path)
+            return
         if not for_guest and self._vacated and self._move(self._vacated.pop(), path):
             return
         if not is_private_dir(self._base, searchable=True):  # not made yet, or swept out of /tmp
