@@ -78,11 +78,12 @@ class Attempt:
             self.set_duration(self.launch.duration)
         try:
             self._preparation.set_up(self._services.tmpdirs)
-            if len(self._placement.tasks) == 1:
+            if self.task_count == 1:
+                task = self._describe_task(0)
                 self._starting = True
-                self._services.launchers.start_soon(self._describe_task(0), self._finish_starting)
+                self._services.launchers.start_soon(task, self._finish_starting)
                 return
-            for local in range(len(self._placement.tasks)):
+            for local in range(self.task_count):
                 self._start_task(local)
         except StartError as error:
             self._fail_to_start(error)
@@ -156,7 +157,7 @@ class Attempt:
             self.tasks.remove(pid)
             code = exit_code_of(os.waitstatus_to_exitcode(status))
             # Tasks that we end because another could not start must not hide its code.
-            if len(self.sessions) == len(self._placement.tasks) and code > self._exit_code:
+            if len(self.sessions) == self.task_count and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
             self._check_memory()
             if not self.ending_signal:
@@ -233,7 +234,6 @@ class Attempt:
         self.sessions[pid] = local
 
     def _fail_to_start(self, error: StartError) -> None:
-        self._starting = False
         if error.passing and self.may_wait and not self.sessions:
             self.lack = printable(error.note)
         else:

@@ -213,13 +213,15 @@ class Supervisor:
             self._ending[attempt] = None
             self.want_sweep()
         if attempt.key in self._shortage.waiting:
-            for instruction in self._shortage.release(attempt.key):
-                self._steer(instruction)
+            self._end_wait(attempt)
 
     def _call_off(self, attempt: Attempt, number: int) -> None:
         """Ends one that is waiting to start."""
         self._line.give_back(attempt.launch)
         self._never_launched(attempt.key, number)
+        self._end_wait(attempt)
+
+    def _end_wait(self, attempt: Attempt) -> None:
         for instruction in self._shortage.release(attempt.key):
             self._steer(instruction)
 

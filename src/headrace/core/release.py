@@ -18,7 +18,7 @@ from headrace.formats.rset import ResourceSet
 from headrace.formats.tree import Tree
 
 # What a lost node's tasks come to, if no other node has a status: its next agent kills them.
-_LOST_STATUS = (128 + SIGKILL) << 8
+LOST_STATUS = (128 + SIGKILL) << 8
 # Failures that say nothing of the program, and one that asked for a retry.
 _ALWAYS_RETRIED = ("prolog", "output")
 # Attempts that end so are repeated at no retry's cost.
@@ -66,7 +66,7 @@ class Release:
                 ledger.post_exec(job, "shell.lost", about(attempt, cell) | cut_short)
             if self._dispatch.config.epilog or cell in attempt.cleaning or attempt.resizes:
                 cut_off = cell in attempt.cleaning and cell not in attempt.cleaned
-                status = {"status": _LOST_STATUS} if cut_off else {}
+                status = {"status": LOST_STATUS} if cut_off else {}
                 ledger.post_exec(job, "epilog.lost", about(attempt, cell) | status)
         # With no task left it ends instead, since the shrink might take all that it still holds.
         goes_on = not attempt.tasks_gone or _restarts(job)
@@ -130,7 +130,7 @@ class Release:
         if attempt.in_prolog:
             context = script_context("prolog", job)
             if attempt.without_prolog:
-                context["status"] = context["status"] or _LOST_STATUS  # one was cut off
+                context["status"] = context["status"] or LOST_STATUS  # one was cut off
             ledger.post(job, "prolog-finish", context, at)
         if not (attempt.finished or _deserves_retry(job)):
             self._finish(job, _status(job), at)
@@ -271,7 +271,7 @@ def _status(job: Job) -> int:
         # The exit of a task that a shrink sent away is no failure.
         if status is not None and cell.tasks and not (cell.leaving and job.template.starts_tasks):
             worst = max(worst, status)
-    return _LOST_STATUS if worst < 0 else worst
+    return LOST_STATUS if worst < 0 else worst
 
 
 def _deserves_retry(job: Job) -> bool:

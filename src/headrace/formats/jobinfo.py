@@ -98,13 +98,13 @@ _SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
 _TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
 
 
-def _whole(row: Sequence[Any]) -> list[Any]:
+def whole_row(row: Sequence[Any]) -> list[Any]:
     return [*row, *[None] * (len(ROW_FIELDS) - len(row))]
 
 
 def info_from_row(row: Sequence[Any]) -> JobInfo:
     """Fills the slots directly, since the constructor of a frozen class is slow."""
-    values, info = _whole(row), object.__new__(JobInfo)
+    values, info = whole_row(row), object.__new__(JobInfo)
     for index, kind in _TYPES_BY_INDEX:
         if values[index] is not None:
             values[index] = kind(values[index])
@@ -114,7 +114,7 @@ def info_from_row(row: Sequence[Any]) -> JobInfo:
 
 
 def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
-    row = _whole(row)
+    row = whole_row(row)
     values = ((name, row[_INDEX_OF[name]]) for name in names)
     return {
         name: _TYPES[name](value) if name in _TYPES else value

@@ -199,12 +199,16 @@ def check_format(connection: sqlite3.Connection, path: str) -> int:
     empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
     if application != APPLICATION_ID and not empty:
         raise StateError(f"{path} is not a Headrace database")
+    refuse_newer(version, path)
+    return int(version)
+
+
+def refuse_newer(version: int, path: str) -> None:
     if version > len(MIGRATIONS):
         raise StateError(
             f"{path} has format {version}, and this Headrace reads up to {len(MIGRATIONS)}; "
             "upgrade Headrace"
         )
-    return int(version)
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
@@ -213,7 +217,12 @@ def migrate(connection: sqlite3.Connection, version: int) -> None:
         return
     connection.execute("BEGIN IMMEDIATE")
     with connection:
-        for migration in MIGRATIONS[version:]:
-            migration(connection)
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        advance(connection, version, len(MIGRATIONS))
+
+
+def advance(connection: sqlite3.Connection, version: int, target: int) -> None:
+    """Call within a transaction."""
+    for migration in MIGRATIONS[version:target]:
+        migration(connection)
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {target}")

@@ -1,6 +1,7 @@
 """The events with which a repair holds a job or ends it, and what stands in for lost parts."""
 
 from headrace.core.job import Job
+from headrace.core.release import LOST_STATUS
 from headrace.formats import hostlist, idset
 from headrace.formats.eventlog import Event
 from headrace.formats.jobinfo import JobInfo
@@ -11,8 +12,6 @@ from headrace.formats.urgency import HOLD
 
 DAMAGE = "damage"  # the type of the exception, and the key of the memo
 STAND_IN_COMMAND = ["sh", "-c", "echo 'the jobspec was lost to damage' >&2; exit 1"]
-
-_KILLED = (128 + 9) << 8
 
 
 def stand_in_jobspec(name: str, info: JobInfo | None) -> Tree:
@@ -61,7 +60,7 @@ class Ending:
         if self._job.state is NEW:
             self._post("validate")
         self._post("exception", {"type": DAMAGE, "severity": 0, "note": note})
-        self._close(_KILLED, self._now, self._now)
+        self._close(LOST_STATUS, self._now, self._now)
 
     def as_listed(self, info: JobInfo, note: str) -> None:
         """Brings the job to the end that its row in the listing shows."""

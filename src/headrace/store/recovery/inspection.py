@@ -65,11 +65,7 @@ def _version(path: str, pages: Pages, mark: Mark | None) -> int:
                 raise StateError(f"{path} is not a database; restore a backup, or move it away")
             return 0  # new, or another program's, as opening it will show
         version = mark.version
-    if version > len(schema.MIGRATIONS):
-        raise StateError(
-            f"{path} has format {version}, and this Headrace reads up to "
-            f"{len(schema.MIGRATIONS)}; upgrade Headrace"
-        )
+    schema.refuse_newer(version, path)
     return version
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
-from headrace.formats.jobinfo import ROW_FIELDS
+from headrace.formats.jobinfo import whole_row
 from headrace.formats.states import INACTIVE
 from headrace.formats.urgency import WAITABLE
 from headrace.store.database import Database
@@ -159,8 +159,6 @@ def _same_job(stored: tuple[Any, ...] | None, derived: tuple[Any, ...]) -> bool:
 
 
 def _decoded(columns: tuple[Any, ...]) -> list[Any]:
-    def padded(body: bytes) -> list[Any]:
-        row = fastjson.loads(body)
-        return [*row, *[None] * (len(ROW_FIELDS) - len(row))]
-
-    return [padded(value) if isinstance(value, bytes) else value for value in columns]
+    return [
+        whole_row(fastjson.loads(value)) if isinstance(value, bytes) else value for value in columns
+    ]

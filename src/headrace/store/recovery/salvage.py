@@ -30,10 +30,7 @@ def salvage(path: str, seen: Inspection, new_path: str) -> Counter[str]:
         for setting in ("auto_vacuum = INCREMENTAL", "journal_mode = OFF", "cache_size = -16384"):
             new.execute(f"PRAGMA {setting}")
         new.execute("BEGIN")
-        for migration in schema.MIGRATIONS[: seen.version]:
-            migration(new)
-        new.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-        new.execute(f"PRAGMA user_version = {seen.version}")
+        schema.advance(new, 0, seen.version)
         roots = _roots(pages)
         # The sequences come last, to take the place of those that the inserts have made.
         tables = sorted(new.execute(_TABLES), key=lambda table: table[0] == "sqlite_sequence")
