@@ -23,7 +23,7 @@ lint: .venv/.lint
 # ARGS picks seeds of the simulation, and then the real kills are left out.
 soak: .venv/.test compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
-	$(if $(ARGS),,SOAK_KILLS=200 SOAK_JOBS=50000 $(BIN)/pytest -s tests/durability/test_random_kills.py)
+	$(if $(ARGS),,SOAK_KILLS=200 SOAK_JOBS=50000 $(BIN)/pytest -s tests/integration/server/test_random_kills.py)
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)
@@ -44,7 +44,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/clients/.installed: tests/clients/requirements.txt tests/clients/constraints.txt | $(BIN)/python
+.venv/clients/.installed: tests/system/compat/requirements.txt tests/system/compat/constraints.txt | $(BIN)/python
 	$(PYTHON) -m venv --clear .venv/clients
 	.venv/clients/bin/pip install --quiet --no-compile --requirement $< --constraint $(word 2,$^)
 	touch $@

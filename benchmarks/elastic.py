@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 import headrace
+
 from benchmarks.measure import HEADRACE, Bench, Figure, compare, scratch
 from benchmarks.scheduling import KTH
 

@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import headrace
-from headrace.client.jobspec import parts_of
+from headrace.client.jobspec.jobspec import parts_of
+from headrace.config.settings import Config
 from headrace.core.core import Core
 from headrace.core.ledger import Node
-from headrace.core.orders import Exited, Launch, Raised, Started
 from headrace.core.template import Template, read_template
-from headrace.formats.jobspec_parts import join_jobspec
-from headrace.formats.rset import NodeShare
-from headrace.formats.settings import Config
+from headrace.model.jobspec.parts import join_jobspec
+from headrace.model.orders import Exited, Launch, Raised, Started
+from headrace.model.resources.rset import NodeShare
 from headrace.store.database import Database
 from headrace.store.store import Store
 

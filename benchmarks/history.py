@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import headrace
+
 from benchmarks.histories import grow
 from benchmarks.measure import Bench, Figure, Prober, compare, scratch, seconds, sizes
 

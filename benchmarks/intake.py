@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import headrace
+
 from benchmarks.measure import CPUS, Bench, Figure, Prober, instance, seconds, sizes, xargs
 
 BASELINE_RUNS = 4000

@@ -10,9 +10,8 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from benchmarks.measure import Bench, Figure, cpu_seconds, scratch, seconds
 from headrace.client.instance import pool_of
-from headrace.core.orders import Exited, Started
+from headrace.model.orders import Exited, Started
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
     FromManager,
@@ -23,6 +22,8 @@ from headrace.protocol.agent_messages import (
 )
 from headrace.protocol.ticket import read_ticket
 from headrace.system.limits import allow_many_descriptors
+
+from benchmarks.measure import Bench, Figure, cpu_seconds, scratch, seconds
 
 REAL, STAND_INS = 32, 1000
 JOBS = 5000

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import headrace
+
 from benchmarks.measure import CPUS, Figure, compare, instance, run, scratch, seconds
 from benchmarks.others_driver import Timer
 

@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import CPUS, HEADRACE, Figure, compare, instance, run, seconds, xargs
+from headrace.config.settings import SchedulerConfig
 from headrace.core.ledger import Node
 from headrace.core.template import Template
-from headrace.formats.layout import TaskRule
-from headrace.formats.rset import whole_node
-from headrace.formats.settings import SchedulerConfig
-from headrace.formats.shape import shape_of
-from headrace.formats.sizing import Size, size_job
+from headrace.model.jobspec.sizing import Size, size_job
+from headrace.model.resources.layout import TaskRule
+from headrace.model.resources.rset import whole_node
+from headrace.model.resources.shape import shape_of
 from headrace.sim.simulation import Simulation
 from headrace.sim.workload import SimulatedJob, Workload
+
+from benchmarks.measure import CPUS, HEADRACE, Figure, compare, instance, run, seconds, xargs
 
 DECISIONS = {"easy": 400, "conservative": 100}  # in each round
 JOBS = 3000

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import headrace
+
 from benchmarks.measure import Figure, compare, instance, seconds, xargs
 
 CHAIN = 1000

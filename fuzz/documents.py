@@ -3,24 +3,26 @@
 import contextlib
 import json
 
-from fuzz.values import accepted
+from headrace.compat.slurm.directives import read_sbatch
+from headrace.config.settings import parse_config, read_settings
 from headrace.core.template import read_template
 from headrace.errors import FormatError, RefusedError
-from headrace.formats import fastjson, idset, jobspec_v2
+from headrace.formats import fastjson, idset
 from headrace.formats.directives import broken_continuations, read_directives, runnable
-from headrace.formats.eventlog import parse_eventlog
-from headrace.formats.jobspec_check import check_jobspec
-from headrace.formats.jobspec_parts import join_jobspec, split_jobspec
-from headrace.formats.jobspec_text import parse_jobspec_text
 from headrace.formats.lines import LineBuffer
-from headrace.formats.replay import replay
-from headrace.formats.rset import ResourceSet
-from headrace.formats.sbatch import read_sbatch
-from headrace.formats.settings import parse_config, read_settings
-from headrace.formats.shell_options import check_launch_settings
 from headrace.formats.table import read_table
 from headrace.formats.text import decode_text, json_or_text, printable, storable, to_bytes
+from headrace.model.job.eventlog import parse_eventlog
+from headrace.model.job.replay import replay
+from headrace.model.jobspec import version2 as jobspec_v2
+from headrace.model.jobspec.check import check_jobspec
+from headrace.model.jobspec.parts import join_jobspec, split_jobspec
+from headrace.model.jobspec.reading import parse_jobspec_text
+from headrace.model.jobspec.shell_options import check_launch_settings
+from headrace.model.resources.rset import ResourceSet
 from headrace.sim.swf import read_swf
+
+from fuzz.values import accepted
 
 
 def texts(data: bytes) -> None:

@@ -15,25 +15,26 @@ from types import SimpleNamespace
 from typing import Any
 
 import headrace.server.handlers  # noqa: F401  (which registers them)
-from fuzz.seeds import POPULATION, submit_request
-from headrace.cli.display.fields import FIELDS, job_as_json
 from headrace.cli.display.table import Table
+from headrace.config.settings import read_settings
 from headrace.core.invariants import check_resources
 from headrace.core.ledger import Node
-from headrace.core.orders import Exited, Launch, Started, Terminate
-from headrace.formats.jobinfo import info_from_row
-from headrace.formats.rset import whole_node
-from headrace.formats.settings import read_settings
+from headrace.model.job.info import info_from_row
+from headrace.model.orders import Exited, Launch, Started, Terminate
+from headrace.model.resources.rset import whole_node
 from headrace.protocol.frames import HEADER, frame
-from headrace.server.access import authorize_guest
-from headrace.server.calls import Calls
-from headrace.server.clients import Client
-from headrace.server.context import HANDLERS
 from headrace.server.engine import Engine
-from headrace.server.phases import Phase
-from headrace.server.quotas import Quotas
-from headrace.server.watches import Watches
+from headrace.server.instance.phases import Phase
+from headrace.server.rpc.access import authorize_guest
+from headrace.server.rpc.calls import Calls
+from headrace.server.rpc.clients import Client
+from headrace.server.rpc.context import HANDLERS
+from headrace.server.rpc.quotas import Quotas
+from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database
+from headrace.views.fields import FIELDS, job_as_json
+
+from fuzz.seeds import POPULATION, submit_request
 
 _CONFIG = {"resources": {"pools": {"license": 4}, "properties": {"big": "1"}}}
 _SETTINGS = read_settings({"config": _CONFIG})

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from headrace.core import orders
-from headrace.formats.jobspec_parts import split_jobspec
-from headrace.formats.layout import TaskGroup
-from headrace.formats.settings import NodeConfig
-from headrace.formats.sizing import Size, size_job
+from headrace.config.settings import NodeConfig
 from headrace.formats.tree import Tree
+from headrace.model import orders
+from headrace.model.jobspec.parts import split_jobspec
+from headrace.model.jobspec.sizing import Size, size_job
+from headrace.model.resources.layout import TaskGroup
 from headrace.protocol import agent_messages as messages
 from headrace.protocol.frames import frame
 

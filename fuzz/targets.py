@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from headrace.errors import FormatError
+
 from fuzz import documents, manager, values, wire
 from fuzz.seeds import SEEDS
-from headrace.errors import FormatError
 
 FINDINGS = Path(__file__).with_name("findings")
 

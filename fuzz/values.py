@@ -9,26 +9,26 @@ from headrace.cli.when import parse_when
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import duration, hostlist, idset, mustache
 from headrace.formats.count import parse_count
-from headrace.formats.dependencies import as_uri, read_plan
 from headrace.formats.dependency_uri import parse_dependency, symbol_dependency
 from headrace.formats.jobid import ENCODINGS, JobID
-from headrace.formats.jobspec_check import check_jobspec
-from headrace.formats.requirement import (
+from headrace.formats.signals import parse_warning, signal_number
+from headrace.formats.sizes import encode_size, parse_size
+from headrace.formats.text import json_or_text
+from headrace.formats.tree import Tree, copied, get_path, set_path
+from headrace.model.job.states import parse_statuses
+from headrace.model.job.urgency import parse_urgency
+from headrace.model.jobspec.check import check_jobspec
+from headrace.model.jobspec.dependencies import as_uri, read_plan
+from headrace.model.jobspec.shell_options import parse_affinity_map
+from headrace.model.jobspec.sizing import Size, size_job
+from headrace.model.jobspec.updates import resolve_updates
+from headrace.model.resources.requirement import (
     describe_requirement,
     node_test,
     parse_query,
     requirement_of,
 )
-from headrace.formats.shape import read_shape
-from headrace.formats.shell_options import parse_affinity_map
-from headrace.formats.signals import parse_warning, signal_number
-from headrace.formats.sizes import encode_size, parse_size
-from headrace.formats.sizing import Size, size_job
-from headrace.formats.states import parse_statuses
-from headrace.formats.text import json_or_text
-from headrace.formats.tree import Tree, copied, get_path, set_path
-from headrace.formats.updates import resolve_updates
-from headrace.formats.urgency import parse_urgency
+from headrace.model.resources.shape import read_shape
 
 
 @contextlib.contextmanager

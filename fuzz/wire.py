@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from headrace.agent.pmi import Pmi
+from headrace.agent.mpi.pmi import Pmi
 from headrace.errors import RefusedError
-from headrace.formats.layout import TaskGroup
+from headrace.model.resources.layout import TaskGroup
 from headrace.protocol import outline
 from headrace.protocol.agent_messages import UNREADABLE, FromAgent, FromManager
 from headrace.protocol.frames import HEADER, frame
 from headrace.protocol.ticket import read_ticket
-from headrace.server.clients import Client
-from headrace.server.quotas import Quotas
+from headrace.server.rpc.clients import Client
+from headrace.server.rpc.quotas import Quotas
 
 _DECODERS = [msgspec.msgpack.Decoder(kind) for kind in (FromAgent, FromManager)]
 

@@ -2,7 +2,12 @@ import os
 
 import hypothesis
 import pytest
-from harness import Sandbox
+
+from support.harness import Sandbox
+from support.shell import Shell
+
+pytest_plugins = ["support.model", "support.hosts"]
+pytest.register_assert_rewrite("support.steps")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -20,6 +25,13 @@ def hr(tmp_path, monkeypatch):
     monkeypatch.chdir(sandbox.cwd)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def shell(hr):
+    made = Shell(hr)
+    yield made
+    made.close()
 
 
 @pytest.hookimpl(wrapper=True)

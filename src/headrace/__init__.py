@@ -17,25 +17,25 @@ from headrace.errors import (
 from headrace.version import __version__
 
 if TYPE_CHECKING:
-    from headrace.client.building import JobOptions
-    from headrace.client.calls.executor import Executor
-    from headrace.client.calls.outcome import CallError
     from headrace.client.cluster import NodeInfo, QueueInfo
     from headrace.client.dags import Dag, DagStatus, RootCause
-    from headrace.client.following import JournalEntry, OutputChunk
+    from headrace.client.executor.executor import Executor
+    from headrace.client.executor.outcome import CallError
+    from headrace.client.follow.cursors import JournalEntry, OutputChunk
     from headrace.client.history import Stats, Usage
     from headrace.client.instance import Instance, connect, start
     from headrace.client.job import Job
-    from headrace.client.jobspec import Jobspec
+    from headrace.client.jobspec.building import JobOptions
+    from headrace.client.jobspec.jobspec import Jobspec
     from headrace.client.listing import JobFilter
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
-    from headrace.formats.attempt import JobException
-    from headrace.formats.eventlog import Event
-    from headrace.formats.held import JobResources
     from headrace.formats.jobid import JobID
-    from headrace.formats.jobinfo import JobInfo
-    from headrace.formats.replay import Replay, replay
-    from headrace.formats.states import Result, State
+    from headrace.model.job.attempt import JobException
+    from headrace.model.job.eventlog import Event
+    from headrace.model.job.held import JobResources
+    from headrace.model.job.info import JobInfo
+    from headrace.model.job.replay import Replay, replay
+    from headrace.model.job.states import Result, State
     from headrace.sched.interface import ResourceRequest
     from headrace.sched.policies import SchedulingCycle, SchedulingPolicy
 
@@ -83,27 +83,27 @@ __all__ = [
 
 # Loaded on first use, since every command imports this file and most need none of them.
 _HOMES = {
-    "client.building": ("JobOptions",),
-    "client.calls.executor": ("Executor",),
-    "client.calls.outcome": ("CallError",),
+    "client.jobspec.building": ("JobOptions",),
+    "client.executor.executor": ("Executor",),
+    "client.executor.outcome": ("CallError",),
     "client.instance": ("Instance", "connect", "start"),
-    "client.following": ("JournalEntry", "OutputChunk"),
+    "client.follow.cursors": ("JournalEntry", "OutputChunk"),
     "client.dags": ("Dag", "DagStatus", "RootCause"),
     "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
     "client.history": ("Stats", "Usage"),
     "client.listing": ("JobFilter",),
     "client.job": ("Job",),
-    "client.jobspec": ("Jobspec",),
-    "formats.eventlog": ("Event",),
-    "formats.attempt": ("JobException",),
+    "client.jobspec.jobspec": ("Jobspec",),
+    "model.job.eventlog": ("Event",),
+    "model.job.attempt": ("JobException",),
     "formats.jobid": ("JobID",),
-    "formats.jobinfo": ("JobInfo",),
-    "formats.replay": ("Replay", "replay"),
+    "model.job.info": ("JobInfo",),
+    "model.job.replay": ("Replay", "replay"),
     "client.cluster": ("NodeInfo", "QueueInfo"),
-    "formats.held": ("JobResources",),
+    "model.job.held": ("JobResources",),
     "sched.interface": ("ResourceRequest",),
     "sched.policies": ("SchedulingCycle", "SchedulingPolicy"),
-    "formats.states": ("Result", "State"),
+    "model.job.states": ("Result", "State"),
 }
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name pass

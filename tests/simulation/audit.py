@@ -7,8 +7,8 @@ from types import FunctionType, ModuleType
 
 from headrace.agent.attempt import Attempt
 from headrace.core.job import Job
-from headrace.formats.jobinfo import JobInfo
-from headrace.formats.states import INACTIVE, Result
+from headrace.model.job.info import JobInfo
+from headrace.model.job.states import INACTIVE, Result
 from headrace.store.listing import rows_by_id
 
 

@@ -2,17 +2,17 @@
 
 import os
 
+from headrace.agent.agent import Agent
+from headrace.agent.node import Node, NodeOptions
+from headrace.errors import UnreachableError
+from headrace.server.instance.ownership import Ownership
+from headrace.server.manager import Manager
+from headrace.system.statedir import StateDir, try_lock
+
 from simulation.fakes.daemon import Daemon
 from simulation.fakes.machine import Machine
 from simulation.fakes.network import Network
 from simulation.judge import Judge
-
-from headrace.agent.agent import Agent
-from headrace.agent.node import Node, NodeOptions
-from headrace.errors import UnreachableError
-from headrace.server.manager import Manager
-from headrace.server.ownership import Ownership
-from headrace.system.statedir import StateDir, try_lock
 
 
 class Cluster:

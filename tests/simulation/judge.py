@@ -8,12 +8,12 @@ import math
 import signal
 from collections import Counter, defaultdict
 
-from simulation.scenario import KILL_GRACE_SECONDS
-
 from headrace.core.invariants import InvariantChecker
-from headrace.formats.states import INACTIVE, Result
+from headrace.model.job.states import INACTIVE, Result
 from headrace.store.database import Database
 from headrace.store.store import Store
+
+from simulation.scenario import KILL_GRACE_SECONDS
 
 _SLACK_SECONDS = 0.1  # for a daemon to wake, and a process to die
 _MOST_RELOADS_A_SECOND = 200

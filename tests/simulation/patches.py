@@ -14,20 +14,22 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from unittest import mock
 
-from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
-from simulation.fakes.daemon import this_daemon
-
 import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
-from headrace.agent import cgroups, launchers, pipes, spawn, stdio, strays, tmpdirs
+from headrace.agent import strays
+from headrace.agent.io import pipes, stdio
+from headrace.agent.launch import cgroups, launchers, spawn, tmpdirs
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
-from headrace.server.clients import Listener
 from headrace.server.engine import Engine
+from headrace.server.rpc.clients import Listener
 from headrace.store.database import Database
 from headrace.system import machine, statedir
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway
+
+from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
+from simulation.fakes.daemon import this_daemon
 
 _PACKAGES = ("headrace.agent.", "headrace.server.", "headrace.system.")
 _FAKES = [

@@ -10,8 +10,8 @@ import textwrap
 from typing import NamedTuple
 from unittest import mock
 
-from headrace.agent.outbox import Outbox
-from headrace.core.line import Line
+from headrace.agent.link.outbox import Outbox
+from headrace.core.execution.prefetch import Line
 from headrace.store.store import Store
 
 

@@ -1,8 +1,8 @@
 """What a seed decides before the run: the cluster, its configuration and the kind of work."""
 
-from simulation.fakes.tasks import program
-
 from headrace.sched.policies import BUILT_IN
+
+from simulation.fakes.tasks import program
 
 LOST_AFTER_SECONDS = 3.0
 KILL_GRACE_SECONDS = 0.5

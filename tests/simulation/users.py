@@ -4,11 +4,11 @@ import json
 from functools import partial
 from types import SimpleNamespace
 
-from simulation.workload import draw_jobs
-
-from headrace.formats.updates import DURATION_PATH
-from headrace.formats.urgency import DEFAULT
+from headrace.model.job.urgency import DEFAULT
+from headrace.model.jobspec.updates import DURATION_PATH
 from headrace.sched.policies import BUILT_IN
+
+from simulation.workload import draw_jobs
 
 
 class Users:

@@ -1,8 +1,8 @@
 """The jobs that users submit."""
 
-from simulation.fakes.tasks import program
+from headrace.client.jobspec.building import build_template
 
-from headrace.client.building import build_template
+from simulation.fakes.tasks import program
 
 _FOR_EVER_SECONDS = 1e6
 

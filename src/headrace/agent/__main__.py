@@ -9,7 +9,7 @@ import msgspec
 
 from headrace.agent.agent import Agent
 from headrace.agent.node import Node, NodeOptions
-from headrace.formats.settings import PARENT_GROUP
+from headrace.config.settings import PARENT_GROUP
 from headrace.system.daemon import EXIT_DISK_FULL, become_daemon
 from headrace.system.statedir import DISK_FULL, StateDir, try_lock
 

@@ -9,21 +9,21 @@ from collections.abc import Callable
 from resource import struct_rusage
 from typing import NamedTuple
 
-from headrace.agent.launchers import Launchers
-from headrace.agent.link import Link
-from headrace.agent.pipes import OutputPipes
-from headrace.agent.placement import Placement
-from headrace.agent.pmi import Pmi
-from headrace.agent.preparation import Preparation, StartError
-from headrace.agent.spawn import Spawn, rebind_sessions
-from headrace.agent.stdio import Stdio
-from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import Exited, FirstExit, Raised, Rebind, Stuck
+from headrace.agent.io.pipes import OutputPipes
+from headrace.agent.io.stdio import Stdio
+from headrace.agent.launch.launchers import Launchers
+from headrace.agent.launch.placement import Placement
+from headrace.agent.launch.preparation import Preparation, StartError
+from headrace.agent.launch.spawn import Spawn, rebind_sessions
+from headrace.agent.launch.tmpdirs import TmpDirs
+from headrace.agent.link.connection import Link
+from headrace.agent.mpi.pmi import Pmi
 from headrace.formats.duration import to_microseconds
-from headrace.formats.fold import exit_code_of
-from headrace.formats.outcome import describe_end
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
+from headrace.model.job.fold import exit_code_of
+from headrace.model.job.outcome import describe_end
+from headrace.model.orders import Exited, FirstExit, Raised, Rebind, Stuck
 from headrace.system.reactor import Reactor, Timer
 
 # After the tasks end by themselves, a `tee` or `gzip` that they fed has this long to finish.

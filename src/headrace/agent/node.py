@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.agent.cgroups import Cgroups
-from headrace.formats.settings import PARENT_GROUP, NodeConfig
+from headrace.agent.launch.cgroups import Cgroups
+from headrace.config.settings import PARENT_GROUP, NodeConfig
 from headrace.protocol.ticket import read_ticket
 from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path

@@ -7,16 +7,16 @@ import tempfile
 import time
 from collections.abc import Callable
 
-from headrace.agent.invocation import Environment, Invocation
-from headrace.agent.link import Link
+from headrace.agent.launch.invocation import Environment, Invocation
+from headrace.agent.launch.spawn import TAG_VARIABLE, Spawn, find_program
+from headrace.agent.link.connection import Link
 from headrace.agent.node import Node
-from headrace.agent.spawn import TAG_VARIABLE, Spawn, find_program
-from headrace.core.orders import RunScript, ScriptEnded
 from headrace.formats import duration
-from headrace.formats.fold import exit_code_of
 from headrace.formats.jobid import JobID
-from headrace.formats.outcome import describe_end
 from headrace.formats.text import printable, to_bytes
+from headrace.model.job.fold import exit_code_of
+from headrace.model.job.outcome import describe_end
+from headrace.model.orders import RunScript, ScriptEnded
 from headrace.system.limits import SHORTAGES
 from headrace.system.reactor import Reactor, Timer
 

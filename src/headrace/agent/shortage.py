@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Collection
 
 from headrace.agent.attempt import Attempt
-from headrace.agent.link import Link
-from headrace.core.orders import AboutAttempt, Output
+from headrace.agent.link.connection import Link
+from headrace.model.orders import AboutAttempt, Output
 from headrace.system.reactor import Reactor, Timer
 
 _RETRY_SECONDS = 0.25

@@ -12,7 +12,7 @@ import time
 from collections.abc import Collection, Container, Iterable
 
 from headrace.agent.attempt import Attempt
-from headrace.agent.spawn import TAG_VARIABLE
+from headrace.agent.launch.spawn import TAG_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -6,19 +6,20 @@ import time
 from functools import partial
 
 from headrace.agent.attempt import Attempt, Services
-from headrace.agent.launchers import Launchers, never
-from headrace.agent.line import Line
-from headrace.agent.link import Link
+from headrace.agent.io.pipes import OutputPipes
+from headrace.agent.launch.launchers import Launchers, never
+from headrace.agent.launch.placement import Placement
+from headrace.agent.launch.program import Program
+from headrace.agent.launch.tmpdirs import TmpDirs
+from headrace.agent.link.connection import Link
+from headrace.agent.mpi.pmi import Pmi
 from headrace.agent.node import Node
-from headrace.agent.pipes import OutputPipes
-from headrace.agent.placement import Placement
-from headrace.agent.pmi import Pmi
-from headrace.agent.program import Program
+from headrace.agent.prefetch import Line
 from headrace.agent.scripts import Scripts
 from headrace.agent.shortage import Shortage
 from headrace.agent.strays import Strays
-from headrace.agent.tmpdirs import TmpDirs
-from headrace.core.orders import (
+from headrace.formats import fastjson
+from headrace.model.orders import (
     DECLINED,
     FINAL_RETURN,
     AboutAttempt,
@@ -33,7 +34,6 @@ from headrace.core.orders import (
     Started,
     Terminate,
 )
-from headrace.formats import fastjson
 from headrace.protocol.agent_messages import (
     Farewell,
     Feed,

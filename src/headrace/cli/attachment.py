@@ -10,22 +10,23 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from headrace.cli.console import complain, shown
-from headrace.cli.display.events import compact
+from headrace.cli.console import complain
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.terminal import raw_terminal, window_size
-from headrace.client.following import Follower, Page, split_event_name
+from headrace.client.follow.cursors import Follower, Page, split_event_name
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError
-from headrace.formats.attempt import JobException
-from headrace.formats.eventlog import Event
-from headrace.formats.jobinfo import JobInfo, exit_code
-from headrace.formats.outcome import describe_end
-from headrace.formats.states import PENDING
 from headrace.formats.text import printable
 from headrace.formats.tree import get_path
+from headrace.model.job.attempt import JobException
+from headrace.model.job.eventlog import Event
+from headrace.model.job.info import JobInfo, exit_code
+from headrace.model.job.outcome import describe_end
+from headrace.model.job.states import PENDING
 from headrace.system.variables import WARNING_VARIABLE
+from headrace.views.fields import compact
+from headrace.views.ids import shown
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
 _SECOND_PRESS_SECONDS = 2.0

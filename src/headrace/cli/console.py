@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from headrace.errors import FormatError, HeadraceError, RefusedError
-from headrace.formats.jobid import JobID, wants_ascii
-from headrace.formats.text import printable
+from headrace.formats.jobid import JobID
+from headrace.views.ids import id_writer, shown, with_ids_shown
 
 Args = argparse.Namespace
 
@@ -79,21 +79,6 @@ def complain(message: str) -> None:
 
 def warn(message: str) -> None:
     complain(f"warning: {message}")
-
-
-def shown(job_id: int) -> str:
-    return id_writer()(JobID(job_id))
-
-
-def with_ids_shown(text: str) -> str:
-    """Text from the manager, which knows nothing of this terminal."""
-    return printable(text.replace("ƒ", "f") if wants_ascii(os.environ) else text)
-
-
-def id_writer() -> Callable[[JobID], str]:
-    if wants_ascii(os.environ):
-        return lambda job_id: job_id.f58plain
-    return lambda job_id: job_id.f58
 
 
 def print_ids(ids: Iterable[int], as_json: bool) -> None:

@@ -8,7 +8,7 @@ from headrace.cli.console import Args, Parser, UsageError, count, read_id
 from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.client.instance import Instance
 from headrace.errors import FormatError
-from headrace.formats.jobinfo import JobInfo
+from headrace.model.job.info import JobInfo
 
 
 def add_matching_flags(parser: Parser) -> None:

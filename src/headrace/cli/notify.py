@@ -4,15 +4,16 @@ import os
 import subprocess
 import sys
 
-from headrace.cli.console import complain, read_id, shown, with_ids_shown
+from headrace.cli.console import complain, read_id
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.listing import jobs_by_id
 from headrace.errors import HeadraceError
-from headrace.formats.fold import exit_code_of
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import JobInfo, exit_code
-from headrace.formats.outcome import describe_end
 from headrace.formats.text import printable, to_bytes
+from headrace.model.job.fold import exit_code_of
+from headrace.model.job.info import JobInfo, exit_code
+from headrace.model.job.outcome import describe_end
+from headrace.views.ids import shown, with_ids_shown
 
 _MOST_EXPLAINED = 20
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from headrace.cli.console import Args, Parser, UsageError, comma_list
 from headrace.client.cluster import QueueInfo
-from headrace.client.connection import deadline_after
 from headrace.client.instance import connect, pool_of
+from headrace.client.link.connection import deadline_after
 from headrace.formats import duration
 from headrace.formats.text import printable
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from contextlib import closing
 
-from headrace.client.address import Address, PathLike
-from headrace.client.connection import Connection
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.address import Address, PathLike
+from headrace.client.link.connection import Connection
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import HeadraceError
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from headrace.client.connection import Reply
+from headrace.client.link.connection import Reply
 from headrace.formats.jobid import JobID
 
 Targets = str | int | Iterable[int] | Iterable[str]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from headrace.client.connection import Reply, deadline_after
-from headrace.client.following import JournalEntry, journal_entry
-from headrace.client.pool import ConnectionPool
-from headrace.formats.graph import Graph, Member, draw_graph, lay_out_graph
-from headrace.formats.jobinfo import JobInfo, info_from_row
+from headrace.client.follow.cursors import JournalEntry, journal_entry
+from headrace.client.link.connection import Reply, deadline_after
+from headrace.client.link.pool import ConnectionPool
+from headrace.model.graph import Graph, Member, draw_graph, lay_out_graph
+from headrace.model.job.info import JobInfo, info_from_row
 
 _CAUSES_LISTED = 1000
 _PAGE_JOBS = 1000

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace.client.address import PathLike
+from headrace.client.link.address import PathLike
 from headrace.errors import FormatError
 from headrace.formats.text import decode_text
 

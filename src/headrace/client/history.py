@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from headrace.client.connection import Reply
-from headrace.formats.states import PENDING, RUNNING, Result
+from headrace.client.link.connection import Reply
+from headrace.model.job.states import PENDING, RUNNING, Result
 from headrace.system.users import username
 
 

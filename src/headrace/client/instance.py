@@ -7,24 +7,24 @@ from itertools import chain
 from typing import Any, Literal, Self, Unpack
 
 from headrace.client import listing
-from headrace.client.address import Address, PathLike
-from headrace.client.building import JobOptions, working_directory
 from headrace.client.cluster import NodeInfo, QueueInfo, Targets, nodes_from, targets_text
-from headrace.client.connection import deadline_after
 from headrace.client.dags import Dag, DagStatus, list_dags
+from headrace.client.follow.journal import Journal
+from headrace.client.follow.watching import watch_jobs
 from headrace.client.history import Stats, Usage, stats_from, usage_from
 from headrace.client.job import Job
-from headrace.client.jobspec import Jobspec, parts_of
-from headrace.client.journal import Journal
+from headrace.client.jobspec.building import JobOptions, working_directory
+from headrace.client.jobspec.jobspec import Jobspec, parts_of
+from headrace.client.link.address import Address, PathLike
+from headrace.client.link.connection import deadline_after
+from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
-from headrace.client.pool import ConnectionPool
 from headrace.client.submission import Submission, new_throttle, submit_all
-from headrace.client.watching import watch_jobs
 from headrace.errors import FormatError, HeadraceError, UnreachableError
-from headrace.formats.dependencies import symbol_name
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
-from headrace.formats.urgency import DEFAULT, parse_urgency
+from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
+from headrace.model.job.urgency import DEFAULT, parse_urgency
+from headrace.model.jobspec.dependencies import symbol_name
 
 JobRef = Job | int | str
 
@@ -88,7 +88,7 @@ class Instance:
         self, path: PathLike, *, urgency: int | str = DEFAULT, waitable: bool = False
     ) -> list[Job]:
         """Submits a jobspec file, whole or not at all: in version 2, a job for each task."""
-        from headrace.client.jobspec_files import read_jobs  # YAML is slow to import
+        from headrace.client.jobspec.files import read_jobs  # YAML is slow to import
 
         jobspecs, dag = read_jobs(path)
         jobs = self._submit(jobspecs, urgency, waitable)

@@ -7,19 +7,19 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from signal import SIGTERM
 from typing import Any, Literal
 
-from headrace.client.connection import deadline_after
-from headrace.client.following import Follower, OutputChunk
-from headrace.client.pool import ConnectionPool
+from headrace.client.follow.cursors import Follower, OutputChunk
+from headrace.client.link.connection import deadline_after
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import idset
-from headrace.formats.eventlog import Event
-from headrace.formats.held import JobResources, await_answer, held_at, held_history
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import JobInfo, info_from_row
-from headrace.formats.states import PENDING, RUN
 from headrace.formats.text import printable
-from headrace.formats.updates import resolve_updates
-from headrace.formats.urgency import parse_urgency
+from headrace.model.job.eventlog import Event
+from headrace.model.job.held import JobResources, await_answer, held_at, held_history
+from headrace.model.job.info import JobInfo, info_from_row
+from headrace.model.job.states import PENDING, RUN
+from headrace.model.job.urgency import parse_urgency
+from headrace.model.jobspec.updates import resolve_updates
 
 _INPUT_PIECE_BYTES = 2**20
 
@@ -45,7 +45,7 @@ class Job:
 
     def __await__(self) -> Generator[Any, None, JobInfo]:
         """`wait` for asyncio. Canceling the waiting task leaves the job alone."""
-        from headrace.client.awaiting import await_end  # asyncio is slow to import
+        from headrace.client.follow.awaiting import await_end  # asyncio is slow to import
 
         return await_end(self._pool, self.id).__await__()
 

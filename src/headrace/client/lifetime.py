@@ -7,10 +7,10 @@ import tempfile
 import time
 from typing import Any, NamedTuple
 
-from headrace.client.address import Address, PathLike
-from headrace.client.connection import Connection
 from headrace.client.files import read_text
-from headrace.client.launch import launch_manager
+from headrace.client.link.address import Address, PathLike
+from headrace.client.link.connection import Connection
+from headrace.client.link.launch import launch_manager
 from headrace.errors import FormatError, RefusedError, StateError, UnreachableError
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir
@@ -36,7 +36,7 @@ def start_instance(
     multi_user: bool = False,
 ) -> Address:
     """What is not given stays as it was saved, so that pending jobs still find their nodes."""
-    from headrace.formats.settings import read_settings  # loads msgspec
+    from headrace.config.settings import read_settings  # loads msgspec
 
     temporary = state is None and not detach
     settings: dict[str, Any] = {
@@ -104,7 +104,7 @@ def _launch(state: StateDir, settings: dict[str, Any]) -> str:
 
 
 def _read_config(path: PathLike) -> dict[str, Any]:
-    from headrace.formats.settings import parse_config
+    from headrace.config.settings import parse_config
 
     text = read_text(path)
     try:
@@ -114,7 +114,7 @@ def _read_config(path: PathLike) -> dict[str, Any]:
 
 
 def _check_policy(name: str, path: PathLike) -> None:
-    from headrace.core.policy_choice import make_policy
+    from headrace.core.queue.policy_choice import make_policy
     from headrace.system.plugins import SCHEDULERS, Installed
 
     try:

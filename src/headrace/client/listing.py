@@ -5,12 +5,12 @@ import pwd
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats import idset
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import ROW_FIELDS, JobInfo, info_from_row
 from headrace.formats.tree import Tree
+from headrace.model.job.info import ROW_FIELDS, JobInfo, info_from_row
 
 Row = list[Any]
 

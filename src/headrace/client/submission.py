@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from headrace.client.connection import Connection
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.connection import Connection
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
-from headrace.formats.jobspec_parts import JobspecParts
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.parts import JobspecParts
 
 _BATCH_JOBS = 1000
 _BATCH_TEMPLATES = 200

@@ -1,5 +1,5 @@
 import sys
 
-from headrace.compat.command import main
+from headrace.compat.flux.command import main
 
 sys.exit(main(sys.argv[1:]))

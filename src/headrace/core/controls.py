@@ -3,21 +3,27 @@
 import re
 from signal import NSIG
 
-from headrace.core.allocation import Allocation
-from headrace.core.execution import Execution
+from headrace.core.execution.attempts import Execution
+from headrace.core.execution.prefetch import Line
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.line import Line
-from headrace.core.queues import Queues
+from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats import duration
-from headrace.formats.jobspec_check import check_duration, check_json, check_os_text
-from headrace.formats.rules import BUILT_IN_METRICS
-from headrace.formats.states import CLEANUP, RUN, SCHED
 from headrace.formats.tree import Tree
-from headrace.formats.updates import BANK_PATH, DURATION_PATH, NAME_PATH, PROJECT_PATH, QUEUE_PATH
-from headrace.formats.urgency import parse_urgency
+from headrace.model.job.states import CLEANUP, RUN, SCHED
+from headrace.model.job.urgency import parse_urgency
+from headrace.model.jobspec.check import check_duration, check_json, check_os_text
+from headrace.model.jobspec.rules import BUILT_IN_METRICS
+from headrace.model.jobspec.updates import (
+    BANK_PATH,
+    DURATION_PATH,
+    NAME_PATH,
+    PROJECT_PATH,
+    QUEUE_PATH,
+)
 
 _MOST_METRICS = 100
 _UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)

@@ -8,38 +8,38 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from headrace.core.allocation import Allocation
+from headrace.config.queue_rules import seconds_in
+from headrace.config.settings import Config
 from headrace.core.controls import Controls
-from headrace.core.elastic.deadlines import Deadlines
-from headrace.core.elastic.families import Families
-from headrace.core.elastic.preemption import Preemption
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.elastic.sharing import Sharing
 from headrace.core.elastic.sizes import wanted_growth
-from headrace.core.execution import Execution
+from headrace.core.execution.attempts import Execution
+from headrace.core.execution.prefetch import Line
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.line import Line
-from headrace.core.nodes import Nodes
-from headrace.core.orders import Launch, NextInLine, Order, Recall, RunScript
-from headrace.core.policy_choice import PolicyChoice, PolicyLoaders
-from headrace.core.queues import Queues, never_fits
-from headrace.core.roster import Roster
+from headrace.core.nodes.agents import Nodes
+from headrace.core.nodes.registry import Roster
+from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.policy_choice import PolicyChoice, PolicyLoaders
+from headrace.core.queue.queues import Queues, never_fits
 from headrace.core.template import Template
+from headrace.core.timing.deadlines import Deadlines
+from headrace.core.timing.preemption import Preemption
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
+from headrace.core.workflow.rule_sets import Families
 from headrace.core.workflow.workflows import Workflows
 from headrace.formats.duration import to_microseconds
-from headrace.formats.queue_rules import seconds_in
-from headrace.formats.rset import ResourceSet
-from headrace.formats.settings import Config
-from headrace.formats.shape import Shape
-from headrace.formats.states import RUN, SCHED
 from headrace.formats.tree import Tree
-from headrace.formats.updates import DURATION_PATH
-from headrace.formats.urgency import DEFAULT, EXPEDITE
+from headrace.model.job.states import RUN, SCHED
+from headrace.model.job.urgency import DEFAULT, EXPEDITE
+from headrace.model.jobspec.updates import DURATION_PATH
+from headrace.model.orders import Launch, NextInLine, Order, Recall, RunScript
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import Shape
 from headrace.sched.interface import Grant
 from headrace.sched.policies import BUILT_IN
 from headrace.sched.scheduler import Scheduler

@@ -6,12 +6,12 @@ from operator import attrgetter
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.core.orders import Launch, NextInLine
-from headrace.formats.attempt import Attempt
-from headrace.formats.fold import JobFold
-from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
+from headrace.model.job.attempt import Attempt
+from headrace.model.job.fold import JobFold
+from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
+from headrace.model.orders import Launch, NextInLine
+from headrace.sched.free import Place
 from headrace.sched.pool import claim_of
-from headrace.sched.room import Place
 
 _ONCE = ("submit", "validate", "depend", "alloc", "start", "finish", "free", "clean")
 _JOB_FIELDS = attrgetter(*(name for name in JobFold.__slots__ if name != "attempt"))

@@ -3,10 +3,10 @@
 from typing import Any
 
 from headrace.core.template import Template
-from headrace.formats.attempt import Attempt
-from headrace.formats.fold import JobFold
-from headrace.formats.shape import Shape
-from headrace.formats.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
+from headrace.model.job.attempt import Attempt
+from headrace.model.job.fold import JobFold
+from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
+from headrace.model.resources.shape import Shape
 
 
 class Job(JobFold):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.core.job import Job
-from headrace.core.orders import Order
-from headrace.core.timers import Timers
-from headrace.formats.eventlog import Event
-from headrace.formats.rset import NodeShare
+from headrace.core.timing.timers import Timers
 from headrace.formats.tree import Tree
+from headrace.model.job.eventlog import Event
+from headrace.model.orders import Order
+from headrace.model.resources.rset import NodeShare
 
 _new = tuple.__new__  # skips a call in Python
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from headrace.core.allocation import Allocation
-from headrace.core.execution import Execution
+from headrace.core.execution.attempts import Execution
+from headrace.core.execution.release import FREE_REPEATS
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.orders import RESIZE
-from headrace.core.release import FREE_REPEATS
-from headrace.formats.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
+from headrace.core.queue.allocation import Allocation
 from headrace.formats.tree import Tree
-from headrace.formats.urgency import priority_of
+from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
+from headrace.model.job.urgency import priority_of
+from headrace.model.orders import RESIZE
 
 
 class Lifecycle:

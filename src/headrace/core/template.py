@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from headrace.errors import RefusedError
 from headrace.formats import duration
-from headrace.formats.dependencies import Plan, checked_name, read_plan, symbol_name
-from headrace.formats.elasticity import (
+from headrace.formats.tree import Tree, get_path
+from headrace.model.jobspec.check import check_command, check_duration, check_keys
+from headrace.model.jobspec.dependencies import Plan, checked_name, read_plan, symbol_name
+from headrace.model.jobspec.elasticity import (
     RIGID,
     UNTIMED,
     Elasticity,
@@ -14,13 +16,11 @@ from headrace.formats.elasticity import (
     read_elasticity,
     read_timing,
 )
-from headrace.formats.jobspec_check import check_command, check_duration, check_keys
-from headrace.formats.layout import Rules, least_tasks, read_task_rules
-from headrace.formats.reactions import OutputRule, Retry, read_output_rules, read_retry
-from headrace.formats.rules import Rule, read_rules
-from headrace.formats.shape import Shape, read_shape, shape_of
-from headrace.formats.shell_options import read_warning
-from headrace.formats.tree import Tree, get_path
+from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rules, read_retry
+from headrace.model.jobspec.rules import Rule, read_rules
+from headrace.model.jobspec.shell_options import read_warning
+from headrace.model.resources.layout import Rules, least_tasks, read_task_rules
+from headrace.model.resources.shape import Shape, read_shape, shape_of
 
 MAX_TASKS = 1_000_000
 

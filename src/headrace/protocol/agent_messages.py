@@ -9,7 +9,8 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
-from headrace.core.orders import (
+from headrace.config.settings import NodeConfig
+from headrace.model.orders import (
     AboutAttempt,
     AnyReport,
     Launch,
@@ -21,7 +22,6 @@ from headrace.core.orders import (
     Signal,
     Terminate,
 )
-from headrace.formats.settings import NodeConfig
 
 AGENT_PROTOCOL = 2
 UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise

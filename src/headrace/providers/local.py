@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from headrace.formats.settings import PARENT_GROUP, Settings
+from headrace.config.settings import PARENT_GROUP, Settings
 from headrace.system.daemon import EXIT_DISK_FULL, spawn_daemon
 from headrace.system.limits import SHORTAGES
 from headrace.system.statedir import StateDir, is_locked

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from headrace.formats.shape import Part, Shape, Slot
-from headrace.sched.room import NOTHING, Amount, Claim, Room, plus, ranks_in
+from headrace.model.resources.shape import Part, Shape, Slot
+from headrace.sched.free import NOTHING, Amount, Claim, Room, plus, ranks_in
 
 _PLENTY = 2**62
 

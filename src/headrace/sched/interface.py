@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.formats.rset import NodeShare, ResourceSet
-from headrace.formats.shape import Shape
+from headrace.model.resources.rset import NodeShare, ResourceSet
+from headrace.model.resources.shape import Shape
 
 
 class NodeSpec(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from headrace.formats.count import Count
-from headrace.formats.requirement import describe_requirement, node_test
-from headrace.formats.shape import Part, Shape
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
+from headrace.model.resources.requirement import describe_requirement, node_test
+from headrace.model.resources.shape import Part, Shape
 from headrace.sched.fitting import fit, slots_within
+from headrace.sched.free import NOTHING, Amount, Room, ranks_in
 from headrace.sched.interface import NodeSpec
-from headrace.sched.room import NOTHING, Amount, Room, ranks_in
 
 _MOST_REMEMBERED = 4096
 _LEAST_SECONDS = 1.0  # for a job without a limit to be worth starting

@@ -4,7 +4,7 @@ The plan counts it as free. So a request can be given what is still lent: it the
 resources kept for it, until the borrowers have given back enough.
 """
 
-from headrace.sched.room import NOTHING, Claim, Room, plus
+from headrace.sched.free import NOTHING, Claim, Room, plus
 
 
 class Loans:

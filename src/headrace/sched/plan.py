@@ -13,12 +13,12 @@ from functools import reduce
 from itertools import count, takewhile
 from operator import or_
 
-from headrace.formats.shape import Shape
+from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, FreeSockets, fit
+from headrace.sched.free import Claim, Room
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
 from headrace.sched.loans import Loans
-from headrace.sched.room import Claim, Room
 from headrace.sched.timeline import SOMEDAY, Hold, Timeline
 
 _OVERDUE_SECONDS = 60.0  # past its limit by this much, a job is no longer expected to end

@@ -6,11 +6,11 @@ from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
 from headrace.formats import idset
-from headrace.formats.rset import NodeShare, ResourceSet, SlotShare
-from headrace.formats.shape import Shape
+from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare
+from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, Piece, take_sockets
+from headrace.sched.free import Amount, Claim
 from headrace.sched.interface import NodeSpec
-from headrace.sched.room import Amount, Claim
 
 
 class PoolNode:

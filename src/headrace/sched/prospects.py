@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from headrace.formats import duration
-from headrace.formats.shape import Shape
+from headrace.model.resources.shape import Shape
 from headrace.sched.inventory import Inventory
 
 

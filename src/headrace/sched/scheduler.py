@@ -12,17 +12,17 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from headrace.formats.rset import ResourceSet, expiration_of
-from headrace.formats.shape import Shape
 from headrace.formats.tree import Tree
+from headrace.model.resources.rset import ResourceSet, expiration_of
+from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, fit
+from headrace.sched.free import NOTHING, Claim, Place, Room
 from headrace.sched.interface import Answer, Deferral, Denial, Grant, NodeSpec, ResourceRequest
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode, claim_of
 from headrace.sched.prospects import Prospects
-from headrace.sched.room import NOTHING, Claim, Place, Room
 from headrace.sched.timeline import SOMEDAY, Hold
 
 _MOST_ESTIMATED = 100  # requests of each queue

@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 
-from headrace.sched.room import Amount, Claim, Place, Room
+from headrace.sched.free import Amount, Claim, Place, Room
 
 SOMEDAY = 1e14
 _NOW = -math.inf

@@ -31,13 +31,13 @@ def main() -> None:
     try:
         # The lock comes before the slow imports, since many commands may be racing for it.
         lock = try_lock(state.manager_lock)
-        from headrace.server.ownership import refuse_if_owned_elsewhere
+        from headrace.server.instance.ownership import refuse_if_owned_elsewhere
 
         refuse_if_owned_elsewhere(state, locked_out=lock is None)
         if lock is None:
             announce(busy=True)
             return
-        from headrace.server.damage import run_manager
+        from headrace.server.instance.damage import run_manager
 
         run_manager(state, lock, options["reason"], options["settings"], announce)
     except HeadraceError as error:

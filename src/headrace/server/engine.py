@@ -7,11 +7,11 @@ import math
 import time
 from collections.abc import Callable
 
+from headrace.config.settings import Settings
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError, UnknownJobError
-from headrace.formats.settings import Settings
 from headrace.store.database import Database
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory

@@ -16,10 +16,15 @@ import headrace.server.handlers  # noqa: F401 (registers them)
 from headrace.core.ledger import Step
 from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
-from headrace.server.access import authorize_guest
-from headrace.server.agents import Agents
-from headrace.server.backup import take_over_backup
-from headrace.server.calls import (
+from headrace.server.cluster.agents import Agents
+from headrace.server.cluster.fleet import Fleet, choose_provider
+from headrace.server.engine import Engine
+from headrace.server.instance.backup import take_over_backup
+from headrace.server.instance.history import HistoryPolicy
+from headrace.server.instance.ownership import Ownership
+from headrace.server.instance.phases import Phase, Phases
+from headrace.server.rpc.access import authorize_guest
+from headrace.server.rpc.calls import (
     ANY_EVENT,
     LINE_CHANGE,
     NO_ACTIVE_JOB,
@@ -27,15 +32,10 @@ from headrace.server.calls import (
     PHASE_CHANGE,
     Calls,
 )
-from headrace.server.clients import Listener
-from headrace.server.context import HANDLERS, Context
-from headrace.server.engine import Engine
-from headrace.server.fleet import Fleet, choose_provider
-from headrace.server.history import HistoryPolicy
-from headrace.server.ownership import Ownership
-from headrace.server.phases import Phase, Phases
-from headrace.server.readers import Readers
-from headrace.server.watches import Watches
+from headrace.server.rpc.clients import Listener
+from headrace.server.rpc.context import HANDLERS, Context
+from headrace.server.rpc.readers import Readers
+from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database, is_damage
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
+from headrace.config.settings import Config
 from headrace.core.ledger import Node
 from headrace.core.template import Template, read_template
-from headrace.formats.jobinfo import JobInfo
-from headrace.formats.rset import whole_node
-from headrace.formats.settings import Config
 from headrace.formats.tree import Tree
-from headrace.formats.urgency import DEFAULT
+from headrace.model.job.info import JobInfo
+from headrace.model.job.urgency import DEFAULT
+from headrace.model.resources.rset import whole_node
 from headrace.sim.workload import SimulatedJob, Workload
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from headrace.core.template import Template
 from headrace.formats.count import Count
-from headrace.formats.elasticity import Elasticity
+from headrace.model.jobspec.elasticity import Elasticity
 from headrace.sim.workload import SimulatedJob, Workload
 
 RESIZE_SECONDS = 30.0

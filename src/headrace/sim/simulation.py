@@ -12,18 +12,18 @@ from typing import NoReturn, cast
 
 import msgspec
 
+from headrace.config.settings import SchedulerConfig
 from headrace.core.core import Core, Saved
 from headrace.core.elastic.sizes import units_of
 from headrace.core.ids import IdGenerator
 from headrace.core.invariants import InvariantChecker
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.core.orders import Exited, Launch, Started, Terminate
-from headrace.core.policy_choice import PolicyLoaders
+from headrace.core.queue.policy_choice import PolicyLoaders
 from headrace.core.workflow.records import Records
 from headrace.errors import HeadraceError, RefusedError
-from headrace.formats.eventlog import Event
-from headrace.formats.settings import SchedulerConfig
+from headrace.model.job.eventlog import Event
+from headrace.model.orders import Exited, Launch, Started, Terminate
 from headrace.sim.malleable import RESIZE_SECONDS, speed
 from headrace.sim.workload import SimulatedJob, Workload
 

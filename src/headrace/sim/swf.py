@@ -12,10 +12,10 @@ from headrace.core.ledger import Node
 from headrace.core.template import Template
 from headrace.errors import FormatError
 from headrace.formats.count import Count
-from headrace.formats.layout import TaskRule
-from headrace.formats.rset import whole_node
-from headrace.formats.shape import Part, Shape, Slot
 from headrace.formats.text import decode_text
+from headrace.model.resources.layout import TaskRule
+from headrace.model.resources.rset import whole_node
+from headrace.model.resources.shape import Part, Shape, Slot
 from headrace.sim.workload import SimulatedJob, Workload
 
 MAX_UNZIPPED_GIB = 1

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from headrace.config.settings import Config
 from headrace.core.ledger import Node
 from headrace.core.template import Template
-from headrace.formats.settings import Config
-from headrace.formats.urgency import DEFAULT
+from headrace.model.job.urgency import DEFAULT
 
 
 class SimulatedJob(NamedTuple):

@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.formats.constraint import TIME_OPERATORS, Term
-from headrace.formats.jobinfo import ROW_FIELDS
-from headrace.formats.rset import NodeShare
 from headrace.formats.text import storable
+from headrace.model.constraint import TIME_OPERATORS, Term
+from headrace.model.job.info import ROW_FIELDS
+from headrace.model.resources.rset import NodeShare
 
 # The nodes of each running job. Those of ended jobs are in the table `placements`.
 Running = Mapping[int, Sequence[NodeShare]]

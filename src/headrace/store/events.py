@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
-from headrace.formats.eventlog import Event
+from headrace.model.job.eventlog import Event
 from headrace.store.database import Database
 
 _PAGE_ROWS = 500

@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 from headrace.core.template import Template, read_template
 from headrace.formats import fastjson
-from headrace.formats.jobspec_parts import JobspecParts
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.parts import JobspecParts
 from headrace.store.database import Database
 
 _RECEIPTS_KEPT = 10_000

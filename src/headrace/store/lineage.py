@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Sequence
 
 from headrace.formats import fastjson
-from headrace.formats.eventlog import Event
-from headrace.formats.fates import CANCELED, FAILED, KNOCK_ON
 from headrace.formats.tree import Tree, get_path
+from headrace.model.job.eventlog import Event
+from headrace.model.job.fates import CANCELED, FAILED, KNOCK_ON
 from headrace.store.events import numbered_events
 
 _NOT_RERUN = "id NOT IN (SELECT original FROM reruns)"

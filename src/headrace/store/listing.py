@@ -9,8 +9,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from headrace.formats.constraint import TIME_OPERATORS, Term
-from headrace.formats.states import PENDING, RUNNING, Result, Status
+from headrace.model.constraint import TIME_OPERATORS, Term
+from headrace.model.job.states import PENDING, RUNNING, Result, Status
 from headrace.store.conditions import Conditions, Running
 
 Cursor = tuple[int, float, int]  # the phase, position and id of the last row given

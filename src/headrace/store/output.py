@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import NamedTuple
 
-from headrace.core.orders import STDERR_TAIL, Output
+from headrace.model.orders import STDERR_TAIL, Output
 from headrace.store.database import Database
 
 _PAGE_BYTES = 2**20

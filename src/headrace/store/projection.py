@@ -12,13 +12,13 @@ from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson, idset
-from headrace.formats.fates import fate_of
-from headrace.formats.layout import Rules, count_tasks, least_tasks
-from headrace.formats.rset import NodeShare, ResourceSet, SlotShare, describe
-from headrace.formats.shape import Shape
-from headrace.formats.states import CLEANUP, INACTIVE
 from headrace.formats.text import storable
-from headrace.formats.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
+from headrace.model.job.fates import fate_of
+from headrace.model.job.states import CLEANUP, INACTIVE
+from headrace.model.jobspec.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
+from headrace.model.resources.layout import Rules, count_tasks, least_tasks
+from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare, describe
+from headrace.model.resources.shape import Shape
 from headrace.store import usage
 from headrace.store.database import Database
 

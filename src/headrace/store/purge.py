@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace.formats import hostlist, idset
-from headrace.formats.states import Result
+from headrace.model.job.states import Result
 from headrace.store.conditions import row_field
 from headrace.store.database import Database
 from headrace.store.projection import Projection

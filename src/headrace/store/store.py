@@ -12,8 +12,8 @@ from headrace.core.job import Job
 from headrace.core.ledger import Node, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
-from headrace.formats.rset import whole_node
-from headrace.formats.states import ACTIVE
+from headrace.model.job.states import ACTIVE
+from headrace.model.resources.rset import whole_node
 from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
 from headrace.store.jobspecs import Jobspecs

@@ -6,8 +6,8 @@ from operator import add
 from typing import TypeVar
 
 from headrace.core.job import Job
-from headrace.formats.states import Result
 from headrace.formats.text import storable
+from headrace.model.job.states import Result
 from headrace.store.conditions import row_field
 from headrace.store.database import Database
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from headrace.core.job import Job
-from headrace.formats.urgency import WAITABLE
+from headrace.model.job.urgency import WAITABLE
 from headrace.store.database import Database
 
 

@@ -31,7 +31,7 @@ def become_keeper(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
     os.write(writer, ticket)
     os.close(writer)
     os.dup2(reader, 0)
-    command = python_command("headrace.agent.keeper", json.dumps(options))
+    command = python_command("headrace.agent.watchdog", json.dumps(options))
     os.execv(command[0], command)
 
 

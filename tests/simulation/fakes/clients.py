@@ -3,11 +3,11 @@
 import json
 from functools import partial
 
-from simulation.fakes.daemon import this_daemon
-
 from headrace.protocol.agent_messages import Relayed
 from headrace.protocol.frames import HEADER, frame
-from headrace.server.clients import Listener
+from headrace.server.rpc.clients import Listener
+
+from simulation.fakes.daemon import this_daemon
 
 
 class SocketlessListener(Listener):

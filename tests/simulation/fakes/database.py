@@ -2,10 +2,10 @@
 
 import sqlite3
 
-from simulation.fakes.daemon import this_daemon
-
 from headrace.server.engine import Engine
 from headrace.store.database import Database
+
+from simulation.fakes.daemon import this_daemon
 
 
 class FallibleDatabase(Database):

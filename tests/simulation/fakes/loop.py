@@ -2,9 +2,9 @@
 
 from concurrent.futures import Future
 
-from simulation.fakes.daemon import this_daemon
-
 from headrace.system.reactor import Reactor
+
+from simulation.fakes.daemon import this_daemon
 
 _MAILBOX = -1  # the one descriptor that is ever ready
 

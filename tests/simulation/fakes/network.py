@@ -18,10 +18,11 @@ from itertools import count
 
 import msgspec
 import zmq
-from simulation.fakes.daemon import this_daemon
 
-from headrace.core.orders import NextInLine, Signal
+from headrace.model.orders import NextInLine, Signal
 from headrace.protocol.agent_messages import FromAgent, FromManager, Hello, Orders, Reports, Run
+
+from simulation.fakes.daemon import this_daemon
 
 _HEARTBEAT = msgspec.msgpack.encode(Reports(0, []))
 _END = None  # of a connection, as the last thing that it carries

@@ -2,9 +2,9 @@
 
 import signal
 
-from simulation.fakes.daemon import this_daemon
-
 from headrace.providers.local import LocalProvider
+
+from simulation.fakes.daemon import this_daemon
 
 
 class Provider(LocalProvider):

@@ -3,9 +3,9 @@
 from collections import deque
 from functools import partial
 
-from simulation.fakes.daemon import this_daemon
+from headrace.model.orders import Output
 
-from headrace.core.orders import Output
+from simulation.fakes.daemon import this_daemon
 
 
 class Stdio:

@@ -7,10 +7,10 @@ import signal
 from collections import deque
 from types import SimpleNamespace
 
-from simulation.fakes.daemon import this_daemon
-
-from headrace.agent.spawn import TAG_VARIABLE
+from headrace.agent.launch.spawn import TAG_VARIABLE
 from headrace.formats.jobid import JobID
+
+from simulation.fakes.daemon import this_daemon
 
 _USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
 

@@ -11,9 +11,9 @@ examples:
 import os
 
 from headrace.cli.console import Args, Parser, UsageError, warn
-from headrace.client.address import Address
 from headrace.client.backup import back_up, back_up_nests
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.address import Address
+from headrace.client.link.pool import ConnectionPool
 
 
 def configure(parser: Parser) -> None:
@@ -37,8 +37,8 @@ def run(args: Args) -> None:
 
 def _without_a_manager(address: Address, destination: str) -> list[tuple[str, str]] | None:
     """A manager that was started for this would start pending jobs too."""
-    from headrace.server.backup import back_up_stopped
-    from headrace.server.offline import InUseError
+    from headrace.server.instance.backup import back_up_stopped
+    from headrace.server.instance.offline import InUseError
 
     try:
         return back_up_stopped(address.state_dir(), destination)

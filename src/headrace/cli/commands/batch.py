@@ -19,12 +19,12 @@ from headrace.cli.submitting.flags import add_bulk_flags
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rules import stored_file
-from headrace.client.building import working_directory
 from headrace.client.files import naming, read_text
+from headrace.client.jobspec.building import working_directory
 from headrace.client.submission import Submission
+from headrace.compat.slurm.directives import Sbatch, read_sbatch
 from headrace.errors import FormatError
 from headrace.formats.directives import broken_continuations, read_directives, runnable
-from headrace.formats.sbatch import Sbatch, read_sbatch
 from headrace.formats.text import to_bytes
 
 _DEFAULT_OUTPUT = "flux-{{id}}.out"

@@ -20,18 +20,19 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from headrace.agent.spool import damaged_files
-from headrace.cli.console import Args, Parser, with_ids_shown
-from headrace.client.address import Address
-from headrace.client.connection import Connection
+from headrace.agent.link.spool import damaged_files
+from headrace.cli.console import Args, Parser
 from headrace.client.lifetime import stop_instance
+from headrace.client.link.address import Address
+from headrace.client.link.connection import Connection
 from headrace.errors import StateError
 from headrace.formats.text import plural
-from headrace.server.offline import InUseError, check, stopped
-from headrace.server.ownership import Ownership
+from headrace.server.instance.offline import InUseError, check, stopped
+from headrace.server.instance.ownership import Ownership
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.repair import REPORT, kept_aside, rehearse
 from headrace.system.statedir import StateDir, is_locked
+from headrace.views.ids import with_ids_shown
 
 _DAMAGED, _LOST = 3, 4
 _LOCK_TRIES = 20

@@ -23,20 +23,20 @@ from headrace.cli.console import (
     complain,
     count,
     read_id,
-    shown,
     warn,
 )
 from headrace.cli.display.color import add_color_flag, wants_color
-from headrace.cli.display.fields import FIELDS, JSON_KEYS, job_as_json
 from headrace.cli.display.named_formats import all_formats, format_string
 from headrace.cli.display.table import Table, print_table, sort_jobs
 from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.client import listing
-from headrace.client.address import Address
 from headrace.client.history import stats_from
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.address import Address
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError, HeadraceError, UnknownJobError
-from headrace.formats.jobinfo import JobInfo
+from headrace.model.job.info import JobInfo
+from headrace.views.fields import FIELDS, JSON_KEYS, job_as_json
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

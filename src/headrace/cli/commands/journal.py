@@ -10,8 +10,9 @@ example:
 
 import json
 
-from headrace.cli.console import Args, Parser, count, id_writer
+from headrace.cli.console import Args, Parser, count
 from headrace.client.instance import connect
+from headrace.views.ids import id_writer
 
 
 def configure(parser: Parser) -> None:

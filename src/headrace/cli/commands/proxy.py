@@ -11,9 +11,9 @@ import os
 
 from headrace.cli.console import Args, Parser, about, read_id
 from headrace.cli.initial_program import run_initial_program
-from headrace.client.address import Address
+from headrace.client.link.address import Address
+from headrace.client.link.pool import ConnectionPool
 from headrace.client.nesting.reaching import find_nest, reach
-from headrace.client.pool import ConnectionPool
 from headrace.system.variables import PARENTS_VARIABLE, pointed_at
 
 

@@ -9,8 +9,8 @@ import json
 
 from headrace.cli.console import Args, Parser
 from headrace.client.files import naming, read_text
-from headrace.formats.replay import replay
 from headrace.formats.text import printable
+from headrace.model.job.replay import replay
 
 
 def configure(parser: Parser) -> None:

@@ -5,11 +5,11 @@ example:
 """
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.report.gather import gather
-from headrace.cli.report.page import render
-from headrace.cli.report.saving import save
 from headrace.cli.when import parse_when
 from headrace.client.instance import connect
+from headrace.views.page.page import render
+from headrace.views.page.saving import save
+from headrace.views.report import gather
 
 
 def configure(parser: Parser) -> None:

@@ -6,8 +6,8 @@ example:
 """
 
 from headrace.cli.console import Args, Parser, complain
-from headrace.client.address import Address
 from headrace.client.lifetime import stop_instance
+from headrace.client.link.address import Address
 
 
 def configure(parser: Parser) -> None:

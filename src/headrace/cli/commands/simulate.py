@@ -16,19 +16,19 @@ from collections.abc import Iterator
 
 from headrace.cli.console import Args, Parser, UsageError, count, warn
 from headrace.cli.display.columns import print_columns
-from headrace.cli.report.saving import save
 from headrace.cli.selection import past_time
 from headrace.client import listing
 from headrace.client.files import naming, read_bytes
 from headrace.client.instance import connect, pool_of
-from headrace.core.policy_choice import make_policy
-from headrace.formats.settings import read_settings
+from headrace.config.settings import read_settings
+from headrace.core.queue.policy_choice import make_policy
 from headrace.sim.history import read_history
 from headrace.sim.malleable import make_malleable
 from headrace.sim.simulation import Run, Simulation
 from headrace.sim.swf import read_swf
 from headrace.sim.workload import Workload
 from headrace.system.plugins import SCHEDULERS, Installed
+from headrace.views.page.saving import save
 
 _FORMATS = {"jobs": ",", "skipped": ",", "mean_bounded_slowdown": ",.2f", "utilization": ".1%"}
 
@@ -72,8 +72,8 @@ def run(args: Args) -> None:
     )
 
     def page() -> str:
-        from headrace.cli.report.page import render
-        from headrace.cli.report.simulated import report_of
+        from headrace.views.page.page import render
+        from headrace.views.simulated import report_of
 
         _play(simulation, len(workload.jobs))
         source = "History" if args.history else os.path.basename(args.trace)

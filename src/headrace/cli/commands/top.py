@@ -24,7 +24,7 @@ def run(args: Args) -> int:
     if not all(map(os.isatty, (0, 1, 2))) or os.environ.get("TERM") == "dumb":
         raise RefusedError("top needs a terminal; use `headrace jobs` or `headrace report` instead")
 
-    from headrace.cli.top.app import Top
+    from headrace.views.terminal.app import Top
 
     with connect() as instance:
         app = Top(instance, interval_seconds)

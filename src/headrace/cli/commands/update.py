@@ -9,7 +9,7 @@ import json
 
 from headrace.cli.console import Args, Parser, about, complain, key_and_value, read_id
 from headrace.client.instance import connect
-from headrace.formats.updates import resolve_updates
+from headrace.model.jobspec.updates import resolve_updates
 
 
 def configure(parser: Parser) -> None:

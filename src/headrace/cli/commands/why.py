@@ -6,9 +6,10 @@ example:
 
 import json
 
-from headrace.cli.console import Args, Parser, for_each, shown, with_ids_shown
+from headrace.cli.console import Args, Parser, for_each
 from headrace.client.instance import connect, pool_of
 from headrace.formats.jobid import JobID
+from headrace.views.ids import shown, with_ids_shown
 
 
 def configure(parser: Parser) -> None:

@@ -6,13 +6,15 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from headrace.cli.console import Args, Parser, shown, with_ids_shown
+from headrace.cli.console import Args, Parser
 from headrace.cli.display.color import add_color_flag, paint, wants_color
 from headrace.client.job import Job
 from headrace.errors import FormatError
-from headrace.formats.eventlog import Event
 from headrace.formats.text import printable
 from headrace.formats.tree import Tree
+from headrace.model.job.eventlog import Event
+from headrace.views.fields import compact
+from headrace.views.ids import shown, with_ids_shown
 
 LOG_NAMES = {
     "eventlog": "main",
@@ -82,10 +84,6 @@ class EventWriter:
             self._origin = timestamp
             return f"[{datetime.fromtimestamp(timestamp):%b%d %H:%M}]"
         return f"[{timestamp - self._origin:+11.6f}]"
-
-
-def compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def _color_of(event: Event) -> str:

@@ -6,14 +6,15 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.cli.console import Args, Parser, UsageError, comma_list, shown, with_ids_shown
-from headrace.cli.display.fields import Field, field_among
+from headrace.cli.console import Args, Parser, UsageError, comma_list
 from headrace.cli.display.table import Table, print_rows
 from headrace.client.cluster import NodeInfo
 from headrace.formats import hostlist, idset
-from headrace.formats.requirement import node_test, on_nodes, requirement_of
-from headrace.formats.rset import NodeShare, describe, whole_node
 from headrace.formats.sizes import encode_size
+from headrace.model.resources.requirement import node_test, on_nodes, requirement_of
+from headrace.model.resources.rset import NodeShare, describe, whole_node
+from headrace.views.fields import Field, field_among
+from headrace.views.ids import shown, with_ids_shown
 
 SCHEDULER_STATES = ("free", "allocated", "down", "up", "all")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from headrace.client.following import OutputChunk
+from headrace.client.follow.cursors import OutputChunk
 from headrace.formats.lines import LineBuffer
 
 

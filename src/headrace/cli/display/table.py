@@ -12,12 +12,12 @@ from string import Formatter
 from typing import Any
 
 from headrace.cli.display.color import paint
-from headrace.cli.display.fields import Field, find_field
 from headrace.errors import FormatError
 from headrace.formats import duration
-from headrace.formats.jobinfo import JobInfo
-from headrace.formats.states import Result
 from headrace.formats.text import printable
+from headrace.model.job.info import JobInfo
+from headrace.model.job.states import Result
+from headrace.views.fields import Field, find_field
 
 _SPEC = re.compile(
     r"(?P<align>(?:.?[<>=^])?)(?P<flags>[-+ ]?#?0?)(?P<width>\d{0,4})(?P<grouping>[,_]?)"

@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from headrace.cli.console import Args, id_writer, warn
+from headrace.cli.console import Args, warn
 from headrace.cli.submitting.copies import Planned, Planner, count_copies
 from headrace.cli.submitting.logs import LogPaths, Logs
 from headrace.cli.submitting.on_end import submit_follow_up
-from headrace.client.address import Address
-from headrace.client.connection import Connection
+from headrace.client.link.address import Address
+from headrace.client.link.connection import Connection
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.formats.jobid import JobID
+from headrace.views.ids import id_writer
 
 
 def submit_copies(args: Args, planner: Planner) -> int:

@@ -3,13 +3,13 @@
 import json
 
 from headrace.cli.console import warn
-from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
+from headrace.model.jobspec.parts import JobspecParts, join_jobspec
 
 
 def print_jobspec(parts: JobspecParts) -> None:
     # Only a dry run pays for importing these.
-    from headrace.formats.jobspec_check import check_jobspec
-    from headrace.formats.shell_options import check_launch_settings
+    from headrace.model.jobspec.check import check_jobspec
+    from headrace.model.jobspec.shell_options import check_launch_settings
 
     document = join_jobspec(parts)
     for warning in check_jobspec(document):

@@ -3,11 +3,12 @@
 import sys
 
 from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, shown, warn
+from headrace.cli.console import Args, warn
 from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.client.submission import Submission, submit_one
+from headrace.views.ids import shown
 
 
 def submit_job(args: Args, instance: Instance, submission: Submission) -> Job:

@@ -5,11 +5,11 @@ import tomllib
 from headrace.cli.console import Args, Parser, UsageError
 from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.translate import translate
-from headrace.client.building import nest_options
 from headrace.client.files import read_text
+from headrace.client.jobspec.building import nest_options
 from headrace.client.submission import Submission
+from headrace.config.settings import read_settings
 from headrace.errors import FormatError
-from headrace.formats.settings import read_settings
 from headrace.formats.text import json_or_text
 from headrace.formats.tree import Tree, get_path, merged, set_path
 

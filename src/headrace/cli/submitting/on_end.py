@@ -9,19 +9,19 @@ import sys
 from collections.abc import Sequence
 
 from headrace.cli.console import Parser, warn
-from headrace.client.address import Address
-from headrace.client.building import (
+from headrace.client.jobspec.building import (
     build_template,
     inherited_environment,
     os_text,
     working_directory,
 )
-from headrace.client.connection import Connection
+from headrace.client.link.address import Address
+from headrace.client.link.connection import Connection
 from headrace.client.submission import Submission, submit_all
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
-from headrace.formats.jobspec_parts import JobspecParts
-from headrace.formats.urgency import DEFAULT
+from headrace.model.job.urgency import DEFAULT
+from headrace.model.jobspec.parts import JobspecParts
 
 # Stored jobs name this module, so it must stay where it is.
 _PROGRAM = [sys.executable, "-m", "headrace.cli.notify"]

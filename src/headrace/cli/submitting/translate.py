@@ -5,14 +5,19 @@ import re
 from typing import Any, cast
 
 from headrace.cli.console import Args, UsageError, comma_list, read_id
-from headrace.client.building import JobOptions, build_template, inherited_environment, os_text
+from headrace.client.jobspec.building import (
+    JobOptions,
+    build_template,
+    inherited_environment,
+    os_text,
+)
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
-from headrace.formats.jobspec_parts import JobspecParts
-from headrace.formats.sizing import COUNTS
 from headrace.formats.text import json_or_text, parse_json
 from headrace.formats.tree import Tree
-from headrace.formats.urgency import DEFAULT, parse_flags, parse_urgency
+from headrace.model.job.urgency import DEFAULT, parse_flags, parse_urgency
+from headrace.model.jobspec.parts import JobspecParts
+from headrace.model.jobspec.sizing import COUNTS
 
 _PASSED_ON = (
     "time_limit",

@@ -3,16 +3,17 @@
 import contextlib
 from functools import partial
 
-from headrace.cli.console import Args, shown, with_ids_shown
+from headrace.cli.console import Args
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.submitting.logs import Logs
-from headrace.client.address import Address
-from headrace.client.following import Follower, split_event_name
-from headrace.client.pool import ConnectionPool
-from headrace.client.watching import watch_jobs
+from headrace.client.follow.cursors import Follower, split_event_name
+from headrace.client.follow.watching import watch_jobs
+from headrace.client.link.address import Address
+from headrace.client.link.pool import ConnectionPool
 from headrace.formats.jobid import JobID
-from headrace.formats.jobinfo import JobInfo, exit_code
-from headrace.formats.outcome import describe_end
+from headrace.model.job.info import JobInfo, exit_code
+from headrace.model.job.outcome import describe_end
+from headrace.views.ids import shown, with_ids_shown
 
 
 def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:

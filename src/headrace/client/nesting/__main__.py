@@ -10,9 +10,9 @@ import sys
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.leader import Leader
 from headrace.client.nesting.stretching import member_name
+from headrace.config.settings import PARENT_GROUP
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
-from headrace.formats.settings import PARENT_GROUP
 from headrace.system.daemon import become_keeper
 from headrace.system.variables import ID_PATH_VARIABLE, PARENTS_VARIABLE
 

@@ -10,16 +10,16 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from headrace.client.address import Address
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
-from headrace.client.launch import launch_manager
+from headrace.client.link.address import Address
+from headrace.client.link.launch import launch_manager
 from headrace.client.nesting.stretching import Stretching
+from headrace.config.settings import read_settings
 from headrace.errors import HeadraceError, StateError
 from headrace.formats import hostlist
-from headrace.formats.fold import exit_code_of
-from headrace.formats.settings import read_settings
 from headrace.formats.tree import Tree, merged
+from headrace.model.job.fold import exit_code_of
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
 from headrace.system.variables import WARNING_VARIABLE, pointed_at

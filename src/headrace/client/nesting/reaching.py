@@ -6,11 +6,11 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from headrace.client.address import Address
-from headrace.client.connection import Connection
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.address import Address
+from headrace.client.link.connection import Connection
+from headrace.client.link.pool import ConnectionPool
+from headrace.config.settings import NEST_END_FILE
 from headrace.errors import RefusedError, UnreachableError
-from headrace.formats.settings import NEST_END_FILE
 from headrace.formats.tree import Tree
 from headrace.system.daemon import python_command
 from headrace.system.statedir import StateDir, write_atomically
@@ -61,7 +61,7 @@ def _answers(address: Address) -> bool:
 
 @contextmanager
 def _tunnel(nest: Tree) -> Iterator[str]:
-    command, pipe = python_command("headrace.agent.tunnel"), subprocess.PIPE
+    command, pipe = python_command("headrace.agent.link.tunnel"), subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, process_group=0) as tunnel:
         assert tunnel.stdin and tunnel.stdout
         print(json.dumps(nest["ticket"]), file=tunnel.stdin, flush=True)

@@ -4,13 +4,13 @@ import contextlib
 import time
 
 from headrace.client.job import Job
-from headrace.client.pool import ConnectionPool
+from headrace.client.link.pool import ConnectionPool
 from headrace.errors import RefusedError
 from headrace.formats import idset
-from headrace.formats.elasticity import RIGID, WANTED_NODES
-from headrace.formats.eventlog import Event
-from headrace.formats.rset import ResourceSet
-from headrace.formats.shape import shape_of
+from headrace.model.job.eventlog import Event
+from headrace.model.jobspec.elasticity import RIGID, WANTED_NODES
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import shape_of
 
 _LOOK_SECONDS = 0.5
 _IDLE_SECONDS = 2.0  # longer than the gap between one inner job and the next

@@ -1,1 +1,1 @@
-"""Jobs that change their size, give way to others, or keep to times."""
+"""Jobs that grow and shrink while they run."""

@@ -6,7 +6,6 @@ One request is under way at a time. A growth that still waits gives way to the n
 from collections.abc import Collection
 from dataclasses import replace
 
-from headrace.core.allocation import Allocation
 from headrace.core.elastic.sizes import (
     Unit,
     beyond_core,
@@ -15,22 +14,23 @@ from headrace.core.elastic.sizes import (
     leaving_cores,
     units_of,
 )
-from headrace.core.execution import Execution
+from headrace.core.execution.attempts import Execution
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.orders import RESIZE
-from headrace.core.queues import Queues
+from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats import duration, idset
 from headrace.formats.count import Count
-from headrace.formats.elasticity import why_not_resizable
-from headrace.formats.held import MERGED
-from headrace.formats.rset import ResourceSet, split_share
-from headrace.formats.shape import Shape
-from headrace.formats.states import RUN
 from headrace.formats.text import plural
 from headrace.formats.tree import Tree
+from headrace.model.job.held import MERGED
+from headrace.model.job.states import RUN
+from headrace.model.jobspec.elasticity import why_not_resizable
+from headrace.model.orders import RESIZE
+from headrace.model.resources.rset import ResourceSet, split_share
+from headrace.model.resources.shape import Shape
 
 MANAGER = "manager"
 _REPLACED = "a later request took its place"

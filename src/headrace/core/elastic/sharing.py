@@ -8,18 +8,18 @@ never to a job that changed its size a moment ago.
 import heapq
 from dataclasses import dataclass
 
-from headrace.core.allocation import Allocation
 from headrace.core.elastic.resizing import MANAGER, Resizing
 from headrace.core.elastic.sizes import Unit, growth_shape, units_of
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.queues import Queues
+from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.queues import Queues
 from headrace.formats.count import Count
-from headrace.formats.elasticity import WANTED_NODES
-from headrace.formats.rset import ResourceSet
-from headrace.formats.shape import Shape
+from headrace.model.jobspec.elasticity import WANTED_NODES
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import Shape
+from headrace.sched.free import NOTHING, Claim, Place, Room
 from headrace.sched.pool import claim_of
-from headrace.sched.room import NOTHING, Claim, Place, Room
 from headrace.sched.timeline import SOMEDAY
 
 

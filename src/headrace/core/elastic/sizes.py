@@ -8,13 +8,13 @@ from typing import NamedTuple
 from headrace.core.job import Job
 from headrace.formats import idset
 from headrace.formats.count import Count
-from headrace.formats.layout import count_tasks
-from headrace.formats.requirement import both, requirement_of
-from headrace.formats.rset import ResourceSet
-from headrace.formats.shape import Shape, shape_of
 from headrace.formats.shape_text import parse_shape_text
 from headrace.formats.tree import Tree
-from headrace.sched.room import Amount
+from headrace.model.resources.layout import count_tasks
+from headrace.model.resources.requirement import both, requirement_of
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import Shape, shape_of
+from headrace.sched.free import Amount
 
 
 class Unit(NamedTuple):

@@ -4,7 +4,7 @@ from headrace.core.template import Template
 from headrace.core.workflow.symbols import scope_of
 from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
-from headrace.formats.dependencies import OnDag, SymbolUse
+from headrace.model.jobspec.dependencies import OnDag, SymbolUse
 
 
 class Admission:

@@ -7,9 +7,9 @@ from headrace.core.ledger import Ledger
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
 from headrace.errors import RefusedError, UnknownJobError
-from headrace.formats.dependencies import Condition, OnJob
 from headrace.formats.jobid import JobID
-from headrace.formats.states import INACTIVE
+from headrace.model.job.states import INACTIVE
+from headrace.model.jobspec.dependencies import Condition, OnJob
 
 
 class ById:

@@ -8,9 +8,9 @@ from headrace.core.ledger import Ledger
 from headrace.core.workflow.records import DagRecord, Records
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of
 from headrace.errors import RefusedError
-from headrace.formats.dependencies import OnDag
-from headrace.formats.fates import GOOD_FATES, fate_of
 from headrace.formats.text import plural, storable
+from headrace.model.job.fates import GOOD_FATES, fate_of
+from headrace.model.jobspec.dependencies import OnDag
 
 
 class Dag:

@@ -10,9 +10,9 @@ from headrace.core.ledger import Ledger
 from headrace.core.workflow.schemes import BeginTime, DependencyScheme
 from headrace.core.workflow.waits import Obstacle, Wait
 from headrace.errors import FormatError, RefusedError
-from headrace.formats.dependencies import STRUCTURAL_SCHEMES, as_uri, check_dependency_keys
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.dependencies import STRUCTURAL_SCHEMES, as_uri, check_dependency_keys
 
 SchemeLoaders = Mapping[str, Callable[[], DependencyScheme]]
 

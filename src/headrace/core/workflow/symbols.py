@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.workflow.generations import Rounds
 from headrace.core.workflow.records import Records, SymbolRecord
-from headrace.core.workflow.rounds import Rounds
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
 from headrace.errors import RefusedError
-from headrace.formats.dependencies import SymbolUse, symbol_name
-from headrace.formats.states import Result
 from headrace.formats.text import plural
+from headrace.model.job.states import Result
+from headrace.model.jobspec.dependencies import SymbolUse, symbol_name
 
 # For each of a job's symbols, by key: the round that it consumes and the one that it produces.
 Places = dict[str, list[int | None]]

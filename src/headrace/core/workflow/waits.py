@@ -10,10 +10,10 @@ from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
 from headrace.core.job import Job
-from headrace.formats.dependencies import NEVER_STARTED
-from headrace.formats.fold import exit_code_of, returncode_of
-from headrace.formats.outcome import describe_end
 from headrace.formats.tree import Tree
+from headrace.model.job.fold import exit_code_of, returncode_of
+from headrace.model.job.outcome import describe_end
+from headrace.model.jobspec.dependencies import NEVER_STARTED
 
 
 class Obstacle(NamedTuple):

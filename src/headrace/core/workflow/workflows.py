@@ -12,15 +12,20 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.template import Template
 from headrace.core.workflow.by_id import ById
+from headrace.core.workflow.concurrency import (
+    SINGLETON,
+    Singletons,
+    Throttles,
+    throttle_description,
+)
 from headrace.core.workflow.dags import Dags
-from headrace.core.workflow.gates import SINGLETON, Singletons, Throttles, throttle_description
 from headrace.core.workflow.plugins import Plugins, SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.symbols import Symbols
 from headrace.core.workflow.waits import Obstacle, Source, Verdict, Wait
 from headrace.formats.jobid import JobID
-from headrace.formats.states import DEPEND
 from headrace.formats.tree import Tree
+from headrace.model.job.states import DEPEND
 
 _VERDICTS_PER_STEP = 1000
 

@@ -6,17 +6,17 @@ from msgspec import Raw
 
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
-from headrace.formats.jobspec_check import check_label
-from headrace.formats.states import ACTIVE, parse_statuses
 from headrace.formats.tree import merged
-from headrace.formats.updates import QUEUE_PATH
+from headrace.model.job.states import ACTIVE, parse_statuses
+from headrace.model.jobspec.check import check_label
+from headrace.model.jobspec.updates import QUEUE_PATH
 from headrace.protocol import requests
-from headrace.server.access import check_access
-from headrace.server.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
-from headrace.server.preconditions import recall_line, steady_job
+from headrace.server.rpc.access import check_access
+from headrace.server.rpc.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, writes
+from headrace.server.rpc.preconditions import recall_line, steady_job
 from headrace.store.listing import rows_by_id
 
 # These are in the job's row, which is written with its every step and read by every listing.

@@ -3,15 +3,15 @@
 from msgspec import Raw
 
 from headrace.core.workflow.dags import Dag
-from headrace.formats.fates import FATES
+from headrace.model.job.fates import FATES
 from headrace.protocol import requests
-from headrace.server.access import visible_row
-from headrace.server.calls import Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
 from headrace.server.engine import Engine
 from headrace.server.handlers.control import cancel_in_slices
-from headrace.server.preconditions import recall_line
+from headrace.server.rpc.access import visible_row
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
+from headrace.server.rpc.preconditions import recall_line
 from headrace.store import lineage, listing
 
 

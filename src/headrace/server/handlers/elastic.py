@@ -3,11 +3,11 @@
 from headrace.errors import RefusedError
 from headrace.formats import fastjson, hostlist, idset
 from headrace.protocol import requests
-from headrace.server.calls import Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, writes
 from headrace.server.handlers.control import check_note
-from headrace.server.preconditions import recall_line, steady_job
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, writes
+from headrace.server.rpc.preconditions import recall_line, steady_job
 
 _LARGEST_REPORT_BYTES = 10_000  # a larger one is refused for its names or their number
 

@@ -7,14 +7,14 @@ here, and after a restart it carries on where it was.
 from msgspec import Raw
 
 from headrace.errors import RefusedError
-from headrace.formats.jobspec_parts import join_jobspec
 from headrace.formats.tree import set_path
+from headrace.model.jobspec.parts import join_jobspec
 from headrace.protocol import requests
-from headrace.server.calls import ANY_EVENT, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads
 from headrace.server.engine import Engine
-from headrace.server.watches import Watch
+from headrace.server.rpc.calls import ANY_EVENT, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads
+from headrace.server.rpc.watches import Watch
 from headrace.store.listing import rows_by_id
 
 

@@ -5,10 +5,10 @@ import time
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.protocol import requests
-from headrace.server import history
-from headrace.server.calls import NEXT_STEP, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
+from headrace.server.instance import history
+from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
 from headrace.store import usage
 from headrace.store.purge import count_older
 

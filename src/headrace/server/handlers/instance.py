@@ -5,11 +5,11 @@ import os
 from headrace.errors import RefusedError
 from headrace.protocol import requests
 from headrace.protocol.frames import CLIENT_PROTOCOL
-from headrace.server.backup import write_backup
-from headrace.server.calls import EXIT, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
-from headrace.server.phases import Phase
+from headrace.server.instance.backup import write_backup
+from headrace.server.instance.phases import Phase
+from headrace.server.rpc.calls import EXIT, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
 from headrace.version import __version__
 
 

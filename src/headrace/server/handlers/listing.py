@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
 
-from headrace.core.reasons import Reasons
+from headrace.core.queue.reasons import Reasons
 from headrace.formats import fastjson
-from headrace.formats.constraint import parse_constraint
-from headrace.formats.jobinfo import ROW_FIELDS
-from headrace.formats.states import SCHED
+from headrace.model.constraint import parse_constraint
+from headrace.model.job.info import ROW_FIELDS
+from headrace.model.job.states import SCHED
 from headrace.protocol import requests
-from headrace.server.access import visible_row
-from headrace.server.calls import Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads
 from headrace.server.engine import Engine
+from headrace.server.rpc.access import visible_row
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads
 from headrace.store import listing
 
 _STATE, _ANNOTATIONS = map(ROW_FIELDS.index, ("state", "annotations"))

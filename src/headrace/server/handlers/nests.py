@@ -2,14 +2,14 @@
 
 import time
 
-from headrace.core.demand import nodes_wanted
-from headrace.core.orders import PREEMPT
+from headrace.config.settings import PARENT_GROUP
+from headrace.core.queue.demand import nodes_wanted
 from headrace.errors import RefusedError
-from headrace.formats.settings import PARENT_GROUP
+from headrace.model.orders import PREEMPT
 from headrace.protocol import requests
-from headrace.server.calls import NODES_CHANGE, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
+from headrace.server.rpc.calls import NODES_CHANGE, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
 
 
 @writes(requests.RegisterNest)

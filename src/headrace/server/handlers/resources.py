@@ -7,13 +7,13 @@ import msgspec
 from headrace.core.core import Core
 from headrace.errors import RefusedError
 from headrace.formats import hostlist, idset
-from headrace.formats.requirement import node_test
 from headrace.formats.text import storable
+from headrace.model.resources.requirement import node_test
 from headrace.protocol import requests
-from headrace.server.calls import Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
-from headrace.server.preconditions import recall_line
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
+from headrace.server.rpc.preconditions import recall_line
 
 log = logging.getLogger(__name__)
 

@@ -1,15 +1,15 @@
 """Requests about queues and the scheduling policy."""
 
-from headrace.core.queues import Queues
+from headrace.config.queue_rules import QueueRules
+from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
-from headrace.formats.queue_rules import QueueRules
-from headrace.formats.states import PENDING, RUNNING
 from headrace.formats.text import storable
+from headrace.model.job.states import PENDING, RUNNING
 from headrace.protocol import requests
-from headrace.server.calls import ANY_EVENT, NO_ACTIVE_JOB, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
-from headrace.server.preconditions import recall_line
+from headrace.server.rpc.calls import ANY_EVENT, NO_ACTIVE_JOB, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
+from headrace.server.rpc.preconditions import recall_line
 
 
 @reads(requests.DescribeQueues)

@@ -4,9 +4,9 @@ the agents have it, and sends it again after a restart."""
 from headrace.formats import idset
 from headrace.protocol import requests
 from headrace.protocol.agent_messages import Feed
-from headrace.server.agents import AgentLink
-from headrace.server.calls import Call, Waiting
-from headrace.server.context import Context, reads
+from headrace.server.cluster.agents import AgentLink
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.context import Context, reads
 
 
 @reads(requests.Input)

@@ -4,30 +4,30 @@ import time
 from itertools import groupby
 from sys import intern
 
-from headrace.core.policy_choice import make_policy
+from headrace.config.settings import read_settings
+from headrace.core.queue.policy_choice import make_policy
 from headrace.core.template import MAX_TASKS, Template, default_name, read_template
 from headrace.core.workflow.admission import Admission
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import fastjson
-from headrace.formats.dependencies import as_uri
-from headrace.formats.jobspec_check import (
+from headrace.formats.tree import Tree, get_path
+from headrace.model.job.urgency import parse_flags, parse_urgency, priority_of
+from headrace.model.jobspec.check import (
     check_command,
     check_environment,
     check_jobspec,
     check_label,
 )
-from headrace.formats.jobspec_parts import JobspecParts, join_jobspec
-from headrace.formats.settings import read_settings
-from headrace.formats.shell_options import check_launch_settings
-from headrace.formats.task_bound import most_tasks
-from headrace.formats.tree import Tree, get_path
-from headrace.formats.urgency import parse_flags, parse_urgency, priority_of
+from headrace.model.jobspec.dependencies import as_uri
+from headrace.model.jobspec.parts import JobspecParts, join_jobspec
+from headrace.model.jobspec.shell_options import check_launch_settings
+from headrace.model.jobspec.task_bound import most_tasks
 from headrace.protocol import requests
-from headrace.server.access import check_access
-from headrace.server.calls import Call, Waiting
-from headrace.server.context import Context, writes
 from headrace.server.engine import Engine
-from headrace.server.preconditions import recall_line, until_running
+from headrace.server.rpc.access import check_access
+from headrace.server.rpc.calls import Call, Waiting
+from headrace.server.rpc.context import Context, writes
+from headrace.server.rpc.preconditions import recall_line, until_running
 from headrace.system.plugins import SCHEDULERS, Installed
 
 MAX_JOBS = 1000  # of one request, which is one step

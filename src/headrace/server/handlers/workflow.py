@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
-from headrace.formats.dependencies import symbol_name
 from headrace.formats.jobid import JobID
-from headrace.formats.urgency import DEFAULT, EXPEDITE
+from headrace.model.job.urgency import DEFAULT, EXPEDITE
+from headrace.model.jobspec.dependencies import symbol_name
 from headrace.protocol import requests
-from headrace.server.access import check_access
-from headrace.server.calls import NEXT_STEP, Call, Waiting
-from headrace.server.clients import Reply
-from headrace.server.context import Context, reads, writes
 from headrace.server.engine import Engine
-from headrace.server.explain import explain
-from headrace.server.preconditions import steady_job, until_running
+from headrace.server.rpc.access import check_access
+from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
+from headrace.server.rpc.clients import Reply
+from headrace.server.rpc.context import Context, reads, writes
+from headrace.server.rpc.preconditions import steady_job, until_running
+from headrace.server.why.explain import explain
 from headrace.store import lineage
 
 _SLICE_JOBS = 500

@@ -1,14 +1,14 @@
 """The events with which a repair holds a job or ends it, and what stands in for lost parts."""
 
+from headrace.core.execution.release import LOST_STATUS
 from headrace.core.job import Job
-from headrace.core.release import LOST_STATUS
 from headrace.formats import hostlist, idset
-from headrace.formats.eventlog import Event
-from headrace.formats.jobinfo import JobInfo
-from headrace.formats.rset import ResourceSet, whole_node
-from headrace.formats.states import CLEANUP, DEPEND, NEW, PRIORITY
 from headrace.formats.tree import Tree
-from headrace.formats.urgency import HOLD
+from headrace.model.job.eventlog import Event
+from headrace.model.job.info import JobInfo
+from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY
+from headrace.model.job.urgency import HOLD
+from headrace.model.resources.rset import ResourceSet, whole_node
 
 DAMAGE = "damage"  # the type of the exception, and the key of the memo
 STAND_IN_COMMAND = ["sh", "-c", "echo 'the jobspec was lost to damage' >&2; exit 1"]

@@ -11,9 +11,9 @@ from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
-from headrace.formats.jobinfo import whole_row
-from headrace.formats.states import INACTIVE
-from headrace.formats.urgency import WAITABLE
+from headrace.model.job.info import whole_row
+from headrace.model.job.states import INACTIVE
+from headrace.model.job.urgency import WAITABLE
 from headrace.store.database import Database
 from headrace.store.projection import Projection
 from headrace.store.purge import PURGED

@@ -11,9 +11,9 @@ from headrace.core.job import Job
 from headrace.core.template import Template, default_name, read_template
 from headrace.errors import HeadraceError
 from headrace.formats import fastjson
-from headrace.formats.eventlog import Event
-from headrace.formats.jobinfo import JobInfo, info_from_row
-from headrace.formats.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
+from headrace.model.job.eventlog import Event
+from headrace.model.job.info import JobInfo, info_from_row
+from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
 from headrace.store.database import Database
 from headrace.store.events import decode_events
 

@@ -14,17 +14,17 @@ import time
 from contextlib import closing
 
 from headrace.errors import StateError
-from headrace.formats.states import SCHED
+from headrace.model.job.states import SCHED
 from headrace.store import mark
 from headrace.store.database import WAL_SUFFIX, DamageError, Database
-from headrace.store.recovery.findings import Findings, Kind
-from headrace.store.recovery.inspection import Inspection, connect_read_only, inspect, is_malformed
-from headrace.store.recovery.mending import (
+from headrace.store.recovery.events import (
     Mending,
     jobs_in_line,
     malformed_documents,
     missing_events,
 )
+from headrace.store.recovery.findings import Findings, Kind
+from headrace.store.recovery.inspection import Inspection, connect_read_only, inspect, is_malformed
 from headrace.store.recovery.projections import Projections
 from headrace.store.recovery.records import MALFORMED, read_records
 from headrace.store.recovery.salvage import salvage

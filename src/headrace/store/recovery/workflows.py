@@ -10,9 +10,9 @@ from headrace.core.job import Job
 from headrace.core.workflow.symbols import scope_of
 from headrace.core.workflow.waits import cause_of, outcome_of
 from headrace.formats import fastjson
-from headrace.formats.fates import GOOD_FATES, fate_of
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
+from headrace.model.job.fates import GOOD_FATES, fate_of
 from headrace.store.database import Database
 from headrace.store.recovery.endings import DAMAGE
 from headrace.store.recovery.findings import Findings, Kind

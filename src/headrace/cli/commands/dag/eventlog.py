@@ -7,7 +7,7 @@ example:
 from headrace.cli.console import Args, Parser
 from headrace.cli.display.events import EventWriter, add_event_flags
 from headrace.client.instance import connect
-from headrace.formats.eventlog import Event
+from headrace.model.job.eventlog import Event
 
 
 def configure(parser: Parser) -> None:

@@ -9,8 +9,8 @@ import time
 
 from headrace.cli.console import Args, Parser, count
 from headrace.cli.display.columns import print_columns
-from headrace.cli.display.dags import COUNTS, dag_summary, state_of
 from headrace.client.instance import connect
+from headrace.views.dags import COUNTS, dag_summary, state_of
 
 
 def configure(parser: Parser) -> None:

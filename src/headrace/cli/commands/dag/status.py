@@ -7,8 +7,8 @@ example:
 import json
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.display.dags import dag_as_json, describe_dag
 from headrace.client.instance import connect
+from headrace.views.dags import dag_as_json, describe_dag
 
 
 def configure(parser: Parser) -> None:

@@ -8,11 +8,11 @@ import json
 import sys
 
 from headrace.cli.console import Args, Parser
-from headrace.cli.display.dags import dag_as_json, describe_dag
 from headrace.client.dags import Dag
 from headrace.client.instance import connect
 from headrace.formats import duration
 from headrace.formats.text import printable
+from headrace.views.dags import dag_as_json, describe_dag
 
 
 def configure(parser: Parser) -> None:

@@ -7,10 +7,11 @@ example:
 """
 
 from headrace.cli.attachment import Attachment
-from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id, shown
+from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
 from headrace.client.instance import connect
 from headrace.formats import idset, mustache
 from headrace.formats.tree import get_path
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

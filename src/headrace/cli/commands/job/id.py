@@ -6,8 +6,9 @@ example:
 
 import sys
 
-from headrace.cli.console import Args, Parser, read_id, shown
+from headrace.cli.console import Args, Parser, read_id
 from headrace.formats.jobid import ENCODINGS
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from headrace.cli.console import Args, Parser, UsageError, about, read_id
 from headrace.cli.when import parse_when
 from headrace.client.instance import connect
-from headrace.formats.held import JobResources
+from headrace.model.job.held import JobResources
 
 _LINE = "{:<19}  {:<8} {:>6} {:>6} {:>5} {:>12}  {}"
 

@@ -7,11 +7,12 @@ example:
 import json
 from typing import Any
 
-from headrace.cli.console import Args, Parser, about, complain, read_id, shown
+from headrace.cli.console import Args, Parser, about, complain, read_id
 from headrace.client.instance import connect
-from headrace.formats.jobinfo import JobInfo, exit_code
-from headrace.formats.outcome import describe_end
-from headrace.formats.states import RESULT_BITS
+from headrace.model.job.info import JobInfo, exit_code
+from headrace.model.job.outcome import describe_end
+from headrace.model.job.states import RESULT_BITS
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

@@ -11,10 +11,10 @@ from headrace.cli.console import Args, Parser, comma_list, print_ids, warn
 from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
 from headrace.client.instance import connect, pool_of
-from headrace.client.jobspec import parts_of
-from headrace.client.jobspec_files import read_jobs
+from headrace.client.jobspec.files import read_jobs
+from headrace.client.jobspec.jobspec import parts_of
 from headrace.client.submission import Submission, submit_all
-from headrace.formats.urgency import parse_flags, parse_urgency
+from headrace.model.job.urgency import parse_flags, parse_urgency
 
 
 def configure(parser: Parser) -> None:

@@ -7,9 +7,10 @@ example:
   headrace job wait --all
 """
 
-from headrace.cli.console import Args, Parser, UsageError, complain, read_id, shown
+from headrace.cli.console import Args, Parser, UsageError, complain, read_id
 from headrace.client.instance import connect
-from headrace.formats.outcome import describe_end
+from headrace.model.job.outcome import describe_end
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

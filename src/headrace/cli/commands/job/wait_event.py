@@ -5,13 +5,14 @@ examples:
   headrace job wait-event -t 30s -p exec f2oLkTLb shell.start
 """
 
-from headrace.cli.console import Args, Parser, UsageError, about, key_and_value, read_id, shown
+from headrace.cli.console import Args, Parser, UsageError, about, key_and_value, read_id
 from headrace.cli.display.events import EventWriter, add_event_flags, read_events
 from headrace.client.instance import connect
 from headrace.errors import RefusedError
 from headrace.formats import duration
-from headrace.formats.eventlog import Event
 from headrace.formats.text import json_or_text
+from headrace.model.job.eventlog import Event
+from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:

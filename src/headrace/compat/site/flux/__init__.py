@@ -22,6 +22,6 @@ def _load_headrace() -> None:
 if "headrace" not in sys.modules:
     _load_headrace()
 
-from headrace.compat.modules import install  # noqa: E402
+from headrace.compat.flux.modules import install  # noqa: E402
 
 install(sys.modules[__name__])

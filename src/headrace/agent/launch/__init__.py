@@ -1,0 +1,1 @@
+"""Starts tasks, with their environment, binding, limits, cgroup and user."""

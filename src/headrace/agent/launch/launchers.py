@@ -1,0 +1,98 @@
+"""Threads that start bound tasks, so that the agent's loop does not wait for them.
+
+A task inherits its binding, so whichever thread starts it has to be on its core, and afterwards
+queues there behind it. These threads do nothing else: all of the agent's state stays with the loop.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from headrace.agent.launch.invocation import CAN_CHANGE_DIRECTORY
+from headrace.agent.launch.spawn import NO_LIMITS, Spawn, spawn
+from headrace.system.reactor import Reactor
+
+_MOST_THREADS = 16
+_SPARE_DESCRIPTORS = 256  # for the agent's own use, while it has taken on a task's limit
+
+Done = Callable[[int | OSError], None]
+
+
+class Launchers:
+    def __init__(self, reactor: Reactor, own_cpus: frozenset[int]) -> None:
+        self._own_cpus = own_cpus
+        self._queues: dict[int, SimpleQueue[tuple[Spawn, Done]]] = {}
+        self._results: SimpleQueue[tuple[Done, int | OSError]] = SimpleQueue()
+        self._ring = reactor.bell(self.collect)
+        self._under_way = self._highest_descriptor = 0
+        self._borrowed = NO_LIMITS  # limits are the whole process's, so they serve all under way
+
+    def start_now(self, task: Spawn) -> int:
+        self.collect(until=never)
+        return spawn(task, self._own_cpus)
+
+    def start_soon(self, task: Spawn, done: Done) -> None:
+        """`done` gets the pid or the error, in the loop's thread: now, or from a `collect`."""
+        if queue := self._queue_for(task):
+            if task.limits.changes != self._borrowed.changes:
+                self.collect(until=never)
+                task.limits.borrow()
+                self._borrowed = task.limits
+            self._under_way += 1
+            queue.put((task, done))
+            return
+        try:
+            pid = self.start_now(task)
+        except OSError as error:
+            done(error)
+        else:
+            done(pid)
+
+    def collect(self, until: Callable[[], object] = lambda: True) -> None:
+        """Passes on the results that are there, and waits for more until the condition holds."""
+        while self._under_way and not (self._results.empty() and until()):
+            done, result = self._results.get()
+            self._under_way -= 1
+            if self._borrowed.changes and not self._under_way:
+                self._borrowed.give_back()
+                self._borrowed = NO_LIMITS
+            done(result)
+
+    def _queue_for(self, task: Spawn) -> "SimpleQueue[tuple[Spawn, Done]] | None":
+        self._highest_descriptor = highest = max(self._highest_descriptor, *task.descriptors)
+        cramped = highest + _SPARE_DESCRIPTORS >= task.limits.descriptors
+        if not (task.cpus and task.limits.harmless and CAN_CHANGE_DIRECTORY) or (
+            task.setup or cramped
+        ):
+            return None
+        key = min(task.cpus) % _MOST_THREADS
+        if key not in self._queues:
+            queue: SimpleQueue[tuple[Spawn, Done]] = SimpleQueue()
+            try:
+                threading.Thread(target=self._serve, args=(queue,), daemon=True).start()
+            except RuntimeError:  # the user has no process to spare
+                return None
+            self._queues[key] = queue
+        return self._queues[key]
+
+    def _serve(self, queue: "SimpleQueue[tuple[Spawn, Done]]") -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        bound = None
+        while True:
+            task, done = queue.get()
+            try:
+                if task.cpus and task.cpus != bound:
+                    os.sched_setaffinity(0, task.cpus)
+                    bound = task.cpus
+                pid = task.invocation.start(task.path, task.descriptors, task.directory)
+            except OSError as error:
+                self._results.put((done, error))
+                self._ring()  # a task that did start wakes the loop by its own means
+            else:
+                self._results.put((done, pid))
+
+
+def never() -> bool:
+    return False

@@ -1,0 +1,195 @@
+"""What each task of a launch is told and given: its variables, CPUs, GPUs and template tags."""
+
+import os
+import socket
+from collections.abc import Sequence
+from functools import lru_cache
+
+from headrace.agent.launch.invocation import Environment, Invocation
+from headrace.agent.launch.nesting import nested
+from headrace.agent.launch.program import Program
+from headrace.agent.launch.spawn import TAG_VARIABLE
+from headrace.agent.launch.tmpdirs import base_of
+from headrace.agent.node import Node
+from headrace.formats import fastjson, idset, mustache
+from headrace.formats.jobid import ENCODINGS, JobID, base58
+from headrace.formats.text import to_bytes
+from headrace.model.jobspec.shell_options import parse_affinity_map
+from headrace.protocol.agent_messages import Run
+from headrace.system.variables import PARENTS_VARIABLE
+
+
+class Placement:
+    def __init__(self, node: Node, program: Program, run: Run, incarnation: str) -> None:
+        self.node = node
+        self.program = program
+        self.launch = launch = run.launch
+        self.name = f"{incarnation}.{launch.job}.{launch.attempt}"
+        self.tag = node.tag(self.name)
+        self.speaks_pmi = program.pmi and launch.total_tasks > 1
+        self._for_torch = program.torch == "on" or (
+            program.torch is None and launch.total_tasks > 1
+        )
+        self.port = launch.meeting[1] or (_free_port() if self._for_torch else 0)
+        self.tmpdir = f"{base_of(incarnation)}/{launch.job}.{launch.attempt}"
+        # By local id: each task's group, and its place in that.
+        self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
+        self._command: list[str] = fastjson.loads(run.command)  # of the first task
+        self._copy = run.copy
+        self._shown_id = ("f" if program.ascii_ids else "ƒ") + base58(launch.job)
+        # A job in line learns its cores only as it starts.
+        self._has_tags = program.has_templates or "{{" in "".join(self._command)
+        late = launch.gpus or self._has_tags
+        self._first = self._invocation(0) if self.tasks and not late else None
+
+    def rank(self, local: int) -> int:
+        group, index = self.tasks[local]
+        return group.ranks[index]
+
+    def task_name(self, local: int) -> str:
+        return f"task {self.rank(local)} (host {self.node.host})"
+
+    def invocation(self, local: int) -> Invocation:
+        return self._first if self._first and not local else self._invocation(local)
+
+    def _invocation(self, local: int) -> Invocation:
+        return Invocation(self._arguments(local), *self._environment(local))
+
+    def _arguments(self, local: int) -> list[bytes]:
+        if not self._has_tags:
+            return list(map(to_bytes, self._command))
+        command = [self._command, *self.program.later_commands][self.tasks[local][0].task]
+        command = [self.render(argument, local) for argument in command]
+        if self.program.instance is not None:
+            command = nested(command, self.node, self.program, self.launch, bool(self.cpus(0)))
+        return list(map(to_bytes, command))
+
+    def cpus(self, local: int) -> frozenset[int] | None:
+        """None leaves the task unbound."""
+        mode = self.program.cpu_affinity
+        if mode == "on" and len(self.launch.cores) == 1 and self.node.bind:
+            return self.node.cores[self.launch.cores[0]]
+        if mode == "off" or not self.node.bind:
+            return None
+        if mode.startswith("map:"):
+            return frozenset(_mapped(mode, local))
+        cores = self._portion(self.tasks[local][0].cores or self.launch.cores, mode, local)
+        return frozenset().union(*[self.node.cores[core] for core in cores])
+
+    def _environment(self, local: int) -> tuple[Environment, dict[bytes, bytes]]:
+        """What the same task of other jobs would get too, and what is this job's own."""
+        launch, program = self.launch, self.program
+        group, index = self.tasks[local]
+        gpus = None if program.gpu_affinity == "off" else ",".join(self.gpus(local))
+        size, place = (launch.total_tasks, launch.nnodes), (group.ranks[index], local)
+        shared = _shared(self.node, program, group.task, size, place, launch.attempt_number, gpus)
+        shown_id = self._shown_id.encode()
+        own = {
+            b"FLUX_JOB_ID": shown_id,
+            b"FLUX_JOB_ID_PATH": self.node.id_path + shown_id,
+            b"FLUX_JOB_TMPDIR": to_bytes(self.tmpdir),
+            TAG_VARIABLE: self.tag,
+        }
+        if self._copy is not None:
+            own[b"FLUX_JOB_CC"] = b"%d" % self._copy
+        if self.speaks_pmi or self._for_torch:
+            own |= self._for_parallel_tasks(local, shared.variables)
+        for name, template in program.expanded_variables.items():
+            own[to_bytes(name)] = to_bytes(self.render(template or "", local))
+        return shared, own
+
+    def gpus(self, local: int) -> list[str]:
+        mode = self.program.gpu_affinity
+        if mode.startswith("map:"):
+            return list(map(str, _mapped(mode, local)))
+        if not self.launch.gpus:
+            return []
+        own = self.tasks[local][0].gpus
+        gpus = self._portion(self.launch.gpus if own is None else own, mode, local)
+        return [self.node.gpus[gpu] for gpu in gpus]
+
+    def render(self, template: str, local: int) -> str:
+        return mustache.render(template, lambda tag: self._tag_value(tag, local))
+
+    def _for_parallel_tasks(self, local: int, given: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        launch, values = self.launch, dict[str, object]()
+        if self.speaks_pmi:
+            values |= {"PMI_FD": 3, "PMI_RANK": self.rank(local), "PMI_SIZE": launch.total_tasks}
+        if self._for_torch:
+            values |= {"RANK": self.rank(local), "WORLD_SIZE": launch.total_tasks}
+            values |= {"LOCAL_RANK": local, "LOCAL_WORLD_SIZE": len(self.tasks)}
+            values |= dict.fromkeys(("GROUP_RANK", "NODE_RANK"), launch.node_index)
+            meeting = {
+                "MASTER_ADDR": launch.meeting[0] or self.node.address,
+                "MASTER_PORT": self.port,
+            }
+            values |= {name: value for name, value in meeting.items() if name.encode() not in given}
+        return {name.encode(): str(value).encode() for name, value in values.items()}
+
+    def _portion(self, units: Sequence[int], mode: str, local: int) -> Sequence[int]:
+        if mode != "per-task":
+            return units
+        group, index = self.tasks[local]
+        first = index * len(units) // len(group.ranks)
+        stop = (index + 1) * len(units) // len(group.ranks)
+        return units[first : max(stop, first + 1)]
+
+    def _tag_value(self, tag: str, local: int) -> object:
+        launch = self.launch
+        subject, _, encoding = tag.partition(".")
+        if subject in ("id", "jobid"):
+            if encoding in ("", "f58"):
+                return self._shown_id
+            return getattr(JobID(launch.job), encoding) if encoding in ENCODINGS else None
+        return {
+            "name": launch.name,
+            "nnodes": launch.nnodes,
+            "tmpdir": self.tmpdir,
+            "attempt": launch.attempt_number,
+            **dict.fromkeys(("size", "ntasks"), launch.total_tasks),
+            **dict.fromkeys(("taskid", "task.id", "task.rank"), self.rank(local)),
+            **dict.fromkeys(("task.index", "task.localid"), local),
+            "node.id": launch.node_index,
+            "node.name": self.node.host,
+            "node.broker_rank": self.node.rank,
+            "node.cores": idset.encode(launch.cores),
+            "node.gpus": idset.encode(launch.gpus),
+            "node.ncores": len(launch.cores),
+        }.get(tag)
+
+
+@lru_cache(maxsize=64)
+def _shared(
+    node: Node,
+    program: Program,
+    task: int,
+    size: tuple[int, int],
+    place: tuple[int, int],
+    attempt: int,
+    gpus: str | None,
+) -> Environment:
+    variables = program.environments[task] | {
+        b"FLUX_JOB_SIZE": b"%d" % size[0],
+        b"FLUX_JOB_NNODES": b"%d" % size[1],
+        b"FLUX_TASK_RANK": b"%d" % place[0],
+        b"FLUX_TASK_LOCAL_ID": b"%d" % place[1],
+        b"HEADRACE_NODE_RANK": b"%d" % node.rank,
+        b"HEADRACE_ATTEMPT": b"%d" % attempt,
+    }
+    if node.outer_tag and PARENTS_VARIABLE in os.environ:  # as they are on this node
+        variables[to_bytes(PARENTS_VARIABLE)] = to_bytes(os.environ[PARENTS_VARIABLE])
+    if gpus is not None:
+        variables[b"CUDA_VISIBLE_DEVICES"] = gpus.encode() or b"-1"
+        variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+    return Environment(variables)
+
+
+def _mapped(mode: str, local: int) -> list[int]:
+    entries = parse_affinity_map(mode)
+    return entries[local % len(entries)]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

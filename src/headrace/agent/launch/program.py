@@ -1,0 +1,70 @@
+"""What the jobs of one template have in common, prepared once for all their launches."""
+
+import os
+
+from headrace.agent.launch.spawn import LimitPlan, plan_limits
+from headrace.formats.jobid import wants_ascii
+from headrace.formats.text import to_bytes
+from headrace.formats.tree import Tree, get_path
+from headrace.model.jobspec.dependencies import read_plan
+from headrace.model.jobspec.reactions import read_output_rules
+from headrace.model.jobspec.shell_options import read_files, read_warning
+from headrace.system.variables import pointed_at
+
+
+class Program:
+    def __init__(self, jobspec: Tree, uri: str) -> None:
+        system = jobspec["attributes"].get("system", {})
+        options = get_path(system, "shell.options", {})
+        self.cwd: str = system.get("cwd") or os.path.expanduser("~")
+        self.directory = to_bytes(os.path.join("/", self.cwd))
+
+        tasks = jobspec["tasks"]
+        self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
+        self.environments = [self._environment(system, task, uri) for task in tasks]
+        self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
+        self.ascii_ids = wants_ascii(_variables(system, tasks[0]))
+
+        self.cpu_affinity: str = options.get("cpu-affinity", "on")
+        self.gpu_affinity: str = options.get("gpu-affinity", "on")
+        self.limits: LimitPlan = plan_limits(options.get("rlimit", {}))
+        self.files = read_files(system.get("files", {}))
+        self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
+        self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
+        self.instance: Tree | None = options.get("instance")
+        # Whether more than the first command may depend on which cores a task gets.
+        self.has_templates = bool(self.expanded_variables or self.later_commands) or (
+            self.instance is not None
+        )
+        self.exit_on_error = bool(options.get("exit-on-error"))
+        self.reports_first_exit = options.get("exit-timeout", "none") != "none"
+        self.warning = read_warning(options)
+        apart = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
+        self.pmi = options.get("pmi") != "off" and not apart
+        self.torch: str | None = options.get("torch", "off" if apart else None)
+        self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
+        self.verbose = bool(options.get("verbose"))
+
+        stdout = get_path(options, "output.stdout", {})
+        stderr = get_path(options, "output.stderr", {})
+        if "path" not in stderr and "type" not in stderr:
+            stderr = stdout | stderr
+        self.stdin_path = _path(get_path(options, "input.stdin", {}))
+        self.output_paths = {1: _path(stdout), 2: _path(stderr)}
+        self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
+        self.truncate = get_path(options, "output.mode") != "append"
+
+    def _environment(self, system: Tree, task: Tree, uri: str) -> dict[bytes, bytes]:
+        variables = pointed_at(uri, _variables(system, task))
+        if "PWD" in variables:
+            variables["PWD"] = self.cwd
+        return {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+
+
+def _variables(system: Tree, task: Tree) -> dict[str, str]:
+    variables = system.get("environment", {}) | get_path(task, "attributes.environment", {})
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _path(stream: Tree) -> str | None:
+    return stream.get("path") if stream.get("type", "file") == "file" else None

@@ -1,0 +1,1 @@
+"""The agent's link to the manager, and the spool that holds reports until they are committed."""

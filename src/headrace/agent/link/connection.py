@@ -1,0 +1,235 @@
+"""The agent's connection to whichever manager is running, if any."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+
+import msgspec
+import zmq
+
+from headrace.agent.link.identity import assume_identity, forget_identity
+from headrace.agent.link.outbox import Outbox
+from headrace.agent.link.relay import Relay
+from headrace.agent.link.spool import Spool
+from headrace.agent.node import Node
+from headrace.model.orders import FINAL_RETURN, AnyReport, Returned
+from headrace.protocol.agent_messages import (
+    AGENT_PROTOCOL,
+    UNREADABLE,
+    Dismiss,
+    FromAgent,
+    FromManager,
+    Greet,
+    Hello,
+    Instruction,
+    Orders,
+    Relayed,
+    Reports,
+    Welcome,
+    agents_endpoint,
+)
+from headrace.protocol.channel import Channel
+from headrace.system.reactor import Reactor, Timer
+from headrace.system.statedir import is_private_dir, socket_path
+
+# How long a report may wait to share a message and a commit with others: as a rule, and while
+# jobs in line keep the cores busy without the manager.
+_LAZY_SECONDS = 0.005
+_LAZY_IN_LINE_SECONDS = 0.03
+_FIRST_BEAT_SECONDS = 1.0  # until the manager has named its own interval
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(self, reactor: Reactor, node: Node) -> None:
+        self._reactor = reactor
+        self._node = node
+        self.identity = identity = assume_identity(node.spool_dir)
+        self.outbox = Outbox(Spool(node.spool_dir, identity.incarnation))
+        self._inherited = (
+            Outbox(Spool(node.spool_dir, identity.predecessor)) if identity.predecessor else None
+        )
+        if self._inherited and identity.spool_survived and self._inherited.spool.whole:
+            self._inherited.add(Returned(FINAL_RETURN))
+            self._inherited.write()
+        self.dismissed: Dismiss | None = None
+        self.jobs_in_line = False
+        self.before_sending: Callable[[], None] = lambda: None
+        self.on_welcome: Callable[[], None] = lambda: None
+        path = socket_path(node.runtime_dir)
+        self._relay = Relay(reactor, path, self.send) if node.ticket else None
+        self.alone_since: float | None = time.monotonic()
+        self._wanted: Outbox | None = None  # whose reports the manager is taking
+        self._due = self._trusted = self._awaits_welcome = False
+        self._hellos = 0
+        self._lazy: Timer | None = None
+        self._heartbeat: Timer | None = None
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._decode = msgspec.msgpack.Decoder(FromManager).decode
+        self.channel = Channel(reactor, zmq.DEALER, self._on_link)
+
+    @property
+    def congested(self) -> bool:
+        """Whether tasks should wait to print. With no manager they print to the spool."""
+        return self.outbox.memory_full or (self._wanted is not None and self.outbox.window_full)
+
+    def connect(self) -> None:
+        socket, ticket = self.channel.socket, self._node.ticket
+        socket.connect(ticket.admit(socket) if ticket else agents_endpoint(self._node.runtime_dir))
+
+    def report(self, report: AnyReport, lazily: bool = False) -> None:
+        self.outbox.add(report)
+        self.send_soon(lazily)
+
+    def send_soon(self, lazily: bool) -> None:
+        if not lazily:
+            self._due = True
+        elif self._lazy is None:
+            seconds = _LAZY_IN_LINE_SECONDS if self.jobs_in_line else _LAZY_SECONDS
+            self._lazy = self._reactor.after(seconds, self._make_due)
+
+    def send(self, message: FromAgent) -> None:
+        if self.alone_since is None:
+            self.channel.send(self._encode(message))
+
+    def receive(self, obey: Callable[[Instruction], None]) -> None:
+        for _, data in self.channel.receive(64):
+            if not self._trusted:
+                continue
+            try:
+                message = self._decode(data)
+            except UNREADABLE as error:
+                message = Dismiss(f"the manager speaks another protocol ({error})", "refused")
+            if self._is_stale(message):
+                continue
+            if isinstance(message, Orders):
+                self._acknowledged(message.committed)
+                for instruction in message.instructions:
+                    obey(instruction)
+            elif isinstance(message, Welcome):
+                self._welcomed(message)
+            elif isinstance(message, Greet):
+                self._hello()
+            elif isinstance(message, Relayed):
+                if self._relay:
+                    self._relay.deliver(message)
+            else:
+                log.info("dismissed: %s", message.reason)
+                self.dismissed = message
+
+    def flush(self) -> None:
+        if self._due:
+            self._due = False
+            self.before_sending()
+            self.outbox.write()
+            if self._lazy:
+                self._lazy.cancel()
+                self._lazy = None
+        # What was spooled early stays with the lazy reports, to leave together with them.
+        while self._wanted and not self._lazy and (message := self._wanted.next_message()):
+            self.send(message)
+
+    def close(self) -> None:
+        """Call once nothing is running."""
+        self.outbox.write()
+        if self.dismissed:
+            self.outbox.spool.discard()
+            forget_identity(self._node.spool_dir)
+        elif self.outbox.spool.sync():
+            self.identity.left_in_order = True
+            self.identity.save(self._node.spool_dir)
+        self.channel.close(linger_ms=200 if self._wanted else 0)
+
+    def _is_stale(self, message: FromManager) -> bool:
+        """The manager goes by the latest `Hello`, which acting on an older answer would belie."""
+        if isinstance(message, Welcome):
+            return message.hello not in (0, self._hellos)
+        return self._awaits_welcome and isinstance(message, Orders)
+
+    def _make_due(self) -> None:
+        self._due = True
+
+    def _on_link(self, up: bool) -> None:
+        self._wanted = None
+        if self._relay:
+            self._relay.unlinked()
+        if up:
+            self._trusted = is_private_dir(self._node.runtime_dir, searchable=True)
+        if up and self._trusted:
+            self.alone_since = None
+            self._hello()
+            if self._heartbeat is None:  # a manager that has lost track of us answers a beat
+                self._beat(_FIRST_BEAT_SECONDS)
+        elif self.alone_since is None:
+            self.alone_since = time.monotonic()
+
+    def _hello(self) -> None:
+        node, identity = self._node, self.identity
+        if self._relay:
+            self._relay.unlinked()
+        self._wanted, self._awaits_welcome = None, True
+        self._hellos += 1
+        self.send(
+            Hello(
+                AGENT_PROTOCOL,
+                node.rank,
+                node.host,
+                os.getpid(),
+                identity.incarnation,
+                identity.welcomed,
+                len(node.cores),
+                len(node.gpus),
+                identity.predecessor if self._inherited else None,
+                node.memory,
+                node.sockets,
+                node.cgroups.enforced,
+                node.member,
+                node.group,
+                node.address,
+                self._hellos,
+            )
+        )
+
+    def _welcomed(self, welcome: Welcome) -> None:
+        identity, node = self.identity, self._node
+        self._awaits_welcome = False
+        node.config, node.rank = welcome.config, welcome.rank
+        node.owner, node.multi_user = welcome.owner, welcome.multi_user
+        if self._relay:
+            self._relay.linked(welcome.multi_user)
+        if welcome.incarnation == identity.incarnation:
+            self._wanted = self.outbox
+            self._drop_inheritance()
+            if not identity.welcomed:
+                identity.welcomed, identity.predecessor = True, None
+                identity.save(self._node.spool_dir)
+        else:
+            self._wanted = self._inherited
+        if self._wanted:
+            self._wanted.rewind(welcome.committed)
+            self._acknowledged(welcome.committed)
+        self._beat(welcome.heartbeat_seconds)
+        self.on_welcome()
+
+    def _acknowledged(self, committed: int) -> None:
+        if self._wanted:
+            self._wanted.acknowledge(committed)
+            if self._wanted is self._inherited and self._wanted.delivered:
+                self._drop_inheritance()
+                self._hello()
+
+    def _drop_inheritance(self) -> None:
+        if self._inherited:
+            self._inherited.spool.discard()
+            self._inherited = None
+
+    def _beat(self, seconds: float) -> None:
+        def beat() -> None:
+            self.send(Reports(0, []))
+            self._beat(seconds)
+
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        self._heartbeat = self._reactor.after(seconds, beat)

@@ -1,0 +1,78 @@
+"""Which incarnation an agent is. A launch is valid for one incarnation only.
+
+An agent that left in good order had nothing running and a whole spool, so the next one can carry
+on as the same incarnation. After any other end, the next one is a new incarnation.
+"""
+
+import contextlib
+import logging
+import os
+
+import msgspec
+
+from headrace.agent.link.spool import DAMAGED, Spool, begin_spool, files_in
+from headrace.system.statedir import write_atomically
+
+_FILE_NAME = "identity.json"
+
+log = logging.getLogger(__name__)
+
+
+class Identity(msgspec.Struct):
+    incarnation: str
+    welcomed: bool = False
+    left_in_order: bool = False
+    predecessor: str | None = None  # one that died, whose last reports are still to be delivered
+    boot: str = ""
+    spool_survived: bool = False  # the predecessor's spool was never at the mercy of a reboot
+
+    def save(self, directory: str) -> None:
+        write_atomically(os.path.join(directory, _FILE_NAME), msgspec.json.encode(self))
+
+
+def assume_identity(directory: str) -> Identity:
+    with open("/proc/sys/kernel/random/boot_id") as boot_id:
+        identity = Identity(os.urandom(8).hex(), boot=boot_id.read().strip())
+    last = _last_identity(directory)
+    # With a report missing, it could take a repeated launch for a new one.
+    carries_on = last and last.left_in_order and Spool(directory, last.incarnation).whole
+    if last:
+        survived = last.boot == identity.boot and (last.spool_survived or not last.predecessor)
+        if carries_on:
+            identity = msgspec.structs.replace(last, left_in_order=False, boot=identity.boot)
+        else:
+            identity.predecessor = last.predecessor or last.incarnation
+        identity.spool_survived = survived
+    identity.save(directory)
+    for owner, _, path in files_in(directory):
+        if owner not in (identity.incarnation, identity.predecessor) and not path.endswith(DAMAGED):
+            os.unlink(path)
+    if not carries_on:
+        begin_spool(directory, identity.incarnation)
+    return identity
+
+
+def _last_identity(directory: str) -> Identity | None:
+    path = os.path.join(directory, _FILE_NAME)
+    try:
+        with open(path, "rb") as file:
+            last: Identity | None = msgspec.json.decode(file.read(), type=Identity | None)
+            return last
+    except FileNotFoundError:
+        pass
+    except (msgspec.DecodeError, UnicodeError):
+        os.replace(path, path + DAMAGED)
+        log.error("the spool is damaged: %s cannot be read, and is kept", path + DAMAGED)
+    # The files still name it. Beside a successor's, which has none yet, its own has the reports.
+    sizes = {
+        owner: os.path.getsize(path)
+        for owner, _, path in files_in(directory)
+        if not path.endswith(DAMAGED)
+    }
+    return Identity(max(sizes, key=sizes.__getitem__)) if sizes else None
+
+
+def forget_identity(directory: str) -> None:
+    """The file stays, so that the next agent needs no room on the disk to start."""
+    with contextlib.suppress(OSError):
+        write_atomically(os.path.join(directory, _FILE_NAME), b"null")

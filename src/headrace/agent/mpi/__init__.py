@@ -1,0 +1,1 @@
+"""What the tasks of an MPI program need to find each other."""

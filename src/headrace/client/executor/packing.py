@@ -1,0 +1,105 @@
+"""Turns a call into a jobspec that carries it."""
+
+import base64
+import io
+import marshal
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from headrace.client.executor.outcome import CALL_FILE, CallError, result_of
+from headrace.client.jobspec.building import JobOptions
+from headrace.client.jobspec.jobspec import Jobspec
+from headrace.errors import FormatError
+from headrace.formats.jobid import JobID
+from headrace.protocol.frames import MAX_REQUEST_BYTES
+
+JobOf = Callable[[Future[Any]], JobID | None]
+
+_MAX_CALL_BYTES = MAX_REQUEST_BYTES // 2  # base64 and the environment take the rest
+_ROOT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+_PROGRAM = (
+    f"import sys; sys.path.append({_ROOT!r}); "
+    "from headrace.client.executor.worker import main; sys.exit(main())"
+)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, job_of: JobOf) -> None:
+        super().__init__(file)
+        self._job_of = job_of
+        self.needed: list[JobID] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
+        if not isinstance(value, Future):
+            return super().reducer_override(value)
+        if (job_id := self._job_of(value)) is not None:
+            self.needed.append(job_id)
+            return result_of, (job_id,)
+        if not value.done() or value.cancelled() or value.exception():
+            raise TypeError("a future that is not of this instance must have its result already")
+        return _same, (value.result(),)
+
+
+def check_options(options: JobOptions) -> None:
+    for name in ("error", "on_output"):
+        if options.get(name):
+            raise FormatError(
+                f"an Executor takes no {name}=, since a job's standard output carries the result; "
+                "output= names a file for all that a call prints"
+            )
+    Jobspec.from_command(["python"], **options)
+
+
+def pack_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: JobOptions,
+    job_of: JobOf,
+) -> Jobspec:
+    """`job_of` gives the job of a future, if the manager can order the two."""
+    if not callable(function):
+        raise TypeError(f"{function!r} is not callable; Instance.submit runs commands")
+    name, file = name_of(function), io.BytesIO()
+    pickle.dump([os.path.abspath(entry) for entry in sys.path], file)
+    pickler = _Pickler(file, job_of)
+    try:
+        pickler.dump((function, args, kwargs))
+    except Exception as error:
+        raise CallError(f"the call of {name} cannot be pickled: {error}") from error
+    if file.tell() > _MAX_CALL_BYTES:
+        raise CallError(
+            f"the call of {name} is {file.tell() >> 20} MiB when pickled, over the limit of "
+            f"{_MAX_CALL_BYTES >> 20} MiB; pass large data as a file's path or as a future"
+        )
+    data = base64.b64encode(file.getvalue()).decode()
+    entry = {"mode": 0o100600, "encoding": "base64", "data": data}
+    options = options.copy()
+    options["name"] = options.get("name") or name
+    options["attributes"] = {**(options.get("attributes") or {}), f"files.{CALL_FILE}": entry}
+    options["error"] = options.pop("output", None)  # the worker turns all printing that way
+    if pickler.needed:
+        given = options.get("dependencies") or []
+        options["dependencies"] = [
+            *([given] if isinstance(given, str) else given),
+            *(f"afterok:{job_id:d}" for job_id in pickler.needed),
+        ]
+    return Jobspec.from_command([sys.executable, "-P", "-c", _PROGRAM], **options)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    function = getattr(function, "func", function)  # as of a `partial`
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _same(value: Any) -> Any:
+    return value

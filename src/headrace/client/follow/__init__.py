@@ -1,0 +1,1 @@
+"""Follows jobs and the journal as they change, through restarts of the manager."""

@@ -1,0 +1,75 @@
+"""Reads one job's events and output from cursors, so that nothing is missed or repeated."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from headrace.client.link.pool import ConnectionPool
+from headrace.formats.jobid import JobID
+from headrace.model.job.eventlog import Event
+
+
+class OutputChunk(NamedTuple):
+    """Bytes as one task wrote them. A chunk may end within a line, or within a character."""
+
+    task: int
+    stream: str  # "stdout" or "stderr"
+    data: bytes
+    timestamp: float
+    attempt: int
+
+
+class JournalEntry(NamedTuple):
+    """An event of some job. In the journal, `seq` rises by one from each entry to the next."""
+
+    seq: int
+    id: JobID
+    event: Event
+
+
+def journal_entry(fields: list[Any]) -> JournalEntry:
+    return JournalEntry(fields[0], JobID(fields[1]), Event(*fields[2]))
+
+
+class Page(NamedTuple):
+    chunks: list[OutputChunk]
+    events: list[Event]
+    exec_events: list[Event]
+    caught_up: bool
+
+
+class Follower:
+    def __init__(
+        self,
+        pool: ConnectionPool,
+        job_id: int,
+        streams: Iterable[str],
+        tail_bytes: int | None = None,
+    ) -> None:
+        """The streams are any of main, exec and output."""
+        self._pool = pool
+        self._request: dict[str, Any] = {"id": job_id, "tail_bytes": tail_bytes}
+        self._cursors = dict.fromkeys(streams, 0)
+
+    def pages(self, follow: bool, deadline: float | None = None) -> Iterator[Page]:
+        """What there is now, and with `follow` all that comes until the job is inactive."""
+        wait = False
+        while True:
+            reply = self._pool.call(
+                "Follow", deadline=deadline, cursors=self._cursors, wait=wait, **self._request
+            )
+            self._cursors, wait = reply["cursors"], follow
+            chunks, offset = [], 0
+            for attempt, task, stream, timestamp, size in reply.get("chunks", ()):
+                data = reply["payload"][offset : offset + size]
+                name = "stdout" if stream == 1 else "stderr"
+                chunks.append(OutputChunk(task, name, data, timestamp, attempt))
+                offset += size
+            main, exec_events = ([Event(*e) for e in reply.get(k, ())] for k in ("main", "exec"))
+            yield Page(chunks, main, exec_events, not reply["more"])
+            if reply["ended"] or not (follow or reply["more"]):
+                return
+
+
+def split_event_name(name: str) -> tuple[str, str]:
+    """`exec.shell.init` is the event `shell.init` of the exec eventlog."""
+    return ("exec", name.removeprefix("exec.")) if name.startswith("exec.") else ("main", name)

@@ -1,0 +1,139 @@
+"""Calls back as jobs end, from one thread, for a set of jobs that changes meanwhile.
+
+The thread and its connection exist only while some job is watched.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from headrace.client.follow.watching import IDS_PER_REQUEST
+from headrace.client.link.address import Address
+from headrace.client.link.connection import Connection, ConnectionLostError, Reply
+from headrace.client.link.polling import readable
+from headrace.errors import RefusedError
+from headrace.model.job.info import JobInfo, info_from_row
+
+# It gets the ended job, or the reason why that cannot be had, and must not raise.
+Callback = Callable[[JobInfo | Exception], None]
+
+_POLL_MILLISECONDS = 10
+_PATIENCE_SECONDS_PER_JOB = 0.0001
+
+
+class EndCallbacks:
+    def __init__(self, address: Address, *, daemon: bool) -> None:
+        """Unless it is a `daemon`, the program does not exit while a job is watched."""
+        self._address = address
+        self._daemon = daemon
+        self._lock = threading.RLock()  # the collector may `remove` at any point
+        self._callbacks: dict[int, list[Callback]] = {}
+        self._untold: list[int] = []  # what the manager does not know to be watched
+        self._thread: threading.Thread | None = None
+        self._bell = -1
+
+    def add(self, job_id: int, callback: Callback) -> None:
+        with self._lock:
+            if not (self._thread and self._thread.is_alive()):  # a fork leaves it behind
+                self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+                self._thread = threading.Thread(
+                    target=self._run, name="headrace-watcher", daemon=self._daemon
+                )
+                self._thread.start()
+            self._callbacks.setdefault(job_id, []).append(callback)
+            self._untold.append(job_id)
+            os.eventfd_write(self._bell, 1)
+
+    def remove(self, job_id: int, callback: Callback) -> None:
+        with self._lock:
+            if callback in (callbacks := self._callbacks.get(job_id, [])):
+                callbacks.remove(callback)
+                if not callbacks:
+                    del self._callbacks[job_id]
+                if not self._callbacks and self._thread:
+                    os.eventfd_write(self._bell, 1)
+
+    def join(self) -> None:
+        """Waits until nothing is watched, unless it is called from a callback."""
+        while (thread := self._thread) and thread is not threading.current_thread():
+            thread.join()
+            if thread is self._thread:
+                return
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._callbacks:
+                    os.close(self._bell)
+                    self._thread, self._untold = None, []
+                    return
+                # The manager keeps the list with the connection, so a new one starts over.
+                self._untold = list(self._callbacks)
+            connection = Connection(self._address)
+            try:
+                self._follow(connection)
+            except ConnectionLostError:
+                pass
+            except Exception as error:
+                for job_id in list(self._callbacks):
+                    self._settle(job_id, error)
+            finally:
+                connection.close()
+
+    def _follow(self, connection: Connection) -> None:
+        """Returns when nothing is watched, or the connection must be given up."""
+        connection.open()
+        greeting, told_at = connection.greeting, 0.0
+        while connection.greeting is greeting:
+            with self._lock:
+                if not self._callbacks:
+                    return
+                os.eventfd_write(self._bell, 1)  # so that there is a count to clear
+                os.eventfd_read(self._bell)
+                ids = self._untold[:IDS_PER_REQUEST]
+                del self._untold[:IDS_PER_REQUEST]
+                patience = len(self._callbacks) * _PATIENCE_SECONDS_PER_JOB
+            if ids:
+                self._tell(connection, ids)
+                told_at = time.monotonic()
+            elif time.monotonic() < told_at + patience:
+                # Breaking off a wait costs the whole list, so ask briefly while jobs keep coming.
+                readable([self._bell], _POLL_MILLISECONDS)
+                self._tell(connection, [])
+            else:
+                _ask(connection, [], wait=True)
+                descriptor = connection.fileno()
+                if descriptor not in readable([descriptor, self._bell]):
+                    return
+                self._hand_out(connection.receive_once())
+
+    def _tell(self, connection: Connection, ids: list[int]) -> None:
+        _ask(connection, ids, wait=False)
+        try:
+            reply = connection.receive_once()
+        except RefusedError as error:
+            if not ids:
+                raise
+            if len(ids) == 1:
+                self._settle(ids[0], error)
+            else:  # the refusal does not say which job is unknown
+                self._tell(connection, ids[: len(ids) // 2])
+                self._tell(connection, ids[len(ids) // 2 :])
+        else:
+            self._hand_out(reply)
+
+    def _hand_out(self, reply: Reply) -> None:
+        for row, _ in reply["settled"]:
+            info = info_from_row(row)
+            self._settle(info.id, info)
+
+    def _settle(self, job_id: int, ending: JobInfo | Exception) -> None:
+        with self._lock:
+            callbacks = self._callbacks.pop(job_id, [])
+        for callback in callbacks:
+            callback(ending)
+
+
+def _ask(connection: Connection, ids: list[int], wait: bool) -> None:
+    connection.send("Watch", ids=ids, log="main", event="clean", output=False, wait=wait)

@@ -1,0 +1,1 @@
+"""Builds jobspecs from options and files."""

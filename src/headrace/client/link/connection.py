@@ -1,0 +1,168 @@
+"""One connection to the manager, which outlives any one manager process."""
+
+import json
+import socket
+import time
+from typing import Any
+
+from headrace import errors
+from headrace.client.link.address import Address
+from headrace.errors import FormatError, RefusedError, UnreachableError
+from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size, frame
+
+Reply = dict[str, Any]
+
+_CONNECT_SECONDS = 120.0
+MANAGER_DEATHS = 10  # within one request, before giving up on it
+
+
+class ConnectionLostError(UnreachableError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the manager stopped before it answered; check whether the request took effect"
+        )
+
+
+class Connection:
+    def __init__(self, address: Address, reason: str | None = "demand") -> None:
+        """`reason` is why a manager would be started. With None, none is."""
+        self.address = address
+        self.greeting: Reply = {}
+        self._reason = reason
+        self._socket: socket.socket | None = None
+        self._request = b""
+        self._was_cut_off = False
+
+    def call(
+        self, op: str, payload: bytes = b"", *, deadline: float | None = None, **fields: Any
+    ) -> Reply:
+        """For a request that does no harm if it is repeated after the manager has died."""
+        self.send(op, payload, **fields)
+        return self.receive(deadline)
+
+    def call_once(self, op: str, *, deadline: float | None = None, **fields: Any) -> Reply:
+        self.send(op, **fields)
+        return self._read_reply(deadline)
+
+    def send(self, op: str, payload: bytes = b"", **fields: Any) -> None:
+        try:
+            message = json.dumps({"op": op, **fields}, separators=(",", ":"), allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise FormatError(f"a value cannot be written as JSON: {error}") from None
+        self._request = frame(message.encode(), payload)
+        check_request_size(len(self._request))
+        self._deliver()
+
+    def receive(self, deadline: float | None = None) -> Reply:
+        for _ in range(MANAGER_DEATHS):
+            try:
+                return self._read_reply(deadline)
+            except ConnectionLostError:
+                self._deliver()
+        return self._read_reply(deadline)
+
+    def open(self) -> bool:
+        """Returns whether there is a manager at the other end."""
+        give_up, pause = time.monotonic() + _CONNECT_SECONDS, 0.02
+        while self._socket is None and not self._greet():
+            if self._reason is None:
+                return False
+            if self._was_cut_off and self.address.uri and time.monotonic() < give_up:
+                time.sleep(pause)  # a relay whose link broke takes us in again
+                continue
+            from headrace.client.link.launch import (
+                launch_manager,  # slow to import, and seldom needed
+            )
+
+            state = self.address.state_dir()
+            if time.monotonic() > give_up:
+                raise UnreachableError(f"the manager of {state.path} does not answer")
+            if not launch_manager(state, self._reason):
+                time.sleep(pause := min(2 * pause, 1.0))  # another is just starting, or leaving
+        return True
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+    def _greet(self) -> bool:
+        self._socket = self.address.dial()
+        self._was_cut_off = self._socket is not None
+        try:
+            if self._socket:
+                self._write(frame(b'{"op":"Hello","protocol":%d}' % CLIENT_PROTOCOL))
+                self.greeting = self._read_reply(None)
+        except OSError:
+            self.close()
+        except RefusedError:
+            self.close()
+            raise
+        return self._socket is not None
+
+    def _deliver(self) -> None:
+        """A request that was not sent whole has done nothing, so it can always be sent again."""
+        for _ in range(MANAGER_DEATHS):
+            if not self.open():
+                break
+            assert self._socket
+            try:
+                self._socket.settimeout(None)
+                self._write(self._request)
+                return
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, OSError):
+                    raise
+        raise ConnectionLostError
+
+    def _write(self, request: bytes) -> None:
+        assert self._socket
+        try:
+            self._socket.sendall(request, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            self._read_reply(None)  # a manager that turns us away says why before it hangs up
+            raise
+
+    def fileno(self) -> int:
+        """-1 if it is not open."""
+        return self._socket.fileno() if self._socket else -1
+
+    def receive_once(self) -> Reply:
+        """Raises ConnectionLostError, where `receive` would send the request again and block."""
+        return self._read_reply(None)
+
+    def _read_reply(self, deadline: float | None) -> Reply:
+        try:
+            assert self._socket
+            if deadline is not None:
+                # Even a timeout of zero gives the manager time to say what has already happened.
+                self._socket.settimeout(min(max(deadline - time.monotonic(), 0.1), 1e8))
+            message_bytes, payload_bytes = HEADER.unpack(self._read(HEADER.size))
+            reply: Reply = json.loads(self._read(message_bytes))
+            reply["payload"] = self._read(payload_bytes)
+        except BaseException:
+            self.close()  # a late reply must not be taken for the next one
+            raise
+        if "error" in reply:
+            raise getattr(errors, reply["kind"], errors.HeadraceError)(reply["error"])
+        return reply
+
+    def _read(self, size: int) -> bytes:
+        assert self._socket
+        data = b""
+        while len(data) < size:
+            try:
+                more = self._socket.recv(size - len(data), socket.MSG_WAITALL)
+            except TimeoutError:
+                raise TimeoutError("timed out") from None
+            except ConnectionError:
+                more = b""
+            if not more:
+                raise ConnectionLostError
+            data += more
+        return data
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout

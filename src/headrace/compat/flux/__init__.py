@@ -1,0 +1,1 @@
+"""Flux's command and Python module, over Headrace's own."""

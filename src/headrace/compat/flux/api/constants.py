@@ -1,0 +1,21 @@
+"""The numbers that stand for states, results and urgencies (RFC 21 and 30)."""
+
+from headrace.model.job.states import ACTIVE, PENDING, RESULT_BITS, RUNNING, State
+from headrace.model.job.urgency import DEFAULT, EXPEDITE, HOLD
+
+STATE_BITS = {state: 1 << bit for bit, state in enumerate(State)}
+ANY_USER = 0xFFFFFFFF
+
+_GROUPS = {"PENDING": PENDING, "RUNNING": RUNNING, "ACTIVE": ACTIVE}
+_URGENCIES = {"MIN": HOLD, "HOLD": HOLD, "DEFAULT": DEFAULT, "MAX": EXPEDITE, "EXPEDITE": EXPEDITE}
+
+BY_NAME = {
+    **{f"FLUX_JOB_STATE_{state}": bit for state, bit in STATE_BITS.items()},
+    **{
+        f"FLUX_JOB_STATE_{name}": sum(STATE_BITS[state] for state in states)
+        for name, states in _GROUPS.items()
+    },
+    **{f"FLUX_JOB_RESULT_{result}": bit for result, bit in RESULT_BITS.items()},
+    **{f"FLUX_JOB_URGENCY_{name}": level for name, level in _URGENCIES.items()},
+    "FLUX_USERID_UNKNOWN": ANY_USER,
+}

@@ -1,0 +1,79 @@
+"""`flux.Flux`: a connection to an instance."""
+
+import errno
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from headrace.client.instance import Instance
+from headrace.client.link.address import Address
+from headrace.compat.flux.api.refusals import Partial, not_offered, refuse_keywords
+from headrace.compat.flux.api.reply import Reply
+from headrace.compat.flux.uri import ambient_uri, is_headrace_uri
+from headrace.errors import UnreachableError
+from headrace.system.variables import COMPAT_VARIABLE
+
+# Clients choose their calls by this, so it is the release whose interface is spoken.
+_FLUX_VERSION = "0.88.0"
+
+_ATTRIBUTES: dict[str, Callable[[dict[str, Any]], object]] = {
+    "version": lambda facts: f"{_FLUX_VERSION}+headrace.{facts['version']}",
+    "local-uri": lambda facts: facts["uri"],
+    "size": lambda facts: facts["size"],
+    "instance-level": lambda facts: facts["depth"],
+    "security.owner": lambda facts: facts["owner"],
+}
+
+
+class Flux(Partial):
+    def __init__(self, url: str | bytes | None = None, **others: object) -> None:
+        refuse_keywords("Flux", others)
+        uri = os.fsdecode(url) if url else ambient_uri()
+        if url and uri and not is_headrace_uri(uri):
+            raise UnreachableError(not_offered(f"{uri}, which is no local Headrace instance,"))
+        self.instance = Instance(_AddressForAnyPython(uri))
+        self.instance.uptime()  # clients expect to learn here that there is no instance
+
+    def attr_get(self, name: str) -> str:
+        if name not in _ATTRIBUTES:
+            raise OSError(errno.ENOENT, not_offered(f"the attribute {name!r}"))
+        return str(_ATTRIBUTES[name](self.instance.uptime()))
+
+    def rpc(self, topic: str, payload: object = None, **others: object) -> Reply[Any]:
+        refuse_keywords("rpc", others)
+        return Reply(lambda: self._answer(topic))
+
+    def _answer(self, topic: str) -> dict[str, Any] | None:
+        if topic == "job-manager.drain":
+            self.instance.drain()
+            return None
+        if topic == "config.get":
+            names = [queue.name for queue in self.instance.queues() if queue.name]
+            return {"queues": {name: {} for name in names}} if names else {}
+        # Maestro knows an absent service by these first words.
+        absent = f"No service matching {topic} is registered"
+        raise OSError(errno.ENOSYS, f"{absent}: {not_offered('it')}")
+
+
+class _AddressForAnyPython(Address):
+    """Has Headrace's own Python start a manager, since a client's may lack what one needs."""
+
+    def dial(self) -> socket.socket | None:
+        connection = super().dial()
+        python = os.environ.get(COMPAT_VARIABLE) or sys.executable
+        if connection or python == sys.executable:
+            return connection
+        place = {"HEADRACE_URI": "", "HEADRACE_STATE": str(self.state_dir().path)}
+        done = subprocess.run(
+            [python, "-P", "-m", "headrace", "uptime"],
+            env=os.environ | place,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode:
+            raise UnreachableError(done.stderr.strip().removeprefix("headrace: "))
+        return super().dial()

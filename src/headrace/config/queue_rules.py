@@ -1,0 +1,135 @@
+"""The configuration of queues (RFC 33), and what it comes to for each of them."""
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from headrace.formats import duration
+from headrace.formats.tree import Tree, merged
+from headrace.model.resources.requirement import on_nodes, requirement_of
+
+Limit = Annotated[int, Meta(ge=-1)]  # -1 lifts one that the queue would inherit
+
+
+class Section(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+def seconds_in(text: str | float | None) -> float:
+    """0 for none, however that is written."""
+    seconds = duration.parse(str(text or 0))
+    return 0.0 if seconds == math.inf else seconds
+
+
+class SystemDefaults(Section):
+    duration: str | float | None = None
+    queue: str | None = None
+
+
+class Defaults(Section):
+    system: SystemDefaults = field(default_factory=SystemDefaults)
+
+
+class JobspecPolicy(Section):
+    defaults: Defaults = field(default_factory=Defaults)
+
+
+class Bounds(Section):
+    nnodes: Limit | None = None
+    ncores: Limit | None = None
+    ngpus: Limit | None = None
+
+
+class JobSize(Section):
+    min: Bounds = field(default_factory=Bounds)
+    max: Bounds = field(default_factory=Bounds)
+
+
+class Limits(Section):
+    duration: str | float | None = None
+    job_size: JobSize = field(default_factory=JobSize)
+
+
+class Access(Section):
+    allow_user: list[str] | None = None
+    allow_group: list[str] | None = None
+
+
+class Policy(Section):
+    jobspec: JobspecPolicy = field(default_factory=JobspecPolicy)
+    limits: Limits = field(default_factory=Limits)
+    access: Access = field(default_factory=Access)
+
+
+class QueueConfig(Section):
+    hosts: str | None = None
+    requires: list[str] | None = None
+    parent: str | None = None
+    policy: Policy = field(default_factory=Policy)
+
+
+class QueueRules(NamedTuple):
+    name: str = ""  # empty for the one queue of an instance that names none
+    parent: str = ""
+    is_default: bool = True
+    requirement: str = ""
+    default_duration: float = 0.0
+    max_duration: float = 0.0
+    least: dict[str, int] = {}  # by nnodes, ncores and ngpus  # noqa: RUF012
+    most: dict[str, int] = {}  # noqa: RUF012
+    access: Access = Access()
+
+
+def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, QueueRules]:
+    """Raises ValueError for what does not fit together."""
+    default = policy.jobspec.defaults.system.queue
+    if default is not None and default not in queues:
+        raise ValueError(f"the default queue {default!r} is not among the [queues]")
+    if len(queues) == 1:
+        (default,) = queues
+    resolved = {}
+    for name, own in queues.items() or [("", QueueConfig())]:
+        try:
+            source = _source_of_nodes(name, own, queues)
+            rules = _rules(name, source, [policy, source.policy, own.policy])
+        except ValueError as error:
+            raise ValueError(f"{f'queues.{name}' if name else 'policy'}: {error}") from None
+        resolved[name] = rules._replace(parent=own.parent or "", is_default=name == (default or ""))
+    return resolved
+
+
+def _source_of_nodes(name: str, own: QueueConfig, queues: dict[str, QueueConfig]) -> QueueConfig:
+    if queues and (not name.isprintable() or not name or set(name) & set(" ,")):
+        raise ValueError("a queue's name is one word, without a comma")
+    if sum(value is not None for value in (own.hosts, own.requires, own.parent)) > 1:
+        raise ValueError("give just one of hosts, requires and parent")
+    if own.parent is not None and (own.parent not in queues or queues[own.parent].parent):
+        raise ValueError(f"the parent {own.parent!r} must be a queue with no parent of its own")
+    return queues[own.parent] if own.parent else own
+
+
+def _rules(name: str, source: QueueConfig, layers: list[Policy]) -> QueueRules:
+    table: Tree = {}
+    for layer in layers:
+        table = merged(table, msgspec.to_builtins(layer))
+    policy = msgspec.convert(table, Policy)
+    constraint = {"properties": source.requires} if source.requires else {}
+    rules = QueueRules(
+        name,
+        requirement=requirement_of(on_nodes(source.hosts) if source.hosts else constraint),
+        default_duration=seconds_in(policy.jobspec.defaults.system.duration),
+        max_duration=seconds_in(policy.limits.duration),
+        least=_given(policy.limits.job_size.min),
+        most=_given(policy.limits.job_size.max),
+        access=policy.access,
+    )
+    if rules.default_duration > rules.max_duration > 0:
+        raise ValueError("the default duration is past the limit")
+    return rules
+
+
+def _given(bounds: Bounds) -> dict[str, int]:
+    values: dict[str, Any] = msgspec.to_builtins(bounds)
+    return {key: value for key, value in values.items() if value >= 0}

@@ -1,0 +1,216 @@
+"""The configuration file, and the settings that an instance saves for its next start."""
+
+import json
+import re
+import tomllib
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from headrace.config.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
+from headrace.errors import FormatError
+from headrace.formats import duration
+from headrace.formats.count import MAX_COUNT
+from headrace.formats.sizes import parse_size
+from headrace.model.jobspec.check import check_command
+from headrace.model.resources.requirement import check_property, on_nodes, requirement_of
+from headrace.model.resources.shape import BUILT_IN_TYPES
+
+MAX_TEST_SIZE = 1024
+PARENT_GROUP = "parent"  # the allocation to which all nodes of a nested instance belong
+NEST_END_FILE = "enclosing-job-ended"  # in a nested instance's state, with the time
+
+
+class NodeConfig(Section):
+    lost_after: str | float = "30s"
+    kill_grace: str | float = "5s"
+    prolog: list[str] = field(default_factory=list)
+    epilog: list[str] = field(default_factory=list)
+    script_timeout: str | float = "5m"
+    cgroup: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0.1 <= self.lost_after_seconds <= 86400:
+            raise ValueError("lost-after must be from 0.1s to 1d")
+        if self.kill_grace_seconds > 86400:
+            raise ValueError("kill-grace must be 1d at most")
+        if not 0 < self.script_timeout_seconds <= 86400:
+            raise ValueError("script-timeout must be above 0, and 1d at most")
+        for name, command in (("prolog", self.prolog), ("epilog", self.epilog)):
+            if command:
+                check_command(command, name)
+
+    @property
+    def lost_after_seconds(self) -> float:
+        return duration.parse(str(self.lost_after))
+
+    @property
+    def kill_grace_seconds(self) -> float:
+        return duration.parse(str(self.kill_grace))
+
+    @property
+    def script_timeout_seconds(self) -> float:
+        return duration.parse(str(self.script_timeout))
+
+
+class SchedulerConfig(Section):
+    policy: str = "easy"
+    queue_depth: Annotated[int, Meta(ge=0)] = 32  # 0 is unlimited
+    aging: str | float | None = None  # the wait that counts as much as one level of urgency
+    resize_interval: str | float = "5s"  # after a resize, until a malleable job may grow again
+
+    def __post_init__(self) -> None:
+        seconds_in(self.resize_interval)
+        if 0 < seconds_in(self.aging) < 0.001 or seconds_in(self.aging) > 1e9:
+            raise ValueError("aging must be from 1ms to 1e9s")
+
+
+class ResourcesConfig(Section):
+    properties: dict[str, str] = field(
+        default_factory=dict
+    )  # each with its hosts, its ranks, or "all"
+    pools: dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]] = field(default_factory=dict)
+    node_memory: str | None = None  # in the place of what agents find
+
+    def __post_init__(self) -> None:
+        for name, targets in self.properties.items():
+            check_property(name)
+            requirement_of(on_nodes(targets))
+        if taken := self.pools.keys() & BUILT_IN_TYPES:
+            raise ValueError(f"a pool cannot be called {min(taken)}")
+        parse_size(self.node_memory or "0B")
+
+
+class ProviderConfig(Section):
+    type: Literal["slurm", "ray"] | None = None
+    listen: str | None = None  # HOST or HOST:PORT, for agents on other machines
+    poll: str | float = "10s"
+    # Slurm, where the manager submits allocations.
+    max_nodes: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    nodes: Annotated[int, Meta(ge=1)] = 1  # in each allocation
+    time_limit: str | float = "1h"
+    options: list[str] = field(default_factory=list)  # for sbatch
+    setup: list[str] = field(default_factory=list)  # shell lines that come before the agents
+    idle_after: str | float = "5m"
+    back_off: str | float = "30s"
+    # Ray.
+    address: str | None = None
+    cores_per_node: Annotated[int, Meta(ge=1)] | None = None
+    gpus_per_node: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("poll", "time_limit", "idle_after", "back_off"):
+            if not 0.1 <= self.seconds(name) <= 1e8:
+                raise ValueError(f"{name.replace('_', '-')} must be from 0.1s to 1e8s")
+        if 0 < self.max_nodes < self.nodes:
+            raise ValueError("max-nodes must be at least nodes, the size of one allocation")
+        if not re.fullmatch(r"(\*|[\w.-]+)(:[0-9]{1,5})?", self.listen or "*"):
+            raise ValueError(f"listen must be HOST or HOST:PORT, not {self.listen!r}")
+
+    def seconds(self, name: str) -> float:
+        return duration.parse(str(getattr(self, name)))
+
+
+class Nest(Section):
+    """Of an instance within a job."""
+
+    node: dict[str, Any]  # the options of its own agent
+    depth: int
+    most_nodes: int = 0  # if it is malleable
+
+
+class ManagerConfig(Section):
+    leave_after: str | float = "10m"  # for a manager that a command started, once it is idle
+
+    def __post_init__(self) -> None:
+        if self.leave_after_seconds < 0.1:
+            raise ValueError("leave-after must be 0.1s or more")
+
+    @property
+    def leave_after_seconds(self) -> float:
+        return duration.parse(str(self.leave_after))
+
+
+class HistoryConfig(Section):
+    max_age: str | float | None = None
+    max_jobs: Annotated[int, Meta(ge=0)] | None = None
+
+    def __post_init__(self) -> None:
+        duration.parse(str(self.max_age or 0))
+
+    @property
+    def max_age_seconds(self) -> float:
+        return duration.parse("inf" if self.max_age is None else str(self.max_age))
+
+
+class Config(Section):
+    history: HistoryConfig = field(default_factory=HistoryConfig)
+    manager: ManagerConfig = field(default_factory=ManagerConfig)
+    node: NodeConfig = field(default_factory=NodeConfig)
+    policy: Policy = field(default_factory=Policy)
+    provider: ProviderConfig = field(default_factory=ProviderConfig)
+    queues: dict[str, QueueConfig] = field(default_factory=dict)
+    resources: ResourcesConfig = field(default_factory=ResourcesConfig)
+    scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
+
+    def __post_init__(self) -> None:
+        resolve_queues(self.policy, self.queues)
+
+
+class Settings(Section):
+    config: Config = field(default_factory=Config)
+    test_size: Annotated[int, Meta(ge=1, le=MAX_TEST_SIZE)] | None = None
+    test_cores: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    test_gpus: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    test_sockets: Annotated[int, Meta(ge=1, le=64)] | None = None
+    # A process that the instance must not outlive, and whether the state goes with it.
+    parent_pid: int | None = None
+    temporary: bool = False
+
+    provider: Literal["local", "slurm", "ray"] | None = None  # None leaves it to the configuration
+    multi_user: bool = False
+    nest: Nest | None = None
+
+    def __post_init__(self) -> None:
+        if self.provider_name and (self.test_size or self.test_cores or self.test_gpus):
+            raise ValueError(f"the --test options do not go with the provider {self.provider_name}")
+
+    @property
+    def provider_name(self) -> str | None:
+        config = self.config.provider
+        name = self.provider or config.type or ("slurm" if config.max_nodes else None)
+        return None if name == "local" else name
+
+    @property
+    def local_agents(self) -> int:
+        return 0 if self.provider_name else self.test_size or 1
+
+
+def parse_config(text: str) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(text)
+        msgspec.convert(table, Config)
+        json.dumps(table)  # as it will be saved
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise FormatError(_plain(error)) from None
+    return table
+
+
+def read_settings(values: Any) -> Settings:
+    try:
+        return msgspec.convert(values, Settings)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise FormatError(_plain(error)) from None
+
+
+def _plain(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, UnicodeError):
+        return "it has text that is not UTF-8"
+    if str(error).startswith("Exceeds the limit"):  # Python's own, on turning text into integers
+        return "it has a number with too many digits"
+    problem, _, place = str(error).partition(" - at `$.")
+    problem = problem.replace("Object contains unknown field", "unknown key").replace("`", "")
+    return f"{place.rstrip('`')}: {problem}" if place else problem

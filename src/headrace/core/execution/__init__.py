@@ -1,0 +1,1 @@
+"""An attempt from its grant to its release: dispatch, reports, prefetch."""

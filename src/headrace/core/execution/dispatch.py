@@ -1,0 +1,169 @@
+"""Writes the orders for a job's cells."""
+
+from collections.abc import Iterable, Iterator
+from signal import SIGALRM, SIGTERM
+
+from msgspec.structs import replace
+
+from headrace.config.settings import NodeConfig
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.nodes.registry import Roster
+from headrace.formats.text import storable
+from headrace.formats.tree import Tree
+from headrace.model.job.attempt import BY_LAYOUT, Attempt
+from headrace.model.orders import (
+    PREEMPT,
+    RESIZE,
+    Launch,
+    Rebind,
+    RunScript,
+    ScriptKind,
+    SetDuration,
+    Signal,
+    Terminate,
+    token_of,
+)
+from headrace.model.resources.layout import TaskGroup, lay_out
+from headrace.model.resources.rset import NodeShare, ResourceSet
+from headrace.model.resources.taskmap import process_mapping
+
+
+class Dispatch:
+    def __init__(self, ledger: Ledger, roster: Roster, config: NodeConfig) -> None:
+        self._ledger = ledger
+        self._roster = roster
+        self.config = config
+
+    def launch_due(self, job: Job, rank: int | None = None) -> None:
+        """The first cell starts ahead, to truncate a shared output file before others write."""
+        attempt = job.current
+        if job.fatal or attempt.failure or attempt.in_prolog:
+            return
+        due = attempt.live if attempt.launched else [attempt.first_cell]
+        due = [key for key in due if key not in attempt.launched and not attempt.cells[key].leaving]
+        due = [key for key in due if rank in (None, attempt.rank_of(key))]
+        for cell, launch in self._launches(job, due) if due else ():
+            self._ledger.order(attempt.rank_of(cell), launch)
+
+    def terminate(self, job: Job, cells: Iterable[int], hurried: bool = False) -> None:
+        """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""
+        attempt, reason = job.current, job.fatal or job.current.failure
+        number = SIGALRM if reason and reason.type == "timeout" else SIGTERM
+        checkpoints = reason is None or reason.type in (RESIZE, PREEMPT)
+        grace = (
+            job.template.elasticity.grace
+            if checkpoints and not (hurried or attempt.tasks_gone)
+            else None
+        )
+        for cell in cells:
+            self._ledger.order(
+                attempt.rank_of(cell), Terminate(*_key(job, cell), int(number), grace)
+            )
+
+    def signal(self, job: Job, number: int) -> None:
+        """Of a nested instance only the first task has a program. The others lend their nodes."""
+        attempt = job.current
+        for cell in attempt.live:
+            if cell == attempt.first_cell or not job.template.nests:
+                self._ledger.order(attempt.rank_of(cell), Signal(*_key(job, cell), number))
+
+    def set_limit(self, job: Job, cells: Iterable[int]) -> None:
+        attempt = job.current
+        for cell in cells:
+            order = SetDuration(*_key(job, cell), _limit(attempt, cell))
+            self._ledger.order(attempt.rank_of(cell), order)
+
+    def rebind(self, job: Job, ranks: Iterable[int]) -> None:
+        """Tasks that stay through a resize get all that the job now has on their node."""
+        attempt = job.current
+        for rank in ranks:
+            cell = attempt.cells.get(rank)
+            if cell and cell.tasks == BY_LAYOUT and rank not in attempt.ended:
+                (share,) = attempt.shares_of(attempt.on_rank[rank])
+                order = Rebind(*_key(job, rank), share.cores, share.gpus, share.memory)
+                self._ledger.order(rank, order)
+
+    def run_script(self, job: Job, cell: int, kind: ScriptKind) -> None:
+        command = self.config.prolog if kind == "prolog" else self.config.epilog
+        order = RunScript(*_key(job, cell), kind, command, job.userid)
+        self._ledger.order(job.current.rank_of(cell), order)
+
+    def _launches(self, job: Job, cells: list[int]) -> Iterator[tuple[int, Launch]]:
+        attempt = job.current
+        first_node = self._roster.known.get(attempt.first.nodes[0].rank)
+        meeting = first_node.address if first_node else "", attempt.port
+        if not attempt.next_task:
+            wanted, limit = set(cells), _limit(attempt, cells[0])
+            found = launches(job, attempt.first, attempt.number, limit, meeting)
+            yield from ((rank, launch) for rank, launch in found if rank in wanted)
+            return
+        tasks = sum(cell.tasks for cell in attempt.cells.values())
+        for key in cells:
+            cell = attempt.cells[key]
+            groups = [TaskGroup(tuple(range(cell.first_task, cell.first_task + cell.tasks)))]
+            place = cell.first_task // cell.tasks, len(attempt.on_rank), groups, tasks
+            token = token_of(attempt.number, key)
+            launch = _launch(Launch, job, token, cell.share, place, _limit(attempt, key))
+            launch.meeting, launch.awaited = meeting, len(attempt.cells) > 1
+            yield key, launch
+
+
+def about(attempt: Attempt, cell: int) -> Tree:
+    """The context of an exec event."""
+    context = {"rank": attempt.rank_of(cell)}
+    if cell < 0:
+        context["cell"] = cell
+    if attempt.number > 1:
+        context["attempt"] = attempt.number
+    return context
+
+
+def launches(
+    job: Job,
+    resources: ResourceSet,
+    attempt: int,
+    limit: float,
+    meeting: tuple[str, int],
+    kind: type[Launch] = Launch,
+) -> Iterator[tuple[int, Launch]]:
+    nodes = resources.nodes
+    layout = lay_out(job.shape, job.template.tasks, resources)
+    tasks = sum(len(group.ranks) for groups in layout for group in groups)
+    mapping = process_mapping(layout) if tasks > 1 else ""
+    nodes_with_tasks = sum(map(bool, layout))
+    for index, node in enumerate(nodes):
+        launch = _launch(kind, job, attempt, node, (index, len(nodes), layout[index], tasks), limit)
+        launch.nodes_with_tasks, launch.mapping = nodes_with_tasks, mapping
+        launch.meeting, launch.awaited = meeting, len(nodes) > 1
+        yield node.rank, launch
+
+
+def adapted(launch: Launch, job: Job, limit: float) -> Launch:
+    """The same for the next attempt of another job of its template."""
+    name, attempt = storable(job.name), job.next_attempt
+    return replace(
+        launch, job=job.id, attempt=attempt, name=name, duration=limit, userid=job.userid
+    )
+
+
+def _launch(
+    kind: type[Launch],
+    job: Job,
+    token: int,
+    share: NodeShare,
+    place: tuple[int, int, list[TaskGroup], int],
+    limit: float,
+) -> Launch:
+    about_job = job.id, token, job.template.key, storable(job.name)
+    return kind(*about_job, share.cores, share.gpus, share.memory, *place, limit, job.userid)
+
+
+def _key(job: Job, cell: int) -> tuple[int, int]:
+    return job.id, token_of(job.current.number, cell)
+
+
+def _limit(attempt: Attempt, cell: int) -> float:
+    """Counted from the cell's own launch."""
+    left = round(attempt.expiration - attempt.launch_time(cell), 6)
+    return max(left, 1e-6) if attempt.expiration else 0.0

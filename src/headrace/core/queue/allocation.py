@@ -1,0 +1,244 @@
+"""The manager's side of the scheduler interface.
+
+The whole queue is kept here. The scheduler sees only the best `queue-depth` jobs of each queue,
+so the cost of a decision does not grow with the rest, and a job that outranks one of them takes
+its place.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+from headrace.config.queue_rules import QueueRules, seconds_in
+from headrace.config.settings import SchedulerConfig
+from headrace.core.elastic.sizes import wanted_growth
+from headrace.core.job import Job
+from headrace.core.queue.pending import ID_BITS, Lane
+from headrace.core.queue.queues import Queues
+from headrace.model.job.urgency import MAX_PRIORITY
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import Shape
+from headrace.sched.free import Claim, Room
+from headrace.sched.interface import Answer, Deferral, Grant, NodeSpec, ResourceRequest
+from headrace.sched.scheduler import Scheduler
+
+_BOOKED = " "  # before a queue's name: its jobs with a time to start at, which have no depth
+
+
+class Allocation:
+    def __init__(self, scheduler: Scheduler, queues: Queues, config: SchedulerConfig) -> None:
+        self.scheduler = scheduler
+        self._queues = queues
+        self._depth = config.queue_depth or 2**63
+        self._aging_ms = round(seconds_in(config.aging) * 1000)
+        self._request_ids = count(1)
+        self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(self._key))
+        self._asked: dict[int, Job] = {}  # by request id
+        self._request_of: dict[int, int] = {}  # these two by job id
+        self._grant_of: dict[int, int] = {}
+        self._unbooked: dict[Job, ResourceSet] = {}
+
+    def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
+        running = [job for job in jobs if job.running]
+        self.scheduler.hello(nodes, [self._grant(job, job.current.holding) for job in running])
+        for job in running:
+            if job.current.core:
+                self.set_core(job, None)
+
+    def enqueue(self, job: Job) -> None:
+        """Queues a job or its growth, or takes note of a change to it. A held job stays out."""
+        lane = self.withdraw(job)
+        if job.priority:
+            lane.add(job)
+
+    def withdraw(self, job: Job) -> Lane:
+        (lane := self._lane(job)).discard(job)
+        if request_id := self._request_of.pop(job.id, 0):
+            del self._asked[request_id]
+            self.scheduler.cancel(request_id)
+        return lane
+
+    def withdraw_stopped(self) -> None:
+        for job in list(self._asked.values()):
+            if self._queues.stopper_of(self._queues.of(job)) is not None:
+                self.enqueue(job)
+
+    def nodes_changed(self) -> None:
+        for lane in self._lanes.values():
+            lane.take_back_deferred()
+
+    def compact(self) -> None:
+        for lane in self._lanes.values():
+            lane.behind = dict(lane.behind.items())
+
+    def best(self) -> Job | None:
+        """The job at the head of all the queues."""
+        heads = [*self._asked.values(), *filter(None, map(Lane.best_behind, self._lanes.values()))]
+        return heads[0] if len(heads) == 1 else min(heads, key=self._key, default=None)
+
+    def eligible(self) -> Iterator[Job]:
+        """Every queued job that only lacks resources, in no order."""
+        for name, lane in self._lanes.items():
+            if self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None:
+                for jobs in (lane.asked, lane.deferred, lane.behind):
+                    yield from jobs.values()
+
+    def ahead_of(self, job: Job) -> list[Job]:
+        lane, key = self._lane(job), self._key(job)
+        queued = (*lane.asked.values(), *lane.behind.values())
+        return sorted((other for other in queued if self._key(other) < key), key=self._key)
+
+    def outranks(self, job: Job) -> bool:
+        best = self.best()
+        return best is not None and self._key(best) < self._key(job)
+
+    def estimate(self, job: Job, now: float) -> float | None:
+        request_id = self._request_of.get(job.id)
+        return self.scheduler.estimate(request_id, now) if request_id else None
+
+    @property
+    def has_news(self) -> bool:
+        """Whether asking for answers again might give some."""
+        return bool(self._asked) and self.scheduler.stirred and not self.scheduler.fault
+
+    def is_awaited(self, job: Job) -> bool:
+        """Whether it only waits for malleable jobs to give back what has been promised to it."""
+        return self._request_of.get(job.id) in self.scheduler.awaited
+
+    def heads(self, now: float) -> list[Job]:
+        jobs = (self._asked[request_id] for request_id in self.scheduler.heads(now))
+        return [job for job in jobs if not job.running]
+
+    def would_fit(self, job: Job, freed: list[Claim], now: float) -> bool:
+        return job.id not in self._request_of or self.scheduler.would_fit(
+            self._request_of[job.id], freed, now
+        )
+
+    def assume(self, job: Job, resources: ResourceSet) -> None:
+        """Most jobs that an agent starts by itself end within the step, and need no booking."""
+        self._unbooked[job] = resources
+
+    def book_assumed(self) -> None:
+        unbooked, self._unbooked = self._unbooked, {}
+        for job, resources in unbooked.items():
+            self.scheduler.assume(self._grant(job, resources))
+
+    def free(self, job: Job, part: ResourceSet, final: bool) -> None:
+        if final and job in self._unbooked:
+            del self._unbooked[job]
+            return
+        self.scheduler.free(self._grant_id(job), part, final)
+        if final:
+            del self._grant_of[job.id]
+
+    def set_expiration(self, job: Job, expiration: float) -> None:
+        self.expect_end(job, expiration if job.duration else 0.0)
+
+    def expect_end(self, job: Job, time: float) -> None:
+        self.scheduler.expiration(self._grant_id(job), time)
+
+    def lend(
+        self, job: Job, shape: Shape, spare: Room, nodes: int, until: float, now: float
+    ) -> ResourceSet | None:
+        nodes &= self.scheduler.inventory.usable(shape, now, max(until - now, 0))
+        return self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
+
+    def loan_of(self, job: Job) -> Claim:
+        return self.scheduler.loans.by_grant.get(self._grant_id(job), {})
+
+    def core_of(self, job: Job) -> Claim:
+        self.book_assumed()
+        grant = self.scheduler.plan.grants.get(self._grant_of.get(job.id, 0))
+        return grant.claim if grant else {}
+
+    def set_core(self, job: Job, core: Claim | None) -> None:
+        """None is the job's minimum, as it was first placed."""
+        own: Claim = {rank: (c, g, m) for rank, c, g, m in job.current.core or ()}
+        self.scheduler.set_core(self._grant_id(job), core or own)
+
+    def answers(self, now: float) -> Iterator[tuple[Job, Grant | str]]:
+        """Jobs with their grants, or with the reason why they will never get one."""
+        self._ask(now)
+        while self._asked and (answers := self.scheduler.schedule(now)):
+            for answer in answers:
+                job = self._book(answer)
+                if not isinstance(answer, Deferral):
+                    yield job, answer if isinstance(answer, Grant) else answer.reason
+            self._ask(now)
+
+    def _book(self, answer: Answer) -> Job:
+        job = self._asked.pop(answer.id)
+        self._lane(job).discard(job)
+        del self._request_of[job.id]
+        if isinstance(answer, Deferral):
+            self._lane(job).deferred[job.id] = job
+        elif isinstance(answer, Grant) and not job.running:
+            self._grant_of[job.id] = answer.id
+        elif isinstance(answer, Grant):
+            self.scheduler.merge(self._grant_id(job), answer)
+            if job.current.core:
+                self.set_core(job, None)
+        return job
+
+    def _ask(self, now: float) -> None:
+        """Brings the best jobs of each queue before the scheduler."""
+        for name, lane in self._lanes.items():
+            rules = self._queues.rules.get(name.removeprefix(_BOOKED)) or QueueRules()
+            if self._queues.stopper_of(rules) is not None:
+                continue
+            depth = math.inf if name.startswith(_BOOKED) else self._depth
+            while job := lane.best_behind():
+                worst = None
+                if len(lane.asked) >= depth and not (worst := lane.outranked_by(job)):
+                    break
+                lane.promote(job)
+                if worst:
+                    self.enqueue(worst)
+                self._request(job, rules, now)
+
+    def _request(self, job: Job, rules: QueueRules, now: float) -> None:
+        seconds, shapes = job.duration, job.template.shapes
+        if job.running:
+            seconds = seconds and max(job.current.expiration - now, 1.0)
+            shapes = (wanted_growth(job),)
+        elif job.template.elasticity.malleable:
+            shapes = (shapes[0].smallest,)
+        first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
+        request = ResourceRequest(
+            *(job.id, job.userid, job.priority or 0, job.t_submit, seconds),
+            rules.parent or rules.name,
+            next(self._request_ids),
+            first,
+            self._key(job),
+            tuple(others),
+            _start_at(job),
+        )
+        self._asked[request.id], self._request_of[job.id] = job, request.id
+        self.scheduler.alloc(request)
+
+    def _grant_id(self, job: Job) -> int:
+        if job in self._unbooked:
+            self.book_assumed()
+        return self._grant_of[job.id]
+
+    def _grant(self, job: Job, resources: ResourceSet) -> Grant:
+        self._grant_of[job.id] = grant_id = next(self._request_ids)
+        return Grant(grant_id, resources if job.duration else resources._replace(expiration=0.0))
+
+    def _lane(self, job: Job) -> Lane:
+        name = self._queues.of(job).name if self._queues.named else ""
+        return self._lanes[_BOOKED + name if _start_at(job) else name]
+
+    def _key(self, job: Job) -> int:
+        """By priority, then by id. All jobs age alike, so aging never reorders those queued."""
+        if _start_at(job):  # ahead of all others, and among them the first to be made
+            return -1 << ID_BITS | job.id
+        rank = MAX_PRIORITY - (job.priority or 0)
+        if self._aging_ms:
+            rank = rank * self._aging_ms + int((job.t_sched or 0) * 1000)
+        return rank << ID_BITS | job.id
+
+
+def _start_at(job: Job) -> float:
+    return 0.0 if job.attempt else job.template.timing.start_at

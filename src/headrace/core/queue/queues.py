@@ -1,0 +1,143 @@
+"""Named queues (RFC 33): their defaults, limits and nodes, and whether each takes and starts jobs.
+
+Where the configuration names no queue there is one for all, and a job's queue is only a label.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+from headrace.config.queue_rules import QueueRules, resolve_queues
+from headrace.config.settings import Config
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.template import Template
+from headrace.errors import RefusedError
+from headrace.formats import duration
+from headrace.formats.text import plural
+from headrace.formats.tree import Tree
+from headrace.model.jobspec.updates import DURATION_PATH, QUEUE_PATH
+from headrace.model.resources.requirement import both
+from headrace.model.resources.shape import Shape
+from headrace.sched.free import ranks_in
+from headrace.sched.scheduler import Scheduler
+
+_NOUNS = {"nnodes": "node", "ncores": "core", "ngpus": "GPU"}
+
+
+class Queues:
+    def __init__(self, ledger: Ledger, config: Config, scheduler: Scheduler, kept: Tree) -> None:
+        self._ledger = ledger
+        self._inventory = scheduler.inventory
+        self._prospects = scheduler.prospects
+        self.rules = resolve_queues(config.policy, config.queues)
+        self.named = "" not in self.rules
+        self._default = next((rules for rules in self.rules.values() if rules.is_default), None)
+        # Each with the reason that was given.
+        self.disabled: dict[str, str] = dict(kept.get("disabled", {}))
+        self.stopped: dict[str, str] = dict(kept.get("stopped", {}))
+        self.shape_in = lru_cache(maxsize=1024)(self._shape_in)
+
+    def of(self, job: Job) -> QueueRules:
+        """A job whose queue is no longer configured counts as one of the default queue's."""
+        return self.rules.get(job.queue or "") or self._default or QueueRules()
+
+    def shape_of(self, job: Job) -> Shape:
+        return self.shape_in(job.template.shape, self.of(job).name)
+
+    def find(self, name: str | None) -> QueueRules:
+        rules = self.rules.get(name) if name and self.named else self._default
+        if rules is None:
+            problem = f"there is no queue {name!r}" if name else "there is no default queue"
+            raise RefusedError(f"{problem}; give --queue with one of {', '.join(self.rules)}")
+        return rules
+
+    def stopper_of(self, rules: QueueRules) -> str | None:
+        """The queue, itself or its parent, whose being stopped keeps its jobs from starting."""
+        if rules.name in self.stopped:
+            return rules.name
+        return rules.parent if rules.parent and rules.parent in self.stopped else None
+
+    def defaults_for(self, template: Template) -> Tree:
+        """The updates that a new job gets from its queue."""
+        rules = self.find(template.queue)
+        updates: Tree = {QUEUE_PATH: rules.name} if rules.name and not template.queue else {}
+        if rules.default_duration and not template.duration:
+            updates[DURATION_PATH] = rules.default_duration
+        return updates
+
+    def check(self, shape: Shape, rules: QueueRules, seconds: float, entering: bool = True) -> None:
+        """Refuses what the queue does not take."""
+        if entering:
+            self.require_enabled(rules)
+        if rules.max_duration and not 0 < seconds <= rules.max_duration:
+            asked = f"not {duration.encode(seconds)}" if seconds else "so give -t"
+            limit = duration.encode(rules.max_duration)
+            raise RefusedError(f"{called(rules.name)} allows {limit} at most, {asked}")
+        amounts = self._amounts(shape, rules) if rules.least or rules.most else {}
+        for key, amount in amounts.items():
+            for bounds, word, sign in ((rules.most, "most", 1), (rules.least, "least", -1)):
+                if key in bounds and sign * amount > sign * bounds[key]:
+                    allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
+                    raise RefusedError(f"{called(rules.name)} allows {allowed}, not {amount}")
+
+    def check_any_fits(self, shapes: tuple[Shape, ...], rules: QueueRules, seconds: float) -> None:
+        for shape in shapes[1:]:
+            with contextlib.suppress(RefusedError):
+                return self.check_fit(shape, rules, seconds)
+        return self.check_fit(shapes[0], rules, seconds)
+
+    def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
+        shape, now = self.shape_in(shape, rules.name), self._ledger.now
+        if reason := self._prospects.why_never(self._inventory, shape, seconds, now, queued=False):
+            raise RefusedError(never_fits(reason, rules))
+
+    def require_enabled(self, rules: QueueRules) -> None:
+        if (reason := self.disabled.get(rules.name)) is not None:
+            raise RefusedError(f"{called(rules.name)} is disabled" + (reason and f": {reason}"))
+
+    def select(self, names: Iterable[str] | None) -> list[str]:
+        """None is all of them."""
+        for name in names or ():
+            if name not in self.rules:
+                known = ", ".join(self.rules) or "none by name; leave the name out"
+                raise RefusedError(f"there is no queue {name!r}; there are {known}")
+        return list(self.rules if names is None else names)
+
+    def switch(self, states: dict[str, str], names: list[str], reason: str | None) -> None:
+        """Puts queues into `disabled` or `stopped`, or with no reason takes them out."""
+        for name in names:
+            states.pop(name, None) if reason is None else states.update({name: reason})
+        self._ledger.step.kept["queues"] = {"disabled": self.disabled, "stopped": self.stopped}
+
+    def _shape_in(self, shape: Shape, queue: str) -> Shape:
+        """Confined to the queue's nodes, and with no range that reaches past its limits."""
+        rules = self.rules.get(queue, QueueRules())
+        shape = replace(shape, requirement=both(shape.requirement, rules.requirement))
+        size = shape.parts[0].size
+        for key, amount in self._amounts(shape, rules).items() if not size.fixed else ():
+            if key in rules.most and amount:
+                most = max(rules.most[key] * size.minimum // amount, size.minimum)
+                size = size._replace(maximum=min(size.maximum, most))
+        return shape.sized(size)
+
+    def _amounts(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
+        cores, gpus, _, nodes = shape.least
+        inventory = self._inventory
+        ranks = ranks_in(inventory.matching(both(shape.requirement, rules.requirement)))
+        wholes = [inventory.specs[rank].whole for rank in ranks]
+        if shape.exclusive and wholes:
+            cores = max(cores, nodes * min(len(whole.cores) for whole in wholes))
+            gpus = max(gpus, nodes * min(len(whole.gpus) for whole in wholes))
+        largest = max((len(whole.cores) for whole in wholes), default=cores)
+        return {"nnodes": nodes or -(-cores // largest), "ncores": cores, "ngpus": gpus}
+
+
+def called(queue: str) -> str:
+    return f"the queue {queue}" if queue else "the queue"
+
+
+def never_fits(reason: str, rules: QueueRules) -> str:
+    where = f" in {called(rules.name)}" if rules.requirement else ""
+    return f"the job can never fit{where}: {reason}"

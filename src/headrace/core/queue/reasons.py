@@ -1,0 +1,133 @@
+"""Why a queued job has not started. Nothing is stored: it is worked out when somebody asks."""
+
+from itertools import takewhile
+from typing import NamedTuple
+
+from headrace.core.core import Core
+from headrace.core.job import Job
+from headrace.core.queue.queues import called
+from headrace.formats import duration, hostlist
+from headrace.formats.jobid import JobID
+from headrace.formats.sizes import encode_size
+from headrace.formats.text import plural
+from headrace.model.resources.requirement import describe_requirement
+from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.shape import Shape
+
+_SHORTAGES = ("cores", "gpus", "memory", "nodes")
+
+
+class Reason(NamedTuple):
+    kind: str  # one word
+    text: str  # follows the job's name
+    estimate: float | None = None  # of its start
+    in_turn: bool = False  # whether it only has to wait for other jobs
+
+
+class Reasons:
+    """Make a new one for each question."""
+
+    def __init__(self, core: Core, now: float, instance_runs: bool = True) -> None:
+        self._instance_runs = instance_runs
+        self._core = core
+        self._now = now
+        self._by_shape: dict[tuple[Shape, int], Reason] = {}
+
+    def of(self, job: Job) -> Reason:
+        """For a job in SCHED."""
+        core = self._core
+        if job.attempt and (delay := job.attempt.not_before - self._now) > 0:
+            text = f"waits out its retry delay for another {duration.encode(delay)}"
+            return Reason("retry-delay", text, job.attempt.not_before)
+        if not job.priority:
+            cure = f"headrace job urgency {JobID(job.id)} default"
+            return Reason("held", f"is held; `{cure}` releases it")
+        if not self._instance_runs:
+            cure = "headrace start --detach"
+            return Reason("instance-stopped", f"waits for the instance to be started with `{cure}`")
+        if (queue := core.queues.stopper_of(core.queues.of(job))) is not None:
+            note = core.queues.stopped[queue]
+            cure = f"`headrace queue start{queue and f' {queue}'}` starts it"
+            text = f"waits because {called(queue)} is stopped{note and f' ({note})'}; {cure}"
+            return Reason("queue-stopped", text)
+        if fault := core.scheduler.fault:
+            cure = "`headrace sched load NAME` resumes it"
+            return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
+        if not job.attempt and (start_at := job.template.timing.start_at) > self._now:
+            text = f"waits for its --start-at, in {duration.encode(start_at - self._now)}"
+            estimate = core.allocation.estimate(job, self._now)
+            if estimate and estimate > start_at + 1:
+                text += f", but others may make it {duration.encode(estimate - start_at)} late"
+            return Reason("start-at", text, estimate)
+        if core.allocation.is_awaited(job):
+            return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
+        key = core.queues.shape_of(job), core.scheduler.inventory.lasting(self._now, job.duration)
+        if key not in self._by_shape:
+            self._by_shape[key] = self._for_shape(*key)
+        reason = self._by_shape[key]
+        return reason._replace(estimate=core.allocation.estimate(job, self._now))
+
+    def _for_shape(self, shape: Shape, lasting: int) -> Reason:
+        inventory, needs = self._core.scheduler.inventory, describe_needs(shape)
+        problem = self._core.roster.provider_problem
+        if not inventory.could_fit(shape):
+            text = f"waits for {needs}, on nodes that the instance does not have now"
+            return Reason("no-nodes", f"{text}: {problem}" if problem else text)
+        if not inventory.could_fit(shape, lasting):
+            text = f"waits for {needs}, in an allocation that has time left for it"
+            return Reason("allocation-ends", f"{text}: {problem}" if problem else text)
+        if not inventory.could_fit(shape, inventory.up & lasting):
+            down = inventory.down_for(shape)
+            drained = any(rank in self._core.roster.drains for rank in down)
+            text = f"waits for {needs}, and {self._describe_down(down)}"
+            return Reason("node-drained" if drained else "node-down", text)
+        shortage = self._core.scheduler.shortage(shape)
+        kind = "priority" if shortage is None else shortage if shortage in _SHORTAGES else "pool"
+        text = f"waits for {needs}" if shortage else f"waits its turn for {needs}"
+        if down := inventory.down_for(shape):
+            text += f", while {self._describe_down(down)}"
+        return Reason(kind, text, in_turn=True)
+
+    def _describe_down(self, ranks: list[int]) -> str:
+        roster, states = self._core.roster, dict[str, list[str]]()
+        for rank in ranks:
+            drain = roster.drains.get(rank)
+            state = "drained" + (drain.reason and f" ({drain.reason})") if drain else "down"
+            states.setdefault(state, []).append(roster.known[rank].whole.host)
+        phrases = [
+            f"{hostlist.encode(hosts)} {'are' if hosts[1:] else 'is'} {state}"
+            for state, hosts in states.items()
+        ]
+        more = [f"{len(phrases) - 3} more are out for other reasons"] if phrases[3:] else []
+        return " and ".join(phrases[:3] + more)
+
+
+def describe_needs(shape: Shape) -> str:
+    cores, gpus, memory, nodes = shape.least
+    whole = bool(nodes and shape.exclusive)  # and so with all their cores, however many
+    needs = [] if whole and cores == nodes else ["at least " * whole + plural(cores, "core")]
+    needs += [plural(gpus, "GPU")] * bool(gpus)
+    needs += [f"{encode_size(memory)} of memory"] * bool(memory)
+    text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
+    if nodes:
+        text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
+    return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text
+
+
+def holders_of(core: Core, shape: Shape) -> list[Job]:
+    """The running jobs that have what this shape lacks now."""
+    lacking, nodes = core.scheduler.shortage(shape), core.scheduler.inventory.usable(shape)
+
+    def in_the_way(held: ResourceSet) -> bool:
+        if lacking in core.scheduler.inventory.pools:
+            return lacking in dict(held.pools)
+        shares = (share for share in held.nodes if nodes >> share.rank & 1)
+        kind = lacking if lacking in ("gpus", "memory") else "cores"
+        return any(getattr(share, kind) for share in shares)
+
+    return [job for job in core.running_jobs() if in_the_way(job.current.holding)]
+
+
+def queued_ahead_of(core: Core, job: Job) -> list[Job]:
+    in_line = list(takewhile(lambda other: other is not job, core.line.jobs.values()))
+    return in_line if job.id in core.line.jobs else in_line + core.allocation.ahead_of(job)

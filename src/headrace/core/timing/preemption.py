@@ -1,0 +1,82 @@
+"""Ends jobs that allow it, where that is what lets the first job of a queue start."""
+
+from headrace.core.job import Job
+from headrace.core.ledger import Ledger
+from headrace.core.lifecycle import Lifecycle
+from headrace.core.queue.allocation import Allocation
+from headrace.errors import RefusedError
+from headrace.formats.jobid import JobID
+from headrace.model.job.states import RUN
+from headrace.model.orders import PREEMPT
+from headrace.sched.free import Claim
+
+
+class Preemption:
+    def __init__(self, ledger: Ledger, lifecycle: Lifecycle, allocation: Allocation) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._allocation = allocation
+        self._jobs: dict[int, Job] = {}
+
+    def adopt(self, job: Job) -> None:
+        if job.template.elasticity.preemptible_after is not None:
+            self._jobs[job.id] = job
+
+    def forget(self, job: Job) -> None:
+        self._jobs.pop(job.id, None)
+
+    def requeue(self, job: Job, note: str) -> None:
+        """At a user's wish: it gets the grace to checkpoint, and queues again for any nodes."""
+        if job.state is not RUN or job.current.tasks_gone:
+            raise RefusedError("only a running job can be requeued")
+        self._lifecycle.fail_attempt(job, PREEMPT, note)
+
+    def make_room(self) -> None:
+        self._jobs = {
+            key: job for key, job in self._jobs.items() if job.running and job.current.held
+        }
+        for head in self._allocation.heads(self._ledger.now) if self._jobs else ():
+            for victim in self._victims_for(head):
+                self._preempt(victim, head)
+
+    def _victims_for(self, head: Job) -> list[Job]:
+        """As few as will do, and of those the least urgent and the latest to start."""
+        allocation, now = self._allocation, self._ledger.now
+        ending = [job for job in self._jobs.values() if job.state is not RUN or job.current.failure]
+        candidates = [
+            job
+            for job in self._jobs.values()
+            if job not in ending
+            and (job.priority or 0) < (head.priority or 0)
+            and self._is_ripe(job)
+        ]
+        candidates.sort(key=lambda job: (job.priority, -job.current.began))
+        claims: dict[Job, Claim] = {job: allocation.core_of(job) for job in (*ending, *candidates)}
+
+        def suffice(victims: list[Job]) -> bool:
+            return allocation.would_fit(head, [claims[job] for job in (*ending, *victims)], now)
+
+        if not candidates or suffice([]) or not suffice(candidates):
+            return []
+        victims = next(
+            candidates[:n] for n in range(1, len(candidates) + 1) if suffice(candidates[:n])
+        )
+        for job in victims[-2::-1]:
+            if suffice(without := [other for other in victims if other is not job]):
+                victims = without
+        return victims
+
+    def _is_ripe(self, job: Job) -> bool:
+        ripe = job.current.began + (job.template.elasticity.preemptible_after or 0)
+        if ripe > self._ledger.now:
+            self._ledger.timers.wake_by(ripe, self._ledger.now)
+        return ripe <= self._ledger.now
+
+    def _preempt(self, job: Job, head: Job) -> None:
+        # The plan must know that it ends soon, or backfill would take what it frees.
+        self._allocation.expect_end(job, self._ledger.now + job.template.elasticity.grace)
+        note = f"it made way for the more urgent {JobID(head.id)}"
+        if job.template.elasticity.requeue:
+            self._lifecycle.fail_attempt(job, PREEMPT, note)
+        else:
+            self._lifecycle.raise_exception(job, PREEMPT, note)

@@ -1,0 +1,91 @@
+"""What a job held at each point of its life, folded from its eventlog."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from headrace.errors import RefusedError
+from headrace.formats.tree import Tree
+from headrace.model.job.eventlog import Event
+from headrace.model.job.fold import JobFold
+from headrace.model.resources.rset import ResourceSet, describe
+
+CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+MERGED = "a later request includes it"  # the note of a lapse
+_OF_REQUESTS = frozenset({"grow-request", "shrink-request", "resize-lapse"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobResources:
+    """What a job holds at one moment, and what it has been charged until then."""
+
+    timestamp: float
+    event: str | None  # the latest that changed what it holds
+    ranks: str  # an idset
+    nodelist: str
+    nnodes: int
+    ncores: int
+    ngpus: int
+    memory: int
+    pools: dict[str, int]
+    core_seconds: float
+    gpu_seconds: float
+    node_seconds: float
+    epilog_seconds: float  # those of the core-seconds that went to epilogs that have ended
+    resource_set: Tree  # R
+    activity: str | None  # growing or shrinking
+    leaving: Tree | None  # the fragment of R that a shrink under way will take
+
+
+def held_at(events: Iterable[Event], time: float) -> JobResources:
+    job, latest = JobFold(), None
+    for event in events:
+        if event.timestamp > time:
+            break
+        job.apply(event)
+        latest = event.name if event.name in CHANGES else latest
+    return _snapshot(job, time, latest)
+
+
+def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
+    job = JobFold()
+    for event in events:
+        job.apply(event)
+        if event.name in CHANGES or event.name in _OF_REQUESTS:
+            yield _snapshot(job, event.timestamp, event.name)
+
+
+def await_answer(events: Iterable[Event], request: int) -> None:
+    """Reads on until a request to resize is met. A growth may be taken into a later one."""
+    reason = "the job ended"
+    for name, context in ((event.name, event.context or {}) for event in events):
+        if name in ("grow", "shrink") and context["request"] == request:
+            return
+        if name == "resize-lapse" and context["request"] == request:
+            if (reason := context["note"]) != MERGED:
+                break
+            request += 1
+    raise RefusedError(f"the request lapsed: {reason}")
+
+
+def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
+    attempt = job.attempt
+    held = attempt.holding if attempt else ResourceSet(())
+    names, used = describe(held.nodes), attempt.used_by(time) if attempt else (0.0, 0.0, 0.0)
+    return JobResources(
+        timestamp=time,
+        event=event,
+        ranks=names.ranks,
+        nodelist=names.nodelist,
+        nnodes=len(held.nodes),
+        ncores=names.ncores,
+        ngpus=sum(len(node.gpus) for node in held.nodes),
+        memory=sum(node.memory for node in held.nodes),
+        pools=dict(held.pools),
+        core_seconds=used[0],
+        gpu_seconds=used[1],
+        node_seconds=used[2],
+        epilog_seconds=round(attempt.epilog_seconds, 6) if attempt else 0.0,
+        resource_set=held.to_dict(),
+        activity=attempt.activity if attempt else None,
+        leaving=(attempt.resize or {}).get("R") if attempt else None,
+    )

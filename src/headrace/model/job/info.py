@@ -1,0 +1,128 @@
+"""A job as a listing shows it (RFC 43), and the row in which that is stored and sent."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from headrace.formats.jobid import JobID
+from headrace.model.job.attempt import JobException
+from headrace.model.job.fold import exit_code_of, returncode_of
+from headrace.model.job.states import RUNNING, Result, State, Status
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobInfo:
+    """A job at one moment. What is not known yet is None."""
+
+    # A row holds these values in this order, and rows are stored: add new ones at the end.
+    id: JobID
+    userid: int
+    urgency: int
+    priority: int | None
+    state: State
+    result: Result | None
+    name: str
+    cwd: str | None
+    queue: str | None
+    project: str | None
+    bank: str | None
+    duration: float
+    ntasks: int
+    ncores: int | None
+    nnodes: int | None
+    ranks: str | None
+    nodelist: str | None
+    expiration: float | None
+    t_submit: float
+    t_depend: float | None
+    t_priority: float | None
+    t_sched: float | None
+    t_run: float | None
+    t_cleanup: float | None
+    t_inactive: float | None
+    waitstatus: int | None
+    exception: JobException | None
+    dependencies: tuple[str, ...]
+    annotations: dict[str, Any]
+    attempt: int | None
+    max_rss: int | None
+    cpu_time: float | None
+    dag: str | None
+    fate: str | None  # completed, failed, canceled, knock_on or skipped
+    root_cause: JobID | None  # of a job that never ran because of another
+    rerun_of: JobID | None
+    core_seconds: float  # these three count what has been released so far
+    gpu_seconds: float
+    node_seconds: float
+    # A row ends after the last of these that has a value.
+    activity: str | None = None  # growing, shrinking or completing
+    epilog_seconds: float | None = None  # the core-seconds that went to epilogs
+
+    @property
+    def running(self) -> bool:
+        return self.state in RUNNING
+
+    @property
+    def status(self) -> Status:
+        """The result once there is one, and the state until then."""
+        return self.result or self.state
+
+    @property
+    def success(self) -> bool | None:
+        return None if self.result is None else self.result is Result.COMPLETED
+
+    @property
+    def returncode(self) -> int | None:
+        """The largest exit code of the tasks; -128 if it was canceled before it ran."""
+        return returncode_of(self.result, self.waitstatus)
+
+    @property
+    def memo(self) -> dict[str, Any]:
+        return dict(self.annotations.get("user", {}))
+
+
+ROW_FIELDS = tuple(field.name for field in fields(JobInfo))
+
+
+_INDEX_OF = {name: index for index, name in enumerate(ROW_FIELDS)}
+_TYPES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("id", "root_cause", "rerun_of"), JobID),
+    "state": State,
+    "result": Result,
+    "exception": JobException._make,
+    "dependencies": tuple,
+}
+
+
+_SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
+_TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
+
+
+def whole_row(row: Sequence[Any]) -> list[Any]:
+    return [*row, *[None] * (len(ROW_FIELDS) - len(row))]
+
+
+def info_from_row(row: Sequence[Any]) -> JobInfo:
+    """Fills the slots directly, since the constructor of a frozen class is slow."""
+    values, info = whole_row(row), object.__new__(JobInfo)
+    for index, kind in _TYPES_BY_INDEX:
+        if values[index] is not None:
+            values[index] = kind(values[index])
+    for setter, value in zip(_SETTERS, values, strict=True):
+        setter(info, value)
+    return info
+
+
+def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    row = whole_row(row)
+    values = ((name, row[_INDEX_OF[name]]) for name in names)
+    return {
+        name: _TYPES[name](value) if name in _TYPES else value
+        for name, value in values
+        if value is not None
+    }
+
+
+def exit_code(info: JobInfo) -> int:
+    """The status of a command that waited for this job."""
+    return exit_code_of(info.returncode or 0)

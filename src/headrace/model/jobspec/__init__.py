@@ -1,0 +1,1 @@
+"""What a jobspec may say, and what each part of it means."""

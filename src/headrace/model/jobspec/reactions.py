@@ -1,0 +1,78 @@
+"""How a job reacts to its own failure and output: the attributes `retry` and `on-output`."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats import idset
+from headrace.formats.text import to_bytes
+from headrace.model.jobspec.check import check_duration, check_keys, check_os_text, expect, refuse
+
+MAX_RETRIES = 10_000
+
+
+class Retry(NamedTuple):
+    times: int = 0
+    codes: tuple[range, ...] | None = None  # None is any failure
+    delay: float = 0.0
+
+    def covers(self, exit_code: int) -> bool:
+        return self.codes is None or any(exit_code in span for span in self.codes)
+
+
+class OutputRule(NamedTuple):
+    pattern: str  # text, or /a regular expression/
+    action: str  # emit, retry or fail
+    symbol: str = ""
+
+    def matcher(self) -> Callable[[bytes], object]:
+        """A function that says whether some bytes hold the pattern."""
+        if not (len(self.pattern) > 2 and self.pattern[0] == self.pattern[-1] == "/"):
+            text = to_bytes(self.pattern)
+            return lambda data: text in data
+        # RE2 takes time in proportion to the text, so no pattern can stall an agent.
+        import re2
+
+        options = re2.Options()
+        options.log_errors = False
+        try:
+            search: Callable[[bytes], object] = re2.compile(
+                to_bytes("(?m)" + self.pattern[1:-1]), options
+            ).search
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace").replace("(?m)", "")
+            raise FormatError(f"--on-output: {self.pattern} is not RE2 syntax: {cause}") from None
+        return search
+
+
+def read_retry(value: Any) -> Retry:
+    place = "attributes.system.retry"
+    check_keys(value, place, ("count",), ("codes", "delay"))
+    if type(value["count"]) is not int or not 0 <= value["count"] <= MAX_RETRIES:
+        refuse(f"{place}.count", f"--retries must be 0 to {MAX_RETRIES}, not {value['count']!r}")
+    check_duration(value.get("delay", 0), f"{place}.delay")
+    codes = None
+    if "codes" in value:
+        try:
+            codes = tuple(idset.parse_ranges(str(value["codes"])))
+        except FormatError as error:
+            refuse(f"{place}.codes", f"--retry-on: {error}")
+        if not codes or codes[0].start < 1 or codes[-1].stop > 256:
+            refuse(f"{place}.codes", "--retry-on must name exit codes from 1 to 255")
+    return Retry(value["count"], codes, value.get("delay", 0))
+
+
+def read_output_rules(value: Any) -> tuple[OutputRule, ...]:
+    expect(value, "attributes.system.on-output", list)
+    rules = []
+    for text in value:
+        check_os_text(text, "attributes.system.on-output")
+        match = re.fullmatch(r"(.+)=(?:(retry|fail)|(emit):(.+))", text)
+        if not match:
+            raise FormatError(
+                f"--on-output: {text!r} is not TEXT=emit:SYMBOL, TEXT=retry or TEXT=fail"
+            )
+        rules.append(OutputRule(match[1], match[2] or match[3], match[4] or ""))
+        rules[-1].matcher()
+    return tuple(rules)

@@ -1,0 +1,109 @@
+"""The rules of a version 2 jobspec: when something happens, act on one of its tasks."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats import duration
+from headrace.model.jobspec.check import (
+    MAX_DURATION_SECONDS,
+    check_keys,
+    check_positive,
+    expect,
+    refuse,
+)
+
+BUILT_IN_METRICS = ("mean-duration", "queue-time", "succeeded", "failed")
+STATUSES = ("started", "completed", "failed", "canceled", "timeout")
+GATING_ACTIONS = ("start", "submit")
+MOST_FIRINGS = 1_000_000
+
+_KEYS = {"metric": ("name",), "time": ("value",), "status": ("name", "value")}
+
+
+class Rule(NamedTuple):
+    trigger: str
+    action: str
+    target: str
+    amount: int = 0  # of a grow or a shrink
+    name: str = ""  # of the metric or the status
+    source: str | None = None  # the task that is watched; None is any
+    above: float | None = None
+    below: float | None = None
+    seconds: float = 0.0
+    limit: int = 1
+    cooldown: float = 0.0
+
+    def holds_for(self, value: float) -> bool:
+        return (self.above is None or value > self.above) and (
+            self.below is None or value < self.below
+        )
+
+
+def read_rules(entries: Any, tasks: Collection[str] | None, place: str) -> tuple[Rule, ...]:
+    """`tasks` are the names that a rule may use, where those are known."""
+    expect(entries, place, list)
+    return tuple(_rule(entry, tasks, f"{place}[{index}]") for index, entry in enumerate(entries))
+
+
+def seconds_at(value: Any, place: str) -> float:
+    try:
+        seconds = duration.parse(str(value))
+    except FormatError as error:
+        refuse(place, str(error))
+    if seconds > MAX_DURATION_SECONDS:
+        refuse(place, f"{value!r} is too long")
+    return seconds
+
+
+def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
+    expect(entry, place, dict)
+    trigger = entry.get("trigger")
+    if not isinstance(trigger, str) or trigger not in _KEYS:
+        refuse(f"{place}.trigger", f"must be metric, time or status, not {trigger!r}")
+    optional = ("limit", "cooldown", *(("above", "below", "task") if trigger == "metric" else ()))
+    check_keys(entry, place, ("trigger", "action", "target", *_KEYS[trigger]), optional)
+    action = re.fullmatch(
+        r"(start|fail|cancel|submit)|(grow|shrink):([1-9][0-9]{0,8})", str(entry["action"])
+    )
+    if not action:
+        known = "start, fail, cancel, submit, grow:N or shrink:N"
+        refuse(f"{place}.action", f"must be {known}, not {entry['action']!r}")
+    source_key = "value" if trigger == "status" else "task"
+    for key in {"target", source_key} & entry.keys():
+        expect(entry[key], f"{place}.{key}", str)
+        if tasks is not None and entry[key] not in tasks:
+            refuse(f"{place}.{key}", f"no task is named {entry[key]!r}; known: {', '.join(tasks)}")
+    check_positive(limit := entry.get("limit", 1), f"{place}.limit")
+    if limit > MOST_FIRINGS:
+        refuse(f"{place}.limit", f"must be {MOST_FIRINGS:,} at most")
+    _check_condition(entry, place)
+    return Rule(
+        trigger,
+        action[1] or action[2],
+        entry["target"],
+        int(action[3] or 0),
+        entry.get("name", ""),
+        entry.get(source_key),
+        entry.get("above"),
+        entry.get("below"),
+        seconds_at(entry["value"], f"{place}.value") if trigger == "time" else 0.0,
+        limit,
+        seconds_at(entry.get("cooldown", 0), f"{place}.cooldown"),
+    )
+
+
+def _check_condition(entry: dict[str, Any], place: str) -> None:
+    expect(entry.get("name", ""), f"{place}.name", str)
+    if entry["trigger"] == "status" and entry["name"] not in STATUSES:
+        refuse(f"{place}.name", f"must be one of {', '.join(STATUSES)}, not {entry['name']!r}")
+    if entry["trigger"] != "metric":
+        return
+    if not (bounds := [key for key in ("above", "below") if key in entry]):
+        refuse(place, "a rule on a metric needs above or below")
+    for key in bounds:
+        if type(entry[key]) not in (int, float):
+            refuse(f"{place}.{key}", f"must be a number, not {entry[key]!r}")
+    if bounds[1:] and entry["above"] >= entry["below"]:
+        refuse(place, f"no value is above {entry['above']} and below {entry['below']}")

@@ -1,0 +1,184 @@
+"""What the core tells an agent to do, and what an agent reports back.
+
+Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, which are never
+repeated, and `Output` and `Returned`, which the link delivers exactly once.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from headrace.model.resources.layout import TaskGroup
+
+ScriptKind = Literal["prolog", "epilog"]
+
+STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
+
+
+def token_of(attempt: int, cell: int) -> int:
+    """To an agent, each cell of an attempt is an attempt of its own."""
+    return attempt if cell >= 0 else attempt | -cell << 32
+
+
+def split_token(token: int) -> tuple[int, int]:
+    """The attempt, and minus the cell, or 0 for the one whose id is the node's rank."""
+    return token & 0xFFFFFFFF, token >> 32
+
+
+class AboutAttempt(Struct, array_like=True, tag=True, gc=False):
+    job: int
+    attempt: int  # a token, from `token_of`
+
+    @property
+    def attempt_number(self) -> int:
+        return split_token(self.attempt)[0]
+
+
+class Launch(AboutAttempt):
+    """Start this node's tasks."""
+
+    template: int
+    name: str
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
+    memory: int
+    node_index: int
+    nnodes: int
+    groups: list[TaskGroup]
+    total_tasks: int
+    duration: float  # 0 for no limit
+    userid: int
+    # For a job of several tasks: how they lie on the nodes, and where they can meet.
+    nodes_with_tasks: int = 1
+    mapping: str = ""
+    meeting: tuple[str, int] = ("", 0)  # the first node's address and port; 0 for it to choose
+    awaited: bool = False  # others may be waiting for its `Started`
+
+
+class NextInLine(Launch):
+    """Start this as soon as as many cores and GPUs are free, whichever they are."""
+
+
+class Recall(Struct, array_like=True, tag=True):
+    """Start none of the jobs that are in line, and answer with `Returned`."""
+
+    token: str
+
+
+class SetDuration(AboutAttempt):
+    """The time limit is now this long, counted from the launch."""
+
+    duration: float
+
+
+class RunScript(AboutAttempt):
+    kind: ScriptKind
+    command: list[str]
+    userid: int
+
+
+class Signal(AboutAttempt):
+    number: int
+
+
+class Terminate(AboutAttempt):
+    """Send this signal, and SIGKILL after the grace."""
+
+    number: int
+    grace: float | None = None  # in the place of the node's
+
+
+class Rebind(AboutAttempt):
+    """Its tasks now have these."""
+
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
+    memory: int
+
+
+Order = Launch | NextInLine | Rebind | Recall | RunScript | SetDuration | Signal | Terminate
+
+
+class Report(AboutAttempt):
+    timestamp: float
+
+
+class Started(Report):
+    port: int = 0
+
+
+class FirstExit(Report):
+    """A task has ended, of a job with an exit-timeout."""
+
+
+class TookUp(Report):
+    """The first job in line has been started on these."""
+
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
+
+
+class Raised(Report):
+    """A fatal exception: a task could not start, or the time ran out."""
+
+    kind: str
+    note: str
+    status: int = 0  # of the task at fault, which then stands for the whole job
+
+
+class Exited(Report):
+    """This node's tasks, and all that they left behind, are gone."""
+
+    status: int
+    max_rss: int
+    cpu_time: float
+    missing: str = ""  # a file that the job was to make, and that is not there
+    without_mpi: bool = False  # its tasks were offered PMI, and none spoke it
+    interrupted: bool = False  # a task was still there when it was told to end
+
+
+class ScriptEnded(Report):
+    kind: ScriptKind
+    status: int
+    note: str
+
+
+class Stuck(Report):
+    """Processes are still there, long after SIGKILL."""
+
+
+class Matched(Report):
+    """A line of output met one of the job's `on-output` rules."""
+
+    rule: int
+    line: str
+
+
+class Output(Report):
+    task: int
+    stream: int  # 1 or 2, as the descriptors are numbered, or STDERR_TAIL
+    data: bytes
+
+
+class Returned(Struct, array_like=True, tag=True):
+    """No job in line has been started, apart from those that earlier reports name."""
+
+    token: str
+
+
+PREEMPT, RESIZE = "preempt", "resize"  # why tasks are told to checkpoint and end
+DECLINED = "declined"  # the kind of `Raised` for a launch that came as the agent was leaving
+FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successor adds for it
+
+AnyReport = (
+    Started
+    | FirstExit
+    | TookUp
+    | Raised
+    | Exited
+    | ScriptEnded
+    | Stuck
+    | Matched
+    | Output
+    | Returned
+)

@@ -1,0 +1,1 @@
+"""What a job asks for, what it is given, and where its tasks run."""

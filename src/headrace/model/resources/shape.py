@@ -1,0 +1,244 @@
+"""What a jobspec asks for, reduced to the numbers that place it."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, NoReturn
+
+from headrace.errors import FormatError, RefusedError
+from headrace.formats.count import Count, parse_count
+from headrace.formats.sizes import parse_size
+from headrace.formats.tree import Tree, get_path
+from headrace.model.resources.requirement import requirement_of
+
+ONE = Count(1, 1)
+
+_OF_A_NODE = ("socket", "core", "gpu", "memory")
+BUILT_IN_TYPES = ("node", "slot", *_OF_A_NODE)
+
+
+class Slot(NamedTuple):
+    """Resources that must lie together on one node."""
+
+    label: str  # empty for what a node has beside its slots
+    number: Count  # on each node of its part, or in all if that names no nodes
+    cores: int
+    gpus: int = 0
+    memory: int = 0  # bytes
+    sockets: int = 0  # how many share its cores evenly; 0 lets them fall anywhere
+    splits: int = 1  # how many of the jobspec's slots it stands for, where sockets hold them
+
+
+class Part(NamedTuple):
+    nodes: Count | None  # None lets the one kind of slot fall on any nodes
+    slots: tuple[Slot, ...]
+    exclusive: bool = False
+
+    @property
+    def size(self) -> Count:
+        """The count of its outermost resource."""
+        return self.nodes or self.slots[0].number
+
+    def sized(self, size: Count) -> "Part":
+        if self.nodes:
+            return self._replace(nodes=size)
+        return self._replace(slots=(self.slots[0]._replace(number=size),))
+
+    def least_of(self, slot: Slot) -> int:
+        return slot.number.minimum * (self.nodes.minimum if self.nodes else 1)
+
+
+class Totals(NamedTuple):
+    cores: int
+    gpus: int
+    memory: int
+    nodes: int  # 0 if it names none
+
+
+@dataclass(frozen=True)
+class Shape:
+    parts: tuple[Part, ...]
+    pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
+    requirement: str = ""
+    # Shapes are keys of caches on the way of every job.
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash((self.parts, self.pools, self.requirement)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for part in self.parts for slot in part.slots)
+
+    @cached_property
+    def least(self) -> Totals:
+        """At its smallest size, and without the rest of any node that it takes whole."""
+        counted = [(part.least_of(slot), slot) for part in self.parts for slot in part.slots]
+        return Totals(
+            sum(count * slot.cores for count, slot in counted),
+            sum(count * slot.gpus for count, slot in counted),
+            sum(count * slot.memory for count, slot in counted),
+            sum(part.nodes.minimum for part in self.parts if part.nodes),
+        )
+
+    @cached_property
+    def exclusive(self) -> bool:
+        return any(part.exclusive for part in self.parts)
+
+    @cached_property
+    def smallest(self) -> "Shape":
+        def least(count: Count) -> Count:
+            return Count(count.minimum, count.minimum)
+
+        parts = tuple(
+            Part(
+                nodes and least(nodes), tuple(s._replace(number=least(s.number)) for s in slots), x
+            )
+            for nodes, slots, x in self.parts
+        )
+        return replace(self, parts=parts)
+
+    def sized(self, size: Count) -> "Shape":
+        """With another count for its outermost resource."""
+        return replace(self, parts=(self.parts[0].sized(size), *self.parts[1:]))
+
+
+def read_shape(document: Tree) -> Shape:
+    """Reduces a well-formed jobspec, or says why it asks for something that is not offered."""
+    try:
+        requirement = requirement_of(get_path(document, "attributes.system.constraints", {}))
+    except FormatError as error:
+        raise FormatError(f"attributes.system.constraints: {error}") from None
+    return shape_of(document["resources"], requirement)
+
+
+def shape_of(resources: list[Tree], requirement: str = "") -> Shape:
+    reader = _Reader()
+    parts = []
+    for vertex in reader.children(_Vertex({"with": resources}, ""), ONE):
+        if vertex.type in _OF_A_NODE:
+            vertex.refuse(f"a {vertex.type} must lie within a slot or a node")
+        parts.append(reader.part(vertex))
+    if not parts:
+        raise RefusedError("resources: a job needs a slot")
+    shape = Shape(tuple(parts), tuple(sorted(reader.pools.items())), requirement)
+    # With several kinds of slot, there is no one size to make as large as it can be.
+    return shape if sum(bool(slot.label) for slot in shape.slots) == 1 else shape.smallest
+
+
+class _Vertex(NamedTuple):
+    fields: Tree
+    place: str
+
+    @property
+    def type(self) -> str:
+        return str(self.fields["type"])
+
+    @property
+    def amount(self) -> Count:
+        return parse_count(self.fields["count"])
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise RefusedError(f"{self.place}: {problem}")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.pools: Counter[str] = Counter()
+
+    def children(self, parent: _Vertex, times: Count) -> list[_Vertex]:
+        """Those of built-in types. The others are counted pools, asked for `times` over."""
+        found = []
+        for index, fields in enumerate(parent.fields.get("with", ())):
+            stem = f"{parent.place}.with" if parent.place else "resources"
+            vertex = _Vertex(fields, f"{stem}[{index}]")
+            if "id" in fields:
+                vertex.refuse("choosing resources by id is not offered")
+            if "with" in fields and vertex.type not in ("node", "slot", "socket"):
+                vertex.refuse(
+                    f"the job can never fit, since this instance has no {vertex.type!r} "
+                    "that holds other resources; nodes, sockets and slots do"
+                )
+            if vertex.type not in BUILT_IN_TYPES:
+                if not times.fixed:
+                    vertex.refuse("within a range, a pool has no one amount; put it at the top")
+                self.pools[vertex.type] += times.minimum * vertex.amount.minimum
+            elif fields["count"] != 0:
+                found.append(vertex)
+        return found
+
+    def part(self, outer: _Vertex) -> Part:
+        count = outer.amount
+        children = self.children(outer, count)
+        if outer.type == "node":
+            slots = self._slots_of_node(outer, children, count)
+            return Part(count, slots, outer.fields.get("exclusive", False))
+        if not any(child.type == "node" for child in children):
+            return Part(None, (self._slot(outer.fields["label"], count, children),))
+        node, *others = children
+        if others or node.amount.minimum > 1:
+            outer.refuse("a slot that holds a node holds just one, and nothing beside it")
+        slots = self._slots_of_node(node, self.children(node, count), count)
+        if not any(slot.label for slot in slots):
+            slots = (slots[0]._replace(label=outer.fields["label"]),)
+        return Part(count, slots, node.fields.get("exclusive", True))
+
+    def _slots_of_node(
+        self, node: _Vertex, children: list[_Vertex], nodes: Count
+    ) -> tuple[Slot, ...]:
+        slots, loose = [], []
+        for child in children:
+            inner = child.fields.get("with", ()) if child.type == "socket" else ()
+            if child.type == "slot":
+                within = self.children(child, _times(nodes, child.amount))
+                slots.append(self._slot(child.fields["label"], child.amount, within))
+            elif any(vertex["type"] == "slot" for vertex in inner):
+                slots.append(self._slots_in_sockets(child, nodes))
+            else:
+                loose.append(child)
+        if loose or not slots:
+            slots.append(self._slot("", ONE, loose, least_cores=0 if slots else 1))
+        return tuple(slots)
+
+    def _slots_in_sockets(self, socket: _Vertex, nodes: Count) -> Slot:
+        sockets = socket.amount.minimum
+        inner, *others = self.children(socket, _times(nodes, socket.amount))
+        if others:
+            socket.refuse("a socket that holds a slot holds nothing beside it")
+        splits = sockets * inner.amount.minimum
+        within = self.children(inner, _times(nodes, Count(splits, splits)))
+        one = self._slot(inner.fields["label"], ONE, within)
+        cores, gpus, memory = (splits * amount for amount in (one.cores, one.gpus, one.memory))
+        return Slot(one.label, ONE, cores, gpus, memory, sockets, splits)
+
+    def _slot(self, label: str, count: Count, within: list[_Vertex], least_cores: int = 1) -> Slot:
+        amounts: Counter[str] = Counter()
+        for vertex in within:
+            if vertex.type != "socket":
+                amounts[vertex.type] += _amount(vertex)
+                continue
+            if sum(other.type in ("socket", "core") for other in within) > 1:
+                vertex.refuse("no other sockets or cores may stand beside a socket")
+            amounts["socket"] = sockets = vertex.amount.minimum
+            for leaf in self.children(vertex, _times(count, vertex.amount)):
+                amounts[leaf.type] += sockets * _amount(leaf)
+        cores = max(amounts["core"], amounts["socket"], least_cores)
+        return Slot(label, count, cores, amounts["gpu"], amounts["memory"], amounts["socket"])
+
+
+def _amount(leaf: _Vertex) -> int:
+    if leaf.type not in ("core", "gpu", "memory"):
+        leaf.refuse(f"a {leaf.type} cannot stand here")
+    if leaf.type != "memory":
+        return leaf.amount.minimum
+    try:
+        return parse_size(f"{leaf.amount.minimum}{leaf.fields.get('unit', '')}")
+    except FormatError:
+        leaf.refuse("memory needs a unit, such as MB or GB")
+
+
+def _times(outer: Count, inner: Count) -> Count:
+    return Count(outer.minimum * inner.minimum, outer.maximum * inner.maximum)

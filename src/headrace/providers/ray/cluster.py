@@ -1,0 +1,78 @@
+"""An agent on each node of a Ray cluster.
+
+Ray's tasks end with the process that made them, and jobs must outlive a manager. So a driver
+process of its own holds them, and says in a file which nodes it has.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from importlib.util import find_spec
+from typing import Any
+
+import msgspec
+
+from headrace.config.settings import ProviderConfig
+from headrace.errors import HeadraceError, StateError
+from headrace.protocol.ticket import Ticket
+from headrace.providers.provider import Demand, Provider, Supply
+from headrace.system.daemon import is_alive, spawn_daemon
+from headrace.system.statedir import StateDir, is_locked
+
+_STOP_SECONDS = 10.0
+
+
+def lock_of(state: StateDir) -> str:
+    return state.join("ray.lock")
+
+
+def status_of(state: StateDir) -> str:
+    return state.join("ray.json")
+
+
+class RayCluster(Provider):
+    grows = True
+
+    def __init__(self, state: StateDir, config: ProviderConfig) -> None:
+        if find_spec("ray") is None:
+            raise StateError("Ray is not installed; install Headrace with its extra, [ray]")
+        self._state = state
+        self._config = config
+        self._driver: subprocess.Popen[bytes] | None = None
+
+    def tend(self, ticket: Ticket, demand: Demand) -> Supply:
+        while True:
+            status = self._status()
+            if self._driver and self._driver.poll() is not None:
+                self._driver = None
+                raise HeadraceError(
+                    status.get("error") or f"Ray's driver stopped; see {self._state.log}"
+                )
+            if not (self._driver or is_locked(lock_of(self._state))):
+                self._start_driver()
+            elif "nodes" in status:
+                return Supply(dict.fromkeys(status["nodes"], 0.0), len(status["nodes"]))
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        pid = self._driver.pid if self._driver else self._status().get("pid")
+        if pid and (self._driver or is_locked(lock_of(self._state))):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+            give_up = time.monotonic() + _STOP_SECONDS
+            while is_alive(pid) and time.monotonic() < give_up:
+                time.sleep(0.05)
+
+    def _start_driver(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(status_of(self._state))
+        arguments = [self._state.path, msgspec.json.encode(self._config).decode()]
+        self._driver = spawn_daemon("headrace.providers.ray.driver", arguments, self._state.log)
+
+    def _status(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError), open(status_of(self._state), "rb") as file:
+            return dict(json.load(file))
+        return {}

@@ -1,0 +1,1 @@
+"""The manager's side of its agents, and the nodes that providers bring."""

@@ -1,0 +1,145 @@
+"""A manager's claim on its state directory: the lock, the owner record, the saved settings, and
+the private directory for its sockets."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from headrace.config.settings import NEST_END_FILE, Settings, read_settings
+from headrace.errors import FormatError, StateError
+from headrace.system.daemon import is_alive
+from headrace.system.statedir import (
+    URI_SCHEME,
+    Owner,
+    StateDir,
+    is_private_dir,
+    socket_parent,
+    socket_path,
+    state_link,
+    write_atomically,
+)
+
+Reason = Literal["start", "demand", "shutdown"]
+
+TOUCH_SECONDS = 20.0
+_STALE_SECONDS = 3 * TOUCH_SECONDS
+
+
+def refuse_if_owned_elsewhere(state: StateDir, locked_out: bool) -> None:
+    """A lock on a shared file system may hold on one host only, so a fresh record counts too."""
+    owner = state.read_owner()
+    if owner is None or owner.host == os.uname().nodename:
+        return
+    fresh = owner.ended is None and time.time() - state.owner_touched_at() < _STALE_SECONDS
+    if locked_out or fresh:
+        raise StateError(
+            f"the state in {state.path} is in use by a manager on {owner.host}; run the command "
+            f"there, or if that host is down, try again in {_STALE_SECONDS:.0f} seconds"
+        )
+
+
+class Ownership:
+    def __init__(
+        self, state: StateDir, lock: int, reason: Reason, changes: dict[str, Any] | None
+    ) -> None:
+        self.state = state
+        self.reason = reason
+        self._lock = lock
+        self._last = last = state.read_owner()
+        self._saved = self._saved_settings() | (changes or {})
+        self.settings: Settings = read_settings(self._saved)
+        if self.settings.multi_user and os.geteuid():
+            raise StateError("--multi-user needs root, to run each job as its submitter")
+        parent = self.settings.parent_pid
+        # The job that held this instance has ended, so nothing can ever run here again.
+        self.is_over = bool(self.settings.nest and reason != "start") and not (
+            last
+            and last.ended is None
+            and last.host == os.uname().nodename
+            and is_alive(parent or 0)
+        )
+        self.was_shut_down = self.is_over or bool(last and last.ended == "shutdown")
+        self.runtime_dir = self.uri = ""
+
+    def claim(self) -> None:
+        """The first write. Call it once the database is known to be one that we can read."""
+        last, state = self._last, self.state
+        here = last if last and last.host == os.uname().nodename else None
+        if here and here.ended is None and self.reason != "start":
+            _take_over_resources(here)
+        if self.reason == "start":
+            with _writing():
+                write_atomically(state.settings, json.dumps(self._saved, indent=2).encode())
+        self.runtime_dir = _runtime_dir(here.runtime_dir if here else None)
+        self.uri = URI_SCHEME + socket_path(self.runtime_dir)
+        # systemd-tmpfiles leaves a locked directory alone, however old.
+        fcntl.flock(os.open(self.runtime_dir, os.O_RDONLY), fcntl.LOCK_SH)
+        for name in os.listdir(self.runtime_dir):
+            os.unlink(os.path.join(self.runtime_dir, name))
+        os.symlink(state.path, state_link(self.runtime_dir))
+
+    def over_since(self) -> float:
+        """When the job that held it ended, or failing that its last manager's last sign of life."""
+        with contextlib.suppress(OSError, ValueError), open(self.state.join(NEST_END_FILE)) as file:
+            return float(file.read())
+        return self.state.owner_touched_at() if self._last else time.time()
+
+    def record(self, ended: str | None) -> None:
+        cpus, gpus = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES")
+        owner = Owner(os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpus)
+        with _writing():
+            self.state.write_owner(owner)
+
+    def release(self, ended: str) -> None:
+        shutil.rmtree(self.runtime_dir, ignore_errors=True)
+        if self.settings.temporary:
+            shutil.rmtree(self.state.path, ignore_errors=True)
+        else:
+            with contextlib.suppress(StateError):
+                self.record(ended)
+        os.close(self._lock)
+
+    def _saved_settings(self) -> dict[str, Any]:
+        try:
+            with open(self.state.settings, "rb") as file:
+                saved: dict[str, Any] = json.load(file)
+            read_settings(saved)
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, FormatError) as error:
+            raise StateError(f"{self.state.settings}: {error}; mend or remove it") from None
+        return saved
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"cannot write {error.filename}: {error.strerror}") from None
+
+
+def _take_over_resources(crashed: Owner) -> None:
+    """The command that revives a manager may be a job, bound to one core and blind to GPUs."""
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, crashed.cpus or ())
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    if crashed.gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = crashed.gpus
+
+
+def _runtime_dir(last: str | None) -> str:
+    """The same as last time if it can be had, since agents and jobs know it by that name."""
+    if last:
+        with contextlib.suppress(OSError):
+            os.mkdir(last, 0o700)
+        if is_private_dir(last, searchable=True):
+            os.chmod(last, 0o700)  # until the sockets in it have their own modes
+            return last
+    return tempfile.mkdtemp(prefix="headrace-", dir=socket_parent())

@@ -1,0 +1,101 @@
+"""Who may do what. A guest may make no request but those that are named here."""
+
+from collections.abc import Iterable
+
+from msgspec import Raw
+
+from headrace.config.queue_rules import QueueRules
+from headrace.core.queue.queues import called
+from headrace.errors import RefusedError
+from headrace.formats import fastjson
+from headrace.formats.tree import get_path
+from headrace.model.job.info import ROW_FIELDS
+from headrace.model.job.urgency import DEFAULT, parse_urgency
+from headrace.protocol import requests
+from headrace.server.engine import Engine
+from headrace.server.rpc.clients import Client
+from headrace.system.users import group_names, username
+
+# These name no job, or their handlers keep to the caller's own, or to what listings show of all.
+_OPEN = (
+    *(requests.Hello, requests.Describe, requests.DescribeQueues, requests.DescribeResources),
+    *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
+    *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
+)
+_ABOUT_JOBS = (
+    requests.Watch,
+    requests.CancelJobs,
+    requests.Declared,
+    requests.Templates,
+    requests.Rerun,
+)
+_USERID, _CWD, _EXCEPTION, _DEPENDENCIES, _ANNOTATIONS = map(
+    ROW_FIELDS.index, ("userid", "cwd", "exception", "dependencies", "annotations")
+)
+
+
+def authorize_guest(engine: Engine, userid: int, request: requests.Request) -> None:
+    if isinstance(request, requests.AboutJob):
+        require_own(engine, userid, [request.id])
+        _check_change(engine, request)
+    elif isinstance(request, _ABOUT_JOBS):
+        require_own(engine, userid, request.ids or ())
+    elif isinstance(request, requests.AboutDag):
+        if engine.core.workflows.dags.get(request.dag).record.userid != userid:
+            raise RefusedError("permission denied: the DAG is another user's")
+    elif isinstance(request, requests.Submit):
+        _check_urgency(request.urgency, DEFAULT)
+        if any(get_path(t, "attributes.system.timing.start-at") for t, _ in request.templates):
+            raise _for_the_owner("reserve a time with --start-at")
+        if "waitable" in request.flags:
+            raise _for_the_owner("submit waitable jobs")
+    elif not (isinstance(request, _OPEN) or _concerns_only(userid, request)):
+        raise _for_the_owner("do that")
+
+
+def require_own(engine: Engine, userid: int, ids: Iterable[int]) -> None:
+    if any(engine.user_of(job_id) not in (None, userid) for job_id in ids):
+        raise RefusedError("permission denied: the job is another user's")
+
+
+def visible_row(stored: bytes, client: Client) -> Raw:
+    """Leaves what a guest may see of another's job. Notes can quote its output."""
+    if client.is_owner or (row := fastjson.loads(stored))[_USERID] == client.userid:
+        return Raw(stored)
+    row[_CWD], row[_DEPENDENCIES] = None, []
+    for key in ("user", "metrics"):
+        row[_ANNOTATIONS].pop(key, None)
+    if row[_EXCEPTION]:
+        row[_EXCEPTION][2] = ""
+    return Raw(fastjson.dumps(row))
+
+
+def check_access(rules: QueueRules, userid: int) -> None:
+    users, groups = rules.access.allow_user, rules.access.allow_group
+    if users is None and groups is None:
+        return
+    if username(userid) not in (users or ()) and group_names(userid).isdisjoint(groups or ()):
+        raise RefusedError(f"{called(rules.name)} is not open to {username(userid)}")
+
+
+def _concerns_only(userid: int, request: requests.Request) -> bool:
+    if isinstance(request, requests.CancelAll):
+        return request.userid == userid
+    return isinstance(request, requests.ClearSymbol) and not request.is_global
+
+
+def _check_change(engine: Engine, request: requests.AboutJob) -> None:
+    job = engine.core.jobs.get(request.id)
+    if job and isinstance(request, requests.SetUrgency):
+        _check_urgency(request.urgency, max(DEFAULT, job.urgency))
+    if job and job.running and isinstance(request, requests.Update):
+        raise _for_the_owner("update a running job")  # others' reservations rest on its limit
+
+
+def _check_urgency(urgency: int, most: int) -> None:
+    if parse_urgency(urgency) > most:
+        raise _for_the_owner(f"raise urgency past {most}")
+
+
+def _for_the_owner(what: str) -> RefusedError:
+    return RefusedError(f"permission denied: only the instance's owner may {what}")

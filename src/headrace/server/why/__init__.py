@@ -1,0 +1,1 @@
+"""The sentences and estimates of `why`."""

@@ -1,0 +1,173 @@
+"""The one sentence that says what a job waits for, or how and why it ended."""
+
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from headrace.core.job import Job
+from headrace.core.queue.reasons import Reasons, holders_of, queued_ahead_of
+from headrace.core.workflow.rule_sets import GATE
+from headrace.core.workflow.waits import Obstacle
+from headrace.formats import duration
+from headrace.formats.jobid import JobID
+from headrace.formats.text import plural
+from headrace.formats.tree import get_path
+from headrace.model.job.attempt import Attempt
+from headrace.model.job.outcome import describe_end
+from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
+from headrace.model.resources.rset import describe
+from headrace.server.engine import Engine
+from headrace.server.rpc.clients import Reply
+from headrace.server.why.forecast import Forecast
+
+_OBSTACLES_NAMED = 3
+_STDERR_LINES = 3
+
+
+def explain(engine: Engine, job: Job, to_owner: bool) -> Reply:
+    facts: Reply = {"root_cause": None, "stderr": [], "estimate": None}
+    if job.state is INACTIVE:
+        text = _ended(engine, job, facts, to_owner)
+    elif job.state in (RUN, CLEANUP):
+        text = _running(job)
+    elif job.state is DEPEND:
+        text = _depending(engine, job, facts)
+    else:
+        text = _queued(engine, job, facts)
+    return {"why": f"{_named(job)} {text}", "status": job.result or job.state, **facts}
+
+
+def _named(job: Job) -> str:
+    return f"{JobID(job.id)} ({job.name})"
+
+
+def _ended(engine: Engine, job: Job, facts: Reply, to_owner: bool) -> str:
+    culprit: Job | None = job
+    text = describe_end(job.fatal, job.waitstatus)
+    if job.cause and job.fatal:
+        text = f"never ran, because its {job.fatal.note}"
+        culprit = engine.store.job(job.cause["id"]) if "id" in job.cause else None
+    elif job.attempt and job.t_run and job.t_cleanup:
+        hosts = describe(job.attempt.resources.nodes).nodelist
+        ran = f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}"
+        attempts = f" in attempt {job.attempt.number}" if job.attempt.number > 1 else ""
+        text = f"{ran}{attempts} and {text}"
+    if culprit and culprit.result is not Result.COMPLETED:
+        facts["root_cause"] = culprit.id
+        if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(engine, culprit)):
+            facts["stderr"] = lines
+            whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
+            quoted = " / ".join(f'"{line}"' for line in lines)
+            text += f"; {whose} {_stream_name(engine, culprit)} ends: {quoted}"
+    if rerun := engine.store.workflows.replacement(job.id):
+        text += f"; it was rerun as {JobID(rerun)}"
+    return text
+
+
+def _last_stderr(engine: Engine, job: Job) -> list[str]:
+    data = engine.store.outputs.stderr_tail(job.id, job.attempt.number) if job.attempt else b""
+    lines = [line.strip() for line in data.decode(errors="replace").splitlines() if line.strip()]
+    return [line if len(line) <= 200 else "..." + line[-200:] for line in lines[-_STDERR_LINES:]]
+
+
+def _stream_name(engine: Engine, job: Job) -> str:
+    """In a file that takes both streams, the last lines may be of either."""
+    template = engine.store.jobspecs.parts(job.id).template
+    streams = get_path(template, "attributes.system.shell.options.output", {})
+    path, stderr = get_path(streams, "stdout.path"), streams.get("stderr", {})
+    shared = path and stderr.get("path", None if "type" in stderr else path) == path
+    return "output" if shared else "stderr"
+
+
+def _running(job: Job) -> str:
+    attempt = job.attempt
+    assert attempt and job.t_run
+    hosts = _hosts(attempt, attempt.held)
+    if reason := job.fatal or attempt.failure:
+        what = "its tasks" if attempt.live else "the epilog"
+        return f"{describe_end(reason, None)}, and waits for {what} on {hosts} to end"
+    if attempt.in_prolog and not attempt.launched:
+        return f"waits for the prolog on {_hosts(attempt, attempt.unprepared)}"
+    if not attempt.live:
+        return f"has ended its tasks, and waits for the epilog on {hosts}"
+    now = time.time()
+    text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
+    if attempt.free_repeats:
+        text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
+    elif attempt.number > 1:
+        text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
+    if attempt.expiration:
+        text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
+    if resize := attempt.resize:
+        waits = "resources" if resize["kind"] == "grow" else "the program to give them up"
+        text += f"; it is {attempt.activity} by {resize['count']}, and waits for {waits}"
+    return text
+
+
+def _hosts(attempt: Attempt, cells: Iterable[int]) -> str:
+    return describe(attempt.shares_of(cells)).nodelist
+
+
+def _depending(engine: Engine, job: Job, facts: Reply) -> str:
+    obstacles = list(islice(engine.core.workflows.obstacles(job), 20))
+    text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
+    if not obstacles and GATE in job.dependencies:
+        return "waits for a rule of its jobspec to start it"
+    if not obstacles:
+        return "has met its dependencies, and is about to be queued"
+    if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:
+        text += f", and has {more} more to meet"
+    forecast = Forecast(engine)
+    estimates = [forecast.until_clear(obstacle) for obstacle in obstacles]
+    known = [seconds for seconds in estimates if seconds is not None]
+    facts["estimate"] = max(known) if len(known) == len(estimates) else None
+    return text + _estimate(facts["estimate"])
+
+
+def _phrase(obstacle: Obstacle) -> str:
+    if obstacle.until is not None:
+        return (
+            f"{obstacle.phrase}, {time.strftime('%b %d %H:%M:%S', time.localtime(obstacle.until))}"
+        )
+    example = next(iter(obstacle.jobs), None)
+    if example is None:
+        return obstacle.phrase
+    if example.running:
+        doing = "running"
+    elif example.state is DEPEND:
+        doing = "waiting in turn"
+    else:
+        doing = "queued" if example.priority else "held"
+    shown = str(JobID(example.id))
+    if shown in obstacle.phrase:
+        return obstacle.phrase.replace(shown, f"{shown} ({example.name}, {doing})")
+    link = "such as" if obstacle.how_many > 1 else "namely"
+    return f"{obstacle.phrase}, {link} {shown} ({example.name}, {doing})"
+
+
+def _queued(engine: Engine, job: Job, facts: Reply) -> str:
+    core, opening = engine.core, ""
+    if job.attempt:
+        failure = describe_end(job.attempt.failure, job.attempt.waitstatus)
+        opening = f"{failure} in attempt {job.attempt.number}, and "
+    now = time.time()
+    reason = Reasons(core, now, engine.scheduling).of(job)
+    facts["reason"] = reason.kind
+    facts["estimate"] = reason.estimate and max(0.0, reason.estimate - now)
+    text = opening + reason.text
+    if not reason.in_turn:
+        return text
+    if ahead := queued_ahead_of(core, job):
+        text += f", behind {plural(len(ahead), 'queued job')}, first {_named(ahead[0])}"
+    elif running := holders_of(core, core.queues.shape_of(job)):
+        others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
+        text += f", in use by {_named(running[0])}{others}"
+    if reason.estimate is None:
+        facts["estimate"] = Forecast(engine).until_start(job)
+    return text + _estimate(facts["estimate"])
+
+
+def _estimate(seconds: float | None) -> str:
+    if seconds is None:
+        return "; there is no estimate of when"
+    return f"; the estimate is {duration.encode(max(seconds, 0.001))} from now"

@@ -1,0 +1,49 @@
+"""A DAG's status, in words and as JSON."""
+
+from typing import Any
+
+from headrace.client.dags import DagStatus
+from headrace.client.instance import Instance
+from headrace.formats.text import plural, printable
+from headrace.model.job.fates import FATES
+from headrace.views.fields import job_as_json
+from headrace.views.ids import with_ids_shown
+
+COUNTS = ("pending", "running", *FATES)
+
+_CAUSES_EXPLAINED = 20
+
+
+def state_of(status: DagStatus) -> str:
+    if status.done:
+        return "completed" if status.success else "failed"
+    return "open" if status.t_closed is None else "closed"
+
+
+def describe_dag(instance: Instance, status: DagStatus) -> str:
+    counts = (f"{n} {key.replace('_', '-')}" for key in COUNTS if (n := getattr(status, key)))
+    total = plural(status.total, "job")
+    lines = [f"{printable(status.name)}: {state_of(status)}, {total}: {', '.join(counts)}"]
+    if status.root_causes:
+        lines.append("root causes:")
+    for job, took_down in status.root_causes[:_CAUSES_EXPLAINED]:
+        effect = f"; it took down {plural(took_down, 'job')}" if took_down else ""
+        lines.append(f"  {with_ids_shown(instance.job(job.id).why())}{effect}")
+    if len(status.root_causes) > _CAUSES_EXPLAINED:
+        lines.append("  and more, which --json lists")
+    return "\n".join(lines)
+
+
+def dag_as_json(instance: Instance, status: DagStatus) -> dict[str, Any]:
+    causes = [
+        job_as_json(job)
+        | {"took_down": took_down, "why": with_ids_shown(instance.job(job.id).why())}
+        for job, took_down in status.root_causes
+    ]
+    return dag_summary(status) | {"root_causes": causes}
+
+
+def dag_summary(status: DagStatus) -> dict[str, Any]:
+    times = {"t_open": status.t_open, "t_closed": status.t_closed}
+    counts = {key: getattr(status, key) for key in ("total", *COUNTS)}
+    return {"name": status.name, "state": state_of(status), **times, **counts}

@@ -1,0 +1,86 @@
+"""Which cores a job held, and when: from its row where that tells all, else from its events."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
+
+from headrace.formats import idset
+from headrace.model.job.eventlog import Event
+from headrace.model.job.fold import JobFold
+from headrace.model.job.held import CHANGES
+from headrace.model.job.info import JobInfo
+from headrace.model.job.states import Result
+from headrace.model.resources.rset import NodeShare
+from headrace.views.values import JobRecord, Node, Span
+
+_ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
+_ORDER = attrgetter("start", "share.rank")
+
+
+class Holding(NamedTuple):
+    share: NodeShare
+    start: float
+    end: float | None  # None while it is still held
+    attempt: int = 1
+    retried: bool = False
+
+
+def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> list[Holding]:
+    if job.t_run is None:
+        return []
+    share = _only_share(job.annotations.get("sched", {}).get("resource_summary", ""), job.nodelist)
+    # A job that waits for its second attempt, or was ended while it did, still counts one.
+    plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
+    if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
+        return [Holding(share, job.t_run, job.t_inactive)]
+    return list(holdings_from(read_events()))
+
+
+def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
+    job, held = JobFold(), dict[NodeShare, Holding]()
+    ended: list[Holding] = []  # in the latest attempt
+    for event in events:
+        job.apply(event)
+        if event.name not in CHANGES or (attempt := job.attempt) is None:
+            continue
+        now = dict.fromkeys(attempt.holding.nodes)
+        ended += [held.pop(s)._replace(end=event.timestamp) for s in list(held) if s not in now]
+        held |= {s: Holding(s, event.timestamp, None, attempt.number) for s in now if s not in held}
+        if not held:
+            retried = event.name == "requeue" and "free" not in (event.context or {})
+            yield from (holding._replace(retried=retried) for holding in sorted(ended, key=_ORDER))
+            ended = []
+    yield from sorted((*ended, *held.values()), key=_ORDER)
+
+
+def place(
+    sizes: dict[tuple[int, str], int], jobs: list[tuple[JobRecord, list[Holding]]], now: float
+) -> tuple[list[Node], list[Span]]:
+    """`sizes` is by rank and host. Any other node ends at the highest core that a job held."""
+    shares = {holding.share for _, holdings in jobs for holding in holdings}
+    for share in shares:
+        key = share.rank, share.host
+        sizes[key] = max(sizes.get(key, 0), max(share.cores, default=0) + 1)
+    index = {key: number for number, key in enumerate(sorted(sizes))}
+    runs = {share: list(idset.runs(share.cores)) for share in shares}
+
+    def spans() -> Iterator[Span]:
+        for number, (record, holdings) in enumerate(jobs):
+            for share, start, end, attempt, retried in holdings:
+                status = "running" if record.status == "pending" else record.status
+                outcome, node = "retried" if retried else status, index[share.rank, share.host]
+                until = max(start, end or now)
+                for low, high in runs[share]:
+                    yield Span(number, node, low, high - low + 1, start, until, outcome, attempt)
+
+    return [Node(host, sizes[rank, host]) for rank, host in index], list(spans())
+
+
+@lru_cache(maxsize=65536)
+def _only_share(summary: str, host: str | None) -> NodeShare | None:
+    match = _ONE_NODE.fullmatch(summary)
+    if not (match and host):
+        return None
+    return NodeShare(int(match[1]), host, tuple(idset.parse(match[2].strip("[]"))))

@@ -1,0 +1,110 @@
+"""Reads an instance into the plain values of a report."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from headrace.client.dags import Dag, DagStatus, graph_of
+from headrace.client.instance import Instance
+from headrace.errors import UnknownJobError
+from headrace.formats.jobid import JobID
+from headrace.model.job.info import JobInfo
+from headrace.model.job.outcome import describe_end
+from headrace.views.dags import state_of
+from headrace.views.fields import standing
+from headrace.views.holdings import Holding, holdings_of, place
+from headrace.views.markup import counted
+from headrace.views.values import Diagram, Failure, JobRecord, Report
+
+_FAILURES_EXPLAINED = 50
+_DAGS_DRAWN = 4
+
+
+class _Seen(NamedTuple):
+    """What is kept of a row, which is several times larger."""
+
+    record: JobRecord
+    holdings: list[Holding]
+    root_cause: JobID | None
+    rerun_of: JobID | None
+    dag: str | None
+
+
+def gather(instance: Instance, *, dag: str | None = None, since: float | None = None) -> Report:
+    now = time.time()
+    chosen = None if dag is None else instance.dag(dag)
+    status = chosen.status() if chosen else None
+    # By id, since a job that moves on while the pages are read is listed twice.
+    seen = {job.id: _see(instance, job) for job in _listed(instance, status, since)}
+    sizes = {(node.rank, node.host): node.ncores for node in instance.nodes()}
+    nodes, spans = place(sizes, [(job.record, job.holdings) for job in seen.values()], now)
+    failures, more_failures = _failures(instance, seen)
+    dags = [status] if status else _latest_dags(instance, {job.dag for job in seen.values()})
+    return Report(
+        title="All jobs" if dag is None else f"DAG {dag}",
+        made_at=now,
+        since=since,
+        nodes=nodes,
+        jobs=[job.record for job in seen.values()],
+        spans=spans,
+        failures=failures,
+        more_failures=more_failures,
+        diagrams=[_diagram(chosen or instance.dag(d.name), d) for d in dags[:_DAGS_DRAWN]],
+        more_diagrams=len(dags) > _DAGS_DRAWN,
+    )
+
+
+def _listed(instance: Instance, dag: DagStatus | None, since: float | None) -> Iterable[JobInfo]:
+    states = ("active", "inactive")
+    if dag is None:
+        return instance.iter_jobs(states=states, user="all", since=since)
+    jobs = instance.iter_jobs(states=states, dag=dag.name, since=since)
+    # Earlier DAGs may have had the same name.
+    return (job for job in jobs if job.t_submit >= dag.t_open)
+
+
+def _see(instance: Instance, job: JobInfo) -> _Seen:
+    try:
+        holdings = holdings_of(job, instance.job(job.id).events)
+    except UnknownJobError:  # purged since it was listed
+        holdings = []
+    status = standing(job)
+    went_wrong = job.result and not job.success
+    detail = describe_end(job.exception, job.waitstatus) if went_wrong and holdings else ""
+    record = JobRecord(job.id.f58, job.name, status, job.t_submit, detail)
+    root_cause = job.root_cause if status == "knock_on" else None
+    return _Seen(record, holdings, root_cause, job.rerun_of, job.dag)
+
+
+def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failure], int]:
+    """Those that still need attention come first, and among them those that did most harm."""
+    took_down = Counter(job.root_cause for job in seen.values() if job.root_cause)
+    rerun = {job.rerun_of for job in seen.values()}
+    failed = (key for key, job in seen.items() if job.record.status in ("failed", "timeout"))
+    causes = sorted({*failed, *took_down}, key=lambda key: (key in rerun, -took_down[key], key))
+    failures = []
+    for key in causes[:_FAILURES_EXPLAINED]:
+        with contextlib.suppress(UnknownJobError):
+            job = instance.job(key)
+            info = job.info()
+            why = job.why().removeprefix(f"{key} ({info.name}) ")
+            failures.append(
+                Failure(key.f58, info.name, standing(info), why, took_down[key], key in rerun)
+            )
+    return failures, len(causes) - len(failures)
+
+
+def _latest_dags(instance: Instance, names: set[str | None]) -> list[DagStatus]:
+    """Only the latest of a name can be asked for."""
+    latest: dict[str, DagStatus] = {}
+    for status in instance.dags():
+        latest.setdefault(status.name, status)
+    return [status for status in latest.values() if status.name in names]
+
+
+def _diagram(dag: Dag, status: DagStatus) -> Diagram:
+    return Diagram(
+        status.name, f"{state_of(status)}, {counted(status.total, 'job')}", graph_of(dag)
+    )

@@ -1,0 +1,23 @@
+"""Turns a finished simulation into the plain values of a report."""
+
+import time
+
+from headrace.sim.simulation import Run
+from headrace.sim.workload import Workload
+from headrace.views.holdings import holdings_from, place
+from headrace.views.values import JobRecord, Report
+
+
+def report_of(title: str, workload: Workload, runs: list[Run]) -> Report:
+    jobs = [
+        (
+            JobRecord(run.job.label, run.job.name, "completed", run.job.submit),
+            list(holdings_from(run.events)),
+        )
+        for run in runs
+    ]
+    sizes = {(n.whole.rank, n.whole.host): len(n.whole.cores) for n in workload.nodes}
+    end = max((run.end for run in runs), default=time.time())
+    nodes, spans = place(sizes, jobs, end)
+    records = [record for record, _ in jobs]
+    return Report(title=title, made_at=end, nodes=nodes, jobs=records, spans=spans)

@@ -1,3 +1,0 @@
-from clusters.hosts import hosts
-
-__all__ = ["hosts"]

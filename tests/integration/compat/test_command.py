@@ -1,0 +1,124 @@
+"""`compat env` and the `flux` command."""
+
+import getpass
+import importlib.util
+import sys
+
+import pytest
+
+from headrace import JobID
+
+from support.harness import BIN
+from support.shell import results
+
+STALE = "local:///nonexistent/manager"
+
+
+def test_an_install_shadows_no_flux():
+    assert not (BIN / "flux").exists()
+    spec = importlib.util.find_spec("flux")
+    assert spec is None or "headrace" not in spec.origin
+
+
+def test_env_keeps_what_was_there_and_can_be_repeated(shell):
+    script = """
+        echo "$PATH $PYTHONPATH"; eval "$(headrace compat env)"; echo "$PATH $PYTHONPATH"
+    """
+    done = shell("sh", "-c", script, env={"PYTHONPATH": "/it's $here"})
+    first, second = done.stdout.splitlines()
+    assert first == second
+    assert first.endswith("/compat/site:/it's $here")
+
+
+def test_the_command_lines_of_nextflow(hr, shell):
+    def submit(name, script):
+        (directory := hr.cwd / name).mkdir()
+        (directory / ".command.run").write_text(script)
+        options = f"--setattr=cwd={directory}", f"--job-name=nf-{name}", "--time-limit=05"
+        output = f"--output={directory}/.command.log"
+        done = shell("flux", "submit", *options, output, "/bin/bash", ".command.run")
+        return done.stdout.strip()
+
+    def statuses():
+        options = "--suppress-header", "--format={id.f58} {status_abbrev}", "--since=-15m"
+        done = shell("flux", "jobs", *options, f"--user={getpass.getuser()}")
+        return dict(line.split() for line in done.stdout.splitlines())
+
+    good, bad = submit("good", "pwd"), submit("bad", "exit 3")
+    hr.instance.drain()
+    endless = submit("endless", "sleep infinity")
+    hr.instance.job(endless).wait_event("start")
+    assert statuses() == {good: "CD", bad: "F", endless: "R"}
+    shell("flux", "job", "cancel", endless)
+    assert results(hr.instance) == ["COMPLETED", "FAILED", "CANCELED"]
+    assert statuses()[endless] == "CA"
+    assert (hr.cwd / "good/.command.log").read_text() == f"{hr.cwd}/good\n"
+    assert hr.instance.job(good).info().duration == 300
+
+
+@pytest.mark.parametrize("words", [["kvs", "get", "x"], ["job", "taskmap"], ["-p", "module"]])
+def test_another_command_is_not_offered(shell, words):
+    done = shell("flux", *words, status=2)
+    assert "is not offered" in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_start_gives_its_program_the_new_uri(shell):
+    line = 'echo "$FLUX_URI" "$HEADRACE_URI"; flux run echo inside; exit 7'
+    done = shell("flux", "start", line, env={"FLUX_URI": STALE}, status=7)
+    flux_uri, uri, output = done.stdout.split()
+    assert flux_uri == uri != STALE
+    assert output == "inside"
+    assert "cannot run absent" in shell("flux", "start", "--", "absent", status=127).stderr
+    assert "not offered" in shell("flux", "start", "--wrap", "true", status=2).stderr
+
+
+def test_flux_uri_alone_names_the_instance(hr, shell):
+    env = {"FLUX_URI": hr.instance.uri, "HEADRACE_STATE": str(hr.root / "unused")}
+    job = shell("flux", "submit", "true", env=env).stdout
+    assert hr.instance.last()[0].id == JobID(job)
+    assert shell.python("print(flux.Flux().attr_get('local-uri'))", env=env) == hr.instance.uri
+    assert not (hr.root / "unused").exists()
+
+
+def test_the_uri_of_a_real_flux_is_refused(hr, shell):
+    done = shell("flux", "jobs", env={"FLUX_URI": f"local://{hr.root}/local-0"}, status=1)
+    assert "is not a Headrace instance" in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_a_batch_script_and_its_tasks_reach_their_own_instance(hr, shell):
+    (hr.cwd / "level.py").write_text(
+        "import flux, os\n"
+        "level = flux.Flux().attr_get('instance-level')\n"
+        "print(level, os.environ['FLUX_URI'] == os.environ['HEADRACE_URI'])\n"
+    )
+    (hr.cwd / "script").write_text(f"{sys.executable} level.py\nflux run {sys.executable} level.py")
+    command = "headrace", "batch", "-n1", "--output=out", "script"
+    shell(*command, env={"FLUX_URI": hr.instance.uri})
+    assert results(hr.instance) == ["COMPLETED"]
+    assert (hr.cwd / "out").read_text() == "1 True\n1 True\n"
+
+
+SAME_URI = 'test "$FLUX_URI" = "$HEADRACE_URI" && echo same'
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["flux run", "headrace run", "flux alloc -n1", "flux alloc -n1 flux run", "headrace start"],
+)
+def test_a_program_gets_the_flux_uri_of_its_own_instance(shell, words):
+    assert shell(*words.split(), "sh", "-c", SAME_URI).stdout == "same\n"
+
+
+def test_proxy_leads_flux_to_the_inner_instance_even_after_its_end(hr, shell):
+    env = {"FLUX_URI": hr.instance.uri}
+    job = shell("flux", "alloc", "--bg", "-n1").stdout.strip()
+    line = f"{SAME_URI}; flux run --job-name=inner true"
+    assert shell("headrace", "proxy", job, "sh", "-c", line, env=env).stdout == "same\n"
+    hr("cancel", job)
+    hr.instance.drain()
+    listed = shell("headrace", "proxy", job, "flux", "jobs", "-ano", "{name}", env=env)
+    assert listed.stdout == "inner\n"
+
+
+def test_without_compat_env_a_task_keeps_the_uri_of_a_real_flux(hr):
+    assert hr("run", "printenv", "FLUX_URI", env={"FLUX_URI": STALE}).stdout.strip() == STALE

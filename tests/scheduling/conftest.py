@@ -1,3 +1,0 @@
-from model import make_model
-
-__all__ = ["make_model"]

@@ -1,0 +1,236 @@
+"""Against a real Slurm of three nodes, which runs in a network namespace of its own."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support.harness import await_lines, kill_and_wait, wait_for_exit
+from support.hosts import Hosts, needs
+
+pytestmark = needs("slurmctld", "slurmd", "munged", "sbatch", "ip", "nsenter", root=True)
+
+CONF = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={root}/munge.socket
+StateSaveLocation={root}/state
+SlurmdSpoolDir={root}/%n
+SlurmctldPidFile={root}/ctld.pid
+SlurmdPidFile={root}/%n.pid
+SlurmctldLogFile={root}/ctld.log
+SlurmdLogFile={root}/%n.log
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0
+GresTypes=gpu
+MpiDefault=none
+MailProg=/bin/true
+NodeName=DEFAULT CPUs=4 RealMemory=1000 Gres=gpu:2
+NodeName=n[1-3] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"""
+PROVIDER = "[provider]\nlisten = '127.0.0.1'\npoll = '0.5s'\n"
+
+
+class Cluster:
+    def __init__(self):
+        self.root, self._hosts = Path(tempfile.mkdtemp()), Hosts()
+        self.root.chmod(0o755)
+        self.prefix = self._hosts.on(0)
+        self.env = {"SLURM_CONF": str(self.root / "slurm.conf")}
+        self._daemons = []
+
+    def start(self):
+        root = self.root
+        (root / "slurm.conf").write_text(
+            CONF.format(root=root, host=os.uname().nodename.split(".")[0])
+        )
+        (root / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        (root / "key").write_bytes(os.urandom(64))
+        (root / "key").chmod(0o600)
+        files = (f"--{name}={root}/munge.{name}" for name in ("socket", "pid-file", "seed-file"))
+        munged = self._daemon(
+            "munged",
+            "--foreground",
+            "--force",
+            f"--key-file={root}/key",
+            *files,
+            stderr=subprocess.PIPE,
+        )
+        next(line for line in munged.stderr if b"work thread" in line)
+        self._daemon("slurmctld", "-D")
+        for node in ("n1", "n2", "n3"):
+            self._daemon("slurmd", "-D", "-N", node)
+        self.until(lambda: self("sinfo", "-h", "-o", "%t %D", check=False) == "idle 3")
+
+    def __call__(self, *command, check=True, env=None, **options):
+        done = subprocess.run(
+            [*self.prefix, *map(str, command)],
+            env=(env or os.environ) | self.env,
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert not (check and done.returncode), done.stderr
+        return done.stdout.strip()
+
+    def jobs(self):
+        return self("squeue", "-h", "-o", "%i").split()
+
+    def until(self, condition):
+        """Slurm announces nothing, so it has to be asked."""
+        while not condition():
+            time.sleep(0.2)
+
+    def clear(self):
+        self("scancel", "--user=root")
+        self.until(lambda: not self.jobs())
+
+    def close(self):
+        for daemon in reversed(self._daemons):
+            with daemon:
+                daemon.terminate()
+        self._hosts.close()
+        shutil.rmtree(self.root)
+
+    def _daemon(self, *command, stderr=subprocess.DEVNULL):
+        options = {"env": os.environ | self.env, "stdout": subprocess.DEVNULL, "stderr": stderr}
+        self._daemons.append(subprocess.Popen([*self.prefix, *command], **options))
+        return self._daemons[-1]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    made = Cluster()
+    try:
+        made.start()
+        yield made
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def slurm(cluster, hr):
+    hr.env |= cluster.env
+    (hr.cwd / "site.toml").write_text(PROVIDER)
+    yield cluster
+    hr("shutdown", prefix=cluster.prefix)
+    cluster.clear()
+
+
+def within_sbatch(hr, slurm, *options):
+    """Returns the Slurm job and a gate that ends it, once an instance is up within it."""
+    up, done = hr.gate(f"up{time.monotonic_ns()}"), hr.gate(f"done{time.monotonic_ns()}")
+    start = f"headrace start --provider=slurm --state={hr.state} --config-path=site.toml"
+    script = (
+        f"#!/bin/sh\n{start} sh -c 'echo up > {up.path}; {done.wait}' || echo failed > {up.path}"
+    )
+    job = slurm("sbatch", "--parsable", *options, input=script, env=hr.env, cwd=hr.cwd)
+    assert up.path.read_text() == "up\n", (hr.cwd / f"slurm-{job}.out").read_text() + (
+        hr.state / "headrace.log"
+    ).read_text()
+    return job, done
+
+
+def test_an_instance_has_just_what_its_allocation_has(hr, slurm):
+    job, done = within_sbatch(hr, slurm, "-N2", "-n3", "--gres=gpu:1", "-t10")
+    nodes = hr.instance.nodes()
+    assert [(n.host, n.ncores, n.ngpus, n.memory >> 20) for n in nodes] == [
+        ("n1", 2, 1, 200),
+        ("n2", 1, 1, 100),
+    ]
+    assert "the instance has 3" in hr.refusal("submit", "-n4", "true")
+    assert hr("run", "-N2", "echo", "{{node.name}}").stdout.count("n") == 2
+    assert "SLURM_" not in hr("run", "env").stdout
+
+    task = hr.sh("headrace job timeleft; sleep 999")
+    assert 500 < int(await_lines(task)[0]) <= 600
+    long = hr.sh("true", time_limit="15m")
+    assert "in an allocation that has time left" in long.why()
+    slurm("scontrol", "update", f"job={job}", "TimeLimit=30")
+    task.wait_event("resource-update")
+    assert 1700 < task.time_left() <= 1800 and long.wait().success
+
+    kill_and_wait(hr.agent_pid(1))
+    task.cancel()
+    assert hr.sh("true", nodes=2, retries=1).wait().success
+    done.open()
+    slurm.until(lambda: not slurm.jobs())
+
+
+def test_salloc_will_do_too(hr, slurm):
+    start = ("headrace", "start", "--provider=slurm", "--config-path=site.toml")
+    printed = slurm(
+        "salloc", "-N3", "-c2", *start, "headrace", "resource", "info", env=hr.env, cwd=hr.cwd
+    )
+    assert printed == "3 Nodes, 6 Cores, 0 GPUs"
+    assert "no Slurm allocation" in hr.refusal(*start[1:], "true")
+
+
+def test_a_queue_resumes_in_the_next_allocation(hr, slurm):
+    job, _ = within_sbatch(hr, slurm, "-N2", "-n2", "-t10")
+    manager = hr.instance.uptime()["pid"]
+    cut = [hr.sh("echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999", retries=1) for _ in range(2)]
+    queued = [hr.sh("true") for _ in range(20)]
+    for each in cut:
+        await_lines(each)
+    slurm("scancel", job)
+    wait_for_exit(manager)
+    _, done = within_sbatch(hr, slurm, "-N1", "-w", "n3")
+    assert all(info.success for info in hr.instance.wait(cut + queued))
+    assert [info.attempt for info in hr.instance.wait(cut)] == [2, 2]
+    assert [node.host for node in hr.instance.nodes()] == ["n3"]
+    done.open()
+
+
+def on_demand(hr, slurm, **keys):
+    keys = {"max-nodes": 2, "time-limit": "'10m'", "idle-after": "'2s'", "options": ["-c2"], **keys}
+    hr.start(
+        config=PROVIDER + "".join(f"{key} = {value}\n" for key, value in keys.items()),
+        prefix=slurm.prefix,
+    )
+
+
+def test_allocations_come_as_the_queue_needs_them_and_go_when_idle(hr, slurm):
+    on_demand(hr, slurm)
+    assert slurm.jobs() == []
+    assert "an allocation lasts" in hr.refusal("submit", "-t11m", "true")
+    jobs = [hr.sh("echo up; sleep 999", nodes=1) for _ in range(3)]
+    for job in jobs[:2]:
+        await_lines(job)
+    assert len(slurm.jobs()) == 2 and not jobs[2].info().running
+    assert "no node has more than 2 at its largest" in hr.refusal("submit", "-c3", "true")
+    hr.kill_manager()
+    hr("cancel", jobs[0].id, prefix=slurm.prefix)
+    await_lines(jobs[2])
+    assert jobs[1].info().running and len(slurm.jobs()) == 2
+    hr.instance.cancel_all()
+    slurm.until(lambda: not slurm.jobs())
+    assert hr.sh("true", nodes=2).wait().success
+    hr("shutdown")
+    slurm.until(lambda: not slurm.jobs())
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"options": ["-p", "nosuch"]}, "sbatch failed: sbatch: error: invalid partition"),
+        ({"setup": ["exit 1"]}, "ended before an agent joined"),
+    ],
+)
+def test_failures_are_named_and_tried_again_ever_later(hr, slurm, keys, words):
+    on_demand(hr, slurm, **keys, **{"back-off": "'0.5s'"})
+    job = hr.sh("true")
+    slurm.until(lambda: "the next try comes after 2.000s" in job.why())
+    assert words in job.why()

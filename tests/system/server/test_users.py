@@ -1,0 +1,168 @@
+"""Several users, with real accounts, through the manager's socket and through an agent's relay."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.harness import Sandbox, await_lines
+from support.hosts import needs
+
+pytestmark = needs("useradd", "setpriv", root=True)
+
+
+@pytest.fixture(scope="module")
+def accounts():
+    stem = f"hr{os.urandom(3).hex()}"
+    names, team = [f"{stem}a", f"{stem}b"], f"{stem}team"
+    subprocess.run(["groupadd", team], check=True)
+    for name in names:
+        subprocess.run(["useradd", "--no-create-home", "--groups", team, name], check=True)
+    yield names, team
+    for name in names:
+        subprocess.run(["userdel", name], check=True)
+    subprocess.run(["groupdel", team], check=True)
+
+
+@pytest.fixture(scope="module")
+def site():
+    """One instance for all these tests, in a directory that guests can enter."""
+    root = Path(tempfile.mkdtemp())
+    root.chmod(0o755)
+    hr = Sandbox(root)
+    hr.cwd.chmod(0o1777)
+    hr.start(
+        "--multi-user", "--test-size=1", "--test-cores=8", config="provider.listen = '127.0.0.1'"
+    )
+    hr.join("far", cores=8)
+    uris = [
+        hr("run", f"--requires={rank}", "printenv", "HEADRACE_URI").stdout.strip()
+        for rank in ("rank:0", "rank:1")
+    ]
+    yield hr, dict(zip(("socket", "relay"), uris, strict=True))
+    hr.close()
+    shutil.rmtree(root)
+
+
+class Guest:
+    def __init__(self, hr, name, uri, node):
+        self.name, self._hr, self._node = name, hr, node
+        # The Python under test may lie in root's home, so the command, and it alone, may read all.
+        rights = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
+        ids = (f"--reuid={name}", f"--regid={pwd.getpwnam(name).pw_gid}", "--init-groups")
+        self._how = {"prefix": ["setpriv", *ids, *rights], "env": {"HEADRACE_URI": uri}}
+
+    def __call__(self, command, *arguments, **options):
+        placed = (f"--requires=rank:{self._node}",) if command in ("run", "submit") else ()
+        return self._hr(command, *placed, *arguments, **self._how, **options)
+
+    def denied(self, *arguments):
+        done = self(*arguments, status=1)
+        return "s3cret" not in done.stdout and "permission denied" in done.stderr
+
+
+@pytest.fixture(params=["socket", "relay"])
+def users(request, site, accounts):
+    hr, uris = site
+    node = int(request.param == "relay")
+    yield hr, *(Guest(hr, name, uris[request.param], node) for name in accounts[0])
+    hr.instance.cancel_all(user="all")
+    hr.instance.drain()
+
+
+def test_a_job_runs_as_its_submitter_with_their_groups(users, accounts):
+    hr, ann, _ = users
+    script = "id -un; id -Gn; grep CapEff /proc/self/status; "
+    script += "echo x > $FLUX_JOB_TMPDIR/x; cat {{tmpdir}}/f > /dev/stdout"
+    done = ann("run", "--add-file=f=kept\n", "sh", "-c", script)
+    assert done.stdout.split() == [ann.name, ann.name, accounts[1], "CapEff:", "0" * 16, "kept"]
+    ann("run", f"--output={ann.name}.out", "-l", "true")
+    assert (hr.cwd / f"{ann.name}.out").owner() == ann.name
+
+
+def test_a_guest_may_lower_urgency_but_not_raise_it_past_the_default(users):
+    hr, ann, _ = users
+    assert ann.denied("submit", "--urgency=17", "true")
+    job = ann("submit", "--urgency=3", "--begin-time=+1h", "true").stdout.strip()
+    ann("job", "urgency", job, "16")
+    assert ann.denied("job", "urgency", job, "expedite")
+    hr("job", "urgency", job, "25")
+    ann("job", "urgency", job, "20")
+    assert ann.denied("job", "urgency", job, "21")
+
+
+def test_a_guest_can_neither_touch_nor_read_anothers_job(users):
+    hr, ann, bob = users
+    job = ann(
+        "submit", "--env=TOKEN=s3cret", "--dag=d", "--makes=s", "sh", "-c", "echo s3cret; sleep 999"
+    ).stdout.strip()
+    await_lines(hr.instance.job(job))
+    ann("job", "memo", job, "note=s3cret")
+    ann("job", "raise", "-s3", "-m", "s3cret", job)
+    for command in (
+        *("cancel", "job kill", "job raise", "job attach", "job eventlog", "job status", "why"),
+        *("job wait-event {} clean", "job info {} jobspec", "job info {} guest.output", "rerun"),
+        *("job memo {} a=1", "job urgency {} 0", "update {} name=x", "job resources", "watch"),
+        *("submit --dependency=afterok:{} true", "proxy {} true"),
+    ):
+        assert bob.denied(*(command if "{}" in command else command + " {}").format(job).split()), (
+            command
+        )
+    assert bob.denied("cancel", "--all", "--user=all")
+    seen = bob("jobs", "-A", "--json").stdout
+    assert ann.name in seen and "s3cret" not in seen + bob("journal").stdout
+    assert "s3cret" in ann("jobs", "--json").stdout and "s3cret" in ann("journal").stdout
+    assert hr.info(job)["state"] == "RUN"
+
+
+def test_only_the_owner_runs_the_instance_and_makes_global_symbols(users):
+    _, ann, _ = users
+    for command in (
+        "shutdown",
+        "queue stop",
+        "resource drain 0",
+        "sched load fcfs",
+        "job purge --force --num-limit=0",
+    ):
+        assert ann.denied(*command.split()), command
+    done = ann("submit", "--dependency=string:s?type=out&scope=global", "true", status=1)
+    assert "only the instance's owner may produce a global symbol" in done.stderr
+
+
+def test_no_path_of_a_guests_job_is_opened_with_more_rights_than_theirs(users):
+    hr, ann, _ = users
+    (private := hr.root / "private").mkdir(mode=0o700, exist_ok=True)
+    (secret := private / "secret").write_text("s3cret")
+    secret.chmod(0o666)
+    for flags in (
+        *(f"--input={secret}", f"--output={secret}", f"--error={secret} -l", f"--cwd={private}"),
+        *(f"--output={private}/new", "--input=/proc/self/maps", "--input=/proc/self/environ"),
+    ):
+        done = ann("run", *flags.split(), "cat", status=1)
+        assert "Permission denied" in done.stderr and not done.stdout, flags
+    assert "Permission denied" in ann("run", private / "program", status=126).stderr
+    assert "which is not there" in ann("run", f"--makes=file://{secret}", "true", status=1).stderr
+    swap = f"rm {ann.name}.err; ln -s {secret} {ann.name}.err; false"
+    job = ann(
+        "submit", f"--error={ann.name}.err", "--wait", "sh", "-c", swap, status=1
+    ).stdout.strip()
+    assert "s3cret" not in ann("why", job).stdout
+    (hr.cwd / f"{ann.name}.err").unlink()
+    assert (secret.read_text(), os.listdir(private)) == ("s3cret", ["secret"])
+
+
+def test_a_guests_variables_reach_nothing_that_runs_as_root(users):
+    hr, ann, _ = users
+    ann("run", "--env=LD_DEBUG=libs", f"--env=LD_DEBUG_OUTPUT={hr.cwd}/loaded", "true")
+    written = list(hr.cwd.glob("loaded.*"))
+    assert {path.owner() for path in written} == {ann.name}
+
+
+def test_without_the_flag_nobody_else_gets_in(hr, accounts):
+    hr.start()
+    stranger = Guest(hr, accounts[0][0], hr.instance.uri, 0)
+    assert "another user's" in stranger("jobs", status=1).stderr

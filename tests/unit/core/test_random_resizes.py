@@ -1,0 +1,149 @@
+"""Resizes race with ends, cancels, each other, lost nodes, swaps and crashes, from a seed."""
+
+import os
+import random
+from contextlib import suppress
+
+import pytest
+
+from headrace import replay
+from headrace.core.queue.reasons import Reasons
+from headrace.errors import RefusedError
+from headrace.model.job.states import INACTIVE, SCHED
+from headrace.sched.policies import BUILT_IN
+
+NODES = 4
+SEEDS = int(os.environ.get("HEADRACE_SEEDS", "150"))
+RIGID = [{}, {"ntasks": 3}, {"nodes": 2}, {"cores_per_task": 2}, {"gpus_per_task": 1}]
+RANGES = [
+    {"ntasks": "1-6"},
+    {"nodes": "1-3"},
+    {"ntasks": "1-8:2:*"},
+    {"ntasks": "2-4", "mem": "1G"},
+]
+SCRIPTS = [{}, {}, {"epilog": ["e"]}, {"prolog": ["p"], "epilog": ["e"]}]
+
+
+class Race:
+    def __init__(self, make_model, seed):
+        self.random = pick = random.Random(seed)
+        self.model = make_model(
+            nodes=NODES,
+            cores=2,
+            gpus=1,
+            memory=4 << 30,
+            policy=pick.choice(list(BUILT_IN)),
+            node=pick.choice(SCRIPTS),
+        )
+        self.model.lingering = pick.random() < 0.5
+
+    def play(self, turns):
+        moves = [self.submit, self.grow, self.shrink, self.task_ends, self.scripts_end] * 3
+        moves += [self.confirm, self.confirm, self.cancel, self.requeue, self.swap, self.crash]
+        moves += [self.node_changes, self.time_passes, self.time_passes]
+        for _ in range(turns):
+            with suppress(RefusedError):
+                self.random.choice(moves)()
+            self.random.choice([self.model.settle] * 3 + [self.model.step, self.trickle, int])()
+
+    def submit(self):
+        pick, mode = self.random.choice, self.random.choice(["tasks", "notify", "restart"])
+        system = dict(pick([{}, {"duration": 500}, {"retry": {"count": 1}}]))
+        size, elastic = pick(RIGID), pick([{}, {"on-resize": mode}])
+        if self.random.random() < 0.5:
+            size, elastic = pick(RANGES), {"on-resize": mode, "malleable": True}
+            elastic |= pick([{}, {"weight": 3}, {"reclaimable-after": 20}])
+        soon = self.model.now + 50
+        system |= pick([{}, {}, {}, {"preemptible-after": 5, "requeue": pick([True, False])}])
+        system |= pick([{}] * 5 + [{"timing": {"start-at": soon}}, {"timing": {"kill-at": soon}}])
+        self.model.submit(system=system | {"elastic": elastic}, urgency=pick([16, 16, 20]), **size)
+
+    def job(self):
+        jobs = list(self.model.core.jobs.values())
+        if not jobs:
+            raise RefusedError("there is none")
+        return self.random.choice([job for job in jobs if job.running] or jobs)
+
+    def agent(self):
+        agent = self.model.agents[self.random.randrange(NODES)]
+        agent.obey()
+        return agent
+
+    def grow(self):
+        terms = self.random.choice([(), (), (None, True), ("slot/[core;gpu]",)])
+        self.model.core.resizing.grow(self.job(), self.random.randint(1, 2), "user", *terms)
+
+    def shrink(self):
+        which = self.random.choice([{"count": 1}, {"count": 2}, {"ranks": [1]}, {"ranks": [2]}])
+        confirmed = self.random.random() < 0.3
+        self.model.core.resizing.shrink(self.job(), "user", confirmed=confirmed, **which)
+
+    def confirm(self):
+        for job in list(self.model.core.running_jobs()):
+            with suppress(RefusedError):
+                self.model.core.resizing.confirm(job)
+
+    def cancel(self):
+        self.model.cancel(self.job().id)
+
+    def requeue(self):
+        self.model.core.preemption.requeue(self.job(), "a test")
+
+    def task_ends(self):
+        if (agent := self.agent()).running:
+            agent.exit(self.random.choice(list(agent.running)), self.random.choice([0, 0, 1]))
+
+    def scripts_end(self):
+        for agent in (self.agent(), self.agent(), self.agent()):
+            for key in list(agent.scripts):
+                agent.end_script(key)
+
+    def swap(self):
+        self.model.core.policy.load(self.random.choice(list(BUILT_IN)))
+
+    def crash(self):
+        self.model.restart()
+        self.model.connect_all()
+
+    def node_changes(self):
+        model = self.model
+        change = self.random.choice([model.lose, model.connect, model.disconnect, model.new_agent])
+        change(self.random.randrange(NODES))
+
+    def time_passes(self):
+        self.model.tick(self.random.choice([1, 6, 40]))
+
+    def trickle(self):
+        self.model.step()
+        self.model.deliver(self.agent().node.whole.rank, 1)
+
+    def heal(self):
+        model = self.model
+        model.connect_all()
+        model.settle()
+        for rank in list(model.core.roster.drains):  # it was lost during an epilog
+            model.core.roster.undrain(rank)
+        model.settle()
+        reasons = Reasons(model.core, model.now)
+        assert all(reasons.of(job).text for job in model.core.jobs.values() if job.state is SCHED)
+        for agent in model.agents.values():
+            for launch in agent.running.values():
+                assert agent.node.whole.rank in model.core.jobs[launch.job].current.on_rank
+        for _ in range(len(model.core.jobs) + 2):
+            model.drain()
+            model.tick(1000)
+        model.drain()
+        assert not model.core.jobs, "a job never ended"
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_every_request_is_answered_and_every_job_ends(make_model, seed):
+    race = Race(make_model, seed)
+    race.play(80)
+    race.heal()
+    for job_id in race.model.committed:
+        events = race.model.events(job_id)
+        assert replay(events).state is INACTIVE
+        asked = [e.context["request"] for e in events if e.name.endswith("-request")]
+        answers = ("grow", "shrink", "resize-lapse")
+        assert asked == [e.context["request"] for e in events if e.name in answers]

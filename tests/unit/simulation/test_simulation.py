@@ -1,0 +1,124 @@
+"""The quick set. `make soak` runs many more seeds."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from simulation.planted import BUGS
+from simulation.run import replay_command, simulate
+from support.paths import TESTS
+
+QUICK_SEEDS = range(200)
+BOUNDARIES = {
+    "manager": ["commit", "send", "reply"],
+    "agent": ["spool write", "spawn", "send"],
+}
+CRASHES = [
+    *(
+        f"{daemon} crashes {side} a {effect}"
+        for daemon, effects in BOUNDARIES.items()
+        for effect in effects
+        for side in ("before", "after")
+    ),
+    *(f"{daemon} crashes after a receive" for daemon in BOUNDARIES),
+]
+FAULTS = [
+    *("manager killed", "agent killed", "agent stopped", "manager stalls", "agent stalls"),
+    *("power cut, spool lost", "power cut, spool torn", "leftover killed", "node silent"),
+    *("message lost", "message repeated", "message late", "message carried over"),
+    *("connection cut", "short partition", "long partition"),
+    *("clock steps back", "clock steps ahead"),
+    *("commit fails", "write fails", "spool write fails", "fork fails"),
+]
+FEATURES = [
+    *("started from the line", "Recall order", "request about a job in line", "line written off"),
+    *("dependency kept", "dependency failure", "Rerun done", "submit repeated"),
+    *("prolog starts", "epilog starts", "prolog failure", "partial release"),
+    *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
+    *("grow", "shrink", "shrink-confirm", "resize-lapse", "resize failure", "task rebound"),
+    *("Raise done", "SetUrgency done", "Update done", "Kill done", "Shutdown done"),
+    *("job COMPLETED", "job FAILED", "job CANCELED", "job TIMEOUT"),
+]
+
+
+def reached_by(seed, crash_at=None):
+    try:
+        return simulate(seed, crash_at).reached
+    except Exception as error:
+        error.add_note(f"seed {seed} failed; replay it with {replay_command(seed, crash_at)}")
+        raise
+
+
+def run_module(*arguments, **variables):
+    environment = os.environ | variables
+    path = [str(TESTS), environment.get("PYTHONPATH", "")]
+    environment["PYTHONPATH"] = os.pathsep.join(path)
+    command = [sys.executable, "-m", "simulation", *arguments]
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_the_quick_set_passes_and_meets_every_fault_and_feature():
+    reached = sum(map(reached_by, QUICK_SEEDS), Counter())
+    assert [what for what in (*FAULTS, *FEATURES) if not reached[what]] == []
+    assert len(reached.keys() & CRASHES) > len(CRASHES) / 2  # the next test has them all
+
+
+def first_seed_with(*features, most_boundaries):
+    for seed in range(1000):
+        reached = reached_by(seed, crash_at=0)
+        if all(map(reached.get, features)) and reached["boundary"] <= most_boundaries:
+            return seed, reached["boundary"]
+    raise AssertionError(f"no small run has {features}")
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        ("started from the line", "Recall order"),
+        ("grow", "shrink"),
+        ("prolog starts", "partial release"),
+    ],
+    ids=["in line", "resized", "with scripts"],
+)
+def test_a_crash_at_each_boundary_of_a_run_in_turn(features):
+    seed, boundaries = first_seed_with(*features, most_boundaries=350)
+    reached = sum((reached_by(seed, number) for number in range(1, boundaries + 1)), Counter())
+    assert sum(reached[crash] for crash in CRASHES) == boundaries
+    assert [crash for crash in CRASHES if not reached[crash]] == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_seed_gives_the_same_run_in_any_process(seed):
+    lines = []
+    digest = simulate(seed, show=lines.append).digest
+    assert digest == simulate(seed).digest != simulate(seed + 1).digest
+    for hash_seed in "12":
+        trace = run_module(f"--trace={seed}", PYTHONHASHSEED=hash_seed).splitlines()
+        assert trace.pop() == f"passed, with digest {digest}"
+        # The log names the run's directory.
+        assert [line for line in trace if " logs " not in line] == [
+            line for line in lines if " logs " not in line
+        ]
+
+
+def test_the_soak_sums_up_its_workers():
+    jobs = sum(reached_by(seed)["submit"] for seed in range(5, 17))
+    summary = run_module("--first=5", "--seeds=12", "--workers=2")
+    assert re.fullmatch(
+        rf"0 of 12 seeds failed in \d+ s; the others had {jobs:,} jobs .*\n", summary
+    )
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught_and_its_seed_is_named(name):
+    with BUGS[name].planted(), pytest.raises(AssertionError, match=BUGS[name].symptom) as caught:
+        for seed in range(2000):
+            reached_by(seed)
+    assert replay_command(seed) in caught.value.__notes__[0]
+    reached_by(seed)  # the bug was at fault, and nothing else

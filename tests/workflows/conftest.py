@@ -1,8 +1,0 @@
-import pytest
-
-pytest.register_assert_rewrite("workflows.steps")
-
-
-@pytest.fixture
-def four_cores(hr):
-    hr.start("--test-size=1", "--test-cores=4")
