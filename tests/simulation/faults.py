@@ -35,7 +35,7 @@ class Faults:
         self._aftershock -= 1
         chance = 0.04 if self._aftershock > 0 else self._chance
         if self._cluster.scenario.stream:  # leave the line time to form, and then go for it
-            chance = 0.04 if self._cluster.judge.core.line.jobs else chance / 3
+            chance = 0.04 if self._cluster.judge.core.prefetch.jobs else chance / 3
         if self._left and world.chance(chance):
             self._left, self._aftershock = self._left - 1, _AFTERSHOCK_BOUNDARIES
             if kind := world.random.choice(self._kinds):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from headrace.agent.link.outbox import Outbox
-from headrace.core.execution.prefetch import Line
+from headrace.core.execution.prefetch import Prefetch
 from headrace.store.store import Store
 
 
@@ -34,7 +34,7 @@ class Bug(NamedTuple):
 
 BUGS = {
     "the core requeues the line of a lost node": Bug(
-        Line,
+        Prefetch,
         "write_off",
         "for job in self._empty():",
         "self.returned(FINAL_RETURN)\n    for job in self._empty():",

@@ -40,7 +40,7 @@ class Users:
         for job in core.jobs.values():
             if job.urgency == 0 and not job.running:
                 self._ask("SetUrgency", id=job.id, urgency=DEFAULT)
-        for rank in core.roster.drains:
+        for rank in core.registry.drains:
             self._ask("UndrainNodes", targets=str(rank), reason="", force=True)
         for dag in sorted({job.dag for job in core.jobs.values() if job.dag}):
             self._ask("CloseDag", dag=dag)
@@ -87,9 +87,9 @@ class Users:
         core = self._judge.core
         jobs = list(core.jobs.values())
         apt = [job for job in jobs if running in (None, job.running)]
-        if core.line.jobs and self._world.chance(0.7):
+        if core.prefetch.jobs and self._world.chance(0.7):
             self._world.reached["request about a job in line"] += 1
-            apt = list(core.line.jobs.values())
+            apt = list(core.prefetch.jobs.values())
         return self._world.random.choice(apt or jobs)
 
     def _submit(self):

@@ -79,7 +79,7 @@ class History:
         while len(model.core.jobs) > 20:
             model.tick(0.01)
             model.finish(model.running()[0])
-        assert model.core.line.jobs
+        assert model.core.prefetch.jobs
         made = {"dag": "late", "dependencies": [symbol("a", "out")]}
         self.maker = model.submit(system=made, urgency=1, flags=WAITABLE)
         self.user = model.submit(system={"dag": "late", "dependencies": [symbol("a", "in")]})

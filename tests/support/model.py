@@ -62,9 +62,9 @@ def jobspec(command=("app",), system=None, **size):
 
 
 def key_of(order):
-    """The job's id, or for a cell that growth or a pool of workers added, the id and the cell."""
-    cell = split_token(order.attempt)[1]
-    return (order.job, cell) if cell else order.job
+    """The job's id, or for a shard that growth or a pool of workers added, the id and the shard."""
+    shard = split_token(order.attempt)[1]
+    return (order.job, shard) if shard else order.job
 
 
 class FakeAgent:
@@ -308,11 +308,11 @@ class Model:
     def recall(self):
         """What the server does before it touches a job in line, or submits a better one."""
         self.step()
-        while self.core.line.jobs:
-            rank = self.core.line.rank
+        while self.core.prefetch.jobs:
+            rank = self.core.prefetch.rank
             if not self.agents[rank].linked:
                 self.connect(rank)
-            self.core.line.recall()
+            self.core.prefetch.recall()
             self.step()
             self.agents[rank].obey()
             self.deliver(rank)

@@ -12,7 +12,7 @@ def stream_until_in_line(model, at_least=3):
     for _ in range(200):
         model.settle()
         if len(model.agents[0].in_line) >= at_least:
-            return list(model.core.line.jobs)
+            return list(model.core.prefetch.jobs)
         if sum(bool(job.priority) for job in model.core.jobs.values()) < 12:
             model.submit_many(6, urgency=1)
         exit_one(model)

@@ -12,7 +12,7 @@ from headrace.agent.node import Node
 from headrace.model.orders import Launch, Returned, TookUp
 
 
-class Line:
+class Prefetch:
     def __init__(self, node: Node, link: Link) -> None:
         self._link = link
         # How many jobs have each. Orders that are repeated may give one away before it is given up.

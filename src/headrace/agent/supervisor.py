@@ -14,7 +14,7 @@ from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.pmi import Pmi
 from headrace.agent.node import Node
-from headrace.agent.prefetch import Line
+from headrace.agent.prefetch import Prefetch
 from headrace.agent.scripts import Scripts
 from headrace.agent.shortage import Shortage
 from headrace.agent.strays import Strays
@@ -67,7 +67,7 @@ class Supervisor:
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._owners: dict[int, Attempt] = {}  # by task pid
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
-        self._line = Line(node, link)
+        self._prefetch = Prefetch(node, link)
         self._scripts = Scripts(reactor, link, node, self._launchers.start_now)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = False
@@ -84,11 +84,11 @@ class Supervisor:
         if isinstance(instruction, Run):
             self._accept(instruction)
         elif isinstance(instruction, Recall):
-            self._line.recall(instruction.token)
+            self._prefetch.recall(instruction.token)
         elif isinstance(instruction, ForgetTemplates):
             self._programs.clear()
         elif isinstance(instruction, Farewell):
-            self._line.recall(FINAL_RETURN)
+            self._prefetch.recall(FINAL_RETURN)
         elif isinstance(instruction, RunScript):
             if not self._leaving:
                 self._scripts.run(instruction)
@@ -101,7 +101,7 @@ class Supervisor:
             self._steer(instruction)
 
     def take_up(self) -> None:
-        while not self._leaving and (taken := self._line.take_next()):
+        while not self._leaving and (taken := self._prefetch.take_next()):
             self._start(taken)
 
     def want_sweep(self) -> None:
@@ -136,9 +136,9 @@ class Supervisor:
         key = instruction.job, instruction.attempt
         match instruction, self._attempts.get(key):
             case Rebind() as order, Attempt() as attempt:
-                self._line.give_back(attempt.launch)
+                self._prefetch.give_back(attempt.launch)
                 attempt.rebind(order)
-                self._line.occupy(attempt.launch)
+                self._prefetch.occupy(attempt.launch)
             case Terminate(number=number, grace=grace), Attempt() as attempt:
                 self._reap()  # a task that has ended by itself was not interrupted
                 attempt.terminate(number, grace)
@@ -182,8 +182,10 @@ class Supervisor:
         placement = Placement(self._node, program, run, incarnation)
         attempt = Attempt(self._services, placement)
         if isinstance(launch, NextInLine):
-            self._line.add(attempt)
-            if len(self._line) % _PREPARED_AT_A_TIME == 0:  # no core is to wait for a whole batch
+            self._prefetch.add(attempt)
+            if (
+                len(self._prefetch) % _PREPARED_AT_A_TIME == 0
+            ):  # no core is to wait for a whole batch
                 self._sweep()
         else:
             # The other nodes wait for the first one's report.
@@ -192,7 +194,7 @@ class Supervisor:
             self._start(attempt)
 
     def _start(self, attempt: Attempt) -> None:
-        self._line.occupy(attempt.launch)
+        self._prefetch.occupy(attempt.launch)
         self._try_to_start(attempt)
 
     def _try_to_start(self, attempt: Attempt) -> None:
@@ -217,7 +219,7 @@ class Supervisor:
 
     def _call_off(self, attempt: Attempt, number: int) -> None:
         """Ends one that is waiting to start."""
-        self._line.give_back(attempt.launch)
+        self._prefetch.give_back(attempt.launch)
         self._never_launched(attempt.key, number)
         self._end_wait(attempt)
 
@@ -247,8 +249,8 @@ class Supervisor:
         for attempt in list(self._ending):
             if self._strays.clear(attempt):
                 del self._ending[attempt], self._attempts[attempt.key]
-                self._line.give_back(attempt.launch)
-                self._link.report(attempt.finish(), lazily=self._line.can_wait)
+                self._prefetch.give_back(attempt.launch)
+                self._link.report(attempt.finish(), lazily=self._prefetch.can_wait)
                 self._shortage.retry_soon()
                 self.take_up()
             else:

@@ -4,7 +4,7 @@ import re
 from signal import NSIG
 
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.prefetch import Line
+from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
@@ -35,13 +35,13 @@ class Controls:
         ledger: Ledger,
         lifecycle: Lifecycle,
         execution: Execution,
-        line: Line,
+        prefetch: Prefetch,
         allocation: Allocation,
         queues: Queues,
     ) -> None:
         self._allocation = allocation
         self._queues = queues
-        self._line = line
+        self._prefetch = prefetch
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
@@ -138,7 +138,7 @@ class Controls:
             )
 
     def _require_recalled(self, job: Job) -> None:
-        if job.id in self._line.jobs:
+        if job.id in self._prefetch.jobs:
             raise RefusedError("the job is about to start; try again")
 
     def _check_update(self, job: Job, path: str, value: object) -> None:

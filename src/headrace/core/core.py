@@ -15,13 +15,13 @@ from headrace.core.elastic.resizing import Resizing
 from headrace.core.elastic.sharing import Sharing
 from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.prefetch import Line
+from headrace.core.execution.prefetch import Prefetch
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes.agents import Nodes
-from headrace.core.nodes.registry import Roster
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.policy_choice import PolicyChoice, PolicyLoaders
 from headrace.core.queue.queues import Queues, never_fits
@@ -80,8 +80,8 @@ class Core:
         )
         self.queues = queues = Queues(ledger, config, scheduler, kept["queues"])
         self.allocation = allocation = Allocation(scheduler, queues, config.scheduler)
-        self.roster = roster = Roster(ledger, allocation, config.resources, saved.kept)
-        self._execution = execution = Execution(ledger, allocation, roster, config.node)
+        self.registry = registry = NodeRegistry(ledger, allocation, config.resources, saved.kept)
+        self._execution = execution = Execution(ledger, allocation, registry, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
         self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, queues)
         interval = seconds_in(config.scheduler.resize_interval)
@@ -93,10 +93,10 @@ class Core:
         ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
         ledger.on_end += [self._sharing.forget, self.preemption.forget]
         self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
-        self.line = line = Line(ledger, allocation, execution)
-        self.controls = Controls(ledger, lifecycle, execution, line, allocation, queues)
+        self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
+        self.controls = Controls(ledger, lifecycle, execution, prefetch, allocation, queues)
         emit = self.workflows.symbols.emit
-        self.nodes = Nodes(ledger, lifecycle, execution, line, roster, resizing, emit)
+        self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, emit)
         self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
@@ -114,10 +114,10 @@ class Core:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
         self.jobs.update((job.id, job) for job in saved.jobs)
         self.allocation.hello(
-            map(self.roster.spec_of, self.nodes.known.values()), self.jobs.values()
+            map(self.registry.spec_of, self.nodes.known.values()), self.jobs.values()
         )
         rank, in_line = saved.in_line
-        self.line.restore(rank, (self.jobs[job_id] for job_id in in_line))
+        self.prefetch.restore(rank, (self.jobs[job_id] for job_id in in_line))
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
@@ -125,7 +125,7 @@ class Core:
                 self.resizing.restore(job)
                 for listener in self._ledger.on_alloc:
                     listener(job)
-            elif job.state is SCHED and job.id not in self.line.jobs:
+            elif job.state is SCHED and job.id not in self.prefetch.jobs:
                 self._lifecycle.queue(job)
             if not job.template.is_plain:
                 self._watch_times(job)
@@ -147,7 +147,7 @@ class Core:
 
     def _schedule(self) -> None:
         self.allocation.book_assumed()
-        if self.scheduling and not self.line.jobs:
+        if self.scheduling and not self.prefetch.jobs:
             starting: dict[Job, tuple[Shape, ResourceSet]] = {}
             denied = []
             for job, answer in self.allocation.answers(self._ledger.now):
@@ -166,12 +166,12 @@ class Core:
                 self._deny(job, reason)
             self.preemption.make_room()
         self.resizing.restart_grown()
-        self._again = self.scheduling and not self.line.jobs and self.allocation.has_news
+        self._again = self.scheduling and not self.prefetch.jobs and self.allocation.has_news
         if self.scheduling and self.sends_ahead and self._head_runs_next():
             (node,) = self.nodes.known.values()
-            self.line.refill(node.whole, backfill=self.policy.name != "fcfs")
+            self.prefetch.refill(node.whole, backfill=self.policy.name != "fcfs")
         else:
-            self.line.recall()
+            self.prefetch.recall()
 
     def _take_grant(self, job: Job, grant: Grant) -> None:
         if job.running:
@@ -195,9 +195,9 @@ class Core:
         if not len(self.nodes.known) == len(self.nodes.up) == len(self.queues.rules) == 1:
             return False
         (rules,) = self.queues.rules.values()
-        in_the_way = self.roster.drains or self.queues.stopped or self._execution.has_scripts
+        in_the_way = self.registry.drains or self.queues.stopped or self._execution.has_scripts
         # An agent knows nothing of what a job holds without tasks, nor whom it might displace.
-        holders = self.roster.holders.get(next(iter(self.nodes.up)), {}).values()
+        holders = self.registry.holders.get(next(iter(self.nodes.up)), {}).values()
         if not all(job.template.is_plain and not job.current.resizes for job in holders):
             return False
         return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
@@ -206,13 +206,13 @@ class Core:
         """An attempt may have ended, or its node been lost, since an order for it was given."""
         if isinstance(order, (NextInLine, Recall)):
             return True
-        if (found := self._execution.find_cell(rank, order.job, order.attempt)) is None:
+        if (found := self._execution.find_shard(rank, order.job, order.attempt)) is None:
             return False
         # It leaves with the word that the end is committed, on which the agent forgets that end.
-        attempt, cell = found[0].current, found[1]
+        attempt, shard = found[0].current, found[1]
         if isinstance(order, RunScript):
-            return cell not in (attempt.prepared if order.kind == "prolog" else attempt.cleaned)
-        return not (isinstance(order, Launch) and cell in attempt.ended)
+            return shard not in (attempt.prepared if order.kind == "prolog" else attempt.cleaned)
+        return not (isinstance(order, Launch) and shard in attempt.ended)
 
     def check_admissible(self, template: Template) -> None:
         """Refuses what its queue does not take, or the instance could never run."""
@@ -225,9 +225,9 @@ class Core:
 
     def set_allocation_end(self, group: str, end: float) -> None:
         """Jobs without a limit of their own last as long as their nodes do."""
-        if self.roster.set_end(group, end):
-            self.line.recall()
-            ranks = self.roster.ranks_of(group)
+        if self.registry.set_end(group, end):
+            self.prefetch.recall()
+            ranks = self.registry.ranks_of(group)
             for job in {job.id: job for rank in ranks for job in self.jobs_on(rank)}.values():
                 if job.state is RUN:
                     self._execution.apply_duration(job)
@@ -315,7 +315,7 @@ class Core:
     def used_on(self, rank: int) -> tuple[int, int]:
         """How many cores and GPUs are held there."""
         attempts = (job.current for job in self.jobs_on(rank))
-        shares = [a.cells[cell].share for a in attempts for cell in a.on_rank[rank]]
+        shares = [a.shards[shard].share for a in attempts for shard in a.on_rank[rank]]
         return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
 
     def compact(self) -> None:

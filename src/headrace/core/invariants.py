@@ -58,7 +58,7 @@ class InvariantChecker:
             if isinstance(order, NextInLine):
                 assert core.jobs[order.job].state is SCHED, "a job in line is not pending"
             elif isinstance(order, Launch):
-                assert order.job not in core.line.jobs, "a job in line was launched too"
+                assert order.job not in core.prefetch.jobs, "a job in line was launched too"
                 incarnation = core.nodes.known[rank].incarnation
                 first = self._launched_by.setdefault((order.job, order.attempt, rank), incarnation)
                 assert first == incarnation, "a launch went to two incarnations"
@@ -92,7 +92,7 @@ def check_resources(core: Core) -> None:
             units.update((share.rank, "gpu", unit) for unit in share.gpus)
     total: Counter[tuple[int, str, int]] = Counter()
     for rank, node in scheduler.pool.nodes.items():
-        usable = rank in core.nodes.up and rank not in core.roster.drains
+        usable = rank in core.nodes.up and rank not in core.registry.drains
         assert scheduler.inventory.up >> rank & 1 == usable, "the scheduler is wrong about a node"
         units.update((rank, "core", unit) for unit in node.free_cores)
         units.update((rank, "gpu", unit) for unit in node.free_gpus)

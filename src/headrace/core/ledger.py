@@ -34,7 +34,7 @@ class Step:
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
-    line: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
+    prefetch: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
     kept: dict[str, object] = field(default_factory=dict)  # state that is no job's, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank

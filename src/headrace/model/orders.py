@@ -15,13 +15,13 @@ ScriptKind = Literal["prolog", "epilog"]
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
 
 
-def token_of(attempt: int, cell: int) -> int:
-    """To an agent, each cell of an attempt is an attempt of its own."""
-    return attempt if cell >= 0 else attempt | -cell << 32
+def token_of(attempt: int, shard: int) -> int:
+    """To an agent, each shard of an attempt is an attempt of its own."""
+    return attempt if shard >= 0 else attempt | -shard << 32
 
 
 def split_token(token: int) -> tuple[int, int]:
-    """The attempt, and minus the cell, or 0 for the one whose id is the node's rank."""
+    """The attempt, and minus the shard, or 0 for the one whose id is the node's rank."""
     return token & 0xFFFFFFFF, token >> 32
 
 

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from headrace.model.resources.shape import Part, Shape, Slot
-from headrace.sched.free import NOTHING, Amount, Claim, Room, plus, ranks_in
+from headrace.sched.free import NOTHING, Amount, Claim, FreeResources, plus, ranks_in
 
 _PLENTY = 2**62
 
@@ -25,7 +25,9 @@ class Fit(NamedTuple):
     pieces: list[Piece]
 
 
-def fit(room: Room, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int = 0) -> Fit | None:
+def fit(
+    room: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int = 0
+) -> Fit | None:
     """The largest allowed size on the lowest ranks among `nodes`, those of `prefer` first."""
     if shape.least.cores > room.cores:
         return None
@@ -77,7 +79,9 @@ def _hardest_first(part: Part) -> tuple[int, ...]:
     return not part.nodes, not any(slot.sockets for slot in part.slots), -gpus, -memory, -need[0]
 
 
-def _anywhere(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: int) -> list[Piece]:
+def _anywhere(
+    room: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
+) -> list[Piece]:
     (slot,) = part.slots
     usable = total = 0
     for amount, members in room.classes.items():
@@ -101,7 +105,9 @@ def _anywhere(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: 
     return pieces
 
 
-def _on_nodes(room: Room, part: Part, nodes: int, sockets: FreeSockets, prefer: int) -> list[Piece]:
+def _on_nodes(
+    room: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
+) -> list[Piece]:
     assert part.nodes
     if part.exclusive and (nodes := nodes & room.idle).bit_count() < part.nodes.minimum:
         return []
@@ -135,7 +141,7 @@ def _in_order(usable: int, prefer: int) -> Iterator[int]:
     return chain(ranks_in(usable & prefer), ranks_in(usable & ~prefer))
 
 
-def _slots_on(room: Room, rank: int, slot: Slot, sockets: FreeSockets) -> int:
+def _slots_on(room: FreeResources, rank: int, slot: Slot, sockets: FreeSockets) -> int:
     most = slots_within(room[rank], slot)
     if not slot.sockets:
         return most
@@ -156,7 +162,7 @@ def _need(slots: Sequence[Slot]) -> Amount:
     return need
 
 
-def _claim_of(pieces: list[Piece], room: Room) -> Claim:
+def _claim_of(pieces: list[Piece], room: FreeResources) -> Claim:
     claim: Claim = {}
     for rank, slot, number, exclusive in pieces:
         amount = _amount(slot, number)

@@ -13,7 +13,7 @@ Claim = dict[Place, Amount]
 NOTHING: Amount = (0, 0, 0)
 
 
-class Room:
+class FreeResources:
     __slots__ = ("_below", "_free", "_sizes", "classes", "cores", "idle")
 
     def __init__(self) -> None:
@@ -24,9 +24,9 @@ class Room:
         self.idle = 0
         self.cores = 0  # free on all nodes together
 
-    def copy(self) -> "Room":
+    def copy(self) -> "FreeResources":
         """Costs what has changed, not what there is. It is stale once the first room changes."""
-        room = Room.__new__(Room)
+        room = FreeResources.__new__(FreeResources)
         room._sizes, room._below = self._sizes, self._below
         room._free = {} if self._free is self._below else self._free.copy()
         room.classes, room.idle, room.cores = self.classes.copy(), self.idle, self.cores

@@ -8,7 +8,7 @@ from headrace.formats.text import plural
 from headrace.model.resources.requirement import describe_requirement, node_test
 from headrace.model.resources.shape import Part, Shape
 from headrace.sched.fitting import fit, slots_within
-from headrace.sched.free import NOTHING, Amount, Room, ranks_in
+from headrace.sched.free import NOTHING, Amount, FreeResources, ranks_in
 from headrace.sched.interface import NodeSpec
 
 _MOST_REMEMBERED = 4096
@@ -26,7 +26,7 @@ class Inventory:
         self.pools = pools
         self.up = 0
         self._all = 0
-        self._empty = Room()
+        self._empty = FreeResources()
         self._matching: dict[str, int] = {}
         self._fits: dict[tuple[Shape, int], bool] = {}
         self.ending: dict[float, int] = {}  # the nodes whose allocation ends at each time

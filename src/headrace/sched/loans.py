@@ -4,22 +4,22 @@ The plan counts it as free. So a request can be given what is still lent: it the
 resources kept for it, until the borrowers have given back enough.
 """
 
-from headrace.sched.free import NOTHING, Claim, Room, plus
+from headrace.sched.free import NOTHING, Claim, FreeResources, plus
 
 
 class Loans:
-    def __init__(self, planned: Room) -> None:
+    def __init__(self, planned: FreeResources) -> None:
         self._planned = planned
         self.by_grant: dict[int, Claim] = {}
 
-    def spare(self) -> Room:
+    def spare(self) -> FreeResources:
         """What is neither held nor promised. A negative amount has to be reclaimed."""
         room = self._planned.copy()
         for claim in self.by_grant.values():
             room.add(claim, -1)
         return room
 
-    def without(self, window: Room) -> Room:
+    def without(self, window: FreeResources) -> FreeResources:
         """The part of a window that needs nothing reclaimed."""
         spare, room = self.spare(), window.copy()
         for place in {place for claim in self.by_grant.values() for place in claim}:

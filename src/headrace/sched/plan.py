@@ -15,7 +15,7 @@ from operator import or_
 
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, FreeSockets, fit
-from headrace.sched.free import Claim, Room
+from headrace.sched.free import Claim, FreeResources
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
 from headrace.sched.loans import Loans
@@ -49,7 +49,7 @@ class Plan:
         self.grants: dict[int, Hold] = {}
         self._reservations: dict[int, _Reservation] = {}
         # By how many reservations they meet, each with the shapes that did not fit on some nodes.
-        self._windows: dict[int, tuple[Room, dict[Shape, int]]] = {}
+        self._windows: dict[int, tuple[FreeResources, dict[Shape, int]]] = {}
         self._frees = 0
         self._latest_unlimited = _UNLIMITED
         self._promotions = count(1)
@@ -267,7 +267,7 @@ class Plan:
         return expiration or self._latest_unlimited
 
 
-def _has_enough(room: Room, shape: Shape) -> bool:
+def _has_enough(room: FreeResources, shape: Shape) -> bool:
     """A quick test, which most requests fail on a busy machine."""
     if shape.least.cores > room.cores:
         return False

@@ -16,7 +16,7 @@ from headrace.formats.tree import Tree
 from headrace.model.resources.rset import ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, fit
-from headrace.sched.free import NOTHING, Claim, Place, Room
+from headrace.sched.free import NOTHING, Claim, FreeResources, Place
 from headrace.sched.interface import Answer, Deferral, Denial, Grant, NodeSpec, ResourceRequest
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
@@ -125,7 +125,9 @@ class Scheduler:
         self.plan.free(more.id, claim, final=True)
         self.plan.adjust(grant_id, claim, 1)
 
-    def lend(self, grant_id: int, shape: Shape, spare: Room, nodes: int) -> ResourceSet | None:
+    def lend(
+        self, grant_id: int, shape: Shape, spare: FreeResources, nodes: int
+    ) -> ResourceSet | None:
         """Adds to a grant out of `spare`, which is kept up to date, what the plan may take back."""
         shape = replace(shape, pools=())
         if not (found := fit(spare, shape, nodes, self.pool.free_sockets)):

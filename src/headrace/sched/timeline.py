@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 
-from headrace.sched.free import Amount, Claim, Place, Room
+from headrace.sched.free import Amount, Claim, FreeResources, Place
 
 SOMEDAY = 1e14
 _NOW = -math.inf
@@ -30,7 +30,7 @@ class Hold:
 
 class Timeline:
     def __init__(self) -> None:
-        self.room = Room()
+        self.room = FreeResources()
         self.reserved: dict[int, Hold] = {}
         # A time, what happens then, the hold's id, and the hold.
         self.changes: list[tuple[float, int, int, Hold]] = []
@@ -81,7 +81,7 @@ class Timeline:
     def reservations_before(self, time: float) -> int:
         return bisect_left(self._starts, (time,))
 
-    def narrowed(self, room: Room, start: float, end: float) -> Room:
+    def narrowed(self, room: FreeResources, start: float, end: float) -> FreeResources:
         """`room`, less what reservations will take of it in that time."""
         holds = (self.reserved[key] for _, key in self._starts[: self.reservations_before(end)])
         places = {place for hold in holds if hold.end > start for place in hold.claim}

@@ -26,10 +26,10 @@ from headrace.server.instance.phases import Phase, Phases
 from headrace.server.rpc.access import authorize_guest
 from headrace.server.rpc.calls import (
     ANY_EVENT,
-    LINE_CHANGE,
     NO_ACTIVE_JOB,
     NODES_CHANGE,
     PHASE_CHANGE,
+    PREFETCH_CHANGE,
     Calls,
 )
 from headrace.server.rpc.clients import Listener
@@ -105,10 +105,10 @@ class Manager:
         self._engine.begin()
         try:
             self._reactor.dispatch(ready)
-            in_line = len(self._engine.core.line.jobs)
+            in_line = len(self._engine.core.prefetch.jobs)
             agents.receive()
             # A line that has moved is topped up first, since a bulk request would let it run dry.
-            moved = len(self._engine.core.line.jobs) < in_line
+            moved = len(self._engine.core.prefetch.jobs) < in_line
             self._writers_waited = moved and not self._writers_waited
             if not self._writers_waited:
                 calls.run_writers()
@@ -135,8 +135,8 @@ class Manager:
             wake(ANY_EVENT)
         if step.nodes or step.kept or step.events:
             wake(NODES_CHANGE)
-        if step.line:
-            wake(LINE_CHANGE)
+        if step.prefetch:
+            wake(PREFETCH_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
         self._context.watches.notify(step, agents.printed, self._engine.store.latest_rows)

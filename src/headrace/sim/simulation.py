@@ -39,7 +39,7 @@ class Run:
     due: float = math.nan  # when it will end, unless it is resized
     speed: float = 1.0
     paused_until: float = 0.0
-    cells: list[tuple[int, int]] = field(default_factory=list)  # the token and rank of each launch
+    shards: list[tuple[int, int]] = field(default_factory=list)  # the token and rank of each launch
     events: list[Event] = field(default_factory=list)  # only if they are asked for
 
 
@@ -97,7 +97,7 @@ class Simulation:
         while exits and exits[0][0] <= now:
             due, job_id = heapq.heappop(exits)
             if (run := self._active.get(job_id)) and run.due == due:
-                for token, rank in run.cells:
+                for token, rank in run.shards:
                     core.nodes.report(rank, Exited(job_id, token, now, 0, 0, 0.0))
         while arrivals and arrivals[0].submit <= now:
             self._submit(arrivals.popleft())
@@ -166,7 +166,7 @@ class Simulation:
             if run.job.width:
                 run.speed = speed(run.job.width, len(units_of(self.core.jobs[order.job])))
             self._expect_end(order.job, self.now + run.job.runtime / run.speed)
-        run.cells.append((order.attempt, rank))
+        run.shards.append((order.attempt, rank))
         self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
 
     def _follow_size(self, job: Job) -> bool:

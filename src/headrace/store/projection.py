@@ -151,7 +151,7 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
     # A running job shows what it holds now, and any other all that it had.
     nodes = job.attempt.holding.nodes if job.attempt.ended and job.attempt.held else resources.nodes
     if job.attempt.next_task:
-        ntasks = sum(cell.tasks for cell in job.attempt.cells.values())
+        ntasks = sum(shard.tasks for shard in job.attempt.shards.values())
     else:
         first = job.attempt.first
         ntasks = _count_tasks(shape, tasks, first.nodes, first.nslots, first.slots)
@@ -185,7 +185,7 @@ def _ending(job: Job) -> tuple[object, ...]:
     """The last fields, which most rows leave out."""
     attempt = job.current
     completing = attempt.held and (
-        len(attempt.held) < len(attempt.cells) or attempt.cleaning or job.state is CLEANUP
+        len(attempt.held) < len(attempt.shards) or attempt.cleaning or job.state is CLEANUP
     )
     activity = attempt.activity or ("completing" if completing else None)
     if epilogs := attempt.epilog_seconds and round(attempt.epilog_seconds, 6):

@@ -56,8 +56,8 @@ class Store:
             self.waitable.note(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
-        if step.line:
-            rank, in_line = step.line
+        if step.prefetch:
+            rank, in_line = step.prefetch
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
             self.database.write(sql, (fastjson.dumps(list(in_line)) if in_line else None, rank))
         for name, value in step.kept.items():

@@ -187,7 +187,7 @@ def test_a_prolog_that_was_cut_off_has_not_succeeded(hr):
 def test_the_limit_counts_from_the_end_of_the_prolog(make_model, end, seconds):
     model = make_model(nodes=2, node={"prolog": ["check"]})
     model.agents[1].node = model.agents[1].node._replace(group="lent")
-    model.core.roster.record(1, model.agents[1].node)
+    model.core.registry.record(1, model.agents[1].node)
     model.core.set_allocation_end("lent", end and START + end)
     job = model.start(nodes=2, system={"duration": 20})
     model.tick(30)

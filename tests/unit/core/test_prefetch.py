@@ -18,9 +18,9 @@ def model(make_model):
 def test_jobs_are_sent_ahead_after_four_short_ones(model):
     ids = model.submit_many(20)
     for _ in range(4):
-        assert not model.core.line.jobs
+        assert not model.core.prefetch.jobs
         exit_one(model)
-    assert list(model.core.line.jobs) == ids[6:]
+    assert list(model.core.prefetch.jobs) == ids[6:]
     assert {model.job(job).state for job in ids[6:]} == {SCHED}
     assert model.drain() == ids[4:]
     assert model.names(ids[-1]) == model.names(ids[0])
@@ -34,7 +34,7 @@ def test_none_is_sent_ahead_of_long_jobs_or_among_several_nodes(make_model, node
     for _ in range(15):
         model.tick(seconds)
         exit_one(model)
-        assert not model.core.line.jobs
+        assert not model.core.prefetch.jobs
 
 
 def test_a_second_node_gets_jobs_that_were_in_line(model):
@@ -48,7 +48,7 @@ def test_a_line_that_stands_still_is_recalled(model):
     stream_until_in_line(model)
     model.tick(5)
     model.settle()
-    assert not model.core.line.jobs and not model.agents[0].in_line
+    assert not model.core.prefetch.jobs and not model.agents[0].in_line
 
 
 def test_a_job_in_line_is_canceled_or_held_only_after_a_recall(model):
@@ -75,9 +75,9 @@ def test_the_answer_to_an_older_recall_is_ignored(model):
     model.recall()
     stale = next(report for report in model.agents[0].reports if isinstance(report, Returned))
     line = stream_until_in_line(model)
-    model.core.line.recall()
+    model.core.prefetch.recall()
     model.core.nodes.report(0, stale)
-    assert list(model.core.line.jobs) == line
+    assert list(model.core.prefetch.jobs) == line
 
 
 def test_jobs_that_start_while_no_manager_runs_are_recorded(model):
@@ -93,7 +93,7 @@ def test_jobs_that_start_while_no_manager_runs_are_recorded(model):
 def test_jobs_in_line_on_a_lost_node_count_as_started(model):
     stream_until_in_line(model)
     retried = model.start(urgency=1, system={"retry": {"count": 1, "codes": "7"}})
-    *others, last = model.core.line.jobs
+    *others, last = model.core.prefetch.jobs
     assert last == retried
     model.new_agent(0)
     assert model.drain() == [retried]

@@ -92,8 +92,8 @@ class Instance(RuleBasedStateMachine):
 
     @rule(rank=ranks, drain=st.booleans(), reach=reaches)
     def drain_changes(self, rank, drain, reach):
-        roster = self.model.core.roster
-        roster.drain(rank, "a test") if drain else roster.undrain(rank)
+        registry = self.model.core.registry
+        registry.drain(rank, "a test") if drain else registry.undrain(rank)
         self.carry(reach)
 
     @rule(reason=st.sampled_from([None, None, "a test"]), reach=reaches)
@@ -254,8 +254,8 @@ class Instance(RuleBasedStateMachine):
         model.core.stop_queues([""], None)
         for _ in range(4):
             model.drain()
-            for rank in list(model.core.roster.drains):
-                model.core.roster.undrain(rank)
+            for rank in list(model.core.registry.drains):
+                model.core.registry.undrain(rank)
             model.tick(100_000)
         model.drain()
         assert not model.core.jobs, "a job never ended"

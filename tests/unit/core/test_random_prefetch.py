@@ -59,7 +59,7 @@ class OneNode(RuleBasedStateMachine):
         self.model = OrderedModel(self.directory.name, 1, cores, gpus=1, queue_depth=depth)
         assert stream_until_in_line(self.model)
 
-    @precondition(lambda self: not self.model.core.line.jobs)
+    @precondition(lambda self: not self.model.core.prefetch.jobs)
     @rule()
     def short_jobs_go_by(self):
         self.model.connect(0)
@@ -74,7 +74,7 @@ class OneNode(RuleBasedStateMachine):
     )
     def submit(self, size, retry, after, urgency, reach):
         self.model.step()
-        if self.model.core.line.outranked_by(priority_of(urgency)):
+        if self.model.core.prefetch.outranked_by(priority_of(urgency)):
             self.model.recall()
         system = dict(retry)
         if after and self.model.core.jobs:
@@ -86,7 +86,7 @@ class OneNode(RuleBasedStateMachine):
     @rule(pick=picks, cancel=st.booleans(), reach=reaches)
     def cancel_or_update(self, pick, cancel, reach):
         job_id = self.active(pick)
-        if job_id in self.model.core.line.jobs:
+        if job_id in self.model.core.prefetch.jobs:
             self.model.recall()
         if job_id in self.model.core.jobs and cancel:
             self.model.cancel(job_id)
@@ -122,9 +122,9 @@ class OneNode(RuleBasedStateMachine):
         sent = self.agent.reports[: self.agent.sent]
         if sent := [report for report in sent if isinstance(report, Returned) or not only_returns]:
             self.model.step()
-            line = list(self.model.core.line.jobs)
+            line = list(self.model.core.prefetch.jobs)
             self.model.core.nodes.report(0, sent[-1 - pick % len(sent)])
-            assert list(self.model.core.line.jobs) == line
+            assert list(self.model.core.prefetch.jobs) == line
             assert not self.model.step().jobs
 
     @rule(

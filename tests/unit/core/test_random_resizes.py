@@ -121,8 +121,8 @@ class Race:
         model = self.model
         model.connect_all()
         model.settle()
-        for rank in list(model.core.roster.drains):  # it was lost during an epilog
-            model.core.roster.undrain(rank)
+        for rank in list(model.core.registry.drains):  # it was lost during an epilog
+            model.core.registry.undrain(rank)
         model.settle()
         reasons = Reasons(model.core, model.now)
         assert all(reasons.of(job).text for job in model.core.jobs.values() if job.state is SCHED)

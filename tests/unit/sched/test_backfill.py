@@ -118,7 +118,7 @@ def test_an_expedited_job_takes_the_place_of_every_reservation(make_model, polic
 @any_policy
 def test_jobs_for_a_drained_node_hide_no_others_however_many(make_model, policy):
     model = make_model(policy=policy, nodes=2, queue_depth=2)
-    model.core.roster.drain(1, "fans")
+    model.core.registry.drain(1, "fans")
     stuck = model.submit_many(10, nodes=2)
     other = start(model)
     assert model.running() == [other]
@@ -126,7 +126,7 @@ def test_jobs_for_a_drained_node_hide_no_others_however_many(make_model, policy)
         "node-drained",
         "waits for 2 whole nodes, and node1 is drained (fans)",
     )
-    model.core.roster.undrain(1)
+    model.core.registry.undrain(1)
     assert model.drain() == [other, *stuck]
 
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from headrace.core.elastic.sizes import (
     Unit,
     beyond_core,
-    cell_plan,
     growth_shape,
     leaving_cores,
+    shard_plan,
     units_of,
 )
 from headrace.core.execution.attempts import Execution
@@ -96,7 +96,7 @@ class Resizing:
         chosen = [unit for unit in units if unit.rank in ranks] if ranks else spare[:count]
         if (
             max(count, len(chosen)) >= len(units)
-            or job.current.rank_of(job.current.first_cell) in ranks
+            or job.current.rank_of(job.current.first_shard) in ranks
         ):
             has = plural(len(units), noun)
             raise RefusedError(f"the job has {has}, and never gives up the place of task 0")
@@ -106,9 +106,9 @@ class Resizing:
     def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:
         attempt, leaving = job.current, leaving_cores(units)
         self._release.lapse(job, _REPLACED)
-        cells = [(attempt.cells[key], cores) for key, cores in leaving]
-        shares = [split_share(cell.share, cores)[1] for cell, cores in cells]
-        tasks = (cell.first_task + n for cell, _ in cells for n in range(cell.tasks))
+        shards = [(attempt.shards[key], cores) for key, cores in leaving]
+        shares = [split_share(shard.share, cores)[1] for shard, cores in shards]
+        tasks = (shard.first_task + n for shard, _ in shards for n in range(shard.tasks))
         context: Tree = {
             "count": len(units),
             "R": ResourceSet.of(shares).to_dict(),
@@ -139,13 +139,15 @@ class Resizing:
     def granted(self, job: Job, shape: Shape, fragment: ResourceSet) -> None:
         attempt = job.current
         assert attempt.resize
-        before = set(attempt.cells)
+        before = set(attempt.shards)
         fragment = fragment._replace(starttime=self._ledger.now, expiration=attempt.expiration)
         context = {"request": attempt.resize["request"], "R": fragment.to_dict()}
-        self._ledger.post(job, "grow", context | {"cells": cell_plan(job, shape, fragment)})
+        self._ledger.post(job, "grow", context | {"cells": shard_plan(job, shape, fragment)})
         self._execution.adopt(job)
         self._execution.apply_duration(job)
-        self._execution.begin_cells(job, [cell for cell in attempt.cells if cell not in before])
+        self._execution.begin_shards(
+            job, [shard for shard in attempt.shards if shard not in before]
+        )
         if job.template.elasticity.mode == "restart":
             self._to_restart[job.id] = job
         else:
@@ -173,7 +175,7 @@ class Resizing:
         if job.state is not RUN or attempt.failure:
             return False
         if attempt.resize and attempt.resize["kind"] == "shrink":
-            return all(attempt.cells[cell].leaving for cell in attempt.on_rank[rank])
+            return all(attempt.shards[shard].leaving for shard in attempt.on_rank[rank])
         if not job.template.elasticity.malleable or any(rank == r for r, *_ in attempt.core or ()):
             return False
         if units := [unit for unit in units_of(job) if unit.rank == rank]:
@@ -188,7 +190,7 @@ class Resizing:
         return not (shrinking or attempt.in_prolog or job.id in self._to_restart)
 
     def _carry_out_shrink(self, job: Job) -> None:
-        live = [cell for cell in self._release.dismissed(job) if cell not in job.current.ended]
+        live = [shard for shard in self._release.dismissed(job) if shard not in job.current.ended]
         self._execution.dispatch.terminate(job, live, hurried=_is_told_only(job))
         self._release.advance_shrink(job, None)
 

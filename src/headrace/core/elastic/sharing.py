@@ -18,7 +18,7 @@ from headrace.formats.count import Count
 from headrace.model.jobspec.elasticity import WANTED_NODES
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
-from headrace.sched.free import NOTHING, Claim, Place, Room
+from headrace.sched.free import NOTHING, Claim, FreeResources, Place
 from headrace.sched.pool import claim_of
 from headrace.sched.timeline import SOMEDAY
 
@@ -114,7 +114,7 @@ class Sharing:
             self._ledger.timers.wake_by(ready, self._ledger.now)
         return ready <= self._ledger.now
 
-    def _share(self, takers: list[_Taker], spare: Room) -> None:
+    def _share(self, takers: list[_Taker], spare: FreeResources) -> None:
         """Deals out the free cores by weight, and again what some could not place."""
         while takers and spare.cores > 0:
             self._set_targets(takers, spare.cores)
@@ -147,7 +147,7 @@ class Sharing:
             return taker.shape.least.cores // part.size.minimum
         return min(len(node.cores) for node in (taker.start or taker.job.current.first).nodes)
 
-    def _place(self, taker: _Taker, spare: Room) -> bool:
+    def _place(self, taker: _Taker, spare: FreeResources) -> bool:
         """Gives it the largest size up to its target that fits, and says whether that was all."""
         job, size, start = taker.job, taker.target, taker.start
         while size > taker.size:
@@ -173,7 +173,7 @@ class Sharing:
             size = taker.shape.parts[0].size.largest_within(size - 1)
         return False
 
-    def _reclaim(self, spare: Room, promised: list[Place]) -> None:
+    def _reclaim(self, spare: FreeResources, promised: list[Place]) -> None:
         for job in self._jobs.values():
             spare.add(claim_of(ResourceSet(job.current.shares_of(job.current.leaving))))
         owed = [place for place in promised if min(spare[place]) < 0]

@@ -20,22 +20,22 @@ from headrace.sched.free import Amount
 class Unit(NamedTuple):
     rank: int
     amount: Amount
-    cores: tuple[tuple[int, int], ...]  # how many it has of each cell
+    cores: tuple[tuple[int, int], ...]  # how many it has of each shard
 
 
 def units_of(job: Job) -> list[Unit]:
     """Those that are not leaving, from the place of task 0 to the one that came last."""
     attempt, part = job.current, job.shape.parts[0]
-    staying = [(k, c) for k, c in attempt.cells.items() if k in attempt.held and not c.leaving]
+    staying = [(k, c) for k, c in attempt.shards.items() if k in attempt.held and not c.leaving]
     if part.nodes:
         by_rank: dict[int, list[int]] = {}
-        for key, cell in staying:
-            by_rank.setdefault(cell.share.rank, []).append(key)
-        return [_node_unit(job, cells) for cells in by_rank.values()]
+        for key, shard in staying:
+            by_rank.setdefault(shard.share.rank, []).append(key)
+        return [_node_unit(job, shards) for shards in by_rank.values()]
     units = []
-    for key, cell in staying:
-        rank, _, cores, gpus, memory = cell.share
-        each = cell.slot_cores or part.slots[0].cores
+    for key, shard in staying:
+        rank, _, cores, gpus, memory = shard.share
+        each = shard.slot_cores or part.slots[0].cores
         slots = len(cores) // each
         units += [Unit(rank, (each, len(gpus) // slots, memory // slots), ((key, each),))] * slots
     return units
@@ -81,8 +81,8 @@ def wanted_growth(job: Job) -> Shape:
     return growth_shape(job, request["count"], request.get("shape"), "same_nodes" in request)
 
 
-def cell_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
-    """How an allocation, or a fragment of one, is cut into cells."""
+def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
+    """How an allocation, or a fragment of one, is cut into shards."""
     part = shape.parts[0]
     by_slot, tasks = job.template.starts_tasks and not part.nodes, 0
     if by_slot:
@@ -94,8 +94,8 @@ def cell_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
     return {"by_slot": by_slot, "cores": 0 if part.nodes else part.slots[0].cores, "tasks": tasks}
 
 
-def _node_unit(job: Job, cells: list[int]) -> Unit:
+def _node_unit(job: Job, shards: list[int]) -> Unit:
     attempt = job.current
-    ((rank, _, cores, gpus, memory),) = attempt.shares_of(cells)
-    parts = tuple((key, len(attempt.cells[key].share.cores)) for key in cells)
+    ((rank, _, cores, gpus, memory),) = attempt.shares_of(shards)
+    parts = tuple((key, len(attempt.shards[key].share.cores)) for key in shards)
     return Unit(rank, (len(cores), len(gpus), memory), parts)

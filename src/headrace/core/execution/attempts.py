@@ -4,12 +4,12 @@ No task starts until the prolog of every new node has succeeded.
 """
 
 from headrace.config.settings import NodeConfig
-from headrace.core.elastic.sizes import cell_plan
+from headrace.core.elastic.sizes import shard_plan
 from headrace.core.execution.dispatch import Dispatch, about
 from headrace.core.execution.release import Release, script_context
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.nodes.registry import Roster
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.tree import Tree
 from headrace.model.orders import Exited, ScriptEnded, split_token
@@ -18,14 +18,14 @@ from headrace.model.resources.rset import ResourceSet, describe, expiration_of
 
 class Execution:
     def __init__(
-        self, ledger: Ledger, allocation: Allocation, roster: Roster, config: NodeConfig
+        self, ledger: Ledger, allocation: Allocation, registry: NodeRegistry, config: NodeConfig
     ) -> None:
         self._ledger = ledger
         self._allocation = allocation
-        self._holders = roster.holders
-        self.dispatch = Dispatch(ledger, roster, config)
+        self._holders = registry.holders
+        self.dispatch = Dispatch(ledger, registry, config)
         self.release = Release(
-            ledger, allocation, roster, self.dispatch, self._restart, self.check_prepared
+            ledger, allocation, registry, self.dispatch, self._restart, self.check_prepared
         )
 
     @property
@@ -35,12 +35,12 @@ class Execution:
     def jobs_on(self, rank: int) -> list[Job]:
         return list(self._holders.get(rank, {}).values())
 
-    def find_cell(self, rank: int, job_id: int, token: int) -> tuple[Job, int] | None:
-        """The job and the cell that a message is about, unless that has been released."""
+    def find_shard(self, rank: int, job_id: int, token: int) -> tuple[Job, int] | None:
+        """The job and the shard that a message is about, unless that has been released."""
         job, (number, serial) = self._holders.get(rank, {}).get(job_id), split_token(token)
-        cell = -serial or rank
-        if job and job.current.number == number and cell in job.current.on_rank[rank]:
-            return job, cell
+        shard = -serial or rank
+        if job and job.current.number == number and shard in job.current.on_rank[rank]:
+            return job, shard
         return None
 
     def adopt(self, job: Job) -> None:
@@ -49,7 +49,7 @@ class Execution:
 
     def launch(self, job: Job, resources: ResourceSet, **details: object) -> None:
         self.record_launch(job, resources, None, **details)
-        self.begin_cells(job)
+        self.begin_shards(job)
 
     def record_launch(
         self, job: Job, resources: ResourceSet, at: float | None, **details: object
@@ -60,7 +60,7 @@ class Execution:
         if details:
             context |= {key: value for key, value in details.items() if value}
         if job.template.starts_tasks:
-            context["cells"] = cell_plan(
+            context["cells"] = shard_plan(
                 job, job.template.shapes[context.get("shape", 0)], resources
             )
         if job.attempt:
@@ -73,18 +73,18 @@ class Execution:
         for listener in ledger.on_alloc:
             listener(job)
 
-    def begin_cells(self, job: Job, new: list[int] | None = None) -> None:
-        """Runs the prologs of these cells, or of all, and then their tasks."""
+    def begin_shards(self, job: Job, new: list[int] | None = None) -> None:
+        """Runs the prologs of these shards, or of all, and then their tasks."""
         attempt = job.current
         opening = (
-            [c for c in new or attempt.cells if attempt.cells[c].opens_node]
+            [c for c in new or attempt.shards if attempt.shards[c].opens_node]
             if self.dispatch.config.prolog
             else []
         )
         if opening:
             self._ledger.post(job, "prolog-start", {"description": "prolog"})
-        for cell in opening:
-            self.dispatch.run_script(job, cell, "prolog")
+        for shard in opening:
+            self.dispatch.run_script(job, shard, "prolog")
         self.dispatch.launch_due(job)
 
     def repeat_orders(self, rank: int) -> None:
@@ -92,19 +92,19 @@ class Execution:
         dispatch = self.dispatch
         for job in self.jobs_on(rank):
             attempt = job.current
-            cells = sorted(attempt.on_rank[rank])
-            live = [cell for cell in cells if cell not in attempt.ended]
-            for cell in cells:
-                if cell in attempt.cleaning and cell not in attempt.cleaned:
-                    dispatch.run_script(job, cell, "epilog")
+            shards = sorted(attempt.on_rank[rank])
+            live = [shard for shard in shards if shard not in attempt.ended]
+            for shard in shards:
+                if shard in attempt.cleaning and shard not in attempt.cleaned:
+                    dispatch.run_script(job, shard, "epilog")
             if job.fatal or attempt.failure:
                 dispatch.terminate(job, live)
             else:
                 dispatch.terminate(
-                    job, (cell for cell in self.release.dismissed(job) if cell in live)
+                    job, (shard for shard in self.release.dismissed(job) if shard in live)
                 )
-                for cell in set(attempt.unprepared).intersection(cells):
-                    dispatch.run_script(job, cell, "prolog")
+                for shard in set(attempt.unprepared).intersection(shards):
+                    dispatch.run_script(job, shard, "prolog")
                 dispatch.launch_due(job, rank)
             if attempt.resizes:
                 dispatch.rebind(job, [rank])
@@ -130,14 +130,14 @@ class Execution:
             self._allocation.set_expiration(job, expiration)
             self.dispatch.set_limit(job, attempt.live)
 
-    def script_ended(self, job: Job, cell: int, report: ScriptEnded) -> None:
+    def script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, ledger = job.current, self._ledger
-        context = about(attempt, cell) | {"status": report.status}
+        context = about(attempt, shard) | {"status": report.status}
         ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
         if report.kind == "epilog":
-            self.release.cleaned(job, cell, report.timestamp)
-        elif cell in attempt.cleaning:  # the agent passed over the epilog while this still ran
-            self.dispatch.run_script(job, cell, "epilog")
+            self.release.cleaned(job, shard, report.timestamp)
+        elif shard in attempt.cleaning:  # the agent passed over the epilog while this still ran
+            self.dispatch.run_script(job, shard, "epilog")
         else:
             self.check_prepared(job, report.timestamp)
 
@@ -145,40 +145,40 @@ class Execution:
         attempt = job.current
         if attempt.in_prolog and not (attempt.unprepared or job.fatal or attempt.failure):
             self._ledger.post(job, "prolog-finish", script_context("prolog", job), at)
-            context = about(attempt, attempt.first_cell) | {"granted": attempt.grown_at}
+            context = about(attempt, attempt.first_shard) | {"granted": attempt.grown_at}
             self._ledger.post_exec(job, "shell.ready", context)
             self.apply_duration(job)
             self.dispatch.launch_due(job)
 
-    def started(self, job: Job, cell: int, at: float, port: int = 0) -> None:
+    def started(self, job: Job, shard: int, at: float, port: int = 0) -> None:
         ledger, attempt = self._ledger, job.current
-        if cell in attempt.launched:
+        if shard in attempt.launched:
             return
         if not attempt.started:
             ledger.post(job, "start", at=at)
             for listener in ledger.on_start:
                 listener(job)
         ledger.post_exec(
-            job, "shell.init", about(attempt, cell) | ({"port": port} if port else {}), at
+            job, "shell.init", about(attempt, shard) | ({"port": port} if port else {}), at
         )
-        if len(attempt.launched) == 1 < len(attempt.cells):
+        if len(attempt.launched) == 1 < len(attempt.shards):
             self.dispatch.launch_due(job)
-        if len(attempt.launched) == len(attempt.cells) and attempt.resources is attempt.first:
+        if len(attempt.launched) == len(attempt.shards) and attempt.resources is attempt.first:
             ledger.post_exec(job, "shell.start", at=at)
 
-    def exited(self, job: Job, cell: int, report: Exited) -> None:
+    def exited(self, job: Job, shard: int, report: Exited) -> None:
         attempt = job.current
-        context = about(attempt, cell)
+        context = about(attempt, shard)
         context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
         if report.without_mpi:
             context["without_mpi"] = True
         if report.interrupted and attempt.failure:
             context["interrupted"] = True
         self._ledger.post_exec(job, "shell.done", context, report.timestamp)
-        if job.template.nests and cell == attempt.first_cell:
+        if job.template.nests and shard == attempt.first_shard:
             # The instance is over, and its other nodes may not have heard.
             self.dispatch.terminate(job, attempt.live, hurried=True)
-        self.release.tasks_ended(job, cell, report.timestamp)
+        self.release.tasks_ended(job, shard, report.timestamp)
 
     def _restart(self, job: Job, status: int) -> None:
         """Starts all tasks again on what the job holds, which never goes back to the scheduler."""

@@ -1,4 +1,4 @@
-"""Writes the orders for a job's cells."""
+"""Writes the orders for a job's shards."""
 
 from collections.abc import Iterable, Iterator
 from signal import SIGALRM, SIGTERM
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace.config.settings import NodeConfig
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.nodes.registry import Roster
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 from headrace.model.job.attempt import BY_LAYOUT, Attempt
@@ -30,23 +30,25 @@ from headrace.model.resources.taskmap import process_mapping
 
 
 class Dispatch:
-    def __init__(self, ledger: Ledger, roster: Roster, config: NodeConfig) -> None:
+    def __init__(self, ledger: Ledger, registry: NodeRegistry, config: NodeConfig) -> None:
         self._ledger = ledger
-        self._roster = roster
+        self._registry = registry
         self.config = config
 
     def launch_due(self, job: Job, rank: int | None = None) -> None:
-        """The first cell starts ahead, to truncate a shared output file before others write."""
+        """The first shard starts ahead, to truncate a shared output file before others write."""
         attempt = job.current
         if job.fatal or attempt.failure or attempt.in_prolog:
             return
-        due = attempt.live if attempt.launched else [attempt.first_cell]
-        due = [key for key in due if key not in attempt.launched and not attempt.cells[key].leaving]
+        due = attempt.live if attempt.launched else [attempt.first_shard]
+        due = [
+            key for key in due if key not in attempt.launched and not attempt.shards[key].leaving
+        ]
         due = [key for key in due if rank in (None, attempt.rank_of(key))]
-        for cell, launch in self._launches(job, due) if due else ():
-            self._ledger.order(attempt.rank_of(cell), launch)
+        for shard, launch in self._launches(job, due) if due else ():
+            self._ledger.order(attempt.rank_of(shard), launch)
 
-    def terminate(self, job: Job, cells: Iterable[int], hurried: bool = False) -> None:
+    def terminate(self, job: Job, shards: Iterable[int], hurried: bool = False) -> None:
         """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""
         attempt, reason = job.current, job.fatal or job.current.failure
         number = SIGALRM if reason and reason.type == "timeout" else SIGTERM
@@ -56,64 +58,64 @@ class Dispatch:
             if checkpoints and not (hurried or attempt.tasks_gone)
             else None
         )
-        for cell in cells:
+        for shard in shards:
             self._ledger.order(
-                attempt.rank_of(cell), Terminate(*_key(job, cell), int(number), grace)
+                attempt.rank_of(shard), Terminate(*_key(job, shard), int(number), grace)
             )
 
     def signal(self, job: Job, number: int) -> None:
         """Of a nested instance only the first task has a program. The others lend their nodes."""
         attempt = job.current
-        for cell in attempt.live:
-            if cell == attempt.first_cell or not job.template.nests:
-                self._ledger.order(attempt.rank_of(cell), Signal(*_key(job, cell), number))
+        for shard in attempt.live:
+            if shard == attempt.first_shard or not job.template.nests:
+                self._ledger.order(attempt.rank_of(shard), Signal(*_key(job, shard), number))
 
-    def set_limit(self, job: Job, cells: Iterable[int]) -> None:
+    def set_limit(self, job: Job, shards: Iterable[int]) -> None:
         attempt = job.current
-        for cell in cells:
-            order = SetDuration(*_key(job, cell), _limit(attempt, cell))
-            self._ledger.order(attempt.rank_of(cell), order)
+        for shard in shards:
+            order = SetDuration(*_key(job, shard), _limit(attempt, shard))
+            self._ledger.order(attempt.rank_of(shard), order)
 
     def rebind(self, job: Job, ranks: Iterable[int]) -> None:
         """Tasks that stay through a resize get all that the job now has on their node."""
         attempt = job.current
         for rank in ranks:
-            cell = attempt.cells.get(rank)
-            if cell and cell.tasks == BY_LAYOUT and rank not in attempt.ended:
+            shard = attempt.shards.get(rank)
+            if shard and shard.tasks == BY_LAYOUT and rank not in attempt.ended:
                 (share,) = attempt.shares_of(attempt.on_rank[rank])
                 order = Rebind(*_key(job, rank), share.cores, share.gpus, share.memory)
                 self._ledger.order(rank, order)
 
-    def run_script(self, job: Job, cell: int, kind: ScriptKind) -> None:
+    def run_script(self, job: Job, shard: int, kind: ScriptKind) -> None:
         command = self.config.prolog if kind == "prolog" else self.config.epilog
-        order = RunScript(*_key(job, cell), kind, command, job.userid)
-        self._ledger.order(job.current.rank_of(cell), order)
+        order = RunScript(*_key(job, shard), kind, command, job.userid)
+        self._ledger.order(job.current.rank_of(shard), order)
 
-    def _launches(self, job: Job, cells: list[int]) -> Iterator[tuple[int, Launch]]:
+    def _launches(self, job: Job, shards: list[int]) -> Iterator[tuple[int, Launch]]:
         attempt = job.current
-        first_node = self._roster.known.get(attempt.first.nodes[0].rank)
+        first_node = self._registry.known.get(attempt.first.nodes[0].rank)
         meeting = first_node.address if first_node else "", attempt.port
         if not attempt.next_task:
-            wanted, limit = set(cells), _limit(attempt, cells[0])
+            wanted, limit = set(shards), _limit(attempt, shards[0])
             found = launches(job, attempt.first, attempt.number, limit, meeting)
             yield from ((rank, launch) for rank, launch in found if rank in wanted)
             return
-        tasks = sum(cell.tasks for cell in attempt.cells.values())
-        for key in cells:
-            cell = attempt.cells[key]
-            groups = [TaskGroup(tuple(range(cell.first_task, cell.first_task + cell.tasks)))]
-            place = cell.first_task // cell.tasks, len(attempt.on_rank), groups, tasks
+        tasks = sum(shard.tasks for shard in attempt.shards.values())
+        for key in shards:
+            shard = attempt.shards[key]
+            groups = [TaskGroup(tuple(range(shard.first_task, shard.first_task + shard.tasks)))]
+            place = shard.first_task // shard.tasks, len(attempt.on_rank), groups, tasks
             token = token_of(attempt.number, key)
-            launch = _launch(Launch, job, token, cell.share, place, _limit(attempt, key))
-            launch.meeting, launch.awaited = meeting, len(attempt.cells) > 1
+            launch = _launch(Launch, job, token, shard.share, place, _limit(attempt, key))
+            launch.meeting, launch.awaited = meeting, len(attempt.shards) > 1
             yield key, launch
 
 
-def about(attempt: Attempt, cell: int) -> Tree:
+def about(attempt: Attempt, shard: int) -> Tree:
     """The context of an exec event."""
-    context = {"rank": attempt.rank_of(cell)}
-    if cell < 0:
-        context["cell"] = cell
+    context = {"rank": attempt.rank_of(shard)}
+    if shard < 0:
+        context["cell"] = shard
     if attempt.number > 1:
         context["attempt"] = attempt.number
     return context
@@ -159,11 +161,11 @@ def _launch(
     return kind(*about_job, share.cores, share.gpus, share.memory, *place, limit, job.userid)
 
 
-def _key(job: Job, cell: int) -> tuple[int, int]:
-    return job.id, token_of(job.current.number, cell)
+def _key(job: Job, shard: int) -> tuple[int, int]:
+    return job.id, token_of(job.current.number, shard)
 
 
-def _limit(attempt: Attempt, cell: int) -> float:
-    """Counted from the cell's own launch."""
-    left = round(attempt.expiration - attempt.launch_time(cell), 6)
+def _limit(attempt: Attempt, shard: int) -> float:
+    """Counted from the shard's own launch."""
+    left = round(attempt.expiration - attempt.launch_time(shard), 6)
     return max(left, 1e-6) if attempt.expiration else 0.0

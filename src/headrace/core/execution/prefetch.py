@@ -28,7 +28,7 @@ _TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to wait i
 _MOST_AHEAD = 64  # should the node be lost, these count as started
 
 
-class Line:
+class Prefetch:
     def __init__(self, ledger: Ledger, allocation: Allocation, execution: Execution) -> None:
         self._ledger = ledger
         self._allocation = allocation
@@ -137,7 +137,7 @@ class Line:
             self._record()
 
     def _record(self) -> None:
-        self._ledger.step.line = self.rank, self.jobs
+        self._ledger.step.prefetch = self.rank, self.jobs
         self._last_moved = self._ledger.now
         self._watch()
 

@@ -1,6 +1,6 @@
 """The end of an attempt, or of a part of it.
 
-A cell goes back as soon as its own tasks are done, and the last on a node after the epilog. Cells
+A shard goes back as soon as its own tasks are done, and the last on a node after the epilog. Shards
 that a shrink takes go back together.
 """
 
@@ -10,7 +10,7 @@ from signal import SIGKILL
 from headrace.core.execution.dispatch import Dispatch, about
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.nodes.registry import Roster
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.tree import Tree
 from headrace.model.job.attempt import JobException
@@ -30,60 +30,60 @@ class Release:
         self,
         ledger: Ledger,
         allocation: Allocation,
-        roster: Roster,
+        registry: NodeRegistry,
         dispatch: Dispatch,
         restart: Callable[[Job, int], None],
         check_prepared: Callable[[Job, float | None], None],
     ) -> None:
         self._ledger = ledger
         self._allocation = allocation
-        self._roster = roster
+        self._registry = registry
         self._dispatch = dispatch
         self._restart = restart
         self._check_prepared = check_prepared
 
-    def tasks_ended(self, job: Job, cell: int, at: float | None) -> None:
+    def tasks_ended(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
         if attempt.tasks_gone and not _restarts(job):
             self._conclude(job, at)
-        elif attempt.cells[cell].leaving or attempt.tasks_gone:
+        elif attempt.shards[shard].leaving or attempt.tasks_gone:
             self.advance_shrink(job, at)
         elif not job.template.keeps_nodes:
-            self._retire(job, cell, at)
+            self._retire(job, shard, at)
 
-    def cleaned(self, job: Job, cell: int, at: float | None) -> None:
-        if job.current.cells[cell].leaving and job.current.resize:
+    def cleaned(self, job: Job, shard: int, at: float | None) -> None:
+        if job.current.shards[shard].leaving and job.current.resize:
             self.advance_shrink(job, at)
         else:
-            self._give_back(job, cell, at)
+            self._give_back(job, shard, at)
 
     def lost(self, job: Job, rank: int) -> None:
         attempt, ledger = job.current, self._ledger
-        was_over, cells = attempt.tasks_gone, sorted(attempt.on_rank[rank])
-        for cell in cells:
-            if cell not in attempt.ended:
+        was_over, shards = attempt.tasks_gone, sorted(attempt.on_rank[rank])
+        for shard in shards:
+            if shard not in attempt.ended:
                 cut_short = {"interrupted": True} if attempt.failure else {}
-                ledger.post_exec(job, "shell.lost", about(attempt, cell) | cut_short)
-            if self._dispatch.config.epilog or cell in attempt.cleaning or attempt.resizes:
-                cut_off = cell in attempt.cleaning and cell not in attempt.cleaned
+                ledger.post_exec(job, "shell.lost", about(attempt, shard) | cut_short)
+            if self._dispatch.config.epilog or shard in attempt.cleaning or attempt.resizes:
+                cut_off = shard in attempt.cleaning and shard not in attempt.cleaned
                 status = {"status": LOST_STATUS} if cut_off else {}
-                ledger.post_exec(job, "epilog.lost", about(attempt, cell) | status)
+                ledger.post_exec(job, "epilog.lost", about(attempt, shard) | status)
         # With no task left it ends instead, since the shrink might take all that it still holds.
         goes_on = not attempt.tasks_gone or _restarts(job)
-        if attempt.resize and goes_on and all(attempt.cells[cell].leaving for cell in cells):
+        if attempt.resize and goes_on and all(attempt.shards[shard].leaving for shard in shards):
             self.advance_shrink(job, None)
         else:
             self.lapse(job, "it lost a node")
         if job.attempt is attempt and attempt.tasks_gone and not was_over and not _restarts(job):
             self._conclude(job, None)
-        for cell in cells:
-            if cell in attempt.held:  # whatever the shrink still waits for, this node is gone
-                self._give_back(job, cell, None)
+        for shard in shards:
+            if shard in attempt.held:  # whatever the shrink still waits for, this node is gone
+                self._give_back(job, shard, None)
         if job.attempt is attempt and attempt.held and attempt.tasks_gone:
             self._conclude(job, None)
 
     def dismissed(self, job: Job) -> list[int]:
-        """The leaving cells whose tasks are to end now."""
+        """The leaving shards whose tasks are to end now."""
         resize = job.current.resize
         waits = resize and not (job.template.starts_tasks or resize.get("confirmed"))
         return [] if waits or job.template.elasticity.mode == "restart" else job.current.leaving
@@ -97,9 +97,9 @@ class Release:
             if restarting
             else bool(self.dismissed(job)) or _unneeded(job, leaving)
         )
-        if leaving and allowed and all(cell in attempt.ended for cell in leaving):
-            for cell in self._last_on_their_nodes(job, leaving):
-                self._begin_epilog(job, cell, at)
+        if leaving and allowed and all(shard in attempt.ended for shard in leaving):
+            for shard in self._last_on_their_nodes(job, leaving):
+                self._begin_epilog(job, shard, at)
             if attempt.cleaning.intersection(leaving) <= attempt.cleaned:
                 self._shrink(job, leaving, at)
                 if attempt.tasks_gone and attempt.held and not _restarts(job):
@@ -136,29 +136,29 @@ class Release:
             self._finish(job, _status(job), at)
             if self._dispatch.config.epilog:
                 ledger.post(job, "epilog-start", {"description": "epilog"}, at)
-        for cell in sorted(attempt.held):
-            if cell in attempt.cleaned:
-                self._give_back(job, cell, at)
-            elif cell not in attempt.cleaning:
-                self._retire(job, cell, at)
+        for shard in sorted(attempt.held):
+            if shard in attempt.cleaned:
+                self._give_back(job, shard, at)
+            elif shard not in attempt.cleaning:
+                self._retire(job, shard, at)
 
-    def _retire(self, job: Job, cell: int, at: float | None) -> None:
+    def _retire(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
-        if self._dispatch.config.epilog and attempt.on_rank[attempt.rank_of(cell)] == {cell}:
-            self._begin_epilog(job, cell, at)
+        if self._dispatch.config.epilog and attempt.on_rank[attempt.rank_of(shard)] == {shard}:
+            self._begin_epilog(job, shard, at)
         else:
-            self._give_back(job, cell, at)
+            self._give_back(job, shard, at)
 
     def _last_on_their_nodes(self, job: Job, leaving: list[int]) -> list[int]:
         attempt, going = job.current, set(leaving)
         sets = (attempt.on_rank[rank] for rank in sorted({attempt.rank_of(c) for c in leaving}))
         done = attempt.cleaning | attempt.cleaned
-        whole = (cells for cells in sets if cells <= going and cells.isdisjoint(done))
-        return [max(cells) for cells in whole] if self._dispatch.config.epilog else []
+        whole = (shards for shards in sets if shards <= going and shards.isdisjoint(done))
+        return [max(shards) for shards in whole] if self._dispatch.config.epilog else []
 
-    def _begin_epilog(self, job: Job, cell: int, at: float | None) -> None:
-        self._ledger.post_exec(job, "epilog.start", about(job.current, cell), at)
-        self._dispatch.run_script(job, cell, "epilog")
+    def _begin_epilog(self, job: Job, shard: int, at: float | None) -> None:
+        self._ledger.post_exec(job, "epilog.start", about(job.current, shard), at)
+        self._dispatch.run_script(job, shard, "epilog")
 
     def _shrink(self, job: Job, leaving: list[int], at: float | None) -> None:
         attempt = job.current
@@ -172,30 +172,30 @@ class Release:
         self._dispatch.rebind(job, ranks)
         self._check_prepared(job, at)
 
-    def _give_back(self, job: Job, cell: int, at: float | None) -> None:
+    def _give_back(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
-        final, share = len(attempt.held) == 1, attempt.cells[cell].share
+        final, share = len(attempt.held) == 1, attempt.shards[shard].share
         part = ResourceSet((share,), pools=attempt.resources.pools if final else ())
         self._allocation.free(job, part, final)
-        charge, whole = _epilog_charge(job, [cell]), attempt.on_rank[share.rank] == {cell}
+        charge, whole = _epilog_charge(job, [shard]), attempt.on_rank[share.rank] == {shard}
         context: Tree = {"ranks": str(share.rank) if whole else ""} | charge
         if not final:
-            if cell < 0 or not whole:
-                context |= {"cell": cell, "R": part.to_dict()}
+            if shard < 0 or not whole:
+                context |= {"cell": shard, "R": part.to_dict()}
             self._ledger.post(job, "release", context | {"final": False}, at)
         elif not attempt.finished and _deserves_retry(job):
             self._requeue(job, charge, at)
         else:
             if not attempt.finished:  # it was canceled during an epilog, with a retry ahead
                 self._finish(job, _status(job), at)
-            self._free(job, context | ({"ranks": "all"} if len(attempt.cells) == 1 else {}), at)
+            self._free(job, context | ({"ranks": "all"} if len(attempt.shards) == 1 else {}), at)
         self._vacate(job, [share.rank])
 
     def _vacate(self, job: Job, ranks: list[int]) -> None:
         for rank in ranks:
             if rank not in job.current.on_rank:
-                del self._roster.holders[rank][job.id]
-                self._roster.busy_at[rank] = self._ledger.now
+                del self._registry.holders[rank][job.id]
+                self._registry.busy_at[rank] = self._ledger.now
 
     def _requeue(self, job: Job, charge: Tree, at: float | None) -> None:
         context = {"attempt": job.current.number, "status": _status(job)} | charge
@@ -226,16 +226,16 @@ def script_context(kind: str, job: Job) -> Tree:
 
 
 def _unneeded(job: Job, leaving: list[int]) -> bool:
-    """Whether these cells are all lost, so that there is nobody to wait for."""
+    """Whether these shards are all lost, so that there is nobody to wait for."""
     return job.current.cleaned.issuperset(leaving) and job.current.cleaning.isdisjoint(leaving)
 
 
-def _epilog_charge(job: Job, cells: list[int]) -> Tree:
+def _epilog_charge(job: Job, shards: list[int]) -> Tree:
     attempt = job.current
     if not attempt.cleaning:
         return {}
-    spans = ((job.t_latest - attempt.ended_at[c], c) for c in cells if c in attempt.cleaning)
-    charge = sum(seconds * len(attempt.cells[cell].share.cores) for seconds, cell in spans)
+    spans = ((job.t_latest - attempt.ended_at[c], c) for c in shards if c in attempt.cleaning)
+    charge = sum(seconds * len(attempt.shards[shard].share.cores) for seconds, shard in spans)
     return {"epilog_seconds": round(charge, 6)} if charge else {}
 
 
@@ -254,7 +254,7 @@ def _restarts(job: Job) -> bool:
     if attempt.in_prolog:  # a restart runs none, and this one may have been cut off
         return False
     # With a part of it lost or released, it has to queue for a whole allocation.
-    kept = (key for key, cell in attempt.cells.items() if not (cell.leaving and attempt.resize))
+    kept = (key for key, shard in attempt.shards.items() if not (shard.leaving and attempt.resize))
     return all(
         key in attempt.held and key not in attempt.cleaned | attempt.cleaning for key in kept
     )
@@ -262,14 +262,14 @@ def _restarts(job: Job) -> bool:
 
 def _status(job: Job) -> int:
     attempt = job.current
-    leader = attempt.ended.get(attempt.first_cell) if job.template.nests else None
+    leader = attempt.ended.get(attempt.first_shard) if job.template.nests else None
     if attempt.fault or leader is not None:  # the other tasks only ended because that one did
         return attempt.fault or leader or 0
     worst = -1
     for key, status in attempt.ended.items():
-        cell = attempt.cells[key]
+        shard = attempt.shards[key]
         # The exit of a task that a shrink sent away is no failure.
-        if status is not None and cell.tasks and not (cell.leaving and job.template.starts_tasks):
+        if status is not None and shard.tasks and not (shard.leaving and job.template.starts_tasks):
             worst = max(worst, status)
     return LOST_STATUS if worst < 0 else worst
 

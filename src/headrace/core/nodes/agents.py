@@ -9,11 +9,11 @@ from collections.abc import Callable
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.dispatch import about
-from headrace.core.execution.prefetch import Line
+from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
-from headrace.core.nodes.registry import Roster
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.formats import duration
 from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
@@ -40,20 +40,20 @@ class Nodes:
         ledger: Ledger,
         lifecycle: Lifecycle,
         execution: Execution,
-        line: Line,
-        roster: Roster,
+        prefetch: Prefetch,
+        registry: NodeRegistry,
         resizing: Resizing,
         emit: Callable[[Job, str], None],
     ) -> None:
-        self._line = line
+        self._prefetch = prefetch
         self._emit = emit
         self._resizing = resizing
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
-        self._roster = roster
-        self.known = roster.known
-        self.up = roster.up
+        self._registry = registry
+        self.known = registry.known
+        self.up = registry.up
 
     def connected(self, node: Node) -> None:
         """An agent is in touch: for the first time, again, or in the place of another."""
@@ -61,26 +61,26 @@ class Nodes:
         known = self.known.get(rank)
         if known is None or (known.whole, known.incarnation) != (node.whole, node.incarnation):
             self.lost(rank, "its agent died")
-            self._roster.record(rank, node)
-        self._roster.set_up(rank, True)
+            self._registry.record(rank, node)
+        self._registry.set_up(rank, True)
         self._execution.repeat_orders(rank)
-        self._line.recall(again=True)
+        self._prefetch.recall(again=True)
 
     def disconnected(self, rank: int) -> None:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
-        self._roster.set_up(rank, False)
+        self._registry.set_up(rank, False)
 
     def lost(self, rank: int, cause: str) -> None:
         node = self.known.get(rank)
         if node is None or not node.incarnation:
             return
         self.disconnected(rank)
-        self._roster.record(rank, node._replace(incarnation=""))
+        self._registry.record(rank, node._replace(incarnation=""))
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
             attempt = job.current
-            for cell in (attempt.on_rank[rank] & attempt.cleaning) - attempt.cleaned:
-                self._drain(job, cell, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
+            for shard in (attempt.on_rank[rank] & attempt.cleaning) - attempt.cleaned:
+                self._drain(job, shard, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
             # Where its tasks are done and the node is not kept for it, only an epilog is lost.
             in_use = not attempt.on_rank[rank] <= attempt.cleaning
             if in_use and not self._resizing.absorb_loss(job, rank):
@@ -88,32 +88,32 @@ class Nodes:
             if rank in job.current.on_rank:
                 self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
-        for job in self._line.write_off(node.whole) if self._line.rank == rank else ():
+        for job in self._prefetch.write_off(node.whole) if self._prefetch.rank == rank else ():
             self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
             self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
 
     def remove(self, rank: int, cause: str = "it is no longer part of the instance") -> None:
         self.lost(rank, cause)
-        self._roster.record(rank, None)
+        self._registry.record(rank, None)
 
     def report(self, rank: int, report: AnyReport) -> bool:
         """Returns whether the report was about a live attempt."""
         if isinstance(report, Returned):
-            if rank == self._line.rank:
-                self._line.returned(report.token)
+            if rank == self._prefetch.rank:
+                self._prefetch.returned(report.token)
             return False
         report.timestamp = to_microseconds(report.timestamp)
         if isinstance(report, TookUp):
-            self._line.took_up(self.known[rank].whole, report)
+            self._prefetch.took_up(self.known[rank].whole, report)
             return False
-        if (found := self._execution.find_cell(rank, report.job, report.attempt)) is None:
+        if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:
             return False
-        job, cell = found
+        job, shard = found
         if isinstance(report, ScriptEnded):
-            self._script_ended(job, cell, report)
-        elif cell not in job.current.ended:
-            self._about_tasks(job, cell, report)
+            self._script_ended(job, shard, report)
+        elif shard not in job.current.ended:
+            self._about_tasks(job, shard, report)
         return True
 
     def watch_exit_timeout(self, job: Job) -> None:
@@ -128,57 +128,57 @@ class Nodes:
 
         self._ledger.timers.span_until(min(attempt.first_exit, self._ledger.now) + seconds, expire)
 
-    def _about_tasks(self, job: Job, cell: int, report: Report) -> None:
+    def _about_tasks(self, job: Job, shard: int, report: Report) -> None:
         attempt = job.current
         if isinstance(report, Started):
-            self._execution.started(job, cell, report.timestamp, report.port)
+            self._execution.started(job, shard, report.timestamp, report.port)
         elif isinstance(report, Exited):
-            self._exited(job, cell, report)
+            self._exited(job, shard, report)
         elif isinstance(report, Stuck):
-            self._drain(job, cell, f"processes of job {JobID(job.id)} outlive SIGKILL")
+            self._drain(job, shard, f"processes of job {JobID(job.id)} outlive SIGKILL")
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)
-        elif attempt.cells[cell].leaving and job.template.starts_tasks:
+        elif attempt.shards[shard].leaving and job.template.starts_tasks:
             return  # how a task ends that was sent away says nothing of the job
         elif isinstance(report, FirstExit) and attempt.first_exit is None:
-            self._ledger.post_exec(job, "shell.task-exit", about(attempt, cell), report.timestamp)
+            self._ledger.post_exec(job, "shell.task-exit", about(attempt, shard), report.timestamp)
             self.watch_exit_timeout(job)
         elif isinstance(report, Raised):
             if report.status and not (job.fatal or attempt.failure):
-                context = about(attempt, cell) | {"status": report.status}
+                context = about(attempt, shard) | {"status": report.status}
                 self._ledger.post_exec(job, "shell.fault", context, report.timestamp)
             self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
 
-    def _script_ended(self, job: Job, cell: int, report: ScriptEnded) -> None:
+    def _script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"
-        if cell in (attempt.cleaned if is_epilog else attempt.prepared):
+        if shard in (attempt.cleaned if is_epilog else attempt.prepared):
             return  # a repeat
         if report.status:
-            self._drain(job, cell, f"the {report.kind} of job {JobID(job.id)} {report.note}")
+            self._drain(job, shard, f"the {report.kind} of job {JobID(job.id)} {report.note}")
         if report.status and not (is_epilog or attempt.tasks_gone):
-            note = f"the prolog on {_named(attempt.cells[cell].share)} {report.note}"
+            note = f"the prolog on {_named(attempt.shards[shard].share)} {report.note}"
             self._lifecycle.fail_attempt(job, "prolog", note, report.timestamp)
-        self._execution.script_ended(job, cell, report)
+        self._execution.script_ended(job, shard, report)
         if is_epilog:
             self._lifecycle.advance(job)
 
-    def _drain(self, job: Job, cell: int, reason: str) -> None:
-        if (rank := job.current.rank_of(cell)) not in self._roster.drains:
-            self._roster.drain(rank, reason, job.id)
+    def _drain(self, job: Job, shard: int, reason: str) -> None:
+        if (rank := job.current.rank_of(shard)) not in self._registry.drains:
+            self._registry.drain(rank, reason, job.id)
 
-    def _exited(self, job: Job, cell: int, report: Exited) -> None:
+    def _exited(self, job: Job, shard: int, report: Exited) -> None:
         attempt = job.current
-        # Only the last cell can tell, since until then another may still write the file.
-        last = bool(report.missing) and attempt.live == [cell]
+        # Only the last shard can tell, since until then another may still write the file.
+        last = bool(report.missing) and attempt.live == [shard]
         if last and not any((report.status, *attempt.ended.values())):
             note = f"it was to make {report.missing}, which is not there"
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
-        if report.status and _lends_node(job, cell):
+        if report.status and _lends_node(job, shard):
             ending = describe_end(None, report.status)
-            note = f"its instance lost {_named(attempt.cells[cell].share)}, whose keeper {ending}"
+            note = f"its instance lost {_named(attempt.shards[shard].share)}, whose keeper {ending}"
             self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
-        self._line.note_exit(job, report.timestamp)
-        self._execution.exited(job, cell, report)
+        self._prefetch.note_exit(job, report.timestamp)
+        self._execution.exited(job, shard, report)
         self._lifecycle.advance(job)
 
     def _matched(self, job: Job, report: Matched) -> None:
@@ -192,11 +192,11 @@ class Nodes:
             self._lifecycle.raise_exception(job, "output", note, at=report.timestamp)
 
 
-def _lends_node(job: Job, cell: int) -> bool:
-    """Whether a nested instance that still runs counts on this cell, which is not its leader's."""
+def _lends_node(job: Job, shard: int) -> bool:
+    """Whether a nested instance that still runs counts on this shard, which is not its leader's."""
     attempt = job.current
-    led = job.template.nests and attempt.first_cell not in attempt.ended
-    return led and cell != attempt.first_cell and not attempt.cells[cell].leaving
+    led = job.template.nests and attempt.first_shard not in attempt.ended
+    return led and shard != attempt.first_shard and not attempt.shards[shard].leaving
 
 
 def _named(node: NodeShare) -> str:

@@ -22,7 +22,7 @@ class Drain(NamedTuple):
     job: int | None = None  # the one with which it went wrong
 
 
-class Roster:
+class NodeRegistry:
     def __init__(
         self,
         ledger: Ledger,

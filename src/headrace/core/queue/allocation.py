@@ -14,12 +14,12 @@ from headrace.config.queue_rules import QueueRules, seconds_in
 from headrace.config.settings import SchedulerConfig
 from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.job import Job
-from headrace.core.queue.pending import ID_BITS, Lane
+from headrace.core.queue.pending import ID_BITS, PendingQueue
 from headrace.core.queue.queues import Queues
 from headrace.model.job.urgency import MAX_PRIORITY
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
-from headrace.sched.free import Claim, Room
+from headrace.sched.free import Claim, FreeResources
 from headrace.sched.interface import Answer, Deferral, Grant, NodeSpec, ResourceRequest
 from headrace.sched.scheduler import Scheduler
 
@@ -33,7 +33,7 @@ class Allocation:
         self._depth = config.queue_depth or 2**63
         self._aging_ms = round(seconds_in(config.aging) * 1000)
         self._request_ids = count(1)
-        self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(self._key))
+        self._lanes: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(self._key))
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
@@ -52,7 +52,7 @@ class Allocation:
         if job.priority:
             lane.add(job)
 
-    def withdraw(self, job: Job) -> Lane:
+    def withdraw(self, job: Job) -> PendingQueue:
         (lane := self._lane(job)).discard(job)
         if request_id := self._request_of.pop(job.id, 0):
             del self._asked[request_id]
@@ -74,7 +74,10 @@ class Allocation:
 
     def best(self) -> Job | None:
         """The job at the head of all the queues."""
-        heads = [*self._asked.values(), *filter(None, map(Lane.best_behind, self._lanes.values()))]
+        heads = [
+            *self._asked.values(),
+            *filter(None, map(PendingQueue.best_behind, self._lanes.values())),
+        ]
         return heads[0] if len(heads) == 1 else min(heads, key=self._key, default=None)
 
     def eligible(self) -> Iterator[Job]:
@@ -139,7 +142,7 @@ class Allocation:
         self.scheduler.expiration(self._grant_id(job), time)
 
     def lend(
-        self, job: Job, shape: Shape, spare: Room, nodes: int, until: float, now: float
+        self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
         nodes &= self.scheduler.inventory.usable(shape, now, max(until - now, 0))
         return self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
@@ -226,7 +229,7 @@ class Allocation:
         self._grant_of[job.id] = grant_id = next(self._request_ids)
         return Grant(grant_id, resources if job.duration else resources._replace(expiration=0.0))
 
-    def _lane(self, job: Job) -> Lane:
+    def _lane(self, job: Job) -> PendingQueue:
         name = self._queues.of(job).name if self._queues.named else ""
         return self._lanes[_BOOKED + name if _start_at(job) else name]
 

@@ -9,11 +9,11 @@ _MOST_JOBS_SEEN = 20_000  # enough to fill any cap, and quick to count
 
 
 def nodes_wanted(core: Core, now: float) -> int:
-    scheduler, sample = core.scheduler, core.roster.sample
+    scheduler, sample = core.scheduler, core.registry.sample
     inventory = scheduler.inventory
     demand = 0.0
     lacks_a_pool = {}
-    for job in (*core.line.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN)):
+    for job in (*core.prefetch.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN)):
         shape = core.queues.shape_of(job)
         if shape not in lacks_a_pool:
             lacks_a_pool[shape] = scheduler.shortage(shape) in inventory.pools

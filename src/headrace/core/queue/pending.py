@@ -8,7 +8,7 @@ from headrace.core.job import Job
 ID_BITS = 64
 
 
-class Lane:
+class PendingQueue:
     def __init__(self, key: Callable[[Job], int]) -> None:
         """A job's key ends in its id, and a smaller one goes first."""
         self._key = key

@@ -69,7 +69,7 @@ class Reasons:
 
     def _for_shape(self, shape: Shape, lasting: int) -> Reason:
         inventory, needs = self._core.scheduler.inventory, describe_needs(shape)
-        problem = self._core.roster.provider_problem
+        problem = self._core.registry.provider_problem
         if not inventory.could_fit(shape):
             text = f"waits for {needs}, on nodes that the instance does not have now"
             return Reason("no-nodes", f"{text}: {problem}" if problem else text)
@@ -78,7 +78,7 @@ class Reasons:
             return Reason("allocation-ends", f"{text}: {problem}" if problem else text)
         if not inventory.could_fit(shape, inventory.up & lasting):
             down = inventory.down_for(shape)
-            drained = any(rank in self._core.roster.drains for rank in down)
+            drained = any(rank in self._core.registry.drains for rank in down)
             text = f"waits for {needs}, and {self._describe_down(down)}"
             return Reason("node-drained" if drained else "node-down", text)
         shortage = self._core.scheduler.shortage(shape)
@@ -89,11 +89,11 @@ class Reasons:
         return Reason(kind, text, in_turn=True)
 
     def _describe_down(self, ranks: list[int]) -> str:
-        roster, states = self._core.roster, dict[str, list[str]]()
+        registry, states = self._core.registry, dict[str, list[str]]()
         for rank in ranks:
-            drain = roster.drains.get(rank)
+            drain = registry.drains.get(rank)
             state = "drained" + (drain.reason and f" ({drain.reason})") if drain else "down"
-            states.setdefault(state, []).append(roster.known[rank].whole.host)
+            states.setdefault(state, []).append(registry.known[rank].whole.host)
         phrases = [
             f"{hostlist.encode(hosts)} {'are' if hosts[1:] else 'is'} {state}"
             for state, hosts in states.items()
@@ -129,5 +129,5 @@ def holders_of(core: Core, shape: Shape) -> list[Job]:
 
 
 def queued_ahead_of(core: Core, job: Job) -> list[Job]:
-    in_line = list(takewhile(lambda other: other is not job, core.line.jobs.values()))
-    return in_line if job.id in core.line.jobs else in_line + core.allocation.ahead_of(job)
+    in_line = list(takewhile(lambda other: other is not job, core.prefetch.jobs.values()))
+    return in_line if job.id in core.prefetch.jobs else in_line + core.allocation.ahead_of(job)

@@ -1,8 +1,8 @@
 """One attempt of a job: what it holds, and how far each part of that has come.
 
-The parts are cells. A cell lies on one node, and is launched, ended and released as one. As a rule
-there is one for each node, whose id is its rank. Growth adds cells with negative ids, and a job
-whose tasks come and go singly has one for each slot.
+The parts are shards. A shard lies on one node, and is launched, ended and released as one. As a
+rule there is one for each node, whose id is its rank. Growth adds shards with negative ids, and a
+job whose tasks come and go singly has one for each slot.
 """
 
 from collections.abc import Collection, Iterable
@@ -13,7 +13,7 @@ from headrace.formats.duration import to_microseconds
 from headrace.formats.tree import Tree
 from headrace.model.resources.rset import NodeShare, ResourceSet, merge_shares, split_share
 
-BY_LAYOUT = -1  # a cell's tasks, where they follow from the jobspec and the first R
+BY_LAYOUT = -1  # a shard's tasks, where they follow from the jobspec and the first R
 
 
 class JobException(NamedTuple):
@@ -25,7 +25,7 @@ class JobException(NamedTuple):
 
 
 @dataclass(slots=True)
-class Cell:
+class Shard:
     share: NodeShare
     since: float
     first_task: int = 0
@@ -39,13 +39,53 @@ class Attempt:
     """What a job's events say once it has resources. A pending job has none, and stays small."""
 
     __slots__ = (
-        "annotations", "began", "cells", "cleaned", "cleaning", "core", "cpu_time", "ended",
-        "ended_at", "epilog_seconds", "expiration", "failure", "fault", "finished", "first",
-        "first_cell", "first_exit", "free_repeats", "freed", "grown_at", "held", "in_epilog",
-        "in_prolog", "interrupted", "launched", "max_rss", "metrics", "next_cell", "next_task",
-        "node_since", "not_before", "number", "on_rank", "port", "prepared", "ready_at", "requeued",
-        "resize", "resized_at", "resizes", "resources", "script_status", "shape", "started", "used",
-        "waitstatus", "without_mpi",
+        "annotations",
+        "began",
+        "cleaned",
+        "cleaning",
+        "core",
+        "cpu_time",
+        "ended",
+        "ended_at",
+        "epilog_seconds",
+        "expiration",
+        "failure",
+        "fault",
+        "finished",
+        "first",
+        "first_exit",
+        "first_shard",
+        "free_repeats",
+        "freed",
+        "grown_at",
+        "held",
+        "in_epilog",
+        "in_prolog",
+        "interrupted",
+        "launched",
+        "max_rss",
+        "metrics",
+        "next_shard",
+        "next_task",
+        "node_since",
+        "not_before",
+        "number",
+        "on_rank",
+        "port",
+        "prepared",
+        "ready_at",
+        "requeued",
+        "resize",
+        "resized_at",
+        "resizes",
+        "resources",
+        "script_status",
+        "shape",
+        "shards",
+        "started",
+        "used",
+        "waitstatus",
+        "without_mpi",
     )  # fmt: skip
 
     def __init__(self, context: Tree, last: "Attempt | None" = None) -> None:
@@ -60,13 +100,13 @@ class Attempt:
         self.ready_at: dict[float, float] = {}  # by the time of a grant, when its prologs had ended
         self.expiration = first.expiration
 
-        self.cells: dict[int, Cell] = {}
+        self.shards: dict[int, Shard] = {}
         self.held: set[int] = set()
-        self.on_rank: dict[int, set[int]] = {}  # the cells that are held
+        self.on_rank: dict[int, set[int]] = {}  # the shards that are held
         self.node_since: dict[int, float] = {}
-        self.next_cell, self.next_task = -1, 0
-        self.first_cell = first.nodes[0].rank if first.nodes else 0  # the place of task 0
-        # These are sets of cells, or by cell.
+        self.next_shard, self.next_task = -1, 0
+        self.first_shard = first.nodes[0].rank if first.nodes else 0  # the place of task 0
+        # These are sets of shards, or by shard.
         self.prepared: set[int] = set()
         self.launched: set[int] = set()
         self.ended: dict[int, int | None] = {}  # its wait status; None if the node was lost
@@ -74,7 +114,7 @@ class Attempt:
         self.cleaning: set[int] = set()  # its epilog has begun
         self.cleaned: set[int] = set()
         self.without_mpi: set[int] = set()  # its tasks ended and never spoke PMI
-        self._add_cells(first, context.get("cells"), first.starttime, by_rank=True)
+        self._add_shards(first, context.get("cells"), first.starttime, by_rank=True)
 
         self.script_status: dict[str, int] = {}  # the worst of the prologs, and of the epilogs
         self.in_prolog = self.in_epilog = False
@@ -110,7 +150,7 @@ class Attempt:
 
     @property
     def tasks_gone(self) -> bool:
-        return len(self.ended) == len(self.cells)
+        return len(self.ended) == len(self.shards)
 
     @property
     def activity(self) -> str | None:
@@ -118,17 +158,17 @@ class Attempt:
 
     @property
     def live(self) -> list[int]:
-        """The cells that may still have tasks."""
-        return [cell for cell in self.cells if cell not in self.ended]
+        """The shards that may still have tasks."""
+        return [shard for shard in self.shards if shard not in self.ended]
 
     @property
     def leaving(self) -> list[int]:
-        return [key for key, cell in self.cells.items() if cell.leaving and key in self.held]
+        return [key for key, shard in self.shards.items() if shard.leaving and key in self.held]
 
     @property
     def without_prolog(self) -> list[int]:
         """Of the latest grant only, since a restart keeps its nodes and runs no prolog on them."""
-        new = (key for key, c in self.cells.items() if c.opens_node and c.since == self.grown_at)
+        new = (key for key, c in self.shards.items() if c.opens_node and c.since == self.grown_at)
         return [key for key in new if key not in self.prepared]
 
     @property
@@ -137,43 +177,43 @@ class Attempt:
 
     @property
     def holding(self) -> ResourceSet:
-        """What it has not released. Pools go back with the last cell."""
+        """What it has not released. Pools go back with the last shard."""
         nodes = self.shares_of(self.held)
         pools = self.resources.pools if nodes else ()
         return self.resources._replace(nodes=nodes, pools=pools, expiration=self.expiration)
 
-    def shares_of(self, cells: Iterable[int]) -> tuple[NodeShare, ...]:
-        return merge_shares(self.cells[cell].share for cell in cells)
+    def shares_of(self, shards: Iterable[int]) -> tuple[NodeShare, ...]:
+        return merge_shares(self.shards[shard].share for shard in shards)
 
-    def rank_of(self, cell: int) -> int:
-        return self.cells[cell].share.rank
+    def rank_of(self, shard: int) -> int:
+        return self.shards[shard].share.rank
 
-    def launch_time(self, cell: int) -> float:
-        since = self.cells[cell].since
+    def launch_time(self, shard: int) -> float:
+        since = self.shards[shard].since
         return self.ready_at.get(since, since)
 
     def used_by(
-        self, time: float, cells: Collection[int] | None = None
+        self, time: float, shards: Collection[int] | None = None
     ) -> tuple[float, float, float]:
-        """Core-, GPU- and node-seconds, were these cells, or all that are held, released then."""
+        """Core-, GPU- and node-seconds, were these shards, or all that are held, released then."""
         if not self.held:
             return self.used
         cores, gpus, nodes = self.used
-        going = self.held if cells is None else self.held.intersection(cells)
+        going = self.held if shards is None else self.held.intersection(shards)
         ranks = set()
         for key in sorted(going):
-            cell = self.cells[key]
-            seconds = max(0.0, time - cell.since)
-            cores += seconds * len(cell.share.cores)
-            gpus += seconds * len(cell.share.gpus)
-            if (rank := cell.share.rank) not in ranks and self.on_rank[rank] <= going:
+            shard = self.shards[key]
+            seconds = max(0.0, time - shard.since)
+            cores += seconds * len(shard.share.cores)
+            gpus += seconds * len(shard.share.gpus)
+            if (rank := shard.share.rank) not in ranks and self.on_rank[rank] <= going:
                 nodes += max(0.0, time - self.node_since[rank])
             ranks.add(rank)
         return to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
 
-    def release(self, time: float, cells: Collection[int] | None = None) -> None:
-        self.used = self.used_by(time, cells)
-        for key in list(self.held) if cells is None else self.held.intersection(cells):
+    def release(self, time: float, shards: Collection[int] | None = None) -> None:
+        self.used = self.used_by(time, shards)
+        for key in list(self.held) if shards is None else self.held.intersection(shards):
             self.held.remove(key)
             self.on_rank[rank := self.rank_of(key)].remove(key)
             if not self.on_rank[rank]:
@@ -181,7 +221,7 @@ class Attempt:
 
     def note(self, timestamp: float, name: str, context: Tree) -> None:
         """Folds in one of its own exec events. A restart folds them after all the others."""
-        cell: int = context.get("cell") or context.get("rank", 0)
+        shard: int = context.get("cell") or context.get("rank", 0)
         if name in ("prolog.done", "epilog.done", "epilog.lost"):
             kind, worst = name.partition(".")[0], self.script_status
             worst[kind] = max(worst.get(kind, 0), context.get("status", 0))
@@ -193,84 +233,84 @@ class Attempt:
             self.first_exit = timestamp
         elif name == "shell.fault":
             self.fault = context["status"]
-        if cell in self.cells:  # or a shrink has taken it since
-            self._note_progress(timestamp, name, context, cell)
+        if shard in self.shards:  # or a shrink has taken it since
+            self._note_progress(timestamp, name, context, shard)
 
     def request(self, timestamp: float, kind: str, context: Tree) -> None:
         self.resize, self.resizes = {"kind": kind, "at": timestamp, **context}, context["request"]
         for key, cores in context.get("leaving", ()):
-            cell = self.cells[key]
-            if cores < len(cell.share.cores):
-                cell.share, part = split_share(cell.share, cores)
-                cell = Cell(part, cell.since, tasks=0, opens_node=False)
-                self._add_cell(self._take_id(), cell)
-            cell.leaving = True
+            shard = self.shards[key]
+            if cores < len(shard.share.cores):
+                shard.share, part = split_share(shard.share, cores)
+                shard = Shard(part, shard.since, tasks=0, opens_node=False)
+                self._add_shard(self._take_id(), shard)
+            shard.leaving = True
 
     def grow(self, timestamp: float, context: Tree) -> None:
-        self._add_cells(ResourceSet.from_dict(context["R"]), context["cells"], timestamp)
+        self._add_shards(ResourceSet.from_dict(context["R"]), context["cells"], timestamp)
         self.grown_at = timestamp
         self._resized(timestamp)
 
     def shrink(self, timestamp: float) -> None:
         self.release(timestamp, leaving := self.leaving)
         for key in leaving:
-            for table in (self.cells, self.ended, self.ended_at):
+            for table in (self.shards, self.ended, self.ended_at):
                 table.pop(key, None)
-            for cells in (
+            for shards in (
                 self.prepared,
                 self.launched,
                 self.cleaning,
                 self.cleaned,
                 self.without_mpi,
             ):
-                cells.discard(key)
+                shards.discard(key)
         self._resized(timestamp)
 
-    def _note_progress(self, timestamp: float, name: str, context: Tree, cell: int) -> None:
+    def _note_progress(self, timestamp: float, name: str, context: Tree, shard: int) -> None:
         if name == "shell.init":
-            self.launched.add(cell)
+            self.launched.add(shard)
             self.port = context.get("port", self.port)
         elif name in ("shell.done", "shell.lost"):
-            self.ended[cell], self.ended_at[cell] = context.get("status"), timestamp
+            self.ended[shard], self.ended_at[shard] = context.get("status"), timestamp
             if context.get("without_mpi"):
-                self.without_mpi.add(cell)
+                self.without_mpi.add(shard)
         elif name == "prolog.done":
-            self.prepared.add(cell)
+            self.prepared.add(shard)
         elif name == "epilog.start":
-            self.cleaning.add(cell)
-            self.ended_at[cell] = timestamp
+            self.cleaning.add(shard)
+            self.ended_at[shard] = timestamp
         elif name in ("epilog.done", "epilog.lost"):
-            self.cleaned.add(cell)
+            self.cleaned.add(shard)
 
     def _resized(self, timestamp: float) -> None:
         self.resize, self.resized_at = None, timestamp
-        self.resources = self.first._replace(nodes=self.shares_of(self.cells), nslots=None)
+        self.resources = self.first._replace(nodes=self.shares_of(self.shards), nslots=None)
 
-    def _add_cells(
+    def _add_shards(
         self, resources: ResourceSet, plan: Tree | None, since: float, by_rank: bool = False
     ) -> None:
-        """`plan` gives each cell's tasks, the cores of a slot, and whether each slot is a cell."""
+        """`plan` gives each shard's tasks, the cores of a slot, and if each slot is a shard."""
         for share in resources.nodes:
             if plan is None:
-                self._add_cell(share.rank, Cell(share, since))
+                self._add_shard(share.rank, Shard(share, since))
                 continue
             pieces = [share]
             while plan["by_slot"] and len(pieces[0].cores) > plan["cores"]:
                 pieces[:1] = split_share(pieces[0], plan["cores"])
             for piece in pieces:
                 opens = share.rank not in self.on_rank
-                cell = Cell(piece, since, self.next_task, plan["tasks"], plan["cores"], opens)
-                self._add_cell(share.rank if by_rank and opens else self._take_id(), cell)
+                shard = Shard(piece, since, self.next_task, plan["tasks"], plan["cores"], opens)
+                self._add_shard(share.rank if by_rank and opens else self._take_id(), shard)
                 self.next_task += plan["tasks"]
 
-    def _add_cell(self, key: int, cell: Cell) -> None:
-        self.cells[key] = cell
+    def _add_shard(self, key: int, shard: Shard) -> None:
+        self.shards[key] = shard
         self.held.add(key)
-        self.on_rank.setdefault(cell.share.rank, set()).add(key)
-        self.node_since.setdefault(cell.share.rank, cell.since)
-        if not cell.tasks:
+        self.on_rank.setdefault(shard.share.rank, set()).add(key)
+        self.node_since.setdefault(shard.share.rank, shard.since)
+        if not shard.tasks:
             self.ended[key] = 0
 
     def _take_id(self) -> int:
-        self.next_cell -= 1
-        return self.next_cell + 1
+        self.next_shard -= 1
+        return self.next_shard + 1

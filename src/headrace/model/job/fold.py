@@ -211,10 +211,10 @@ class JobFold:
 
     def _release(self, timestamp: float, context: Tree) -> None:
         if self.attempt:
-            cells = [context["cell"]] if "cell" in context else None
-            if not (cells or context["final"]):
-                cells = idset.parse(context["ranks"])
-            self.attempt.release(timestamp, cells)
+            shards = [context["cell"]] if "cell" in context else None
+            if not (shards or context["final"]):
+                shards = idset.parse(context["ranks"])
+            self.attempt.release(timestamp, shards)
             self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
 
     def _resize_request(self, timestamp: float, context: Tree, kind: str) -> None:

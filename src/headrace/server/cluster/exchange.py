@@ -40,5 +40,5 @@ class Exchange:
                 del self._barriers[job_id]
             elif absent := job.current.without_mpi:
                 # A node whose tasks never spoke PMI cannot know that the others wait for them.
-                host = job.current.cells[min(absent)].share.host
+                host = job.current.shards[min(absent)].share.host
                 core.fail_attempt(job, "mpi", f"its tasks on {host} ended before MPI_Init")

@@ -94,10 +94,10 @@ class Fleet:
         prospects.grows = provider.grows if provider else prospects.outlasts_nodes
         if (nest := self._settings.nest) and nest.most_nodes:
             prospects.grows = True
-            core.roster.expect_at_most(nest.most_nodes)
+            core.registry.expect_at_most(nest.most_nodes)
         if provider:
             prospects.longest_seconds = provider.longest_seconds
-            core.roster.expect_at_most(provider.most_nodes)
+            core.registry.expect_at_most(provider.most_nodes)
 
     @property
     def complete(self) -> bool:
@@ -146,9 +146,9 @@ class Fleet:
         if not (self.provider and self.provider.gives_back and self._engine.scheduling):
             return Demand(0, frozenset(self._spent), frozenset(self._joined))
         since = time.time() - self._settings.config.provider.seconds("idle_after")
-        for group in core.roster.groups_idle_since(since) if not core.line.jobs else ():
+        for group in core.registry.groups_idle_since(since) if not core.prefetch.jobs else ():
             self._spent.add(group)
-            for rank in core.roster.ranks_of(group):
+            for rank in core.registry.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")
                 core.nodes.remove(rank)
             self._agents.groups = (self._agents.groups or set()) - {group}
@@ -174,6 +174,6 @@ class Fleet:
             self._agents.greet_strangers()
         if problem and problem != self.problem:
             log.warning("provider: %s", problem)
-        self.problem = self._engine.core.roster.provider_problem = problem
+        self.problem = self._engine.core.registry.provider_problem = problem
         if not self.complete or self._agents.has_strangers:
             self._poll_in(min(_QUICK_POLL_SECONDS, self._settings.config.provider.seconds("poll")))

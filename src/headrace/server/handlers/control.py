@@ -16,7 +16,7 @@ from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
 from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, writes
-from headrace.server.rpc.preconditions import recall_line, steady_job
+from headrace.server.rpc.preconditions import recall_prefetched, steady_job
 from headrace.store.listing import rows_by_id
 
 # These are in the job's row, which is written with its every step and read by every listing.
@@ -46,7 +46,7 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> Wa
 
 @writes(requests.SetUrgency)
 def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Waiting:
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     job = context.engine.active_job(request.id)
     before = job.urgency
     context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
@@ -92,7 +92,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     if not states <= ACTIVE:
         raise RefusedError("only active jobs can be canceled; name states such as pending or run")
     engine = context.engine
-    yield from recall_line(engine)
+    yield from recall_prefetched(engine)
     chosen = [
         job.id
         for job in engine.core.jobs.values()
@@ -108,7 +108,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
 @writes(requests.CancelJobs)
 def cancel_jobs(context: Context, call: Call, request: requests.CancelJobs) -> Waiting:
     engine = context.engine
-    yield from recall_line(engine)
+    yield from recall_prefetched(engine)
     chosen = sorted(engine.core.jobs.keys() & request.ids)
     yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
     return {"count": len(chosen)}

@@ -11,7 +11,7 @@ from headrace.server.rpc.access import visible_row
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
-from headrace.server.rpc.preconditions import recall_line
+from headrace.server.rpc.preconditions import recall_prefetched
 from headrace.store import lineage, listing
 
 
@@ -53,7 +53,7 @@ def close_dag(context: Context, call: Call, request: requests.CloseDag) -> Reply
 @writes(requests.CancelDag)
 def cancel_dag(context: Context, call: Call, request: requests.CancelDag) -> Waiting:
     engine = context.engine
-    yield from recall_line(engine)
+    yield from recall_prefetched(engine)
     dag = _dag(engine, request)
     engine.core.workflows.dags.close(dag)
     chosen = [job.id for job in dag.members.values() if not job.fatal]

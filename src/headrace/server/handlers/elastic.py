@@ -7,14 +7,14 @@ from headrace.server.handlers.control import check_note
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, writes
-from headrace.server.rpc.preconditions import recall_line, steady_job
+from headrace.server.rpc.preconditions import recall_prefetched, steady_job
 
 _LARGEST_REPORT_BYTES = 10_000  # a larger one is refused for its names or their number
 
 
 @writes(requests.Grow)
 def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     job, by = context.engine.active_job(request.id), _asker(request.by_itself)
     resizing = context.engine.core.resizing
     return {"request": resizing.grow(job, request.count, by, request.shape, request.same_nodes)}
@@ -25,7 +25,7 @@ def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting:
     ranks = set(idset.parse(request.ranks or "", hostlist.MAX_EXPANDED))
     if bool(ranks) == bool(request.count):
         raise RefusedError("give either a count or ranks")
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     job, by = context.engine.active_job(request.id), _asker(request.by_itself)
     resizing = context.engine.core.resizing
     return {"request": resizing.shrink(job, by, request.count or 0, ranks, request.by_itself)}

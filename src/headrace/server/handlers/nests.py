@@ -61,13 +61,13 @@ def signal_all(context: Context, call: Call, request: requests.SignalAll) -> Rep
 @reads(requests.Appetite)
 def appetite(context: Context, call: Call, request: requests.Appetite) -> Reply:
     core, now = context.engine.core, time.time()
-    roster = core.roster
+    registry = core.registry
     idle = [
         node.member
-        for rank, node in roster.known.items()
-        if node.member and roster.idle_since(rank, now - request.idle_seconds)
+        for rank, node in registry.known.items()
+        if node.member and registry.idle_since(rank, now - request.idle_seconds)
     ]
-    return {"nodes": len(roster.known), "more": nodes_wanted(core, now), "idle": idle}
+    return {"nodes": len(registry.known), "more": nodes_wanted(core, now), "idle": idle}
 
 
 @writes(requests.RetireNodes)
@@ -77,7 +77,7 @@ def retire_nodes(context: Context, call: Call, request: requests.RetireNodes) ->
     while ranks := [r for r, n in engine.core.nodes.known.items() if n.member in request.members]:
         core = engine.core
         if time.time() < deadline:
-            core.timers.at(deadline, core.roster.note_change)
+            core.timers.at(deadline, core.registry.note_change)
         for rank in ranks:
             jobs, gone = core.jobs_on(rank), rank not in core.nodes.up
             for job in jobs if gone or time.time() >= deadline else ():
@@ -85,8 +85,8 @@ def retire_nodes(context: Context, call: Call, request: requests.RetireNodes) ->
             if gone or not jobs:
                 context.agents.dismiss(rank, "the instance shrinks")
                 core.nodes.remove(rank)
-            elif rank not in core.roster.drains:
-                core.roster.drain(rank, "the instance shrinks")
+            elif rank not in core.registry.drains:
+                core.registry.drain(rank, "the instance shrinks")
         if any(rank in core.nodes.known for rank in ranks):
             yield NODES_CHANGE
     return {}

@@ -13,7 +13,7 @@ from headrace.protocol import requests
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
-from headrace.server.rpc.preconditions import recall_line
+from headrace.server.rpc.preconditions import recall_prefetched
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def _describe_node(context: Context, rank: int) -> Reply:
     core, link = context.engine.core, context.agents.links.get(rank)
     node, drain, jobs = (
         core.scheduler.pool.nodes[rank],
-        core.roster.drains.get(rank),
+        core.registry.drains.get(rank),
         core.jobs_on(rank),
     )
     whole, sockets, properties, end = node.spec
@@ -71,9 +71,9 @@ def _describe_node(context: Context, rank: int) -> Reply:
 
 @writes(requests.DrainNodes)
 def drain_nodes(context: Context, call: Call, request: requests.DrainNodes) -> Waiting:
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     core = context.engine.core
-    ranks, drains = _ranks_of(core, request.targets), core.roster.drains
+    ranks, drains = _ranks_of(core, request.targets), core.registry.drains
     if request.mode == "new":
         _refuse_any(
             core, [r for r in ranks if r in drains], "already drained; give --force or --update"
@@ -81,21 +81,21 @@ def drain_nodes(context: Context, call: Call, request: requests.DrainNodes) -> W
     for rank in ranks:
         if not (old := drains.get(rank)) or request.mode != "update":
             since = old.timestamp if old and request.mode == "reason" else None
-            core.roster.drain(rank, storable(request.reason), at=since)
+            core.registry.drain(rank, storable(request.reason), at=since)
     return {}
 
 
 @writes(requests.UndrainNodes)
 def undrain_nodes(context: Context, call: Call, request: requests.UndrainNodes) -> Reply:
     core = context.engine.core
-    ranks, drains = _ranks_of(core, request.targets), core.roster.drains
+    ranks, drains = _ranks_of(core, request.targets), core.registry.drains
     if not request.force:
         _refuse_any(
             core, [r for r in ranks if r not in drains], "not drained; --force passes over such"
         )
     log.info("undrained %s: %s", request.targets, request.reason or "no reason was given")
     for rank in ranks:
-        core.roster.undrain(rank)
+        core.registry.undrain(rank)
     return {}
 
 

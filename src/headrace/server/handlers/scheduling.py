@@ -9,7 +9,7 @@ from headrace.protocol import requests
 from headrace.server.rpc.calls import ANY_EVENT, NO_ACTIVE_JOB, Call, Waiting
 from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
-from headrace.server.rpc.preconditions import recall_line
+from headrace.server.rpc.preconditions import recall_prefetched
 
 
 @reads(requests.DescribeQueues)
@@ -52,7 +52,7 @@ def describe_queues(context: Context, call: Call, request: requests.DescribeQueu
 
 @writes(requests.SetQueues)
 def set_queues(context: Context, call: Call, request: requests.SetQueues) -> Waiting:
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     core, reason = context.engine.core, storable(request.reason)
     names = core.queues.select(request.names)
     if request.enabled is not None:
@@ -72,7 +72,7 @@ def drain(context: Context, call: Call, request: requests.Drain) -> Waiting:
         return {}
     names = None if request.queue is None else _with_virtual(engine.core.queues, request.queue)
     statuses = RUNNING if request.idle else RUNNING | PENDING
-    while engine.core.line.jobs or any(
+    while engine.core.prefetch.jobs or any(
         jobs and status in statuses and (names is None or queue in names)
         for queue, status, jobs in engine.store.counts()
     ):
@@ -88,6 +88,6 @@ def _with_virtual(queues: Queues, name: str) -> set[str]:
 
 @writes(requests.LoadPolicy)
 def load_policy(context: Context, call: Call, request: requests.LoadPolicy) -> Waiting:
-    yield from recall_line(context.engine)
+    yield from recall_prefetched(context.engine)
     context.engine.core.policy.load(request.name)
     return {}

@@ -21,7 +21,7 @@ def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
                 break  # what the first attempt read cannot be given again
             if job.attempt:
                 waiting = False
-                for rank in (cell for cell in job.attempt.live if cell >= 0):
+                for rank in (shard for shard in job.attempt.live if shard >= 0):
                     link = agents.links.get(rank)
                     if link and link not in sent and rank in job.attempt.launched:
                         sent.add(link)

@@ -27,7 +27,7 @@ from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, writes
-from headrace.server.rpc.preconditions import recall_line, until_running
+from headrace.server.rpc.preconditions import recall_prefetched, until_running
 from headrace.system.plugins import SCHEDULERS, Installed
 
 MAX_JOBS = 1000  # of one request, which is one step
@@ -37,8 +37,8 @@ MAX_JOBS = 1000  # of one request, which is one step
 def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
     engine = context.engine
     urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
-    if engine.core.line.outranked_by(priority_of(urgency)):
-        yield from recall_line(engine)
+    if engine.core.prefetch.outranked_by(priority_of(urgency)):
+        yield from recall_prefetched(engine)
     # A repeat of a request that was taken must not be refused, or its user would submit anew.
     if not engine.store.jobspecs.receipt(request.token):
         yield from until_running(context)

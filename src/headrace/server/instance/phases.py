@@ -73,7 +73,7 @@ class Phases:
         if ownership.is_over:
             self._write_off_everything()
         elif ownership.reason == "start":
-            self._engine.core.roster.forget_sample()
+            self._engine.core.registry.forget_sample()
         if ownership.was_shut_down and ownership.reason != "start":
             ownership.record("shutdown")
             self._enter(Phase.DORMANT)
@@ -134,7 +134,7 @@ class Phases:
         core = self._engine.core
         for rank in self._ranks:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
-                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.line.jobs)
+                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.prefetch.jobs)
             )
             if wanted and not self._local.is_running(rank):
                 self._agents.drop(rank)
@@ -166,9 +166,9 @@ class Phases:
         core = self._engine.core
         self._fleet.remove_surplus_nodes()
         running = core.running_jobs()
-        for job in () if core.line.jobs else running:  # or the next would start
+        for job in () if core.prefetch.jobs else running:  # or the next would start
             core.controls.end_for_shutdown(job, os.geteuid(), self._cause_for(job))
-        if not running and not core.line.jobs:
+        if not running and not core.prefetch.jobs:
             self._enter(Phase.LEAVING)
 
     def _cause_for(self, job: Job) -> tuple[str, str] | None:

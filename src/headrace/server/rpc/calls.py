@@ -26,7 +26,7 @@ ANY_EVENT = "any event"
 NO_ACTIVE_JOB = "no active job"
 NODES_CHANGE = "nodes change"
 PHASE_CHANGE = "phase change"
-LINE_CHANGE = "line change"
+PREFETCH_CHANGE = "prefetch change"
 EXIT = "exit"  # never woken
 
 Waiting = Generator[Hashable, None, Reply]

@@ -6,20 +6,20 @@ from headrace.core.job import Job
 from headrace.errors import RefusedError
 from headrace.server.engine import Engine
 from headrace.server.instance.phases import Phase
-from headrace.server.rpc.calls import LINE_CHANGE, PHASE_CHANGE
+from headrace.server.rpc.calls import PHASE_CHANGE, PREFETCH_CHANGE
 from headrace.server.rpc.context import Context
 
 
-def recall_line(engine: Engine) -> Generator[Hashable, None, None]:
+def recall_prefetched(engine: Engine) -> Generator[Hashable, None, None]:
     """Afterwards no job can start without the manager's knowledge."""
-    while engine.core.line.jobs:
-        engine.core.line.recall()
-        yield LINE_CHANGE
+    while engine.core.prefetch.jobs:
+        engine.core.prefetch.recall()
+        yield PREFETCH_CHANGE
 
 
 def steady_job(engine: Engine, job_id: int) -> Generator[Hashable, None, Job]:
-    if job_id in engine.core.line.jobs:
-        yield from recall_line(engine)
+    if job_id in engine.core.prefetch.jobs:
+        yield from recall_prefetched(engine)
     return engine.active_job(job_id)
 
 

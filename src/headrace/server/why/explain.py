@@ -104,8 +104,8 @@ def _running(job: Job) -> str:
     return text
 
 
-def _hosts(attempt: Attempt, cells: Iterable[int]) -> str:
-    return describe(attempt.shares_of(cells)).nodelist
+def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:
+    return describe(attempt.shares_of(shards)).nodelist
 
 
 def _depending(engine: Engine, job: Job, facts: Reply) -> str:
