@@ -19,6 +19,14 @@ _MOST_EXPLAINED = 20
 
 
 def main() -> int:
+    try:
+        return _notify()
+    except (HeadraceError, OSError) as error:
+        complain(f"the --on-end command was not run: {error}")
+        return 1
+
+
+def _notify() -> int:
     with connect() as instance:
         attributes = instance.job(read_id("self")).jobspec()["attributes"]
         (awaited,) = attributes["system"]["dependencies"]
@@ -65,9 +73,5 @@ def _why(instance: Instance, job: JobInfo) -> str:
         return with_ids_shown(f"{job.id} {describe_end(job.exception, job.waitstatus)}")
 
 
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (HeadraceError, OSError) as error:
-        complain(f"the --on-end command was not run: {error}")
-        sys.exit(1)
+if __name__ == "__main__":  # as version 0.1 stored it; see `headrace.entry`
+    sys.exit(main())

@@ -5,7 +5,6 @@ Being a job, it is on disk, runs as its user, and is launched once at most.
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Sequence
 
 from headrace.cli.console import Parser, warn
@@ -23,9 +22,6 @@ from headrace.formats.jobid import JobID
 from headrace.model.job.urgency import DEFAULT
 from headrace.model.jobspec.parts import JobspecParts
 
-# Stored jobs name this module, so it must stay where it is.
-_PROGRAM = [sys.executable, "-m", "headrace.cli.notify"]
-
 
 def add_on_end_flag(parser: Parser) -> None:
     text = "a shell command to run once all have ended; see $HEADRACE_END_RESULT and _WHY"
@@ -36,6 +32,8 @@ def submit_follow_up(
     address: Address, command: str, model: Submission, ids: Sequence[JobID]
 ) -> None:
     """`model` is one of the jobs, whose queue and account it shares."""
+    from headrace.system.daemon import python_command  # slow to import, and most submits need none
+
     system = model.parts.template["attributes"]["system"]
     template = build_template(
         {
@@ -49,7 +47,9 @@ def submit_follow_up(
             "attributes": {"user.on-end": {"command": command, "cwd": working_directory()}},
         }
     )
-    parts = JobspecParts(template, inherited_environment(), _PROGRAM)
+    parts = JobspecParts(
+        template, inherited_environment(), python_command("headrace.entry", "on-end")
+    )
     try:
         with contextlib.closing(Connection(address)) as connection:
             list(submit_all(connection, [Submission(parts, max(model.urgency, DEFAULT))], warn))

@@ -1,12 +1,12 @@
 """The future of one call, and how the end of its job settles it."""
 
 import contextlib
-import pickle
+import io
 import threading
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
-from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, read_outcomes
+from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, read_outcomes, unpickle
 from headrace.client.instance import Instance
 from headrace.client.job import Job
 from headrace.errors import RefusedError
@@ -99,7 +99,7 @@ def _raised_in(job: Job, info: JobInfo) -> BaseException | None:
 
 def _loaded(outcome: Outcome, job: Job) -> Any:
     try:
-        return pickle.loads(outcome.pickled)
+        return unpickle(io.BytesIO(outcome.pickled))
     except Exception as error:
         kind = "result" if outcome.traceback is None else "exception"
         failure = CallError(f"the {kind} of {job.id} cannot be unpickled here: {error!r}")

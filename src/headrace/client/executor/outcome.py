@@ -4,11 +4,14 @@ So no file system need be shared, nothing is left to remove, and a purge takes i
 """
 
 import base64
+import io
 import pickle
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+import headrace
 from headrace.client.job import Job
 from headrace.errors import HeadraceError
+from headrace.model.jobspec.parts import JobspecParts
 
 CALL_FILE = "headrace-call"  # the file of the jobspec that holds the call
 # Whatever a site's Python prints as it starts comes before this.
@@ -50,4 +53,29 @@ def result_of(job_id: int) -> Any:
         outcomes = read_outcomes(job, job.info().attempt)
     if 0 not in outcomes:
         raise CallError(f"the job {job.id} ended before its call returned")
-    return pickle.loads(outcomes[0].pickled)
+    return unpickle(io.BytesIO(outcomes[0].pickled))
+
+
+def unpickle(file: BinaryIO) -> Any:
+    """Reads a stored call or outcome, which an earlier version may have written."""
+    return _Unpickler(file).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds our classes and functions by name alone, since their modules are private and move."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("headrace."):
+            if name in headrace.__all__:
+                return getattr(headrace, name)
+            if name in _STORED_NAMES:
+                return _STORED_NAMES[name]
+        return super().find_class(module, name)
+
+
+# The private names that stored calls may hold.
+_STORED_NAMES = {
+    "result_of": result_of,
+    "JobspecParts": JobspecParts,  # inside a `Jobspec`
+    "_same": lambda value: value,  # version 0.1 wrote it for a future that had its result already
+}

@@ -3,6 +3,7 @@
 import base64
 import io
 import marshal
+import operator
 import os
 import pickle
 import sys
@@ -24,9 +25,10 @@ JobOf = Callable[[Future[Any]], JobID | None]
 
 _MAX_CALL_BYTES = MAX_REQUEST_BYTES // 2  # base64 and the environment take the rest
 _ROOT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+# Not `python_command`: this is the user's Python, with their variables and their locale's encoding.
 _PROGRAM = (
-    f"import sys; sys.path.append({_ROOT!r}); "
-    "from headrace.client.executor.worker import main; sys.exit(main())"
+    f"import runpy, sys; sys.path.append({_ROOT!r}); "
+    "runpy.run_module('headrace.entry', run_name='__main__')"
 )
 
 
@@ -46,7 +48,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return result_of, (job_id,)
         if not value.done() or value.cancelled() or value.exception():
             raise TypeError("a future that is not of this instance must have its result already")
-        return _same, (value.result(),)
+        return operator.getitem, ([value.result()], 0)
 
 
 def check_options(options: JobOptions) -> None:
@@ -93,13 +95,9 @@ def pack_call(
             *([given] if isinstance(given, str) else given),
             *(f"afterok:{job_id:d}" for job_id in pickler.needed),
         ]
-    return Jobspec.from_command([sys.executable, "-P", "-c", _PROGRAM], **options)
+    return Jobspec.from_command([sys.executable, "-P", "-c", _PROGRAM, "call"], **options)
 
 
 def name_of(function: Callable[..., Any]) -> str:
     function = getattr(function, "func", function)  # as of a `partial`
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
-def _same(value: Any) -> Any:
-    return value

@@ -8,7 +8,7 @@ import traceback
 
 import cloudpickle
 
-from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, encode
+from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, encode, unpickle
 
 
 def main() -> int:
@@ -31,7 +31,7 @@ def _call() -> bytes:
     with open(os.path.join(os.environ["FLUX_JOB_TMPDIR"], CALL_FILE), "rb") as file:
         sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
         try:
-            function, args, kwargs = pickle.load(file)
+            function, args, kwargs = unpickle(file)
         except Exception as error:
             raise CallError(f"the call cannot be unpickled in its job: {error!r}") from error
     result = function(*args, **kwargs)

@@ -1,0 +1,3 @@
+from headrace.client.executor.worker import main
+
+__all__ = ["main"]

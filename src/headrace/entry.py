@@ -1,0 +1,19 @@
+"""The entry points of jobs that run Headrace's own code: `python -m headrace.entry NAME`.
+
+A stored job names this module and one of these programs, and may run after an upgrade. So these
+names never change, while the modules behind them are free to move.
+
+Jobs stored by version 0.1 name four more places, which stay for their sake: `cli/notify.py`,
+`client/calls/worker.py`, and the folders `compat/bin` and `compat/site`.
+"""
+
+import sys
+from importlib import import_module
+
+_PROGRAMS = {
+    "call": "headrace.client.executor.worker",
+    "on-end": "headrace.cli.notify",
+}
+
+if __name__ == "__main__":
+    sys.exit(import_module(_PROGRAMS[sys.argv.pop(1)]).main())
