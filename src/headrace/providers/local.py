@@ -29,7 +29,7 @@ class LocalProvider:
         self.lacks_space = False  # whether an agent could not start for a full disk
 
     def is_running(self, rank: int) -> bool:
-        """An agent may be an earlier manager's child, so its lock tells, not its pid."""
+        """An earlier manager may have started the agent, so this goes by its lock, not its pid."""
         if self._live_child(rank):
             return True
         try:

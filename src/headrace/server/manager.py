@@ -16,8 +16,9 @@ import headrace.server.handlers  # noqa: F401 (registers them)
 from headrace.core.ledger import Step
 from headrace.errors import HeadraceError, StateError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
+from headrace.providers.choice import choose_providers
 from headrace.server.cluster.agents import Agents
-from headrace.server.cluster.fleet import Fleet, choose_provider
+from headrace.server.cluster.fleet import Fleet
 from headrace.server.engine import Engine
 from headrace.server.instance.backup import take_over_backup
 from headrace.server.instance.history import HistoryPolicy
@@ -55,7 +56,9 @@ class Manager:
             ownership.settings,
             reactor.bell(lambda: None),
         )
-        provider = choose_provider(ownership)  # which may refuse, before anything is saved
+        by_hand = ownership.reason == "start"
+        # This may refuse, so it comes before anything is saved.
+        providers = choose_providers(ownership.state, ownership.settings, by_hand)
         ownership.claim()
         runtime_dir = ownership.runtime_dir
         settings, endpoint = ownership.settings, agents_endpoint(runtime_dir)
@@ -66,7 +69,7 @@ class Manager:
         self._agents = agents = Agents(
             reactor, engine, settings, endpoint, listener, self._on_disconnect
         )
-        fleet = Fleet(reactor, ownership, engine, agents, provider)
+        fleet = Fleet(reactor, ownership, engine, agents, providers)
         engine.on_load = fleet.prepare
         self._phases = Phases(
             reactor, ownership, engine, agents, fleet, listener, self._on_phase_change

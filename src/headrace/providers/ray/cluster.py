@@ -43,7 +43,7 @@ class RayCluster(Provider):
         self._config = config
         self._driver: subprocess.Popen[bytes] | None = None
 
-    def tend(self, ticket: Ticket, demand: Demand) -> Supply:
+    def poll(self, ticket: Ticket, demand: Demand) -> Supply:
         while True:
             status = self._status()
             if self._driver and self._driver.poll() is not None:

@@ -22,10 +22,10 @@ from headrace.system.daemon import become_daemon, is_alive, python_command
 from headrace.system.statedir import StateDir, try_lock, write_atomically
 
 _POLL_SECONDS = 1.0
-_ALONE_SECONDS = 600.0
+_ALONE_SECONDS = 600.0  # with no manager for this long, it gives the nodes back
 
 
-def _keep_agent(ticket: bytes, options: dict[str, Any]) -> int:
+def _run_agent(ticket: bytes, options: dict[str, Any]) -> int:
     """Runs on the node, holding the CPUs and GPUs that it asked Ray for."""
     options = options | {"parent": os.getpid()}
     command = python_command("headrace.agent.watchdog", json.dumps(options))
@@ -62,17 +62,13 @@ class _Driver:
         tasks = list(self._tasks.values())
         ended = set(ray.wait(tasks, num_returns=len(tasks), timeout=0)[0]) if tasks else set()
         self._tasks = {key: t for key, t in self._tasks.items() if key in alive and t not in ended}
-        free = (
-            ray._private.state.available_resources_per_node() if alive.keys() - self._tasks else {}
-        )
-        for key in alive.keys() - self._tasks:
+        vacant = alive.keys() - self._tasks
+        free = ray._private.state.available_resources_per_node() if vacant else {}
+        for key in vacant:
             cpus, gpus = (int(free.get(key, {}).get(kind, 0)) for kind in ("CPU", "GPU"))
             cpus = min(cpus, self._config.cores_per_node or cpus)
-            gpus = (
-                gpus
-                if self._config.gpus_per_node is None
-                else min(gpus, self._config.gpus_per_node)
-            )
+            if self._config.gpus_per_node is not None:
+                gpus = min(gpus, self._config.gpus_per_node)
             if cpus:
                 self._tasks[key] = self._start(alive[key], cpus, gpus)
 
@@ -84,7 +80,7 @@ class _Driver:
         options = {"group": node["NodeID"], "host": node["NodeManagerHostname"], "cpus": cpus}
         here = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=here, max_retries=0)
-        return remote(_keep_agent).remote(msgspec.json.encode(ticket), options)
+        return remote(_run_agent).remote(msgspec.json.encode(ticket), options)
 
 
 def report(state: StateDir, **status: object) -> None:

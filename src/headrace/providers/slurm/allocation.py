@@ -1,7 +1,5 @@
 """An agent on each node of the Slurm allocation in which the instance was started."""
 
-import contextlib
-import json
 import os
 import subprocess
 from typing import Any
@@ -11,29 +9,8 @@ import msgspec
 from headrace.errors import HeadraceError, StateError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
-from headrace.providers.slurm.commands import Slurm, agent_step, settings_in_environment
-from headrace.system.statedir import StateDir, try_lock, write_atomically
-
-_MEMORY_VARIABLES = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
-
-
-def note_surroundings(state: StateDir) -> dict[str, Any]:
-    """A manager that a job revives later sees none of these variables."""
-    noted = {
-        "job": os.environ.get("SLURM_JOB_ID"),
-        "settings": settings_in_environment(),
-        "memory": {name: os.environ[name] for name in _MEMORY_VARIABLES if name in os.environ},
-        "name": "headrace-" + os.urandom(6).hex(),
-    }
-    noted["name"] = noted_surroundings(state).get("name", noted["name"])
-    write_atomically(state.join("slurm.json"), json.dumps(noted).encode())
-    return noted
-
-
-def noted_surroundings(state: StateDir) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError), open(state.join("slurm.json"), "rb") as file:
-        return dict(json.load(file))
-    return {}
+from headrace.providers.slurm.commands import Slurm, agent_step
+from headrace.system.statedir import StateDir, try_lock
 
 
 class SlurmAllocation(Provider):
@@ -49,7 +26,7 @@ class SlurmAllocation(Provider):
         self._slurm = Slurm(surroundings["settings"])
         self._step: subprocess.Popen[bytes] | None = None
 
-    def tend(self, ticket: Ticket, demand: Demand) -> Supply:
+    def poll(self, ticket: Ticket, demand: Demand) -> Supply:
         job = self._slurm.jobs(f"--jobs={self._job}").get(self._job)
         if job is None or not job.running:
             return Supply({}, problem=f"the Slurm job {self._job} is not running")

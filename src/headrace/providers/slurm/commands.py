@@ -3,28 +3,16 @@
 import json
 import os
 import subprocess
-from typing import NamedTuple
 
 from headrace.errors import HeadraceError
+from headrace.providers.autoscaler import Allocation
 from headrace.system.daemon import python_command
 
 _TIMEOUT_SECONDS = 60
-# These would set options of our commands, to suit some other step or job.
+# Variables with these prefixes would give our commands the options of some other job or step.
 _FOREIGN = ("SLURM_", "SRUN_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SALLOC_")
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-_SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
 _UNDER_WAY = ("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING")
 _TO_COME = ("PENDING", "CONFIGURING")
-
-
-class SlurmJob(NamedTuple):
-    running: bool  # or else still to come
-    nodes: int
-    end: float  # 0 for none
-
-
-def settings_in_environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in (*_KEPT, *_SITE_DEFAULTS) if name in os.environ}
 
 
 class Slurm:
@@ -32,8 +20,8 @@ class Slurm:
         own = {key: value for key, value in os.environ.items() if not key.startswith(_FOREIGN)}
         self.environment = own | settings
 
-    def jobs(self, *selection: str) -> dict[str, SlurmJob]:
-        """Those that have not ended."""
+    def jobs(self, *selection: str) -> dict[str, Allocation]:
+        """The selected jobs that have not ended, by id."""
         try:
             listing = self.run("squeue", "--noheader", "--all", *selection, "--format=%i %T %D %e")
         except HeadraceError as error:
@@ -42,7 +30,7 @@ class Slurm:
             raise
         rows = (line.split(None, 3) for line in listing.splitlines() if line.strip())
         return {
-            job: SlurmJob(state in _UNDER_WAY, int(nodes), float(end) if end.isdigit() else 0.0)
+            job: Allocation(state in _UNDER_WAY, int(nodes), float(end) if end.isdigit() else 0.0)
             for job, state, nodes, end in rows
             if state in (*_UNDER_WAY, *_TO_COME)
         }
@@ -68,7 +56,7 @@ class Slurm:
 
 
 def agent_step(nodes: int, *options: str, memory: dict[str, str] | None = None) -> list[str]:
-    """An agent on each node, with all that the job has there. Each reads the ticket on stdin."""
+    """The srun that starts an agent on each node of a job. It must get the ticket on stdin."""
     return [
         *("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *options),
         *("--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--input=all"),

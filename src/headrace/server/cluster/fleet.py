@@ -1,47 +1,25 @@
-"""Which nodes belong to the instance: the local agents, and those that a provider brings.
+"""Which nodes belong to the instance: the local agents, and those that providers bring.
 
-A provider's commands may hang, so they run on a thread and only their results reach the loop.
+Before a provider is polled, its idle allocations are retired and the queue's demand is counted.
+After it has answered, the nodes of ended allocations are removed and those of new ones admitted.
 """
 
-import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 
 from headrace.core.core import Core
 from headrace.core.queue.demand import nodes_wanted
-from headrace.errors import HeadraceError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.local import LocalProvider
 from headrace.providers.provider import Demand, Provider, Supply
-from headrace.providers.ray.cluster import RayCluster
-from headrace.providers.slurm.allocation import (
-    SlurmAllocation,
-    note_surroundings,
-    noted_surroundings,
-)
-from headrace.providers.slurm.on_demand import SlurmOnDemand
 from headrace.server.cluster import wire
 from headrace.server.cluster.agents import Agents
+from headrace.server.cluster.poller import Poller
 from headrace.server.engine import Engine
 from headrace.server.instance.ownership import Ownership
-from headrace.system.reactor import Reactor, Timer
+from headrace.system.reactor import Reactor
 
-_QUICK_POLL_SECONDS = 1.0
-
-log = logging.getLogger(__name__)
-
-
-def choose_provider(ownership: Ownership) -> Provider | None:
-    settings, state = ownership.settings, ownership.state
-    config = settings.config.provider
-    if settings.provider_name == "ray":
-        return RayCluster(state, config)
-    if settings.provider_name != "slurm":
-        return None
-    noted = note_surroundings(state) if ownership.reason == "start" else noted_surroundings(state)
-    on_demand = config.max_nodes and not (settings.provider and noted.get("job"))
-    return SlurmOnDemand(state, noted, config) if on_demand else SlurmAllocation(state, noted)
+_QUICK_POLL_SECONDS = 1.0  # while nodes are awaited
 
 
 class Fleet:
@@ -51,32 +29,48 @@ class Fleet:
         ownership: Ownership,
         engine: Engine,
         agents: Agents,
-        provider: Provider | None,
+        providers: list[Provider],
     ) -> None:
         self._reactor = reactor
         self._ownership = ownership
         self._settings = settings = ownership.settings
         self._engine = engine
         self._agents = agents
-        self.provider = provider
+        self.providers = providers
         self.local = LocalProvider(ownership.state, settings, ownership.runtime_dir)
         self.local_ranks = range(settings.local_agents)
         self.ticket: Ticket | None = None
-        self.supply: Supply | None = None if provider else Supply({})
-        self.problem: str | None = None
-        self._spent: set[str] = set()
         self._joined: set[str] = set()
-        self._thread = ThreadPoolExecutor(1, "provider")
-        self._pending: Future[Supply] | None = None
-        self._bell = reactor.bell(self._take_supply)
-        self._timer: Timer | None = None
-        self._stopped = False
-        agents.on_stranger = lambda: self._poll_in(0)
-        agents.groups = set() if provider else None
+        interval = settings.config.provider.seconds("poll")
+        self._pollers = [
+            Poller(reactor, provider, interval, self._find_demand, self._take_answer)
+            for provider in providers
+        ]
+        agents.on_stranger = self._poll_now
+        agents.groups = set() if providers else None
 
     @property
     def is_open(self) -> bool:
-        return bool(self.provider or self._settings.config.provider.listen)
+        """Whether agents on other machines may join."""
+        return bool(self.providers or self._settings.config.provider.listen)
+
+    @property
+    def problem(self) -> str | None:
+        return "; ".join(poller.problem for poller in self._pollers if poller.problem) or None
+
+    @property
+    def start_problem(self) -> str | None:
+        """A problem that fails a start. An autoscaler's does not: it will try again."""
+        return next((p.problem for p in self._pollers if not p.provider.gives_back), None)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every node has joined that a start should wait for."""
+        up = self._engine.core.nodes.up
+        supplies = [poller.supply for poller in self._pollers if poller.supply]
+        if len(supplies) < len(self._pollers) or not up >= set(self.local_ranks):
+            return False
+        return len(up) >= len(self.local_ranks) + sum(supply.expected for supply in supplies)
 
     def begin(self) -> None:
         if self.is_open and not self.ticket:
@@ -84,28 +78,22 @@ class Fleet:
             channel, state = self._agents.channel, self._ownership.state
             self.ticket = wire.listen(self._reactor, channel, state, address)
             self.local.address = self.ticket.host
-        self._poll_in(0)
+            for poller in self._pollers:
+                poller.start(self.ticket)
+        self._poll_now()
 
     def prepare(self, core: Core) -> None:
-        """Tells a new core what may become of the nodes."""
-        prospects, provider = core.scheduler.prospects, self.provider
-        nested = self._settings.nest is not None
-        prospects.outlasts_nodes = self.is_open and not nested
-        prospects.grows = provider.grows if provider else prospects.outlasts_nodes
-        if (nest := self._settings.nest) and nest.most_nodes:
+        """Tells a new core whether nodes may come and go, how many, and for how long."""
+        prospects, providers, nest = core.scheduler.prospects, self.providers, self._settings.nest
+        prospects.outlasts_nodes = prospects.grows = self.is_open and nest is None
+        if providers:
+            prospects.grows = any(provider.grows for provider in providers)
+            prospects.longest_seconds = max(provider.longest_seconds for provider in providers)
+        if nest and nest.most_nodes:
             prospects.grows = True
             core.registry.expect_at_most(nest.most_nodes)
-        if provider:
-            prospects.longest_seconds = provider.longest_seconds
-            core.registry.expect_at_most(provider.most_nodes)
-
-    @property
-    def complete(self) -> bool:
-        """Whether every node is in touch that a start should wait for."""
-        up = self._engine.core.nodes.up
-        if self.supply is None or not up >= set(self.local_ranks):
-            return False
-        return len(up) >= len(self.local_ranks) + self.supply.expected
+        if providers:
+            core.registry.expect_at_most(sum(provider.most_nodes for provider in providers))
 
     def remove_surplus_nodes(self) -> None:
         nodes = self._engine.core.nodes
@@ -118,62 +106,50 @@ class Fleet:
                 nodes.remove(rank, "its allocation ended")
 
     def stop(self) -> Callable[[], bool]:
-        """Returns a function that says whether the provider has finished."""
-        self._stopped = True
-        if not (self.provider and self.ticket):
-            return lambda: True
-        return self._thread.submit(self.provider.stop).done
+        """Returns a function that says whether the providers have finished."""
+        stopping = [poller.stop() for poller in self._pollers if self.ticket]
+        return lambda: all(future.done() for future in stopping)
 
     def _is_current(self, group: str) -> bool:
-        if self.provider is None:
+        if not self.providers:
             return not group or self._settings.nest is not None
-        return not group or self.supply is None or group in self.supply.ends
+        return not group or any(not p.supply or group in p.supply.ends for p in self._pollers)
 
-    def _poll_in(self, seconds: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = self._reactor.after(seconds, self._poll)
+    def _poll_now(self) -> None:
+        for poller in self._pollers:
+            poller.poll_in(0)
 
-    def _poll(self) -> None:
-        if self.provider and self.ticket and not (self._pending or self._stopped):
-            self._poll_in(self._settings.config.provider.seconds("poll"))  # should this step fail
-            self._pending = self._thread.submit(self.provider.tend, self.ticket, self._demand())
-            self._pending.add_done_callback(lambda _: self._bell())
-
-    def _demand(self) -> Demand:
-        core = self._engine.core
+    def _find_demand(self, poller: Poller) -> Demand:
+        core, wanted = self._engine.core, 0
         self._joined.update(node.group for node in core.nodes.known.values())
-        if not (self.provider and self.provider.gives_back and self._engine.scheduling):
-            return Demand(0, frozenset(self._spent), frozenset(self._joined))
+        if poller.provider.gives_back and self._engine.scheduling:
+            if not core.prefetch.jobs:
+                self._retire_idle_allocations(poller)
+            wanted = nodes_wanted(core, time.time())
+        return Demand(wanted, frozenset(poller.retired), frozenset(self._joined))
+
+    def _retire_idle_allocations(self, poller: Poller) -> None:
+        core = self._engine.core
         since = time.time() - self._settings.config.provider.seconds("idle_after")
-        for group in core.registry.groups_idle_since(since) if not core.prefetch.jobs else ():
-            self._spent.add(group)
+        for group in core.registry.groups_idle_since(since):
+            poller.retired.add(group)
             for rank in core.registry.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")
                 core.nodes.remove(rank)
-            self._agents.groups = (self._agents.groups or set()) - {group}
-        return Demand(
-            nodes_wanted(core, time.time()), frozenset(self._spent), frozenset(self._joined)
-        )
+            self._update_groups()
 
-    def _take_supply(self) -> None:
-        pending, self._pending = self._pending, None
-        assert pending
-        problem: str | None
-        try:
-            self.supply = supply = pending.result()
-        except Exception as error:
-            problem = str(error) if isinstance(error, HeadraceError) else repr(error)
-        else:
-            problem = supply.problem
-            self._spent &= supply.ends.keys()
-            self._agents.groups = supply.ends.keys() - self._spent
+    def _update_groups(self) -> None:
+        """Tells `Agents` from which allocations an agent may join."""
+        current = (p.supply.ends.keys() - p.retired for p in self._pollers if p.supply)
+        self._agents.groups = set[str]().union(*current)
+
+    def _take_answer(self, poller: Poller, supply: Supply | None) -> None:
+        if supply:
+            self._update_groups()
             self.remove_surplus_nodes()
             for group, end in supply.ends.items():
                 self._engine.core.set_allocation_end(group, end)
             self._agents.greet_strangers()
-        if problem and problem != self.problem:
-            log.warning("provider: %s", problem)
-        self.problem = self._engine.core.registry.provider_problem = problem
+        self._engine.core.registry.provider_problem = self.problem
         if not self.complete or self._agents.has_strangers:
-            self._poll_in(min(_QUICK_POLL_SECONDS, self._settings.config.provider.seconds("poll")))
+            poller.poll_in(_QUICK_POLL_SECONDS)

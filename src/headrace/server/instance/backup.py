@@ -15,7 +15,7 @@ from contextlib import closing
 
 from headrace.config.settings import NEST_END_FILE
 from headrace.errors import RefusedError, StateError
-from headrace.providers.slurm.allocation import noted_surroundings
+from headrace.providers.slurm.surroundings import copy_surroundings
 from headrace.server.engine import Engine
 from headrace.server.instance.offline import stopped
 from headrace.store.database import connect
@@ -149,10 +149,7 @@ def _copy_settings(state: StateDir, copy: StateDir, nested: bool) -> None:
         for key in ("parent-pid", "temporary", *(() if nested else ("nest",))):
             settings.pop(key, None)
         write_atomically(copy.settings, json.dumps(settings, indent=2).encode())
-    if noted := noted_surroundings(state):
-        # Allocations are found, and canceled, by this name.
-        noted |= {"job": None, "name": "headrace-" + os.urandom(6).hex()}
-        write_atomically(copy.join("slurm.json"), json.dumps(noted).encode())
+    copy_surroundings(state, copy)
     if nested:
         with contextlib.suppress(FileNotFoundError), open(state.join(NEST_END_FILE), "rb") as file:
             write_atomically(copy.join(NEST_END_FILE), file.read())

@@ -143,10 +143,8 @@ class Phases:
     def _check_started(self) -> None:
         fleet, nodes = self._fleet, self._engine.core.nodes
         waited, by_hand = time.monotonic() - self._since, self._ownership.reason == "start"
-        known = nodes.known.keys() >= set(self._ranks) and not (fleet.provider and by_hand)
-        failed = (
-            fleet.problem if by_hand and fleet.provider and not fleet.provider.gives_back else None
-        )
+        known = nodes.known.keys() >= set(self._ranks) and not (fleet.providers and by_hand)
+        failed = fleet.start_problem if by_hand else None
         if self._local.lacks_space and not known:
             failed = f"an agent cannot write to {self._ownership.state.path}: the disk is full"
         if not failed and (fleet.complete or (known and waited > _KNOWN_AGENTS_SECONDS)):
@@ -174,7 +172,7 @@ class Phases:
     def _cause_for(self, job: Job) -> tuple[str, str] | None:
         if 0 < job.current.expiration < time.time() + 1:
             return "timeout", "resource allocation expired"
-        lent = self._interrupted and self._fleet.provider
+        lent = self._interrupted and self._fleet.providers
         return ("exec", "the instance was stopped with its allocation") if lent else None
 
     def _check_left(self) -> None:

@@ -1,0 +1,108 @@
+"""Submits allocations to a back end as the queue needs them, and gives idle ones back.
+
+Each poll lists the allocations, notes those that ended before an agent joined, cancels those that
+are not needed, and submits what is lacking, up to `max-nodes`. Each failure in a row doubles the
+pause before the next submit. The back end's list is the only record, so a crash loses nothing.
+"""
+
+import math
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Protocol
+
+from headrace.config.settings import ProviderConfig
+from headrace.errors import HeadraceError
+from headrace.formats import duration
+from headrace.protocol.ticket import Ticket
+from headrace.providers.provider import Demand, Provider, Supply
+
+_LONGEST_BACK_OFF_SECONDS = 900.0
+_START_UP_SECONDS = 10.0  # of an allocation's time, which go by before its agents can take a job
+
+
+class Allocation(NamedTuple):
+    running: bool  # or else queued
+    nodes: int
+    end: float  # 0 is never
+
+
+class Submitted(NamedTuple):
+    id: str
+    title: str  # for messages, such as "the Slurm job 7"
+    log: str  # where its output goes
+
+
+class Backend(Protocol):
+    """A batch system. It decides nothing, and raises HeadraceError when a command fails."""
+
+    lifetime_seconds: float  # of each allocation
+
+    def submit(self, ticket: Ticket, nodes: int) -> Submitted:
+        """Asks for an allocation that starts an agent on each of its nodes."""
+
+    def status(self) -> dict[str, Allocation]:
+        """Ours that have not ended, by id and oldest first, those of earlier managers too."""
+
+    def cancel(self, ids: Collection[str]) -> None: ...
+
+
+class Autoscaler(Provider):
+    grows = gives_back = True
+
+    def __init__(
+        self, backend: Backend, config: ProviderConfig, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._backend = backend
+        self._config = config
+        self._clock = clock
+        self.most_nodes = config.max_nodes
+        self.longest_seconds = backend.lifetime_seconds - _START_UP_SECONDS
+        self._awaited: dict[str, Submitted] = {}  # no agent has joined from these yet
+        self._failures = 0
+        self._not_before = 0.0
+        self._problem: str | None = None
+
+    def poll(self, ticket: Ticket, demand: Demand) -> Supply:
+        allocations, size = self._backend.status(), self._config.nodes
+        self._check_awaited(allocations, demand.joined)
+        coming = [k for k in allocations if k not in demand.joined and k not in demand.retired]
+        wanted = math.ceil(demand.nodes / size)
+        surplus = [key for key in coming[wanted:] if not allocations[key].running]
+        if unwanted := [*surplus, *demand.retired.intersection(allocations)]:
+            self._backend.cancel(unwanted)
+            for key in unwanted:
+                del allocations[key]
+                self._awaited.pop(key, None)
+        allowed = (self.most_nodes - sum(each.nodes for each in allocations.values())) // size
+        for _ in range(min(wanted - len(coming), allowed)):
+            if self._clock() >= self._not_before:
+                self._submit(ticket)
+        ends = {key: each.end for key, each in allocations.items() if each.running}
+        return Supply(ends, problem=self._problem)
+
+    def stop(self) -> None:
+        if allocations := self._backend.status():
+            self._backend.cancel(allocations)
+
+    def _check_awaited(self, existing: Collection[str], joined: frozenset[str]) -> None:
+        for key in joined.intersection(self._awaited):
+            del self._awaited[key]
+            self._failures, self._problem = 0, None
+        for key in self._awaited.keys() - existing:
+            lost = self._awaited.pop(key)
+            self._back_off(f"{lost.title} ended before an agent joined; see {lost.log}")
+
+    def _submit(self, ticket: Ticket) -> None:
+        try:
+            submitted = self._backend.submit(ticket, self._config.nodes)
+        except HeadraceError as error:
+            self._back_off(str(error))
+        else:
+            self._awaited[submitted.id] = submitted
+
+    def _back_off(self, problem: str) -> None:
+        seconds = self._config.seconds("back_off") * 2 ** min(self._failures, 20)
+        seconds = min(seconds, _LONGEST_BACK_OFF_SECONDS)
+        self._failures += 1
+        self._not_before = self._clock() + seconds
+        self._problem = f"{problem}; the next try comes after {duration.encode(seconds)}"

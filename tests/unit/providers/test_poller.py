@@ -1,0 +1,59 @@
+"""Providers are polled from a real loop, each on its own thread."""
+
+import threading
+
+from headrace.errors import HeadraceError
+from headrace.providers.provider import Demand, Provider, Supply
+from headrace.server.cluster.poller import Poller
+from headrace.system.reactor import Reactor
+
+
+class Scripted(Provider):
+    def __init__(self, answer):
+        self.answer, self.polls = answer, 0
+
+    def poll(self, ticket, demand):
+        self.polls += 1
+        return self.answer()
+
+    def stop(self):
+        pass
+
+
+def started(reactor, answer):
+    demand = Demand(0, frozenset(), frozenset())
+    poller = Poller(reactor, Scripted(answer), 0.001, lambda _: demand, lambda *_: None)
+    poller.start("a ticket")
+    return poller
+
+
+def turn_until(reactor, condition):
+    while not condition():
+        reactor.dispatch(reactor.wait())
+
+
+def test_a_provider_that_hangs_holds_up_no_other_and_is_polled_again_once_it_answers():
+    reactor, gate = Reactor(), threading.Event()
+    slow = started(reactor, lambda: gate.wait() and Supply({"7": 0}))
+    quick = started(reactor, lambda: Supply({}))
+    turn_until(reactor, lambda: slow.provider.polls and quick.provider.polls > 5)
+    seen = slow.provider.polls, slow.supply
+    gate.set()
+    assert seen == (1, None)
+    turn_until(reactor, lambda: slow.provider.polls > 1)
+    assert slow.supply.ends == {"7": 0}
+
+
+def test_a_failed_poll_is_a_problem_and_leaves_the_last_supply_standing():
+    def fail():
+        raise HeadraceError("squeue failed")
+
+    reactor = Reactor()
+    poller = started(reactor, lambda: Supply({"7": 0}))
+    turn_until(reactor, lambda: poller.supply)
+    poller.provider.answer = fail
+    turn_until(reactor, lambda: poller.problem)
+    assert (poller.problem, poller.supply.ends) == ("squeue failed", {"7": 0})
+    poller.provider.answer = lambda: Supply({})
+    turn_until(reactor, lambda: not poller.problem)
+    assert poller.supply.ends == {}
