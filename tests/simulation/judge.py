@@ -82,7 +82,7 @@ class Judge:
         job = self._seen[task.job] = self.disk.job(task.job)
         assert job, f"{task} started before its job was committed"
         if job.next_attempt <= task.attempt:
-            in_line = job.next_attempt == task.attempt and job.id in self.disk.saved().in_line[1]
+            in_line = job.next_attempt == task.attempt and job.id in self.disk.saved().prefetched[1]
             assert in_line, f"{task} started before its launch was committed"
             assert job.urgency, f"{task} started while it was held"
             assert not job.fatal, f"{task} started after its cancel"

@@ -4,9 +4,8 @@ A driver calls `begin` with the time, feeds in any number of inputs, and calls `
 and orders that they caused. The server, a restart and the tests all drive this same code.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
 
 from headrace.config.queue_rules import seconds_in
 from headrace.config.settings import Config
@@ -18,7 +17,7 @@ from headrace.core.execution.attempts import Execution
 from headrace.core.execution.prefetch import Prefetch
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
-from headrace.core.ledger import Ledger, Node, Step
+from headrace.core.ledger import Ledger, Saved, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes.agents import Nodes
 from headrace.core.nodes.registry import NodeRegistry
@@ -48,15 +47,6 @@ _EVENTLOG_VERSION = 1
 _TIMERS_PER_STEP = 1000
 
 
-class Saved(NamedTuple):
-    """What an earlier run committed."""
-
-    nodes: Iterable[Node] = ()
-    jobs: Iterable[Job] = ()  # the active ones, folded from their events
-    in_line: tuple[int, Iterable[int]] = (0, ())
-    kept: Mapping[str, Tree] = MappingProxyType({})
-
-
 class Core:
     def __init__(
         self,
@@ -68,19 +58,21 @@ class Core:
         *,
         policies: PolicyLoaders = MappingProxyType({}),
         schemes: SchemeLoaders = MappingProxyType({}),
-        ring: Callable[[], None] = lambda: None,
+        wake: Callable[[], None] = lambda: None,
     ) -> None:
-        """`ring` is called, from any thread, when a plug-in has made work for another step."""
+        """`wake` is called, from any thread, when a plug-in has made work for another step."""
         self._ids = ids
-        self._ledger = ledger = Ledger()
+        self._ledger = ledger = Ledger(self)
         self.scheduler = scheduler = Scheduler(config.resources.pools)
-        kept = {name: saved.kept.get(name, {}) for name in ("policy", "queues")}
+        metadata = {name: saved.metadata.get(name, {}) for name in ("policy", "queues")}
         self.policy = PolicyChoice(
-            ledger, scheduler, policies, config.scheduler.policy, kept["policy"]
+            ledger, scheduler, policies, config.scheduler.policy, metadata["policy"]
         )
-        self.queues = queues = Queues(ledger, config, scheduler, kept["queues"])
+        self.queues = queues = Queues(ledger, config, scheduler, metadata["queues"])
         self.allocation = allocation = Allocation(scheduler, queues, config.scheduler)
-        self.registry = registry = NodeRegistry(ledger, allocation, config.resources, saved.kept)
+        self.registry = registry = NodeRegistry(
+            ledger, allocation, config.resources, saved.metadata
+        )
         self._execution = execution = Execution(ledger, allocation, registry, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
         self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, queues)
@@ -88,11 +80,8 @@ class Core:
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
         self.deadlines = Deadlines(ledger, lifecycle)
-        # Before the workflows, so that a job which a rule submits finds its DAG still open.
-        self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.kept)
-        ledger.on_alloc += [self._sharing.adopt, self.preemption.adopt]
-        ledger.on_end += [self._sharing.forget, self.preemption.forget]
-        self.workflows = Workflows(ledger, lifecycle, records, schemes, ring)
+        self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
+        self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
         self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
         self.controls = Controls(ledger, lifecycle, execution, prefetch, allocation, queues)
         emit = self.workflows.symbols.emit
@@ -100,7 +89,7 @@ class Core:
         self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
-        self.scheduling = self.sends_ahead = True
+        self.scheduling = self.prefetching = True
         self._again = False
         self.begin(now)
         self._restore(saved)
@@ -116,15 +105,14 @@ class Core:
         self.allocation.hello(
             map(self.registry.spec_of, self.nodes.known.values()), self.jobs.values()
         )
-        rank, in_line = saved.in_line
-        self.prefetch.restore(rank, (self.jobs[job_id] for job_id in in_line))
+        rank, prefetched = saved.prefetched
+        self.prefetch.restore(rank, (self.jobs[job_id] for job_id in prefetched))
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
                 self.nodes.watch_exit_timeout(job)
                 self.resizing.restore(job)
-                for listener in self._ledger.on_alloc:
-                    listener(job)
+                self.job_allocated(job)
             elif job.state is SCHED and job.id not in self.prefetch.jobs:
                 self._lifecycle.queue(job)
             if not job.template.is_plain:
@@ -142,8 +130,26 @@ class Core:
         self.workflows.act_on_verdicts()
         self._schedule()
         step, self._ledger.step = self._ledger.step, Step()
-        step.orders = [(rank, order) for rank, order in step.orders if self._stands(rank, order)]
+        step.orders = [(rank, order) for rank, order in step.orders if self._still_due(rank, order)]
         return step
+
+    def job_queueing(self, job: Job) -> None:
+        self.deadlines.watch(job)
+
+    def job_allocated(self, job: Job) -> None:
+        self._sharing.adopt(job)
+        self.preemption.adopt(job)
+
+    def job_started(self, job: Job) -> None:
+        self.families.started(job)
+        self.workflows.by_id.started(job)
+
+    def job_ended(self, job: Job) -> None:
+        # Rules come before workflows, so that a job which a rule submits finds its DAG still open.
+        self.families.ended(job)
+        self._sharing.forget(job)
+        self.preemption.forget(job)
+        self.workflows.ended(job)
 
     def _schedule(self) -> None:
         self.allocation.book_assumed()
@@ -167,7 +173,7 @@ class Core:
             self.preemption.make_room()
         self.resizing.restart_grown()
         self._again = self.scheduling and not self.prefetch.jobs and self.allocation.has_news
-        if self.scheduling and self.sends_ahead and self._head_runs_next():
+        if self.scheduling and self.prefetching and self._head_runs_next():
             (node,) = self.nodes.known.values()
             self.prefetch.refill(node.whole, backfill=self.policy.name != "fcfs")
         else:
@@ -196,19 +202,20 @@ class Core:
             return False
         (rules,) = self.queues.rules.values()
         in_the_way = self.registry.drains or self.queues.stopped or self._execution.has_scripts
-        # An agent knows nothing of what a job holds without tasks, nor whom it might displace.
+        # An agent sees only the cores that tasks use, and cannot preempt: all jobs must be plain.
         holders = self.registry.holders.get(next(iter(self.nodes.up)), {}).values()
         if not all(job.template.is_plain and not job.current.resizes for job in holders):
             return False
         return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 
-    def _stands(self, rank: int, order: Order) -> bool:
-        """An attempt may have ended, or its node been lost, since an order for it was given."""
+    def _still_due(self, rank: int, order: Order) -> bool:
+        """Whether an order is still due: its attempt may have ended later in the same step."""
         if isinstance(order, (NextInLine, Recall)):
             return True
         if (found := self._execution.find_shard(rank, order.job, order.attempt)) is None:
             return False
-        # It leaves with the word that the end is committed, on which the agent forgets that end.
+        # Drop an order whose work has already ended: the agent forgets an end once we
+        # acknowledge it, and would run the work again.
         attempt, shard = found[0].current, found[1]
         if isinstance(order, RunScript):
             return shard not in (attempt.prepared if order.kind == "prolog" else attempt.cleaned)
@@ -224,7 +231,7 @@ class Core:
         self.deadlines.check(template, seconds)
 
     def set_allocation_end(self, group: str, end: float) -> None:
-        """Jobs without a limit of their own last as long as their nodes do."""
+        """Moves the end of an allocation, and so that of its jobs that have no time limit."""
         if self.registry.set_end(group, end):
             self.prefetch.recall()
             ranks = self.registry.ranks_of(group)
@@ -233,7 +240,7 @@ class Core:
                     self._execution.apply_duration(job)
 
     def stop_queues(self, names: list[str], reason: str | None) -> None:
-        """With no reason, starts them. Call it with no job in line."""
+        """With no reason, starts them. No job may be prefetched."""
         self.queues.switch(self.queues.stopped, names, reason)
         self.allocation.withdraw_stopped()
 
@@ -260,7 +267,7 @@ class Core:
                 latest, defaults = template, self.queues.defaults_for(template)
             if template.dag or template.has_dependencies:
                 bound = common | self.workflows.bind(template, userid)
-                context = context if bound == context else bound  # one object serves a whole round
+                context = context if bound == context else bound  # one object serves a generation
             else:
                 context = common
             if template.family.rules:  # a file's jobs come together, and each task once
@@ -319,7 +326,7 @@ class Core:
         return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
 
     def compact(self) -> None:
-        """A dictionary keeps the size that it once had, until it is filled anew."""
+        """Frees memory after many jobs have ended, since a dictionary never shrinks by itself."""
         jobs = self.jobs.copy()
         self.jobs.clear()  # in place, since the ledger shares it
         self.jobs.update(jobs.items())

@@ -1,8 +1,9 @@
 """The active jobs, and the record of what has happened to them since the last commit."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
 
 from headrace.core.job import Job
 from headrace.core.timing.timers import Timers
@@ -40,15 +41,31 @@ class Step:
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
 
+class Saved(NamedTuple):
+    """What an earlier run committed."""
+
+    nodes: Iterable[Node] = ()
+    jobs: Iterable[Job] = ()  # the active ones, folded from their events
+    prefetched: tuple[int, Iterable[int]] = (0, ())  # a rank, and the jobs that were sent to it
+    metadata: Mapping[str, Tree] = MappingProxyType({})
+
+
+class Milestones(Protocol):
+    """The points in a job's life that concern several parts. `Core` calls each part in turn."""
+
+    def job_queueing(self, job: Job) -> None: ...
+    def job_allocated(self, job: Job) -> None: ...
+    def job_started(self, job: Job) -> None: ...
+    def job_ended(self, job: Job) -> None: ...
+
+
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, milestones: Milestones) -> None:
+        self.milestones = milestones
         self.now = 0.0
         self.jobs: dict[int, Job] = {}
         self.step = Step()
         self.timers = Timers()
-        self.on_alloc: list[Callable[[Job], None]] = []
-        self.on_start: list[Callable[[Job], None]] = []
-        self.on_end: list[Callable[[Job], None]] = []
 
     def post(
         self, job: Job, name: str, context: Tree | None = None, at: float | None = None

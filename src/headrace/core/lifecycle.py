@@ -1,7 +1,5 @@
 """Moves a job through the states of RFC 21 as far as it can go without waiting."""
 
-from collections.abc import Callable
-
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.release import FREE_REPEATS
 from headrace.core.job import Job
@@ -19,7 +17,6 @@ class Lifecycle:
         self._allocation = allocation
         self._execution = execution
         self._delayed: set[int] = set()  # jobs that wait out their retry's delay
-        self.before_queueing: Callable[[Job], None] = lambda job: None  # which may end it
 
     def advance(self, job: Job) -> None:
         post = self._ledger.post
@@ -30,7 +27,7 @@ class Lifecycle:
         if job.state is PRIORITY:
             post(job, "priority", {"priority": priority_of(job.urgency)})
         if job.state is SCHED:
-            self.before_queueing(job)
+            self._ledger.milestones.job_queueing(job)  # which may end it
         if job.state is SCHED:
             self.queue(job)
         elif job.state is CLEANUP and not (job.attempt and job.attempt.held):
@@ -39,8 +36,7 @@ class Lifecycle:
                 self._execution.release.close_out(job)
             post(job, "clean")
             del self._ledger.jobs[job.id]
-            for listener in self._ledger.on_end:
-                listener(job)
+            self._ledger.milestones.job_ended(job)
 
     def fail_attempt(self, job: Job, kind: str, note: str, at: float | None = None) -> None:
         """Ends the running attempt, and the job with it unless it has a retry left."""

@@ -53,7 +53,7 @@ class Engine:
             now,
             policies=Installed(SCHEDULERS),
             schemes=Installed(DEPENDENCY_SCHEMES),
-            ring=self._ring_unless_resting,
+            wake=self._ring_unless_resting,
         )
         self.on_load(self.core)
 

@@ -13,12 +13,12 @@ from typing import NoReturn, cast
 import msgspec
 
 from headrace.config.settings import SchedulerConfig
-from headrace.core.core import Core, Saved
+from headrace.core.core import Core
 from headrace.core.elastic.sizes import units_of
 from headrace.core.ids import IdGenerator
 from headrace.core.invariants import InvariantChecker
 from headrace.core.job import Job
-from headrace.core.ledger import Step
+from headrace.core.ledger import Saved, Step
 from headrace.core.queue.policy_choice import PolicyLoaders
 from headrace.core.workflow.records import Records
 from headrace.errors import HeadraceError, RefusedError
@@ -73,7 +73,7 @@ class Simulation:
         config = msgspec.structs.replace(workload.config, scheduler=scheduler)
         records, ids = cast(Records, _NoRecords()), IdGenerator(now)
         self.core = Core(config, records, ids, Saved(), now, policies=policies)
-        self.core.sends_ahead = False
+        self.core.prefetching = False
         for node in workload.nodes:
             self.core.nodes.connected(node)
 

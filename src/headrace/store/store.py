@@ -6,10 +6,9 @@ from itertools import groupby
 from operator import itemgetter
 from sys import intern
 
-from headrace.core.core import Saved
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
-from headrace.core.ledger import Node, Step
+from headrace.core.ledger import Node, Saved, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
 from headrace.model.job.states import ACTIVE

@@ -70,8 +70,7 @@ class Execution:
             ledger.post_exec(job, "init", at=at)
         ledger.post_exec(job, "starting", at=at)
         self.adopt(job)
-        for listener in ledger.on_alloc:
-            listener(job)
+        ledger.milestones.job_allocated(job)
 
     def begin_shards(self, job: Job, new: list[int] | None = None) -> None:
         """Runs the prologs of these shards, or of all, and then their tasks."""
@@ -156,8 +155,7 @@ class Execution:
             return
         if not attempt.started:
             ledger.post(job, "start", at=at)
-            for listener in ledger.on_start:
-                listener(job)
+            ledger.milestones.job_started(job)
         ledger.post_exec(
             job, "shell.init", about(attempt, shard) | ({"port": port} if port else {}), at
         )

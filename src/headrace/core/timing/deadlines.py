@@ -18,7 +18,6 @@ class Deadlines:
     def __init__(self, ledger: Ledger, lifecycle: Lifecycle) -> None:
         self._ledger = ledger
         self._lifecycle = lifecycle
-        lifecycle.before_queueing = self.watch
 
     def check(self, template: Template, seconds: float, is_rerun: bool = False) -> None:
         """Refuses times that cannot be kept."""

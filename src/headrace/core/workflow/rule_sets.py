@@ -59,8 +59,6 @@ class Families:
         self._kept = {name: record for name, record in kept.items() if name.startswith(_PREFIX)}
         self._families: dict[int, Family] = {}
         self._to_check: dict[int, Family] = {}
-        ledger.on_start.append(self._started)
-        ledger.on_end.append(self._ended)
 
     @property
     def busy(self) -> bool:
@@ -117,7 +115,7 @@ class Families:
             self._families.get(job.binding("family", job.id)) if job.template.family.rules else None
         )
 
-    def _started(self, job: Job) -> None:
+    def started(self, job: Job) -> None:
         if family := self._family_of(job):
             self._count(family, job, started=1, waited=(job.t_run or 0) - (job.t_sched or 0))
             self._happened(family, job, "started")
@@ -125,7 +123,7 @@ class Families:
                 if rule.target in job.template.family.tasks and rule.action not in GATING_ACTIONS:
                     self._watch_clock(family, index)
 
-    def _ended(self, job: Job) -> None:
+    def ended(self, job: Job) -> None:
         if family := self._family_of(job):
             del family.active[job.id]
             self._to_check[family.key] = family

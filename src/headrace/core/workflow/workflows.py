@@ -52,8 +52,6 @@ class Workflows:
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with those at gates last
         self._gates: dict[int, list[Wait]] = {}  # those that are not watched yet
         self._cycles_possible = False
-        ledger.on_start.append(self.by_id.started)
-        ledger.on_end.append(self._ended)
 
     @property
     def busy(self) -> bool:
@@ -185,7 +183,7 @@ class Workflows:
                 del self._gates[job.id]
             wait.source.watch(wait)
 
-    def _ended(self, job: Job) -> None:
+    def ended(self, job: Job) -> None:
         self.by_id.ended(job)
         self._singletons.ended(job)
         if job.bindings or job.template.has_dependencies:
