@@ -17,7 +17,7 @@ from headrace.system.statedir import DISK_FULL, StateDir, try_lock
 def main() -> None:
     become_daemon("headrace-agent")
     options = msgspec.convert(json.loads(sys.argv[1]), NodeOptions)
-    if options.member and options.group == PARENT_GROUP:  # its log is the output of a job
+    if options.member and options.group == PARENT_GROUP:  # it logs to the outer job's output
         logging.disable(logging.INFO)
     try:
         agent = _set_up(options)

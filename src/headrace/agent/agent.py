@@ -1,6 +1,8 @@
-"""The agent's loop: take orders, hand them to the supervisor, and leave when it is time.
+"""The agent's loop.
 
-It outlives its manager. Tasks go on, time limits still fire, and reports wait in the spool.
+It first cleans up after a predecessor that died. Then each turn handles ready descriptors and
+timers, obeys new orders, starts prefetched jobs, reaps children, and sends reports.
+It outlives its manager: tasks go on, time limits still fire, and reports wait in the spool.
 """
 
 import gc
@@ -38,12 +40,12 @@ class Agent:
         self._reactor = reactor = Reactor()
         self._link = Link(reactor, node)
         self._supervisor = Supervisor(reactor, self._link, node)
-        self._leaving = self._farewell_heard = self._out_of_patience = False
+        self._leaving = self._farewell_confirmed = self._farewell_timed_out = False
         # SIGCHLD serves on every kernel, and a subreaper needs it for orphans in any case.
         reactor.on_signals((signal.SIGCHLD, signal.SIGTERM, signal.SIGINT), self._on_signal)
 
     def run(self) -> int:
-        """Returns the exit status, which tells a keeper whether to start another."""
+        """Returns the exit status, which tells a watchdog whether to start another."""
         link = self._link
         if predecessor := link.identity.predecessor:
             kill_leftovers(predecessor)
@@ -51,17 +53,17 @@ class Agent:
             self._node.cgroups.remove_all_of(predecessor)
         link.connect()
         self._check_alone()
-        # What is there now stays, and most of the rest is freed without the collector.
+        # Collect seldom: what exists now lives for good, and later objects make few cycles.
         gc.freeze()
         gc.set_threshold(10_000)
-        while not (self._leaving and self._supervisor.idle and self._may_go()):
+        while not (self._leaving and self._supervisor.idle and self._may_exit()):
             self._turn()
         self._supervisor.close()
         if os.path.isdir(self._node.spool_dir):
             link.close()
         if link.dismissed:
             return _EXIT_STATUSES[link.dismissed.outcome]
-        # A nested instance counts on its job's nodes for as long as it has not sent them away.
+        # A nested instance needs all its job's nodes until it dismisses them, so ask for a restart.
         return EXIT_REJOIN if self._node.member and self._node.group == PARENT_GROUP else 0
 
     def _turn(self) -> None:
@@ -71,19 +73,19 @@ class Agent:
             link.receive(self._obey)
             if link.dismissed:
                 self._leave("dismissed")
-            supervisor.take_up()
+            supervisor.start_prefetched()
         supervisor.catch_up()
         link.flush()
         supervisor.pause_output(link.congested)
 
-    def _may_go(self) -> bool:
-        """Until the manager has heard, it may send launches, which would count as lost."""
+    def _may_exit(self) -> bool:
+        """Wait for the manager to confirm our farewell: a launch sent before that would be lost."""
         link = self._link
-        heard = self._farewell_heard and link.outbox.delivered
-        return bool(heard or self._out_of_patience or link.dismissed or link.alone_since)
+        done = self._farewell_confirmed and link.outbox.delivered
+        return bool(done or self._farewell_timed_out or link.dismissed or link.alone_since)
 
     def _obey(self, instruction: Instruction) -> None:
-        self._farewell_heard |= isinstance(instruction, Farewell)
+        self._farewell_confirmed |= isinstance(instruction, Farewell)
         self._supervisor.obey(instruction)
 
     def _on_signal(self, number: int) -> None:
@@ -108,5 +110,5 @@ class Agent:
         self._leaving = True
         log.info("leaving: %s", reason)
         self._link.send(Farewell())
-        self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_out_of_patience", True))
+        self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_farewell_timed_out", True))
         self._supervisor.stop_all(reason)

@@ -1,4 +1,9 @@
-"""One attempt of a job on this node, from its launch to the report that all of it is gone."""
+"""One attempt of a job on this node, from its launch until its last process is gone.
+
+The supervisor calls `start`, then `reaped` for each process that ends, then `finish`, which frees
+everything and returns the one `Exited` report. In between, `terminate` signals the tasks, and
+`kill` follows after the grace. Only the first cause of failure is reported.
+"""
 
 import contextlib
 import math
@@ -37,7 +42,7 @@ class Services(NamedTuple):
     tmpdirs: TmpDirs
     launchers: Launchers
     request_sweep: Callable[[], None]
-    on_started: Callable[["Attempt"], None]  # its tasks are known, if any could start
+    on_started: Callable[["Attempt"], None]  # once `start` has succeeded or failed
 
 
 class Attempt:
@@ -52,10 +57,10 @@ class Attempt:
         self.sessions: dict[int, int] = {}  # each task's pid, to its local rank
         self._worst_task = 0
         self.cpus: set[int] = set()
-        self.ending_signal = 0  # what is left of the attempt gets this
+        self.ending_signal = 0  # once it is being ended, the signal for its tasks and strays
         self.task_count = len(placement.tasks)
-        self.may_wait = True
-        self.lack = ""  # what kept its first task from starting, if that may pass
+        self.may_wait = True  # for a shortage to pass, rather than fail
+        self.shortage = ""  # what kept its first task from starting, if it may try again
         self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
@@ -90,7 +95,7 @@ class Attempt:
         self._services.on_started(self)
 
     def await_start(self) -> None:
-        """Only then do `tasks` and `sessions` hold."""
+        """Waits for the launcher thread, so that `tasks` and `sessions` are complete."""
         if self._starting:
             self._services.launchers.collect(until=lambda: not self._starting)
 
@@ -98,8 +103,8 @@ class Attempt:
     def first_task(self) -> int:
         return self._placement.rank(0)
 
-    def anew(self) -> "Attempt":
-        """Gives back what it holds, and returns one that has not been started."""
+    def for_another_try(self) -> "Attempt":
+        """Frees what this one holds, and returns a copy that has not been started."""
         self.finish()
         return Attempt(self._services, self._placement)
 
@@ -111,7 +116,7 @@ class Attempt:
             left, reactor = self._began + seconds - time.monotonic(), self._services.reactor
             self._limit = reactor.after(left, self._time_out)
             if warning := self._placement.program.warning:
-                self._warned &= left <= warning[1]  # a later limit deserves a warning of its own
+                self._warned &= left <= warning[1]  # warn again if the limit was extended
                 self._warning = reactor.after(left - warning[1], lambda: self._warn(warning[0]))
 
     def signal(self, number: int) -> None:
@@ -133,7 +138,7 @@ class Attempt:
         launch, node = self.launch, self._placement.node
         launch.cores, launch.gpus, launch.memory = order.cores, order.gpus, order.memory
         if memory := self._preparation.memory:
-            with contextlib.suppress(OSError):  # it may use more than is left, and then keeps it
+            with contextlib.suppress(OSError):  # it uses more already, so the old limit stays
                 memory.set_limit(order.memory)
         bound = {pid: self._placement.cpus(local) for pid, local in self.sessions.items()}
         self.cpus = set().union(*(cpus or node.all_cpus for cpus in bound.values()))
@@ -194,9 +199,7 @@ class Attempt:
 
     def _missing_file(self) -> str:
         for path in self._placement.program.made_files:
-            try:
-                self._preparation.account.look_up(lambda path=path: b"" * os.stat(path).st_size)  # type: ignore[misc]
-            except (OSError, ValueError):
+            if not self._preparation.account.test(os.path.exists, path):
                 return path
         return ""
 
@@ -234,8 +237,8 @@ class Attempt:
         self.sessions[pid] = local
 
     def _fail_to_start(self, error: StartError) -> None:
-        if error.passing and self.may_wait and not self.sessions:
-            self.lack = printable(error.note)
+        if error.transient and self.may_wait and not self.sessions:
+            self.shortage = printable(error.note)
         else:
             self._exit_code = error.exit_code
             self._fail(error.note)
@@ -250,9 +253,9 @@ class Attempt:
             self.terminate(signal.SIGALRM)  # a grace to checkpoint in does not extend the limit
 
     def _warn(self, number: int) -> None:
-        # The warning is for the script of a nested instance, not for those that lend it nodes.
-        lends = self._placement.program.instance is not None and self.launch.node_index
-        if not (self._warned or lends):
+        # In a nested instance only the first node runs the script; the others run node lenders.
+        is_lender = self._placement.program.instance is not None and self.launch.node_index
+        if not (self._warned or is_lender):
             self._warned = True
             self.signal(number)
 
@@ -269,8 +272,8 @@ class Attempt:
 
     def _fail_by_mpi(self, local: int, when: str, code: int) -> None:
         ending = describe_end(None, code << 8) if code else "exited"
-        deed = f"{ending} {when}" if when else f"called MPI_Abort with code {code}"
-        self._raise("mpi", f"{self._placement.task_name(local)} {deed}", signal.SIGTERM, code or 1)
+        what = f"{ending} {when}" if when else f"called MPI_Abort with code {code}"
+        self._raise("mpi", f"{self._placement.task_name(local)} {what}", signal.SIGTERM, code or 1)
 
     def _raise(self, kind: str, note: str, number: int, code: int = 0) -> None:
         if not self.ending_signal:

@@ -1,4 +1,4 @@
-"""The node that an agent serves: what its provider said of it, and what it found there."""
+"""The node that an agent serves: the options from its provider, and the hardware that it found."""
 
 import os
 from pathlib import Path
@@ -25,8 +25,8 @@ class NodeOptions(msgspec.Struct):
     sockets: int | None = None
     cgroup: str | None = None
     address: str = ""
-    group: str = ""
-    member: str = ""  # set where the manager is on another machine, and there is a ticket
+    group: str = ""  # the id of its allocation
+    member: str = ""  # the name under which it joins with a ticket; empty for a local agent
 
 
 class Node:
@@ -47,7 +47,7 @@ class Node:
             else None
         )
         self.address = self.ticket.own_address() if self.ticket else options.address
-        # Within another instance's job, what our tasks leave behind is that job's too.
+        # In a nested instance our tags begin with the outer job's, so its agent finds our strays.
         self.outer_tag = os.environ.get("HEADRACE_TAG", "") if options.group == PARENT_GROUP else ""
         outer_path = os.environ.get(ID_PATH_VARIABLE, "") if self.outer_tag else ""
         self.id_path = os.fsencode(outer_path + "/")

@@ -1,6 +1,7 @@
-"""Jobs that the manager has committed as next in line, for the agent to start by itself.
+"""Prefetched jobs: those that the manager has sent ahead, to start here as cores come free.
 
-While any are in line the manager launches nothing else here, so the free cores are ours to give.
+While there are any, the manager launches nothing else here, so the agent picks their cores itself.
+They start in order, and each only after the report of its start is in the spool.
 """
 
 import time
@@ -15,7 +16,7 @@ from headrace.model.orders import Launch, Returned, TookUp
 class Prefetch:
     def __init__(self, node: Node, link: Link) -> None:
         self._link = link
-        # How many jobs have each. Orders that are repeated may give one away before it is given up.
+        # How many jobs hold each. After a reconnection, a launch may name one not yet freed here.
         self._cores, self._gpus = [0] * len(node.cores), [0] * len(node.gpus)
         self._free_cores = len(node.cores)
         self._waiting: deque[Attempt] = deque()
@@ -26,7 +27,7 @@ class Prefetch:
 
     @property
     def can_wait(self) -> bool:
-        """Whether reports may gather for one commit, without the line running dry meanwhile."""
+        """Whether an exit's report may be delayed: not at half or empty, when we need a refill."""
         return bool(self._waiting) and len(self._waiting) != self._refill_at
 
     def add(self, attempt: Attempt) -> None:
@@ -53,13 +54,14 @@ class Prefetch:
 
     def take_next(self) -> Attempt | None:
         """The first job, if it fits now. The caller must start it."""
-        self._link.jobs_in_line = bool(self._waiting)
+        self._link.has_prefetched = bool(self._waiting)
         if not self._waiting:
             return None
         launch = self._waiting[0].launch
         if len(launch.cores) > self._free_cores or len(launch.gpus) > self._gpus.count(0):
             return None
-        cores, gpus = _lowest_free(self._cores, launch.cores), _lowest_free(self._gpus, launch.gpus)
+        cores = _lowest_free(self._cores, len(launch.cores))
+        gpus = _lowest_free(self._gpus, len(launch.gpus))
         # Spooled before the start, so that a dead agent's spool shows all that it started.
         report = TookUp(launch.job, launch.attempt, time.time(), cores, gpus)
         if not self._link.outbox.add_on_disk(report):
@@ -69,8 +71,8 @@ class Prefetch:
         return self._waiting.popleft()
 
 
-def _lowest_free(holders: list[int], stand_ins: tuple[int, ...]) -> tuple[int, ...]:
+def _lowest_free(holders: list[int], count: int) -> tuple[int, ...]:
     free, unit = [], -1
-    for _ in stand_ins:
+    for _ in range(count):
         free.append(unit := holders.index(0, unit + 1))
     return tuple(free)

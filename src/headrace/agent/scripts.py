@@ -28,7 +28,7 @@ _NEVER_STARTED = "was still waiting for a process or a descriptor when its agent
 class _Script:
     def __init__(self, order: RunScript, pid: int, output: int, limit: Timer) -> None:
         self.order, self.pid, self.output, self.limit = order, pid, output, limit
-        self.instead: Callable[[], None] | None = None  # of reporting how it ended
+        self.on_end: Callable[[], None] | None = None  # called in the place of its report
 
 
 class Scripts:
@@ -41,7 +41,9 @@ class Scripts:
         self._node = node
         self._by_attempt: dict[tuple[int, int], _Script] = {}
         self.by_pid: dict[int, _Script] = {}
-        self._unstarted: dict[tuple[int, int], tuple[RunScript, Timer]] = {}  # for a shortage
+        self._unstarted: dict[
+            tuple[int, int], tuple[RunScript, Timer]
+        ] = {}  # until a shortage passes
 
     def run(self, order: RunScript) -> None:
         key = order.job, order.attempt
@@ -54,7 +56,7 @@ class Scripts:
         self._start(order, time.monotonic() + self._node.config.script_timeout_seconds)
 
     def _start(self, order: RunScript, give_up_at: float) -> None:
-        """A failure drains the node, which is too much for a shortage that passes."""
+        """Retries during a shortage, since reporting a failure would drain the node."""
         key, output = (order.job, order.attempt), -1
         self._unstarted.pop(key, None)
         try:
@@ -76,18 +78,21 @@ class Scripts:
         self._by_attempt[key] = self.by_pid[pid] = _Script(order, pid, output, limit)
 
     def interrupt(self, key: tuple[int, int], then: Callable[[], None]) -> bool:
-        """Gives the attempt's script the grace, and returns whether there is one.
+        """Kills the attempt's script after the grace period. Returns whether it has one.
 
-        A prolog is told to stop. That is not the node's fault, so `then` takes its report's place.
+        A prolog also gets SIGTERM now. That is no failure, so `then` is called and none reported.
         """
         if key in self._unstarted:
             order = self._abandon(key)
-            then() if order.kind == "prolog" else self._report(order, 127 << 8, _NEVER_STARTED)
+            if order.kind == "prolog":
+                then()
+            else:
+                self._report(order, 127 << 8, _NEVER_STARTED)
             return True
         if (script := self._by_attempt.get(key)) is None:
             return False
         if script.order.kind == "prolog":
-            script.instead = then
+            script.on_end = then
             _signal(script.pid, signal.SIGTERM)
 
         def give_up() -> None:
@@ -142,7 +147,10 @@ class Scripts:
         os.close(script.output)
         if last := next((line.strip() for line in reversed(lines) if line.strip()), ""):
             note += f": {last}"
-        script.instead() if script.instead else self._report(script.order, status, note)
+        if script.on_end:
+            script.on_end()
+        else:
+            self._report(script.order, status, note)
 
     def _report(self, order: RunScript, status: int, note: str) -> None:
         note = printable(note) if status else ""

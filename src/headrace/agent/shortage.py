@@ -16,9 +16,9 @@ from headrace.model.orders import AboutAttempt, Output
 from headrace.system.reactor import Reactor, Timer
 
 _RETRY_SECONDS = 0.25
-_QUIET_SECONDS = 1.0  # a shorter wait leaves the job's output as it is
-_PATIENCE_SECONDS = 10.0  # on a node where no job runs
-_TASK_DESCRIPTORS = 8  # at the most
+_QUIET_SECONDS = 1.0  # a longer wait is mentioned in the job's output
+_PATIENCE_SECONDS = 10.0  # how long to wait when no job runs that could free anything
+_TASK_DESCRIPTORS = 8  # the most that one task takes
 _OWN_DESCRIPTORS = 16  # kept free for the spool, the link and /proc
 _FAR_FROM_THE_LIMIT = 512
 
@@ -48,10 +48,10 @@ class Shortage:
         self._start = start
         self.waiting: dict[tuple[int, int], _Wait] = {}
         self._timer: Timer | None = None
-        self._last_hope = 0.0  # when a job last ran here, or the patience was last renewed
+        self._last_busy = 0.0  # when a job last ran here, or the waiting began
 
     def foresee(self, attempt: Attempt) -> str:
-        """Why it had better wait, if so. Descriptors could run out with half its tasks started."""
+        """A reason to wait, if descriptors could run out with only some of its tasks started."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # the soft one may be a task's
         needed = _TASK_DESCRIPTORS * attempt.task_count
         most = needed + _TASK_DESCRIPTORS * len(self._tasks)
@@ -67,7 +67,7 @@ class Shortage:
     def hold(self, attempt: Attempt, cause: str) -> None:
         """Takes an attempt that has not been started."""
         if not self.waiting:
-            self._last_hope = time.monotonic()
+            self._last_busy = time.monotonic()
         wait = self.waiting.pop(attempt.key, None) or _Wait(attempt)
         self.waiting[attempt.key], wait.attempt = wait, attempt  # behind the others
         if not wait.told and time.monotonic() - wait.since > _QUIET_SECONDS:
@@ -78,7 +78,7 @@ class Shortage:
         self._retry_in(_RETRY_SECONDS)
 
     def release(self, key: tuple[int, int]) -> list[AboutAttempt]:
-        """It waits no more. Returns the instructions that came for it meanwhile."""
+        """Ends the attempt's wait, and returns the instructions that came for it meanwhile."""
         wait = self.waiting.pop(key)
         self.retry_soon()
         return wait.instructions
@@ -86,7 +86,7 @@ class Shortage:
     def retry_soon(self) -> None:
         """Call when a job has ended."""
         if self.waiting:
-            self._last_hope = time.monotonic()
+            self._last_busy = time.monotonic()
             self._retry_in(0)
 
     def _retry_in(self, seconds: float) -> None:
@@ -98,8 +98,8 @@ class Shortage:
 
     def _retry(self) -> None:
         if self._tasks:
-            self._last_hope = time.monotonic()
+            self._last_busy = time.monotonic()
         if wait := next(iter(self.waiting.values()), None):
-            wait.attempt.may_wait = time.monotonic() - self._last_hope < _PATIENCE_SECONDS
+            wait.attempt.may_wait = time.monotonic() - self._last_busy < _PATIENCE_SECONDS
             self._start(wait.attempt)
-            wait.attempt.await_start()  # one at a time, since it is known to fail
+            wait.attempt.await_start()  # try one at a time, since it may well fail again

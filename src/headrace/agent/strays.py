@@ -25,7 +25,7 @@ class Strays:
             self._children_fd: int | None = os.open("/proc/thread-self/children", os.O_RDONLY)
         except FileNotFoundError:
             self._children_fd = None
-        # The attempts that each may belong to. The last of them to end answers for it.
+        # By pid, the attempts that a stray may belong to. It is killed when the last of them ends.
         self._suspects: dict[int, set[Attempt]] = {}
         self._warned: set[int] = set()
 
@@ -95,7 +95,7 @@ def kill_leftovers(incarnation: str) -> None:
 
 
 def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
-    """Judges by the session, then by the tag, then by the CPUs: a daemon may shed the first two."""
+    """Goes by the session, then the tag, then the CPUs: a daemon may change the first two."""
     with contextlib.suppress(OSError):
         session = os.getsid(pid)
         if found := {attempt for attempt in attempts if session in attempt.sessions}:
@@ -126,7 +126,7 @@ def _environ(pid: int) -> bytes:
 
 
 def _settled_environ(pid: int) -> bytes:
-    """In the midst of an exec the environment reads as empty, and a new stray is often there."""
+    """Waits out an exec, during which the environment reads as empty; new strays often exec."""
     for _ in range(100):
         with open(f"/proc/{pid}/stat", "rb") as file:
             state = file.read().rpartition(b") ")[2][:1]

@@ -1,4 +1,9 @@
-"""Everything that runs on the node: it carries out orders, reaps children, and reports."""
+"""Everything that runs on the node: it carries out orders, reaps children, and reports.
+
+A launch goes from `_accept`, perhaps by way of the prefetch queue or a wait for a shortage, to
+`Attempt.start` and `_started`. `_sweep` reports its exit once no process of it is left, and starts
+the next prefetched job. A repeated launch is dropped, so an attempt starts at most once.
+"""
 
 import os
 import signal
@@ -45,7 +50,7 @@ from headrace.protocol.agent_messages import (
 )
 from headrace.system.reactor import Reactor
 
-_PREPARED_AT_A_TIME = 6
+_SWEEP_EVERY = 6  # prefetched jobs accepted, so that no core idles while a long batch is read
 
 
 class Supervisor:
@@ -71,7 +76,7 @@ class Supervisor:
         self._scripts = Scripts(reactor, link, node, self._launchers.start_now)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = False
-        link.before_sending = self._tidy
+        link.before_sending = self._before_sending
         link.on_welcome = self._repeat_barriers
 
     @property
@@ -94,13 +99,13 @@ class Supervisor:
                 self._scripts.run(instruction)
         elif wait := self._shortage.waiting.get((instruction.job, instruction.attempt)):
             if isinstance(instruction, Terminate):
-                self._call_off(wait.attempt, instruction.number)
+                self._cancel_waiting(wait.attempt, instruction.number)
             else:
                 wait.instructions.append(instruction)
         else:
-            self._steer(instruction)
+            self._apply(instruction)
 
-    def take_up(self) -> None:
+    def start_prefetched(self) -> None:
         while not self._leaving and (taken := self._prefetch.take_next()):
             self._start(taken)
 
@@ -122,7 +127,7 @@ class Supervisor:
         self._launchers.collect(until=never)
         for key, wait in list(self._shortage.waiting.items()):
             self._decline(key)
-            self._call_off(wait.attempt, signal.SIGTERM)
+            self._cancel_waiting(wait.attempt, signal.SIGTERM)
         for attempt in self._attempts.values():
             if attempt.tasks:
                 note = f"the agent on {self._node.host} stopped: {reason}"
@@ -132,7 +137,7 @@ class Supervisor:
     def close(self) -> None:
         self._services.tmpdirs.close()
 
-    def _steer(self, instruction: AboutAttempt) -> None:
+    def _apply(self, instruction: AboutAttempt) -> None:
         key = instruction.job, instruction.attempt
         match instruction, self._attempts.get(key):
             case Rebind() as order, Attempt() as attempt:
@@ -183,12 +188,10 @@ class Supervisor:
         attempt = Attempt(self._services, placement)
         if isinstance(launch, NextInLine):
             self._prefetch.add(attempt)
-            if (
-                len(self._prefetch) % _PREPARED_AT_A_TIME == 0
-            ):  # no core is to wait for a whole batch
+            if len(self._prefetch) % _SWEEP_EVERY == 0:
                 self._sweep()
         else:
-            # The other nodes wait for the first one's report.
+            # The first node reports the port on which the tasks meet; the others wait for it.
             port = 0 if launch.node_index else placement.port
             self._link.report(Started(*key, time.time(), port), lazily=not launch.awaited)
             self._start(attempt)
@@ -205,9 +208,9 @@ class Supervisor:
             attempt.start()
 
     def _started(self, attempt: Attempt) -> None:
-        if attempt.lack:
+        if attempt.shortage:
             del self._attempts[attempt.key]
-            self._shortage.hold(attempt.anew(), attempt.lack)
+            self._shortage.hold(attempt.for_another_try(), attempt.shortage)
             return
         for pid in attempt.tasks:
             self._owners[pid] = attempt
@@ -217,21 +220,20 @@ class Supervisor:
         if attempt.key in self._shortage.waiting:
             self._end_wait(attempt)
 
-    def _call_off(self, attempt: Attempt, number: int) -> None:
-        """Ends one that is waiting to start."""
+    def _cancel_waiting(self, attempt: Attempt, number: int) -> None:
         self._prefetch.give_back(attempt.launch)
         self._never_launched(attempt.key, number)
         self._end_wait(attempt)
 
     def _end_wait(self, attempt: Attempt) -> None:
         for instruction in self._shortage.release(attempt.key):
-            self._steer(instruction)
+            self._apply(instruction)
 
     def _decline(self, key: tuple[int, int]) -> None:
         self._link.report(Raised(*key, time.time(), DECLINED, f"{self._node.host} was leaving"))
 
-    def _tidy(self) -> None:
-        """What must be done by the time that an end is known, but not for each job."""
+    def _before_sending(self) -> None:
+        """Lets go of ended jobs' directories before their exits are known, once for a batch."""
         self._services.tmpdirs.set_aside()
         os.chdir("/")
 
@@ -252,7 +254,7 @@ class Supervisor:
                 self._prefetch.give_back(attempt.launch)
                 self._link.report(attempt.finish(), lazily=self._prefetch.can_wait)
                 self._shortage.retry_soon()
-                self.take_up()
+                self.start_prefetched()
             else:
                 attempt.wait_for_strays()
 

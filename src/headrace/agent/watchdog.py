@@ -1,7 +1,8 @@
 """Keeps an agent running on a node that is not the manager's. A provider starts it.
 
-It takes its options as one JSON argument and the ticket on stdin. An agent that dies, or that was
-given up for lost, is replaced by one that cleans up after it.
+It takes its options as one JSON argument and the ticket on stdin. An agent that dies, or that the
+manager gave up for lost, is replaced by one that cleans up after it. In a job that holds a nested
+instance, this process is the node lender of each node but the first.
 """
 
 import json
@@ -20,12 +21,12 @@ from headrace.system.daemon import is_alive, python_command
 from headrace.system.statedir import StateDir, socket_parent, write_atomically
 
 _RESTART_PAUSE_SECONDS = 0.5
-_QUICK_DEATHS = 10
-_PASSING = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM)
+_QUICK_DEATHS = 10  # in a row, after which it gives up
+_IGNORED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM)
 
 
 def given_by_slurm(memory: dict[str, str]) -> dict[str, Any]:
-    """Slurm may confine nothing, so its variables say what is ours."""
+    """Slurm may not confine the job, so read what is ours from its variables."""
     variables = memory | os.environ
     cpus = int(variables["SLURM_CPUS_ON_NODE"])
     each, whole = (int(variables.get(f"SLURM_MEM_PER_{unit}", 0)) for unit in ("CPU", "NODE"))
@@ -42,23 +43,23 @@ def given_by_slurm(memory: dict[str, str]) -> dict[str, Any]:
 def node_options(options: dict[str, Any], directory: str) -> dict[str, Any]:
     if "slurm" in options:
         options |= given_by_slurm(options.pop("slurm"))
-    # Given only a count, tasks can be bound only if that is all the CPUs that we may use.
+    # A count does not say which CPUs are ours, so bind only if it covers all that we can see.
     if (cpus := options.pop("cpus", None)) and cpus != len(os.sched_getaffinity(0)):
         options |= {"cores": cpus, "bind": False}
     defaults = {"rank": 0, "host": os.uname().nodename, "bind": True, "member": os.urandom(8).hex()}
     return defaults | options | {"state_dir": directory, "runtime_dir": directory}
 
 
-def keep(options: dict[str, Any], parent: int | None, patient: bool) -> int:
-    """A `patient` keeper leaves it to its manager to end it, so that tasks get their grace."""
+def watch(options: dict[str, Any], parent: int | None, patient: bool) -> int:
+    """If `patient`, it ignores SIGTERM and waits to be dismissed, so that tasks get their grace."""
     stopping, deaths = False, 0
 
     def stop(*_: object) -> None:
         nonlocal stopping
         stopping = True
 
-    for number in (*_PASSING, signal.SIGTERM, signal.SIGINT):
-        ignored = number in _PASSING or patient
+    for number in (*_IGNORED, signal.SIGTERM, signal.SIGINT):
+        ignored = number in _IGNORED or patient
         signal.signal(number, (lambda *_: None) if ignored else stop)
     while not stopping and deaths < _QUICK_DEATHS:
         command, began = python_command("headrace.agent", json.dumps(options)), time.monotonic()
@@ -92,7 +93,7 @@ def main() -> int:
         read_ticket(ticket)
         with tempfile.TemporaryDirectory(prefix="headrace-", dir=socket_parent()) as directory:
             write_atomically(StateDir(directory).ticket, ticket)
-            return keep(node_options(options, directory), parent, patient)
+            return watch(node_options(options, directory), parent, patient)
     except (HeadraceError, OSError) as error:
         print(f"headrace: {error}", file=sys.stderr)
         return 1

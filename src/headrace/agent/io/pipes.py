@@ -52,7 +52,7 @@ class OutputPipes:
             data = os.read(reader, _READ_BYTES)
         except BlockingIOError:
             return False
-        except OSError:  # a terminal's way to say that its other end is closed
+        except OSError:  # a terminal gives EIO once its other end is closed
             data = b""
         if not data:
             self._reactor.unwatch(reader)

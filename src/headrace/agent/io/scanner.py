@@ -17,7 +17,7 @@ class Scanner:
 
     def feed(self, data: bytes) -> None:
         if self._unfired:
-            self._scan(self._lines.feed(data.replace(b"\r", b"\n")))  # progress bars end lines so
+            self._scan(self._lines.feed(data.replace(b"\r", b"\n")))  # for progress bars
 
     def flush(self) -> None:
         self._scan(self._lines.flush())
@@ -25,7 +25,9 @@ class Scanner:
     def _scan(self, block: bytes) -> None:
         # Most blocks hold no match, and are dismissed without being cut into lines.
         candidates = [rule for rule, matches in self._unfired.items() if block and matches(block)]
-        for line in block.removesuffix(b"\n").split(b"\n") if candidates else ():
+        if not candidates:
+            return
+        for line in block.removesuffix(b"\n").split(b"\n"):
             for rule in candidates:
                 if rule in self._unfired and self._unfired[rule](line):
                     del self._unfired[rule]

@@ -1,7 +1,8 @@
 """The standard streams of one job's tasks on this node.
 
 A file goes to the task as a descriptor. Only output that is captured, labelled or scanned passes
-through the agent.
+through the agent. Each task gets `open_for` before its start and `close_task_ends` after it.
+`close` reports what is left in the pipes, so all output comes before the attempt's exit.
 """
 
 import contextlib
@@ -23,7 +24,7 @@ from headrace.protocol.agent_messages import Feed, InputTaken
 from headrace.system.reactor import Reactor
 
 _SMALL_OUTPUT_BYTES = 1024
-# So much input may wait for one task before the sender has to, since some tasks never read theirs.
+# Input buffered for one task before the sender must wait. Some tasks never read theirs.
 _INPUT_BUFFER_BYTES = 8 * 2**20
 
 
@@ -51,7 +52,7 @@ class Stdio:
         self._stderr_files: dict[int, str] = {}  # by local task
         self._inputs: dict[int, InputPipe] = {}  # by task rank
         self._task_ends: list[int] = []
-        # While we hold a lone task's ends too, its exit wakes the agent once rather than thrice.
+        # Keep a lone task's write ends open, so that its exit wakes us once, not for each pipe too.
         self._writers = self._task_ends if len(placement.tasks) > 1 else []
         self._fed: dict[str, int] = {}  # the latest number from each sender
         self._unanswered: list[Feed] = []
@@ -93,7 +94,7 @@ class Stdio:
         """So that `why` can quote a failed task's last words, though they went to a file."""
         path, launch = self._stderr_files.get(local), self._placement.launch
         with contextlib.suppress(OSError):
-            if path and self.account.look_up(lambda: b"y" * os.path.isfile(path)):
+            if path and self.account.test(os.path.isfile, path):
                 with open(self.account.open(path, os.O_RDONLY), "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
                     tail = file.read(_SMALL_OUTPUT_BYTES)
@@ -116,16 +117,14 @@ class Stdio:
         for pipe in self._inputs.values():
             pipe.close()
         self._answer_feeds()
-        # Without these cycles the attempt is freed at once, while its memory is still in the cache.
+        # Break the reference cycles, so that the attempt is freed now and not by the collector.
         del self._fail, self._inputs
 
     def _open_input(self, local: int) -> int:
         if template := self._placement.program.stdin_path:
             reader = self.account.open(self._placement.render(template, local), os.O_RDONLY)
-        elif self._placement.launch.attempt > 1:
-            reader = OWN.open(
-                os.devnull, os.O_RDONLY
-            )  # input is not kept, so there is none to repeat
+        elif self._placement.launch.attempt > 1:  # input is not stored, so it cannot be repeated
+            reader = OWN.open(os.devnull, os.O_RDONLY)
         else:
             reader, writer = os.pipe()
             self.account.give(reader)  # so that the task can open it again as /dev/stdin

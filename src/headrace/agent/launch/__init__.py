@@ -1,1 +1,5 @@
-"""Starts tasks, with their environment, binding, limits, cgroup and user."""
+"""Starts tasks, and decides when they can start.
+
+A `Program` holds what a template's jobs share, and a `Placement` what each task of one launch gets.
+`Preparation` turns those into a `Spawn`, which `spawn` or a thread of `Launchers` starts.
+"""

@@ -1,7 +1,7 @@
-"""Does on a job's behalf what touches its paths, with just the rights of its user.
+"""Opens and checks a job's paths with only the rights of the job's user.
 
-For another user, that happens in a forked child that holds none of the agent's descriptors. Were
-the agent only to change its own ids for the moment, /proc/self would lead to all of them.
+For another user, that happens in a forked child that holds none of the agent's descriptors. If the
+agent only changed its own ids for a moment, a path under /proc/self would reach all of them.
 """
 
 import contextlib
@@ -32,6 +32,12 @@ class Account:
 
     def look_up(self, question: Callable[[], bytes]) -> bytes:
         return question()
+
+    def test(self, predicate: Callable[[str], bool], path: str) -> bool:
+        """False also if the user cannot tell."""
+        with contextlib.suppress(OSError):
+            return bool(self.look_up(lambda: b"yes" if predicate(path) else b""))
+        return False
 
     def give(self, fd_or_path: int | str) -> None:
         """Hands over something that the agent made for the job."""
@@ -99,7 +105,8 @@ class Guest(Account):
         try:
             for fd in map(int, os.listdir("/proc/self/fd")):
                 with contextlib.suppress(OSError):
-                    fd == parent.fileno() or os.close(fd)  # type: ignore[func-returns-value]
+                    if fd != parent.fileno():
+                        os.close(fd)
             # The real ids stay, so that the user cannot stop the child and with it the agent.
             os.setgroups(self._groups)
             os.setegid(self._group)

@@ -24,9 +24,10 @@ class MemoryGroup:
     def set_limit(self, limit: int) -> None:
         path, unified = self._path, self._unified
         writes = [(path / ("memory.max" if unified else "memory.limit_in_bytes"), limit)]
-        # Or the job would swap, and crawl, where it should fail. Not every kernel counts swap.
+        # Limit swap too, where the kernel counts it, or the job would crawl instead of failing.
         swap = path / ("memory.swap.max" if unified else "memory.memsw.limit_in_bytes")
-        writes += [(swap, 0 if unified else limit)] if swap.exists() else []
+        if swap.exists():
+            writes.append((swap, 0 if unified else limit))
         # In version 1, the limit with swap may never be the lower of the two.
         for file, value in reversed(writes) if limit > self._limit else writes:
             file.write_text(str(value))
@@ -64,9 +65,10 @@ class Cgroups:
         return MemoryGroup(self._base / f"job.{name}", self._unified, memory)
 
     def remove_all_of(self, incarnation: str) -> None:
-        for path in self._base.glob(f"job.{incarnation}.*") if self._base else ():
-            with contextlib.suppress(OSError):
-                path.rmdir()
+        if self._base:
+            for path in self._base.glob(f"job.{incarnation}.*"):
+                with contextlib.suppress(OSError):
+                    path.rmdir()
 
     def _prepare(self, base: Path) -> None:
         if not os.access(base, os.W_OK):

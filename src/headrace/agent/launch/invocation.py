@@ -28,10 +28,12 @@ class Environment:
 
     def __init__(self, variables: dict[bytes, bytes]) -> None:
         self.variables = variables
-        self._vectors: dict[tuple[bytes, ...], _Vector] = {}  # with room in front for these names
+        self._vectors: dict[
+            tuple[bytes, ...], _Vector
+        ] = {}  # by the names that it leaves slots for
 
     def vector_with(self, own: dict[bytes, bytes]) -> _Vector:
-        """It points into this object, which must outlive it."""
+        """The result points into this object, which must outlive it."""
         if (shared := self._vectors.get(names := tuple(own))) is None:
             others = [item for item in self.variables.items() if item[0] not in own]
             shared = self._vectors[names] = _vector([*names, *map(b"=".join, others)])
@@ -89,7 +91,7 @@ class _Steps:
         self._destroy(self.actions)
 
 
-_steps = lru_cache(maxsize=256)(_Steps)  # the same few numbers come again and again
+_steps = lru_cache(maxsize=256)(_Steps)  # the same few descriptor numbers recur
 
 
 @cache

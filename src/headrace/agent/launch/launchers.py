@@ -25,9 +25,9 @@ class Launchers:
         self._own_cpus = own_cpus
         self._queues: dict[int, SimpleQueue[tuple[Spawn, Done]]] = {}
         self._results: SimpleQueue[tuple[Done, int | OSError]] = SimpleQueue()
-        self._ring = reactor.bell(self.collect)
+        self._wake = reactor.bell(self.collect)
         self._under_way = self._highest_descriptor = 0
-        self._borrowed = NO_LIMITS  # limits are the whole process's, so they serve all under way
+        self._borrowed = NO_LIMITS  # limits are per process, so all starts under way share them
 
     def start_now(self, task: Spawn) -> int:
         self.collect(until=never)
@@ -61,11 +61,11 @@ class Launchers:
             done(result)
 
     def _queue_for(self, task: Spawn) -> "SimpleQueue[tuple[Spawn, Done]] | None":
+        """None if the loop's own thread has to start it."""
         self._highest_descriptor = highest = max(self._highest_descriptor, *task.descriptors)
-        cramped = highest + _SPARE_DESCRIPTORS >= task.limits.descriptors
-        if not (task.cpus and task.limits.harmless and CAN_CHANGE_DIRECTORY) or (
-            task.setup or cramped
-        ):
+        if task.setup or highest + _SPARE_DESCRIPTORS >= task.limits.descriptors:
+            return None
+        if not (task.cpus and task.limits.harmless and CAN_CHANGE_DIRECTORY):
             return None
         key = min(task.cpus) % _MOST_THREADS
         if key not in self._queues:
@@ -89,10 +89,11 @@ class Launchers:
                 pid = task.invocation.start(task.path, task.descriptors, task.directory)
             except OSError as error:
                 self._results.put((done, error))
-                self._ring()  # a task that did start wakes the loop by its own means
+                self._wake()  # after a success, the task's output or SIGCHLD wakes the loop
             else:
                 self._results.put((done, pid))
 
 
 def never() -> bool:
+    """With this, `collect` waits for every start under way."""
     return False

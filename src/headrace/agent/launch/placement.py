@@ -37,7 +37,7 @@ class Placement:
         self._command: list[str] = fastjson.loads(run.command)  # of the first task
         self._copy = run.copy
         self._shown_id = ("f" if program.ascii_ids else "ƒ") + base58(launch.job)
-        # A job in line learns its cores only as it starts.
+        # Prepare the first task now, unless it needs ids that a prefetched job gets at its start.
         self._has_tags = program.has_templates or "{{" in "".join(self._command)
         late = launch.gpus or self._has_tags
         self._first = self._invocation(0) if self.tasks and not late else None
@@ -77,7 +77,7 @@ class Placement:
         return frozenset().union(*[self.node.cores[core] for core in cores])
 
     def _environment(self, local: int) -> tuple[Environment, dict[bytes, bytes]]:
-        """What the same task of other jobs would get too, and what is this job's own."""
+        """The variables that the same task of other jobs has too, and this job's own."""
         launch, program = self.launch, self.program
         group, index = self.tasks[local]
         gpus = None if program.gpu_affinity == "off" else ",".join(self.gpus(local))

@@ -1,4 +1,4 @@
-"""What has to be in place before an attempt's tasks start, and the words for when it cannot be."""
+"""What has to be in place before an attempt's tasks start, and the errors if it cannot be."""
 
 import contextlib
 import errno
@@ -18,8 +18,8 @@ from headrace.system.statedir import DISK_FULL
 
 
 class StartError(Exception):
-    def __init__(self, note: str, exit_code: int = 1, passing: bool = False) -> None:
-        self.note, self.exit_code, self.passing = note, exit_code, passing
+    def __init__(self, note: str, exit_code: int = 1, transient: bool = False) -> None:
+        self.note, self.exit_code, self.transient = note, exit_code, transient
 
 
 class Preparation:
@@ -54,7 +54,7 @@ class Preparation:
             self.account.give(placement.tmpdir)
         except OSError as error:
             note = f"cannot set up the temporary directory: {error}"
-            raise StartError(note, passing=error.errno in SHORTAGES + DISK_FULL) from None
+            raise StartError(note, transient=error.errno in SHORTAGES + DISK_FULL) from None
         try:
             self.memory = placement.node.cgroups.limit(placement.name, placement.launch.memory)
         except OSError as error:
@@ -70,7 +70,7 @@ class Preparation:
         except OSError as error:
             what = os.fsdecode(error.filename) if error.filename else "a pipe"
             note = f"{self._placement.task_name(local)}: cannot open {what}: {error.strerror}"
-            raise StartError(note, passing=error.errno in SHORTAGES) from None
+            raise StartError(note, transient=error.errno in SHORTAGES) from None
         if cpus and not cpus <= placement.node.all_cpus:
             raise StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
         if placement.program.verbose:
@@ -93,7 +93,7 @@ class Preparation:
         if error.errno == errno.EAGAIN:
             note += " (too many processes; see `ulimit -u`)"
         code = 127 if error.errno == errno.ENOENT else 126
-        return StartError(note, code, passing=error.errno in SHORTAGES)
+        return StartError(note, code, transient=error.errno in SHORTAGES)
 
     def _say_placement(self, local: int, stderr: int, cpus: frozenset[int] | None) -> None:
         bound = idset.encode(cpus) if cpus else "any"

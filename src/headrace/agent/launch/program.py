@@ -32,16 +32,16 @@ class Program:
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.instance: Tree | None = options.get("instance")
-        # Whether more than the first command may depend on which cores a task gets.
+        # Whether anything besides the first command may hold tags, such as {{node.cores}}.
         self.has_templates = bool(self.expanded_variables or self.later_commands) or (
             self.instance is not None
         )
         self.exit_on_error = bool(options.get("exit-on-error"))
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
         self.warning = read_warning(options)
-        apart = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
-        self.pmi = options.get("pmi") != "off" and not apart
-        self.torch: str | None = options.get("torch", "off" if apart else None)
+        independent = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
+        self.pmi = options.get("pmi") != "off" and not independent
+        self.torch: str | None = options.get("torch", "off" if independent else None)
         self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
         self.verbose = bool(options.get("verbose"))
 

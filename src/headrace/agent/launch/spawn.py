@@ -21,7 +21,7 @@ from headrace.system.limits import RLIMIT_NUMBERS
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
 
-# These would bite the agent itself, however briefly it took them on.
+# To borrow a limit is to set it on the agent during a spawn. These could kill it even so.
 _NOT_TO_BORROW = ("as", "cpu", "data", "nproc", "rttime")
 _LEAST_STACK_TO_BORROW = 2**20
 _WRAPPER = os.path.join(os.path.dirname(__file__), "wrapper.py")
@@ -52,7 +52,7 @@ class Spawn(NamedTuple):
     path: bytes
     invocation: Invocation
     descriptors: tuple[int, ...]
-    directory: bytes = b""  # the agent must be there too, for as long as it calls with this
+    directory: bytes = b""  # for launcher threads; `spawn` needs the agent to be there
     limits: LimitPlan = NO_LIMITS
     cpus: frozenset[int] | None = None
     setup: Mapping[str, object] | None = None  # what else the wrapper has to do
@@ -70,8 +70,8 @@ def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
             needs_wrapper |= name in _NOT_TO_BORROW
             needs_wrapper |= name == "stack" and 0 <= value < _LEAST_STACK_TO_BORROW
             descriptors = value if name == "nofile" else descriptors
-    cuts_the_spool = any(change[0] == resource.RLIMIT_FSIZE for change in changes)
-    return LimitPlan(changes, needs_wrapper, descriptors, not (needs_wrapper or cuts_the_spool))
+    harms_the_spool = any(change[0] == resource.RLIMIT_FSIZE for change in changes)
+    return LimitPlan(changes, needs_wrapper, descriptors, not (needs_wrapper or harms_the_spool))
 
 
 def find_program(invocation: Invocation) -> bytes:
@@ -111,8 +111,10 @@ def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
 
 
 def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
-    """Moves every thread of every process in these sessions, since children keep their own."""
-    for name in os.listdir("/proc") if cpus else ():
+    """Moves every thread of every process in these sessions, since each has its own binding."""
+    if not cpus:
+        return
+    for name in os.listdir("/proc"):
         with contextlib.suppress(OSError):
             if name.isdigit() and (wanted := cpus.get(os.getsid(int(name)))):
                 for thread in os.listdir(f"/proc/{name}/task"):
@@ -141,7 +143,7 @@ def _orders_for_wrapper(
 
 
 def _wrapper(task: Invocation, descriptors: int) -> Invocation:
-    """It has the agent's variables, which its Python may need, and the mark of a stray."""
+    """It gets the agent's variables, which its Python may need, and the attempt's tag."""
     command = sys.executable, "-I", "-S", _WRAPPER, str(descriptors)
     mark = {TAG_VARIABLE: task.variables[TAG_VARIABLE]}
     return Invocation(list(map(os.fsencode, command)), Environment(dict(os.environb)), mark)

@@ -43,7 +43,7 @@ class TmpDirs:
             if self._move(self._spares.pop(), path):
                 return
         os.mkdir(path, 0o700)
-        # Set back, so that a change within the same tick of the file system's clock shows.
+        # Backdate it, so that a change within the same tick of the file system's clock shows.
         os.utime(path, (time.time() - _BACKDATED_SECONDS,) * 2)
         self._as_made[path] = _marks(path)
 
@@ -56,7 +56,7 @@ class TmpDirs:
         with contextlib.suppress(OSError):
             os.rmdir(path)
         aside = self._new_name()
-        if self._move(path, aside):  # or the job removed it
+        if self._move(path, aside):  # which fails if it was empty, or the job removed it
             del self._as_made[aside]
             # A large tree takes long, and the agent has other jobs to mind.
             try:
@@ -104,10 +104,11 @@ def remove_tree(path: str) -> None:
         os.unlink(path)
         return
     # Jobs leave read-only directories behind, as package caches do.
-    # Root needs no such help, and a guest could swap in a link before the chmod.
-    for directory, children, _ in os.walk(path) if os.geteuid() else ():
-        for child in (directory, *(os.path.join(directory, name) for name in children)):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(child):
-                    os.chmod(child, 0o700)
+    # Root needs no chmod, and must not: a guest could swap in a link just before it.
+    if os.geteuid():
+        for directory, children, _ in os.walk(path):
+            for child in (directory, *(os.path.join(directory, name) for name in children)):
+                with contextlib.suppress(OSError):
+                    if not os.path.islink(child):
+                        os.chmod(child, 0o700)
     shutil.rmtree(path, ignore_errors=True)

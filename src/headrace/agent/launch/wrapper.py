@@ -1,7 +1,7 @@
-"""A script that does what cannot be inherited, and becomes the task.
+"""Sets up what a task cannot inherit (cgroup, terminal, user, some limits), then execs the task.
 
-It may begin as root, so nothing of the job's reaches it but through the descriptor in its argument:
-a variable such as LD_PRELOAD must act on the task alone.
+It may start as root, so it reads the job's command and variables from the descriptor named in its
+argument, and never has them itself: a variable such as LD_PRELOAD must act on the task alone.
 """
 
 import errno

@@ -1,4 +1,9 @@
-"""The agent's connection to whichever manager is running, if any."""
+"""The agent's connection to whichever manager is running, if any.
+
+Each connection starts with our `Hello`. The manager's `Welcome` says how many reports it has
+committed, and the outbox resends the rest. The reports that a dead predecessor left go first, and
+then a second `Hello` opens the way for our own. Orders are ignored until the latest is answered.
+"""
 
 import logging
 import os
@@ -33,10 +38,8 @@ from headrace.protocol.channel import Channel
 from headrace.system.reactor import Reactor, Timer
 from headrace.system.statedir import is_private_dir, socket_path
 
-# How long a report may wait to share a message and a commit with others: as a rule, and while
-# jobs in line keep the cores busy without the manager.
-_LAZY_SECONDS = 0.005
-_LAZY_IN_LINE_SECONDS = 0.03
+_LAZY_SECONDS = 0.005  # how long a report may wait, to share a message and a commit with others
+_LAZY_PREFETCH_SECONDS = 0.03  # the same, while prefetched jobs keep the cores busy
 _FIRST_BEAT_SECONDS = 1.0  # until the manager has named its own interval
 
 log = logging.getLogger(__name__)
@@ -55,13 +58,13 @@ class Link:
             self._inherited.add(Returned(FINAL_RETURN))
             self._inherited.write()
         self.dismissed: Dismiss | None = None
-        self.jobs_in_line = False
+        self.has_prefetched = False
         self.before_sending: Callable[[], None] = lambda: None
         self.on_welcome: Callable[[], None] = lambda: None
         path = socket_path(node.runtime_dir)
         self._relay = Relay(reactor, path, self.send) if node.ticket else None
         self.alone_since: float | None = time.monotonic()
-        self._wanted: Outbox | None = None  # whose reports the manager is taking
+        self._sending: Outbox | None = None  # ours or the predecessor's, once we are welcomed
         self._due = self._trusted = self._awaits_welcome = False
         self._hellos = 0
         self._lazy: Timer | None = None
@@ -73,7 +76,7 @@ class Link:
     @property
     def congested(self) -> bool:
         """Whether tasks should wait to print. With no manager they print to the spool."""
-        return self.outbox.memory_full or (self._wanted is not None and self.outbox.window_full)
+        return self.outbox.memory_full or (self._sending is not None and self.outbox.window_full)
 
     def connect(self) -> None:
         socket, ticket = self.channel.socket, self._node.ticket
@@ -87,7 +90,7 @@ class Link:
         if not lazily:
             self._due = True
         elif self._lazy is None:
-            seconds = _LAZY_IN_LINE_SECONDS if self.jobs_in_line else _LAZY_SECONDS
+            seconds = _LAZY_PREFETCH_SECONDS if self.has_prefetched else _LAZY_SECONDS
             self._lazy = self._reactor.after(seconds, self._make_due)
 
     def send(self, message: FromAgent) -> None:
@@ -127,8 +130,8 @@ class Link:
             if self._lazy:
                 self._lazy.cancel()
                 self._lazy = None
-        # What was spooled early stays with the lazy reports, to leave together with them.
-        while self._wanted and not self._lazy and (message := self._wanted.next_message()):
+        # While lazy reports wait, hold back those already spooled too, to send them together.
+        while self._sending and not self._lazy and (message := self._sending.next_message()):
             self.send(message)
 
     def close(self) -> None:
@@ -140,10 +143,10 @@ class Link:
         elif self.outbox.spool.sync():
             self.identity.left_in_order = True
             self.identity.save(self._node.spool_dir)
-        self.channel.close(linger_ms=200 if self._wanted else 0)
+        self.channel.close(linger_ms=200 if self._sending else 0)
 
     def _is_stale(self, message: FromManager) -> bool:
-        """The manager goes by the latest `Hello`, which acting on an older answer would belie."""
+        """The manager assumes that we have acted on nothing since our latest `Hello`."""
         if isinstance(message, Welcome):
             return message.hello not in (0, self._hellos)
         return self._awaits_welcome and isinstance(message, Orders)
@@ -152,7 +155,7 @@ class Link:
         self._due = True
 
     def _on_link(self, up: bool) -> None:
-        self._wanted = None
+        self._sending = None
         if self._relay:
             self._relay.unlinked()
         if up:
@@ -160,7 +163,7 @@ class Link:
         if up and self._trusted:
             self.alone_since = None
             self._hello()
-            if self._heartbeat is None:  # a manager that has lost track of us answers a beat
+            if self._heartbeat is None:  # a manager that has lost track of us answers with `Greet`
                 self._beat(_FIRST_BEAT_SECONDS)
         elif self.alone_since is None:
             self.alone_since = time.monotonic()
@@ -169,7 +172,7 @@ class Link:
         node, identity = self._node, self.identity
         if self._relay:
             self._relay.unlinked()
-        self._wanted, self._awaits_welcome = None, True
+        self._sending, self._awaits_welcome = None, True
         self._hellos += 1
         self.send(
             Hello(
@@ -200,23 +203,23 @@ class Link:
         if self._relay:
             self._relay.linked(welcome.multi_user)
         if welcome.incarnation == identity.incarnation:
-            self._wanted = self.outbox
+            self._sending = self.outbox
             self._drop_inheritance()
             if not identity.welcomed:
                 identity.welcomed, identity.predecessor = True, None
                 identity.save(self._node.spool_dir)
         else:
-            self._wanted = self._inherited
-        if self._wanted:
-            self._wanted.rewind(welcome.committed)
+            self._sending = self._inherited
+        if self._sending:
+            self._sending.rewind(welcome.committed)
             self._acknowledged(welcome.committed)
         self._beat(welcome.heartbeat_seconds)
         self.on_welcome()
 
     def _acknowledged(self, committed: int) -> None:
-        if self._wanted:
-            self._wanted.acknowledge(committed)
-            if self._wanted is self._inherited and self._wanted.delivered:
+        if self._sending:
+            self._sending.acknowledge(committed)
+            if self._sending is self._inherited and self._sending.delivered:
                 self._drop_inheritance()
                 self._hello()
 

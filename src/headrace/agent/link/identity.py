@@ -24,7 +24,7 @@ class Identity(msgspec.Struct):
     left_in_order: bool = False
     predecessor: str | None = None  # one that died, whose last reports are still to be delivered
     boot: str = ""
-    spool_survived: bool = False  # the predecessor's spool was never at the mercy of a reboot
+    spool_survived: bool = False  # no reboot can have cost the predecessor's spool a write
 
     def save(self, directory: str) -> None:
         write_atomically(os.path.join(directory, _FILE_NAME), msgspec.json.encode(self))
@@ -34,7 +34,7 @@ def assume_identity(directory: str) -> Identity:
     with open("/proc/sys/kernel/random/boot_id") as boot_id:
         identity = Identity(os.urandom(8).hex(), boot=boot_id.read().strip())
     last = _last_identity(directory)
-    # With a report missing, it could take a repeated launch for a new one.
+    # If a report were missing from the spool, a repeated launch could be run a second time.
     carries_on = last and last.left_in_order and Spool(directory, last.incarnation).whole
     if last:
         survived = last.boot == identity.boot and (last.spool_survived or not last.predecessor)
@@ -63,7 +63,7 @@ def _last_identity(directory: str) -> Identity | None:
     except (msgspec.DecodeError, UnicodeError):
         os.replace(path, path + DAMAGED)
         log.error("the spool is damaged: %s cannot be read, and is kept", path + DAMAGED)
-    # The files still name it. Beside a successor's, which has none yet, its own has the reports.
+    # The spool's file names give the incarnation. Of two, the larger file is the one with reports.
     sizes = {
         owner: os.path.getsize(path)
         for owner, _, path in files_in(directory)
@@ -73,6 +73,6 @@ def _last_identity(directory: str) -> Identity | None:
 
 
 def forget_identity(directory: str) -> None:
-    """The file stays, so that the next agent needs no room on the disk to start."""
+    """The file stays, so that the next agent needs no disk space to start."""
     with contextlib.suppress(OSError):
         write_atomically(os.path.join(directory, _FILE_NAME), b"null")

@@ -23,7 +23,7 @@ class Outbox:
         self._sent = self.committed
         self._in_flight: deque[tuple[int, int]] = deque()  # last number and size, by message
         self._bytes_in_flight = 0
-        # An order may be repeated until its end is committed, and must then be recognised.
+        # Exits not yet committed. Until then the manager may repeat the launch, which we must drop.
         self._exits: dict[tuple[int, int, str], int] = {}
         self._load_exits()
 

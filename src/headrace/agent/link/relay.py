@@ -26,7 +26,7 @@ class Relay:
         self.doorway.open(to_all=multi_user and os.geteuid() == 0)
 
     def unlinked(self) -> None:
-        """Clients try again, as after a restart, and wait at the door until there is a manager."""
+        """Drops the clients. They reconnect, as after a restart, and wait until `linked`."""
         self.doorway.pause()
         streams, self._streams = self._streams, {}
         for stream in streams.values():
@@ -34,7 +34,10 @@ class Relay:
 
     def deliver(self, message: Relayed) -> None:
         if stream := self._streams.get(message.stream):
-            stream.send(message.data) if message.data else stream.close()
+            if message.data:
+                stream.send(message.data)
+            else:
+                stream.close()
 
     def _accept(self, connection: socket.socket, userid: int) -> None:
         number, guest = next(self._numbers), None if userid == os.geteuid() else userid

@@ -4,7 +4,7 @@ So jobs can print and end while the manager is away, in bounded memory, and what
 outlasts the agent. Writes are not synced: the tasks do not survive a power cut either.
 
 Each write ends in a mark that the next one overwrites, so a file that has lost whole records can
-be told from one that never had them. Whether a job in line was started hangs on that.
+be told from one that never had them. That shows whether a prefetched job was started.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from zlib import crc32
 _RECORD_HEADER = struct.Struct("!II")  # length, checksum
 _END = _RECORD_HEADER.pack(0, 0x454E4421)
 _SEGMENT_BYTES = 8 * 2**20
-_KEPT_BYTES = 2**17  # of committed reports, rather than make a new file each time
+_TRIM_BYTES = 2**17  # a smaller file stays in use though it is all committed, to save making one
 DAMAGED = ".damaged"  # ends the name of a file that is kept for a person to look at
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class _Segment:
         log.error("the spool is damaged: %s %s, and is kept", self.path, fault)
 
     def create(self) -> None:
-        """A file has its mark from the moment that it has its name."""
+        """Renames it into place, so that the file never exists without its end mark."""
         assert self.path
         draft = os.path.join(os.path.dirname(self.path), "segment.new")
         fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_CLOEXEC, 0o600)
@@ -119,7 +119,7 @@ class _Segment:
             assert self.path
             try:
                 self._fd = os.open(self.path, os.O_RDWR | os.O_CLOEXEC)
-            except FileNotFoundError:  # there was no room for it at first
+            except FileNotFoundError:  # there was no disk space for it at first
                 self.create()
         assert self._fd is not None
         return self._fd
@@ -136,13 +136,13 @@ def files_in(directory: str) -> list[tuple[str, int, str]]:
 
 
 def damaged_files(directory: str) -> list[str]:
-    """Those that no agent has set aside yet. It changes none."""
+    """Damaged files that no agent has set aside yet. This changes nothing."""
     unseen = ((n, path) for _, n, path in files_in(directory) if not path.endswith(DAMAGED))
     return [path for first, path in unseen if not _Segment(first, path).load()]
 
 
 def begin_spool(directory: str, incarnation: str) -> None:
-    """So that an agent which has reported nothing leaves proof of that."""
+    """Makes an empty file, so that having reported nothing differs from having lost the spool."""
     segment = _Segment(1, os.path.join(directory, f"{incarnation}.1"))
     with contextlib.suppress(OSError):
         segment.create()
@@ -150,7 +150,7 @@ def begin_spool(directory: str, incarnation: str) -> None:
 
 
 class Spool:
-    """Reports are numbered from 1. One that is not `whole` has those up to the damage."""
+    """Reports are numbered from 1. A spool that is not `whole` has only those before the damage."""
 
     def __init__(self, directory: str, incarnation: str) -> None:
         self.incarnation = incarnation
@@ -200,7 +200,7 @@ class Spool:
 
     def trim(self, committed: int) -> None:
         current = self._segments[-1]
-        worth_dropping = current.path is None or current.offsets[-1] > _KEPT_BYTES
+        worth_dropping = current.path is None or current.offsets[-1] > _TRIM_BYTES
         if worth_dropping and committed >= self.last:
             self.bytes_in_memory = 0
             self._begin_segment(f"{self._prefix}{current.following}")

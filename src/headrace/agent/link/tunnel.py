@@ -23,17 +23,17 @@ def serve(directory: str) -> None:
     relay = Relay(
         reactor, socket_path(directory), lambda m: channel.send(msgspec.msgpack.encode(m))
     )
-    patience = reactor.after(_CONNECT_SECONDS, sys.exit)
+    give_up = reactor.after(_CONNECT_SECONDS, sys.exit)
 
     def on_link(up: bool) -> None:
-        nonlocal patience
+        nonlocal give_up
         if up:
-            patience.cancel()
+            give_up.cancel()
             relay.linked(multi_user=False)
             print(URI_SCHEME + socket_path(directory), flush=True)
-        elif patience.callback is None:
+        elif give_up.callback is None:
             relay.unlinked()
-            patience = reactor.after(_CONNECT_SECONDS, sys.exit)
+            give_up = reactor.after(_CONNECT_SECONDS, sys.exit)
 
     channel = Channel(reactor, zmq.DEALER, on_link)
     channel.socket.linger = 0

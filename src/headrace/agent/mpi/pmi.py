@@ -41,10 +41,10 @@ class Pmi:
         self._fail = fail
         self._peers: dict[int, _Peer] = {}
         self._values = {"PMI_process_mapping": placement.launch.mapping}
-        self._fresh: dict[str, str] = {}
+        self._fresh: dict[str, str] = {}  # put since the last barrier
         self._waiting: list[_Peer] = []
-        self._barriers: list[AtBarrier] = []  # the last two
-        self._deserter: tuple[int, int] | None = None  # a task that ended unfinalized, and its code
+        self._barriers: list[AtBarrier] = []  # the last two, to repeat to a new manager
+        self._early_exit: tuple[int, int] | None = None  # the first unfinalized task and its code
         self.used = False
 
     def open_for(self, local: int) -> int:
@@ -57,13 +57,13 @@ class Pmi:
 
     def task_ended(self, local: int, code: int) -> None:
         peer = self._peers[local]
-        # Its last words may still be under way, but a child that it left may never fall silent.
+        # Read its last requests, but only so many: a child that it left may write for ever.
         for _ in range(_LAST_READS):
             if not self._read(peer):
                 break
         if not peer.finalized:
-            self._deserter = self._deserter or (local, code)
-            self._check_deserter()
+            self._early_exit = self._early_exit or (local, code)
+            self._check_early_exit()
 
     def repeat_barriers(self) -> None:
         for barrier in self._barriers:
@@ -78,9 +78,9 @@ class Pmi:
         for peer in self._peers.values():
             self._hang_up(peer)
 
-    def _check_deserter(self) -> None:
-        if self.used and self._deserter:
-            local, code = self._deserter
+    def _check_early_exit(self) -> None:
+        if self.used and self._early_exit:
+            local, code = self._early_exit
             step = "MPI_Finalize" if self._peers[local].began else "MPI_Init"
             self._fail(local, f"before {step}", code)
 
@@ -112,7 +112,7 @@ class Pmi:
         """For the commands that change something."""
         if command == "init":
             peer.began = self.used = True
-            self._check_deserter()
+            self._check_early_exit()
             code = 0 if fields.get("pmi_version") == "1" else -1
             return f"cmd=response_to_init rc={code} pmi_version=1 pmi_subversion=1"
         if command == "put":
@@ -173,7 +173,7 @@ class Pmi:
             self._answer(peer, "cmd=barrier_out rc=0")
 
     def _answer(self, peer: _Peer, line: str | None) -> None:
-        # Requests and answers go in lock-step, so the buffer has room unless the task misbehaves.
+        # Requests and answers go in lock-step, so the buffer has space unless the task misbehaves.
         with contextlib.suppress(OSError):
             if line:
                 peer.socket.send(line.encode() + b"\n")
