@@ -16,9 +16,8 @@ from unittest import mock
 
 import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
-from headrace.agent import strays
 from headrace.agent.io import pipes, stdio
-from headrace.agent.launch import cgroups, launchers, spawn, tmpdirs
+from headrace.agent.launch import cgroups, launchers, spawn, strays, tmpdirs
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
 from headrace.server.engine import Engine

@@ -12,10 +12,10 @@ import os
 import signal
 import time
 
+from headrace.agent.launch.strays import kill_leftovers
 from headrace.agent.launch.tmpdirs import base_of, remove_tree
 from headrace.agent.link.connection import Link
 from headrace.agent.node import Node
-from headrace.agent.strays import kill_leftovers
 from headrace.agent.supervisor import Supervisor
 from headrace.config.settings import PARENT_GROUP
 from headrace.protocol.agent_messages import (

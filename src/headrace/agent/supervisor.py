@@ -14,15 +14,15 @@ from headrace.agent.attempt import Attempt, Services
 from headrace.agent.io.pipes import OutputPipes
 from headrace.agent.launch.launchers import Launchers, never
 from headrace.agent.launch.placement import Placement
+from headrace.agent.launch.prefetch import Prefetch
 from headrace.agent.launch.program import Program
+from headrace.agent.launch.scripts import Scripts
+from headrace.agent.launch.shortage import Shortage
+from headrace.agent.launch.strays import Strays
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.pmi import Pmi
 from headrace.agent.node import Node
-from headrace.agent.prefetch import Prefetch
-from headrace.agent.scripts import Scripts
-from headrace.agent.shortage import Shortage
-from headrace.agent.strays import Strays
 from headrace.formats import fastjson
 from headrace.model.orders import (
     DECLINED,
