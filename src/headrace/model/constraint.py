@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats import hostlist, idset
 from headrace.formats.jobid import JobID
-from headrace.model.job.states import RESULT_BITS, Result, State, Status, parse_statuses
+from headrace.model.job.states import RESULT_BITS, STATE_BITS, Result, State, Status, parse_statuses
 
 MAX_TERMS = 200
 MAX_DEPTH = 16
 TIME_OPERATORS = ("t_submit", "t_depend", "t_run", "t_cleanup", "t_inactive")
-
-_STATE_BITS = {state: 1 << bit for bit, state in enumerate(State)}
 
 
 class Term(NamedTuple):
@@ -86,7 +84,7 @@ def _states(value: Any) -> set[Status]:
         return parse_statuses([text_of(value)])
     if not 0 <= value < 1 << len(State):
         raise FormatError(f"{value} is not a mask of states")
-    named = (state for state, bit in _STATE_BITS.items() if value & bit and state is not State.NEW)
+    named = (state for state, bit in STATE_BITS.items() if value & bit and state is not State.NEW)
     return parse_statuses(named)
 
 

@@ -23,7 +23,7 @@ _FILLS = {
     "pending": "#ffffff",
     "completed": "#bfe6c3",
     "skipped": "#eeeeee",
-}  # a box with jobs of several kinds takes the first that it has
+}  # the worst first
 
 
 class Member(NamedTuple):
@@ -44,8 +44,13 @@ class Box(NamedTuple):
         return [printable(self.title), *([", ".join(tally)] if tally else [])]
 
     @property
+    def status(self) -> str:
+        """The worst among its jobs, or empty if it has none."""
+        return next((kind for kind in _FILLS if self.counts[kind]), "")
+
+    @property
     def fill(self) -> str:
-        return next((fill for kind, fill in _FILLS.items() if self.counts[kind]), "#ffffff")
+        return _FILLS[self.status or "pending"]
 
 
 class Graph(NamedTuple):
@@ -55,7 +60,7 @@ class Graph(NamedTuple):
 
 def lay_out_graph(members: Iterable[Member]) -> Graph:
     """`members` come in the order of submission, each rerun right after its original."""
-    current: dict[int, Member] = {}  # by the id of the first of its line
+    current: dict[int, Member] = {}  # the latest rerun, by the id of the original
     first_of: dict[int, int] = {}
     for member in members:
         job = member.job
@@ -82,7 +87,7 @@ class _Builder:
         self._index: dict[object, int] = {}
         self._box_of_job: dict[int, int] = {}
         self._box_of_symbol: dict[str, int] = {}
-        self._rounds: Counter[str] = Counter()
+        self._generations: Counter[str] = Counter()
         self._consumed: set[str] = set()
         self._latest: tuple[list[Tree], Plan] = [], Plan()
 
@@ -94,12 +99,12 @@ class _Builder:
         sources = self._sources(plan)
         made = [use.name for use in plan.symbols if use.produces]
         if self._grouped:
-            # Boxes are told apart by what they wait for, unless that is their own kind: a chain.
+            # Jobs share a box if their names, sources and symbols match. A chain stays in one box.
             name = _stem(job.name)
-            apart = frozenset(s for s, _ in sources if self.boxes[s].title != name)
-            kin = [s for s, _ in sources if self.boxes[s].title == name]
-            key = name, apart, frozenset(map(_stem, made))
-            box = kin[0] if kin and not apart else self._box(key, name, "jobs")
+            others = frozenset(s for s, _ in sources if self.boxes[s].title != name)
+            namesakes = [s for s, _ in sources if self.boxes[s].title == name]
+            key = name, others, frozenset(map(_stem, made))
+            box = namesakes[0] if namesakes and not others else self._box(key, name, "jobs")
         else:
             box = self._box(job.id, f"{job.name} {job.id.f58plain}", "jobs")
         self._box_of_job[self._first_of[job.id]] = box
@@ -125,12 +130,12 @@ class _Builder:
         return sources
 
     def _symbol_box(self, name: str) -> int:
-        """Drawn singly, a symbol has a box for each round, so that a chain reads as a chain."""
+        """Drawn singly, a symbol has a box for each generation, so that a chain looks like one."""
         if name in self._consumed and not self._grouped:
             self._consumed.remove(name)
-            self._rounds[name] += 1
+            self._generations[name] += 1
         title = _stem(name) if self._grouped else name
-        self._box_of_symbol[name] = self._box((title, self._rounds[name]), title, "symbol")
+        self._box_of_symbol[name] = self._box((title, self._generations[name]), title, "symbol")
         return self._box_of_symbol[name]
 
     def _box(self, key: object, title: str, kind: str) -> int:

@@ -15,18 +15,18 @@ _MALLEABLE = Elasticity("notify", malleable=True)
 
 
 def make_malleable(workload: Workload, fraction: float, seed: int) -> None:
-    """Each job of one kind of slot, and of more than one of it, is chosen with that probability."""
+    """Makes that fraction malleable, at random, of the jobs with several slots of one kind."""
     chance = random.Random(seed).random
-    stretched: dict[int, Template] = {}  # by the identity of the rigid one, which jobs share
+    flexible: dict[int, Template] = {}  # by the identity of the rigid one, which jobs share
 
     def chosen(job: SimulatedJob) -> SimulatedJob:
         shape = job.template.shape
         width = shape.parts[0].size.minimum
         if width == 1 or len(shape.slots) > 1 or job.template.nests or chance() >= fraction:
             return job
-        if id(job.template) not in stretched:
-            stretched[id(job.template)] = _stretched(job.template)
-        return job._replace(template=stretched[id(job.template)], width=width)
+        if id(job.template) not in flexible:
+            flexible[id(job.template)] = _flexible(job.template)
+        return job._replace(template=flexible[id(job.template)], width=width)
 
     workload.jobs = list(map(chosen, workload.jobs))
 
@@ -37,13 +37,13 @@ def speed(width: int, size: int) -> float:
     return (serial + (1 - serial) / width) / (serial + (1 - serial) / size)
 
 
-def _stretched(template: Template) -> Template:
+def _flexible(template: Template) -> Template:
     """Its limit is long enough for its smallest size, since it may never get more."""
     width = template.shape.parts[0].size.minimum
-    least = math.ceil(width / 4)
+    minimum = math.ceil(width / 4)
     return replace(
         template,
-        shape=template.shape.sized(Count(least, 2 * width)),
-        duration=template.duration / speed(width, least),
+        shape=template.shape.sized(Count(minimum, 2 * width)),
+        duration=template.duration / speed(width, minimum),
         elasticity=_MALLEABLE,
     )

@@ -25,7 +25,7 @@ _MOST_CORES = 2**21
 _LARGE_MACHINE = 4096
 _MOST_SECONDS = 1e9
 _ANY_EPOCH = 1e9
-_PARTIAL_RUNS = (2, 3, 4)  # statuses of records that repeat part of a job's own
+_PARTIAL_RUNS = (2, 3, 4)  # statuses of extra records, each for one stretch of a preempted job
 _ONE_TASK = (TaskRule("task", "node", 1),)
 
 
@@ -58,14 +58,14 @@ def read_swf(data: bytes, processors: int | None = None, node_cores: int | None 
         raise FormatError(
             f"the machine has {processors:,} processors, and {_MOST_CORES:,} is the most"
         )
-    kept = [
+    usable = [
         r
         for r in records
         if 0 < r.width <= processors and min(r.runtime, r.estimate) > 0 <= r.submit
     ]
-    # Large machines are given out in blocks, and a core for each block gives the same schedule.
+    # Large machines are given out in blocks, so one core a block gives the same schedule, faster.
     large = processors > _LARGE_MACHINE and not node_cores
-    block = math.gcd(processors, *(record.width for record in kept)) if large else 1
+    block = math.gcd(processors, *(record.width for record in usable)) if large else 1
     epoch = float(_header_number(headers, "unixstarttime") or _ANY_EPOCH)
     template = cache(
         lambda width, limit: Template(shape=_shape(width), tasks=_ONE_TASK, duration=limit)
@@ -78,7 +78,7 @@ def read_swf(data: bytes, processors: int | None = None, node_cores: int | None 
             template(record.width // block, record.estimate),
             userid=max(record.userid, 0),
         )
-        for record in sorted(kept, key=lambda record: record.submit)
+        for record in sorted(usable, key=lambda record: record.submit)
     ]
     nodes = _nodes(processors // block, node_cores or processors // block)
     return Workload(
@@ -92,7 +92,7 @@ def _unzipped(data: bytes) -> bytes:
     try:
         with gzip.open(io.BytesIO(data)) as file:
             most = MAX_UNZIPPED_GIB << 30
-            if file.seek(most + 1) > most:  # which keeps none of it
+            if file.seek(most + 1) > most:  # seeking measures it without using memory
                 raise FormatError(f"it unzips to more than {MAX_UNZIPPED_GIB} GiB")
             file.seek(0)
             return file.read()
@@ -126,7 +126,7 @@ def _record(words: list[str]) -> _Record:
         values = list(map(float, words))
     except ValueError:
         values = [math.nan]
-    if not sum(map(abs, values)) < _MOST_SECONDS:  # as a rule, that clears them all at once
+    if not sum(map(abs, values)) < _MOST_SECONDS:  # a quick test that most lines pass
         values = [_number(word, field) for field, word in enumerate(words, 1)]
     number, submit, _, runtime, allocated, _, _, requested, estimate, _, status, user, *_ = values
     width = requested if requested > 0 else allocated

@@ -10,7 +10,7 @@ from headrace.model.job.urgency import DEFAULT
 
 
 class SimulatedJob(NamedTuple):
-    label: str  # what its source calls it
+    label: str  # its id in the trace or the history
     submit: float
     runtime: float
     template: Template
@@ -24,7 +24,7 @@ class SimulatedJob(NamedTuple):
 class Workload:
     nodes: list[Node]
     jobs: list[SimulatedJob]  # in the order of submission
-    epoch: float  # from which a source counts its times
+    epoch: float  # the time that is 0 in the trace
     skipped: int = 0
     config: Config = field(default_factory=Config)
     warnings: list[str] = field(default_factory=list)

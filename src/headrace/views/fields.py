@@ -39,13 +39,6 @@ def runtime(job: JobInfo) -> float:
     return max(0.0, (job.t_cleanup or time.time()) - job.t_run) if job.t_run else 0.0
 
 
-def standing(job: JobInfo) -> str:
-    """For the views: pending, running, timeout, or else its fate."""
-    if job.result is Result.TIMEOUT:
-        return "timeout"
-    return job.fate or ("running" if job.running else "pending")
-
-
 def _remaining(job: JobInfo) -> float:
     return max(0.0, job.expiration - time.time()) if job.expiration and job.state is RUN else 0.0
 

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.model.graph import Box, Graph
-from headrace.views import report as gather
-from headrace.views.drawing import diagram, layers
+from headrace.views.drawing import layout, svg
+from headrace.views.gather import report as gather
+from headrace.views.gather.values import Node
 from headrace.views.page.page import render
 from headrace.views.page.saving import save
-from headrace.views.values import Node
 
 
 def test_each_attempt_has_its_own_span(hr):
@@ -98,7 +98,7 @@ def test_a_link_and_its_target_s_mode_are_kept(tmp_path):
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(0, 7))))
 def test_any_graph_is_arranged_with_routes_between_neighbouring_columns(edges):
-    columns, routes = layers.arrange(8, edges)
+    columns, routes = layout.arrange(8, edges)
     depth = {vertex: number for number, column in enumerate(columns) for vertex in column}
     assert all(columns) and routes.keys() == {edge for edge in edges if edge[0] != edge[1]}
     for edge, route in routes.items():
@@ -109,6 +109,6 @@ def test_any_graph_is_arranged_with_routes_between_neighbouring_columns(edges):
 @pytest.mark.parametrize("count", [0, 1, 500])
 def test_a_diagram_is_well_formed_and_bounded(count):
     boxes = [Box("<&\0", "jobs", Counter(completed=2))] * count
-    drawn = diagram.draw(Graph(boxes, [(n, (n + 1) % count, '"') for n in range(count)]))
+    drawn = svg.draw(Graph(boxes, [(n, (n + 1) % count, '"') for n in range(count)]))
     assert len(ElementTree.fromstring(f"<a>{drawn}</a>").findall(".//g")) == min(count, 120)
     assert ("Only the first part" in drawn) == (count == 500)

@@ -9,7 +9,7 @@ import pytest
 
 from headrace.client.follow.cursors import OutputChunk
 from headrace.errors import UnreachableError
-from headrace.views import snapshot
+from headrace.views.gather import detail, overview
 from headrace.views.terminal import panels
 from headrace.views.terminal.app import Top
 
@@ -121,7 +121,7 @@ def test_the_list_is_a_bounded_page_on_any_terminal(hr, size):
     async def script(viewer):
         await viewer.sees("headrace")
         await viewer.press("end", "d", "tab")
-        assert viewer.app.query_one("#jobs").row_count == snapshot.PAGE_JOBS // 3
+        assert viewer.app.query_one("#jobs").row_count == overview.PAGE_JOBS // 3
 
     watch(hr.instance, script, size)
 
@@ -129,13 +129,13 @@ def test_the_list_is_a_bounded_page_on_any_terminal(hr, size):
 def test_only_the_tail_of_output_is_kept(hr):
     job = hr.sh("seq 300000")
     job.wait()
-    lines = snapshot.read_detail(hr.instance, job.id).output
+    lines = detail.read_detail(hr.instance, job.id).output
     assert [line.text for line in lines] == [str(n) for n in range(299801, 300001)]
 
 
 def test_lines_are_joined_by_task_and_read_as_on_a_screen():
     pieces = [(0, b"caf\xc3"), (1, b"10%\r\x1b[32m90%\x1b[0m\r\n"), (0, b"\xa9\nrest")]
-    lines = snapshot.last_lines(OutputChunk(task, "stdout", data, 0, 1) for task, data in pieces)
+    lines = detail.last_lines(OutputChunk(task, "stdout", data, 0, 1) for task, data in pieces)
     assert [line.text for line in lines] == ["90%", "café", "rest"]
 
 

@@ -12,8 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 from headrace.formats.jobid import JobID
 from headrace.formats.text import printable
 from headrace.model.graph import Box, Graph
+from headrace.views.gather.values import Diagram, Failure, JobRecord, Node, Report, Span
 from headrace.views.page.page import render
-from headrace.views.values import Diagram, Failure, JobRecord, Node, Report, Span
 
 START = 1_800_000_000.0
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;<!--\x1b[2J\udcff\u202e"

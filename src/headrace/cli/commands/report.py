@@ -7,9 +7,9 @@ example:
 from headrace.cli.console import Args, Parser
 from headrace.cli.when import parse_when
 from headrace.client.instance import connect
+from headrace.views.gather.report import gather
 from headrace.views.page.page import render
 from headrace.views.page.saving import save
-from headrace.views.report import gather
 
 
 def configure(parser: Parser) -> None:

@@ -72,8 +72,8 @@ def run(args: Args) -> None:
     )
 
     def page() -> str:
+        from headrace.views.gather.simulated import report_of
         from headrace.views.page.page import render
-        from headrace.views.simulated import report_of
 
         _play(simulation, len(workload.jobs))
         source = "History" if args.history else os.path.basename(args.trace)

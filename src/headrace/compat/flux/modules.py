@@ -1,4 +1,4 @@
-"""Every name of the `flux` package, and the refusal of all others."""
+"""Builds the `flux` package from the names that we offer. Any other name gets a clear error."""
 
 import os
 import sys
@@ -56,7 +56,7 @@ def _fill(module: ModuleType, members: dict[str, object]) -> None:
 
 
 class _RefusingFinder:
-    """`from flux.job import NAME` ends here too, because each module poses as a package."""
+    """Refuses unknown modules. Since each of ours is a package, `from flux.job import X` too."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

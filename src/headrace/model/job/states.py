@@ -42,7 +42,8 @@ ABBREVIATIONS: dict[Status, str] = {
     **dict(zip(Result, ("CD", "F", "CA", "TO"), strict=True)),
 }
 
-# As Flux writes a result where it is a number.
+# As Flux writes a state or a result where it is a number.
+STATE_BITS = {state: 1 << bit for bit, state in enumerate(State)}
 RESULT_BITS = {result: 1 << bit for bit, result in enumerate(Result)}
 
 _SELECTORS: dict[str, frozenset[Status]] = {

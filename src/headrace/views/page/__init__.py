@@ -1,1 +1,1 @@
-"""The HTML report, made from the plain values of `views.values`."""
+"""The HTML report, made from the plain values of `views.gather.values`."""

@@ -5,9 +5,9 @@ import hashlib
 import time
 from importlib.resources import files
 
+from headrace.views.gather.values import Report
 from headrace.views.markup import escaped
-from headrace.views.page import columns, sections
-from headrace.views.values import Report
+from headrace.views.page import sections, timeline_data
 
 _SCRIPTS = ("data.js", "scales.js", "paint.js", "details.js", "timeline.js")
 
@@ -40,7 +40,7 @@ def render(report: Report) -> str:
         "</main>",
     ]
     if report.spans:
-        parts.append(f'<script id="data" type="text/plain">{columns.pack(report)}</script>')
+        parts.append(f'<script id="data" type="text/plain">{timeline_data.pack(report)}</script>')
         parts.append(f'<script type="module">{script}</script>')
     return "".join([*parts, "</body></html>\n"])
 

@@ -30,7 +30,7 @@ def save(path: str, make: Callable[[], str]) -> None:
                 os.fsync(file.fileno())
                 os.replace(draft, target)
     except OSError as error:
-        if error.errno is None:  # one of ours, from `make`
+        if error.errno is None:  # a HeadraceError from `make`, and no failure to write
             raise
         raise FormatError(f"cannot write {path}: {error.strerror}") from None
     finally:

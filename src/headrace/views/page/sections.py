@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
-from headrace.views.drawing import diagram
+from headrace.views.drawing import svg
+from headrace.views.gather.values import Failure, Report
 from headrace.views.markup import counted, escaped
-from headrace.views.values import LABELS, Failure, Report
+from headrace.views.status import LABELS
 
 _KNOCK_ON_NAMES = 12
 
@@ -42,14 +43,14 @@ def _figures(report: Report, counts: Counter[str]) -> Iterator[tuple[str, str, s
     yield "Failed", f"{counts['failed'] + counts['timeout']:,}", f"{counts['knock_on']:,} knock-on"
     if not (waits and cores and end > start):
         return
-    yield "Elapsed", _lasting(end - start), "first start to last end"
+    yield "Elapsed", _duration(end - start), "first start to last end"
     size = f"of {counted(cores, 'core')} on {counted(len(report.nodes), 'node')}"
     yield "Utilisation", f"{used / (cores * (end - start)):.0%}", size
-    yield "Core time", f"{used / 3600:,.1f}h" if used >= 3600 else _lasting(used), "held"
-    yield "Median wait", _lasting(median(waits)), f"longest {_lasting(max(waits))}"
+    yield "Core time", f"{used / 3600:,.1f}h" if used >= 3600 else _duration(used), "held"
+    yield "Median wait", _duration(median(waits)), f"longest {_duration(max(waits))}"
 
 
-def _lasting(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -61,7 +62,7 @@ def diagrams(report: Report) -> Iterator[str]:
     for name, caption, graph in report.diagrams:
         yield f'<section class="diagram"><header><h2>DAG {escaped(name, 200)}</h2>'
         yield f'<span class="note">{escaped(caption)}</span></header>'
-        yield f"{diagram.draw(graph)}</section>"
+        yield f"{svg.draw(graph)}</section>"
     if report.more_diagrams:
         yield '<p class="note">Earlier DAGs are left out; <code>--dag NAME</code> shows one.</p>'
 

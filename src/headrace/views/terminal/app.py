@@ -11,8 +11,9 @@ from textual.message import Message
 from textual.widgets import Footer, Static
 
 from headrace.client.instance import Instance
+from headrace.views.gather.detail import Detail
+from headrace.views.gather.overview import VIEWS, Snapshot
 from headrace.views.ids import with_ids_shown
-from headrace.views.snapshot import VIEWS, Detail, Snapshot
 from headrace.views.terminal import panels
 from headrace.views.terminal.feed import Feed, News, Trouble
 from headrace.views.terminal.jobs import JobTable
@@ -124,7 +125,7 @@ class Top(App[None]):
         whose = "Everyone's" if everyone else "My"
         self._table.border_title = f"{whose} jobs: {view}"
         self._table.border_subtitle = (
-            f"{len(snapshot.jobs)} shown{'; there are more' * snapshot.cut}"
+            f"{len(snapshot.jobs)} shown{'; there are more' * snapshot.has_more}"
         )
         self._table.show(snapshot.jobs, with_users=everyone)
         self._follow_cursor()

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from headrace.client.instance import Instance
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
-from headrace.views.snapshot import Detail, Query, Snapshot, read_detail, read_snapshot
+from headrace.views.gather.detail import Detail, read_detail
+from headrace.views.gather.overview import Query, Snapshot, read_snapshot
 
 
 class Trouble(NamedTuple):
@@ -28,7 +29,7 @@ class Feed:
         self._instance = instance
         self._interval_seconds = interval_seconds
         self._deliver = deliver
-        self._woken = threading.Event()
+        self._wake = threading.Event()
         self._stopped = False
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -37,16 +38,16 @@ class Feed:
 
     def ask(self, query: Query) -> None:
         self.query = query
-        self._woken.set()
+        self._wake.set()
 
     def select(self, job_id: JobID | None) -> None:
         self.selected = job_id
-        self._woken.set()
+        self._wake.set()
 
     def stop(self) -> None:
         """Does not wait, since the manager may never answer."""
         self._stopped = True
-        self._woken.set()
+        self._wake.set()
 
     def join(self) -> None:
         self._thread.join()
@@ -54,7 +55,7 @@ class Feed:
     def _run(self) -> None:
         due, answered = 0.0, None
         while True:
-            self._woken.clear()
+            self._wake.clear()
             if self._stopped:
                 return
             self.asking_since, query = time.monotonic(), self.query
@@ -71,4 +72,4 @@ class Feed:
             if stale:
                 due, answered = time.monotonic() + self._interval_seconds, query
             self.asking_since = None
-            self._woken.wait(max(0, due - time.monotonic()))
+            self._wake.wait(max(0, due - time.monotonic()))

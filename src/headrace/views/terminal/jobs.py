@@ -6,11 +6,10 @@ from textual.widgets import DataTable
 
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
-from headrace.model.job.outcome import describe_end
-from headrace.model.job.states import DEPEND
 from headrace.system.users import username
-from headrace.views.fields import runtime, standing
+from headrace.views.fields import runtime
 from headrace.views.ids import shown, with_ids_shown
+from headrace.views.status import status_of, summary_of
 from headrace.views.terminal.panels import COLOURS, FAINT, clock, safe
 
 _WIDTHS = {"JOB": 11, "USER": 8, "NAME": 18, "STATUS": 9, "CORES": 5, "TIME": 7, "INFO": 8}
@@ -57,7 +56,7 @@ class JobTable(DataTable[Text]):
 
 
 def _cells(job: JobInfo, widths: dict[str, int]) -> list[Text]:
-    status = standing(job)
+    status = status_of(job)
     ran = status != "pending" and runtime(job)
     cells = {
         "JOB": (shown(job.id), FAINT),
@@ -66,21 +65,6 @@ def _cells(job: JobInfo, widths: dict[str, int]) -> list[Text]:
         "STATUS": (status.replace("_", "-"), COLOURS[status]),
         "CORES": (f"{job.ncores or '-':>5}", ""),
         "TIME": (f"{clock(ran) if ran else '-':>7}", ""),
-        "INFO": (_information(job, status), FAINT),
+        "INFO": (with_ids_shown(summary_of(job)), FAINT),
     }
     return [safe(*cells[name], width) for name, width in widths.items()]
-
-
-def _information(job: JobInfo, status: str) -> str:
-    if status == "pending":
-        if job.state is DEPEND:
-            return with_ids_shown(f"waits for {', '.join(job.dependencies[:3])}")
-        return "held" if job.priority == 0 else "to be retried" if job.attempt else "queued"
-    parts = [
-        job.activity,
-        job.nodelist,
-        f"attempt {job.attempt}" if (job.attempt or 0) > 1 else None,
-    ]
-    if job.result and not job.success:
-        parts.append(describe_end(job.exception, job.waitstatus))
-    return with_ids_shown(", ".join(filter(None, parts)))

@@ -11,8 +11,9 @@ from headrace.client.dags import DagStatus
 from headrace.formats.text import plural, printable
 from headrace.model.job.eventlog import Event
 from headrace.views.fields import compact
+from headrace.views.gather.detail import Line
+from headrace.views.gather.overview import Snapshot
 from headrace.views.ids import with_ids_shown
-from headrace.views.snapshot import Line, Snapshot
 
 PANEL_LINES = 8
 
@@ -90,14 +91,14 @@ def resources(agents: list[dict[str, Any]], width: int) -> Text:
     if len(agents) > PANEL_LINES:
         return _resource_map(agents, kinds, name_width, width)
     digits = 2 * len(str(max(agent["ncores"] for agent in agents))) + 1
-    room = max(3, (width - name_width) // len(kinds) - digits - 8)
+    cells = max(3, (width - name_width) // len(kinds) - digits - 8)
     lines = []
     for agent in agents:
         line = safe(agent["host"], width=name_width)
         for kind in kinds:
             used, total = agent[f"{kind}_used"], agent[f"n{kind}"]
             colour, noun = ("running", "cores") if kind == "cores" else ("timeout", "GPUs")
-            line += Text.assemble(" ", bar([(used, COLOURS[colour])], total, room))
+            line += Text.assemble(" ", bar([(used, COLOURS[colour])], total, cells))
             line += Text.assemble(f" {f'{used}/{total}':>{digits}} ", (noun, FAINT))
         lines.append(line)
     return Text("\n").join(lines)
@@ -107,20 +108,20 @@ def _resource_map(
     agents: list[dict[str, Any]], kinds: list[str], name_width: int, width: int
 ) -> Text:
     """A cell for each node, or for a few, as high as its share in use."""
-    room = max(1, (width - name_width) // len(kinds) - 1)
-    together = math.ceil(len(agents) / (room * (PANEL_LINES - 1)))
+    cells = max(1, (width - name_width) // len(kinds) - 1)
+    together = math.ceil(len(agents) / (cells * (PANEL_LINES - 1)))
     groups = [agents[first : first + together] for first in range(0, len(agents), together)]
     lines = []
-    for first in range(0, len(groups), room):
+    for first in range(0, len(groups), cells):
         line = safe(groups[first][0]["host"], width=name_width)
         for kind in kinds:
             line.append(" ")
-            for group in groups[first : first + room]:
+            for group in groups[first : first + cells]:
                 used = sum(agent[f"{kind}_used"] for agent in group)
                 share = min(1, used / max(1, sum(agent[f"n{kind}"] for agent in group)))
                 colour = COLOURS["running" if kind == "cores" else "timeout"] if used else TRACK
                 line.append(_LEVELS[int(share * (len(_LEVELS) - 1))], colour)
-            line.pad_right(min(room, len(groups)) - len(groups[first : first + room]))
+            line.pad_right(min(cells, len(groups)) - len(groups[first : first + cells]))
         lines.append(line)
     what = "cores, then GPUs" if len(kinds) > 1 else "cores"
     return Text("\n").join([*lines, Text(f"{what}; {plural(together, 'node')} a cell", FAINT)])
@@ -133,11 +134,11 @@ def dags(statuses: list[DagStatus], width: int) -> Text:
         return Text("No DAGs.", FAINT)
     names = min(18, width // 4, max(safe(status.name).cell_len for status in statuses))
     tallies = [_tally(status) for status in statuses]
-    room = max(6, width - names - max(map(len, tallies)) - 2)
+    cells = max(6, width - names - max(map(len, tallies)) - 2)
     keys = ("completed", "skipped", "canceled", "knock_on", "failed", "running")
     lines = []
     for status, tally in zip(statuses, tallies, strict=True):
-        progress = bar([(getattr(status, key), COLOURS[key]) for key in keys], status.total, room)
+        progress = bar([(getattr(status, key), COLOURS[key]) for key in keys], status.total, cells)
         lines.append(Text(" ").join([safe(status.name, width=names), progress, tally]))
     return Text("\n").join(lines)
 

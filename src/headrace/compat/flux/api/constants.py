@@ -1,9 +1,8 @@
 """The numbers that stand for states, results and urgencies (RFC 21 and 30)."""
 
-from headrace.model.job.states import ACTIVE, PENDING, RESULT_BITS, RUNNING, State
+from headrace.model.job.states import ACTIVE, PENDING, RESULT_BITS, RUNNING, STATE_BITS
 from headrace.model.job.urgency import DEFAULT, EXPEDITE, HOLD
 
-STATE_BITS = {state: 1 << bit for bit, state in enumerate(State)}
 ANY_USER = 0xFFFFFFFF
 
 _GROUPS = {"PENDING": PENDING, "RUNNING": RUNNING, "ACTIVE": ACTIVE}

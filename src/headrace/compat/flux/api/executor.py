@@ -29,7 +29,7 @@ class FluxExecutor(Partial):
         self._handle = Flux(*handle_args, **(handle_kwargs or {}))
         self._instance = self._handle.instance
         self._thread_name = f"{thread_name_prefix or 'FluxExecutor'}-journal"
-        # Held from a job's submit until it is in `_active`, so that no event of it is passed over.
+        # Held from a job's submit until it is in `_active`, so that none of its events is missed.
         self._lock = threading.Lock()
         self._active: dict[JobID, list[FluxExecutorFuture]] = {}
         self._follower: threading.Thread | None = None
@@ -102,11 +102,11 @@ class FluxExecutor(Partial):
     def _follow(self) -> None:
         horizon = None
         try:
-            while self._goes_on():
+            while self._should_follow():
                 page = self._read_journal(wait=True)
                 changed = dict.fromkeys(journal_entry(entry).id for entry in page["entries"])
                 with self._lock:
-                    # A purge may have taken the last events of any job.
+                    # A purge may have removed events before we read them, so check every job.
                     purged = page["horizon"] > self._cursor and page["horizon"] != horizon
                     ids = [n for n in (self._active if purged else changed) if n in self._active]
                 self._cursor, horizon = page["cursor"], page["horizon"]
@@ -118,7 +118,7 @@ class FluxExecutor(Partial):
             for future in (future for same in lost.values() for future in same):
                 future.set_exception(error)
 
-    def _goes_on(self) -> bool:
+    def _should_follow(self) -> bool:
         with self._lock:
             self._is_following = bool(self._active)
             return self._is_following

@@ -80,7 +80,7 @@ class FluxExecutorFuture(Future[int], Partial):
                         self._call(callback, event)
 
     def settle(self, info: JobInfo) -> None:
-        """Private: takes the inactive job. An exception that a retry overcame does not count."""
+        """Private: sets the ended job's result. An exception before a good retry does not count."""
         if info.exception and info.exception.severity == 0 and not info.success:
             times = [event.timestamp for event in self._events if event.name == "exception"]
             event = EventLogEvent(max(times, default=0), "exception", info.exception._asdict())

@@ -16,7 +16,7 @@ from headrace.compat.flux.uri import ambient_uri, is_headrace_uri
 from headrace.errors import UnreachableError
 from headrace.system.variables import COMPAT_VARIABLE
 
-# Clients choose their calls by this, so it is the release whose interface is spoken.
+# Clients choose their calls by Flux's version, so name the release whose interface we offer.
 _FLUX_VERSION = "0.88.0"
 
 _ATTRIBUTES: dict[str, Callable[[dict[str, Any]], object]] = {

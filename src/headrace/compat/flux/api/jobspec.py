@@ -135,6 +135,6 @@ def checked(jobspec: JobspecV1 | str | bytes) -> Jobspec:
         document = Jobspec(jobspec.jobspec).to_dict()
     else:
         raise TypeError(f"a jobspec is a JobspecV1 or its JSON, not {type(jobspec).__name__}")
-    # It would be false in a nested instance or on another node.
+    # The submitter's FLUX_URI would be wrong in a nested instance or on another node.
     document["attributes"]["system"]["environment"].pop("FLUX_URI", None)
     return Jobspec(document)

@@ -5,13 +5,13 @@ from typing import Any
 
 from headrace.client.instance import pool_of
 from headrace.client.listing import jobs_by_id
-from headrace.compat.flux.api.constants import ANY_USER, STATE_BITS
+from headrace.compat.flux.api.constants import ANY_USER
 from headrace.compat.flux.api.handle import Flux
 from headrace.compat.flux.api.refusals import Partial, as_os_errors, not_offered, refuse_keywords
 from headrace.compat.flux.api.reply import Reply
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
-from headrace.model.job.states import RESULT_BITS
+from headrace.model.job.states import RESULT_BITS, STATE_BITS
 from headrace.views.fields import FIELDS, job_as_json
 
 _ALL_STATES = ("active", "inactive")

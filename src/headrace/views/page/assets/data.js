@@ -1,4 +1,4 @@
-// Reads back the columns that columns.py packs. Times become seconds from `origin`, and the cores
+// Reads back the columns that timeline_data.py packs. Times become seconds from `origin`, and the cores
 // of all nodes are numbered through as lanes. The page joins the scripts into one module.
 
 async function loadData(packed) {

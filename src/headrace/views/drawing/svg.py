@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from headrace.model.graph import Box, Graph
-from headrace.views.drawing.layers import Edge, arrange
+from headrace.views.drawing.layout import Edge, arrange
 from headrace.views.markup import counted, escaped, shortened
-from headrace.views.values import LABELS
+from headrace.views.status import LABELS
 
 _MOST_BOXES = 120
 _MOST_ARROWS = 400
@@ -17,7 +17,6 @@ _CHARACTER_WIDTH = 7.3  # of the monospaced font that page.css gives the diagram
 _WIDEST_FITTED = 1600  # a wider one scrolls, since shrunk it could not be read
 _MARGIN = 12
 _ROW_GAP = 22
-_WORST_FIRST = ("failed", "knock_on", "canceled", "running", "pending", "completed", "skipped")
 
 
 class _Frame(NamedTuple):
@@ -90,9 +89,8 @@ def _frames(
 def _box(box: Box, frame: _Frame) -> str:
     left, right, middle, height = frame
     top, centre = middle - height / 2, (left + right) / 2
-    status = next((status for status in _WORST_FIRST if box.counts[status]), "")
     parts = [
-        f'<g class="{box.kind} {status}"><title>{escaped(": ".join(box.lines))}</title>',
+        f'<g class="{box.kind} {box.status}"><title>{escaped(": ".join(box.lines))}</title>',
         f'<rect class="frame" x="{left:.1f}" y="{top:.1f}" width="{right - left:.1f}" '
         f'height="{height}" rx="{14 if box.kind == "symbol" else 6}"/>',
     ]

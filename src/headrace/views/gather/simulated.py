@@ -4,8 +4,8 @@ import time
 
 from headrace.sim.simulation import Run
 from headrace.sim.workload import Workload
-from headrace.views.holdings import holdings_from, place
-from headrace.views.values import JobRecord, Report
+from headrace.views.gather.timeline import holdings_from, lay_out
+from headrace.views.gather.values import JobRecord, Report
 
 
 def report_of(title: str, workload: Workload, runs: list[Run]) -> Report:
@@ -18,6 +18,6 @@ def report_of(title: str, workload: Workload, runs: list[Run]) -> Report:
     ]
     sizes = {(n.whole.rank, n.whole.host): len(n.whole.cores) for n in workload.nodes}
     end = max((run.end for run in runs), default=time.time())
-    nodes, spans = place(sizes, jobs, end)
+    nodes, spans = lay_out(sizes, jobs, end)
     records = [record for record, _ in jobs]
     return Report(title=title, made_at=end, nodes=nodes, jobs=records, spans=spans)

@@ -1,4 +1,4 @@
-"""Which cores a job held, and when: from its row where that tells all, else from its events."""
+"""Which cores a job held, and when: from its row if that is enough, else from its events."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ from headrace.model.job.held import CHANGES
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import Result
 from headrace.model.resources.rset import NodeShare
-from headrace.views.values import JobRecord, Node, Span
+from headrace.views.gather.values import JobRecord, Node, Span
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
 _ORDER = attrgetter("start", "share.rank")
@@ -31,7 +31,7 @@ def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> lis
     if job.t_run is None:
         return []
     share = _only_share(job.annotations.get("sched", {}).get("resource_summary", ""), job.nodelist)
-    # A job that waits for its second attempt, or was ended while it did, still counts one.
+    # `attempt` is also 1 while a job waits for its retry, or if it was canceled while waiting.
     plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
     if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
         return [Holding(share, job.t_run, job.t_inactive)]
@@ -55,10 +55,10 @@ def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
     yield from sorted((*ended, *held.values()), key=_ORDER)
 
 
-def place(
+def lay_out(
     sizes: dict[tuple[int, str], int], jobs: list[tuple[JobRecord, list[Holding]]], now: float
 ) -> tuple[list[Node], list[Span]]:
-    """`sizes` is by rank and host. Any other node ends at the highest core that a job held."""
+    """`sizes` has cores by rank and host. A node that has gone gets as many as its jobs show."""
     shares = {holding.share for _, holdings in jobs for holding in holdings}
     for share in shares:
         key = share.rank, share.host

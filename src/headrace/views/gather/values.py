@@ -6,19 +6,6 @@ from typing import NamedTuple
 
 from headrace.model.graph import Graph
 
-# A job's status, or how one attempt ended, with its name on the page.
-LABELS = {
-    "completed": "completed",
-    "running": "running",
-    "retried": "retried",
-    "canceled": "canceled",
-    "timeout": "timed out",
-    "failed": "failed",
-    "knock_on": "knock-on",
-    "skipped": "skipped",
-    "pending": "pending",
-}
-
 
 class Node(NamedTuple):
     host: str

@@ -11,19 +11,18 @@ from headrace.client.instance import Instance
 from headrace.errors import UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
-from headrace.model.job.outcome import describe_end
 from headrace.views.dags import state_of
-from headrace.views.fields import standing
-from headrace.views.holdings import Holding, holdings_of, place
+from headrace.views.gather.timeline import Holding, holdings_of, lay_out
+from headrace.views.gather.values import Diagram, Failure, JobRecord, Report
 from headrace.views.markup import counted
-from headrace.views.values import Diagram, Failure, JobRecord, Report
+from headrace.views.status import failure_of, status_of
 
 _FAILURES_EXPLAINED = 50
 _DAGS_DRAWN = 4
 
 
-class _Seen(NamedTuple):
-    """What is kept of a row, which is several times larger."""
+class _Job(NamedTuple):
+    """The part of a job's row that a report needs, since whole rows would fill the memory."""
 
     record: JobRecord
     holdings: list[Holding]
@@ -37,17 +36,17 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
     chosen = None if dag is None else instance.dag(dag)
     status = chosen.status() if chosen else None
     # By id, since a job that moves on while the pages are read is listed twice.
-    seen = {job.id: _see(instance, job) for job in _listed(instance, status, since)}
+    jobs = {job.id: _read_job(instance, job) for job in _listed(instance, status, since)}
     sizes = {(node.rank, node.host): node.ncores for node in instance.nodes()}
-    nodes, spans = place(sizes, [(job.record, job.holdings) for job in seen.values()], now)
-    failures, more_failures = _failures(instance, seen)
-    dags = [status] if status else _latest_dags(instance, {job.dag for job in seen.values()})
+    nodes, spans = lay_out(sizes, [(job.record, job.holdings) for job in jobs.values()], now)
+    failures, more_failures = _failures(instance, jobs)
+    dags = [status] if status else _latest_dags(instance, {job.dag for job in jobs.values()})
     return Report(
         title="All jobs" if dag is None else f"DAG {dag}",
         made_at=now,
         since=since,
         nodes=nodes,
-        jobs=[job.record for job in seen.values()],
+        jobs=[job.record for job in jobs.values()],
         spans=spans,
         failures=failures,
         more_failures=more_failures,
@@ -65,24 +64,23 @@ def _listed(instance: Instance, dag: DagStatus | None, since: float | None) -> I
     return (job for job in jobs if job.t_submit >= dag.t_open)
 
 
-def _see(instance: Instance, job: JobInfo) -> _Seen:
+def _read_job(instance: Instance, job: JobInfo) -> _Job:
     try:
         holdings = holdings_of(job, instance.job(job.id).events)
     except UnknownJobError:  # purged since it was listed
         holdings = []
-    status = standing(job)
-    went_wrong = job.result and not job.success
-    detail = describe_end(job.exception, job.waitstatus) if went_wrong and holdings else ""
+    status = status_of(job)
+    detail = failure_of(job) if holdings else ""
     record = JobRecord(job.id.f58, job.name, status, job.t_submit, detail)
     root_cause = job.root_cause if status == "knock_on" else None
-    return _Seen(record, holdings, root_cause, job.rerun_of, job.dag)
+    return _Job(record, holdings, root_cause, job.rerun_of, job.dag)
 
 
-def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failure], int]:
-    """Those that still need attention come first, and among them those that did most harm."""
-    took_down = Counter(job.root_cause for job in seen.values() if job.root_cause)
-    rerun = {job.rerun_of for job in seen.values()}
-    failed = (key for key, job in seen.items() if job.record.status in ("failed", "timeout"))
+def _failures(instance: Instance, jobs: dict[JobID, _Job]) -> tuple[list[Failure], int]:
+    """Root causes, those not yet rerun first, and then by how many jobs each took down."""
+    took_down = Counter(job.root_cause for job in jobs.values() if job.root_cause)
+    rerun = {job.rerun_of for job in jobs.values()}
+    failed = (key for key, job in jobs.items() if job.record.status in ("failed", "timeout"))
     causes = sorted({*failed, *took_down}, key=lambda key: (key in rerun, -took_down[key], key))
     failures = []
     for key in causes[:_FAILURES_EXPLAINED]:
@@ -91,13 +89,13 @@ def _failures(instance: Instance, seen: dict[JobID, _Seen]) -> tuple[list[Failur
             info = job.info()
             why = job.why().removeprefix(f"{key} ({info.name}) ")
             failures.append(
-                Failure(key.f58, info.name, standing(info), why, took_down[key], key in rerun)
+                Failure(key.f58, info.name, status_of(info), why, took_down[key], key in rerun)
             )
     return failures, len(causes) - len(failures)
 
 
 def _latest_dags(instance: Instance, names: set[str | None]) -> list[DagStatus]:
-    """Only the latest of a name can be asked for."""
+    """Of DAGs with the same name, only the latest can be drawn."""
     latest: dict[str, DagStatus] = {}
     for status in instance.dags():
         latest.setdefault(status.name, status)

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from headrace.formats.text import printable
-from headrace.views.values import LABELS, Report
+from headrace.views.gather.values import Report
+from headrace.views.status import LABELS
 
 _LONGEST_TEXT = 300
 
@@ -42,14 +43,14 @@ def pack(report: Report) -> str:
             "name": [texts.setdefault(job.name, len(texts)) for job in jobs],
             "detail": [texts.setdefault(job.detail, len(texts)) for job in jobs],
             "status": [codes[job.status] for job in jobs],
-            "submitted": _steps(ticks(job.submitted) for job in jobs),
+            "submitted": _deltas(ticks(job.submitted) for job in jobs),
         },
         "spans": {
-            "job": _steps(numbers[span.job] for span in spans),
+            "job": _deltas(numbers[span.job] for span in spans),
             "node": [span.node for span in spans],
             "firstCore": [span.first_core for span in spans],
             "cores": [span.cores for span in spans],
-            "start": _steps(ticks(span.start) for span in spans),
+            "start": _deltas(ticks(span.start) for span in spans),
             "length": [ticks(span.end) - ticks(span.start) for span in spans],
             "outcome": [codes[span.outcome] for span in spans],
             "attempt": [span.attempt for span in spans],
@@ -60,5 +61,5 @@ def pack(report: Report) -> str:
     return base64.b64encode(packed).decode()
 
 
-def _steps(values: Iterable[int]) -> list[int]:
+def _deltas(values: Iterable[int]) -> list[int]:
     return [after - before for before, after in pairwise([0, *values])]

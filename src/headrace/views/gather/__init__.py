@@ -1,0 +1,1 @@
+"""Reads an instance into plain values, which any view can draw."""
