@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from headrace.client.history import Stats, Usage
     from headrace.client.instance import Instance, connect, start
     from headrace.client.job import Job
-    from headrace.client.jobspec.building import JobOptions
     from headrace.client.jobspec.jobspec import Jobspec
+    from headrace.client.jobspec.options import JobOptions
     from headrace.client.listing import JobFilter
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.jobid import JobID
@@ -83,7 +83,7 @@ __all__ = [
 
 # Loaded on first use, since every command imports this file and most need none of them.
 _HOMES = {
-    "client.jobspec.building": ("JobOptions",),
+    "client.jobspec.options": ("JobOptions",),
     "client.executor.executor": ("Executor",),
     "client.executor.outcome": ("CallError",),
     "client.instance": ("Instance", "connect", "start"),

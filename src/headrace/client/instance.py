@@ -13,8 +13,9 @@ from headrace.client.follow.journal import Journal
 from headrace.client.follow.watching import watch_jobs
 from headrace.client.history import Stats, Usage, stats_from, usage_from
 from headrace.client.job import Job
-from headrace.client.jobspec.building import JobOptions, working_directory
 from headrace.client.jobspec.jobspec import Jobspec, parts_of
+from headrace.client.jobspec.options import JobOptions
+from headrace.client.jobspec.process import working_directory
 from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool

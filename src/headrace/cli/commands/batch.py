@@ -20,7 +20,7 @@ from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rules import stored_file
 from headrace.client.files import naming, read_text
-from headrace.client.jobspec.building import working_directory
+from headrace.client.jobspec.process import working_directory
 from headrace.client.submission import Submission
 from headrace.compat.slurm.directives import Sbatch, read_sbatch
 from headrace.errors import FormatError

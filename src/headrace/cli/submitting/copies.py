@@ -6,7 +6,7 @@ from typing import NamedTuple
 from headrace.cli.console import Args, UsageError
 from headrace.cli.submitting.logs import LogPaths
 from headrace.cli.submitting.translate import translate
-from headrace.client.jobspec.building import os_text
+from headrace.client.jobspec.process import os_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats import idset

@@ -7,13 +7,12 @@ from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.translate import translate
 from headrace.client.files import read_text
 from headrace.client.jobspec.building import nest_options
+from headrace.client.jobspec.options import OPTIONS
 from headrace.client.submission import Submission
 from headrace.config.settings import read_settings
 from headrace.errors import FormatError
 from headrace.formats.text import json_or_text
 from headrace.formats.tree import Tree, get_path, merged, set_path
-
-_OF_TASKS = ("cores", "tasks_per_node", "tasks_per_core", "taskmap")
 
 
 def add_nest_flags(parser: Parser) -> None:
@@ -23,11 +22,12 @@ def add_nest_flags(parser: Parser) -> None:
 
 
 def nest_submission(args: Args, *, waits: bool, **system: object) -> Submission:
-    """`waits` is whether the instance outlasts its program until its jobs have ended."""
-    for name in _OF_TASKS:
-        if getattr(args, name) is not None:
-            flag = "--" + name.replace("_", "-")
-            raise UsageError(f"{flag} places tasks, so give it to the commands inside the job")
+    """With `waits`, the instance stays up after its program until all its jobs have ended."""
+    for option in OPTIONS.values():
+        if option.places_tasks and getattr(args, option.dest) is not None:
+            raise UsageError(
+                f"{option.flag} places tasks, so give it to the commands inside the job"
+            )
     submission = translate(args)
     attributes = submission.parts.template["attributes"]
     options = nest_options(_config(args.conf), waits=waits, program=not getattr(args, "bg", False))

@@ -8,12 +8,8 @@ import contextlib
 from collections.abc import Sequence
 
 from headrace.cli.console import Parser, warn
-from headrace.client.jobspec.building import (
-    build_template,
-    inherited_environment,
-    os_text,
-    working_directory,
-)
+from headrace.client.jobspec.building import build_template
+from headrace.client.jobspec.process import inherited_environment, os_text, working_directory
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
 from headrace.client.submission import Submission, submit_all

@@ -10,7 +10,7 @@ from fnmatch import translate
 from string import Template
 
 from headrace.client.files import read_bytes, read_text
-from headrace.client.jobspec.building import os_text
+from headrace.client.jobspec.process import os_text
 from headrace.errors import FormatError
 from headrace.formats.rlimits import PROPAGATED_RLIMITS, RLIMIT_NAMES
 from headrace.formats.text import to_bytes

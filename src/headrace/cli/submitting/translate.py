@@ -2,73 +2,28 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any, cast
 
 from headrace.cli.console import Args, UsageError, comma_list, read_id
-from headrace.client.jobspec.building import (
-    JobOptions,
-    build_template,
-    inherited_environment,
-    os_text,
-)
+from headrace.client.jobspec.building import build_template
+from headrace.client.jobspec.options import OPTIONS, JobOptions, Reader
+from headrace.client.jobspec.process import inherited_environment, os_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats.text import json_or_text, parse_json
 from headrace.formats.tree import Tree
 from headrace.model.job.urgency import DEFAULT, parse_flags, parse_urgency
 from headrace.model.jobspec.parts import JobspecParts
-from headrace.model.jobspec.sizing import COUNTS
-
-_PASSED_ON = (
-    "time_limit",
-    "requires",
-    "taskmap",
-    "signal",
-    "queue",
-    "bank",
-    "cwd",
-    "input",
-    "output",
-    "error",
-    "makes",
-    "needs",
-    "updates",
-    "dag",
-    "retry_on",
-    "retry_delay",
-    "on_output",
-    "on_resize",
-    "grace",
-    "reclaimable_after",
-    "preemptible_after",
-    "if_late",
-)
-_MOMENTS = ("begin_time", "start_at", "start_by", "finish_by", "kill_at")
 
 
 def translate(args: Args) -> Submission:
     if not args.command:
         raise UsageError("name a command to run, as in `headrace run hostname`")
-    options: dict[str, Any] = {key: getattr(args, key) for key in _PASSED_ON}
-    options |= {key: _number(getattr(args, key)) for key in COUNTS}
-    options |= {"exclusive": args.exclusive, "shape": args.resources_shape, "mem": args.mem}
-    if args.resource:
-        pairs = [text.partition("=") for text in comma_list(args.resource)]
-        if len({name for name, _, _ in pairs}) < len(pairs):
-            raise UsageError("--resource names a pool twice; give the sum once")
-        options["resources"] = {name: _number(n) if equals else 1 for name, equals, n in pairs}
-    options |= {"label_io": args.label_io, "unbuffered": args.unbuffered}
-    options |= {"retries": _number(args.retries), "dependencies": args.dependency}
-    if args.dependency and "FLUX_JOB_ID" in os.environ:
-        options["dependencies"] = list(map(_with_own_id, args.dependency))
-    for key in (key for key in _MOMENTS if getattr(args, key) is not None):
-        from headrace.cli.when import parse_when
-
-        options[key] = parse_when(getattr(args, key))
-    options |= {"malleable": args.malleable or None, "requeue": args.requeue or None}
-    options |= {"or_shapes": args.or_shape, "weight": args.weight and json_or_text(args.weight)}
-    options["name"] = args.job_name and os_text(args.job_name)
-    options["options"], options["attributes"] = _settings(args.setopt), _settings(args.setattr)
+    options: dict[str, Any] = {"options": {}, "attributes": {}}
+    for keyword, option in OPTIONS.items():
+        if (text := getattr(args, option.dest)) is not None and option.read != "rules":
+            options[keyword] = _READERS[option.read](text)
 
     environment: Tree = inherited_environment()
     if args.env or args.rlimit or args.add_file:
@@ -92,22 +47,35 @@ def translate(args: Args) -> Submission:
     return Submission(parts, urgency, tuple(flags))
 
 
+def _time(text: str) -> float:
+    from headrace.cli.when import parse_when
+
+    return parse_when(text)
+
+
+def _pools(texts: list[str]) -> dict[str, object]:
+    pairs = [text.partition("=") for text in comma_list(texts)]
+    if len({name for name, _, _ in pairs}) < len(pairs):
+        raise UsageError("--resource names a pool twice; give the sum once")
+    return {name: _number(units) if equals else 1 for name, equals, units in pairs}
+
+
 def _with_own_id(uri: str) -> str:
     """Inside a job, `self` is that job."""
-    if not uri.startswith(("after", "fluid:")):
+    if "FLUX_JOB_ID" not in os.environ or not uri.startswith(("after", "fluid:")):
         return uri
     return re.sub(r"(?<=[:,])self(?=[,?]|$)", lambda _: read_id("self").dec, uri)
 
 
-def _number(text: str | bool | None) -> object:
-    """What is not a number goes on as text, to be read as a range or refused by name."""
-    is_integer = isinstance(text, str) and text.removeprefix("-").isdecimal() and len(text) < 19
-    return int(text or 0) if is_integer else text
+def _number(text: str) -> object:
+    """Other text is passed on: it may be a range, or else the option's own check refuses it."""
+    is_integer = text.removeprefix("-").isdecimal() and len(text) < 19
+    return int(text) if is_integer else text
 
 
-def _settings(assignments: list[str] | None) -> dict[str, Any]:
+def _settings(assignments: list[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for assignment in assignments or ():
+    for assignment in assignments:
         key, equals, value = os_text(assignment).partition("=")
         if key.startswith("^"):
             settings[key[1:]] = _json_file(value)
@@ -124,3 +92,15 @@ def _json_file(path: str) -> Any:
         return parse_json(text)
     except ValueError as error:
         raise FormatError(f"{path} is not JSON: {error}") from None
+
+
+_READERS: dict[Reader, Callable[[Any], object]] = {
+    "text": lambda text: text,
+    "name": os_text,
+    "number": _number,
+    "json": json_or_text,
+    "time": _time,
+    "pools": _pools,
+    "uris": lambda uris: list(map(_with_own_id, uris)),
+    "settings": _settings,
+}

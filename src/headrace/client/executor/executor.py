@@ -13,8 +13,8 @@ from headrace.client.executor.packing import check_options, name_of, pack_call
 from headrace.client.follow.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.job import Job
-from headrace.client.jobspec.building import JobOptions
 from headrace.client.jobspec.jobspec import Jobspec
+from headrace.client.jobspec.options import JobOptions
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
 

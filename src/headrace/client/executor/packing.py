@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 
 from headrace.client.executor.outcome import CALL_FILE, CallError, result_of
-from headrace.client.jobspec.building import JobOptions
 from headrace.client.jobspec.jobspec import Jobspec
+from headrace.client.jobspec.options import JobOptions
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.protocol.frames import MAX_REQUEST_BYTES

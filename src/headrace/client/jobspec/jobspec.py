@@ -6,13 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Unpack
 
 from headrace.client.files import naming, read_text
-from headrace.client.jobspec.building import (
-    JobOptions,
-    build_template,
-    inherited_environment,
-    os_text,
-    working_directory,
-)
+from headrace.client.jobspec.building import build_template
+from headrace.client.jobspec.options import JobOptions
+from headrace.client.jobspec.process import inherited_environment, os_text, working_directory
 from headrace.client.link.address import PathLike
 from headrace.errors import FormatError
 from headrace.formats.rlimits import PROPAGATED_RLIMITS

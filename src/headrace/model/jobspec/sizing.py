@@ -9,7 +9,6 @@ from headrace.formats.tree import Tree
 
 _PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
 _PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
-COUNTS = ("nodes", *_PER_TASK, *_PER_RESOURCE)
 _NOT_POOLS = {
     "node": "-N",
     "slot": "-n",

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NoReturn, Self
 
-from headrace.client.jobspec.building import attribute_path, nest_options, os_text
+from headrace.client.jobspec.building import nest_options
 from headrace.client.jobspec.jobspec import Jobspec
+from headrace.client.jobspec.process import os_text
+from headrace.client.jobspec.values import attribute_path
 from headrace.compat.flux.api.refusals import Partial, not_offered, refuse_keywords
 from headrace.formats import duration
 from headrace.formats.tree import Tree, copied, get_path, set_path

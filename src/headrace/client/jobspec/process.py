@@ -1,0 +1,69 @@
+"""What a job inherits from the submitting process: its directory and its environment."""
+
+import os
+import sys
+from functools import lru_cache
+
+from headrace.client.link.address import PathLike
+from headrace.errors import FormatError
+
+# Variables that describe the job in which the submit runs. They would be wrong in the new job.
+_OWN_JOB_PREFIXES = (
+    "FLUX_JOB_",
+    "FLUX_TASK_",
+    "HEADRACE_TAG",
+    "HEADRACE_NODE_",
+    "HEADRACE_ATT",
+    "HEADRACE_WARNING_",
+    "SLURM_",
+    "SLURMD_",
+    "SRUN_",
+    "PMI_",
+    "PMIX_",
+)
+_TORCH_VARIABLES = (
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_RANK",
+    "NODE_RANK",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+)
+
+
+def working_directory(path: PathLike | None = None) -> str:
+    try:
+        return os_text(os.path.abspath(path or os.getcwd()))
+    except FileNotFoundError:
+        raise FormatError(
+            "the current directory has been deleted; change to another, or give --cwd"
+        ) from None
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's variables. The result is shared between calls, so do not change it."""
+    # Decoding the environment costs more than all the rest of a jobspec.
+    return _decoded(tuple(getattr(os.environ, "_data", os.environb).items()))
+
+
+def os_text(value: PathLike | bytes) -> str:
+    """An argument or a path, as text whose UTF-8 is the bytes that this process would use."""
+    if type(value) is str and (value.isascii() or sys.getfilesystemencoding() == "utf-8"):
+        return value
+    try:
+        return os.fsencode(value).decode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:  # the system cannot have supplied it, so it is already text
+        return str(value)
+    except TypeError:
+        raise FormatError(f"{value!r} must be a string or a path") from None
+
+
+@lru_cache(maxsize=1)
+def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
+    decoded = {os_text(name): os_text(value) for name, value in variables if name}
+    if "HEADRACE_TAG" in decoded and "WORLD_SIZE" in decoded:  # set by us, and not by the user
+        for name in _TORCH_VARIABLES:
+            decoded.pop(name, None)
+    return {key: value for key, value in decoded.items() if not key.startswith(_OWN_JOB_PREFIXES)}
