@@ -3,7 +3,7 @@ FUZZ_SECONDS ?= 30
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test clients lint soak fuzz bench install-check clean compiled
+.PHONY: demo docs test clients lint soak fuzz bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
@@ -30,6 +30,10 @@ fuzz: .venv/.fuzz
 
 bench: .venv/.run compiled
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.run
+	$(BIN)/python tools/reference.py > docs/reference.md.new
+	mv docs/reference.md.new docs/reference.md
 
 install-check:
 	PYTHON=$(PYTHON) .ci/install-check

@@ -15,11 +15,13 @@ def add_matching_flags(parser: Parser) -> None:
     parser.add_argument(
         "expression",
         nargs="+",
-        help="a regular expression for the name, or FIRST..LAST ids, or both",
+        help="a regular expression for the name, a range of ids FIRST..LAST, or both",
     )
     add_filter_flags(parser)
-    parser.add_argument("-c", "--count", type=count, default=0, help="stop at N matches")
-    parser.add_argument("--max-entries", type=count, default=0, help="look at N jobs at most")
+    parser.add_argument("-c", "--count", type=count, default=0, help="stop after this many matches")
+    parser.add_argument(
+        "--max-entries", type=count, default=0, help="look at no more than this many jobs"
+    )
 
 
 def matching_jobs(instance: Instance, args: Args) -> Iterator[JobInfo]:

@@ -17,8 +17,12 @@ from headrace.client.link.pool import ConnectionPool
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("destination", metavar="DEST", help="a directory that does not exist yet")
-    parser.add_argument("--state", metavar="DIR", help="the instance of this state directory")
+    parser.add_argument(
+        "destination", metavar="DEST", help="the directory to make, which must not exist yet"
+    )
+    parser.add_argument(
+        "--state", metavar="DIR", help="back up the instance of this state directory"
+    )
 
 
 def run(args: Args) -> None:

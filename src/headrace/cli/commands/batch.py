@@ -35,7 +35,9 @@ def configure(parser: Parser) -> None:
     add_nest_flags(parser)
     add_bulk_flags(parser)
     add_on_end_flag(parser)
-    parser.flag("--wrap", help="the words, or standard input, are the commands of a shell script")
+    parser.flag(
+        "--wrap", help="take the words, or standard input, as the commands of a shell script"
+    )
 
 
 def run(args: Args) -> int:

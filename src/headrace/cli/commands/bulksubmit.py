@@ -39,13 +39,18 @@ def configure(parser: Parser) -> None:
     add_job_flags(parser)
     add_bulk_flags(parser)
     add_on_end_flag(parser)
-    parser.add_argument("--table", metavar="FILE", help="a job for each row of a CSV or TSV file")
     parser.add_argument(
-        "--define", metavar="NAME=CODE", action="append", help="make {.NAME} a Python function of x"
+        "--table", metavar="FILE", help="submit a job for each row of a CSV or TSV file"
+    )
+    parser.add_argument(
+        "--define",
+        metavar="NAME=CODE",
+        action="append",
+        help="make {.NAME} the value of CODE, a Python expression of the input x",
     )
     parser.flag("--shuffle", help="submit in random order")
     parser.add_argument(
-        "--sep", default="\n", help="what separates inputs or cells; none is any white space"
+        "--sep", default="\n", help="the separator of inputs or cells; `none` means any white space"
     )
 
 

@@ -11,11 +11,21 @@ from headrace.formats.text import plural
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID")
-    parser.flag("--all", help="all your active jobs")
-    parser.add_argument("-u", "--user", help="this user's jobs, or those of all")
-    parser.add_argument("-S", "--states", action="append", help="jobs in these states")
-    parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the jobs to cancel")
+    parser.flag("--all", help="cancel all your active jobs")
+    parser.add_argument(
+        "-u", "--user", help="cancel the jobs of this user, or with `all` of every user"
+    )
+    parser.add_argument(
+        "-S", "--states", action="append", help="cancel the jobs in these states, such as pending"
+    )
+    parser.add_argument(
+        "-m",
+        "--message",
+        default="",
+        metavar="NOTE",
+        help="record this reason in each job's eventlog",
+    )
     parser.flag("-n", "--dry-run", help="only say how many would be canceled")
     parser.flag("-q", "--quiet", help="say nothing unless there is an error")
 

@@ -39,8 +39,10 @@ _LOCK_TRIES = 20
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--state", metavar="DIR", help="the instance of this state directory")
-    parser.flag("-n", "--dry-run", help="change nothing: mend a copy in TMPDIR, and report on that")
+    parser.add_argument("--state", metavar="DIR", help="check the instance of this state directory")
+    parser.flag(
+        "-n", "--dry-run", help="change nothing; repair a copy in TMPDIR, and report on that"
+    )
     parser.flag("--json", help="print JSON")
 
 

@@ -11,7 +11,10 @@ from headrace.cli.console import Args, Parser
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "shell", metavar="SHELL", choices=("bash", "zsh", "fish"), help="bash, zsh or fish"
+        "shell",
+        metavar="SHELL",
+        choices=("bash", "zsh", "fish"),
+        help="the shell that the script is for",
     )
 
 

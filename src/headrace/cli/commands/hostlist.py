@@ -21,21 +21,46 @@ from headrace.formats import hostlist, idset
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("sources", nargs="*", metavar="SOURCE")
-    parser.flag("-l", "--local", help="the default source is `local`")
-    parser.flag("-e", "--expand", help="print each host")
-    add("-d", "--delimiter", default=" ", metavar="S", help="what goes between them (a space)")
-    parser.flag("-c", "--count", help="print how many there are")
-    add("-n", "--nth", metavar="IDS", help="only those at these indices; -IDS counts from the end")
+    add(
+        "sources", nargs="*", metavar="SOURCE", help="where the hosts come from, as described above"
+    )
+    parser.flag("-l", "--local", help="make `local` the default source")
+    parser.flag("-e", "--expand", help="print every host, instead of a hostlist")
+    add(
+        "-d",
+        "--delimiter",
+        default=" ",
+        metavar="S",
+        help="with --expand, put S between the hosts (default: a space)",
+    )
+    parser.flag("-c", "--count", help="print the number of hosts")
+    add(
+        "-n",
+        "--nth",
+        metavar="IDS",
+        help="keep only the hosts at these indices; -IDS counts from the end",
+    )
     add("-F", "--find", metavar="HOSTS", help="print the indices of these hosts")
-    add("-L", "--limit", type=int, metavar="N", help="only the first N, or with -N the last")
-    add("-x", "--exclude", action="append", metavar="HOSTS|IDS", help="leave these out")
-    parser.flag("-S", "--sort", help="sort them")
-    parser.flag("-u", "--union", "--unique", help="each host once, sorted")
-    parser.flag("-i", "--intersect", help="those that are in every source")
-    parser.flag("-m", "--minus", help="those that are in the first source only")
-    parser.flag("-X", "--xor", help="those that are in an odd number of sources")
-    parser.flag("-f", "--fallback", help="a word that is no job's id is a host")
+    add(
+        "-L",
+        "--limit",
+        type=int,
+        metavar="N",
+        help="keep only the first N hosts, or with -N the last N",
+    )
+    add(
+        "-x",
+        "--exclude",
+        action="append",
+        metavar="HOSTS|IDS",
+        help="leave out these hosts, or the hosts at these indices",
+    )
+    parser.flag("-S", "--sort", help="sort the hosts")
+    parser.flag("-u", "--union", "--unique", help="print each host once, sorted")
+    parser.flag("-i", "--intersect", help="keep the hosts that are in every source")
+    parser.flag("-m", "--minus", help="keep the hosts that are only in the first source")
+    parser.flag("-X", "--xor", help="keep the hosts that are in an odd number of sources")
+    parser.flag("-f", "--fallback", help="take a word that is not a job's id for a host")
     parser.flag("-q", "--quiet", help="print nothing, and exit 1 if there is no host")
     parser.flag("--json", help="print JSON")
 

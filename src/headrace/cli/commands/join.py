@@ -17,10 +17,10 @@ from headrace.system.daemon import become_keeper
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ticket", metavar="TICKET", help="a file, or - for standard input")
+    parser.add_argument("ticket", metavar="TICKET", help="the ticket file, or - for standard input")
     parser.add_argument("--name", help="the node's name (default: the host's)")
     parser.add_argument(
-        "--cores", type=count, metavar="N", help="claim N cores, with unbound tasks"
+        "--cores", type=count, metavar="N", help="claim N cores, and leave tasks unbound"
     )
 
 

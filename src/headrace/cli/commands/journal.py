@@ -16,8 +16,10 @@ from headrace.views.ids import id_writer
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--after", type=count, metavar="SEQ", help="begin after this one")
-    parser.flag("-F", "--follow", help="go on with new events as they happen")
+    parser.add_argument(
+        "--after", type=count, metavar="SEQ", help="begin after the event with this `seq`"
+    )
+    parser.flag("-F", "--follow", help="keep printing new events as they happen")
     parser.flag("--json", help="print JSON, as is always so")
 
 

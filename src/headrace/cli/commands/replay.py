@@ -14,7 +14,11 @@ from headrace.model.job.replay import replay
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a JSON event a line; - is standard input")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a file with a JSON event on each line, or - for standard input",
+    )
     parser.flag("--json", help="print JSON")
 
 

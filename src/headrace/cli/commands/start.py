@@ -22,16 +22,28 @@ from headrace.system.variables import pointed_at
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("--state", metavar="DIR", help="keep the jobs here (default: nowhere, unless --detach)")
-    add("--config-path", metavar="FILE", help="a TOML configuration")
+    add(
+        "--state",
+        metavar="DIR",
+        help="keep the state in DIR; without this or --detach, it is temporary",
+    )
+    add("--config-path", metavar="FILE", help="read the configuration from this TOML file")
     parser.flag("--detach", help="print the URI and return, leaving the instance running")
-    text = "an agent on each node of the surrounding Slurm allocation, or of a Ray cluster"
+    text = "start an agent on each node of the surrounding Slurm allocation, or of a Ray cluster"
     add("--provider", choices=("local", "slurm", "ray"), help=text)
-    parser.flag("--multi-user", help="as root: let others submit, and run their jobs as them")
-    add("-s", "--test-size", type=int, metavar="N", help="pose as N nodes, with unbound tasks")
-    add("--test-cores", type=int, metavar="C", help="each node claims C cores")
-    add("--test-gpus", type=int, metavar="G", help="each node claims G GPUs")
-    add("--test-sockets", type=int, metavar="S", help="each node claims S sockets")
+    parser.flag(
+        "--multi-user", help="let other users submit, and run their jobs as them; needs root"
+    )
+    add(
+        "-s",
+        "--test-size",
+        type=int,
+        metavar="N",
+        help="pose as N nodes, node0 and up, each a real agent with unbound tasks",
+    )
+    add("--test-cores", type=int, metavar="C", help="give each test node C cores")
+    add("--test-gpus", type=int, metavar="G", help="give each test node G GPUs")
+    add("--test-sockets", type=int, metavar="S", help="give each test node S sockets")
     parser.take_command()
 
 

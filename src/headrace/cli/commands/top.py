@@ -13,7 +13,9 @@ from headrace.formats import duration
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-i", "--interval", metavar="FSD", default="1s", help="between updates")
+    parser.add_argument(
+        "-i", "--interval", metavar="FSD", default="1s", help="the time between updates, such as 5s"
+    )
 
 
 def run(args: Args) -> int:

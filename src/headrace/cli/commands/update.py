@@ -13,11 +13,18 @@ from headrace.model.jobspec.updates import resolve_updates
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("changes", nargs="+", metavar="KEY=VALUE")
+    parser.add_argument("id", metavar="ID", help="the job's id")
+    parser.add_argument(
+        "changes",
+        nargs="+",
+        metavar="KEY=VALUE",
+        help="the changes, such as duration=+1h or name=fit",
+    )
     parser.flag("-n", "--dry-run", help="print the updates as JSON, and change nothing")
     parser.flag("-v", "--verbose", help="say what was updated")
-    parser.flag("--wait", help="return only once the update is in the eventlog, as is always so")
+    parser.flag(
+        "--wait", help="accepted for Flux's sake; it always returns after the update is recorded"
+    )
 
 
 def run(args: Args) -> None:

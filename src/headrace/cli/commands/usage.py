@@ -21,11 +21,32 @@ _FORMULA_OPENERS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("--by", choices=("user", "name", "queue", "dag"), default="user")
-    parser.add_argument("--since", metavar="WHEN", help="jobs active since then, as in --since=-7d")
-    parser.add_argument("-o", "--format", choices=("table", "json", "csv"), default="table")
+    parser.add_argument(
+        "--by",
+        choices=("user", "name", "queue", "dag"),
+        default="user",
+        help="what to total by (default: user)",
+    )
+    parser.add_argument(
+        "--since",
+        metavar="WHEN",
+        help="count only the jobs that were active since then, such as --since=-7d",
+    )
+    parser.add_argument(
+        "-o",
+        "--format",
+        choices=("table", "json", "csv"),
+        default="table",
+        help="the format of the output (default: table)",
+    )
     for name in ("json", "csv"):
-        parser.add_argument(f"--{name}", dest="format", action="store_const", const=name)
+        parser.add_argument(
+            f"--{name}",
+            dest="format",
+            action="store_const",
+            const=name,
+            help=f"the same as --format={name}",
+        )
     parser.flag("-n", "--no-header", help="print no heading")
 
 

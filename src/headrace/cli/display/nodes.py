@@ -79,8 +79,14 @@ def add_node_flags(parser: Parser, states: Iterable[str] = (), table: bool = Tru
     add = parser.add_argument
     if states:
         add("-s", "--states", action="append", metavar="STATE,...", help=", ".join(states))
-    add("-q", "--queue", action="append", metavar="QUEUE,...", help="only these queues' nodes")
-    add("-i", "--include", metavar="TARGETS", help="only these hosts or ranks")
+    add(
+        "-q",
+        "--queue",
+        action="append",
+        metavar="QUEUE,...",
+        help="show only the nodes of these queues",
+    )
+    add("-i", "--include", metavar="TARGETS", help="show only these hosts or ranks")
     parser.flag("--json", help="print JSON")
     if table:
         add("-o", "--format", help="a format string, with fields such as " + " ".join(_FIELDS))

@@ -32,15 +32,15 @@ def build_template(options: JobOptions) -> Tree:
 
 def _store(system: Tree, path: str, option: Option, given: dict[str, Any]) -> None:
     value = given[option.keyword]
+    if option.needs and value is not False and given.get(option.needs[0], False) is False:
+        raise FormatError(option.needs[1].format(flag=option.flag))
     if option.convert:
         value = option.convert(value, option)
-    if value is False or value == []:
-        return
-    if option.needs and given.get(option.needs[0], False) is False:
-        raise FormatError(option.needs[1].format(flag=option.flag))
-    if isinstance(value, list):  # several options add to the one list of dependencies
-        value = get_path(system, path, []) + value
-    set_path(system, path, value)
+    if option.repeats and isinstance(value, list):
+        if value:  # several options add to the one list of dependencies
+            set_path(system, path, get_path(system, path, []) + value)
+    elif value is not False:
+        set_path(system, path, value)
 
 
 def nest_options(config: Tree, *, waits: bool, program: bool = True) -> Tree:

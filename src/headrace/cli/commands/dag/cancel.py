@@ -10,9 +10,9 @@ from headrace.formats.text import plural
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
     parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
-    parser.flag("-q", "--quiet", help="do not say how many")
+    parser.flag("-q", "--quiet", help="do not say how many jobs were canceled")
 
 
 def run(args: Args) -> None:

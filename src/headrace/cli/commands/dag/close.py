@@ -9,7 +9,7 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
 
 
 def run(args: Args) -> None:

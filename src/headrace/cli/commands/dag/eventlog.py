@@ -11,7 +11,7 @@ from headrace.model.job.eventlog import Event
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
     add_event_flags(parser, with_path=False)
 
 

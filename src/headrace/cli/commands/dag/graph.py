@@ -9,10 +9,22 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("-f", "--format", choices=("mermaid", "dot"), default="mermaid")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
+    parser.add_argument(
+        "-f",
+        "--format",
+        choices=("mermaid", "dot"),
+        default="mermaid",
+        help="the language of the drawing (default: mermaid)",
+    )
     for name in ("mermaid", "dot"):
-        parser.add_argument(f"--{name}", dest="format", action="store_const", const=name)
+        parser.add_argument(
+            f"--{name}",
+            dest="format",
+            action="store_const",
+            const=name,
+            help=f"the same as --format={name}",
+        )
 
 
 def run(args: Args) -> None:

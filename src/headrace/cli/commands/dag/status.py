@@ -12,7 +12,7 @@ from headrace.views.dags import dag_as_json, describe_dag
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
     parser.flag("--json", help="print JSON")
 
 

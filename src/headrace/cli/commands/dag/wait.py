@@ -16,7 +16,7 @@ from headrace.views.dags import dag_as_json, describe_dag
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the name of the DAG")
     parser.add_argument("-t", "--timeout", metavar="DURATION", help="give up after this long")
     parser.flag("--progress", help="show the progress bar even off a terminal")
     parser.flag("-q", "--quiet", help="show no progress bar and no summary")

@@ -16,7 +16,7 @@ from headrace.views.ids import shown
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("id", metavar="ID")
+    add("id", metavar="ID", help="the job's id")
     parser.flag("-l", "--label-io", help="put the task's rank before each line")
     parser.flag(
         "-u", "--unbuffered", help="show the output of several tasks before a line is whole"

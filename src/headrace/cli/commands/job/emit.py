@@ -9,7 +9,12 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("words", nargs="+", metavar="[ID] SYMBOL")
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="[ID] SYMBOL",
+        help="the symbol, after the job's id if it is not the surrounding job",
+    )
 
 
 def run(args: Args) -> None:

@@ -10,9 +10,9 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help="the job's id")
     add_event_flags(parser)
-    parser.flag("-F", "--follow", help="go on until the job is inactive")
+    parser.flag("-F", "--follow", help="keep printing new events until the job is inactive")
 
 
 def run(args: Args) -> None:

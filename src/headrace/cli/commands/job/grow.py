@@ -10,10 +10,17 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID", help="a job, or `self` inside one")
-    parser.add_argument("count", type=int, metavar="N", help="nodes if it has -N, else slots")
-    parser.add_argument("--shape", help="N times this, rather than more of what it has")
-    parser.flag("--same-nodes", help="only on the nodes that it is on")
+    parser.add_argument("id", metavar="ID", help="the job's id, or `self` inside a job")
+    parser.add_argument(
+        "count",
+        type=int,
+        metavar="N",
+        help="how many to add: nodes if the job was sized with -N, or else slots",
+    )
+    parser.add_argument(
+        "--shape", help="add N times this shape, instead of more of what the job has"
+    )
+    parser.flag("--same-nodes", help="grow only on the nodes that the job already has")
     parser.flag("--wait", help="return once the job has grown")
 
 

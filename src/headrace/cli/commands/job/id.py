@@ -12,8 +12,15 @@ from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="default: the lines of stdin")
-    parser.add_argument("-t", "--to", choices=ENCODINGS, default="dec")
+    parser.add_argument(
+        "ids",
+        nargs="*",
+        metavar="ID",
+        help="the ids to convert (default: the lines of standard input)",
+    )
+    parser.add_argument(
+        "-t", "--to", choices=ENCODINGS, default="dec", help="the encoding to print (default: dec)"
+    )
 
 
 def run(args: Args) -> None:

@@ -15,10 +15,12 @@ _KEYS = "jobspec, R, eventlog, guest.exec.eventlog or guest.output"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("key", metavar="KEY", help=_KEYS)
-    parser.flag("-b", "--base", "-o", "--original", help="the jobspec or R without later updates")
-    parser.flag("--json", help="print JSON, as is always so")
+    parser.add_argument("id", metavar="ID", help="the job's id")
+    parser.add_argument("key", metavar="KEY", help=f"the record: {_KEYS}")
+    parser.flag(
+        "-b", "--base", "-o", "--original", help="print the jobspec or R without later updates"
+    )
+    parser.flag("--json", help="print JSON, which is the default")
 
 
 def run(args: Args) -> None:

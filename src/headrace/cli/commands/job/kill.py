@@ -10,8 +10,10 @@ from headrace.formats.signals import signal_number
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID")
-    parser.add_argument("-s", "--signal", default="TERM", help="a name or a number (TERM)")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="the jobs to signal")
+    parser.add_argument(
+        "-s", "--signal", default="TERM", help="the signal's name or number (default: TERM)"
+    )
 
 
 def run(args: Args) -> int:

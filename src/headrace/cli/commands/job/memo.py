@@ -12,8 +12,13 @@ from headrace.formats.tree import Tree, set_path
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("pairs", nargs="+", metavar="KEY=VALUE", help="a VALUE of - reads stdin")
+    parser.add_argument("id", metavar="ID", help="the job's id")
+    parser.add_argument(
+        "pairs",
+        nargs="+",
+        metavar="KEY=VALUE",
+        help="the notes; a VALUE of - is read from standard input",
+    )
 
 
 def run(args: Args) -> None:

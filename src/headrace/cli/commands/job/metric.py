@@ -9,7 +9,12 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("words", nargs="+", metavar="[ID] NAME=VALUE")
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="[ID] NAME=VALUE",
+        help="the numbers, after the job's id if it is not the surrounding job",
+    )
 
 
 def run(args: Args) -> None:

@@ -10,9 +10,20 @@ from headrace.errors import FormatError
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("words", nargs="+", metavar="ID", help="job ids, then perhaps the note")
-    parser.add_argument("-s", "--severity", type=int, default=0, metavar="N", help="0 to 7 (0)")
-    parser.add_argument("-t", "--type", default="cancel", help="one word (cancel)")
+    parser.add_argument(
+        "words", nargs="+", metavar="ID", help="the jobs' ids, optionally followed by a note"
+    )
+    parser.add_argument(
+        "-s",
+        "--severity",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the exception's severity, from 0 (default) to 7",
+    )
+    parser.add_argument(
+        "-t", "--type", default="cancel", help="the exception's type, in one word (default: cancel)"
+    )
     parser.add_argument("-m", "--message", metavar="NOTE", help="record why")
     parser.takes_rest = True
 

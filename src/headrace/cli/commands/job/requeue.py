@@ -9,8 +9,8 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID", help="a job, or `self` inside one")
-    parser.add_argument("-m", "--message", default="", help="a note for the eventlog")
+    parser.add_argument("id", metavar="ID", help="the job's id, or `self` inside a job")
+    parser.add_argument("-m", "--message", default="", help="record this note in the eventlog")
 
 
 def run(args: Args) -> None:

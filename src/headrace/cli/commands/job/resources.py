@@ -18,14 +18,24 @@ _LINE = "{:<19}  {:<8} {:>6} {:>6} {:>5} {:>12}  {}"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", nargs="?", default="self", metavar="ID", help="default: this job")
     parser.add_argument(
-        "--at", metavar="TIME", help="a date, an offset such as -10m, or a timestamp"
+        "id",
+        nargs="?",
+        default="self",
+        metavar="ID",
+        help="the job's id (default: the surrounding job)",
     )
-    parser.flag("--history", help="a line for each change")
-    parser.flag("-F", "--follow", help="the same, and each further change until the job ends")
+    parser.add_argument(
+        "--at",
+        metavar="TIME",
+        help="show this moment: a date, an offset such as -10m, or a timestamp",
+    )
+    parser.flag("--history", help="print a line for each change")
+    parser.flag(
+        "-F", "--follow", help="like --history, and keep printing changes until the job ends"
+    )
     parser.flag("-n", "--no-header", help="print no heading")
-    parser.flag("--json", help="print JSON, an object a line")
+    parser.flag("--json", help="print a JSON object on each line")
 
 
 def run(args: Args) -> None:

@@ -11,10 +11,20 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID", help="a job, or `self` inside one")
-    parser.add_argument("count", type=int, nargs="?", metavar="N", help="the latest go first")
-    parser.add_argument("--ranks", metavar="IDSET", help="all that it has on these nodes")
-    parser.flag("--confirm", help="the program has left what another's shrink takes")
+    parser.add_argument("id", metavar="ID", help="the job's id, or `self` inside a job")
+    parser.add_argument(
+        "count",
+        type=int,
+        nargs="?",
+        metavar="N",
+        help="how many nodes or slots to give back, the latest first",
+    )
+    parser.add_argument(
+        "--ranks", metavar="IDSET", help="give back all that the job has on these nodes"
+    )
+    parser.flag(
+        "--confirm", help="confirm that the program no longer uses what a pending shrink takes"
+    )
     parser.flag("--wait", help="return once the resources are free")
 
 

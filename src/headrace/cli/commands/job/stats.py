@@ -17,7 +17,9 @@ def configure(parser: Parser) -> None:
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON, which is the default")
     forms.add_argument(
-        "--prometheus", action="store_true", help="print metrics, with cores and GPUs in use"
+        "--prometheus",
+        action="store_true",
+        help="print metrics for Prometheus, including the cores and GPUs in use",
     )
 
 

@@ -16,9 +16,13 @@ from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="the jobs to wait for")
     parser.add_argument(
-        "-e", "--exception-exit-code", type=int, metavar="N", help="N for a job that had one"
+        "-e",
+        "--exception-exit-code",
+        type=int,
+        metavar="N",
+        help="use N as the exit code of a job that an exception ended",
     )
     parser.flag("-j", "--json", help="print each job's result as JSON")
     parser.add_argument("-v", "--verbose", action="count", help="say how each job ended")

@@ -18,7 +18,10 @@ _NO_LIMIT = 2**32 - 1
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "id", nargs="?", metavar="ID", help="default: the surrounding job, or instance"
+        "id",
+        nargs="?",
+        metavar="ID",
+        help="the job's id (default: the surrounding job or instance)",
     )
     parser.flag("-H", "--human", help="print a duration such as 1.5h")
     parser.flag("--json", help="print the seconds as JSON, with null for no limit")

@@ -9,9 +9,9 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("urgency", metavar="URGENCY")
-    parser.flag("-v", "--verbose", help="say what it was before")
+    parser.add_argument("id", metavar="ID", help="the job's id")
+    parser.add_argument("urgency", metavar="URGENCY", help="0 to 31, hold, default or expedite")
+    parser.flag("-v", "--verbose", help="print the urgency that the job had before")
 
 
 def run(args: Args) -> None:

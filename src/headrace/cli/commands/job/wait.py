@@ -14,7 +14,9 @@ from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("id", nargs="?", metavar="ID", help="default: the next one to end")
+    parser.add_argument(
+        "id", nargs="?", metavar="ID", help="the job to wait for (default: the next one to end)"
+    )
     parser.flag("-a", "--all", help="wait for all waitable jobs")
     parser.flag("-v", "--verbose", help="report successes too")
 

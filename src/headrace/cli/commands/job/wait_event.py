@@ -17,15 +17,25 @@ from headrace.views.ids import shown
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("id", metavar="ID")
-    add("event", metavar="EVENT")
+    add("id", metavar="ID", help="the job's id")
+    add("event", metavar="EVENT", help="the name of the event, such as start or clean")
     add_event_flags(parser)
     add("-t", "--timeout", metavar="DURATION", help="give up after this long")
-    add("-m", "--match-context", metavar="KEY=VALUE", action="append", help="must have this too")
+    add(
+        "-m",
+        "--match-context",
+        metavar="KEY=VALUE",
+        action="append",
+        help="wait for an event whose context has this value",
+    )
     add("-c", "--count", type=int, default=1, metavar="N", help="wait for the Nth such event")
     parser.flag("-q", "--quiet", help="do not print the event")
     parser.flag("-v", "--verbose", help="print the events before it too")
-    parser.flag("-W", "--waitcreate", help="wait for the eventlog to exist, as is always so")
+    parser.flag(
+        "-W",
+        "--waitcreate",
+        help="accepted for Flux's sake; it always waits for the eventlog to exist",
+    )
 
 
 def run(args: Args) -> None:

@@ -79,7 +79,9 @@ for _kind in ("nnodes", "ncores", "ngpus"):
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-q", "--queue", action="append", metavar="QUEUE,...", help="only these")
+    parser.add_argument(
+        "-q", "--queue", action="append", metavar="QUEUE,...", help="list only these queues"
+    )
     parser.add_argument("-o", "--format", help="a format string, with the fields of flux-queue(1)")
     parser.flag("-n", "--no-header", help="print no heading")
     parser.flag("--json", help="print JSON")

@@ -10,7 +10,9 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     parser.add_argument(
-        "name", metavar="NAME", help="fcfs, easy, easy-sjbf, conservative, a plug-in"
+        "name",
+        metavar="NAME",
+        help="the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in",
     )
 
 
