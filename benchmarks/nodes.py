@@ -12,6 +12,7 @@ import zmq
 
 from headrace.client.instance import pool_of
 from headrace.model.orders import Exited, Started
+from headrace.protocol import requests
 from headrace.protocol.agent_messages import (
     AGENT_PROTOCOL,
     FromManager,
@@ -45,7 +46,9 @@ def figures() -> Iterator[Figure]:
             process = context.Process(target=_stand_in, args=(state / "state/ticket.json", stop))
             process.start()
             try:
-                took = seconds(lambda: pool_of(bench.api).call("AwaitNodes", count=STAND_INS + 1))
+                took = seconds(
+                    lambda: pool_of(bench.api).call(requests.AwaitNodes(count=STAND_INS + 1))
+                )
                 yield Figure(f"seconds for {STAND_INS:,} stand-ins to join, with CURVE", took, "")
                 yield from _measure(bench, STAND_INS, "stand-ins", bare)
             finally:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from headrace.cli.console import complain
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.terminal import raw_terminal, window_size
-from headrace.client.follow.cursors import Follower, Page, split_event_name
+from headrace.client.follow.cursors import Follower, Page, Stream, split_event_name
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError
@@ -24,6 +24,7 @@ from headrace.model.job.eventlog import Event
 from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import PENDING
+from headrace.protocol import requests
 from headrace.system.variables import WARNING_VARIABLE
 from headrace.views.fields import compact
 from headrace.views.ids import shown
@@ -78,10 +79,15 @@ class Attachment:
 
     def resize(self) -> None:
         if self._on_terminal:
-            fields = {"sender": "window", "number": 0, "tasks": None, "eof": False}
-            pool_of(self.instance).call(
-                "Input", b"", id=self.job.id, window=window_size(), **fields
+            request = requests.Input(
+                id=self.job.id,
+                sender="window",
+                number=0,
+                tasks=None,
+                eof=False,
+                window=window_size(),
             )
+            pool_of(self.instance).call(request)
 
     def _shares_terminal(self) -> bool:
         if self.read_only or not (self.feeds_input and os.isatty(0)):
@@ -101,7 +107,9 @@ class Attachment:
     def _show(self, info: JobInfo) -> bool:
         """Returns whether it stopped at the event that it was told to wait for."""
         log, until = split_event_name(self.until or "")
-        streams = ["output", "main", *(["exec"] if self.show_exec or log == "exec" else [])]
+        streams: list[Stream] = ["output", "main"]
+        if self.show_exec or log == "exec":
+            streams.append("exec")
         # A lone task's prompt or progress line shows at once, since nothing can cut into it.
         alone = info.ntasks == 1 and (info.state not in PENDING or info.ncores == 1)
         whole_lines = not (alone or self.unbuffered)

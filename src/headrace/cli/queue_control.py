@@ -9,6 +9,7 @@ from headrace.client.instance import connect, pool_of
 from headrace.client.link.connection import deadline_after
 from headrace.formats import duration
 from headrace.formats.text import printable
+from headrace.protocol import requests
 
 
 def add_queue_choice(parser: Parser) -> None:
@@ -80,7 +81,7 @@ def wait_for_queue(args: Args, idle: bool) -> None:
     deadline = deadline_after(duration.parse(args.timeout) if args.timeout else None)
     with connect() as instance:
         try:
-            pool_of(instance).call("Drain", deadline=deadline, queue=args.queue, idle=idle)
+            pool_of(instance).call(requests.Drain(queue=args.queue, idle=idle), deadline=deadline)
         except TimeoutError:
             state = "running" if idle else "active"
             raise TimeoutError(f"timed out after {args.timeout}: jobs are still {state}") from None

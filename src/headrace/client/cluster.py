@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from headrace.client.link.connection import Reply
 from headrace.formats.jobid import JobID
+from headrace.protocol import replies
 
 Targets = str | int | Iterable[int] | Iterable[str]
 
@@ -67,7 +67,7 @@ def targets_text(targets: Targets) -> str:
     return ",".join(sorted(names, key=lambda name: (len(name), name)))  # an idset must ascend
 
 
-def nodes_from(reply: Reply) -> list[NodeInfo]:
+def nodes_from(reply: replies.Resources) -> list[NodeInfo]:
     for node in reply["nodes"]:
         node |= {key: list(map(JobID, node[key])) for key in ("jobs", "in_prolog", "in_epilog")}
         node["drain_job"] = node["drain_job"] and JobID(node["drain_job"])

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from headrace.client.follow.cursors import JournalEntry, journal_entry
-from headrace.client.link.connection import Reply, deadline_after
+from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
+from headrace.formats.tree import Tree
 from headrace.model.graph import Graph, Member, draw_graph, lay_out_graph
 from headrace.model.job.info import JobInfo, info_from_row
+from headrace.protocol import requests
 
 _CAUSES_LISTED = 1000
 _PAGE_JOBS = 1000
@@ -70,7 +72,7 @@ class Dag:
 
     def close(self) -> None:
         """Ends submission. The next job with this name opens a new DAG."""
-        self._pool.call("CloseDag", dag=self._id)
+        self._pool.call(requests.CloseDag(dag=self._id))
 
     def wait(self, timeout: float | None = None) -> DagStatus:
         """Closes the DAG, and waits until all its jobs have ended. Raises TimeoutError."""
@@ -87,13 +89,13 @@ class Dag:
 
     def cancel(self, note: str = "") -> int:
         """Closes the DAG, cancels its active jobs, and returns how many they were."""
-        return int(self._pool.call("CancelDag", dag=self._id, note=note)["count"])
+        return self._pool.call(requests.CancelDag(dag=self._id, note=note))["count"]
 
     def events(self) -> Iterator[JournalEntry]:
         """Its jobs' events so far, in commit order."""
         span = None
         while True:
-            reply = self._pool.call("DagEvents", dag=self._id, span=span)
+            reply = self._pool.call(requests.DagEvents(dag=self._id, span=span))
             yield from map(journal_entry, reply["entries"])
             if (span := reply["span"]) is None:
                 return
@@ -102,32 +104,39 @@ class Dag:
         """Its jobs and symbols as a diagram. In a large DAG, like jobs are drawn as one."""
         return draw_graph(graph_of(self), format)
 
-    def _status(self, **request: Any) -> DagStatus:
-        reply = self._pool.call("DagStatus", dag=self._id, **request)
-        causes = tuple(RootCause(info_from_row(row), taken) for row, taken in reply["causes"])
-        return _status_from(reply["dag"], causes)
+    def _status(
+        self,
+        causes: int = 0,
+        wait: Literal["done", "change"] | None = None,
+        ended: int = 0,
+        deadline: float | None = None,
+    ) -> DagStatus:
+        request = requests.DagStatus(dag=self._id, causes=causes, wait=wait, ended=ended)
+        reply = self._pool.call(request, deadline=deadline)
+        roots = tuple(RootCause(info_from_row(row), taken) for row, taken in reply["causes"])
+        return _status_from(reply["dag"], roots)
 
 
 def graph_of(dag: Dag) -> Graph:
     def members() -> Iterator[Member]:
-        ids = dag._pool.call("DagMembers", dag=dag._id)["ids"]
+        ids = dag._pool.call(requests.DagMembers(dag=dag._id))["ids"]
         for start in range(0, len(ids), _PAGE_JOBS):
-            reply = dag._pool.call("Declared", ids=ids[start : start + _PAGE_JOBS])
+            reply = dag._pool.call(requests.Declared(ids=ids[start : start + _PAGE_JOBS]))
             yield from (Member(info_from_row(row), declared) for row, declared in reply["jobs"])
 
     return lay_out_graph(members())
 
 
 def list_dags(pool: ConnectionPool, limit: int | None) -> list[DagStatus]:
-    found: list[Reply] = []
+    found: list[Tree] = []
     while limit is None or len(found) < limit:
         rows = _PAGE_JOBS if limit is None else min(limit - len(found), _PAGE_JOBS)
         before = found[-1]["id"] if found else 2**62
-        found += (page := pool.call("ListDags", before=before, limit=rows)["dags"])
+        found += (page := pool.call(requests.ListDags(before=before, limit=rows))["dags"])
         if len(page) < rows:
             break
     return [_status_from(summary) for summary in found]
 
 
-def _status_from(summary: Reply, causes: tuple[RootCause, ...] = ()) -> DagStatus:
+def _status_from(summary: Tree, causes: tuple[RootCause, ...] = ()) -> DagStatus:
     return DagStatus(**{k: v for k, v in summary.items() if k != "id"}, root_causes=causes)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from headrace.client.link.connection import Reply
 from headrace.model.job.states import PENDING, RUNNING, Result
+from headrace.protocol import replies
 from headrace.system.users import username
 
 
@@ -41,9 +41,9 @@ class Usage(NamedTuple):
     epilog_seconds: float = 0.0  # those of the core-seconds that went to epilogs
 
 
-def stats_from(reply: Reply, queues: Collection[str] | None = None) -> Stats:
+def stats_from(reply: replies.Stats, queues: Collection[str] | None = None) -> Stats:
     counts: Counter[str] = Counter()
-    by_queue: dict[str, list[object]] = {}
+    by_queue: dict[str, list[tuple[str, str, int]]] = {}
     for queue, status, jobs in reply["counts"]:
         if queues is None or queue in queues:
             counts[status] += jobs
@@ -62,13 +62,13 @@ def stats_from(reply: Reply, queues: Collection[str] | None = None) -> Stats:
         purged=counts["PURGED"],
         states=states | {"inactive": sum(counts[result] for result in Result)},
         queues={
-            name: stats_from(reply | {"counts": rows}, [name]) for name, rows in by_queue.items()
+            name: stats_from({**reply, "counts": rows}, [name]) for name, rows in by_queue.items()
         },
         **reply["resources"],
     )
 
 
-def usage_from(reply: Reply) -> list[Usage]:
+def usage_from(reply: replies.Rows) -> list[Usage]:
     rows = []
     for key, jobs, *seconds in reply["rows"]:
         amounts = (max(0.0, round(float(amount), 3)) for amount in seconds)

@@ -26,6 +26,7 @@ from headrace.formats.jobid import JobID
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
 from headrace.model.jobspec.dependencies import symbol_name
+from headrace.protocol import requests
 
 JobRef = Job | int | str
 
@@ -127,13 +128,13 @@ class Instance:
         return (chosen_fields(row, chosen) for page in pages for row in page)
 
     def stats(self) -> Stats:
-        return stats_from(self._pool.call("Stats"))
+        return stats_from(self._pool.call(requests.Stats()))
 
     def usage(
         self, by: Literal["user", "name", "queue", "dag"] = "user", *, since: float | None = None
     ) -> list[Usage]:
         """Totals for all users' jobs, running and purged ones too, the largest first."""
-        return usage_from(self._pool.call("Usage", by=by, since=since or 0))
+        return usage_from(self._pool.call(requests.Usage(by=by, since=since or 0)))
 
     def purge(
         self, *jobs: JobRef, age_limit: float | None = None, num_limit: int | None = None
@@ -142,10 +143,8 @@ class Instance:
         if bool(jobs) == (age_limit is not None or num_limit is not None):
             raise TypeError("give either jobs, or age_limit and/or num_limit")
         ids = list(map(_id_of, jobs)) or None
-        reply = self._pool.call_once(
-            "Purge", ids=ids, age_limit=age_limit, num_limit=num_limit, dry_run=False
-        )
-        return int(reply["count"])
+        request = requests.Purge(ids=ids, age_limit=age_limit, num_limit=num_limit, dry_run=False)
+        return self._pool.call_once(request)["count"]
 
     def last(self, count: int | None = 1) -> list[Job]:
         """The caller's latest jobs, the newest first. None gives them all."""
@@ -168,7 +167,7 @@ class Instance:
     def reap(self, job: JobRef | None = None, timeout: float | None = None) -> JobInfo | None:
         """Waits for a waitable job, or for any, and takes its result. None if there is none."""
         job_id = None if job is None else _id_of(job)
-        row = self._pool.call("Reap", deadline=deadline_after(timeout), id=job_id)["row"]
+        row = self._pool.call(requests.Reap(id=job_id), deadline=deadline_after(timeout))["row"]
         return info_from_row(row) if row else None
 
     def cancel_all(
@@ -180,16 +179,13 @@ class Instance:
         dry_run: bool = False,
     ) -> int:
         """Cancels the caller's jobs in these states, and returns how many there were."""
-        request = {
-            "userid": listing.userid_of(user),
-            "statuses": listing.names_in(states),
-            "note": note,
-        }
-        return int(self._pool.call_once("CancelAll", dry_run=dry_run, **request)["count"])
+        userid, statuses = listing.userid_of(user), listing.names_in(states)
+        request = requests.CancelAll(userid=userid, statuses=statuses, note=note, dry_run=dry_run)
+        return self._pool.call_once(request)["count"]
 
     def drain(self, timeout: float | None = None) -> None:
         """Waits until no job is active. Raises TimeoutError."""
-        self._pool.call("Drain", deadline=deadline_after(timeout))
+        self._pool.call(requests.Drain(), deadline=deadline_after(timeout))
 
     @contextlib.contextmanager
     def nested(self, job: JobRef) -> Iterator["Instance"]:
@@ -203,18 +199,20 @@ class Instance:
             yield inner
 
     def nodes(self) -> list[NodeInfo]:
-        return nodes_from(self._pool.call("DescribeResources"))
+        return nodes_from(self._pool.call(requests.DescribeResources()))
 
     def drain_nodes(self, targets: Targets, reason: str = "") -> None:
         """Keeps new jobs off hosts or ranks (a hostlist, idset or list) until `undrain_nodes`."""
-        self._pool.call("DrainNodes", targets=targets_text(targets), reason=reason, mode="reason")
+        self._pool.call(
+            requests.DrainNodes(targets=targets_text(targets), reason=reason, mode="reason")
+        )
 
     def undrain_nodes(self, targets: Targets) -> None:
-        self._pool.call("UndrainNodes", targets=targets_text(targets), reason="", force=True)
+        self._pool.call(requests.UndrainNodes(targets=targets_text(targets), reason="", force=True))
 
     def queues(self, *names: str) -> list[QueueInfo]:
         """These queues, or all."""
-        reply = self._pool.call("DescribeQueues", names=names or None)
+        reply = self._pool.call(requests.DescribeQueues(names=names or None))
         return [QueueInfo(**queue) for queue in reply["queues"]]
 
     def set_queues(
@@ -226,12 +224,12 @@ class Instance:
     ) -> None:
         """Sets whether these queues, or all, take new jobs and whether they start them."""
         self._pool.call(
-            "SetQueues", names=names or None, enabled=enabled, started=started, reason=reason
+            requests.SetQueues(names=names or None, enabled=enabled, started=started, reason=reason)
         )
 
     def load_policy(self, name: str) -> None:
         """Swaps the scheduling policy. Running jobs go on."""
-        self._pool.call("LoadPolicy", name=name)
+        self._pool.call(requests.LoadPolicy(name=name))
 
     def journal(
         self, after: int | None = None, *, follow: bool = False, timeout: float | None = None
@@ -253,7 +251,7 @@ class Instance:
 
     def dag(self, name: str) -> Dag:
         """The caller's latest DAG of that name."""
-        return Dag(self._pool, self._pool.call("FindDag", name=name)["dag"])
+        return Dag(self._pool, self._pool.call(requests.FindDag(name=name))["dag"])
 
     def dags(self, limit: int | None = 1000) -> list[DagStatus]:
         """The caller's DAGs, the newest first, without their root causes."""
@@ -262,16 +260,14 @@ class Instance:
     def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Forgets what became of its producers, so that a past failure fails no later consumer."""
         self._pool.call_once(
-            "ClearSymbol",
-            symbol=symbol_name(symbol, working_directory()),
-            is_global=scope == "global",
+            requests.ClearSymbol(
+                symbol=symbol_name(symbol, working_directory()), is_global=scope == "global"
+            )
         )
 
     def uptime(self) -> dict[str, Any]:
         """What `headrace uptime --json` prints."""
-        reply = self._pool.call("Describe")
-        del reply["payload"]
-        return reply
+        return dict(self._pool.call(requests.Describe()))
 
     def backup(self, destination: PathLike) -> None:
         """Copies the state as of now to a new directory. To restore it, start on that."""
@@ -288,8 +284,9 @@ class Instance:
         self._owned = False
         stop_instance(self._pool.address)
 
-    def _rerun(self, **request: Any) -> dict[JobID, Job]:
-        reruns = self._pool.call_once("Rerun", dry_run=False, **request)["reruns"]
+    def _rerun(self, ids: list[JobID] | None, dag: str | None, canceled: bool) -> dict[JobID, Job]:
+        request = requests.Rerun(ids=ids, dag=dag, canceled=canceled, dry_run=False)
+        reruns = self._pool.call_once(request)["reruns"]
         return {JobID(original): self.job(new) for original, new in reruns}
 
     def _submit(

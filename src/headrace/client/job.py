@@ -20,6 +20,7 @@ from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING, RUN
 from headrace.model.job.urgency import parse_urgency
 from headrace.model.jobspec.updates import resolve_updates
+from headrace.protocol import requests
 
 _INPUT_PIECE_BYTES = 2**20
 
@@ -50,7 +51,7 @@ class Job:
         return await_end(self._pool, self.id).__await__()
 
     def info(self) -> JobInfo:
-        (row,) = self._pool.call("GetJobs", ids=[self.id])["rows"]
+        (row,) = self._pool.call(requests.GetJobs(ids=[self.id]))["rows"]
         if row is None:
             raise UnknownJobError
         return info_from_row(row)
@@ -115,8 +116,8 @@ class Job:
         def send(piece: bytes, eof: bool = False) -> bool:
             nonlocal number
             number += 1
-            fields = {"sender": sender, "number": number, "tasks": tasks, "eof": eof}
-            return bool(self._pool.call("Input", piece, id=self.id, **fields)["open"])
+            request = requests.Input(id=self.id, sender=sender, number=number, tasks=tasks, eof=eof)
+            return self._pool.call(request, piece)["open"]
 
         if not send(b""):  # so that nothing is taken from `data` for a job that never starts
             return
@@ -128,31 +129,33 @@ class Job:
 
     def why(self) -> str:
         """One sentence on what the job waits for, or why it failed."""
-        return printable(self._pool.call("Why", id=self.id)["why"])
+        return printable(self._pool.call(requests.Why(id=self.id))["why"])
 
     def emit(self, symbol: str) -> None:
         """Delivers a symbol that this running job makes, now and for good."""
-        self._pool.call("Emit", id=self.id, symbol=symbol)
+        self._pool.call(requests.Emit(id=self.id, symbol=symbol))
 
     def cancel(self, note: str = "") -> None:
         self.raise_exception("cancel", note=note)
 
     def raise_exception(self, type: str, *, severity: int = 0, note: str = "") -> None:
         """Severity 0 ends the job; 1 to 7 are only recorded."""
-        self._pool.call_once("Raise", id=self.id, type=type, severity=severity, note=note)
+        self._pool.call_once(requests.Raise(id=self.id, type=type, severity=severity, note=note))
 
     def kill(self, signal: int = SIGTERM) -> None:
         """Sends a signal to every task."""
-        self._pool.call_once("Kill", id=self.id, signal=int(signal))
+        self._pool.call_once(requests.Kill(id=self.id, signal=int(signal)))
 
     def set_urgency(self, urgency: int | str) -> int:
         """Takes 0 to 31, "hold", "default" or "expedite". Returns the urgency that it had."""
-        reply = self._pool.call_once("SetUrgency", id=self.id, urgency=parse_urgency(urgency))
-        return int(reply["before"])
+        reply = self._pool.call_once(
+            requests.SetUrgency(id=self.id, urgency=parse_urgency(urgency))
+        )
+        return reply["before"]
 
     def add_memo(self, memo: Mapping[str, Any]) -> None:
         """Merges these keys into the job's memo. None removes a key."""
-        self._pool.call_once("Memo", id=self.id, memo=dict(memo))
+        self._pool.call_once(requests.Memo(id=self.id, memo=dict(memo)))
 
     def update(self, **changes: Any) -> dict[str, Any]:
         """Changes `duration` (seconds, "2h" or "+10m"), `name`, `queue`, `project` or `bank`.
@@ -160,7 +163,7 @@ class Job:
         Returns the jobspec paths that were set, with their values.
         """
         updates = resolve_updates(changes, lambda: self.info().duration)
-        self._pool.call_once("Update", id=self.id, updates=updates)
+        self._pool.call_once(requests.Update(id=self.id, updates=updates))
         return updates
 
     def grow(
@@ -176,7 +179,10 @@ class Job:
 
         With `wait` it returns once the job has them, or raises RefusedError or TimeoutError.
         """
-        self._resize("Grow", wait, timeout, count=count, shape=shape, same_nodes=same_nodes)
+        request = requests.Grow(
+            id=self.id, count=count, shape=shape, same_nodes=same_nodes, by_itself=self._is_caller()
+        )
+        self._resize(request, wait, timeout)
 
     def shrink(
         self,
@@ -187,22 +193,23 @@ class Job:
         timeout: float | None = None,
     ) -> None:
         """Gives back `count` nodes or slots, the latest first, or all on the idset `ranks`."""
-        self._resize("Shrink", wait, timeout, count=count, ranks=ranks)
+        request = requests.Shrink(id=self.id, count=count, ranks=ranks, by_itself=self._is_caller())
+        self._resize(request, wait, timeout)
 
     def confirm_shrink(self) -> None:
         """Says that the program no longer uses what is `leaving` in its `resources()`."""
-        self._pool.call("ConfirmShrink", id=self.id)
+        self._pool.call(requests.ConfirmShrink(id=self.id))
 
     def report_metrics(self, metrics: Mapping[str, float]) -> None:
         """Records numbers, on which the rules of its jobspec may act."""
         for name, value in metrics.items():
             if not isinstance(value, int | float) or not math.isfinite(value):
                 raise FormatError(f"the metric {name} must be a finite number, not {value!r}")
-        self._pool.call_once("Metrics", id=self.id, values=dict(metrics))
+        self._pool.call_once(requests.Metrics(id=self.id, values=dict(metrics)))
 
     def requeue(self, note: str = "") -> None:
         """Gives it the grace to checkpoint, and queues it again at no retry's cost."""
-        self._pool.call_once("Requeue", id=self.id, note=note)
+        self._pool.call_once(requests.Requeue(id=self.id, note=note))
 
     def time_left(self) -> float:
         """Seconds until the time limit: infinite without one, and 0 once the job is over."""
@@ -215,7 +222,7 @@ class Job:
 
     def jobspec(self, *, base: bool = False) -> dict[str, Any]:
         """With its updates, or with `base` as it was submitted."""
-        return dict(self._pool.call("Document", id=self.id, key="jobspec", base=base)["document"])
+        return self._pool.call(requests.Document(id=self.id, key="jobspec", base=base))["document"]
 
     def resources(self, at: float | None = None) -> JobResources:
         """What it holds now, or held at that time. For an active job, a later time means now."""
@@ -233,13 +240,18 @@ class Job:
 
     def resource_set(self, *, base: bool = False) -> dict[str, Any]:
         """R (RFC 20) with its updates, or with `base` as it was first granted."""
-        return dict(self._pool.call("Document", id=self.id, key="R", base=base)["document"])
+        return self._pool.call(requests.Document(id=self.id, key="R", base=base))["document"]
 
-    def _resize(self, kind: str, wait: bool, timeout: float | None, **terms: Any) -> None:
-        if (count := terms["count"]) is not None and (type(count) is not int or count < 1):
+    def _resize(
+        self, request: requests.Grow | requests.Shrink, wait: bool, timeout: float | None
+    ) -> None:
+        if (count := request.count) is not None and (type(count) is not int or count < 1):
             raise FormatError(f"the count must be a number of 1 or more, not {count!r}")
-        around = os.environ.get("FLUX_JOB_ID"), os.environ.get("FLUX_ENCLOSING_ID")
-        by_itself = self.id.f58 in around or self.id.f58plain in around
-        request = self._pool.call_once(kind, id=self.id, by_itself=by_itself, **terms)["request"]
+        number = self._pool.call_once(request)["request"]
         if wait:
-            await_answer(self.events(follow=True, timeout=timeout), request)
+            await_answer(self.events(follow=True, timeout=timeout), number)
+
+    def _is_caller(self) -> bool:
+        """Whether this process is one of the job's own."""
+        around = os.environ.get("FLUX_JOB_ID"), os.environ.get("FLUX_ENCLOSING_ID")
+        return self.id.f58 in around or self.id.f58plain in around

@@ -12,6 +12,7 @@ from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import Connection
 from headrace.client.link.launch import launch_manager
 from headrace.errors import FormatError, RefusedError, StateError, UnreachableError
+from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir
 
@@ -76,7 +77,7 @@ def stop_instance(address: Address, wait: bool = True, interrupted: bool = False
         connection = Connection(address, reason="shutdown")
     with contextlib.closing(connection):
         try:
-            connection.call("Shutdown", wait=wait, interrupted=interrupted)
+            connection.call(requests.Shutdown(wait=wait, interrupted=interrupted))
         except UnreachableError:  # a relay goes before its manager can answer
             if address.dial():
                 raise

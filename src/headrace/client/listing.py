@@ -11,6 +11,7 @@ from headrace.formats import idset
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.job.info import ROW_FIELDS, JobInfo, info_from_row
+from headrace.protocol import requests
 
 Row = list[Any]
 
@@ -97,7 +98,7 @@ def constraint_of(wanted: JobFilter) -> Tree:
 
 def jobs_by_id(pool: ConnectionPool, ids: Sequence[int]) -> Iterator[JobInfo | None]:
     for start in range(0, len(ids), _PAGE_ROWS):
-        for row in pool.call("GetJobs", ids=ids[start : start + _PAGE_ROWS])["rows"]:
+        for row in pool.call(requests.GetJobs(ids=ids[start : start + _PAGE_ROWS]))["rows"]:
             yield row and info_from_row(row)
 
 
@@ -105,7 +106,7 @@ def latest_ids(pool: ConnectionPool, limit: int | None) -> list[JobID]:
     ids: list[JobID] = []
     while limit is None or len(ids) < limit:
         rows = 10 * _PAGE_ROWS if limit is None else min(limit - len(ids), 10 * _PAGE_ROWS)
-        page = pool.call("LastJobs", limit=rows, before=ids[-1] if ids else None)["ids"]
+        page = pool.call(requests.LastJobs(limit=rows, before=ids[-1] if ids else None))["ids"]
         ids += map(JobID, page)
         if len(page) < rows:
             break
@@ -140,7 +141,7 @@ def _rows(pool: ConnectionPool, constraint: Tree, limit: int | None) -> Iterator
     cursor = None
     while limit is None or limit > 0:
         rows = _PAGE_ROWS if limit is None else min(limit, _PAGE_ROWS)
-        reply = pool.call("ListJobs", constraint=constraint, limit=rows, cursor=cursor)
+        reply = pool.call(requests.ListJobs(constraint=constraint, limit=rows, cursor=cursor))
         yield from reply["rows"]
         if (cursor := reply["cursor"]) is None:
             return

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.client.link.connection import Connection
 from headrace.client.link.pool import ConnectionPool
@@ -10,6 +10,7 @@ from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.parts import JobspecParts
+from headrace.protocol import requests
 
 _BATCH_JOBS = 1000
 _BATCH_TEMPLATES = 200
@@ -49,15 +50,16 @@ class _Batch:
         self.jobs.append((len(templates) - 1, parts.command, parts.copy))
         self._command_bytes += sum(map(len, parts.command))
 
-    def fields(self) -> dict[str, Any]:
-        return {
-            "token": os.urandom(16).hex(),
-            "environments": self._environments,
-            "templates": self._templates,
-            "jobs": self.jobs,
-            "urgency": self._terms[0],
-            "flags": self._terms[1],
-        }
+    def request(self, throttle: tuple[str, int] | None) -> requests.Submit:
+        return requests.Submit(
+            token=os.urandom(16).hex(),
+            environments=self._environments,
+            templates=self._templates,
+            jobs=self.jobs,
+            urgency=self._terms[0],
+            flags=self._terms[1],
+            throttle=throttle,
+        )
 
 
 def submit_all(
@@ -71,13 +73,13 @@ def submit_all(
     batches = _batches(submissions)
     batch = next(batches, None)
     while batch:
-        connection.send("Submit", throttle=throttle, **batch.fields())
+        connection.send(request := batch.request(throttle))
         count, failure = len(batch.jobs), None
         try:
             batch = next(batches, None)
         except BaseException as error:  # the batch under way must be accounted for first
             failure = error
-        reply = connection.receive()
+        reply = connection.receive(request)
         for warning in reply["warnings"]:
             if warning not in warned:
                 warned.add(warning)

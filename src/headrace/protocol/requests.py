@@ -1,85 +1,99 @@
-"""The requests that a client may send. Each has an `op`, which is its class's name."""
+"""The requests that a client may send, each with the type of its reply.
 
-from typing import Annotated, Any, Literal
+On the socket, a request is its fields and an `op`, which is its class's name. A client sends the
+fields as given. The manager checks them against these annotations (`protocol/decoding.py`).
 
-from msgspec import Meta, Struct
+`submit` imports this module, so it must be quick to load: no annotation is evaluated here.
+"""
 
-from headrace.formats.tree import Tree
+from __future__ import annotations
 
-# SQLite's integers are signed, and no id that we issue comes near the limit.
-Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Extent = Annotated[int, Meta(ge=1, le=65535)]
-Log = Literal["main", "exec"]
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, dataclass_transform
 
-PAGE_ROWS = 1000
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from msgspec import Meta
+
+    from headrace.formats.tree import Tree
+    from headrace.protocol import replies  # noqa: F401 (named in the quoted bases)
+    from headrace.protocol.fields import PAGE_ROWS, Extent, Log, Number, PageSize, Positive
+
+Reply = TypeVar("Reply")
+# For a node that is drained already: refuse, leave it, replace its reason, or its time too.
+DrainMode = Literal["new", "update", "reason", "all"]
 
 
-class Request(Struct, tag_field="op", tag=True, forbid_unknown_fields=True):
-    pass
+@dataclass_transform(kw_only_default=True)
+class Request(Generic[Reply]):
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def __class_getitem__(cls, reply: object) -> type:
+        return cls  # `Generic` would compile each quoted name
 
 
-class Hello(Request):
+class Hello(Request["replies.Hello"]):
     protocol: int
 
 
-class Describe(Request):
+class Describe(Request["replies.Describe"]):
     pass
 
 
-class Shutdown(Request):
+class Shutdown(Request["replies.Done"]):
     wait: bool
     interrupted: bool = False  # by a signal, which in an allocation is most likely its end
 
 
-class Backup(Request):
+class Backup(Request["replies.Backup"]):
     destination: str  # absolute, on the manager's host
     nested: bool = False  # as a part of the backup of the instance around this one
 
 
-class Drain(Request):
+class Drain(Request["replies.Done"]):
     queue: str | None = None
     idle: bool = False
 
 
-class DescribeResources(Request):
+class DescribeResources(Request["replies.Resources"]):
     pass
 
 
-class DrainNodes(Request):
+class DrainNodes(Request["replies.Done"]):
     targets: str
     reason: str
-    # For a node that is drained already: refuse, leave it, replace its reason, or its time too.
-    mode: Literal["new", "update", "reason", "all"]
+    mode: DrainMode
 
 
-class UndrainNodes(Request):
+class UndrainNodes(Request["replies.Done"]):
     targets: str
     reason: str
     force: bool
 
 
-class DescribeQueues(Request):
-    names: list[str] | None
+class DescribeQueues(Request["replies.Queues"]):
+    names: Sequence[str] | None
 
 
-class SetQueues(Request):
-    names: list[str] | None
+class SetQueues(Request["replies.Done"]):
+    names: Sequence[str] | None
     enabled: bool | None
     started: bool | None
     reason: str
 
 
-class LoadPolicy(Request):
+class LoadPolicy(Request["replies.Done"]):
     name: str
 
 
-class Templates(Request):
+class Templates(Request["replies.Templates"]):
     """These jobs' jobspecs, without command and environment, each distinct one once."""
 
-    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
 
-class Submit(Request):
+class Submit(Request["replies.Submitted"]):
     """Taken whole or not at all. Repeating it with the same token gives the same ids."""
 
     token: Annotated[str, Meta(max_length=64, pattern="^[0-9a-f]+$")]
@@ -88,40 +102,38 @@ class Submit(Request):
     # A template's index, the command and the --cc id.
     jobs: Annotated[list[tuple[Number, Any, Number | None]], Meta(min_length=1)]
     urgency: int
-    flags: list[str]
+    flags: Sequence[str]
     # A group's name, and how many of its jobs may be past their dependencies at once.
-    throttle: (
-        tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Annotated[int, Meta(ge=1)]] | None
-    ) = None
+    throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
 
 
-class AboutJob(Request):
+class AboutJob(Request[Reply]):
     id: Number
 
 
-class Raise(AboutJob):
+class Raise(AboutJob["replies.Done"]):
     type: str
     severity: int
     note: str
 
 
-class SetUrgency(AboutJob):
+class SetUrgency(AboutJob["replies.Urgency"]):
     urgency: int
 
 
-class Memo(AboutJob):
+class Memo(AboutJob["replies.Done"]):
     memo: Tree
 
 
-class Kill(AboutJob):
+class Kill(AboutJob["replies.Done"]):
     signal: int
 
 
-class Update(AboutJob):
+class Update(AboutJob["replies.Done"]):
     updates: Tree
 
 
-class Input(AboutJob):
+class Input(AboutJob["replies.Input"]):
     """The payload is the bytes. Answered once the tasks have taken them."""
 
     sender: str
@@ -131,12 +143,12 @@ class Input(AboutJob):
     window: tuple[Extent, Extent] | None = None  # the rows and columns of its terminal
 
 
-class Document(AboutJob):
+class Document(AboutJob["replies.Document"]):
     key: Literal["jobspec", "R"]
     base: bool = False
 
 
-class Follow(AboutJob):
+class Follow(AboutJob["replies.Follow"]):
     """What is new for one job, in each of the streams that has a cursor here."""
 
     cursors: dict[Literal["main", "exec", "output"], Number]
@@ -144,186 +156,186 @@ class Follow(AboutJob):
     wait: bool = False
 
 
-class CancelAll(Request):
+class CancelAll(Request["replies.Count"]):
     userid: int | None
     statuses: list[str]
     note: str = ""
     dry_run: bool = False
 
 
-class Watch(Request):
+class Watch(Request["replies.Watch"]):
     """Adds jobs to those that this connection waits for, and collects news of them."""
 
-    ids: list[Number]
+    ids: Sequence[Number]
     log: Log
     event: str
     output: bool
     wait: bool
 
 
-class Reap(Request):
+class Reap(Request["replies.Reaped"]):
     """Takes the result of a waitable job, once."""
 
     id: Number | None = None
 
 
-class Journal(Request):
+class Journal(Request["replies.Journal"]):
     after: Number
-    # The purges that the client has accepted, by the last event that they took. None is any.
+    # The last purged event that the client knows to be missing. With None, it accepts any purge.
     horizon: Number | None
     wait: bool = False
 
 
-class GetJobs(Request):
-    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
+class GetJobs(Request["replies.Rows"]):
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
 
-class ListJobs(Request):
+class ListJobs(Request["replies.Page"]):
     constraint: Tree
-    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)]
+    limit: PageSize
     cursor: tuple[Annotated[int, Meta(ge=0, le=2)], float, Number] | None = None
 
 
-class Stats(Request):
+class Stats(Request["replies.Stats"]):
     pass
 
 
-class Usage(Request):
+class Usage(Request["replies.Rows"]):
     by: Literal["user", "name", "queue", "dag"]
     since: float
 
 
-class Purge(Request):
-    ids: list[Number] | None
+class Purge(Request["replies.Purged"]):
+    ids: Sequence[Number] | None
     age_limit: Annotated[float, Meta(ge=0)] | None
     num_limit: Number | None
     dry_run: bool
 
 
-class CancelJobs(Request):
-    ids: list[Number]
+class CancelJobs(Request["replies.Count"]):
+    ids: Sequence[Number]
     note: str
 
 
-class LastJobs(Request):
+class LastJobs(Request["replies.Ids"]):
     limit: Annotated[int, Meta(ge=1, le=100 * PAGE_ROWS)]
     before: Number | None = None
 
 
-class Why(AboutJob):
+class Why(AboutJob["replies.Why"]):
     pass
 
 
-class Emit(AboutJob):
+class Emit(AboutJob["replies.Done"]):
     symbol: str
 
 
-class ClearSymbol(Request):
+class ClearSymbol(Request["replies.Done"]):
     symbol: str
     is_global: bool
 
 
-class Rerun(Request):
-    ids: list[Number] | None  # None is all that failed
+class Rerun(Request["replies.Reruns"]):
+    ids: Sequence[Number] | None  # None is all that failed
     dag: str | None
     canceled: bool
     dry_run: bool
 
 
-class FindDag(Request):
+class FindDag(Request["replies.DagId"]):
     name: str
 
 
-class ListDags(Request):
+class ListDags(Request["replies.Dags"]):
     before: Number
-    limit: Annotated[int, Meta(ge=1, le=PAGE_ROWS)]
+    limit: PageSize
 
 
-class AboutDag(Request):
+class AboutDag(Request[Reply]):
     dag: Number
 
 
-class DagStatus(AboutDag):
+class DagStatus(AboutDag["replies.DagStatus"]):
     causes: Annotated[int, Meta(ge=0, le=PAGE_ROWS)] = 0
     wait: Literal["done", "change"] | None = None
-    ended: int = 0  # a change is any other number of ended jobs
+    ended: int = 0  # as last seen; "change" waits until the number differs
 
 
-class CloseDag(AboutDag):
+class CloseDag(AboutDag["replies.Done"]):
     pass
 
 
-class CancelDag(AboutDag):
+class CancelDag(AboutDag["replies.Count"]):
     note: str
 
 
-class DagMembers(AboutDag):
+class DagMembers(AboutDag["replies.Ids"]):
     pass
 
 
-class DagEvents(AboutDag):
+class DagEvents(AboutDag["replies.DagEvents"]):
     span: tuple[Number, Number] | None
 
 
-class Declared(Request):
+class Declared(Request["replies.Declared"]):
     """These jobs' rows, each with the dependencies in its jobspec."""
 
-    ids: Annotated[list[Number], Meta(max_length=PAGE_ROWS)]
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
 
-class RegisterNest(AboutJob):
+class RegisterNest(AboutJob["replies.Done"]):
     nest: Tree
 
 
-class FindNest(AboutJob):
+class FindNest(AboutJob["replies.Nest"]):
     wait: bool
     ready: bool  # whether all its nodes must have joined
 
 
-class SetEnd(Request):
+class SetEnd(Request["replies.Done"]):
     end: Annotated[float, Meta(ge=0)]
 
 
-class AwaitNodes(Request):
+class AwaitNodes(Request["replies.Done"]):
     count: Number
 
 
-class SignalAll(Request):
+class SignalAll(Request["replies.Done"]):
     signal: Annotated[int, Meta(ge=1, le=64)]
 
 
-class Grow(AboutJob):
+class Grow(AboutJob["replies.Resize"]):
     count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
     shape: str | None
     same_nodes: bool
     by_itself: bool
 
 
-class Shrink(AboutJob):
-    count: Annotated[int, Meta(ge=1)] | None
+class Shrink(AboutJob["replies.Resize"]):
+    count: Positive | None
     ranks: str | None
     by_itself: bool
 
 
-class ConfirmShrink(AboutJob):
+class ConfirmShrink(AboutJob["replies.Resize"]):
     pass
 
 
-class Metrics(AboutJob):
+class Metrics(AboutJob["replies.Done"]):
     values: dict[str, float]
 
 
-class Requeue(AboutJob):
+class Requeue(AboutJob["replies.Done"]):
     note: str
 
 
-class Appetite(Request):
+class Appetite(Request["replies.Appetite"]):
     """How many more nodes the queue could use, and which have been idle for so long."""
 
     idle_seconds: float
 
 
-class RetireNodes(Request):
+class RetireNodes(Request["replies.Done"]):
     """Jobs that are still on these members after `seconds` are requeued."""
 
     members: list[str]

@@ -12,14 +12,16 @@ import msgspec
 from headrace.config.settings import Config
 from headrace.core.ledger import Node
 from headrace.core.template import Template, read_template
-from headrace.formats.tree import Tree
 from headrace.model.job.info import JobInfo
 from headrace.model.job.urgency import DEFAULT
 from headrace.model.resources.rset import whole_node
+from headrace.protocol import replies
 from headrace.sim.workload import SimulatedJob, Workload
 
 
-def read_history(resources: Tree, pages: Iterable[tuple[list[JobInfo], Tree]]) -> Workload:
+def read_history(
+    resources: replies.Resources, pages: Iterable[tuple[list[JobInfo], replies.Templates]]
+) -> Workload:
     """Takes the manager's replies: its resources, and pages of ended jobs with their templates."""
     documents: dict[int, Any] = {}
 

@@ -196,4 +196,4 @@ def test_a_refused_backup_leaves_nothing(hr):
 
 def test_only_the_owner_may_ask_for_one():
     with pytest.raises(RefusedError, match="only the instance's owner may"):
-        authorize_guest(None, os.geteuid() + 1, Backup("/anywhere"))
+        authorize_guest(None, os.geteuid() + 1, Backup(destination="/anywhere"))

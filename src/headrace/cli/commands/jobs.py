@@ -35,6 +35,7 @@ from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError, HeadraceError, UnknownJobError
 from headrace.model.job.info import JobInfo
+from headrace.protocol import requests
 from headrace.views.fields import FIELDS, JSON_KEYS, job_as_json
 from headrace.views.ids import shown
 
@@ -154,14 +155,14 @@ def _within(
     try:
         if nest := find_nest(pool, job.id, wait=False):
             with reach(nest) as address, closing(ConnectionPool(address)) as inner:
-                inner.call("Describe")
+                inner.call(requests.Describe())
                 yield inner, path
     except HeadraceError as error:
         warn(f"{path}: {error}")
 
 
 def _print_stats(pool: ConnectionPool, queues: list[str]) -> bool:
-    stats = stats_from(pool.call("Stats"), queues or None)
+    stats = stats_from(pool.call(requests.Stats()), queues or None)
     failed = stats.failed + stats.canceled + stats.timeout
     print(
         f"{stats.running} running, {stats.completed} completed, {failed} failed, "

@@ -8,6 +8,7 @@ from headrace.cli.console import Args, Parser, complain
 from headrace.cli.matching import add_matching_flags, matching_jobs
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural
+from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
@@ -22,7 +23,7 @@ def run(args: Args) -> int:
         if not ids:
             complain("no active job matches")
             return 1
-        reply = pool_of(instance).call_once("CancelJobs", ids=ids, note=args.message)
+        reply = pool_of(instance).call_once(requests.CancelJobs(ids=ids, note=args.message))
         if args.wait:
             instance.wait(ids)
     complain(f"canceled {plural(reply['count'], 'job')}")

@@ -14,6 +14,7 @@ from headrace.cli.initial_program import run_initial_program
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.nesting.reaching import find_nest, reach
+from headrace.protocol import requests
 from headrace.system.variables import PARENTS_VARIABLE, pointed_at
 
 
@@ -29,7 +30,7 @@ def run(args: Args) -> int:
         for text in () if is_uri else args.target.removeprefix("jobid:").split("/"):
             job_id, pool = read_id(text), ConnectionPool(address)
             stack.callback(pool.close)
-            above = address.uri or pool.call("Describe")["uri"]
+            above = address.uri or pool.call(requests.Describe())["uri"]
             environment[PARENTS_VARIABLE] = (
                 f"{above} {environment.get(PARENTS_VARIABLE, '')}".strip()
             )

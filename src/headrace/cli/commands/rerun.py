@@ -10,6 +10,7 @@ examples:
 from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_id
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural
+from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
@@ -28,7 +29,7 @@ def run(args: Args) -> None:
     ids = [read_id(text) for text in args.ids] or None
     with connect() as instance:
         reruns = pool_of(instance).call_once(
-            "Rerun", ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run
+            requests.Rerun(ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run)
         )["reruns"]
     if not args.quiet:
         print_ids([new or original for original, new in reruns], args.json)

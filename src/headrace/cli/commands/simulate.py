@@ -22,6 +22,7 @@ from headrace.client.files import naming, read_bytes
 from headrace.client.instance import connect, pool_of
 from headrace.config.settings import read_settings
 from headrace.core.queue.policy_choice import make_policy
+from headrace.protocol import requests
 from headrace.sim.history import read_history
 from headrace.sim.malleable import make_malleable
 from headrace.sim.simulation import Run, Simulation
@@ -99,10 +100,10 @@ def _from_history(args: Args) -> Workload:
         pool = pool_of(instance)
         wanted = listing.JobFilter(states=["inactive"], user="all", since=past_time(args.since))
         pages = (
-            (page, pool.call("Templates", ids=[job.id for job in page]))
+            (page, pool.call(requests.Templates(ids=[job.id for job in page])))
             for page in listing.list_pages(pool, None, wanted)
         )
-        return read_history(pool.call("DescribeResources"), pages)
+        return read_history(pool.call(requests.DescribeResources()), pages)
 
 
 def _play(simulation: Simulation, jobs: int) -> None:

@@ -9,6 +9,7 @@ import json
 from headrace.cli.console import Args, Parser, for_each
 from headrace.client.instance import connect, pool_of
 from headrace.formats.jobid import JobID
+from headrace.protocol import requests
 from headrace.views.ids import shown, with_ids_shown
 
 
@@ -19,12 +20,11 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> int:
     def say(job_id: JobID) -> None:
-        facts = pool_of(instance).call("Why", id=job_id)
-        del facts["payload"]
+        facts = pool_of(instance).call(requests.Why(id=job_id))
         facts["why"] = with_ids_shown(facts["why"])
-        facts["root_cause"] = facts["root_cause"] and shown(facts["root_cause"])
+        root_cause = facts["root_cause"] and shown(facts["root_cause"])
         print(
-            json.dumps({"id": job_id, "jobid": shown(job_id), **facts})
+            json.dumps({"id": job_id, "jobid": shown(job_id), **facts, "root_cause": root_cause})
             if args.json
             else facts["why"]
         )

@@ -7,10 +7,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace.client.follow.end_callbacks import EndCallbacks
-from headrace.client.link.connection import MANAGER_DEATHS, Connection, ConnectionLostError, Reply
+from headrace.client.link.connection import MANAGER_DEATHS, Connection, ConnectionLostError
 from headrace.client.link.polling import readable
 from headrace.client.link.pool import ConnectionPool
 from headrace.model.job.info import JobInfo
+from headrace.protocol.requests import Reply, Request
 
 _CALLBACKS: WeakKeyDictionary[ConnectionPool, EndCallbacks] = WeakKeyDictionary()
 
@@ -37,7 +38,7 @@ async def await_end(pool: ConnectionPool, job_id: int) -> JobInfo:
 
 
 async def await_reply(
-    pool: ConnectionPool, op: str, *, deadline: float | None, **fields: Any
+    pool: ConnectionPool, request: Request[Reply], deadline: float | None
 ) -> Reply:
     """`pool.call` as a coroutine."""
     deaths = 0
@@ -46,9 +47,9 @@ async def await_reply(
             descriptor = connection.fileno()
             if descriptor >= 0 and not readable([descriptor], 0):  # or the manager has hung up
                 try:
-                    connection.send(op, **fields)
+                    connection.send(request)
                     await _await_readable(connection, deadline)
-                    return connection.receive_once()
+                    return connection.receive_once(request)
                 except ConnectionLostError:
                     if (deaths := deaths + 1) > MANAGER_DEATHS:
                         raise

@@ -1,11 +1,14 @@
 """Reads one job's events and output from cursors, so that nothing is missed or repeated."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from headrace.client.link.pool import ConnectionPool
 from headrace.formats.jobid import JobID
 from headrace.model.job.eventlog import Event
+from headrace.protocol import requests
+
+Stream = Literal["main", "exec", "output"]
 
 
 class OutputChunk(NamedTuple):
@@ -42,34 +45,34 @@ class Follower:
         self,
         pool: ConnectionPool,
         job_id: int,
-        streams: Iterable[str],
+        streams: Iterable[Stream],
         tail_bytes: int | None = None,
     ) -> None:
-        """The streams are any of main, exec and output."""
         self._pool = pool
-        self._request: dict[str, Any] = {"id": job_id, "tail_bytes": tail_bytes}
-        self._cursors = dict.fromkeys(streams, 0)
+        self._request = requests.Follow(
+            id=job_id, cursors=dict.fromkeys(streams, 0), tail_bytes=tail_bytes
+        )
 
     def pages(self, follow: bool, deadline: float | None = None) -> Iterator[Page]:
         """What there is now, and with `follow` all that comes until the job is inactive."""
-        wait = False
+        request = self._request
+        request.wait = False
         while True:
-            reply = self._pool.call(
-                "Follow", deadline=deadline, cursors=self._cursors, wait=wait, **self._request
-            )
-            self._cursors, wait = reply["cursors"], follow
+            reply = self._pool.call(request, deadline=deadline)
+            request.cursors, request.wait = reply["cursors"], follow
             chunks, offset = [], 0
             for attempt, task, stream, timestamp, size in reply.get("chunks", ()):
-                data = reply["payload"][offset : offset + size]
+                data = reply.get("payload", b"")[offset : offset + size]
                 name = "stdout" if stream == 1 else "stderr"
                 chunks.append(OutputChunk(task, name, data, timestamp, attempt))
                 offset += size
-            main, exec_events = ([Event(*e) for e in reply.get(k, ())] for k in ("main", "exec"))
+            main = [Event(*event) for event in reply.get("main", ())]
+            exec_events = [Event(*event) for event in reply.get("exec", ())]
             yield Page(chunks, main, exec_events, not reply["more"])
             if reply["ended"] or not (follow or reply["more"]):
                 return
 
 
-def split_event_name(name: str) -> tuple[str, str]:
+def split_event_name(name: str) -> tuple[Literal["main", "exec"], str]:
     """`exec.shell.init` is the event `shell.init` of the exec eventlog."""
     return ("exec", name.removeprefix("exec.")) if name.startswith("exec.") else ("main", name)

@@ -10,10 +10,11 @@ from collections.abc import Callable
 
 from headrace.client.follow.watching import IDS_PER_REQUEST
 from headrace.client.link.address import Address
-from headrace.client.link.connection import Connection, ConnectionLostError, Reply
+from headrace.client.link.connection import Connection, ConnectionLostError
 from headrace.client.link.polling import readable
 from headrace.errors import RefusedError
 from headrace.model.job.info import JobInfo, info_from_row
+from headrace.protocol import replies, requests
 
 # It gets the ended job, or the reason why that cannot be had, and must not raise.
 Callback = Callable[[JobInfo | Exception], None]
@@ -102,16 +103,16 @@ class EndCallbacks:
                 readable([self._bell], _POLL_MILLISECONDS)
                 self._tell(connection, [])
             else:
-                _ask(connection, [], wait=True)
+                connection.send(request := _watch([], wait=True))
                 descriptor = connection.fileno()
                 if descriptor not in readable([descriptor, self._bell]):
                     return
-                self._hand_out(connection.receive_once())
+                self._hand_out(connection.receive_once(request))
 
     def _tell(self, connection: Connection, ids: list[int]) -> None:
-        _ask(connection, ids, wait=False)
+        connection.send(request := _watch(ids, wait=False))
         try:
-            reply = connection.receive_once()
+            reply = connection.receive_once(request)
         except RefusedError as error:
             if not ids:
                 raise
@@ -123,7 +124,7 @@ class EndCallbacks:
         else:
             self._hand_out(reply)
 
-    def _hand_out(self, reply: Reply) -> None:
+    def _hand_out(self, reply: replies.Watch) -> None:
         for row, _ in reply["settled"]:
             info = info_from_row(row)
             self._settle(info.id, info)
@@ -135,5 +136,5 @@ class EndCallbacks:
             callback(ending)
 
 
-def _ask(connection: Connection, ids: list[int], wait: bool) -> None:
-    connection.send("Watch", ids=ids, log="main", event="clean", output=False, wait=wait)
+def _watch(ids: list[int], wait: bool) -> requests.Watch:
+    return requests.Watch(ids=ids, log="main", event="clean", output=False, wait=wait)

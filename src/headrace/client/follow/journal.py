@@ -4,8 +4,9 @@ from collections import deque
 from typing import Any, Self
 
 from headrace.client.follow.cursors import JournalEntry, journal_entry
-from headrace.client.link.connection import Reply, deadline_after
+from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
+from headrace.protocol import replies, requests
 
 
 class Journal:
@@ -29,7 +30,7 @@ class Journal:
         while not self._page:
             if (request := self._request()) is None:
                 raise StopIteration
-            self._take(self._pool.call("Journal", **request))
+            self._take(self._pool.call(request, deadline=self._deadline))
         return journal_entry(self._page.popleft())
 
     def __aiter__(self) -> Self:
@@ -41,7 +42,7 @@ class Journal:
 
             if (request := self._request()) is None:
                 raise StopAsyncIteration
-            self._take(await await_reply(self._pool, "Journal", **request))
+            self._take(await await_reply(self._pool, request, self._deadline))
         return journal_entry(self._page.popleft())
 
     def close(self) -> None:
@@ -49,19 +50,15 @@ class Journal:
         self._page.clear()
         self._follow, self._end = False, 0
 
-    def _request(self) -> dict[str, Any] | None:
+    def _request(self) -> requests.Journal | None:
         if self._end is None:
             self._deadline = deadline_after(self._timeout)
         elif not self._follow and self._cursor >= self._end:
             return None
-        return {
-            "deadline": self._deadline,
-            "after": self._cursor,
-            "horizon": self._horizon,
-            "wait": self._follow and self._end is not None,
-        }
+        wait = self._follow and self._end is not None
+        return requests.Journal(after=self._cursor, horizon=self._horizon, wait=wait)
 
-    def _take(self, reply: Reply) -> None:
+    def _take(self, reply: replies.Journal) -> None:
         self._end = reply["last"] if self._end is None else self._end
         self._cursor, self._horizon = reply["cursor"], reply["horizon"]
         self._page.extend(reply["entries"])

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection, ConnectionLostError
 from headrace.model.job.info import JobInfo, info_from_row
+from headrace.protocol import requests
 
 IDS_PER_REQUEST = 5000
 _NAP_SECONDS_PER_JOB = 0.0002
@@ -23,7 +24,7 @@ def watch_jobs(
     address: Address,
     ids: Iterable[int],
     *,
-    log: str = "main",
+    log: Literal["main", "exec"] = "main",
     event: str = "clean",
     output: bool = False,
     deadline: float | None = None,
@@ -38,11 +39,11 @@ def watch_jobs(
             greeting = connection.greeting
             while remaining:
                 added = list(islice(unsent, IDS_PER_REQUEST))
-                request = {"ids": added, "log": log, "event": event, "output": output}
+                request = requests.Watch(
+                    ids=added, log=log, event=event, output=output, wait=not added
+                )
                 try:
-                    reply = connection.call_once(
-                        "Watch", deadline=deadline, wait=not added, **request
-                    )
+                    reply = connection.call_once(request, deadline=deadline)
                 except ConnectionLostError:
                     break
                 if connection.greeting is not greeting:  # it has reconnected, to a new manager

@@ -3,14 +3,16 @@
 import json
 import socket
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from headrace import errors
 from headrace.client.link.address import Address
 from headrace.errors import FormatError, RefusedError, UnreachableError
 from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size, frame
+from headrace.protocol.requests import Hello, Reply, Request
 
-Reply = dict[str, Any]
+if TYPE_CHECKING:
+    from headrace.protocol import replies
 
 _CONNECT_SECONDS = 120.0
 MANAGER_DEATHS = 10  # within one request, before giving up on it
@@ -27,39 +29,39 @@ class Connection:
     def __init__(self, address: Address, reason: str | None = "demand") -> None:
         """`reason` is why a manager would be started. With None, none is."""
         self.address = address
-        self.greeting: Reply = {}
+        self.greeting: replies.Hello  # of the manager at the other end, once it is open
         self._reason = reason
         self._socket: socket.socket | None = None
         self._request = b""
         self._was_cut_off = False
 
     def call(
-        self, op: str, payload: bytes = b"", *, deadline: float | None = None, **fields: Any
+        self, request: Request[Reply], payload: bytes = b"", *, deadline: float | None = None
     ) -> Reply:
         """For a request that does no harm if it is repeated after the manager has died."""
-        self.send(op, payload, **fields)
-        return self.receive(deadline)
+        self.send(request, payload)
+        return self.receive(request, deadline)
 
-    def call_once(self, op: str, *, deadline: float | None = None, **fields: Any) -> Reply:
-        self.send(op, **fields)
-        return self._read_reply(deadline)
+    def call_once(self, request: Request[Reply], *, deadline: float | None = None) -> Reply:
+        self.send(request)
+        return self.receive_once(request, deadline)
 
-    def send(self, op: str, payload: bytes = b"", **fields: Any) -> None:
-        try:
-            message = json.dumps({"op": op, **fields}, separators=(",", ":"), allow_nan=False)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise FormatError(f"a value cannot be written as JSON: {error}") from None
-        self._request = frame(message.encode(), payload)
-        check_request_size(len(self._request))
+    def send(self, request: Request[Any], payload: bytes = b"") -> None:
+        self._request = _encode(request, payload)
         self._deliver()
 
-    def receive(self, deadline: float | None = None) -> Reply:
+    def receive(self, request: Request[Reply], deadline: float | None = None) -> Reply:
+        """The reply to `request`, which was sent last. Sends it again if the manager has died."""
         for _ in range(MANAGER_DEATHS):
             try:
-                return self._read_reply(deadline)
+                return self.receive_once(request, deadline)
             except ConnectionLostError:
                 self._deliver()
-        return self._read_reply(deadline)
+        return self.receive_once(request, deadline)
+
+    def receive_once(self, request: Request[Reply], deadline: float | None = None) -> Reply:
+        """Raises ConnectionLostError, where `receive` would send the request again and block."""
+        return cast(Reply, self._read_reply(deadline))
 
     def open(self) -> bool:
         """Returns whether there is a manager at the other end."""
@@ -68,7 +70,7 @@ class Connection:
             if self._reason is None:
                 return False
             if self._was_cut_off and self.address.uri and time.monotonic() < give_up:
-                time.sleep(pause)  # a relay whose link broke takes us in again
+                time.sleep(pause)  # a relay accepts clients again once its own link is back
                 continue
             from headrace.client.link.launch import (
                 launch_manager,  # slow to import, and seldom needed
@@ -91,8 +93,8 @@ class Connection:
         self._was_cut_off = self._socket is not None
         try:
             if self._socket:
-                self._write(frame(b'{"op":"Hello","protocol":%d}' % CLIENT_PROTOCOL))
-                self.greeting = self._read_reply(None)
+                self._write(_encode(hello := Hello(protocol=CLIENT_PROTOCOL)))
+                self.greeting = self.receive_once(hello)
         except OSError:
             self.close()
         except RefusedError:
@@ -128,19 +130,16 @@ class Connection:
         """-1 if it is not open."""
         return self._socket.fileno() if self._socket else -1
 
-    def receive_once(self) -> Reply:
-        """Raises ConnectionLostError, where `receive` would send the request again and block."""
-        return self._read_reply(None)
-
-    def _read_reply(self, deadline: float | None) -> Reply:
+    def _read_reply(self, deadline: float | None) -> object:
         try:
             assert self._socket
             if deadline is not None:
                 # Even a timeout of zero gives the manager time to say what has already happened.
                 self._socket.settimeout(min(max(deadline - time.monotonic(), 0.1), 1e8))
             message_bytes, payload_bytes = HEADER.unpack(self._read(HEADER.size))
-            reply: Reply = json.loads(self._read(message_bytes))
-            reply["payload"] = self._read(payload_bytes)
+            reply = json.loads(self._read(message_bytes))
+            if payload_bytes:
+                reply["payload"] = self._read(payload_bytes)
         except BaseException:
             self.close()  # a late reply must not be taken for the next one
             raise
@@ -162,6 +161,16 @@ class Connection:
                 raise ConnectionLostError
             data += more
         return data
+
+
+def _encode(request: Request[Any], payload: bytes = b"") -> bytes:
+    fields = {"op": type(request).__name__, **vars(request)}
+    try:
+        message = json.dumps(fields, separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"a value cannot be written as JSON: {error}") from None
+    check_request_size(len(framed := frame(message.encode(), payload)))
+    return framed
 
 
 def deadline_after(timeout: float | None) -> float | None:

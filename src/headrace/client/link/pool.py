@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, overload
 
 from headrace.client.link.address import Address
-from headrace.client.link.connection import Connection, Reply
+from headrace.client.link.connection import Connection
+from headrace.protocol import requests
+from headrace.protocol.requests import Reply, Request
 
 
 class ConnectionPool:
@@ -29,13 +31,21 @@ class ConnectionPool:
         finally:
             self._idle.append(connection)
 
-    def call(self, op: str, payload: bytes = b"", **fields: Any) -> Reply:
+    @overload
+    def call(
+        self, request: Request[Reply], payload: bytes = b"", *, deadline: float | None = None
+    ) -> Reply: ...
+    @overload
+    def call(self, request: str, **fields: Any) -> dict[str, Any]: ...
+    def call(self, request: Any, payload: Any = b"", *, deadline: Any = None, **fields: Any) -> Any:
+        if isinstance(request, str):  # until the last callers name it by type
+            request = getattr(requests, request)(**fields)
         with self.borrow() as connection:
-            return connection.call(op, payload, **fields)
+            return connection.call(request, payload, deadline=deadline)
 
-    def call_once(self, op: str, **fields: Any) -> Reply:
+    def call_once(self, request: Request[Reply]) -> Reply:
         with self.borrow() as connection:
-            return connection.call_once(op, **fields)
+            return connection.call_once(request)
 
     def close(self) -> None:
         while self._idle:

@@ -13,6 +13,7 @@ from headrace.client.nesting.stretching import member_name
 from headrace.config.settings import PARENT_GROUP
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
+from headrace.protocol import requests
 from headrace.system.daemon import become_keeper
 from headrace.system.variables import ID_PATH_VARIABLE, PARENTS_VARIABLE
 
@@ -36,7 +37,7 @@ def main() -> int:
         del os.environ[name]
     if rank == 0:
         return Leader(parent, parent.job(job_id), node).run(sys.argv[2:])
-    if nest := pool_of(parent).call("FindNest", id=job_id, wait=True, ready=False)["nest"]:
+    if nest := pool_of(parent).call(requests.FindNest(id=job_id, wait=True, ready=False))["nest"]:
         options = node["size"] | {"group": PARENT_GROUP, "rank": rank, "patient": True}
         options["member"] = member_name(rank)
         become_keeper(json.dumps(nest["ticket"]).encode(), options)

@@ -20,6 +20,7 @@ from headrace.errors import HeadraceError, StateError
 from headrace.formats import hostlist
 from headrace.formats.tree import Tree, merged
 from headrace.model.job.fold import exit_code_of
+from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
 from headrace.system.variables import WARNING_VARIABLE, pointed_at
@@ -58,7 +59,7 @@ class Leader:
         try:
             self._register(uri, ready=False)
             self._wait_for(
-                lambda: pool_of(self._inner).call("AwaitNodes", count=self._node["nnodes"])
+                lambda: pool_of(self._inner).call(requests.AwaitNodes(count=self._node["nnodes"]))
             )
             self._register(uri, ready=True)
             self._job.add_memo({"uri": uri})
@@ -109,17 +110,17 @@ class Leader:
         return {"pools": self._job.resources().pools, "properties": properties}
 
     def _register(self, uri: str, ready: bool) -> None:
-        pool_of(self._inner).call("SetEnd", end=self._job.info().expiration or 0)
+        pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))
         with open(self._state.ticket, "rb") as file:
             nest = {"uri": uri, "ticket": json.load(file), "ready": ready}
         nest |= {"host": os.uname().nodename, "state_dir": self._state.path}
-        pool_of(self._parent).call("RegisterNest", id=self._job.id, nest=nest)
+        pool_of(self._parent).call(requests.RegisterNest(id=self._job.id, nest=nest))
 
     def _follow_job(self) -> None:
         for event in self._job.events(follow=True):
             self._stretching.follow(event, pool_of(self._inner))
             if event.name == "resource-update":
-                pool_of(self._inner).call("SetEnd", end=self._job.info().expiration or 0)
+                pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))
 
     def _run_program(self, command: list[str], uri: str) -> int:
         environment = pointed_at(uri, os.environ)
@@ -143,7 +144,9 @@ class Leader:
     def _on_signal(self, number: int) -> None:
         if number == self._warning:
             self._signal_program(number, whole_group=False)
-            self._in_background(lambda: pool_of(self._inner).call_once("SignalAll", signal=number))
+            self._in_background(
+                lambda: pool_of(self._inner).call_once(requests.SignalAll(signal=number))
+            )
             return
         self._signal_program(number, whole_group=number in _ENDING)
         if number in _ENDING and not self._ending:

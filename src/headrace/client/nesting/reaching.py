@@ -12,12 +12,13 @@ from headrace.client.link.pool import ConnectionPool
 from headrace.config.settings import NEST_END_FILE
 from headrace.errors import RefusedError, UnreachableError
 from headrace.formats.tree import Tree
+from headrace.protocol import requests
 from headrace.system.daemon import python_command
 from headrace.system.statedir import StateDir, write_atomically
 
 
 def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
-    reply = pool.call("FindNest", id=job_id, wait=wait, ready=True)
+    reply = pool.call(requests.FindNest(id=job_id, wait=wait, ready=True))
     nest = reply["nest"]
     if not nest or (reply["active"] and not nest["ready"]):
         return None

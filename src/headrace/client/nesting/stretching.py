@@ -11,6 +11,7 @@ from headrace.model.job.eventlog import Event
 from headrace.model.jobspec.elasticity import RIGID, WANTED_NODES
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import shape_of
+from headrace.protocol import requests
 
 _LOOK_SECONDS = 0.5
 _IDLE_SECONDS = 2.0  # longer than the gap between one inner job and the next
@@ -44,13 +45,13 @@ class Stretching:
                 self._next_task += 1
         elif event.name == "shrink-request":
             members = list(map(member_name, idset.parse(context["tasks"])))
-            inner.call("RetireNodes", members=members, seconds=self._grace * _SHARE_OF_GRACE)
+            inner.call(requests.RetireNodes(members=members, seconds=self._grace * _SHARE_OF_GRACE))
 
     def keep_fitted(self, inner: ConnectionPool) -> None:
         """Says how many nodes the inner queue could use, and gives back those that idle."""
         reported = None
         while True:
-            appetite = inner.call("Appetite", idle_seconds=_IDLE_SECONDS)
+            appetite = inner.call(requests.Appetite(idle_seconds=_IDLE_SECONDS))
             idle = [self._ranks[name] for name in appetite["idle"] if name in self._ranks]
             idle = [] if appetite["more"] else idle
             wanted = min(appetite["nodes"] + appetite["more"] - len(idle), self.most_nodes)

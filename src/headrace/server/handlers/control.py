@@ -10,11 +10,10 @@ from headrace.formats.tree import merged
 from headrace.model.job.states import ACTIVE, parse_statuses
 from headrace.model.jobspec.check import check_label
 from headrace.model.jobspec.updates import QUEUE_PATH
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, writes
 from headrace.server.rpc.preconditions import recall_prefetched, steady_job
 from headrace.store.listing import rows_by_id
@@ -32,7 +31,7 @@ def check_note(note: str) -> None:
 
 
 @writes(requests.Raise)
-def raise_exception(context: Context, call: Call, request: requests.Raise) -> Waiting:
+def raise_exception(context: Context, call: Call, request: requests.Raise) -> Waiting[replies.Done]:
     check_label(request.type, "an exception's type")
     check_note(request.note)
     job = yield from steady_job(context.engine, request.id)
@@ -45,7 +44,9 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> Wa
 
 
 @writes(requests.SetUrgency)
-def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> Waiting:
+def set_urgency(
+    context: Context, call: Call, request: requests.SetUrgency
+) -> Waiting[replies.Urgency]:
     yield from recall_prefetched(context.engine)
     job = context.engine.active_job(request.id)
     before = job.urgency
@@ -54,7 +55,7 @@ def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> W
 
 
 @writes(requests.Memo)
-def memo(context: Context, call: Call, request: requests.Memo) -> Reply:
+def memo(context: Context, call: Call, request: requests.Memo) -> replies.Done:
     job = context.engine.active_job(request.id)
     size, before = len(fastjson.dumps(request.memo)), job.memo or {}
     if size > MAX_MEMO_BYTES or len(fastjson.dumps(merged(before, request.memo))) > max(
@@ -69,14 +70,14 @@ def memo(context: Context, call: Call, request: requests.Memo) -> Reply:
 
 
 @writes(requests.Kill)
-def kill(context: Context, call: Call, request: requests.Kill) -> Waiting:
+def kill(context: Context, call: Call, request: requests.Kill) -> Waiting[replies.Done]:
     job = yield from steady_job(context.engine, request.id)
     context.engine.core.controls.signal(job, request.signal)
     return {}
 
 
 @writes(requests.Update)
-def update(context: Context, call: Call, request: requests.Update) -> Waiting:
+def update(context: Context, call: Call, request: requests.Update) -> Waiting[replies.Done]:
     job = yield from steady_job(context.engine, request.id)
     for path, value in request.updates.items():
         check_label(value, path)
@@ -87,7 +88,7 @@ def update(context: Context, call: Call, request: requests.Update) -> Waiting:
 
 
 @writes(requests.CancelAll)
-def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Waiting:
+def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Waiting[replies.Count]:
     states = parse_statuses(request.statuses)
     if not states <= ACTIVE:
         raise RefusedError("only active jobs can be canceled; name states such as pending or run")
@@ -106,7 +107,9 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
 
 
 @writes(requests.CancelJobs)
-def cancel_jobs(context: Context, call: Call, request: requests.CancelJobs) -> Waiting:
+def cancel_jobs(
+    context: Context, call: Call, request: requests.CancelJobs
+) -> Waiting[replies.Count]:
     engine = context.engine
     yield from recall_prefetched(engine)
     chosen = sorted(engine.core.jobs.keys() & request.ids)
@@ -133,7 +136,7 @@ def cancel_in_slices(
 
 
 @writes(requests.Reap)
-def reap(context: Context, call: Call, request: requests.Reap) -> Waiting:
+def reap(context: Context, call: Call, request: requests.Reap) -> Waiting[replies.Reaped]:
     engine = context.engine
     yield NEXT_STEP  # a submit in this very step is not in the table yet
     while not call.client.closed and engine.store.waitable.exists(request.id):

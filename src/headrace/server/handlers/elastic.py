@@ -2,10 +2,9 @@
 
 from headrace.errors import RefusedError
 from headrace.formats import fastjson, hostlist, idset
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.handlers.control import check_note
 from headrace.server.rpc.calls import Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, writes
 from headrace.server.rpc.preconditions import recall_prefetched, steady_job
 
@@ -13,7 +12,7 @@ _LARGEST_REPORT_BYTES = 10_000  # a larger one is refused for its names or their
 
 
 @writes(requests.Grow)
-def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
+def grow(context: Context, call: Call, request: requests.Grow) -> Waiting[replies.Resize]:
     yield from recall_prefetched(context.engine)
     job, by = context.engine.active_job(request.id), _asker(request.by_itself)
     resizing = context.engine.core.resizing
@@ -21,7 +20,7 @@ def grow(context: Context, call: Call, request: requests.Grow) -> Waiting:
 
 
 @writes(requests.Shrink)
-def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting:
+def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting[replies.Resize]:
     ranks = set(idset.parse(request.ranks or "", hostlist.MAX_EXPANDED))
     if bool(ranks) == bool(request.count):
         raise RefusedError("give either a count or ranks")
@@ -32,12 +31,12 @@ def shrink(context: Context, call: Call, request: requests.Shrink) -> Waiting:
 
 
 @writes(requests.ConfirmShrink)
-def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink) -> Reply:
+def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink) -> replies.Resize:
     return {"request": context.engine.core.resizing.confirm(context.engine.active_job(request.id))}
 
 
 @writes(requests.Metrics)
-def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
+def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting[replies.Done]:
     job = yield from steady_job(context.engine, request.id)
     size = min(len(fastjson.dumps(request.values)), _LARGEST_REPORT_BYTES)
     call.client.quotas.rates.spend(job.id, "metrics", size)
@@ -47,7 +46,7 @@ def metrics(context: Context, call: Call, request: requests.Metrics) -> Waiting:
 
 
 @writes(requests.Requeue)
-def requeue(context: Context, call: Call, request: requests.Requeue) -> Waiting:
+def requeue(context: Context, call: Call, request: requests.Requeue) -> Waiting[replies.Done]:
     check_note(request.note)
     job = yield from steady_job(context.engine, request.id)
     context.engine.core.preemption.requeue(job, request.note or "it was requeued by hand")

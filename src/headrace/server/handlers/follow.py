@@ -9,17 +9,17 @@ from msgspec import Raw
 from headrace.errors import RefusedError
 from headrace.formats.tree import set_path
 from headrace.model.jobspec.parts import join_jobspec
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
+from headrace.protocol.fields import PAGE_ROWS
 from headrace.server.engine import Engine
 from headrace.server.rpc.calls import ANY_EVENT, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads
 from headrace.server.rpc.watches import Watch
 from headrace.store.listing import rows_by_id
 
 
 @reads(requests.Follow)
-def follow(context: Context, call: Call, request: requests.Follow) -> Waiting:
+def follow(context: Context, call: Call, request: requests.Follow) -> Waiting[replies.Follow]:
     engine = context.engine
     engine.require_known(request.id)
     while True:
@@ -31,16 +31,16 @@ def follow(context: Context, call: Call, request: requests.Follow) -> Waiting:
         yield request.id
 
 
-def _news(engine: Engine, request: requests.Follow) -> Reply:
+def _news(engine: Engine, request: requests.Follow) -> replies.Follow:
     cursors = dict(request.cursors)
-    reply: Reply = {"cursors": cursors, "more": False}
+    reply: replies.Follow = {"cursors": cursors, "more": False, "ended": False}
     if "output" in cursors:
         if request.tail_bytes is not None and not cursors["output"]:
             cursors["output"] = engine.store.outputs.cursor_before_last(
                 request.id, request.tail_bytes
             )
         output = engine.store.outputs.page(request.id, cursors["output"])
-        reply |= {"chunks": output.chunks, "payload": output.data, "more": output.more}
+        reply["chunks"], reply["payload"], reply["more"] = output.chunks, output.data, output.more
         cursors["output"] = output.cursor
         if output.more:
             return reply  # a job's end must not overtake its output
@@ -52,7 +52,7 @@ def _news(engine: Engine, request: requests.Follow) -> Reply:
 
 
 @reads(requests.Journal)
-def journal(context: Context, call: Call, request: requests.Journal) -> Waiting:
+def journal(context: Context, call: Call, request: requests.Journal) -> Waiting[replies.Journal]:
     engine = context.engine
     if request.after > engine.store.events.last_seq:
         raise RefusedError(
@@ -76,14 +76,14 @@ def journal(context: Context, call: Call, request: requests.Journal) -> Waiting:
 
 
 @reads(requests.Watch)
-def watch(context: Context, call: Call, request: requests.Watch) -> Waiting:
+def watch(context: Context, call: Call, request: requests.Watch) -> Waiting[replies.Watch]:
     engine = context.engine
     watched = context.watches.of(call.client, request.log, request.event, request.output)
     for job_id in dict.fromkeys(request.ids):  # each mention would hold a row
         _add(engine, watched, job_id)
     while request.wait and watched.waiting and not (watched.settled or watched.printed):
         yield watched
-    settled = watched.settled[: requests.PAGE_ROWS]
+    settled = watched.settled[:PAGE_ROWS]
     del watched.settled[: len(settled)]
     printed, watched.printed = sorted(watched.printed), set()
     return {
@@ -110,7 +110,7 @@ def _add(engine: Engine, watched: Watch, job_id: int) -> None:
 
 
 @reads(requests.Document)
-def document(context: Context, call: Call, request: requests.Document) -> Reply:
+def document(context: Context, call: Call, request: requests.Document) -> replies.Document:
     engine = context.engine
     job = engine.any_job(request.id)
     if request.key == "jobspec":

@@ -4,17 +4,16 @@ import time
 
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.instance import history
 from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 from headrace.store import usage
 from headrace.store.purge import count_older
 
 
 @reads(requests.Stats)
-def stats(context: Context, call: Call, request: requests.Stats) -> Reply:
+def stats(context: Context, call: Call, request: requests.Stats) -> replies.Stats:
     core = context.engine.core
     nodes = [core.nodes.known[rank].whole for rank in core.nodes.up]
     used = [core.used_on(node.rank) for node in nodes]
@@ -30,7 +29,7 @@ def stats(context: Context, call: Call, request: requests.Stats) -> Reply:
 
 
 @reads(requests.Usage)
-def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiting:
+def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiting[replies.Rows]:
     core, group = context.engine.core, usage.GROUPS.index(request.by)
     totals = yield from context.readers.run(
         lambda connection: usage.ended_usage(connection, request.by, request.since)
@@ -44,7 +43,7 @@ def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiti
 
 
 @writes(requests.Purge)
-def purge(context: Context, call: Call, request: requests.Purge) -> Waiting:
+def purge(context: Context, call: Call, request: requests.Purge) -> Waiting[replies.Purged]:
     engine, now = context.engine, time.time()
     yield NEXT_STEP  # jobs that ended in this step are not in the tables yet
     for job_id in request.ids or ():

@@ -3,18 +3,17 @@
 import os
 
 from headrace.errors import RefusedError
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.protocol.frames import CLIENT_PROTOCOL
 from headrace.server.instance.backup import write_backup
 from headrace.server.instance.phases import Phase
 from headrace.server.rpc.calls import EXIT, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 from headrace.version import __version__
 
 
 @reads(requests.Hello)
-def hello(context: Context, call: Call, request: requests.Hello) -> Waiting:
+def hello(context: Context, call: Call, request: requests.Hello) -> Waiting[replies.Hello]:
     if request.protocol != CLIENT_PROTOCOL:
         raise RefusedError(
             f"the running manager is Headrace {__version__}, which this version cannot talk to; "
@@ -31,7 +30,7 @@ def hello(context: Context, call: Call, request: requests.Hello) -> Waiting:
 
 
 @reads(requests.Describe)
-def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
+def describe(context: Context, call: Call, request: requests.Describe) -> replies.Describe:
     core, links, settings = context.engine.core, context.agents.links, context.ownership.settings
     return {
         "pid": os.getpid(),
@@ -61,7 +60,7 @@ def describe(context: Context, call: Call, request: requests.Describe) -> Reply:
 
 
 @writes(requests.Shutdown)
-def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waiting:
+def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waiting[replies.Done]:
     context.phases.shut_down(request.interrupted)
     context.phases.ended = "shutdown"
     if request.wait:
@@ -71,7 +70,7 @@ def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waitin
 
 
 @reads(requests.Backup)
-def back_up(context: Context, call: Call, request: requests.Backup) -> Waiting:
+def back_up(context: Context, call: Call, request: requests.Backup) -> Waiting[replies.Backup]:
     """On a reader's snapshot, so that commits go on meanwhile."""
     state = context.ownership.state
     nests = yield from context.readers.run(

@@ -10,11 +10,10 @@ from headrace.formats import fastjson
 from headrace.model.constraint import parse_constraint
 from headrace.model.job.info import ROW_FIELDS
 from headrace.model.job.states import SCHED
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import visible_row
 from headrace.server.rpc.calls import Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads
 from headrace.store import listing
 
@@ -22,14 +21,14 @@ _STATE, _ANNOTATIONS = map(ROW_FIELDS.index, ("state", "annotations"))
 
 
 @reads(requests.GetJobs)
-def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> Reply:
+def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> replies.Rows:
     rows = listing.rows_by_id(context.engine.database.connection, request.ids)
     explained = dict(zip(rows, _as_shown(context.engine, call, rows, rows.values()), strict=True))
     return {"rows": [explained.get(job_id) for job_id in request.ids]}
 
 
 @reads(requests.ListJobs)
-def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting:
+def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting[replies.Page]:
     constraint = parse_constraint(request.constraint)
     running = {
         job.id: job.current.holding.nodes if job.current.ended else job.current.resources.nodes
@@ -45,7 +44,7 @@ def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiti
 
 
 @reads(requests.LastJobs)
-def last_jobs(context: Context, call: Call, request: requests.LastJobs) -> Waiting:
+def last_jobs(context: Context, call: Call, request: requests.LastJobs) -> Waiting[replies.Ids]:
     userid = call.client.userid
     ids = yield from context.readers.run(
         lambda connection: listing.latest_ids(connection, userid, request.limit, request.before)
@@ -54,8 +53,8 @@ def last_jobs(context: Context, call: Call, request: requests.LastJobs) -> Waiti
 
 
 @reads(requests.Templates)
-def templates(context: Context, call: Call, request: requests.Templates) -> Reply:
-    keys, bodies = context.engine.store.jobspecs.templates_of(request.ids)
+def templates(context: Context, call: Call, request: requests.Templates) -> replies.Templates:
+    keys, bodies = context.engine.store.jobspecs.templates_of(list(request.ids))
     return {"keys": keys, "templates": [(key, Raw(body)) for key, body in bodies.items()]}
 
 

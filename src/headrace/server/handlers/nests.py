@@ -6,14 +6,13 @@ from headrace.config.settings import PARENT_GROUP
 from headrace.core.queue.demand import nodes_wanted
 from headrace.errors import RefusedError
 from headrace.model.orders import PREEMPT
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.rpc.calls import NODES_CHANGE, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 
 
 @writes(requests.RegisterNest)
-def register_nest(context: Context, call: Call, request: requests.RegisterNest) -> Reply:
+def register_nest(context: Context, call: Call, request: requests.RegisterNest) -> replies.Done:
     job = context.engine.active_job(request.id)
     if not (job.template.nests and job.running):
         raise RefusedError("only a running batch or alloc job holds an instance")
@@ -23,7 +22,7 @@ def register_nest(context: Context, call: Call, request: requests.RegisterNest) 
 
 
 @reads(requests.FindNest)
-def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiting:
+def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiting[replies.Nest]:
     """While the job is active, only the instance of its running attempt counts."""
     engine = context.engine
     engine.require_known(request.id)
@@ -31,7 +30,7 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
         nest, job = engine.store.nests.find(request.id), engine.core.jobs.get(request.id)
         if not (job and job.template.nests):
             ended = engine.store.job(request.id) if nest else None
-            return {"nest": nest, "active": False, "ended": ended and ended.t_cleanup}
+            return {"nest": nest, "active": False, "ended": ended.t_cleanup if ended else None}
         if not (nest and job.running and nest["attempt"] == job.current.number):
             nest = None
         if (nest and (nest["ready"] or not request.ready)) or not request.wait:
@@ -40,26 +39,28 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
 
 
 @writes(requests.SetEnd)
-def set_end(context: Context, call: Call, request: requests.SetEnd) -> Reply:
+def set_end(context: Context, call: Call, request: requests.SetEnd) -> replies.Done:
     context.engine.core.set_allocation_end(PARENT_GROUP, request.end)
     return {}
 
 
 @reads(requests.AwaitNodes)
-def await_nodes(context: Context, call: Call, request: requests.AwaitNodes) -> Waiting:
+def await_nodes(
+    context: Context, call: Call, request: requests.AwaitNodes
+) -> Waiting[replies.Done]:
     while len(context.engine.core.nodes.up) < request.count:
         yield NODES_CHANGE
     return {}
 
 
 @writes(requests.SignalAll)
-def signal_all(context: Context, call: Call, request: requests.SignalAll) -> Reply:
+def signal_all(context: Context, call: Call, request: requests.SignalAll) -> replies.Done:
     context.engine.core.controls.warn_all(context.engine.core.running_jobs(), request.signal)
     return {}
 
 
 @reads(requests.Appetite)
-def appetite(context: Context, call: Call, request: requests.Appetite) -> Reply:
+def appetite(context: Context, call: Call, request: requests.Appetite) -> replies.Appetite:
     core, now = context.engine.core, time.time()
     registry = core.registry
     idle = [
@@ -71,7 +72,9 @@ def appetite(context: Context, call: Call, request: requests.Appetite) -> Reply:
 
 
 @writes(requests.RetireNodes)
-def retire_nodes(context: Context, call: Call, request: requests.RetireNodes) -> Waiting:
+def retire_nodes(
+    context: Context, call: Call, request: requests.RetireNodes
+) -> Waiting[replies.Done]:
     engine, deadline = context.engine, time.time() + request.seconds
     context.agents.retired.update(request.members)
     while ranks := [r for r, n in engine.core.nodes.known.items() if n.member in request.members]:

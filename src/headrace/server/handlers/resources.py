@@ -8,10 +8,10 @@ from headrace.core.core import Core
 from headrace.errors import RefusedError
 from headrace.formats import hostlist, idset
 from headrace.formats.text import storable
+from headrace.formats.tree import Tree
 from headrace.model.resources.requirement import node_test
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.rpc.calls import Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 from headrace.server.rpc.preconditions import recall_prefetched
 
@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 
 @reads(requests.DescribeResources)
-def describe_resources(context: Context, call: Call, request: requests.DescribeResources) -> Reply:
+def describe_resources(
+    context: Context, call: Call, request: requests.DescribeResources
+) -> replies.Resources:
     core = context.engine.core
     room, pools = core.scheduler.plan.room, core.scheduler.inventory.pools
     config = context.ownership.settings.config
@@ -32,7 +34,7 @@ def describe_resources(context: Context, call: Call, request: requests.DescribeR
     }
 
 
-def _describe_node(context: Context, rank: int) -> Reply:
+def _describe_node(context: Context, rank: int) -> Tree:
     core, link = context.engine.core, context.agents.links.get(rank)
     node, drain, jobs = (
         core.scheduler.pool.nodes[rank],
@@ -70,7 +72,9 @@ def _describe_node(context: Context, rank: int) -> Reply:
 
 
 @writes(requests.DrainNodes)
-def drain_nodes(context: Context, call: Call, request: requests.DrainNodes) -> Waiting:
+def drain_nodes(
+    context: Context, call: Call, request: requests.DrainNodes
+) -> Waiting[replies.Done]:
     yield from recall_prefetched(context.engine)
     core = context.engine.core
     ranks, drains = _ranks_of(core, request.targets), core.registry.drains
@@ -86,7 +90,7 @@ def drain_nodes(context: Context, call: Call, request: requests.DrainNodes) -> W
 
 
 @writes(requests.UndrainNodes)
-def undrain_nodes(context: Context, call: Call, request: requests.UndrainNodes) -> Reply:
+def undrain_nodes(context: Context, call: Call, request: requests.UndrainNodes) -> replies.Done:
     core = context.engine.core
     ranks, drains = _ranks_of(core, request.targets), core.registry.drains
     if not request.force:

@@ -4,21 +4,23 @@ from headrace.config.queue_rules import QueueRules
 from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats.text import storable
+from headrace.formats.tree import Tree
 from headrace.model.job.states import PENDING, RUNNING
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.rpc.calls import ANY_EVENT, NO_ACTIVE_JOB, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 from headrace.server.rpc.preconditions import recall_prefetched
 
 
 @reads(requests.DescribeQueues)
-def describe_queues(context: Context, call: Call, request: requests.DescribeQueues) -> Reply:
+def describe_queues(
+    context: Context, call: Call, request: requests.DescribeQueues
+) -> replies.Queues:
     core = context.engine.core
     queues, config = core.queues, context.ownership.settings.config.scheduler
     counts = context.engine.store.counts()
 
-    def describe(rules: QueueRules) -> Reply:
+    def describe(rules: QueueRules) -> Tree:
         own = [(status, n) for queue, status, n in counts if rules.name in ("", queue)]
         stopper = queues.stopper_of(rules)
         blocked = "parent" if stopper not in (None, rules.name) else None
@@ -51,7 +53,7 @@ def describe_queues(context: Context, call: Call, request: requests.DescribeQueu
 
 
 @writes(requests.SetQueues)
-def set_queues(context: Context, call: Call, request: requests.SetQueues) -> Waiting:
+def set_queues(context: Context, call: Call, request: requests.SetQueues) -> Waiting[replies.Done]:
     yield from recall_prefetched(context.engine)
     core, reason = context.engine.core, storable(request.reason)
     names = core.queues.select(request.names)
@@ -63,7 +65,7 @@ def set_queues(context: Context, call: Call, request: requests.SetQueues) -> Wai
 
 
 @reads(requests.Drain)
-def drain(context: Context, call: Call, request: requests.Drain) -> Waiting:
+def drain(context: Context, call: Call, request: requests.Drain) -> Waiting[replies.Done]:
     """Waits until the queue has no active job, or with `idle` none that runs."""
     engine = context.engine
     if request.queue is None and not request.idle:
@@ -87,7 +89,9 @@ def _with_virtual(queues: Queues, name: str) -> set[str]:
 
 
 @writes(requests.LoadPolicy)
-def load_policy(context: Context, call: Call, request: requests.LoadPolicy) -> Waiting:
+def load_policy(
+    context: Context, call: Call, request: requests.LoadPolicy
+) -> Waiting[replies.Done]:
     yield from recall_prefetched(context.engine)
     context.engine.core.policy.load(request.name)
     return {}

@@ -2,7 +2,7 @@
 the agents have it, and sends it again after a restart."""
 
 from headrace.formats import idset
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.protocol.agent_messages import Feed
 from headrace.server.cluster.agents import AgentLink
 from headrace.server.rpc.calls import Call, Waiting
@@ -10,7 +10,7 @@ from headrace.server.rpc.context import Context, reads
 
 
 @reads(requests.Input)
-def feed(context: Context, call: Call, request: requests.Input) -> Waiting:
+def feed(context: Context, call: Call, request: requests.Input) -> Waiting[replies.Input]:
     engine, agents, sender = context.engine, context.agents, request.sender
     engine.require_known(request.id)
     idset.parse_ranges(request.tasks or "")

@@ -22,7 +22,7 @@ from headrace.model.jobspec.dependencies import as_uri
 from headrace.model.jobspec.parts import JobspecParts, join_jobspec
 from headrace.model.jobspec.shell_options import check_launch_settings
 from headrace.model.jobspec.task_bound import most_tasks
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import Call, Waiting
@@ -34,7 +34,7 @@ MAX_JOBS = 1000  # of one request, which is one step
 
 
 @writes(requests.Submit)
-def submit(context: Context, call: Call, request: requests.Submit) -> Waiting:
+def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[replies.Submitted]:
     engine = context.engine
     urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
     if engine.core.prefetch.outranked_by(priority_of(urgency)):

@@ -7,11 +7,10 @@ from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.dependencies import symbol_name
-from headrace.protocol import requests
+from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
-from headrace.server.rpc.clients import Reply
 from headrace.server.rpc.context import Context, reads, writes
 from headrace.server.rpc.preconditions import steady_job, until_running
 from headrace.server.why.explain import explain
@@ -21,7 +20,7 @@ _SLICE_JOBS = 500
 
 
 @writes(requests.Emit)
-def emit(context: Context, call: Call, request: requests.Emit) -> Waiting:
+def emit(context: Context, call: Call, request: requests.Emit) -> Waiting[replies.Done]:
     job = yield from steady_job(context.engine, request.id)
     if not job.running or job.fatal:
         raise RefusedError("only a running job can emit a symbol")
@@ -30,19 +29,19 @@ def emit(context: Context, call: Call, request: requests.Emit) -> Waiting:
 
 
 @writes(requests.ClearSymbol)
-def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) -> Reply:
+def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) -> replies.Done:
     scope = scope_of(request.is_global, call.client.userid, None)
     context.engine.core.workflows.symbols.clear(scope, symbol_name(request.symbol))
     return {}
 
 
 @reads(requests.Why)
-def why(context: Context, call: Call, request: requests.Why) -> Reply:
+def why(context: Context, call: Call, request: requests.Why) -> replies.Why:
     return explain(context.engine, context.engine.any_job(request.id), call.client.is_owner)
 
 
 @writes(requests.Rerun)
-def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting:
+def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[replies.Reruns]:
     engine, userid = context.engine, call.client.userid
     # Jobs that are about to be taken down must be on record before they are looked up.
     while engine.core.busy:

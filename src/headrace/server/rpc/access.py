@@ -1,6 +1,7 @@
 """Who may do what. A guest may make no request but those that are named here."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Raw
 
@@ -34,7 +35,7 @@ _USERID, _CWD, _EXCEPTION, _DEPENDENCIES, _ANNOTATIONS = map(
 )
 
 
-def authorize_guest(engine: Engine, userid: int, request: requests.Request) -> None:
+def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any]) -> None:
     if isinstance(request, requests.AboutJob):
         require_own(engine, userid, [request.id])
         _check_change(engine, request)
@@ -78,13 +79,13 @@ def check_access(rules: QueueRules, userid: int) -> None:
         raise RefusedError(f"{called(rules.name)} is not open to {username(userid)}")
 
 
-def _concerns_only(userid: int, request: requests.Request) -> bool:
+def _concerns_only(userid: int, request: requests.Request[Any]) -> bool:
     if isinstance(request, requests.CancelAll):
         return request.userid == userid
     return isinstance(request, requests.ClearSymbol) and not request.is_global
 
 
-def _check_change(engine: Engine, request: requests.AboutJob) -> None:
+def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:
     job = engine.core.jobs.get(request.id)
     if job and isinstance(request, requests.SetUrgency):
         _check_urgency(request.urgency, max(DEFAULT, job.urgency))

@@ -10,12 +10,10 @@ import inspect
 import logging
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Union
-
-import msgspec
+from typing import Any, NamedTuple, TypeVar
 
 from headrace.errors import HeadraceError, RefusedError
-from headrace.formats import fastjson
+from headrace.protocol.decoding import RequestDecoder
 from headrace.protocol.requests import Request
 from headrace.server.rpc.clients import Client, Reply
 from headrace.store.database import is_damage
@@ -29,13 +27,14 @@ PHASE_CHANGE = "phase change"
 PREFETCH_CHANGE = "prefetch change"
 EXIT = "exit"  # never woken
 
-Waiting = Generator[Hashable, None, Reply]
+T = TypeVar("T")
+Waiting = Generator[Hashable, None, T]
 
 log = logging.getLogger(__name__)
 
 
 class Handler(NamedTuple):
-    function: Callable[[Any, "Call", Any], Reply | Waiting]
+    function: Callable[[Any, "Call", Any], Any]
     writes: bool
 
 
@@ -48,20 +47,19 @@ class Call:
         self.writes = writes
         self.key: Hashable = None
         self.on_disk = False  # its reply tells only of earlier commits, so it stands in any case
-        self.steps: Waiting
+        self.steps: Waiting[Reply]
 
 
 class Calls:
     def __init__(
         self,
-        handlers: dict[type[Request], Handler],
-        authorize_guest: Callable[[int, Request], None],
+        handlers: dict[type[Request[Any]], Handler],
+        authorize_guest: Callable[[int, Request[Any]], None],
     ) -> None:
         self._authorize_guest = authorize_guest
         self.context: object = None  # every handler's first argument
         self._handlers = handlers
-        self._request_type: Any = Union[tuple(handlers)]  # noqa: UP007
-        self._decode = msgspec.json.Decoder(self._request_type).decode
+        self._decode = RequestDecoder(handlers).decode
         self._writers: list[Call] = []
         self._readers: list[Call] = []
         self._parked: dict[Hashable, dict[Call, None]] = {}
@@ -74,9 +72,9 @@ class Calls:
 
     def accept(self, client: Client, message: bytes, payload: bytes) -> None:
         try:
-            request = self._parse(message)
-        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-            client.reply(_refusal(RefusedError(f"malformed request: {error}")))
+            request = self._decode(message)
+        except RefusedError as error:
+            client.reply(_refusal(error))
             return
         handler = self._handlers[type(request)]
         call = Call(client, payload, handler.writes)
@@ -139,13 +137,6 @@ class Calls:
         call.steps.close()
         call.client.reply(_refusal(error))
 
-    def _parse(self, message: bytes) -> Request:
-        try:
-            request: Request = self._decode(message)
-        except (msgspec.DecodeError, UnicodeError):  # perhaps just text that is not UTF-8
-            request = msgspec.convert(fastjson.loads(message), self._request_type)
-        return request
-
     def _queue(self, call: Call) -> None:
         (self._writers if call.writes else self._readers).append(call)
 
@@ -174,7 +165,7 @@ class Calls:
         if not calls:
             self._parked.pop(call.key, None)
 
-    def _as_generator(self, handler: Handler, call: Call, request: Request) -> Waiting:
+    def _as_generator(self, handler: Handler, call: Call, request: Request[Any]) -> Waiting[Reply]:
         if not call.client.is_owner:
             self._authorize_guest(call.client.userid, request)
         outcome = handler.function(self.context, call, request)

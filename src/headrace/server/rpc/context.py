@@ -11,7 +11,7 @@ from headrace.server.engine import Engine
 from headrace.server.instance.ownership import Ownership
 from headrace.server.instance.phases import Phases
 from headrace.server.rpc.calls import Call, Handler, Waiting
-from headrace.server.rpc.clients import Client, Reply
+from headrace.server.rpc.clients import Client
 from headrace.server.rpc.readers import Readers
 from headrace.server.rpc.watches import Watches
 
@@ -29,19 +29,15 @@ class Context:
     awaiting_exit: list[Client]
 
 
-Function = TypeVar("Function", bound=Callable[[Context, Call, Any], Reply | Waiting])
+Reply = TypeVar("Reply")
+Function = Callable[[Context, Call, Any], Reply | Waiting[Reply]]
 
-HANDLERS: dict[type[Request], Handler] = {}
-
-
-def reads(request: type[Request]) -> Callable[[Function], Function]:
-    return lambda function: _register(request, function, writes=False)
+HANDLERS: dict[type[Request[Any]], Handler] = {}
 
 
-def writes(request: type[Request]) -> Callable[[Function], Function]:
-    return lambda function: _register(request, function, writes=True)
+def reads(kind: type[Request[Reply]]) -> Callable[[Function[Reply]], None]:
+    return lambda function: HANDLERS.update({kind: Handler(function, writes=False)})
 
 
-def _register(request: type[Request], function: Function, writes: bool) -> Function:
-    HANDLERS[request] = Handler(function, writes)
-    return function
+def writes(kind: type[Request[Reply]]) -> Callable[[Function[Reply]], None]:
+    return lambda function: HANDLERS.update({kind: Handler(function, writes=True)})

@@ -16,16 +16,22 @@ from headrace.model.job.attempt import Attempt
 from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.model.resources.rset import describe
+from headrace.protocol.replies import Why
 from headrace.server.engine import Engine
-from headrace.server.rpc.clients import Reply
 from headrace.server.why.forecast import Forecast
 
 _OBSTACLES_NAMED = 3
 _STDERR_LINES = 3
 
 
-def explain(engine: Engine, job: Job, to_owner: bool) -> Reply:
-    facts: Reply = {"root_cause": None, "stderr": [], "estimate": None}
+def explain(engine: Engine, job: Job, to_owner: bool) -> Why:
+    facts: Why = {
+        "why": "",
+        "status": job.result or job.state,
+        "root_cause": None,
+        "stderr": [],
+        "estimate": None,
+    }
     if job.state is INACTIVE:
         text = _ended(engine, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
@@ -34,14 +40,15 @@ def explain(engine: Engine, job: Job, to_owner: bool) -> Reply:
         text = _depending(engine, job, facts)
     else:
         text = _queued(engine, job, facts)
-    return {"why": f"{_named(job)} {text}", "status": job.result or job.state, **facts}
+    facts["why"] = f"{_named(job)} {text}"
+    return facts
 
 
 def _named(job: Job) -> str:
     return f"{JobID(job.id)} ({job.name})"
 
 
-def _ended(engine: Engine, job: Job, facts: Reply, to_owner: bool) -> str:
+def _ended(engine: Engine, job: Job, facts: Why, to_owner: bool) -> str:
     culprit: Job | None = job
     text = describe_end(job.fatal, job.waitstatus)
     if job.cause and job.fatal:
@@ -108,7 +115,7 @@ def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:
     return describe(attempt.shares_of(shards)).nodelist
 
 
-def _depending(engine: Engine, job: Job, facts: Reply) -> str:
+def _depending(engine: Engine, job: Job, facts: Why) -> str:
     obstacles = list(islice(engine.core.workflows.obstacles(job), 20))
     text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
     if not obstacles and GATE in job.dependencies:
@@ -145,7 +152,7 @@ def _phrase(obstacle: Obstacle) -> str:
     return f"{obstacle.phrase}, {link} {shown} ({example.name}, {doing})"
 
 
-def _queued(engine: Engine, job: Job, facts: Reply) -> str:
+def _queued(engine: Engine, job: Job, facts: Why) -> str:
     core, opening = engine.core, ""
     if job.attempt:
         failure = describe_end(job.attempt.failure, job.attempt.waitstatus)

@@ -10,6 +10,7 @@ examples:
 from headrace.cli.console import Args, Parser, UsageError, count, read_id
 from headrace.client.instance import connect, pool_of
 from headrace.formats import duration
+from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
@@ -22,13 +23,14 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> None:
     if bool(args.ids) == (args.age_limit is not None or args.num_limit is not None):
         raise UsageError("give either job ids, or --age-limit and/or --num-limit")
-    request = {
-        "ids": [read_id(text) for text in args.ids] or None,
-        "age_limit": None if args.age_limit is None else min(duration.parse(args.age_limit), 1e12),
-        "num_limit": args.num_limit,
-    }
+    request = requests.Purge(
+        ids=[read_id(text) for text in args.ids] or None,
+        age_limit=None if args.age_limit is None else min(duration.parse(args.age_limit), 1e12),
+        num_limit=args.num_limit,
+        dry_run=not args.force,
+    )
     with connect() as instance:
-        reply = pool_of(instance).call_once("Purge", dry_run=not args.force, **request)
+        reply = pool_of(instance).call_once(request)
     if args.force:
         print(f"purged {reply['count']} inactive jobs, {reply['inactive']} remaining")
     else:

@@ -7,6 +7,7 @@ example:
 from headrace.cli.console import Args, Parser
 from headrace.cli.display import nodes as display
 from headrace.client.instance import connect, pool_of
+from headrace.protocol import requests
 
 _FORMAT = "{timestamp!d:%b%d %R::<12} {state:<9} +:{ranks:<8} +:{reason:<30} {nodelist}"
 
@@ -23,10 +24,11 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> None:
     with connect() as instance:
         if args.targets is not None:
-            mode = "update" if args.update else ("new", "reason", "all")[min(args.force, 2)]
+            forced: list[requests.DrainMode] = ["new", "reason", "all"]
+            mode: requests.DrainMode = "update" if args.update else forced[min(args.force, 2)]
             reason = " ".join(args.reason)
             pool_of(instance).call_once(
-                "DrainNodes", targets=args.targets, reason=reason, mode=mode
+                requests.DrainNodes(targets=args.targets, reason=reason, mode=mode)
             )
             return
         nodes = [node for node in display.chosen_nodes(args, instance.nodes()) if node.drained]

@@ -10,6 +10,7 @@ from headrace.cli.display import nodes as display
 from headrace.cli.display.columns import print_columns
 from headrace.client.cluster import nodes_from
 from headrace.client.instance import connect, pool_of
+from headrace.protocol import requests
 
 _FORMAT = (
     "{state:>10} ?+:{queue:<5} ?+:{propertiesx:<10} {nnodes:>6} {ncores:>8} {ngpus:>8} {nodelist}"
@@ -23,7 +24,7 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> None:
     states = display.chosen_states(args, display.SCHEDULER_STATES, ("free", "allocated", "down"))
     with connect() as instance:
-        reply = pool_of(instance).call("DescribeResources")
+        reply = pool_of(instance).call(requests.DescribeResources())
     nodes = display.chosen_nodes(args, nodes_from(reply))
     rows = [display.in_scheduler_state(state, nodes) for state in states]
     if args.json:

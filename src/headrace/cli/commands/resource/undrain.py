@@ -6,6 +6,7 @@ example:
 
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect, pool_of
+from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
@@ -17,5 +18,7 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> None:
     with connect() as instance:
         pool_of(instance).call_once(
-            "UndrainNodes", targets=args.targets, reason=" ".join(args.reason), force=args.force
+            requests.UndrainNodes(
+                targets=args.targets, reason=" ".join(args.reason), force=args.force
+            )
         )

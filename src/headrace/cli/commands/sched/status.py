@@ -9,6 +9,7 @@ import json
 from headrace.cli.console import Args, Parser
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import printable
+from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
@@ -17,7 +18,7 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> int:
     with connect() as instance:
-        facts = pool_of(instance).call("DescribeQueues", names=None)["scheduler"]
+        facts = pool_of(instance).call(requests.DescribeQueues(names=None))["scheduler"]
     parts = [facts["policy"], f"queue depth {facts['queue_depth'] or 'unlimited'}"]
     parts += [f"aging {facts['aging']}"] if facts["aging"] else []
     parts += [f"suspended: {facts['fault']}"] if facts["fault"] else []

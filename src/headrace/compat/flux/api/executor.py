@@ -12,6 +12,7 @@ from headrace.compat.flux.api.handle import Flux
 from headrace.compat.flux.api.jobspec import JobspecV1
 from headrace.compat.flux.api.refusals import Partial, as_os_errors, refuse_keywords
 from headrace.formats.jobid import JobID
+from headrace.protocol import replies, requests
 
 
 class FluxExecutor(Partial):
@@ -96,8 +97,10 @@ class FluxExecutor(Partial):
             self._follower.start()
         return future
 
-    def _read_journal(self, wait: bool) -> dict[str, Any]:
-        return pool_of(self._instance).call("Journal", after=self._cursor, horizon=None, wait=wait)
+    def _read_journal(self, wait: bool) -> replies.Journal:
+        return pool_of(self._instance).call(
+            requests.Journal(after=self._cursor, horizon=None, wait=wait)
+        )
 
     def _follow(self) -> None:
         horizon = None

@@ -1,0 +1,77 @@
+"""The JSON objects with which the manager answers."""
+
+# ruff: noqa: UP013 (a short reply reads best on one line)
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+from headrace.formats.tree import Tree
+
+Row = Any  # the fields of `JobInfo` in order: stored JSON to the manager, and a list to a client
+Entry = Any  # of the journal: its sequence number, a job's id and an event
+
+Done = TypedDict("Done", {})
+Hello = TypedDict("Hello", {"dormant": bool, "pid": int, "host": str})
+Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})
+Resources = TypedDict("Resources", {"nodes": list[Tree], "pools": Tree, "config": Tree})
+Queues = TypedDict("Queues", {"queues": list[Tree], "scheduler": Tree})
+Stats = TypedDict("Stats", {"counts": Sequence[tuple[str, str, int]], "resources": Tree})
+Appetite = TypedDict("Appetite", {"nodes": int, "more": int, "idle": list[str]})
+Nest = TypedDict("Nest", {"nest": Tree | None, "active": bool, "ended": NotRequired[float | None]})
+
+Submitted = TypedDict("Submitted", {"first": int, "warnings": list[str]})
+Count = TypedDict("Count", {"count": int})
+Purged = TypedDict("Purged", {"count": int, "inactive": int})
+Urgency = TypedDict("Urgency", {"before": int})
+Resize = TypedDict("Resize", {"request": int})
+Input = TypedDict("Input", {"open": bool})
+Reruns = TypedDict("Reruns", {"reruns": Sequence[tuple[int, Any]]})  # None in a dry run
+
+Ids = TypedDict("Ids", {"ids": list[int]})
+Rows = TypedDict("Rows", {"rows": list[Row]})
+Page = TypedDict("Page", {"rows": list[Row], "cursor": tuple[int, float, int] | None})
+Reaped = TypedDict("Reaped", {"row": Row | None})
+Document = TypedDict("Document", {"document": Tree})
+Templates = TypedDict("Templates", {"keys": Sequence[Any], "templates": list[tuple[int, Any]]})
+Watch = TypedDict("Watch", {"settled": list[tuple[Row, bool]], "printed": list[int]})
+Journal = TypedDict("Journal", {"entries": list[Entry], "cursor": int, "last": int, "horizon": int})
+
+DagId = TypedDict("DagId", {"dag": int})
+Dags = TypedDict("Dags", {"dags": list[Tree]})
+DagStatus = TypedDict("DagStatus", {"dag": Tree, "causes": list[tuple[Row, int]]})
+DagEvents = TypedDict("DagEvents", {"entries": list[Entry], "span": tuple[int, int] | None})
+Declared = TypedDict("Declared", {"jobs": list[tuple[Row, Any]]})
+
+
+class Describe(TypedDict):
+    pid: int
+    uri: str
+    state_dir: str
+    phase: str
+    owner: int
+    started_at: float
+    size: int
+    depth: int
+    provider: str | None
+    expiration: float | None
+    version: str
+    agents: list[Tree]
+
+
+class Follow(TypedDict):
+    cursors: dict[Literal["main", "exec", "output"], int]
+    more: bool
+    ended: bool
+    main: NotRequired[list[Any]]
+    exec: NotRequired[list[Any]]
+    chunks: NotRequired[list[Any]]  # each with the size of its part of the payload
+    payload: NotRequired[bytes]
+
+
+class Why(TypedDict):
+    why: str
+    status: str
+    root_cause: int | None
+    stderr: list[str]
+    estimate: float | None  # in seconds from now
+    reason: NotRequired[str]
