@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from headrace.client.listing import JobFilter
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.jobid import JobID
-    from headrace.model.job.attempt import JobException
     from headrace.model.job.eventlog import Event
     from headrace.model.job.held import JobResources
     from headrace.model.job.info import JobInfo
+    from headrace.model.job.outcome import JobException
     from headrace.model.job.replay import Replay, replay
     from headrace.model.job.states import Result, State
     from headrace.sched.interface import ResourceRequest
@@ -95,7 +95,7 @@ _HOMES = {
     "client.job": ("Job",),
     "client.jobspec.jobspec": ("Jobspec",),
     "model.job.eventlog": ("Event",),
-    "model.job.attempt": ("JobException",),
+    "model.job.outcome": ("JobException",),
     "formats.jobid": ("JobID",),
     "model.job.info": ("JobInfo",),
     "model.job.replay": ("Replay", "replay"),

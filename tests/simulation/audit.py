@@ -69,7 +69,9 @@ def _check_eventlog(job, events):
             urgency = event.context["urgency"]
         assert urgency or event.name != "alloc", f"{job.id} was given resources while it was held"
     if job.attempt:
-        assert min(job.current.used) >= 0 and job.t_run <= job.t_inactive, "time ran backwards"
+        assert min(job.current.usage.seconds) >= 0 and job.t_run <= job.t_inactive, (
+            "time ran backwards"
+        )
 
 
 def _check_result(judge, job):
@@ -80,7 +82,7 @@ def _check_result(judge, job):
         tasks = judge.tasks.get((job.id, job.current.number), {})
         assert 0 in tasks, f"{job.id} completed without running"
         # A task that a shrink sends away may end as it likes.
-        for task in [tasks[0]] if job.current.resizes else tasks.values():
+        for task in [tasks[0]] if job.current.resizing.count else tasks.values():
             assert task.status == 0, f"{job.id} completed, but {task} ended with {task.status}"
 
 

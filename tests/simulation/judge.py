@@ -92,7 +92,7 @@ class Judge:
         else:
             runs = self._scripts[task.job, task.kind, task.machine]
             again = any(run.attempt == task.attempt for run in runs)
-            assert job.current.resizes or not again, f"{task} started twice"
+            assert job.current.resizing.count or not again, f"{task} started twice"
             runs.append(task)
 
     def signaled(self, task, number):
@@ -137,7 +137,7 @@ class Judge:
         if not task.habits.get("limit") or task.job in self.updated:
             return False
         job = self.disk.job(task.job)
-        return not (job.updates or job.current.resizes) if job.attempt else True
+        return not (job.updates or job.current.resizing.count) if job.attempt else True
 
 
 _MEETS = {

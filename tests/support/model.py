@@ -242,7 +242,7 @@ class Model:
         if self._checker:
             self._checker.after_step(self.core, step)
         for job, event in step.events:
-            self.journal.append((job.id, event))
+            self.journal.append((job.id, event.to_entry()))
             self.committed[job.id] = self.committed.get(job.id, 0) + 1
         for rank, agent in self.agents.items():
             if agent.linked:

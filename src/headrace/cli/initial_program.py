@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 
 from headrace.cli.console import complain
-from headrace.model.job.fold import exit_code_of
+from headrace.model.job.outcome import exit_code_of
 
 
 def run_initial_program(

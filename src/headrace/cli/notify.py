@@ -10,9 +10,8 @@ from headrace.client.listing import jobs_by_id
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.formats.text import printable, to_bytes
-from headrace.model.job.fold import exit_code_of
 from headrace.model.job.info import JobInfo, exit_code
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import describe_end, exit_code_of
 from headrace.views.ids import shown, with_ids_shown
 
 _MOST_EXPLAINED = 20

@@ -13,6 +13,7 @@ from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, RUN, SCHED
 from headrace.model.job.urgency import parse_urgency
 from headrace.model.jobspec.check import check_duration, check_json, check_os_text
@@ -58,12 +59,12 @@ class Controls:
         if job.state in (RUN, CLEANUP):
             raise RefusedError("the job has its resources, so its urgency no longer matters")
         self._require_recalled(job)
-        self._ledger.post(job, "urgency", {"userid": userid, "urgency": parse_urgency(urgency)})
+        self._ledger.post(job, events.Urgency(userid, parse_urgency(urgency)))
         self._lifecycle.advance(job)
 
     def add_memo(self, job: Job, memo: Tree) -> None:
         check_json(memo, "memo")
-        self._ledger.post(job, "memo", memo)
+        self._ledger.post(job, events.Memo(memo))
 
     def add_metrics(self, job: Job, values: dict[str, float]) -> None:
         if not job.running:
@@ -75,13 +76,13 @@ class Controls:
                 )
         if len(job.current.metrics | values) > _MOST_METRICS:
             raise RefusedError(f"a job may have {_MOST_METRICS} metrics at most")
-        self._ledger.post(job, "metric", values)
+        self._ledger.post(job, events.Metric(values))
 
     def signal(self, job: Job, number: int) -> None:
         if not 0 < number < NSIG:
             raise RefusedError(f"{number} is not a signal")
         if not (job.running and job.current.live) or (
-            job.current.in_prolog and not job.current.launched
+            job.current.scripts.in_prolog and not job.current.started_count
         ):
             raise RefusedError("the job is not running; to end a pending job, cancel it")
         self._execution.dispatch.signal(job, number)
@@ -99,7 +100,7 @@ class Controls:
             self._check_limits(job, updates)
         if was_queued := job.state is SCHED:
             self._allocation.withdraw(job)  # while it is known in which queue it waits
-        self._ledger.post(job, "jobspec-update", updates)
+        self._ledger.post(job, events.JobspecUpdate(updates))
         if job.state is RUN:
             self._execution.apply_duration(job)
         elif was_queued:
@@ -109,14 +110,14 @@ class Controls:
         """Passes on the warning that the instance's time is nearly over."""
         for job in jobs:
             warns_itself = job.template.warning == number and not job.duration
-            if not (warns_itself or job.current.in_prolog):
+            if not (warns_itself or job.current.scripts.in_prolog):
                 self._execution.dispatch.signal(job, number)
 
     def end_for_shutdown(self, job: Job, userid: int, cause: tuple[str, str] | None) -> None:
         """With a cause, a type and a note, it is nobody's wish, so the job may use a retry."""
         if cause and job.current.live:
             self._lifecycle.fail_attempt(job, *cause)
-        elif not (cause or job.fatal or job.current.finished):
+        elif not (cause or job.fatal or job.current.outcome.finished):
             self.raise_exception(job, "cancel", 0, "instance shut down", userid)
         self._execution.hurry_epilogs(job)
 
@@ -127,7 +128,7 @@ class Controls:
         if not job.running:
             self._queues.check_any_fits(job.template.shapes, rules, seconds)
             return
-        start = job.current.began
+        start = job.current.limit.began
         if (
             0
             < (end := self._allocation.scheduler.inventory.end_of(job.current.on_rank))

@@ -14,6 +14,7 @@ from headrace.core.elastic.resizing import Resizing
 from headrace.core.elastic.sharing import Sharing
 from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.execution.attempts import Execution
+from headrace.core.execution.dispatch import script_has_ended
 from headrace.core.execution.prefetch import Prefetch
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
@@ -33,6 +34,7 @@ from headrace.core.workflow.rule_sets import Families
 from headrace.core.workflow.workflows import Workflows
 from headrace.formats.duration import to_microseconds
 from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.states import RUN, SCHED
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.updates import DURATION_PATH
@@ -43,7 +45,6 @@ from headrace.sched.interface import Grant
 from headrace.sched.policies import BUILT_IN
 from headrace.sched.scheduler import Scheduler
 
-_EVENTLOG_VERSION = 1
 _TIMERS_PER_STEP = 1000
 
 
@@ -164,10 +165,10 @@ class Core:
                 else:
                     self._take_grant(job, answer)
             for job, resources in self._sharing.rebalance(starting).items():
-                core = [
+                minimum = [
                     [n.rank, len(n.cores), len(n.gpus), n.memory] for n in starting[job][1].nodes
                 ]
-                self._execution.launch(job, resources, core=core)
+                self._execution.launch(job, resources, minimum=minimum)
             for job, reason in denied:  # last, since the end of one job may bring down others
                 self._deny(job, reason)
             self.preemption.make_room()
@@ -204,7 +205,7 @@ class Core:
         in_the_way = self.registry.drains or self.queues.stopped or self._execution.has_scripts
         # An agent sees only the cores that tasks use, and cannot preempt: all jobs must be plain.
         holders = self.registry.holders.get(next(iter(self.nodes.up)), {}).values()
-        if not all(job.template.is_plain and not job.current.resizes for job in holders):
+        if not all(job.template.is_plain and not job.current.resizing.count for job in holders):
             return False
         return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 
@@ -216,10 +217,10 @@ class Core:
             return False
         # Drop an order whose work has already ended: the agent forgets an end once we
         # acknowledge it, and would run the work again.
-        attempt, shard = found[0].current, found[1]
+        shard = found[0].current.shards[found[1]]
         if isinstance(order, RunScript):
-            return shard not in (attempt.prepared if order.kind == "prolog" else attempt.cleaned)
-        return not (isinstance(order, Launch) and shard in attempt.ended)
+            return not script_has_ended(shard, order.kind)
+        return shard.is_live or not isinstance(order, Launch)
 
     def check_admissible(self, template: Template) -> None:
         """Refuses what its queue does not take, or the instance could never run."""
@@ -257,9 +258,7 @@ class Core:
         The templates must have passed `Admission`. `throttle` is a group's name and its limit.
         """
         ids = self._ids.take(self._ledger.now, len(jobs))
-        common = _submit_context(userid, urgency, flags)
-        if throttle:
-            common["throttle"] = list(throttle)
+        common: Tree = {"throttle": list(throttle)} if throttle else {}
         context, latest, defaults = common, None, {}
         family, kin = 0, set[str]()
         for job_id, (template, program) in zip(ids, jobs, strict=True):
@@ -275,7 +274,8 @@ class Core:
                     family, kin = job_id, set()
                 kin.update(template.family.tasks)
                 context = context | {"family": family}
-            self._enter(Job(job_id, template, program), context, defaults)
+            submit = events.Submit(userid, urgency, flags, context or None)
+            self._enter(Job(job_id, template, program), submit, defaults)
         return ids
 
     def rerun(self, original: Job, most_urgency: int = EXPEDITE) -> int:
@@ -284,11 +284,10 @@ class Core:
         Call it within `workflows.dags.rerunning()`, in the order in which the jobs were submitted.
         """
         (job_id,) = self._ids.take(self._ledger.now, 1)
-        context = _submit_context(
-            original.userid, min(original.urgency or DEFAULT, most_urgency), original.flags
-        )
-        context |= self.workflows.bind_rerun(original, job_id)
-        self._enter(Job(job_id, original.template, original.program), context, original.updates)
+        urgency = min(original.urgency or DEFAULT, most_urgency)
+        bindings = self.workflows.bind_rerun(original, job_id)
+        submit = events.Submit(original.userid, urgency, original.flags, bindings)
+        self._enter(Job(job_id, original.template, original.program), submit, original.updates)
         return job_id
 
     def _submit_copy(self, original_id: int) -> Job | None:
@@ -296,22 +295,22 @@ class Core:
         if (original := self.workflows.by_id.find(original_id)) is None:
             return None
         (job_id,) = self._ids.take(self._ledger.now, 1)
-        context = _submit_context(original.userid, original.urgency or DEFAULT, original.flags)
-        bindings = {key: original.binding(key) for key in ("dag", "family")}
-        context |= {key: value for key, value in bindings.items() if value} | {
-            "copy_of": original.id
-        }
+        bindings = {key: value for key in ("dag", "family") if (value := original.binding(key))}
+        bindings["copy_of"] = original.id
+        submit = events.Submit(
+            original.userid, original.urgency or DEFAULT, original.flags, bindings
+        )
         self._ledger.step.copies.append((original.id, job_id))
         self._enter(
-            job := Job(job_id, original.template, original.program), context, original.updates
+            job := Job(job_id, original.template, original.program), submit, original.updates
         )
         return job
 
-    def _enter(self, job: Job, context: Tree, updates: Tree | None = None) -> None:
+    def _enter(self, job: Job, submit: events.Submit, updates: Tree | None = None) -> None:
         self.jobs[job.id] = job
-        self._ledger.post(job, "submit", context)
+        self._ledger.post(job, submit)
         if updates:
-            self._ledger.post(job, "jobspec-update", updates)
+            self._ledger.post(job, events.JobspecUpdate(updates))
         if not job.template.is_plain:
             self._watch_times(job)
         if job.template.family.rules:
@@ -343,7 +342,3 @@ class Core:
     def ended_in_this_step(self, job_id: int) -> Job | None:
         """A job that is no longer active, and that the store does not yet know has ended."""
         return None if job_id in self.jobs else self._ledger.step.jobs.get(job_id)
-
-
-def _submit_context(userid: int, urgency: int, flags: int) -> Tree:
-    return {"userid": userid, "urgency": urgency, "flags": flags, "version": _EVENTLOG_VERSION}

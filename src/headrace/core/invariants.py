@@ -6,16 +6,18 @@ from operator import attrgetter
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.model.job.attempt import Attempt
+from headrace.model.job import events
 from headrace.model.job.fold import JobFold
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
 from headrace.model.orders import Launch, NextInLine
 from headrace.sched.free import Place
 from headrace.sched.pool import claim_of
 
-_ONCE = ("submit", "validate", "depend", "alloc", "start", "finish", "free", "clean")
+_ONCE = {
+    *(events.Submit, events.Validate, events.Depend, events.Alloc),
+    *(events.Start, events.Finish, events.Free, events.Clean),
+}
 _JOB_FIELDS = attrgetter(*(name for name in JobFold.__slots__ if name != "attempt"))
-_ATTEMPT_FIELDS = attrgetter(*Attempt.__slots__)
 
 
 class InvariantChecker:
@@ -46,12 +48,12 @@ class InvariantChecker:
             assert fold.state is not INACTIVE, f"{event.name} came after clean"
             assert event.timestamp >= latest.get(job.id, fold.t_latest), "time went backwards"
             assert (job.id, event.name) not in self._seen, f"{event.name} came twice"
-            if event.name in _ONCE:
+            if type(event) in _ONCE:
                 self._seen.add((job.id, event.name))
             latest[job.id] = event.timestamp
-            fold.apply(event)
-        for job, event in step.exec_events:
-            self._replayed[job.id].apply_exec(event)
+            fold.apply(event.to_entry())  # as a restart would read it
+        for job, exec_event in step.exec_events:
+            self._replayed[job.id].apply_exec(exec_event.to_entry())
 
     def _check_launches(self, core: Core, step: Step) -> None:
         for rank, order in step.orders:
@@ -65,7 +67,7 @@ class InvariantChecker:
 
 
 def _folded(fold: JobFold) -> tuple[object, object]:
-    return _JOB_FIELDS(fold), fold.attempt and _ATTEMPT_FIELDS(fold.attempt)
+    return _JOB_FIELDS(fold), fold.attempt and vars(fold.attempt)
 
 
 def _check_waits_for_something(job: Job) -> None:
@@ -73,7 +75,9 @@ def _check_waits_for_something(job: Job) -> None:
         assert job.dependencies, "a job rests in DEPEND with no dependency"
     elif job.state is not SCHED:
         assert job.state in (RUN, CLEANUP), f"a job rests in {job.state}"
-        assert job.attempt and job.attempt.held, f"a job rests in {job.state} with no node"
+        assert job.attempt and job.attempt.holds_resources, (
+            f"a job rests in {job.state} with no node"
+        )
 
 
 def check_resources(core: Core) -> None:

@@ -8,11 +8,10 @@ from typing import NamedTuple, Protocol
 from headrace.core.job import Job
 from headrace.core.timing.timers import Timers
 from headrace.formats.tree import Tree
-from headrace.model.job.eventlog import Event
+from headrace.model.job.events import MainEvent
+from headrace.model.job.exec_events import ExecEvent
 from headrace.model.orders import Order
 from headrace.model.resources.rset import NodeShare
-
-_new = tuple.__new__  # skips a call in Python
 
 
 class Node(NamedTuple):
@@ -30,8 +29,8 @@ class Node(NamedTuple):
 class Step:
     """All but `orders` is committed as one; only then may the orders be sent."""
 
-    events: list[tuple[Job, Event]] = field(default_factory=list)
-    exec_events: list[tuple[Job, Event]] = field(default_factory=list)
+    events: list[tuple[Job, MainEvent]] = field(default_factory=list)
+    exec_events: list[tuple[Job, ExecEvent]] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
@@ -67,22 +66,22 @@ class Ledger:
         self.step = Step()
         self.timers = Timers()
 
-    def post(
-        self, job: Job, name: str, context: Tree | None = None, at: float | None = None
-    ) -> None:
-        """`at` is when an agent saw it happen, perhaps long ago, or by a clock that is ahead."""
+    def post(self, job: Job, event: MainEvent, at: float | None = None) -> None:
+        """Stamps the event, folds it into the job, and adds it to the step.
+
+        `at` is when an agent saw it happen, perhaps long ago or by a clock that is ahead. A job's
+        events never go back in time.
+        """
         time = self.now if at is None or at > self.now else at
-        event = _new(Event, (time if time > job.t_latest else job.t_latest, name, context))
-        job.apply(event)
+        event.timestamp = time if time > job.t_latest else job.t_latest
+        job.fold(event)
         self.step.jobs[job.id] = job
         self.step.events.append((job, event))
 
-    def post_exec(
-        self, job: Job, name: str, context: Tree | None = None, at: float | None = None
-    ) -> None:
+    def post_exec(self, job: Job, event: ExecEvent, at: float | None = None) -> None:
         time = self.now if at is None or at > self.now else at
-        event = _new(Event, (time if time > job.t_latest else job.t_latest, name, context))
-        job.apply_exec(event)
+        event.timestamp = time if time > job.t_latest else job.t_latest
+        job.fold_exec(event)
         self.step.jobs[job.id] = job
         self.step.exec_events.append((job, event))
 

@@ -6,6 +6,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
 from headrace.model.job.urgency import priority_of
 from headrace.model.orders import RESIZE
@@ -21,34 +22,34 @@ class Lifecycle:
     def advance(self, job: Job) -> None:
         post = self._ledger.post
         if job.state is NEW:
-            post(job, "validate")
+            post(job, events.Validate())
         if job.state is DEPEND and not job.dependencies:
-            post(job, "depend")
+            post(job, events.Depend())
         if job.state is PRIORITY:
-            post(job, "priority", {"priority": priority_of(job.urgency)})
+            post(job, events.Priority(priority_of(job.urgency)))
         if job.state is SCHED:
             self._ledger.milestones.job_queueing(job)  # which may end it
         if job.state is SCHED:
             self.queue(job)
-        elif job.state is CLEANUP and not (job.attempt and job.attempt.held):
+        elif job.state is CLEANUP and not (job.attempt and job.attempt.holds_resources):
             self._allocation.withdraw(job)
-            if job.attempt and job.attempt.requeued:
+            if job.attempt and job.attempt.outcome.requeued:
                 self._execution.release.close_out(job)
-            post(job, "clean")
+            post(job, events.Clean())
             del self._ledger.jobs[job.id]
             self._ledger.milestones.job_ended(job)
 
     def fail_attempt(self, job: Job, kind: str, note: str, at: float | None = None) -> None:
         """Ends the running attempt, and the job with it unless it has a retry left."""
         assert job.attempt
-        if job.fatal or job.attempt.failure or job.attempt.finished:
+        if job.stop_reason or job.attempt.outcome.finished:
             return
-        if job.attempt.resize and not (kind == RESIZE and job.attempt.resize["kind"] == "shrink"):
+        if not (kind == RESIZE and job.attempt.resizing.shrinking):
             self._execution.release.lapse(job, "the job's attempt ended")
         if job.attempt.tries > job.template.retry.times and kind not in FREE_REPEATS:
             self.raise_exception(job, kind, note, at=at)
         else:
-            self._ledger.post(job, "abort", {"type": kind, "note": note}, at)
+            self._ledger.post(job, events.Abort(kind, note), at)
             self._execution.terminate(job)
 
     def raise_exception(
@@ -62,13 +63,8 @@ class Lifecycle:
         at: float | None = None,
         cause: Tree | None = None,
     ) -> None:
-        context: Tree = {"type": kind, "severity": severity, "note": note}
-        if userid is not None:
-            context["userid"] = userid
-        if cause:
-            context["cause"] = cause
         ending_already = job.fatal
-        self._ledger.post(job, "exception", context, at)
+        self._ledger.post(job, events.ExceptionRaised(kind, severity, note, userid, cause), at)
         if severity == 0 and not ending_already:
             if job.running:
                 self._execution.release.lapse(job, "the job ended")
@@ -80,11 +76,11 @@ class Lifecycle:
         attempt = job.attempt
         if job.id in self._delayed:
             return
-        if attempt is None or attempt.not_before <= self._ledger.now:
+        if attempt is None or attempt.outcome.not_before <= self._ledger.now:
             self._allocation.enqueue(job)
         else:
             self._delayed.add(job.id)
-            until = min(attempt.not_before, self._ledger.now + job.template.retry.delay + 1)
+            until = min(attempt.outcome.not_before, self._ledger.now + job.template.retry.delay + 1)
             self._ledger.timers.span_until(until, lambda: self._end_delay(job))
 
     def _end_delay(self, job: Job) -> None:

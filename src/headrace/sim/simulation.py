@@ -143,7 +143,7 @@ class Simulation:
         if self._checker:
             self._checker.after_step(self.core, step)
         for job, event in step.events if self._keep_events else ():
-            self._active[job.id].events.append(event)
+            self._active[job.id].events.append(event.to_entry())
         more = self.core.busy
         for rank, order in step.orders:
             if isinstance(order, Launch):
@@ -171,10 +171,10 @@ class Simulation:
 
     def _follow_size(self, job: Job) -> bool:
         """A shrink is confirmed at once, and then the job stands still while it adapts."""
-        run, resize = self._active[job.id], job.current.resize
+        run, resize = self._active[job.id], job.current.resizing.shrinking
         if not run.job.width or job.current.tasks_gone:
             return False
-        if asked := bool(resize and resize["kind"] == "shrink" and not resize.get("confirmed")):
+        if asked := bool(resize and not resize.confirmed):
             self.core.resizing.confirm(job)
         if (new := speed(run.job.width, len(units_of(job)))) != run.speed:
             work = max(run.due - max(self.now, run.paused_until), 0) * run.speed
@@ -189,4 +189,4 @@ class Simulation:
     def _ended(self, job: Job) -> None:
         run = self._active.pop(job.id)
         self.ended += 1
-        run.end, run.core_seconds = self.now, job.current.used[0]
+        run.end, run.core_seconds = self.now, job.current.usage.seconds[0]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from headrace.core.job import Job
 from headrace.formats import fastjson
 from headrace.model.job.eventlog import Event
+from headrace.model.job.typed_event import TypedEvent
 from headrace.store.database import Database
 
 _PAGE_ROWS = 500
@@ -25,19 +26,19 @@ class Events:
         last_kept = database.value("SELECT max(seq) FROM events") or 0
         self.last_seq: int = max(last_kept, database.meta("purged_seq", 0))
 
-    def append(self, events: list[tuple[Job, Event]]) -> None:
+    def append(self, events: Iterable[tuple[Job, TypedEvent | Event]]) -> None:
         rows = []
         for job, pairs in groupby(events, itemgetter(0)):
             run = [event for _, event in pairs]
             self.last_seq += len(run)
-            rows.append((self.last_seq, job.id, fastjson.dumps(run)))
+            rows.append((self.last_seq, job.id, encode_events(run)))
         self._database.write_many("INSERT INTO events VALUES (?, ?, ?)", rows)
 
-    def append_exec(self, events: list[tuple[Job, Event]]) -> None:
-        runs: dict[Job, list[Event]] = {}
+    def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
+        runs: dict[Job, list[TypedEvent]] = {}
         for job, event in events:
             runs.setdefault(job, []).append(event)
-        rows = [(job.id, job.exec_events, fastjson.dumps(run)) for job, run in runs.items()]
+        rows = [(job.id, job.exec_events, encode_events(run)) for job, run in runs.items()]
         self._database.write_many("INSERT INTO exec_events VALUES (?, ?, ?)", rows)
 
     def page(self, job_id: int, log: str, after: int = 0, limit: int = _PAGE_ROWS) -> Page:
@@ -66,6 +67,10 @@ def numbered_events(
         numbered = enumerate(run, last - len(run) + 1)
         entries += [(seq, job_id, event) for seq, event in numbered if seq > after]
     return entries
+
+
+def encode_events(run: Iterable[TypedEvent | Event]) -> bytes:
+    return fastjson.dumps([(event.timestamp, event.name, event.context) for event in run])
 
 
 def decode_events(body: bytes) -> list[Event]:

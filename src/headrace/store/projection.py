@@ -14,6 +14,7 @@ from headrace.core.job import Job
 from headrace.formats import fastjson, idset
 from headrace.formats.text import storable
 from headrace.model.job.fates import fate_of
+from headrace.model.job.shard import Shard
 from headrace.model.job.states import CLEANUP, INACTIVE
 from headrace.model.jobspec.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.model.resources.layout import Rules, count_tasks, least_tasks
@@ -107,8 +108,8 @@ def _columns(job: Job) -> tuple[Any, ...]:
     annotations = {**(attempt.annotations or {})} if attempt else {}
     if attempt and attempt.resources is not attempt.first:
         annotations["sched"] = {"resource_summary": describe(attempt.resources.nodes).summary}
-    if attempt and attempt.resizes:
-        annotations["resizes"] = attempt.resizes
+    if attempt and attempt.resizing.count:
+        annotations["resizes"] = attempt.resizing.count
     if attempt and attempt.metrics:
         annotations["metrics"] = attempt.metrics
     if job.memo:
@@ -122,9 +123,10 @@ def _columns(job: Job) -> tuple[Any, ...]:
         job.t_run, job.t_cleanup, job.t_inactive, attempt and job.waitstatus, job.exception,
         list(islice(job.dependencies, _DEPENDENCIES_LISTED)) if job.dependencies else (),
         annotations,
-        attempt and attempt.number, attempt and attempt.max_rss, attempt and attempt.cpu_time,
+        attempt and attempt.number,
+        attempt and attempt.usage.max_rss, attempt and attempt.usage.cpu_time,
         template.dag, fate, cause.get("id"), job.binding("rerun_of"),
-        *(attempt.used + _ending(job) if attempt else (0, 0, 0)),
+        *(attempt.usage.seconds + _ending(job) if attempt else (0, 0, 0)),
     )  # fmt: skip
     return (
         job.id, _position(job), str(result or job.state), storable(name),
@@ -148,14 +150,15 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
     if job.attempt is None:
         return *_least_size(shape, tasks), None, None, None
     resources = job.attempt.resources
+    partly_ended = job.attempt.some_exited and job.attempt.holds_resources
     # A running job shows what it holds now, and any other all that it had.
-    nodes = job.attempt.holding.nodes if job.attempt.ended and job.attempt.held else resources.nodes
+    nodes = job.attempt.holding.nodes if partly_ended else resources.nodes
     if job.attempt.next_task:
         ntasks = sum(shard.tasks for shard in job.attempt.shards.values())
     else:
         first = job.attempt.first
         ntasks = _count_tasks(shape, tasks, first.nodes, first.nslots, first.slots)
-    return ntasks, *_extent(nodes), job.attempt.expiration or None
+    return ntasks, *_extent(nodes), job.attempt.limit.expiration or None
 
 
 @lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
@@ -181,13 +184,18 @@ def _least_size(shape: Shape, tasks: Rules) -> tuple[int, int | None, int | None
     return least_tasks(shape, tasks), ncores, shape.least.nodes or None
 
 
+def _is_completing(shard: Shard) -> bool:
+    return shard.reached_epilog or not shard.holds_resources
+
+
 def _ending(job: Job) -> tuple[object, ...]:
     """The last fields, which most rows leave out."""
     attempt = job.current
-    completing = attempt.held and (
-        len(attempt.held) < len(attempt.shards) or attempt.cleaning or job.state is CLEANUP
+    completing = attempt.holds_resources and (
+        job.state is CLEANUP
+        or (attempt.some_exited and any(map(_is_completing, attempt.shards.values())))
     )
-    activity = attempt.activity or ("completing" if completing else None)
-    if epilogs := attempt.epilog_seconds and round(attempt.epilog_seconds, 6):
+    activity = attempt.resizing.activity or ("completing" if completing else None)
+    if epilogs := attempt.usage.epilog_seconds and round(attempt.usage.epilog_seconds, 6):
         return activity, epilogs
     return (activity,) if activity else ()

@@ -36,7 +36,12 @@ def keys_of(job: Job) -> tuple[Key, ...]:
 def amounts_of(job: Job, now: float = 0.0) -> Amounts:
     if (attempt := job.attempt) is None:
         return 1, 0, 0, 0, 0, 0
-    return 1, *attempt.used_by(now), attempt.cpu_time or 0, attempt.epilog_seconds
+    return (
+        1,
+        *attempt.usage.seconds_by(now),
+        attempt.usage.cpu_time or 0,
+        attempt.usage.epilog_seconds,
+    )
 
 
 def accumulate(totals: dict[Group, Amounts], rows: Iterable[tuple[Group, Amounts]]) -> None:

@@ -192,7 +192,7 @@ def test_the_limit_counts_from_the_end_of_the_prolog(make_model, end, seconds):
     job = model.start(nodes=2, system={"duration": 20})
     model.tick(30)
     model.end_scripts()
-    assert model.job(job).attempt.expiration == START + 30 + seconds
+    assert model.job(job).attempt.limit.expiration == START + 30 + seconds
     assert [agent.durations[job] for agent in model.agents.values()] == [seconds] * 2
     model.restart()
     model.connect_all()

@@ -127,7 +127,7 @@ def test_a_pending_job_starts_with_its_updated_duration(make_model):
     model.set_duration(job, 60)
     model.finish(blocker)
     assert model.agents[0].durations[job] == 60
-    assert model.job(job).attempt.expiration == START + 60
+    assert model.job(job).attempt.limit.expiration == START + 60
 
 
 @pytest.mark.parametrize(("seconds", "expiration"), [(60, START + 60), (6, START + 6), (0, 0)])
@@ -139,7 +139,7 @@ def test_a_running_jobs_new_limit_counts_from_its_start(make_model, seconds, exp
     model.settle()
     assert [agent.durations[job] for agent in model.agents.values()] == [seconds] * 2
     attempt = model.job(job).attempt
-    assert (attempt.expiration, attempt.resources.expiration) == (expiration, START + 10)
+    assert (attempt.limit.expiration, attempt.resources.expiration) == (expiration, START + 10)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,11 @@ def test_a_node_is_released_when_its_own_tasks_are_done(make_model):
         {"ranks": "0", "final": True},
     ]
     attempt = model.job(job).attempt
-    assert (attempt.waitstatus, attempt.max_rss, attempt.cpu_time) == (7 << 8, 1024, 1.0)
+    assert (attempt.outcome.waitstatus, attempt.usage.max_rss, attempt.usage.cpu_time) == (
+        7 << 8,
+        1024,
+        1.0,
+    )
 
 
 def test_a_restart_remembers_which_nodes_were_released(make_model):

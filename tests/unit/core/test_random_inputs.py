@@ -207,7 +207,7 @@ class Instance(RuleBasedStateMachine):
         queued = [job for job in model.core.jobs.values() if job.state is SCHED and job.priority]
         # The clock may go back, so it cannot tell which delays are over.
         delayed = [job for job in queued if job.id in model.core._lifecycle._delayed]
-        assert all(job.attempt.not_before > model.now - 1e-6 for job in delayed)
+        assert all(job.attempt.outcome.not_before > model.now - 1e-6 for job in delayed)
         core = model.core
         queued = [job for job in queued if job not in delayed]
         # One that needs a node that is down is passed over, under any policy.

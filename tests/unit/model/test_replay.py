@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from headrace import replay
 from headrace.errors import FormatError
 from headrace.model.job.eventlog import Event
-from headrace.model.job.fold import exit_code_of
+from headrace.model.job.outcome import exit_code_of
 
 from support.strategies import assert_read_or_refused, damaged, json_values
 

@@ -14,8 +14,7 @@ from headrace.agent.node import Node
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
 from headrace.formats.text import printable, to_bytes
-from headrace.model.job.fold import exit_code_of
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import describe_end, exit_code_of
 from headrace.model.orders import RunScript, ScriptEnded
 from headrace.system.limits import SHORTAGES
 from headrace.system.reactor import Reactor, Timer

@@ -24,7 +24,7 @@ from headrace.errors import RefusedError
 from headrace.formats import duration, idset
 from headrace.formats.count import Count
 from headrace.formats.text import plural
-from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.held import MERGED
 from headrace.model.job.states import RUN
 from headrace.model.jobspec.elasticity import why_not_resizable
@@ -55,9 +55,9 @@ class Resizing:
 
     def restore(self, job: Job) -> None:
         attempt = job.current
-        if attempt.resize and attempt.resize["kind"] == "grow":
+        if attempt.resizing.growing:
             self._allocation.enqueue(job)
-        elif attempt.resize:
+        elif attempt.resizing.shrinking:
             self._await_confirmation(job)
         if attempt.resources is not attempt.first and job.template.elasticity.mode == "restart":
             self._to_restart[job.id] = job
@@ -67,14 +67,13 @@ class Resizing:
     ) -> int:
         """Returns the number of the request."""
         self._require_resizable(job)
-        asked = {"shape": shape, "same_nodes": same_nodes}
-        terms = {key: value for key, value in asked.items() if value}
-        waiting, note = job.current.resize, _REPLACED
-        if waiting and terms == {key: waiting[key] for key in asked if key in waiting}:
-            count, note = count + waiting["count"], MERGED
+        waiting, note, shape = job.current.resizing.growing, _REPLACED, shape or None
+        if waiting and (waiting.shape, waiting.same_nodes) == (shape, same_nodes):
+            count, note = count + waiting.count, MERGED
         self._check_growth(job, count, shape, same_nodes)
         self._release.lapse(job, note)
-        request = self._request(job, "grow", by, {"count": count, **terms})
+        request = _next_request(job)
+        self._ledger.post(job, events.GrowRequest(request, by, count, shape, same_nodes))
         self._allocation.enqueue(job)
         return request
 
@@ -90,7 +89,7 @@ class Resizing:
         units, noun = units_of(job), _noun(job)
         if strange := set(ranks).difference(unit.rank for unit in units):
             raise RefusedError(f"the job holds nothing on rank {idset.encode(strange)}")
-        if kept := [rank for rank, *_ in job.current.core or () if rank in ranks]:
+        if kept := [rank for rank, *_ in job.current.minimum or () if rank in ranks]:
             raise RefusedError(f"the job's minimum lies on rank {idset.encode(kept)}, and stays")
         spare = beyond_core(job, units)
         chosen = [unit for unit in units if unit.rank in ranks] if ranks else spare[:count]
@@ -109,15 +108,10 @@ class Resizing:
         shards = [(attempt.shards[key], cores) for key, cores in leaving]
         shares = [split_share(shard.share, cores)[1] for shard, cores in shards]
         tasks = (shard.first_task + n for shard, _ in shards for n in range(shard.tasks))
-        context: Tree = {
-            "count": len(units),
-            "R": ResourceSet.of(shares).to_dict(),
-            "leaving": leaving,
-        }
-        if job.template.starts_tasks:
-            context["tasks"] = idset.encode(tasks)
-        request = self._request(
-            job, "shrink", by, context | ({"confirmed": True} if confirmed else {})
+        request, part = _next_request(job), ResourceSet.of(shares)
+        ending = idset.encode(tasks) if job.template.starts_tasks else None
+        self._ledger.post(
+            job, events.ShrinkRequest(request, by, len(units), part, leaving, ending, confirmed)
         )
         if job.template.elasticity.mode == "restart":
             self._lifecycle.fail_attempt(
@@ -128,21 +122,23 @@ class Resizing:
         return request
 
     def confirm(self, job: Job) -> int:
-        resize = job.current.resize if job.running else None
-        if not (resize and resize["kind"] == "shrink" and _is_told_only(job)):
+        resize = job.current.resizing.shrinking if job.running else None
+        if not (resize and _is_told_only(job)):
             raise RefusedError("no shrink of the job waits to be confirmed")
-        if not resize.get("confirmed"):
-            self._ledger.post(job, "shrink-confirm", {"request": resize["request"]})
+        if not resize.confirmed:
+            self._ledger.post(job, events.ShrinkConfirm(resize.request))
             self._carry_out_shrink(job)
-        return int(resize["request"])
+        return resize.request
 
     def granted(self, job: Job, shape: Shape, fragment: ResourceSet) -> None:
         attempt = job.current
-        assert attempt.resize
+        assert attempt.resizing.request
         before = set(attempt.shards)
-        fragment = fragment._replace(starttime=self._ledger.now, expiration=attempt.expiration)
-        context = {"request": attempt.resize["request"], "R": fragment.to_dict()}
-        self._ledger.post(job, "grow", context | {"cells": shard_plan(job, shape, fragment)})
+        fragment = fragment._replace(
+            starttime=self._ledger.now, expiration=attempt.limit.expiration
+        )
+        plan = shard_plan(job, shape, fragment)
+        self._ledger.post(job, events.Grow(attempt.resizing.request.request, fragment, plan))
         self._execution.adopt(job)
         self._execution.apply_duration(job)
         self._execution.begin_shards(
@@ -155,16 +151,16 @@ class Resizing:
 
     def give(self, job: Job, count: int, shape: Shape, fragment: ResourceSet) -> None:
         """The manager's own growth, which never waits."""
-        self._request(job, "grow", MANAGER, {"count": count})
+        self._ledger.post(job, events.GrowRequest(_next_request(job), MANAGER, count))
         self.granted(job, shape, fragment)
 
     def restart_grown(self) -> None:
         for job in list(self._to_restart.values()):
             attempt = job.current
             due = job.state is RUN and attempt.resources is not attempt.first
-            if not (due and attempt.in_prolog):
+            if not (due and attempt.scripts.in_prolog):
                 del self._to_restart[job.id]
-            if due and not attempt.in_prolog:
+            if due and not attempt.scripts.in_prolog:
                 self._lifecycle.fail_attempt(
                     job, RESIZE, f"it grows to {plural(len(units_of(job)), _noun(job))}"
                 )
@@ -172,11 +168,13 @@ class Resizing:
     def absorb_loss(self, job: Job, rank: int) -> bool:
         """Shrinks by a lost node, and returns True, if the job can go on without it."""
         attempt = job.current
-        if job.state is not RUN or attempt.failure:
+        if job.state is not RUN or attempt.outcome.failure:
             return False
-        if attempt.resize and attempt.resize["kind"] == "shrink":
+        if attempt.resizing.shrinking:
             return all(attempt.shards[shard].leaving for shard in attempt.on_rank[rank])
-        if not job.template.elasticity.malleable or any(rank == r for r, *_ in attempt.core or ()):
+        if not job.template.elasticity.malleable or any(
+            rank == r for r, *_ in attempt.minimum or ()
+        ):
             return False
         if units := [unit for unit in units_of(job) if unit.rank == rank]:
             self.take_back(job, units, "lost node", confirmed=True)
@@ -184,38 +182,35 @@ class Resizing:
 
     def is_steady(self, job: Job) -> bool:
         attempt = job.attempt
-        if job.state is not RUN or attempt is None or attempt.failure or attempt.tasks_gone:
+        if job.state is not RUN or attempt is None or attempt.outcome.failure or attempt.tasks_gone:
             return False
-        shrinking = attempt.resize and attempt.resize["kind"] == "shrink"
-        return not (shrinking or attempt.in_prolog or job.id in self._to_restart)
+        shrinking = attempt.resizing.shrinking
+        return not (shrinking or attempt.scripts.in_prolog or job.id in self._to_restart)
 
     def _carry_out_shrink(self, job: Job) -> None:
-        live = [shard for shard in self._release.dismissed(job) if shard not in job.current.ended]
+        live = [
+            shard for shard in self._release.dismissed(job) if job.current.shards[shard].is_live
+        ]
         self._execution.dispatch.terminate(job, live, hurried=_is_told_only(job))
         self._release.advance_shrink(job, None)
 
     def _await_confirmation(self, job: Job) -> None:
         attempt, grace = job.current, job.template.elasticity.grace
-        resize = attempt.resize
-        if not resize or resize.get("confirmed") or not _is_told_only(job):
+        resize = attempt.resizing.shrinking
+        if not resize or resize.confirmed or not _is_told_only(job):
             return
 
         def expire() -> None:
-            if attempt.resize is resize and not resize.get("confirmed") and job.state is RUN:
+            if attempt.resizing.request is resize and not resize.confirmed and job.state is RUN:
                 note = f"it did not confirm a shrink within {duration.encode(grace)}"
                 self._lifecycle.raise_exception(
                     job, RESIZE, f"{note} (`job shrink self --confirm`)"
                 )
 
-        self._ledger.timers.span_until(min(resize["at"], self._ledger.now) + grace, expire)
-
-    def _request(self, job: Job, kind: str, by: str, context: Tree) -> int:
-        request = job.current.resizes + 1
-        self._ledger.post(job, f"{kind}-request", {"request": request, "by": by, **context})
-        return request
+        self._ledger.timers.span_until(min(resize.timestamp, self._ledger.now) + grace, expire)
 
     def _require_resizable(self, job: Job) -> None:
-        if job.state is not RUN or job.current.failure or job.current.tasks_gone:
+        if job.state is not RUN or job.current.outcome.failure or job.current.tasks_gone:
             raise RefusedError("only a running job can be resized")
         if problem := why_not_resizable(job.shape, job.template.nests):
             raise RefusedError(problem)
@@ -244,6 +239,10 @@ class Resizing:
         allowed = job.shape.parts[0].size
         if job.template.elasticity.malleable and allowed.largest_within(size) != size:
             raise RefusedError(f"{plural(size, _noun(job))} is not among the job's allowed sizes")
+
+
+def _next_request(job: Job) -> int:
+    return job.current.resizing.count + 1
 
 
 def _is_told_only(job: Job) -> bool:

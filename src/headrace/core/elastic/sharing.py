@@ -66,7 +66,9 @@ class Sharing:
         if not (self._jobs or starting):
             return {}
         self._jobs = {
-            key: job for key, job in self._jobs.items() if job.running and job.current.held
+            key: job
+            for key, job in self._jobs.items()
+            if job.running and job.current.holds_resources
         }
         spare = self._scheduler.loans.spare()
         takers = [self._taker(job, *start) for job, start in starting.items()]
@@ -101,14 +103,16 @@ class Sharing:
 
     def _may_grow(self, job: Job) -> bool:
         attempt = job.current
-        if attempt.resize or not self._resizing.is_steady(job):
+        if attempt.resizing.request or not self._resizing.is_steady(job):
             return False
-        if job.template.starts_tasks and attempt.ended:  # its workers have begun to run out of work
+        if (
+            job.template.starts_tasks and attempt.some_exited
+        ):  # its workers have begun to run out of work
             return False
         if job.template.elasticity.reclaimable_after and self._allocation.best():
             return False
-        ready = attempt.resized_at + (
-            self._interval if attempt.resizes or not job.template.nests else 0
+        ready = attempt.resizing.changed_at + (
+            self._interval if attempt.resizing.count or not job.template.nests else 0
         )
         if ready > self._ledger.now:
             self._ledger.timers.wake_by(ready, self._ledger.now)
@@ -162,7 +166,9 @@ class Sharing:
                     self._queues.shape_in(growth_shape(job, count), self._queues.of(job).name),
                     -1,
                 )
-            until = (start.expiration if start else job.current.expiration) if job.duration else 0
+            until = (
+                (start.expiration if start else job.current.limit.expiration) if job.duration else 0
+            )
             if more := self._allocation.lend(job, shape, spare, nodes, until, self._ledger.now):
                 if start:
                     taker.start = start.plus(more)
@@ -215,14 +221,17 @@ class Sharing:
     def _protect(self, job: Job) -> None:
         """For `reclaimable-after`, all that it holds counts as its core for a while."""
         attempt = job.current
-        until = attempt.grown_at + job.template.elasticity.reclaimable_after
+        until = attempt.resizing.grown_at + job.template.elasticity.reclaimable_after
         if until <= self._ledger.now:
             return
         self._allocation.set_core(job, claim_of(attempt.holding))
 
         def expire() -> None:
-            still = attempt.grown_at + job.template.elasticity.reclaimable_after > self._ledger.now
-            if job.attempt is attempt and attempt.held and not still:
+            still = (
+                attempt.resizing.grown_at + job.template.elasticity.reclaimable_after
+                > self._ledger.now
+            )
+            if job.attempt is attempt and attempt.holds_resources and not still:
                 self._allocation.set_core(job, None)
 
         self._ledger.timers.at(until, expire)

@@ -9,7 +9,7 @@ from headrace.core.job import Job
 from headrace.formats import idset
 from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
-from headrace.formats.tree import Tree
+from headrace.model.job.shard import ShardPlan
 from headrace.model.resources.layout import count_tasks
 from headrace.model.resources.requirement import both, requirement_of
 from headrace.model.resources.rset import ResourceSet
@@ -26,7 +26,7 @@ class Unit(NamedTuple):
 def units_of(job: Job) -> list[Unit]:
     """Those that are not leaving, from the place of task 0 to the one that came last."""
     attempt, part = job.current, job.shape.parts[0]
-    staying = [(k, c) for k, c in attempt.shards.items() if k in attempt.held and not c.leaving]
+    staying = [(k, c) for k, c in attempt.shards.items() if c.holds_resources and not c.leaving]
     if part.nodes:
         by_rank: dict[int, list[int]] = {}
         for key, shard in staying:
@@ -43,7 +43,7 @@ def units_of(job: Job) -> list[Unit]:
 
 def beyond_core(job: Job, units: list[Unit]) -> list[Unit]:
     """Those that are no part of a malleable job's minimum, the latest first."""
-    core = Counter({rank: cores for rank, cores, *_ in job.current.core or ()})
+    core = Counter({rank: cores for rank, cores, *_ in job.current.minimum or ()})
     beyond = []
     for unit in units:
         if core[unit.rank] > 0:
@@ -76,12 +76,12 @@ def growth_shape(job: Job, count: int, text: str | None = None, same_nodes: bool
 
 def wanted_growth(job: Job) -> Shape:
     """For a job whose request to grow is waiting."""
-    request = job.current.resize
+    request = job.current.resizing.growing
     assert request
-    return growth_shape(job, request["count"], request.get("shape"), "same_nodes" in request)
+    return growth_shape(job, request.count, request.shape, request.same_nodes)
 
 
-def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
+def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> ShardPlan:
     """How an allocation, or a fragment of one, is cut into shards."""
     part = shape.parts[0]
     by_slot, tasks = job.template.starts_tasks and not part.nodes, 0
@@ -91,7 +91,7 @@ def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> Tree:
         slots = (resources.nslots or 1) // len(resources.nodes)
         one = ResourceSet(resources.nodes[:1], slots)
         tasks = max(1, count_tasks(shape, job.template.tasks, one))
-    return {"by_slot": by_slot, "cores": 0 if part.nodes else part.slots[0].cores, "tasks": tasks}
+    return ShardPlan(by_slot, 0 if part.nodes else part.slots[0].cores, tasks)
 
 
 def _node_unit(job: Job, shards: list[int]) -> Unit:

@@ -6,12 +6,13 @@ No task starts until the prolog of every new node has succeeded.
 from headrace.config.settings import NodeConfig
 from headrace.core.elastic.sizes import shard_plan
 from headrace.core.execution.dispatch import Dispatch, about
-from headrace.core.execution.release import Release, script_context
+from headrace.core.execution.release import Release
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
-from headrace.formats.tree import Tree
+from headrace.model.job import events, exec_events
+from headrace.model.job.shard import EPILOG
 from headrace.model.orders import Exited, ScriptEnded, split_token
 from headrace.model.resources.rset import ResourceSet, describe, expiration_of
 
@@ -47,43 +48,52 @@ class Execution:
         for rank in job.current.on_rank:
             self._holders.setdefault(rank, {})[job.id] = job
 
-    def launch(self, job: Job, resources: ResourceSet, **details: object) -> None:
-        self.record_launch(job, resources, None, **details)
+    def launch(
+        self,
+        job: Job,
+        resources: ResourceSet,
+        shape: int = 0,
+        minimum: list[list[int]] | None = None,
+    ) -> None:
+        self.record_launch(job, resources, None, shape, minimum)
         self.begin_shards(job)
 
     def record_launch(
-        self, job: Job, resources: ResourceSet, at: float | None, **details: object
+        self,
+        job: Job,
+        resources: ResourceSet,
+        at: float | None,
+        shape: int = 0,
+        minimum: list[list[int]] | None = None,
+        began: float = 0.0,
     ) -> None:
-        ledger = self._ledger
-        annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
-        context: Tree = {"annotations": annotations, "R": resources.to_dict()}
-        if details:
-            context |= {key: value for key, value in details.items() if value}
-        if job.template.starts_tasks:
-            context["cells"] = shard_plan(
-                job, job.template.shapes[context.get("shape", 0)], resources
-            )
-        if job.attempt:
-            ledger.post(job, "realloc", {"attempt": job.next_attempt, **context}, at)
-        else:
-            ledger.post(job, "alloc", context, at)
-            ledger.post_exec(job, "init", at=at)
-        ledger.post_exec(job, "starting", at=at)
+        """Begins the job's next attempt in its eventlog, and gives no order."""
+        ledger, template, first = self._ledger, job.template, job.attempt is None
+        alloc = (events.Alloc if first else events.Realloc)(
+            attempt=job.next_attempt,
+            annotations={"sched": {"resource_summary": describe(resources.nodes).summary}},
+            resources=resources,
+            began=began,
+            minimum=minimum,
+            shape=shape,
+        )
+        if template.starts_tasks:
+            alloc.plan = shard_plan(job, template.shapes[shape], resources)
+        ledger.post(job, alloc, at)
+        if first:
+            ledger.post_exec(job, exec_events.Init(), at)
+        ledger.post_exec(job, exec_events.Starting(), at)
         self.adopt(job)
         ledger.milestones.job_allocated(job)
 
     def begin_shards(self, job: Job, new: list[int] | None = None) -> None:
         """Runs the prologs of these shards, or of all, and then their tasks."""
-        attempt = job.current
-        opening = (
-            [c for c in new or attempt.shards if attempt.shards[c].opens_node]
-            if self.dispatch.config.prolog
-            else []
-        )
-        if opening:
-            self._ledger.post(job, "prolog-start", {"description": "prolog"})
-        for shard in opening:
-            self.dispatch.run_script(job, shard, "prolog")
+        if self.dispatch.config.prolog:
+            shards = job.current.shards
+            if opening := [key for key in new or shards if shards[key].opens_node]:
+                self._ledger.post(job, events.PrologStart("prolog"))
+            for shard in opening:
+                self.dispatch.run_script(job, shard, "prolog")
         self.dispatch.launch_due(job)
 
     def repeat_orders(self, rank: int) -> None:
@@ -92,22 +102,22 @@ class Execution:
         for job in self.jobs_on(rank):
             attempt = job.current
             shards = sorted(attempt.on_rank[rank])
-            live = [shard for shard in shards if shard not in attempt.ended]
+            live = [shard for shard in shards if attempt.shards[shard].is_live]
             for shard in shards:
-                if shard in attempt.cleaning and shard not in attempt.cleaned:
+                if attempt.shards[shard].phase is EPILOG:
                     dispatch.run_script(job, shard, "epilog")
-            if job.fatal or attempt.failure:
+            if job.stop_reason:
                 dispatch.terminate(job, live)
             else:
                 dispatch.terminate(
                     job, (shard for shard in self.release.dismissed(job) if shard in live)
                 )
-                for shard in set(attempt.unprepared).intersection(shards):
+                for shard in set(attempt.awaiting_prolog).intersection(shards):
                     dispatch.run_script(job, shard, "prolog")
                 dispatch.launch_due(job, rank)
-            if attempt.resizes:
+            if attempt.resizing.count:
                 dispatch.rebind(job, [rank])
-            if job.updates or attempt.expiration != attempt.first.expiration:
+            if job.updates or attempt.limit.expiration != attempt.first.expiration:
                 dispatch.set_limit(job, live)
 
     def terminate(self, job: Job) -> None:
@@ -116,63 +126,65 @@ class Execution:
 
     def hurry_epilogs(self, job: Job) -> None:
         """Leaves each of them only the grace, since the instance is shutting down."""
-        attempt = job.current
-        self.dispatch.terminate(job, (attempt.held & attempt.cleaning) - attempt.cleaned)
+        shards = job.current.shards
+        self.dispatch.terminate(job, (key for key in shards if shards[key].phase is EPILOG))
 
     def apply_duration(self, job: Job) -> None:
         attempt = job.current
-        own = expiration_of(attempt.limit_began, job.duration)
+        own = expiration_of(attempt.limit.ticks_since, job.duration)
         end = self._allocation.scheduler.inventory.end_of(attempt.on_rank)
         expiration = min(own, end) if own and end else own or end
-        if expiration != attempt.expiration:
-            self._ledger.post(job, "resource-update", {"expiration": expiration})
+        if expiration != attempt.limit.expiration:
+            self._ledger.post(job, events.ResourceUpdate(expiration))
             self._allocation.set_expiration(job, expiration)
             self.dispatch.set_limit(job, attempt.live)
 
     def script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
-        attempt, ledger = job.current, self._ledger
-        context = about(attempt, shard) | {"status": report.status}
-        ledger.post_exec(job, f"{report.kind}.done", context, report.timestamp)
-        if report.kind == "epilog":
+        attempt, is_epilog = job.current, report.kind == "epilog"
+        kind = exec_events.EpilogDone if is_epilog else exec_events.PrologDone
+        done = kind(*about(attempt, shard), status=report.status)
+        self._ledger.post_exec(job, done, report.timestamp)
+        if is_epilog:
             self.release.cleaned(job, shard, report.timestamp)
-        elif shard in attempt.cleaning:  # the agent passed over the epilog while this still ran
+        elif attempt.shards[shard].reached_epilog:
+            # The agent ignored the order for the epilog, since the prolog was still running.
             self.dispatch.run_script(job, shard, "epilog")
         else:
             self.check_prepared(job, report.timestamp)
 
     def check_prepared(self, job: Job, at: float | None = None) -> None:
         attempt = job.current
-        if attempt.in_prolog and not (attempt.unprepared or job.fatal or attempt.failure):
-            self._ledger.post(job, "prolog-finish", script_context("prolog", job), at)
-            context = about(attempt, attempt.first_shard) | {"granted": attempt.grown_at}
-            self._ledger.post_exec(job, "shell.ready", context)
+        if attempt.scripts.in_prolog and not (attempt.awaiting_prolog or job.stop_reason):
+            self._ledger.post(job, events.PrologFinish("prolog", attempt.scripts.prolog_status), at)
+            first, granted = about(attempt, attempt.first_shard), attempt.resizing.grown_at
+            self._ledger.post_exec(job, exec_events.PrologsReady(*first, granted=granted))
             self.apply_duration(job)
             self.dispatch.launch_due(job)
 
     def started(self, job: Job, shard: int, at: float, port: int = 0) -> None:
         ledger, attempt = self._ledger, job.current
-        if shard in attempt.launched:
+        if attempt.shards[shard].started:
             return
         if not attempt.started:
-            ledger.post(job, "start", at=at)
+            ledger.post(job, events.Start(), at)
             ledger.milestones.job_started(job)
-        ledger.post_exec(
-            job, "shell.init", about(attempt, shard) | ({"port": port} if port else {}), at
-        )
-        if len(attempt.launched) == 1 < len(attempt.shards):
+        ledger.post_exec(job, exec_events.TasksStarted(*about(attempt, shard), port), at)
+        if attempt.started_count == 1 < len(attempt.shards):
             self.dispatch.launch_due(job)
-        if len(attempt.launched) == len(attempt.shards) and attempt.resources is attempt.first:
-            ledger.post_exec(job, "shell.start", at=at)
+        if attempt.started_count == len(attempt.shards) and attempt.resources is attempt.first:
+            ledger.post_exec(job, exec_events.AllStarted(), at)
 
     def exited(self, job: Job, shard: int, report: Exited) -> None:
         attempt = job.current
-        context = about(attempt, shard)
-        context |= {"status": report.status, "max_rss": report.max_rss, "cpu_time": report.cpu_time}
-        if report.without_mpi:
-            context["without_mpi"] = True
-        if report.interrupted and attempt.failure:
-            context["interrupted"] = True
-        self._ledger.post_exec(job, "shell.done", context, report.timestamp)
+        done = exec_events.TasksDone(
+            *about(attempt, shard),
+            status=report.status,
+            max_rss=report.max_rss,
+            cpu_time=report.cpu_time,
+            without_mpi=report.without_mpi,
+            interrupted=report.interrupted and attempt.outcome.failure is not None,
+        )
+        self._ledger.post_exec(job, done, report.timestamp)
         if job.template.nests and shard == attempt.first_shard:
             # The instance is over, and its other nodes may not have heard.
             self.dispatch.terminate(job, attempt.live, hurried=True)
@@ -186,11 +198,9 @@ class Execution:
             slots = (attempt.first.nslots or 1) // len(attempt.first.nodes) * len(holding.nodes)
         else:
             slots = describe(holding.nodes).ncores // part.slots[0].cores
-        self._ledger.post(
-            job, "requeue", {"attempt": attempt.number, "status": status, "free": True}
-        )
+        self._ledger.post(job, events.Requeue(attempt.number, status, free=True))
         resources = holding._replace(nslots=slots, starttime=self._ledger.now)
         self.record_launch(
-            job, resources, None, began=attempt.limit_began, core=attempt.core, shape=attempt.shape
+            job, resources, None, attempt.shape, attempt.minimum, attempt.limit.ticks_since
         )
         self.dispatch.launch_due(job)

@@ -10,8 +10,8 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.formats.text import storable
-from headrace.formats.tree import Tree
-from headrace.model.job.attempt import BY_LAYOUT, Attempt
+from headrace.model.job.attempt import Attempt
+from headrace.model.job.shard import BY_LAYOUT, CLEANED, Shard
 from headrace.model.orders import (
     PREEMPT,
     RESIZE,
@@ -38,19 +38,21 @@ class Dispatch:
     def launch_due(self, job: Job, rank: int | None = None) -> None:
         """The first shard starts ahead, to truncate a shared output file before others write."""
         attempt = job.current
-        if job.fatal or attempt.failure or attempt.in_prolog:
+        if job.stop_reason or attempt.scripts.in_prolog:
             return
-        due = attempt.live if attempt.launched else [attempt.first_shard]
         due = [
-            key for key in due if key not in attempt.launched and not attempt.shards[key].leaving
+            key
+            for key in (attempt.live if attempt.started_count else [attempt.first_shard])
+            if not (attempt.shards[key].started or attempt.shards[key].leaving)
+            and rank in (None, attempt.rank_of(key))
         ]
-        due = [key for key in due if rank in (None, attempt.rank_of(key))]
-        for shard, launch in self._launches(job, due) if due else ():
-            self._ledger.order(attempt.rank_of(shard), launch)
+        if due:
+            for shard, launch in self._launches(job, due):
+                self._ledger.order(attempt.rank_of(shard), launch)
 
     def terminate(self, job: Job, shards: Iterable[int], hurried: bool = False) -> None:
         """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""
-        attempt, reason = job.current, job.fatal or job.current.failure
+        attempt, reason = job.current, job.stop_reason
         number = SIGALRM if reason and reason.type == "timeout" else SIGTERM
         checkpoints = reason is None or reason.type in (RESIZE, PREEMPT)
         grace = (
@@ -81,7 +83,7 @@ class Dispatch:
         attempt = job.current
         for rank in ranks:
             shard = attempt.shards.get(rank)
-            if shard and shard.tasks == BY_LAYOUT and rank not in attempt.ended:
+            if shard and shard.tasks == BY_LAYOUT and shard.is_live:
                 (share,) = attempt.shares_of(attempt.on_rank[rank])
                 order = Rebind(*_key(job, rank), share.cores, share.gpus, share.memory)
                 self._ledger.order(rank, order)
@@ -111,14 +113,13 @@ class Dispatch:
             yield key, launch
 
 
-def about(attempt: Attempt, shard: int) -> Tree:
-    """The context of an exec event."""
-    context = {"rank": attempt.rank_of(shard)}
-    if shard < 0:
-        context["cell"] = shard
-    if attempt.number > 1:
-        context["attempt"] = attempt.number
-    return context
+def about(attempt: Attempt, shard: int) -> tuple[int, int, int]:
+    """The first fields of a `ShardEvent`."""
+    return attempt.rank_of(shard), min(shard, 0), attempt.number
+
+
+def script_has_ended(shard: Shard, kind: ScriptKind) -> bool:
+    return shard.prolog_done if kind == "prolog" else shard.phase >= CLEANED
 
 
 def launches(
@@ -166,6 +167,4 @@ def _key(job: Job, shard: int) -> tuple[int, int]:
 
 
 def _limit(attempt: Attempt, shard: int) -> float:
-    """Counted from the shard's own launch."""
-    left = round(attempt.expiration - attempt.launch_time(shard), 6)
-    return max(left, 1e-6) if attempt.expiration else 0.0
+    return attempt.limit.seconds_for(attempt.shards[shard].since)

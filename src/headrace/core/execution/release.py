@@ -12,8 +12,9 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
-from headrace.formats.tree import Tree
-from headrace.model.job.attempt import JobException
+from headrace.model.job import events, exec_events
+from headrace.model.job.outcome import JobException
+from headrace.model.job.shard import CLEANED, EPILOG
 from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 from headrace.model.resources.rset import ResourceSet
 
@@ -52,7 +53,7 @@ class Release:
             self._retire(job, shard, at)
 
     def cleaned(self, job: Job, shard: int, at: float | None) -> None:
-        if job.current.shards[shard].leaving and job.current.resize:
+        if job.current.shards[shard].leaving and job.current.resizing.request:
             self.advance_shrink(job, at)
         else:
             self._give_back(job, shard, at)
@@ -60,86 +61,89 @@ class Release:
     def lost(self, job: Job, rank: int) -> None:
         attempt, ledger = job.current, self._ledger
         was_over, shards = attempt.tasks_gone, sorted(attempt.on_rank[rank])
-        for shard in shards:
-            if shard not in attempt.ended:
-                cut_short = {"interrupted": True} if attempt.failure else {}
-                ledger.post_exec(job, "shell.lost", about(attempt, shard) | cut_short)
-            if self._dispatch.config.epilog or shard in attempt.cleaning or attempt.resizes:
-                cut_off = shard in attempt.cleaning and shard not in attempt.cleaned
-                status = {"status": LOST_STATUS} if cut_off else {}
-                ledger.post_exec(job, "epilog.lost", about(attempt, shard) | status)
+        for key in shards:
+            shard, place = attempt.shards[key], about(attempt, key)
+            if shard.is_live:
+                ledger.post_exec(job, exec_events.TasksLost(*place, bool(attempt.outcome.failure)))
+            if self._dispatch.config.epilog or shard.reached_epilog or attempt.resizing.count:
+                status = LOST_STATUS if shard.phase is EPILOG else 0
+                ledger.post_exec(job, exec_events.EpilogLost(*place, status))
         # With no task left it ends instead, since the shrink might take all that it still holds.
         goes_on = not attempt.tasks_gone or _restarts(job)
-        if attempt.resize and goes_on and all(attempt.shards[shard].leaving for shard in shards):
+        if (
+            attempt.resizing.request
+            and goes_on
+            and all(attempt.shards[key].leaving for key in shards)
+        ):
             self.advance_shrink(job, None)
         else:
             self.lapse(job, "it lost a node")
         if job.attempt is attempt and attempt.tasks_gone and not was_over and not _restarts(job):
             self._conclude(job, None)
-        for shard in shards:
-            if shard in attempt.held:  # whatever the shrink still waits for, this node is gone
-                self._give_back(job, shard, None)
-        if job.attempt is attempt and attempt.held and attempt.tasks_gone:
+        for key in shards:
+            if key in attempt.on_rank.get(rank, ()):  # a shrink cannot wait for a lost node
+                self._give_back(job, key, None)
+        if job.attempt is attempt and attempt.holds_resources and attempt.tasks_gone:
             self._conclude(job, None)
 
     def dismissed(self, job: Job) -> list[int]:
         """The leaving shards whose tasks are to end now."""
-        resize = job.current.resize
-        waits = resize and not (job.template.starts_tasks or resize.get("confirmed"))
+        resizing = job.current.resizing
+        confirmed = resizing.shrinking and resizing.shrinking.confirmed
+        waits = resizing.request and not (job.template.starts_tasks or confirmed)
         return [] if waits or job.template.elasticity.mode == "restart" else job.current.leaving
 
     def advance_shrink(self, job: Job, at: float | None) -> None:
         attempt = job.current
-        leaving = attempt.leaving if attempt.resize else []
-        restarting = job.template.elasticity.mode == "restart" and not _unneeded(job, leaving)
+        leaving = attempt.leaving if attempt.resizing.request else []
+        restarting = job.template.elasticity.mode == "restart" and not _all_lost(job, leaving)
         allowed = (
             attempt.tasks_gone
             if restarting
-            else bool(self.dismissed(job)) or _unneeded(job, leaving)
+            else bool(self.dismissed(job)) or _all_lost(job, leaving)
         )
-        if leaving and allowed and all(shard in attempt.ended for shard in leaving):
+        if leaving and allowed and not any(attempt.shards[key].is_live for key in leaving):
             for shard in self._last_on_their_nodes(job, leaving):
                 self._begin_epilog(job, shard, at)
-            if attempt.cleaning.intersection(leaving) <= attempt.cleaned:
+            if not any(attempt.shards[key].phase is EPILOG for key in leaving):
                 self._shrink(job, leaving, at)
-                if attempt.tasks_gone and attempt.held and not _restarts(job):
+                if attempt.tasks_gone and attempt.holds_resources and not _restarts(job):
                     self._conclude(job, at)  # a node was lost while the shrink was under way
-        if attempt.tasks_gone and _restarts(job) and not attempt.resize:
+        if attempt.tasks_gone and _restarts(job) and not attempt.resizing.request:
             self._restart(job, _status(job))
 
     def lapse(self, job: Job, cause: str) -> None:
         """Closes the request that is under way, if any, with nothing changed."""
-        if resize := job.current.resize:
+        if resize := job.current.resizing.request:
             self._allocation.withdraw(job)
-            self._ledger.post(job, "resize-lapse", {"request": resize["request"], "note": cause})
+            self._ledger.post(job, events.ResizeLapse(resize.request, cause))
 
     def close_out(self, job: Job) -> None:
         """For a job that ends between attempts, which to an RFC 21 reader is still running."""
-        self._finish(job, job.current.waitstatus or 0, None)
-        self._free(job, {"ranks": "all"}, None)
+        self._finish(job, job.current.outcome.waitstatus or 0, None)
+        self._free(job, "all", None, None)
 
     def settle(self, job: Job) -> None:
         """Call when a job has failed, since it may be waiting for a restart with no task left."""
-        if job.running and job.current.tasks_gone and job.current.held:
+        if job.running and job.current.tasks_gone and job.current.holds_resources:
             self._conclude(job, None)
 
     def _conclude(self, job: Job, at: float | None) -> None:
         """No task is left, and none will come."""
         attempt, ledger = job.current, self._ledger
         self.lapse(job, "the job's tasks ended")
-        if attempt.in_prolog:
-            context = script_context("prolog", job)
-            if attempt.without_prolog:
-                context["status"] = context["status"] or LOST_STATUS  # one was cut off
-            ledger.post(job, "prolog-finish", context, at)
-        if not (attempt.finished or _deserves_retry(job)):
+        if attempt.scripts.in_prolog:
+            cut_off = LOST_STATUS if attempt.without_prolog else 0
+            status = attempt.scripts.prolog_status or cut_off
+            ledger.post(job, events.PrologFinish("prolog", status), at)
+        if not (attempt.outcome.finished or _deserves_retry(job)):
             self._finish(job, _status(job), at)
             if self._dispatch.config.epilog:
-                ledger.post(job, "epilog-start", {"description": "epilog"}, at)
+                ledger.post(job, events.EpilogStart("epilog"), at)
         for shard in sorted(attempt.held):
-            if shard in attempt.cleaned:
+            if (phase := attempt.shards[shard].phase) is CLEANED:
                 self._give_back(job, shard, at)
-            elif shard not in attempt.cleaning:
+            elif phase < EPILOG:
                 self._retire(job, shard, at)
 
     def _retire(self, job: Job, shard: int, at: float | None) -> None:
@@ -150,23 +154,24 @@ class Release:
             self._give_back(job, shard, at)
 
     def _last_on_their_nodes(self, job: Job, leaving: list[int]) -> list[int]:
-        attempt, going = job.current, set(leaving)
+        """For each node that these shards leave altogether, the one that runs its epilog."""
+        attempt = job.current
+        going = {key for key in leaving if attempt.shards[key].phase < EPILOG}
         sets = (attempt.on_rank[rank] for rank in sorted({attempt.rank_of(c) for c in leaving}))
-        done = attempt.cleaning | attempt.cleaned
-        whole = (shards for shards in sets if shards <= going and shards.isdisjoint(done))
+        whole = (shards for shards in sets if shards <= going)
         return [max(shards) for shards in whole] if self._dispatch.config.epilog else []
 
     def _begin_epilog(self, job: Job, shard: int, at: float | None) -> None:
-        self._ledger.post_exec(job, "epilog.start", about(job.current, shard), at)
+        self._ledger.post_exec(job, exec_events.EpilogBegun(*about(job.current, shard)), at)
         self._dispatch.run_script(job, shard, "epilog")
 
     def _shrink(self, job: Job, leaving: list[int], at: float | None) -> None:
         attempt = job.current
-        assert attempt.resize
+        assert attempt.resizing.request
         part = ResourceSet(attempt.shares_of(leaving))
         self._allocation.free(job, part, final=False)
-        context = {"request": attempt.resize["request"], "R": part.to_dict()}
-        self._ledger.post(job, "shrink", context | _epilog_charge(job, leaving), at)
+        shrink = events.Shrink(attempt.resizing.request.request, part, _epilog_charge(job, leaving))
+        self._ledger.post(job, shrink, at)
         ranks = [share.rank for share in part.nodes]
         self._vacate(job, ranks)
         self._dispatch.rebind(job, ranks)
@@ -174,21 +179,22 @@ class Release:
 
     def _give_back(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
-        final, share = len(attempt.held) == 1, attempt.shards[shard].share
+        final, share = attempt.held_count == 1, attempt.shards[shard].share
         part = ResourceSet((share,), pools=attempt.resources.pools if final else ())
         self._allocation.free(job, part, final)
         charge, whole = _epilog_charge(job, [shard]), attempt.on_rank[share.rank] == {shard}
-        context: Tree = {"ranks": str(share.rank) if whole else ""} | charge
+        ranks = str(share.rank) if whole else ""
         if not final:
+            release = events.Release(ranks=ranks, epilog_seconds=charge, final=False)
             if shard < 0 or not whole:
-                context |= {"cell": shard, "R": part.to_dict()}
-            self._ledger.post(job, "release", context | {"final": False}, at)
-        elif not attempt.finished and _deserves_retry(job):
+                release.shard, release.resources = shard, part
+            self._ledger.post(job, release, at)
+        elif not attempt.outcome.finished and _deserves_retry(job):
             self._requeue(job, charge, at)
         else:
-            if not attempt.finished:  # it was canceled during an epilog, with a retry ahead
+            if not attempt.outcome.finished:  # it was canceled during an epilog, with a retry ahead
                 self._finish(job, _status(job), at)
-            self._free(job, context | ({"ranks": "all"} if len(attempt.shards) == 1 else {}), at)
+            self._free(job, "all" if len(attempt.shards) == 1 else ranks, charge, at)
         self._vacate(job, [share.rank])
 
     def _vacate(self, job: Job, ranks: list[int]) -> None:
@@ -197,53 +203,50 @@ class Release:
                 del self._registry.holders[rank][job.id]
                 self._registry.busy_at[rank] = self._ledger.now
 
-    def _requeue(self, job: Job, charge: Tree, at: float | None) -> None:
-        context = {"attempt": job.current.number, "status": _status(job)} | charge
+    def _requeue(self, job: Job, charge: float | None, at: float | None) -> None:
+        requeue = events.Requeue(job.current.number, _status(job), charge)
         if (failure := _failure(job)) and failure.type in FREE_REPEATS:
-            context["free"] = True
+            requeue.free = True
         elif delay := job.template.retry.delay:
-            context["not_before"] = round(self._ledger.now + delay, 6)
-        self._ledger.post(job, "requeue", context, at)
+            requeue.not_before = round(self._ledger.now + delay, 6)
+        self._ledger.post(job, requeue, at)
 
     def _finish(self, job: Job, status: int, at: float | None) -> None:
-        ledger, outcome = self._ledger, {"status": status}
-        if (failure := _failure(job)) and not job.fatal:
-            ledger.post(job, "exception", failure._asdict(), at)
-        ledger.post_exec(job, "complete", outcome, at)
-        ledger.post(job, "finish", outcome, at)
-
-    def _free(self, job: Job, context: Tree, at: float | None) -> None:
         ledger = self._ledger
-        if job.current.in_epilog:
-            ledger.post(job, "epilog-finish", script_context("epilog", job), at)
-        ledger.post_exec(job, "done", at=at)
-        ledger.post(job, "release", context | {"final": True}, at)
-        ledger.post(job, "free", at=at)
+        if (failure := _failure(job)) and not job.fatal:
+            ledger.post(job, events.ExceptionRaised(*failure), at)
+        ledger.post_exec(job, exec_events.Complete(status), at)
+        ledger.post(job, events.Finish(status), at)
+
+    def _free(self, job: Job, ranks: str, charge: float | None, at: float | None) -> None:
+        ledger, scripts = self._ledger, job.current.scripts
+        if scripts.in_epilog:
+            ledger.post(job, events.EpilogFinish("epilog", scripts.epilog_status), at)
+        ledger.post_exec(job, exec_events.Done(), at)
+        ledger.post(job, events.Release(ranks=ranks, epilog_seconds=charge, final=True), at)
+        ledger.post(job, events.Free(), at)
 
 
-def script_context(kind: str, job: Job) -> Tree:
-    return {"description": kind, "status": job.current.script_status.get(kind, 0)}
+def _all_lost(job: Job, keys: list[int]) -> bool:
+    """Whether these shards are all on lost nodes, so that there is nobody to wait for."""
+    shards = (job.current.shards[key] for key in keys)
+    return all(shard.phase is CLEANED and not shard.reached_epilog for shard in shards)
 
 
-def _unneeded(job: Job, leaving: list[int]) -> bool:
-    """Whether these shards are all lost, so that there is nobody to wait for."""
-    return job.current.cleaned.issuperset(leaving) and job.current.cleaning.isdisjoint(leaving)
-
-
-def _epilog_charge(job: Job, shards: list[int]) -> Tree:
-    attempt = job.current
-    if not attempt.cleaning:
-        return {}
-    spans = ((job.t_latest - attempt.ended_at[c], c) for c in shards if c in attempt.cleaning)
-    charge = sum(seconds * len(attempt.shards[shard].share.cores) for seconds, shard in spans)
-    return {"epilog_seconds": round(charge, 6)} if charge else {}
+def _epilog_charge(job: Job, keys: list[int]) -> float | None:
+    """The core-seconds that these shards have spent on epilogs."""
+    charge = 0.0
+    for key in keys:
+        if (shard := job.current.shards[key]).epilog_began is not None:
+            charge += (job.t_latest - shard.epilog_began) * len(shard.share.cores)
+    return round(charge, 6) if charge else None
 
 
 def _failure(job: Job) -> JobException | None:
     """A job that ended by itself, just as it was to be stopped, is not run again for that."""
     attempt = job.current
-    failure = attempt.failure
-    in_vain = failure and failure.type in (PREEMPT, RESIZE) and not attempt.interrupted
+    failure = attempt.outcome.failure
+    in_vain = failure and failure.type in (PREEMPT, RESIZE) and not attempt.outcome.interrupted
     return None if in_vain else failure
 
 
@@ -251,26 +254,27 @@ def _restarts(job: Job) -> bool:
     attempt, failure = job.current, _failure(job)
     if failure is None or failure.type != RESIZE or job.fatal:
         return False
-    if attempt.in_prolog:  # a restart runs none, and this one may have been cut off
+    if attempt.scripts.in_prolog:  # a restart runs none, and this one may have been cut off
         return False
     # With a part of it lost or released, it has to queue for a whole allocation.
-    kept = (key for key, shard in attempt.shards.items() if not (shard.leaving and attempt.resize))
+    shards = attempt.shards.values()
     return all(
-        key in attempt.held and key not in attempt.cleaned | attempt.cleaning for key in kept
+        shard.phase < EPILOG or (shard.leaving and attempt.resizing.request) for shard in shards
     )
 
 
 def _status(job: Job) -> int:
     attempt = job.current
-    leader = attempt.ended.get(attempt.first_shard) if job.template.nests else None
-    if attempt.fault or leader is not None:  # the other tasks only ended because that one did
-        return attempt.fault or leader or 0
+    leader = attempt.shards[attempt.first_shard].status if job.template.nests else None
+    if (
+        attempt.outcome.fault or leader is not None
+    ):  # the other tasks only ended because that one did
+        return attempt.outcome.fault or leader or 0
     worst = -1
-    for key, status in attempt.ended.items():
-        shard = attempt.shards[key]
-        # The exit of a task that a shrink sent away is no failure.
-        if status is not None and shard.tasks and not (shard.leaving and job.template.starts_tasks):
-            worst = max(worst, status)
+    for shard in attempt.shards.values():
+        sent_away = shard.leaving and job.template.starts_tasks  # by a shrink, which is no failure
+        if shard.status is not None and shard.tasks and not sent_away:
+            worst = max(worst, shard.status)
     return LOST_STATUS if worst < 0 else worst
 
 
@@ -280,6 +284,6 @@ def _deserves_retry(job: Job) -> bool:
         return not job.fatal
     if job.fatal or attempt.tries > retry.times or not (_status(job) or failure):
         return False
-    lost = None in attempt.ended.values()
+    lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
     always = failure is not None and failure.type in _ALWAYS_RETRIED
     return lost or always or retry.covers(_status(job) >> 8 or 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.dispatch import about
+from headrace.core.execution.dispatch import about, script_has_ended
 from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
@@ -17,7 +17,9 @@ from headrace.core.nodes.registry import NodeRegistry
 from headrace.formats import duration
 from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
+from headrace.model.job import exec_events
 from headrace.model.job.outcome import describe_end
+from headrace.model.job.shard import EPILOG
 from headrace.model.orders import (
     AnyReport,
     Exited,
@@ -79,10 +81,11 @@ class Nodes:
         note = f"node failure on {_named(node.whole)}: {cause}"
         for job in self._execution.jobs_on(rank):
             attempt = job.current
-            for shard in (attempt.on_rank[rank] & attempt.cleaning) - attempt.cleaned:
-                self._drain(job, shard, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
+            shards = attempt.shards_on(rank)
+            if any(shard.phase is EPILOG for shard in shards):
+                self._drain(job, rank, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
             # Where its tasks are done and the node is not kept for it, only an epilog is lost.
-            in_use = not attempt.on_rank[rank] <= attempt.cleaning
+            in_use = not all(shard.reached_epilog for shard in shards)
             if in_use and not self._resizing.absorb_loss(job, rank):
                 self._lifecycle.fail_attempt(job, "exec", note)
             if rank in job.current.on_rank:
@@ -112,13 +115,13 @@ class Nodes:
         job, shard = found
         if isinstance(report, ScriptEnded):
             self._script_ended(job, shard, report)
-        elif shard not in job.current.ended:
+        elif job.current.shards[shard].is_live:
             self._about_tasks(job, shard, report)
         return True
 
     def watch_exit_timeout(self, job: Job) -> None:
         attempt, seconds = job.current, job.template.exit_timeout
-        if attempt.first_exit is None or seconds is None:
+        if attempt.outcome.first_exit is None or seconds is None:
             return
 
         def expire() -> None:
@@ -126,7 +129,9 @@ class Nodes:
                 note = f"its other tasks ran on for the exit-timeout of {duration.encode(seconds)}"
                 self._lifecycle.fail_attempt(job, "exec", note + " after the first had ended")
 
-        self._ledger.timers.span_until(min(attempt.first_exit, self._ledger.now) + seconds, expire)
+        self._ledger.timers.span_until(
+            min(attempt.outcome.first_exit, self._ledger.now) + seconds, expire
+        )
 
     def _about_tasks(self, job: Job, shard: int, report: Report) -> None:
         attempt = job.current
@@ -135,26 +140,33 @@ class Nodes:
         elif isinstance(report, Exited):
             self._exited(job, shard, report)
         elif isinstance(report, Stuck):
-            self._drain(job, shard, f"processes of job {JobID(job.id)} outlive SIGKILL")
+            self._drain(
+                job, attempt.rank_of(shard), f"processes of job {JobID(job.id)} outlive SIGKILL"
+            )
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)
         elif attempt.shards[shard].leaving and job.template.starts_tasks:
             return  # how a task ends that was sent away says nothing of the job
-        elif isinstance(report, FirstExit) and attempt.first_exit is None:
-            self._ledger.post_exec(job, "shell.task-exit", about(attempt, shard), report.timestamp)
+        elif isinstance(report, FirstExit) and attempt.outcome.first_exit is None:
+            first_exit = exec_events.FirstTaskExit(*about(attempt, shard))
+            self._ledger.post_exec(job, first_exit, report.timestamp)
             self.watch_exit_timeout(job)
         elif isinstance(report, Raised):
-            if report.status and not (job.fatal or attempt.failure):
-                context = about(attempt, shard) | {"status": report.status}
-                self._ledger.post_exec(job, "shell.fault", context, report.timestamp)
+            if report.status and not job.stop_reason:
+                fault = exec_events.TaskFault(*about(attempt, shard), status=report.status)
+                self._ledger.post_exec(job, fault, report.timestamp)
             self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
 
     def _script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"
-        if shard in (attempt.cleaned if is_epilog else attempt.prepared):
+        if script_has_ended(attempt.shards[shard], report.kind):
             return  # a repeat
         if report.status:
-            self._drain(job, shard, f"the {report.kind} of job {JobID(job.id)} {report.note}")
+            self._drain(
+                job,
+                attempt.rank_of(shard),
+                f"the {report.kind} of job {JobID(job.id)} {report.note}",
+            )
         if report.status and not (is_epilog or attempt.tasks_gone):
             note = f"the prolog on {_named(attempt.shards[shard].share)} {report.note}"
             self._lifecycle.fail_attempt(job, "prolog", note, report.timestamp)
@@ -162,15 +174,15 @@ class Nodes:
         if is_epilog:
             self._lifecycle.advance(job)
 
-    def _drain(self, job: Job, shard: int, reason: str) -> None:
-        if (rank := job.current.rank_of(shard)) not in self._registry.drains:
+    def _drain(self, job: Job, rank: int, reason: str) -> None:
+        if rank not in self._registry.drains:
             self._registry.drain(rank, reason, job.id)
 
     def _exited(self, job: Job, shard: int, report: Exited) -> None:
         attempt = job.current
         # Only the last shard can tell, since until then another may still write the file.
         last = bool(report.missing) and attempt.live == [shard]
-        if last and not any((report.status, *attempt.ended.values())):
+        if last and not any((report.status, *(s.status for s in attempt.shards.values()))):
             note = f"it was to make {report.missing}, which is not there"
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
         if report.status and _lends_node(job, shard):
@@ -195,7 +207,7 @@ class Nodes:
 def _lends_node(job: Job, shard: int) -> bool:
     """Whether a nested instance that still runs counts on this shard, which is not its leader's."""
     attempt = job.current
-    led = job.template.nests and attempt.first_shard not in attempt.ended
+    led = job.template.nests and attempt.shards[attempt.first_shard].is_live
     return led and shard != attempt.first_shard and not attempt.shards[shard].leaving
 
 

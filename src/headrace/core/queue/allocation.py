@@ -43,7 +43,7 @@ class Allocation:
         running = [job for job in jobs if job.running]
         self.scheduler.hello(nodes, [self._grant(job, job.current.holding) for job in running])
         for job in running:
-            if job.current.core:
+            if job.current.minimum:
                 self.set_core(job, None)
 
     def enqueue(self, job: Job) -> None:
@@ -157,7 +157,7 @@ class Allocation:
 
     def set_core(self, job: Job, core: Claim | None) -> None:
         """None is the job's minimum, as it was first placed."""
-        own: Claim = {rank: (c, g, m) for rank, c, g, m in job.current.core or ()}
+        own: Claim = {rank: (c, g, m) for rank, c, g, m in job.current.minimum or ()}
         self.scheduler.set_core(self._grant_id(job), core or own)
 
     def answers(self, now: float) -> Iterator[tuple[Job, Grant | str]]:
@@ -180,7 +180,7 @@ class Allocation:
             self._grant_of[job.id] = answer.id
         elif isinstance(answer, Grant):
             self.scheduler.merge(self._grant_id(job), answer)
-            if job.current.core:
+            if job.current.minimum:
                 self.set_core(job, None)
         return job
 
@@ -203,7 +203,7 @@ class Allocation:
     def _request(self, job: Job, rules: QueueRules, now: float) -> None:
         seconds, shapes = job.duration, job.template.shapes
         if job.running:
-            seconds = seconds and max(job.current.expiration - now, 1.0)
+            seconds = seconds and max(job.current.limit.expiration - now, 1.0)
             shapes = (wanted_growth(job),)
         elif job.template.elasticity.malleable:
             shapes = (shapes[0].smallest,)

@@ -36,9 +36,9 @@ class Reasons:
     def of(self, job: Job) -> Reason:
         """For a job in SCHED."""
         core = self._core
-        if job.attempt and (delay := job.attempt.not_before - self._now) > 0:
+        if job.attempt and (delay := job.attempt.outcome.not_before - self._now) > 0:
             text = f"waits out its retry delay for another {duration.encode(delay)}"
-            return Reason("retry-delay", text, job.attempt.not_before)
+            return Reason("retry-delay", text, job.attempt.outcome.not_before)
         if not job.priority:
             cure = f"headrace job urgency {JobID(job.id)} default"
             return Reason("held", f"is held; `{cure}` releases it")

@@ -33,7 +33,9 @@ class Preemption:
 
     def make_room(self) -> None:
         self._jobs = {
-            key: job for key, job in self._jobs.items() if job.running and job.current.held
+            key: job
+            for key, job in self._jobs.items()
+            if job.running and job.current.holds_resources
         }
         for head in self._allocation.heads(self._ledger.now) if self._jobs else ():
             for victim in self._victims_for(head):
@@ -42,7 +44,11 @@ class Preemption:
     def _victims_for(self, head: Job) -> list[Job]:
         """As few as will do, and of those the least urgent and the latest to start."""
         allocation, now = self._allocation, self._ledger.now
-        ending = [job for job in self._jobs.values() if job.state is not RUN or job.current.failure]
+        ending = [
+            job
+            for job in self._jobs.values()
+            if job.state is not RUN or job.current.outcome.failure
+        ]
         candidates = [
             job
             for job in self._jobs.values()
@@ -50,7 +56,7 @@ class Preemption:
             and (job.priority or 0) < (head.priority or 0)
             and self._is_ripe(job)
         ]
-        candidates.sort(key=lambda job: (job.priority, -job.current.began))
+        candidates.sort(key=lambda job: (job.priority, -job.current.limit.began))
         claims: dict[Job, Claim] = {job: allocation.core_of(job) for job in (*ending, *candidates)}
 
         def suffice(victims: list[Job]) -> bool:
@@ -67,7 +73,7 @@ class Preemption:
         return victims
 
     def _is_ripe(self, job: Job) -> bool:
-        ripe = job.current.began + (job.template.elasticity.preemptible_after or 0)
+        ripe = job.current.limit.began + (job.template.elasticity.preemptible_after or 0)
         if ripe > self._ledger.now:
             self._ledger.timers.wake_by(ripe, self._ledger.now)
         return ripe <= self._ledger.now

@@ -12,6 +12,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, INACTIVE, Result
 from headrace.model.jobspec.rules import BUILT_IN_METRICS, GATING_ACTIONS, Rule
 
@@ -68,7 +69,7 @@ class Families:
         """For a new job, before it has any other dependency."""
         family = self.join(job)
         if job.template.family.gated and not (job.binding("copy_of") or job.binding("rerun_of")):
-            self._ledger.post(job, "dependency-add", {"description": GATE})
+            self._ledger.post(job, events.DependencyAdd(GATE))
             self._watch_deferral(job)
         family.record["latest"] |= dict.fromkeys(job.template.family.tasks, job.id)
         self._save(family)
@@ -132,7 +133,9 @@ class Families:
             failed = job.result in (Result.FAILED, Result.TIMEOUT)
             self._count(family, job, succeeded=job.result is Result.COMPLETED, failed=failed)
             if job.started:
-                self._count(family, job, timed=1, ran=(job.t_cleanup or 0) - job.current.began)
+                self._count(
+                    family, job, timed=1, ran=(job.t_cleanup or 0) - job.current.limit.began
+                )
             self._happened(family, job, str(job.result).lower(), *["failed"] * failed)
 
     def _happened(self, family: Family, job: Job, *statuses: str) -> None:
@@ -170,12 +173,13 @@ class Families:
         count, last = family.record["fired"].get(str(index), (0, 0.0))
         if count >= rule.limit or (count and now < last + rule.cooldown):
             return False
-        context = {"rule": index, "action": rule.action, "target": rule.target, "cause": cause}
 
         def note(job: Job) -> None:
             family.record["fired"][str(index)] = count + 1, now
             self._save(family)
-            self._ledger.post(job, "rule", context | {"firing": count + 1})
+            self._ledger.post(
+                job, events.RuleFired(index, rule.action, rule.target, cause, count + 1)
+            )
 
         jobs = family.jobs_of(rule.target)
         if rule.action in GATING_ACTIONS:
@@ -209,7 +213,7 @@ class Families:
 
     def _open_gate(self, job: Job) -> None:
         if GATE in job.dependencies and job.state not in (CLEANUP, INACTIVE):
-            self._ledger.post(job, "dependency-remove", {"description": GATE})
+            self._ledger.post(job, events.DependencyRemove(GATE))
             self._lifecycle.advance(job)
 
     def _count(self, family: Family, job: Job, **amounts: float) -> None:
@@ -227,7 +231,7 @@ def _due(family: Family, index: int) -> float | None:
     count, last = family.record["fired"].get(str(index), (0, 0.0))
     if rule.trigger != "time" or count >= rule.limit:
         return None
-    starts = [job.current.began for job in family.jobs_of(rule.target) if job.running]
+    starts = [job.current.limit.began for job in family.jobs_of(rule.target) if job.running]
     since = family.record["since"] if rule.action in GATING_ACTIONS else min(starts, default=None)
     if since is None or (count and rule.action == "start"):
         return None

@@ -9,6 +9,7 @@ from headrace.core.workflow.records import Records, SymbolRecord
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
 from headrace.errors import RefusedError
 from headrace.formats.text import plural
+from headrace.model.job import events
 from headrace.model.job.states import Result
 from headrace.model.jobspec.dependencies import SymbolUse, symbol_name
 
@@ -108,7 +109,7 @@ class Symbols:
             raise RefusedError(f"the job does not make the symbol {name!r}; {offer}")
         if name in job.emitted:
             return
-        self._ledger.post(job, "emit", {"symbol": name})
+        self._ledger.post(job, events.Emit(name))
         cause = {"upstream": job.id, "id": job.id, "name": job.name}
         cause |= {"result": Result.COMPLETED, "end": f"emitted {name}"}
         for use, rounds, _, round in self._places(job):

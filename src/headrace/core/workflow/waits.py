@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from headrace.core.job import Job
 from headrace.formats.tree import Tree
-from headrace.model.job.fold import exit_code_of, returncode_of
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import describe_end, exit_code_of, returncode_of
 from headrace.model.jobspec.dependencies import NEVER_STARTED
 
 

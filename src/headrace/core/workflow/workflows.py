@@ -25,6 +25,7 @@ from headrace.core.workflow.symbols import Symbols
 from headrace.core.workflow.waits import Obstacle, Source, Verdict, Wait
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.states import DEPEND
 
 _VERDICTS_PER_STEP = 1000
@@ -90,11 +91,11 @@ class Workflows:
             return
         waits = {wait.description: wait for wait in self._all_waits(job)}
         for description in waits:
-            self._ledger.post(job, "dependency-add", {"description": description})
+            self._ledger.post(job, events.DependencyAdd(description))
         # As in Flux, one on a job that has already met it is gone before `validate`.
         for description, wait in list(waits.items()):
             if wait.source is self.by_id and self.by_id.is_met(wait):
-                self._ledger.post(job, "dependency-remove", {"description": description})
+                self._ledger.post(job, events.DependencyRemove(description))
                 del waits[description]
         self._join(job)
         self._watch(job, waits.values())
@@ -133,7 +134,7 @@ class Workflows:
                 note = _failure_note(wait.description, failure, cause)
                 self._lifecycle.raise_exception(job, "dependency", note, cause=cause)
                 continue
-            self._ledger.post(job, "dependency-remove", {"description": wait.description})
+            self._ledger.post(job, events.DependencyRemove(wait.description))
             self._come_to_gate(job)
             if not job.dependencies:
                 del self._waits[job.id]

@@ -1,142 +1,97 @@
-"""One attempt of a job: what it holds, and how far each part of that has come.
+"""One attempt of a job: its shards, and what its events say of it as a whole.
 
-The parts are shards. A shard lies on one node, and is launched, ended and released as one. As a
-rule there is one for each node, whose id is its rank. Growth adds shards with negative ids, and a
-job whose tasks come and go singly has one for each slot.
+As a rule there is one shard for each node, whose id is its rank. Growth adds shards with negative
+ids, and a job whose tasks come and go singly has one for each slot.
+
+The methods named `on_...` are the attempt's part of the fold, and only `fold.py` calls them. Each
+change of a shard's phase goes through `_advance`, which keeps `on_rank` and the counts in step.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from headrace.formats.duration import to_microseconds
-from headrace.formats.tree import Tree
+from headrace.formats import idset
+from headrace.model.job import events, exec_events
+from headrace.model.job.outcome import JobException
+from headrace.model.job.shard import (
+    CLEANED,
+    EPILOG,
+    EXITED,
+    RELEASED,
+    RUNNING,
+    Phase,
+    Shard,
+    ShardPlan,
+)
+from headrace.model.job.usage import TimeLimit, Usage
 from headrace.model.resources.rset import NodeShare, ResourceSet, merge_shares, split_share
-
-BY_LAYOUT = -1  # a shard's tasks, where they follow from the jobspec and the first R
-
-
-class JobException(NamedTuple):
-    """Something out of the ordinary that happened to a job. Severity 0 is fatal."""
-
-    type: str
-    severity: int
-    note: str
 
 
 @dataclass(slots=True)
-class Shard:
-    share: NodeShare
-    since: float
-    first_task: int = 0
-    tasks: int = BY_LAYOUT
-    slot_cores: int = 0  # if its slots are not of the job's own shape
-    opens_node: bool = True  # so that the prolog is due
-    leaving: bool = False
+class Outcome:
+    failure: JobException | None = None  # why it was cut short, if it may be repeated
+    interrupted: bool = False  # a task was still there to be told to end
+    fault: int = 0  # the status of the task that brought the others down
+    first_exit: float | None = None
+    waitstatus: int | None = None
+    requeued: bool = False
+    not_before: float = 0.0  # for the next attempt
+    finished: bool = False
+    freed: bool = False
+
+
+@dataclass(slots=True)
+class Scripts:
+    in_prolog: bool = False
+    in_epilog: bool = False
+    prolog_status: int = 0  # the worst of any node
+    epilog_status: int = 0
+
+
+@dataclass(slots=True)
+class Resizes:
+    count: int  # of requests, in all attempts so far
+    changed_at: float
+    grown_at: float  # the time of the latest grant
+    # At most one of these is under way.
+    growing: events.GrowRequest | None = None
+    shrinking: events.ShrinkRequest | None = None
+
+    @property
+    def request(self) -> events.ResizeRequest | None:
+        return self.growing or self.shrinking
+
+    @property
+    def activity(self) -> str | None:
+        return "growing" if self.growing else "shrinking" if self.shrinking else None
 
 
 class Attempt:
-    """What a job's events say once it has resources. A pending job has none, and stays small."""
+    """A pending job has none, and so stays small."""
 
-    __slots__ = (
-        "annotations",
-        "began",
-        "cleaned",
-        "cleaning",
-        "core",
-        "cpu_time",
-        "ended",
-        "ended_at",
-        "epilog_seconds",
-        "expiration",
-        "failure",
-        "fault",
-        "finished",
-        "first",
-        "first_exit",
-        "first_shard",
-        "free_repeats",
-        "freed",
-        "grown_at",
-        "held",
-        "in_epilog",
-        "in_prolog",
-        "interrupted",
-        "launched",
-        "max_rss",
-        "metrics",
-        "next_shard",
-        "next_task",
-        "node_since",
-        "not_before",
-        "number",
-        "on_rank",
-        "port",
-        "prepared",
-        "ready_at",
-        "requeued",
-        "resize",
-        "resized_at",
-        "resizes",
-        "resources",
-        "script_status",
-        "shape",
-        "shards",
-        "started",
-        "used",
-        "waitstatus",
-        "without_mpi",
-    )  # fmt: skip
-
-    def __init__(self, context: Tree, last: "Attempt | None" = None) -> None:
-        self.number: int = last.number + 1 if last else 1
-        # Flux keeps R outside the eventlog.
-        first = ResourceSet.from_dict(context["R"]) if "R" in context else ResourceSet(())
+    def __init__(self, alloc: events.Alloc, last: "Attempt | None" = None) -> None:
+        first, granted = alloc.resources, alloc.resources.starttime
         self.first = self.resources = first  # as it was granted, and as it has been resized
-        self.annotations: Tree | None = context.get("annotations")
-        self.shape: int = context.get("shape", 0)  # which of the job's equivalent ones
-        self.core: list[list[int]] | None = context.get("core")  # if it is malleable
-        self.began: float = context.get("began", first.starttime)
-        self.ready_at: dict[float, float] = {}  # by the time of a grant, when its prologs had ended
-        self.expiration = first.expiration
+        self.annotations, self.shape, self.minimum = alloc.annotations, alloc.shape, alloc.minimum
+        self.limit = TimeLimit(granted, alloc.began or granted, first.expiration, {})
+        self.resizing: Resizes = Resizes(last.resizing.count if last else 0, granted, granted)
+        self.scripts, self.outcome = Scripts(), Outcome()
+        self.port = 0  # on its first node, for its tasks to meet at
+
+        # These carry over from one attempt to the next.
+        self.number: int = last.number + 1 if last else 1
+        self.free_repeats: int = last.free_repeats if last else 0  # those that cost no retry
+        self.started: bool = last.started if last else False
+        self.metrics: dict[str, float] = last.metrics if last else {}
+        self.usage: Usage = last.usage if last else Usage()
 
         self.shards: dict[int, Shard] = {}
-        self.held: set[int] = set()
-        self.on_rank: dict[int, set[int]] = {}  # the shards that are held
-        self.node_since: dict[int, float] = {}
-        self.next_shard, self.next_task = -1, 0
+        self.on_rank: dict[int, set[int]] = {}  # the shards that hold resources
+        self.held_count = self.live_count = self.started_count = 0
         self.first_shard = first.nodes[0].rank if first.nodes else 0  # the place of task 0
-        # These are sets of shards, or by shard.
-        self.prepared: set[int] = set()
-        self.launched: set[int] = set()
-        self.ended: dict[int, int | None] = {}  # its wait status; None if the node was lost
-        self.ended_at: dict[int, float] = {}
-        self.cleaning: set[int] = set()  # its epilog has begun
-        self.cleaned: set[int] = set()
-        self.without_mpi: set[int] = set()  # its tasks ended and never spoke PMI
-        self._add_shards(first, context.get("cells"), first.starttime, by_rank=True)
-
-        self.script_status: dict[str, int] = {}  # the worst of the prologs, and of the epilogs
-        self.in_prolog = self.in_epilog = False
-        self.failure: JobException | None = None  # why it was cut short, if it may be repeated
-        self.interrupted = False  # whether a task was still there to be told to end
-        self.fault = 0  # the status of the task that brought the others down
-        self.first_exit: float | None = None
-        self.port = 0  # on its first node, for its tasks to meet at
-        self.requeued = self.finished = self.freed = False
-        self.not_before = 0.0  # for the next attempt
-        self.waitstatus: int | None = None
-        self.resize: Tree | None = None  # the request that is under way
-        self.resized_at = self.grown_at = first.starttime
-        # These speak of all attempts so far.
-        self.resizes: int = last.resizes if last else 0
-        self.metrics: dict[str, float] = last.metrics if last else {}
-        self.free_repeats: int = last.free_repeats if last else 0  # those that cost no retry
-        self.started: bool = bool(last and last.started)
-        self.max_rss: int | None = last.max_rss if last else None
-        self.cpu_time: float | None = last.cpu_time if last else None
-        self.used: tuple[float, float, float] = last.used if last else (0.0, 0.0, 0.0)
-        self.epilog_seconds: float = last.epilog_seconds if last else 0.0  # core-seconds, of those
+        self.next_task, self._lowest_id = 0, 0
+        self._add_shards(first, alloc.plan, granted, by_rank=True)
 
     @property
     def tries(self) -> int:
@@ -144,43 +99,51 @@ class Attempt:
         return self.number - self.free_repeats
 
     @property
-    def limit_began(self) -> float:
-        """The time limit is the tasks', so it leaves out the wait for the first prologs."""
-        return self.ready_at.get(self.first.starttime, self.began)
+    def holds_resources(self) -> bool:
+        return self.held_count > 0
 
     @property
     def tasks_gone(self) -> bool:
-        return len(self.ended) == len(self.shards)
+        return not self.live_count
 
     @property
-    def activity(self) -> str | None:
-        return f"{self.resize['kind']}ing" if self.resize else None
+    def some_exited(self) -> bool:
+        return self.live_count < len(self.shards)
+
+    @property
+    def held(self) -> list[int]:
+        return [key for key, shard in self.shards.items() if shard.holds_resources]
 
     @property
     def live(self) -> list[int]:
-        """The shards that may still have tasks."""
-        return [shard for shard in self.shards if shard not in self.ended]
+        return [key for key, shard in self.shards.items() if shard.is_live]
 
     @property
     def leaving(self) -> list[int]:
-        return [key for key, shard in self.shards.items() if shard.leaving and key in self.held]
+        return [key for key in self.held if self.shards[key].leaving]
 
     @property
     def without_prolog(self) -> list[int]:
         """Of the latest grant only, since a restart keeps its nodes and runs no prolog on them."""
-        new = (key for key, c in self.shards.items() if c.opens_node and c.since == self.grown_at)
-        return [key for key in new if key not in self.prepared]
+        latest = self.resizing.grown_at
+        new = ((key, shard) for key, shard in self.shards.items() if shard.since == latest)
+        return [key for key, shard in new if shard.opens_node and not shard.prolog_done]
 
     @property
-    def unprepared(self) -> list[int]:
-        return [key for key in self.without_prolog if key in self.held] if self.in_prolog else []
+    def awaiting_prolog(self) -> list[int]:
+        if not self.scripts.in_prolog:
+            return []
+        return [key for key in self.without_prolog if self.shards[key].holds_resources]
 
     @property
     def holding(self) -> ResourceSet:
         """What it has not released. Pools go back with the last shard."""
         nodes = self.shares_of(self.held)
         pools = self.resources.pools if nodes else ()
-        return self.resources._replace(nodes=nodes, pools=pools, expiration=self.expiration)
+        return self.resources._replace(nodes=nodes, pools=pools, expiration=self.limit.expiration)
+
+    def shards_on(self, rank: int) -> list[Shard]:
+        return [self.shards[key] for key in self.on_rank[rank]]
 
     def shares_of(self, shards: Iterable[int]) -> tuple[NodeShare, ...]:
         return merge_shares(self.shards[shard].share for shard in shards)
@@ -188,129 +151,160 @@ class Attempt:
     def rank_of(self, shard: int) -> int:
         return self.shards[shard].share.rank
 
-    def launch_time(self, shard: int) -> float:
-        since = self.shards[shard].since
-        return self.ready_at.get(since, since)
+    def on_prolog(self, event: events.PrologStart | events.PrologFinish) -> None:
+        self.scripts.in_prolog = isinstance(event, events.PrologStart)
 
-    def used_by(
-        self, time: float, shards: Collection[int] | None = None
-    ) -> tuple[float, float, float]:
-        """Core-, GPU- and node-seconds, were these shards, or all that are held, released then."""
-        if not self.held:
-            return self.used
-        cores, gpus, nodes = self.used
-        going = self.held if shards is None else self.held.intersection(shards)
-        ranks = set()
-        for key in sorted(going):
+    def on_epilog(self, event: events.EpilogStart | events.EpilogFinish) -> None:
+        self.scripts.in_epilog = isinstance(event, events.EpilogStart)
+
+    def on_start(self, event: events.Start) -> None:
+        self.started = True
+
+    def on_metric(self, event: events.Metric) -> None:
+        self.metrics |= event.values
+
+    def on_resource_update(self, event: events.ResourceUpdate) -> None:
+        self.limit.expiration = event.expiration
+
+    def on_abort(self, event: events.Abort) -> None:
+        self.outcome.failure = JobException(str(event.type), 0, str(event.note))
+
+    def on_free(self, event: events.Free) -> None:
+        self.outcome.freed = True
+
+    def on_release(self, event: events.Release) -> None:
+        keys: Iterable[int] = self.shards
+        if event.shard is not None:
+            keys = [event.shard]
+        elif not event.final:
+            keys = idset.parse(event.ranks)
+        self._release(keys, event)
+
+    def on_requeue(self, event: events.Requeue) -> None:
+        outcome = self.outcome
+        outcome.requeued, outcome.waitstatus = True, int(event.status)
+        outcome.not_before = event.not_before
+        self.free_repeats += bool(event.free)
+        self._release(self.shards, event)
+
+    def on_grow_request(self, event: events.GrowRequest) -> None:
+        self.resizing.count = event.request
+        self.resizing.growing, self.resizing.shrinking = event, None
+
+    def on_shrink_request(self, event: events.ShrinkRequest) -> None:
+        self.resizing.count = event.request
+        self.resizing.growing, self.resizing.shrinking = None, copy(event)  # a confirm changes it
+        for key, cores in event.leaving:
             shard = self.shards[key]
-            seconds = max(0.0, time - shard.since)
-            cores += seconds * len(shard.share.cores)
-            gpus += seconds * len(shard.share.gpus)
-            if (rank := shard.share.rank) not in ranks and self.on_rank[rank] <= going:
-                nodes += max(0.0, time - self.node_since[rank])
-            ranks.add(rank)
-        return to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
-
-    def release(self, time: float, shards: Collection[int] | None = None) -> None:
-        self.used = self.used_by(time, shards)
-        for key in list(self.held) if shards is None else self.held.intersection(shards):
-            self.held.remove(key)
-            self.on_rank[rank := self.rank_of(key)].remove(key)
-            if not self.on_rank[rank]:
-                del self.on_rank[rank], self.node_since[rank]
-
-    def note(self, timestamp: float, name: str, context: Tree) -> None:
-        """Folds in one of its own exec events. A restart folds them after all the others."""
-        shard: int = context.get("cell") or context.get("rank", 0)
-        if name in ("prolog.done", "epilog.done", "epilog.lost"):
-            kind, worst = name.partition(".")[0], self.script_status
-            worst[kind] = max(worst.get(kind, 0), context.get("status", 0))
-        elif name == "shell.ready":
-            self.ready_at[context["granted"]] = timestamp
-        elif context.get("interrupted"):
-            self.interrupted = True
-        elif name == "shell.task-exit":
-            self.first_exit = timestamp
-        elif name == "shell.fault":
-            self.fault = context["status"]
-        if shard in self.shards:  # or a shrink has taken it since
-            self._note_progress(timestamp, name, context, shard)
-
-    def request(self, timestamp: float, kind: str, context: Tree) -> None:
-        self.resize, self.resizes = {"kind": kind, "at": timestamp, **context}, context["request"]
-        for key, cores in context.get("leaving", ()):
-            shard = self.shards[key]
-            if cores < len(shard.share.cores):
+            if cores < len(shard.share.cores):  # the cores that leave become a shard of their own
                 shard.share, part = split_share(shard.share, cores)
+                self.usage.start_charging(key, shard.share, shard.since)
                 shard = Shard(part, shard.since, tasks=0, opens_node=False)
                 self._add_shard(self._take_id(), shard)
             shard.leaving = True
 
-    def grow(self, timestamp: float, context: Tree) -> None:
-        self._add_shards(ResourceSet.from_dict(context["R"]), context["cells"], timestamp)
-        self.grown_at = timestamp
-        self._resized(timestamp)
+    def on_shrink_confirm(self, event: events.ShrinkConfirm) -> None:
+        if self.resizing.shrinking:
+            self.resizing.shrinking.confirmed = True
 
-    def shrink(self, timestamp: float) -> None:
-        self.release(timestamp, leaving := self.leaving)
+    def on_resize_lapse(self, event: events.ResizeLapse) -> None:
+        self.resizing.growing = self.resizing.shrinking = None
+
+    def on_grow(self, event: events.Grow) -> None:
+        self._add_shards(event.resources, event.plan, event.timestamp)
+        self.resizing.grown_at = event.timestamp
+        self._resized(event.timestamp)
+
+    def on_shrink(self, event: events.Shrink) -> None:
+        self._release(leaving := self.leaving, event)
         for key in leaving:
-            for table in (self.shards, self.ended, self.ended_at):
-                table.pop(key, None)
-            for shards in (
-                self.prepared,
-                self.launched,
-                self.cleaning,
-                self.cleaned,
-                self.without_mpi,
-            ):
-                shards.discard(key)
-        self._resized(timestamp)
+            self.started_count -= self.shards.pop(key).started
+        self._resized(event.timestamp)
 
-    def _note_progress(self, timestamp: float, name: str, context: Tree, shard: int) -> None:
-        if name == "shell.init":
-            self.launched.add(shard)
-            self.port = context.get("port", self.port)
-        elif name in ("shell.done", "shell.lost"):
-            self.ended[shard], self.ended_at[shard] = context.get("status"), timestamp
-            if context.get("without_mpi"):
-                self.without_mpi.add(shard)
-        elif name == "prolog.done":
-            self.prepared.add(shard)
-        elif name == "epilog.start":
-            self.cleaning.add(shard)
-            self.ended_at[shard] = timestamp
-        elif name in ("epilog.done", "epilog.lost"):
-            self.cleaned.add(shard)
+    def on_shard_event(self, event: exec_events.ShardEvent) -> None:
+        # If a shrink has taken the shard since, only what concerns the whole attempt counts.
+        key = event.shard or event.rank
+        shard = self.shards.get(key) or Shard(NodeShare(event.rank, "", ()), 0.0, phase=RELEASED)
+        outcome, scripts = self.outcome, self.scripts
+        if isinstance(event, exec_events.TasksStarted):
+            if key in self.shards:
+                self.started_count += not shard.started
+                shard.started, self.port = True, event.port or self.port
+                self._advance(key, shard, RUNNING)
+        elif isinstance(event, exec_events.TasksDone):
+            outcome.interrupted |= event.interrupted
+            shard.status, shard.without_mpi = event.status, event.without_mpi
+            self._advance(key, shard, EXITED)
+        elif isinstance(event, exec_events.TasksLost):
+            outcome.interrupted |= event.interrupted
+            self._advance(key, shard, EXITED)
+        elif isinstance(event, exec_events.PrologDone):
+            scripts.prolog_status = max(scripts.prolog_status, event.status)
+            shard.prolog_done = True
+        elif isinstance(event, exec_events.EpilogBegun):
+            shard.epilog_began = event.timestamp
+            self._advance(key, shard, EPILOG)
+        elif isinstance(event, exec_events.EpilogDone | exec_events.EpilogLost):
+            scripts.epilog_status = max(scripts.epilog_status, event.status)
+            self._advance(key, shard, CLEANED)
+        elif isinstance(event, exec_events.PrologsReady):
+            self.limit.ready_at[event.granted] = event.timestamp
+        elif isinstance(event, exec_events.FirstTaskExit):
+            outcome.first_exit = event.timestamp
+        elif isinstance(event, exec_events.TaskFault):
+            outcome.fault = event.status
+
+    def _advance(self, key: int, shard: Shard, phase: Phase) -> None:
+        if phase <= shard.phase:
+            return
+        if shard.phase < EXITED <= phase:
+            self.live_count -= 1
+        shard.phase = phase
+        if phase is RELEASED:
+            self.held_count -= 1
+            self.on_rank[rank := shard.share.rank].remove(key)
+            if not self.on_rank[rank]:
+                del self.on_rank[rank]
+
+    def _release(
+        self, keys: Iterable[int], event: events.Release | events.Requeue | events.Shrink
+    ) -> None:
+        held = [key for key in keys if key in self.shards and self.shards[key].holds_resources]
+        self.usage.stop_charging(held, event.timestamp)
+        self.usage.epilog_seconds += event.epilog_seconds or 0.0
+        for key in held:
+            self._advance(key, self.shards[key], RELEASED)
 
     def _resized(self, timestamp: float) -> None:
-        self.resize, self.resized_at = None, timestamp
+        self.resizing = Resizes(self.resizing.count, timestamp, self.resizing.grown_at)
         self.resources = self.first._replace(nodes=self.shares_of(self.shards), nslots=None)
 
     def _add_shards(
-        self, resources: ResourceSet, plan: Tree | None, since: float, by_rank: bool = False
+        self, resources: ResourceSet, plan: ShardPlan | None, since: float, by_rank: bool = False
     ) -> None:
-        """`plan` gives each shard's tasks, the cores of a slot, and if each slot is a shard."""
         for share in resources.nodes:
             if plan is None:
                 self._add_shard(share.rank, Shard(share, since))
                 continue
             pieces = [share]
-            while plan["by_slot"] and len(pieces[0].cores) > plan["cores"]:
-                pieces[:1] = split_share(pieces[0], plan["cores"])
+            while plan.by_slot and len(pieces[0].cores) > plan.cores:
+                pieces[:1] = split_share(pieces[0], plan.cores)
             for piece in pieces:
                 opens = share.rank not in self.on_rank
-                shard = Shard(piece, since, self.next_task, plan["tasks"], plan["cores"], opens)
+                shard = Shard(piece, since, self.next_task, plan.tasks, plan.cores, opens)
                 self._add_shard(share.rank if by_rank and opens else self._take_id(), shard)
-                self.next_task += plan["tasks"]
+                self.next_task += plan.tasks
 
     def _add_shard(self, key: int, shard: Shard) -> None:
         self.shards[key] = shard
-        self.held.add(key)
         self.on_rank.setdefault(shard.share.rank, set()).add(key)
-        self.node_since.setdefault(shard.share.rank, shard.since)
+        self.held_count += 1
+        self.live_count += 1
+        self.usage.start_charging(key, shard.share, shard.since)
         if not shard.tasks:
-            self.ended[key] = 0
+            shard.status = 0
+            self._advance(key, shard, EXITED)
 
     def _take_id(self) -> int:
-        self.next_shard -= 1
-        return self.next_shard + 1
+        self._lowest_id -= 1
+        return self._lowest_id

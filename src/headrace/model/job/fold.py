@@ -1,17 +1,19 @@
 """The fold from events to a job's state (RFC 21).
 
-This is the only code that changes a job's state. The manager, a restart and `replay` all use it,
-so replaying an eventlog always gives the state that the live job had.
+This is the only code that changes a job's state. The manager calls `fold` with each typed event as
+it posts it. A restart and `replay` call `apply` with the entries of an eventlog, which reads each
+into the same typed event and folds that. So a replay always gives the state that the live job had.
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from headrace.formats import idset
-from headrace.formats.duration import to_microseconds
 from headrace.formats.tree import Tree, merged
-from headrace.model.job.attempt import Attempt, JobException
+from headrace.model.job import events
+from headrace.model.job.attempt import Attempt
 from headrace.model.job.eventlog import Event
+from headrace.model.job.exec_events import ExecEvent, ShardEvent, TasksDone
+from headrace.model.job.outcome import JobException
 from headrace.model.job.states import (
     CLEANUP,
     DEPEND,
@@ -23,8 +25,6 @@ from headrace.model.job.states import (
     Result,
     State,
 )
-
-CANCELED_BEFORE_START = -128
 
 _RESULT_OF_EXCEPTION = {
     "cancel": Result.CANCELED,
@@ -81,29 +81,35 @@ class JobFold:
         self.updates: Tree | None = None  # jobspec paths to their new values
         self.attempt: Attempt | None = None
 
-    def apply(self, event: Event) -> None:
-        """Folds in an event of the main eventlog. Events of unknown names change nothing."""
-        timestamp, name, context = event
-        handler = _HANDLERS.get(name)
-        if handler and self.state is not INACTIVE:
-            handler(self, timestamp, context or {})
-        if timestamp > self.t_latest:
-            self.t_latest = timestamp
+    def apply(self, entry: Event) -> None:
+        """Folds in an entry of the main eventlog. Entries of unknown names change nothing."""
+        timestamp, name, context = entry
+        kind = _MAIN_KINDS.get(name) if self.state is not INACTIVE else None
+        self.fold((kind or events.MainEvent).read(timestamp, context or {}))
 
-    def apply_exec(self, event: Event) -> None:
-        """Folds in an event of the exec eventlog, which never changes the state (RFC 50)."""
-        timestamp, name, context = event
+    def apply_exec(self, entry: Event) -> None:
+        timestamp, name, context = entry
+        self.fold_exec(_EXEC_KINDS.get(name, ExecEvent).read(timestamp, context or {}))
+
+    def fold(self, event: events.MainEvent) -> None:
+        if self.state is not INACTIVE:
+            if handler := _OF_JOB.get(type(event)):
+                handler(self, event)
+            elif self.attempt and (of_attempt := _OF_ATTEMPT.get(type(event))):
+                of_attempt(self.attempt, event)
+        if event.timestamp > self.t_latest:
+            self.t_latest = event.timestamp
+
+    def fold_exec(self, event: ExecEvent) -> None:
+        """The exec eventlog never changes the job's state (RFC 50)."""
         self.exec_events += 1
-        if timestamp > self.t_latest:
-            self.t_latest = timestamp
-        attempt = self.attempt
-        if attempt is None or context is None:
-            return
-        if name == "shell.done":
-            attempt.max_rss = max(attempt.max_rss or 0, context["max_rss"])
-            attempt.cpu_time = to_microseconds((attempt.cpu_time or 0) + context["cpu_time"])
-        if context.get("attempt", 1) == attempt.number:
-            attempt.note(timestamp, name, context)
+        if event.timestamp > self.t_latest:
+            self.t_latest = event.timestamp
+        if (attempt := self.attempt) and isinstance(event, ShardEvent):
+            if isinstance(event, TasksDone):
+                attempt.usage.add_tasks(event.cpu_time, event.max_rss)
+            if event.attempt == attempt.number:
+                attempt.on_shard_event(event)
 
     @property
     def started(self) -> bool:
@@ -112,7 +118,7 @@ class JobFold:
     @property
     def running(self) -> bool:
         """Whether it has resources, as opposed to waiting for its first or next attempt."""
-        return self.attempt is not None and not self.attempt.requeued
+        return self.attempt is not None and not self.attempt.outcome.requeued
 
     @property
     def fatal(self) -> JobException | None:
@@ -120,8 +126,14 @@ class JobFold:
         return exception if exception and exception.severity == 0 else None
 
     @property
+    def stop_reason(self) -> JobException | None:
+        """Why the attempt's tasks must end: the job's fatal exception, or the attempt's failure."""
+        return self.fatal or (self.attempt.outcome.failure if self.attempt else None)
+
+    @property
     def waitstatus(self) -> int | None:
-        return self.attempt.waitstatus if self.attempt and self.attempt.finished else None
+        outcome = self.attempt and self.attempt.outcome
+        return outcome.waitstatus if outcome and outcome.finished else None
 
     @property
     def result(self) -> Result | None:
@@ -131,188 +143,118 @@ class JobFold:
             return _RESULT_OF_EXCEPTION.get(fatal.type, _FAILED)
         return _COMPLETED if self.waitstatus == 0 else _FAILED
 
-    def _submit(self, timestamp: float, context: Tree) -> None:
-        self.t_submit = timestamp
-        self.userid, self.urgency = context["userid"], context["urgency"]
-        self.flags = context.get("flags", 0)
-        self.bindings = context if len(context) > 4 else None
+    def _submit(self, event: events.Submit) -> None:
+        self.t_submit, self.bindings = event.timestamp, event.bindings
+        self.userid, self.urgency, self.flags = event.userid, event.urgency, event.flags
 
-    def _validate(self, timestamp: float, context: Tree) -> None:
+    def _validate(self, event: events.Validate) -> None:
         if self.state is NEW:
-            self.state, self.t_depend = DEPEND, timestamp
+            self.state, self.t_depend = DEPEND, event.timestamp
 
-    def _dependency_add(self, timestamp: float, context: Tree) -> None:
+    def _dependency_add(self, event: events.DependencyAdd) -> None:
         if self.dependencies is _NONE:
             self.dependencies = {}
-        self.dependencies[context["description"]] = None
+        self.dependencies[event.description] = None
 
-    def _dependency_remove(self, timestamp: float, context: Tree) -> None:
-        self.dependencies.pop(context["description"], None)
+    def _dependency_remove(self, event: events.DependencyRemove) -> None:
+        self.dependencies.pop(event.description, None)
         if not self.dependencies:
             self.dependencies = _NONE
 
-    def _emit(self, timestamp: float, context: Tree) -> None:
-        self.emitted += (context["symbol"],)
+    def _emit(self, event: events.Emit) -> None:
+        self.emitted += (event.symbol,)
 
-    def _depend(self, timestamp: float, context: Tree) -> None:
+    def _depend(self, event: events.Depend) -> None:
         # Logs from before RFC 21 had `validate` go straight here.
         if self.state is DEPEND or self.state is NEW:
-            self.state, self.t_priority = PRIORITY, self.t_priority or timestamp
+            self.state, self.t_priority = PRIORITY, self.t_priority or event.timestamp
 
-    def _priority(self, timestamp: float, context: Tree) -> None:
-        self.priority = context["priority"]
+    def _priority(self, event: events.Priority) -> None:
+        self.priority = event.priority
         if self.state is PRIORITY:
-            self.state, self.t_sched = SCHED, self.t_sched or timestamp
+            self.state, self.t_sched = SCHED, self.t_sched or event.timestamp
 
-    def _reprioritize(self, timestamp: float, context: Tree) -> None:
+    def _reprioritize(self, event: events.MainEvent) -> None:
         if self.state is SCHED:
             self.state = PRIORITY
 
-    def _urgency(self, timestamp: float, context: Tree) -> None:
-        self.urgency = context["urgency"]
-        self._reprioritize(timestamp, context)
+    def _urgency(self, event: events.Urgency) -> None:
+        self.urgency = event.urgency
+        self._reprioritize(event)
 
-    def _jobspec_update(self, timestamp: float, context: Tree) -> None:
+    def _jobspec_update(self, event: events.JobspecUpdate) -> None:
         # Never changed in place, so all the jobs of a submit can share their queue's defaults.
-        self.updates = {**self.updates, **context} if self.updates else context
-        self._reprioritize(timestamp, context)
+        self.updates = {**self.updates, **event.values} if self.updates else event.values
+        self._reprioritize(event)
 
-    def _alloc(self, timestamp: float, context: Tree) -> None:
-        self.attempt = Attempt(context, self.attempt)
+    def _alloc(self, event: events.Alloc) -> None:
+        self.attempt = Attempt(event, self.attempt)
         if self.state is not CLEANUP:
-            self.state, self.t_run = RUN, timestamp
+            self.state, self.t_run = RUN, event.timestamp
 
-    def _abort(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.failure = JobException(str(context["type"]), 0, str(context["note"]))
-
-    def _requeue(self, timestamp: float, context: Tree) -> None:
+    def _requeue(self, event: events.Requeue) -> None:
         if self.attempt and self.state is RUN:
-            attempt, self.state = self.attempt, SCHED
-            attempt.requeued, attempt.waitstatus = True, int(context["status"])
-            attempt.free_repeats += bool(context.get("free"))
-            attempt.not_before = context.get("not_before", 0.0)
-            attempt.release(timestamp)
-            attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
+            self.state = SCHED
+            self.attempt.on_requeue(event)
 
-    def _resource_update(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.expiration = context["expiration"]
-
-    def _start(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.started = True
-
-    def _finish(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.finished, self.attempt.waitstatus = True, int(context["status"])
+    def _finish(self, event: events.Finish) -> None:
+        if attempt := self.attempt:
+            attempt.outcome.finished, attempt.outcome.waitstatus = True, int(event.status)
         if self.state is RUN:
-            self.state, self.t_cleanup = CLEANUP, timestamp
+            self.state, self.t_cleanup = CLEANUP, event.timestamp
 
-    def _release(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            shards = [context["cell"]] if "cell" in context else None
-            if not (shards or context["final"]):
-                shards = idset.parse(context["ranks"])
-            self.attempt.release(timestamp, shards)
-            self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
+    def _clean(self, event: events.Clean) -> None:
+        self.state, self.t_inactive = INACTIVE, event.timestamp
 
-    def _resize_request(self, timestamp: float, context: Tree, kind: str) -> None:
-        if self.attempt:
-            self.attempt.request(timestamp, kind, context)
-
-    def _grow(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.grow(timestamp, context)
-
-    def _shrink(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.shrink(timestamp)
-            self.attempt.epilog_seconds += context.get("epilog_seconds", 0.0)
-
-    def _shrink_confirm(self, timestamp: float, context: Tree) -> None:
-        if self.attempt and self.attempt.resize:
-            self.attempt.resize["confirmed"] = True
-
-    def _metric(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.metrics |= context
-
-    def _mark(self, timestamp: float, context: Tree, flag: str, value: bool | None) -> None:
-        if self.attempt:
-            setattr(self.attempt, flag, value)
-
-    def _free(self, timestamp: float, context: Tree) -> None:
-        if self.attempt:
-            self.attempt.freed = True
-
-    def _clean(self, timestamp: float, context: Tree) -> None:
-        self.state, self.t_inactive = INACTIVE, timestamp
-
-    def _exception(self, timestamp: float, context: Tree) -> None:
-        raised = JobException(
-            str(context["type"]), int(context["severity"]), str(context.get("note", ""))
-        )
+    def _exception(self, event: events.ExceptionRaised) -> None:
+        raised = JobException(str(event.type), int(event.severity), str(event.note))
         if self.exception is None or raised.severity < self.exception.severity:
             self.exception = raised
         if raised.severity == 0 and self.state is not CLEANUP:
-            self.cause = context.get("cause")
-            self.state, self.t_cleanup = CLEANUP, timestamp
+            self.cause = event.cause
+            self.state, self.t_cleanup = CLEANUP, event.timestamp
 
-    def _memo(self, timestamp: float, context: Tree) -> None:
-        self.memo = merged(self.memo or {}, context)
+    def _memo(self, event: events.Memo) -> None:
+        self.memo = merged(self.memo or {}, event.values)
 
 
-_HANDLERS: dict[str, Callable[[JobFold, float, Tree], None]] = {
-    "submit": JobFold._submit,
-    "validate": JobFold._validate,
-    "dependency-add": JobFold._dependency_add,
-    "dependency-remove": JobFold._dependency_remove,
-    "depend": JobFold._depend,
-    "priority": JobFold._priority,
-    "urgency": JobFold._urgency,
-    "flux-restart": JobFold._reprioritize,
-    "jobspec-update": JobFold._jobspec_update,
-    "alloc": JobFold._alloc,
-    "realloc": JobFold._alloc,
-    "abort": JobFold._abort,
-    "requeue": JobFold._requeue,
-    "emit": JobFold._emit,
-    "resource-update": JobFold._resource_update,
-    "prolog-start": partial(JobFold._mark, flag="in_prolog", value=True),
-    "prolog-finish": partial(JobFold._mark, flag="in_prolog", value=False),
-    "epilog-start": partial(JobFold._mark, flag="in_epilog", value=True),
-    "epilog-finish": partial(JobFold._mark, flag="in_epilog", value=False),
-    "grow-request": partial(JobFold._resize_request, kind="grow"),
-    "shrink-request": partial(JobFold._resize_request, kind="shrink"),
-    "shrink-confirm": JobFold._shrink_confirm,
-    "grow": JobFold._grow,
-    "shrink": JobFold._shrink,
-    "resize-lapse": partial(JobFold._mark, flag="resize", value=None),
-    "metric": JobFold._metric,
-    "start": JobFold._start,
-    "finish": JobFold._finish,
-    "release": JobFold._release,
-    "free": JobFold._free,
-    "clean": JobFold._clean,
-    "exception": JobFold._exception,
-    "memo": JobFold._memo,
+_OF_JOB: dict[type[events.MainEvent], Callable[[JobFold, Any], None]] = {
+    events.Submit: JobFold._submit,
+    events.Validate: JobFold._validate,
+    events.DependencyAdd: JobFold._dependency_add,
+    events.DependencyRemove: JobFold._dependency_remove,
+    events.Depend: JobFold._depend,
+    events.Priority: JobFold._priority,
+    events.Urgency: JobFold._urgency,
+    events.FluxRestart: JobFold._reprioritize,
+    events.JobspecUpdate: JobFold._jobspec_update,
+    events.Alloc: JobFold._alloc,
+    events.Realloc: JobFold._alloc,
+    events.Requeue: JobFold._requeue,
+    events.Emit: JobFold._emit,
+    events.Finish: JobFold._finish,
+    events.Clean: JobFold._clean,
+    events.ExceptionRaised: JobFold._exception,
+    events.Memo: JobFold._memo,
 }
-
-
-def returncode_of(result: Result | None, waitstatus: int | None) -> int | None:
-    """The exit code, or minus the signal. Only a job that completed has 0."""
-    if result is None:
-        return None
-    if waitstatus:
-        return -(waitstatus & 0x7F) or waitstatus >> 8
-    if result is _COMPLETED:
-        return 0
-    return CANCELED_BEFORE_START if result is Result.CANCELED and waitstatus is None else 1
-
-
-def exit_code_of(returncode: int) -> int:
-    """The status with which a command that waited for the job exits."""
-    if returncode >= 0:
-        return returncode
-    return 1 if returncode == CANCELED_BEFORE_START else 128 - returncode
+_OF_ATTEMPT: dict[type[events.MainEvent], Callable[[Attempt, Any], None]] = {
+    events.PrologStart: Attempt.on_prolog,
+    events.PrologFinish: Attempt.on_prolog,
+    events.EpilogStart: Attempt.on_epilog,
+    events.EpilogFinish: Attempt.on_epilog,
+    events.Start: Attempt.on_start,
+    events.Metric: Attempt.on_metric,
+    events.ResourceUpdate: Attempt.on_resource_update,
+    events.GrowRequest: Attempt.on_grow_request,
+    events.ShrinkRequest: Attempt.on_shrink_request,
+    events.ShrinkConfirm: Attempt.on_shrink_confirm,
+    events.ResizeLapse: Attempt.on_resize_lapse,
+    events.Grow: Attempt.on_grow,
+    events.Shrink: Attempt.on_shrink,
+    events.Abort: Attempt.on_abort,
+    events.Release: Attempt.on_release,
+    events.Free: Attempt.on_free,
+}
+# Only the events that change something are read, so no other can make a replay fail.
+_MAIN_KINDS = {kind.name: kind for kind in (*_OF_JOB, *_OF_ATTEMPT)}
+_EXEC_KINDS = {kind.name: kind for kind in ShardEvent.__subclasses__()}

@@ -7,6 +7,7 @@ from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job.eventlog import Event
 from headrace.model.job.fold import JobFold
+from headrace.model.job.usage import Usage
 from headrace.model.resources.rset import ResourceSet, describe
 
 CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
@@ -70,7 +71,9 @@ def await_answer(events: Iterable[Event], request: int) -> None:
 def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
     attempt = job.attempt
     held = attempt.holding if attempt else ResourceSet(())
-    names, used = describe(held.nodes), attempt.used_by(time) if attempt else (0.0, 0.0, 0.0)
+    usage = attempt.usage if attempt else Usage()
+    names, used = describe(held.nodes), usage.seconds_by(time)
+    shrinking = attempt and attempt.resizing.shrinking
     return JobResources(
         timestamp=time,
         event=event,
@@ -84,8 +87,8 @@ def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
         core_seconds=used[0],
         gpu_seconds=used[1],
         node_seconds=used[2],
-        epilog_seconds=round(attempt.epilog_seconds, 6) if attempt else 0.0,
+        epilog_seconds=round(usage.epilog_seconds, 6),
         resource_set=held.to_dict(),
-        activity=attempt.activity if attempt else None,
-        leaving=(attempt.resize or {}).get("R") if attempt else None,
+        activity=attempt.resizing.activity if attempt else None,
+        leaving=shrinking.resources.to_dict() if shrinking else None,
     )

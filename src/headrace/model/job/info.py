@@ -5,8 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from headrace.formats.jobid import JobID
-from headrace.model.job.attempt import JobException
-from headrace.model.job.fold import exit_code_of, returncode_of
+from headrace.model.job.outcome import JobException, exit_code_of, returncode_of
 from headrace.model.job.states import RUNNING, Result, State, Status
 
 

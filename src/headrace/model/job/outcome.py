@@ -1,8 +1,37 @@
-"""How a job ended, in words."""
+"""How a job ended: its exception, its exit code, and both in words."""
 
 import signal
+from typing import NamedTuple
 
-from headrace.model.job.attempt import JobException
+from headrace.model.job.states import Result
+
+CANCELED_BEFORE_START = -128
+
+
+class JobException(NamedTuple):
+    """Something out of the ordinary that happened to a job. Severity 0 is fatal."""
+
+    type: str
+    severity: int
+    note: str
+
+
+def returncode_of(result: Result | None, waitstatus: int | None) -> int | None:
+    """The exit code, or minus the signal. Only a job that completed has 0."""
+    if result is None:
+        return None
+    if waitstatus:
+        return -(waitstatus & 0x7F) or waitstatus >> 8
+    if result is Result.COMPLETED:
+        return 0
+    return CANCELED_BEFORE_START if result is Result.CANCELED and waitstatus is None else 1
+
+
+def exit_code_of(returncode: int) -> int:
+    """The status with which a command that waited for the job exits."""
+    if returncode >= 0:
+        return returncode
+    return 1 if returncode == CANCELED_BEFORE_START else 128 - returncode
 
 
 def describe_end(exception: JobException | None, waitstatus: int | None) -> str:

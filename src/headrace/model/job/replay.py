@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import FormatError
-from headrace.model.job.attempt import JobException
 from headrace.model.job.eventlog import Event, event_from_dict, parse_eventlog
-from headrace.model.job.fold import JobFold, returncode_of
+from headrace.model.job.fold import JobFold
+from headrace.model.job.outcome import JobException, returncode_of
 from headrace.model.job.states import Result, State
 
 

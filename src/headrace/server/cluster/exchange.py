@@ -38,7 +38,7 @@ class Exchange:
             job = core.jobs.get(job_id)
             if not (job and job.running and job.current.number == attempt):
                 del self._barriers[job_id]
-            elif absent := job.current.without_mpi:
+            elif absent := [key for key, s in job.current.shards.items() if s.without_mpi]:
                 # A node whose tasks never spoke PMI cannot know that the others wait for them.
                 host = job.current.shards[min(absent)].share.host
                 core.fail_attempt(job, "mpi", f"its tasks on {host} ended before MPI_Init")

@@ -170,7 +170,7 @@ class Phases:
             self._enter(Phase.LEAVING)
 
     def _cause_for(self, job: Job) -> tuple[str, str] | None:
-        if 0 < job.current.expiration < time.time() + 1:
+        if 0 < job.current.limit.expiration < time.time() + 1:
             return "timeout", "resource allocation expired"
         lent = self._interrupted and self._fleet.providers
         return ("exec", "the instance was stopped with its allocation") if lent else None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.model.job.eventlog import Event
+from headrace.model.job.typed_event import TypedEvent
 from headrace.server.rpc.clients import Client
 
 
@@ -44,7 +44,7 @@ class Watches:
         del self._by_client[client]
 
 
-def _had(watch: Watch, events: list[tuple[Job, Event]], name: str) -> Iterator[int]:
+def _had(watch: Watch, events: Iterable[tuple[Job, TypedEvent]], name: str) -> Iterator[int]:
     for job, event in events:
         if event.name == name and job.id in watch.waiting:
             watch.waiting.remove(job.id)

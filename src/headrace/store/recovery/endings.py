@@ -96,9 +96,9 @@ class Ending:
 
     def _close(self, status: int, finished_at: float | None, ended_at: float | None) -> None:
         if attempt := self._job.attempt:
-            if not attempt.finished:
+            if not attempt.outcome.finished:
                 self._post("finish", {"status": status}, finished_at)
-            if not attempt.freed:
+            if not attempt.outcome.freed:
                 self._post("release", {"ranks": "all", "final": True}, ended_at)
                 self._post("free", None, ended_at)
         self._post("clean", None, ended_at)

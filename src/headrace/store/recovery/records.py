@@ -67,7 +67,7 @@ class Record:
                     return False
         except MALFORMED:
             return False
-        done = bool(job.attempt and job.attempt.freed)
+        done = bool(job.attempt and job.attempt.outcome.freed)
         return launches == job.next_attempt - 1 and done == (last == "done")
 
     def sound_job(self) -> Job | None:
@@ -105,7 +105,7 @@ def read_records(database: Database) -> Iterator[list[Record]]:
 def is_at_rest(job: Job) -> bool:
     """Whether a commit can have left it so."""
     if job.state in (RUN, CLEANUP):
-        return bool(job.attempt and job.attempt.held)
+        return bool(job.attempt and job.attempt.holds_resources)
     return job.state in (SCHED, INACTIVE) or (job.state is DEPEND and bool(job.dependencies))
 
 
@@ -119,7 +119,7 @@ def _apply(job: Job, event: Event) -> None:
         or (name == "alloc" and (attempt or state in (NEW, DEPEND)))
         or (name in _AFTER_ALLOC and not attempt)
         or (name == "realloc" and job.running)
-        or (name == "clean" and (state is not CLEANUP or (attempt and attempt.held)))
+        or (name == "clean" and (state is not CLEANUP or (attempt and attempt.holds_resources)))
     ):
         raise ValueError(f"{name} is out of place")
     job.apply(event)

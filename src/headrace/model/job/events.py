@@ -1,0 +1,211 @@
+"""The events of a job's main eventlog: those of RFC 21, and our own. Names and keys are stored."""
+
+from typing import Self
+
+from headrace.formats.tree import Tree
+from headrace.model.job.shard import ShardPlan
+from headrace.model.job.typed_event import TypedEvent
+from headrace.model.resources.rset import ResourceSet
+
+_NOTHING = ResourceSet(())
+
+
+class MainEvent(TypedEvent): ...
+
+
+class Validate(MainEvent, name="validate"): ...
+
+
+class Depend(MainEvent, name="depend"): ...
+
+
+class Start(MainEvent, name="start"): ...
+
+
+class Free(MainEvent, name="free"): ...
+
+
+class Clean(MainEvent, name="clean"): ...
+
+
+class FluxRestart(MainEvent, name="flux-restart"): ...
+
+
+class Submit(MainEvent, name="submit"):
+    userid: int
+    urgency: int
+    flags: int
+    bindings: Tree | None = None  # our own keys: its DAG, its generations of symbols and so on
+
+    @property
+    def context(self) -> Tree:
+        base = {"userid": self.userid, "urgency": self.urgency, "flags": self.flags, "version": 1}
+        return base | self.bindings if self.bindings else base
+
+    @classmethod
+    def read(cls, timestamp: float, context: Tree) -> Self:
+        rest = dict(context)
+        event = cls(rest.pop("userid"), rest.pop("urgency"), rest.pop("flags", 0))
+        rest.pop("version", None)
+        event.timestamp, event.bindings = timestamp, rest or None
+        return event
+
+
+class _Values(MainEvent):
+    """The keys of its context are the user's own."""
+
+    values: Tree
+
+    @property
+    def context(self) -> Tree:
+        return self.values
+
+    @classmethod
+    def read(cls, timestamp: float, context: Tree) -> Self:
+        return super().read(timestamp, {"values": context})
+
+
+class JobspecUpdate(_Values, name="jobspec-update"): ...
+
+
+class Memo(_Values, name="memo"): ...
+
+
+class Metric(_Values, name="metric"): ...
+
+
+class DependencyAdd(MainEvent, name="dependency-add"):
+    description: str
+
+
+class DependencyRemove(DependencyAdd, name="dependency-remove"): ...
+
+
+class Emit(MainEvent, name="emit"):
+    symbol: str
+
+
+class RuleFired(MainEvent, name="rule"):
+    rule: int
+    action: str
+    target: str
+    cause: str
+    firing: int
+
+
+class Priority(MainEvent, name="priority"):
+    priority: int
+
+
+class Urgency(MainEvent, name="urgency", assumed={"userid": 0}):
+    userid: int
+    urgency: int
+
+
+class Alloc(MainEvent, name="alloc", kw_only=True):
+    attempt: int = 1
+    annotations: Tree | None = None
+    resources: ResourceSet = _NOTHING  # Flux keeps R outside the eventlog
+    began: float = 0.0  # after a restart for a resize: when the time limit began to tick
+    minimum: list[list[int]] | None = None  # of a malleable job: rank, cores, GPUs and memory
+    shape: int = 0  # which of the job's equivalent shapes
+    plan: ShardPlan | None = None
+
+
+class Realloc(Alloc, name="realloc"): ...
+
+
+class ResourceUpdate(MainEvent, name="resource-update"):
+    expiration: float
+
+
+class _Script(MainEvent, assumed={"description": "", "status": 0}):
+    description: str
+
+
+class PrologStart(_Script, name="prolog-start"): ...
+
+
+class PrologFinish(_Script, name="prolog-finish"):
+    status: int
+
+
+class EpilogStart(_Script, name="epilog-start"): ...
+
+
+class EpilogFinish(_Script, name="epilog-finish"):
+    status: int
+
+
+class ExceptionRaised(MainEvent, name="exception", assumed={"note": ""}):
+    type: str
+    severity: int
+    note: str
+    userid: int | None = None
+    cause: Tree | None = None  # the job that took this one down
+
+
+class Abort(MainEvent, name="abort"):
+    """Ends the attempt, but unlike a fatal exception leaves the job free to run again."""
+
+    type: str
+    note: str
+
+
+class Requeue(MainEvent, name="requeue"):
+    attempt: int
+    status: int
+    epilog_seconds: float | None = None
+    free: bool = False  # it costs no retry
+    not_before: float = 0.0
+
+
+class Finish(MainEvent, name="finish"):
+    status: int
+
+
+class Release(MainEvent, name="release", kw_only=True, assumed={"ranks": ""}):
+    ranks: str
+    epilog_seconds: float | None = None
+    shard: int | None = None  # where the ranks do not identify it
+    resources: ResourceSet = _NOTHING  # of that shard
+    final: bool
+
+
+class ResizeRequest(MainEvent):
+    request: int
+    by: str
+    count: int
+
+
+class GrowRequest(ResizeRequest, name="grow-request"):
+    shape: str | None = None
+    same_nodes: bool = False
+
+
+class ShrinkRequest(ResizeRequest, name="shrink-request"):
+    resources: ResourceSet
+    leaving: list[list[int]]  # each a shard, and how many of its cores go
+    tasks: str | None = None  # an idset of those that will end
+    confirmed: bool = False
+
+
+class ShrinkConfirm(MainEvent, name="shrink-confirm"):
+    request: int
+
+
+class ResizeLapse(MainEvent, name="resize-lapse"):
+    request: int
+    note: str
+
+
+class Grow(MainEvent, name="grow"):
+    request: int
+    resources: ResourceSet
+    plan: ShardPlan
+
+
+class Shrink(MainEvent, name="shrink"):
+    request: int
+    resources: ResourceSet
+    epilog_seconds: float | None = None

@@ -1,0 +1,70 @@
+"""The events of a job's exec eventlog (RFC 50), which tell how far each shard has come."""
+
+from headrace.model.job.typed_event import TypedEvent
+
+
+class ExecEvent(TypedEvent): ...
+
+
+class Init(ExecEvent, name="init"): ...
+
+
+class Starting(ExecEvent, name="starting"): ...
+
+
+class AllStarted(ExecEvent, name="shell.start"): ...
+
+
+class Done(ExecEvent, name="done"): ...
+
+
+class Complete(ExecEvent, name="complete"):
+    status: int
+
+
+class ShardEvent(ExecEvent):
+    rank: int
+    shard: int = 0  # only if its id is not its rank
+    attempt: int = 1
+
+
+class PrologDone(ShardEvent, name="prolog.done", kw_only=True):
+    status: int
+
+
+class PrologsReady(ShardEvent, name="shell.ready", kw_only=True):
+    granted: float  # the time of the grant whose prologs have all ended
+
+
+class TasksStarted(ShardEvent, name="shell.init"):
+    port: int = 0
+
+
+class FirstTaskExit(ShardEvent, name="shell.task-exit"): ...
+
+
+class TaskFault(ShardEvent, name="shell.fault", kw_only=True):
+    status: int
+
+
+class TasksDone(ShardEvent, name="shell.done", kw_only=True):
+    status: int
+    max_rss: int
+    cpu_time: float
+    without_mpi: bool = False
+    interrupted: bool = False
+
+
+class TasksLost(ShardEvent, name="shell.lost"):
+    interrupted: bool = False
+
+
+class EpilogBegun(ShardEvent, name="epilog.start"): ...
+
+
+class EpilogDone(ShardEvent, name="epilog.done", kw_only=True):
+    status: int
+
+
+class EpilogLost(ShardEvent, name="epilog.lost"):
+    status: int = 0  # not 0 if the epilog was running

@@ -1,0 +1,75 @@
+"""How an event, which is a typed value in the core, is written to an eventlog and read back.
+
+A subclass is a dataclass whose fields, in order, are the keys of the event's context. A field is
+left out while it has its default, and keys that are no field are ignored on reading.
+"""
+
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Self, dataclass_transform
+
+from headrace.formats.tree import Tree
+from headrace.model.job.eventlog import Event
+from headrace.model.job.shard import ShardPlan
+from headrace.model.resources.rset import ResourceSet
+
+_Convert = Callable[[Any], Any] | None
+
+# Fields that are stored under another key, and how to write and read those that are not JSON.
+_STORED_AS: dict[str, tuple[str, _Convert, _Convert]] = {
+    "resources": ("R", ResourceSet.to_dict, ResourceSet.from_dict),
+    "plan": ("cells", ShardPlan._asdict, lambda plan: ShardPlan(**plan)),
+    "shard": ("cell", None, None),
+    "minimum": ("core", None, None),
+}
+
+
+@dataclass_transform()
+class TypedEvent:
+    """Never change one after it is posted: it is encoded only when the step is committed."""
+
+    timestamp: float  # set when it is posted or read
+    name: ClassVar[str] = ""
+    _assumed: ClassVar[Tree] = {}
+    _fields: ClassVar[tuple[tuple[str, Any, str, _Convert, _Convert], ...]] = ()
+
+    def __init_subclass__(
+        cls, name: str = "", kw_only: bool = False, assumed: Tree | None = None
+    ) -> None:
+        """`assumed` stands in for keys that we always write, but another manager may not."""
+        cls.name, cls._assumed = name, assumed or cls._assumed
+        if cls.__annotations__:
+            kind: Any = cls
+            own = fields(dataclass(kind, eq=False, repr=False, kw_only=kw_only))
+            stored = ((f, _STORED_AS.get(f.name, (f.name, None, None))) for f in own)
+            cls._fields = tuple((field.name, field.default, *how) for field, how in stored)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.context == self.context
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.context or ''})"
+
+    @property
+    def context(self) -> Tree | None:
+        context = {}
+        for field, default, key, write, _ in self._fields:
+            value = getattr(self, field)
+            if default is MISSING or value != default:
+                context[key] = write(value) if write else value
+        return context or None
+
+    def to_entry(self) -> Event:
+        return Event(self.timestamp, self.name, self.context)
+
+    @classmethod
+    def read(cls, timestamp: float, context: Tree) -> Self:
+        """Raises KeyError with the first key that the context lacks."""
+        event = object.__new__(cls)
+        event.timestamp = timestamp
+        for field, default, key, _, read in cls._fields:
+            if key in context:
+                setattr(event, field, read(context[key]) if read else context[key])
+            elif default is MISSING:
+                setattr(event, field, cls._assumed[key])
+        return event

@@ -1,0 +1,72 @@
+"""What a job is charged for, and how its time limit runs. Neither follows from what it holds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from headrace.formats.duration import to_microseconds
+from headrace.model.resources.rset import NodeShare
+
+Seconds = tuple[float, float, float]  # of cores, of GPUs and of nodes
+
+
+@dataclass(slots=True)
+class Usage:
+    """Of all a job's attempts. A shard is charged from `start_charging` until `stop_charging`."""
+
+    seconds: Seconds = (0.0, 0.0, 0.0)  # without the shards that are still being charged
+    epilog_seconds: float = 0.0  # those of the core-seconds that went to epilogs
+    cpu_time: float | None = None
+    max_rss: int | None = None
+    _charged: dict[int, tuple[NodeShare, float]] = field(default_factory=dict)  # by shard
+    _nodes: dict[int, tuple[int, float]] = field(default_factory=dict)  # how many shards, since
+
+    def start_charging(self, key: int, share: NodeShare, since: float) -> None:
+        """Call it again when the shard's share has changed."""
+        count, node_since = self._nodes.get(share.rank, (0, since))
+        self._nodes[share.rank] = count + (key not in self._charged), node_since
+        self._charged[key] = share, since
+
+    def stop_charging(self, keys: Iterable[int], time: float) -> None:
+        cores, gpus, nodes = self.seconds
+        for key in sorted(keys):
+            share, since = self._charged.pop(key)
+            cores += max(0.0, time - since) * len(share.cores)
+            gpus += max(0.0, time - since) * len(share.gpus)
+            count, since = self._nodes.pop(share.rank)
+            if count > 1:
+                self._nodes[share.rank] = count - 1, since
+            else:
+                nodes += max(0.0, time - since)
+        self.seconds = to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
+
+    def seconds_by(self, time: float) -> Seconds:
+        """What the job would have used if it released everything then."""
+        if not self._charged:
+            return self.seconds
+        draft = Usage(self.seconds, _charged=dict(self._charged), _nodes=dict(self._nodes))
+        draft.stop_charging(self._charged, time)
+        return draft.seconds
+
+    def add_tasks(self, cpu_time: float, max_rss: int) -> None:
+        self.max_rss = max(self.max_rss or 0, max_rss)
+        self.cpu_time = to_microseconds((self.cpu_time or 0) + cpu_time)
+
+
+@dataclass(slots=True)
+class TimeLimit:
+    """The limit is for the tasks, so it does not tick while the first prologs run."""
+
+    granted: float
+    began: float  # earlier than `granted` if the attempt continues one that a resize stopped
+    expiration: float  # 0 for never
+    ready_at: dict[float, float]  # by the time of a grant, when its prologs had all ended
+
+    @property
+    def ticks_since(self) -> float:
+        return self.ready_at.get(self.granted, self.began)
+
+    def seconds_for(self, granted: float) -> float:
+        """The limit as an agent counts it, from the launch of a shard granted then. 0 for none."""
+        if not self.expiration:
+            return 0.0
+        return max(round(self.expiration - self.ready_at.get(granted, granted), 6), 1e-6)
