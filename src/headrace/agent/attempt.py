@@ -26,8 +26,7 @@ from headrace.agent.mpi.pmi import Pmi
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
-from headrace.model.job.fold import exit_code_of
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import describe_end, exit_code_of
 from headrace.model.orders import Exited, FirstExit, Raised, Rebind, Stuck
 from headrace.system.reactor import Reactor, Timer
 
