@@ -1,4 +1,4 @@
-/* Sums the squares below STEPS x 1000, over any number of ranks, and survives a change of it.
+/* Sums the squares below STEPS x 1000, and resumes from a checkpoint if the job is resized.
  *   mpicc -o squares squares.c
  *   headrace submit -n2 --on-resize=restart ./squares 200
  *   headrace job grow $(headrace job last) 2
@@ -12,7 +12,7 @@
 static volatile sig_atomic_t told_to_stop;
 static void on_term(int number) { told_to_stop = number; }
 
-/* By a rename, so that a kill at any moment leaves a whole checkpoint. */
+/* Written to another name and renamed, so that a kill at any moment leaves a whole checkpoint. */
 static void save(long long step, long long total)
 {
     FILE *file = fopen("checkpoint.new", "w");

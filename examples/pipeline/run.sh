@@ -1,5 +1,5 @@
 #!/bin/sh
-# Estimates pi in three stages, wired by symbols: no job id is handled anywhere.
+# Estimates pi in three stages, which are linked by symbols, so the script needs no job ids.
 # Run it with `headrace start examples/pipeline/run.sh`.
 set -eu
 stage="$(cd "$(dirname "$0")" && pwd)/stages.sh"
@@ -18,7 +18,7 @@ echo "Two of the inputs are bad, and one simulation in 250 needs a second attemp
 headrace dag wait --progress pi 2>&1 || true
 
 echo
-echo "Mend the inputs, and rerun just those two and the job that they took down."
+echo "Fix the inputs, and rerun just those two and the job that depends on them."
 echo 20000 | tee input.137 > input.802
 headrace rerun --quiet --failed --dag=pi
 headrace dag wait pi

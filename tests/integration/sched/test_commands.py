@@ -28,7 +28,7 @@ policy.access.allow-user = ["nobody"]
 properties.big = "1-3"
 pools.matlab = 2
 """
-SCHEDULING_PAGE = ROOT / "docs/scheduling.md"
+SCHEDULING_PAGE = ROOT / "docs/scheduler-plugins.md"
 
 
 def info_column(hr, job):

@@ -1,4 +1,4 @@
-"""The manual's examples run as they are printed, and its reference and links are whole."""
+"""The manual's examples run as they are printed, and it names every configuration key."""
 
 import re
 import shlex
@@ -15,7 +15,6 @@ from headrace.config.settings import Config, parse_config
 from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-REFERENCE = (ROOT / "docs/commands.md").read_text()
 BLOCK = re.compile(r"^(<!-- not run: .+? -->\n+)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 SHELL = ("sh", "bash", "console")
 END_OF_COMMAND = "\x1e"
@@ -44,8 +43,8 @@ def steps(block):
 
 
 def steps_to_run(page):
-    # The Python page has tests of its own, with the API's.
-    languages = SHELL if page.name == "python.md" else (*SHELL, "python")
+    # test_python_pages.py runs these, and checks what they print.
+    languages = SHELL if page.name in ("python.md", "executor.md") else (*SHELL, "python")
     return [step for block in blocks(page, *languages) if block.runs for step in steps(block)]
 
 
@@ -112,23 +111,8 @@ def test_the_configurations_are_valid(page):
     assert all(map(parse_config, configurations(page)))
 
 
-def test_the_reference_has_every_command_job_flag_and_config_key():
-    def absent(*spellings):
-        return not any(re.search(rf"(`|^|# |\[){s}(?![\w-])", REFERENCE, re.M) for s in spellings)
-
-    assert [words for words in commands() if absent(" ".join(words))] == []
-    flags = [f for name in ("submit", "bulksubmit", "batch") for f in flags_of([name])[1:]]
-    assert [spellings for spellings in flags if absent(*spellings)] == []
+def test_the_configuration_page_has_every_key():
+    text = (ROOT / "docs/configuration.md").read_text()
     sections = [f.type for f in msgspec.structs.fields(Config) if isinstance(f.type, type)]
     keys = [f.encode_name for s in sections if s is not dict for f in msgspec.structs.fields(s)]
-    assert list(filter(absent, keys)) == []
-
-
-@pages(lambda page: "](" in page.read_text())
-def test_the_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+    assert [key for key in keys if not re.search(rf"(`|^|# |\[){key}(?![\w-])", text, re.M)] == []

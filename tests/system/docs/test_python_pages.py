@@ -23,9 +23,11 @@ def test_the_python_example(hr):
     assert (done.stdout, done.stderr) == ("COMPLETED all done\n\n", "")
 
 
-@pytest.mark.parametrize("word", ["headrace.Executor", "asyncio"])
-def test_an_example_prints_what_its_comments_say(hr, word):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+@pytest.mark.parametrize(
+    ("page", "word"), [("executor.md", "headrace.Executor"), ("python.md", "asyncio")]
+)
+def test_an_example_prints_what_its_comments_say(hr, page, word):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     (block,) = (block for block in blocks if word in block)
     done = subprocess.run(
         [sys.executable, "-X", "dev", "-c", block], capture_output=True, text=True
@@ -34,7 +36,7 @@ def test_an_example_prints_what_its_comments_say(hr, word):
 
 
 def test_the_configuration_shown_is_the_default():
-    config = tomllib.loads(first_block("commands.md", "toml"))
+    config = tomllib.loads(first_block("configuration.md", "toml"))
     assert read_settings({"config": config}) == Settings()
 
 

@@ -40,7 +40,7 @@ def after(source, status, target, **more):
 
 
 def test_the_manuals_example_and_the_pool_follow_the_schema(hr):
-    text = (ROOT / "docs" / "elastic.md").read_text().split("```yaml\n")[1].split("```")[0]
+    text = (ROOT / "docs/jobspec-v2.md").read_text().split("```yaml\n")[1].split("```")[0]
     for source in (text, (ROOT / "examples" / "worker_pool" / "pool.yaml").read_text()):
         jsonschema.validate(YAML(typ="safe").load(source), SCHEMA)
     assert len(hr("job", "submit", input=text).stdout.split()) == 2

@@ -11,7 +11,7 @@ import headrace
 from support.paths import ROOT
 from support.steps import once_each, submitted, waiting
 
-MANUAL = ROOT / "docs/workflows.md"
+MANUAL = ROOT / "docs/dependency-plugins.md"
 
 OTHERS = '''
 import threading
