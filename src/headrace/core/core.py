@@ -30,7 +30,7 @@ from headrace.core.timing.deadlines import Deadlines
 from headrace.core.timing.preemption import Preemption
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
-from headrace.core.workflow.rule_sets import Families
+from headrace.core.workflow.rule_sets import RuleSets
 from headrace.core.workflow.workflows import Workflows
 from headrace.formats.duration import to_microseconds
 from headrace.formats.tree import Tree
@@ -81,7 +81,7 @@ class Core:
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
         self.deadlines = Deadlines(ledger, lifecycle)
-        self.families = Families(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
+        self.families = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
         self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
         self.controls = Controls(ledger, lifecycle, execution, prefetch, allocation, queues)
@@ -118,7 +118,7 @@ class Core:
                 self._lifecycle.queue(job)
             if not job.template.is_plain:
                 self._watch_times(job)
-            if job.template.family.rules:
+            if job.template.rule_set.rules:
                 self.families.join(job)
         self.workflows.restore()
 
@@ -127,7 +127,7 @@ class Core:
 
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
-        self.families.skip_the_unwanted()
+        self.families.skip_unreachable()
         self.workflows.act_on_verdicts()
         self._schedule()
         step, self._ledger.step = self._ledger.step, Step()
@@ -260,7 +260,7 @@ class Core:
         ids = self._ids.take(self._ledger.now, len(jobs))
         common: Tree = {"throttle": list(throttle)} if throttle else {}
         context, latest, defaults = common, None, {}
-        family, kin = 0, set[str]()
+        rule_set, its_tasks = 0, set[str]()
         for job_id, (template, program) in zip(ids, jobs, strict=True):
             if template is not latest:
                 latest, defaults = template, self.queues.defaults_for(template)
@@ -269,11 +269,11 @@ class Core:
                 context = context if bound == context else bound  # one object serves a generation
             else:
                 context = common
-            if template.family.rules:  # a file's jobs come together, and each task once
-                if not kin or not kin.isdisjoint(template.family.tasks):
-                    family, kin = job_id, set()
-                kin.update(template.family.tasks)
-                context = context | {"family": family}
+            if template.rule_set.rules:  # a file's jobs come together, and each task once
+                if not its_tasks or not its_tasks.isdisjoint(template.rule_set.tasks):
+                    rule_set, its_tasks = job_id, set()
+                its_tasks.update(template.rule_set.tasks)
+                context = context | {"family": rule_set}
             submit = events.Submit(userid, urgency, flags, context or None)
             self._enter(Job(job_id, template, program), submit, defaults)
         return ids
@@ -313,7 +313,7 @@ class Core:
             self._ledger.post(job, events.JobspecUpdate(updates))
         if not job.template.is_plain:
             self._watch_times(job)
-        if job.template.family.rules:
+        if job.template.rule_set.rules:
             self.families.enter(job)
         self.workflows.attach(job)
         self._lifecycle.advance(job)

@@ -58,9 +58,9 @@ class InvariantChecker:
     def _check_launches(self, core: Core, step: Step) -> None:
         for rank, order in step.orders:
             if isinstance(order, NextInLine):
-                assert core.jobs[order.job].state is SCHED, "a job in line is not pending"
+                assert core.jobs[order.job].state is SCHED, "a prefetched job is not pending"
             elif isinstance(order, Launch):
-                assert order.job not in core.prefetch.jobs, "a job in line was launched too"
+                assert order.job not in core.prefetch.jobs, "a prefetched job was launched too"
                 incarnation = core.nodes.known[rank].incarnation
                 first = self._launched_by.setdefault((order.job, order.attempt, rank), incarnation)
                 assert first == incarnation, "a launch went to two incarnations"
@@ -81,7 +81,7 @@ def _check_waits_for_something(job: Job) -> None:
 
 
 def check_resources(core: Core) -> None:
-    """Free and held make up the whole, in the books of the cores and in those of the amounts."""
+    """What is free and what is held add up to the whole, both by core id and by amount."""
     scheduler = core.scheduler
     units: Counter[tuple[int, str, int]] = Counter()
     unheld = scheduler.loans.spare()

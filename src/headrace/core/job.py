@@ -17,7 +17,7 @@ class Job(JobFold):
         self.id = job_id
         self.template = template
         self.program = program  # names the job if nothing else does
-        self.counted_as: tuple[str, str] | None = None  # the store's note of its queue and status
+        self.counted_as: tuple[str, str] | None = None  # its queue and status in `counts`
 
     @property
     def name(self) -> str:
@@ -36,7 +36,7 @@ class Job(JobFold):
 
     @property
     def shape(self) -> Shape:
-        """The one of its equivalent shapes with which it runs, or else the first."""
+        """The shape with which it runs, or the first of its equivalent shapes if it has not."""
         index = self.attempt.shape if self.attempt else 0
         return self.template.shapes[index] if index else self.template.shape
 
@@ -53,7 +53,7 @@ class Job(JobFold):
 
     @property
     def place(self) -> int:
-        """Its rank in the order of submission. A rerun has its original's."""
+        """Its position in the order of submission. A rerun takes that of its original."""
         return int(self.binding("place", self.id))
 
     def binding(self, key: str, default: Any = None) -> Any:

@@ -1,4 +1,8 @@
-"""The active jobs, and the record of what has happened to them since the last commit."""
+"""The active jobs, and the record of what has happened to them since the last commit.
+
+Every change to a job is an event given to `post` or `post_exec`, and every instruction to an agent
+goes through `order`. Both gather in the current `Step`, which the driver commits.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -34,7 +38,7 @@ class Step:
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
-    prefetch: tuple[int, Collection[int]] | None = None  # a rank's jobs in line, if they changed
+    prefetch: tuple[int, Collection[int]] | None = None  # a rank's prefetched jobs, if changed
     kept: dict[str, object] = field(default_factory=dict)  # state that is no job's, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank

@@ -1,4 +1,9 @@
-"""Moves a job through the states of RFC 21 as far as it can go without waiting."""
+"""Moves a job through the states of RFC 21 as far as it can go without waiting.
+
+Call `advance` after any event that may let a job move on. It queues a job in SCHED, and ends one in
+CLEANUP that holds nothing any more. `fail_attempt` stops one attempt, after which the job may be
+retried; `raise_exception` with severity 0 stops the job for good.
+"""
 
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.release import FREE_REPEATS
@@ -80,6 +85,7 @@ class Lifecycle:
             self._allocation.enqueue(job)
         else:
             self._delayed.add(job.id)
+            # No longer than the delay itself, in case the clock was set back across a restart.
             until = min(attempt.outcome.not_before, self._ledger.now + job.template.retry.delay + 1)
             self._ledger.timers.span_until(until, lambda: self._end_delay(job))
 

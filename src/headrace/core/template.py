@@ -27,16 +27,16 @@ MAX_TASKS = 1_000_000
 _NO_PLAN, _NO_RETRY = Plan(), Retry()
 
 
-class Kinship(NamedTuple):
-    """A job's part in the rules of its file."""
+class RuleSetMember(NamedTuple):
+    """The rules of a version 2 jobspec, and which of its tasks this job runs."""
 
     tasks: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
-    gated: bool = False  # it waits for one of them
-    until: float = 0.0  # or for this time
+    waits_for_rule: bool = False  # it starts only when a rule says so
+    until: float = 0.0  # or at this time, if no rule has by then
 
 
-_NO_KIN = Kinship()
+_NO_RULES = RuleSetMember()
 
 
 @dataclass(slots=True, weakref_slot=True, kw_only=True)
@@ -61,7 +61,7 @@ class Template:
     others: tuple[Shape, ...] = ()  # equivalent shapes
     elasticity: Elasticity = RIGID
     timing: Timing = UNTIMED
-    family: Kinship = _NO_KIN
+    rule_set: RuleSetMember = _NO_RULES
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -79,8 +79,8 @@ class Template:
 
     @property
     def is_plain(self) -> bool:
-        """Whether nothing can happen to it in the queue but that its turn comes."""
-        special = self.others or self.family.rules
+        """Whether it only waits for its turn: it has no rules, times, resizes or other shapes."""
+        special = self.others or self.rule_set.rules
         return self.elasticity is RIGID and self.timing is UNTIMED and not special
 
     @property
@@ -119,7 +119,7 @@ def read_template(document: Tree) -> Template:
         ),
         elasticity=read_elasticity(system, shape, "instance" in options),
         timing=read_timing(system),
-        family=_read_kinship(system["rules"]) if "rules" in system else _NO_KIN,
+        rule_set=_read_rule_set(system["rules"]) if "rules" in system else _NO_RULES,
     )
     _check_consistent(template)
     return template
@@ -133,13 +133,15 @@ def _other_shape(first: Shape, resources: list[Tree]) -> Shape:
     return Shape((part,), shape.pools or first.pools, shape.requirement)
 
 
-def _read_kinship(table: Tree) -> Kinship:
+def _read_rule_set(table: Tree) -> RuleSetMember:
     place = "attributes.system.rules"
     check_keys(table, place, ("tasks", "actions"), ("gated", "until"))
     check_duration(table.get("until", 0), f"{place}.until")
     check_command(table["tasks"], f"{place}.tasks")
     rules = read_rules(table["actions"], None, f"{place}.actions")
-    return Kinship(tuple(table["tasks"]), rules, bool(table.get("gated")), table.get("until", 0.0))
+    return RuleSetMember(
+        tuple(table["tasks"]), rules, bool(table.get("gated")), table.get("until", 0.0)
+    )
 
 
 def _check_consistent(template: Template) -> None:
@@ -151,7 +153,7 @@ def _check_consistent(template: Template) -> None:
         raise RefusedError(
             "--on-resize=tasks needs one command, with tasks by the slot or the node"
         )
-    if template.family.rules and (template.plan.symbols or template.plan.on_dags):
+    if template.rule_set.rules and (template.plan.symbols or template.plan.on_dags):
         raise RefusedError("a jobspec with rules can depend on jobs and times, not symbols or DAGs")
     if template.others and (template.nests or template.elasticity.malleable):
         raise RefusedError("--or-shape does not go with a malleable job, batch or alloc")

@@ -1,7 +1,8 @@
 """What the core tells an agent to do, and what an agent reports back.
 
 Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, which are never
-repeated, and `Output` and `Returned`, which the link delivers exactly once.
+repeated, and `Output` and `Returned`, which the link delivers exactly once. Tags and the order of
+fields are stored in agents' spools, so they never change.
 """
 
 from typing import Literal
@@ -21,7 +22,7 @@ def token_of(attempt: int, shard: int) -> int:
 
 
 def split_token(token: int) -> tuple[int, int]:
-    """The attempt, and minus the shard, or 0 for the one whose id is the node's rank."""
+    """The attempt, and the shard's id negated. That is 0 if the shard's id is its node's rank."""
     return token & 0xFFFFFFFF, token >> 32
 
 
@@ -60,7 +61,7 @@ class NextInLine(Launch):
 
 
 class Recall(Struct, array_like=True, tag=True):
-    """Start none of the jobs that are in line, and answer with `Returned`."""
+    """Start none of the prefetched jobs, and answer with `Returned`."""
 
     token: str
 
@@ -85,11 +86,11 @@ class Terminate(AboutAttempt):
     """Send this signal, and SIGKILL after the grace."""
 
     number: int
-    grace: float | None = None  # in the place of the node's
+    grace: float | None = None  # None for the node's own
 
 
 class Rebind(AboutAttempt):
-    """Its tasks now have these."""
+    """Bind the running tasks to these resources, after a resize."""
 
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
@@ -112,7 +113,7 @@ class FirstExit(Report):
 
 
 class TookUp(Report):
-    """The first job in line has been started on these."""
+    """The first of the prefetched jobs has been started on these cores and GPUs."""
 
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
@@ -161,7 +162,7 @@ class Output(Report):
 
 
 class Returned(Struct, array_like=True, tag=True):
-    """No job in line has been started, apart from those that earlier reports name."""
+    """No prefetched job has been started, apart from those that earlier reports name."""
 
     token: str
 

@@ -97,7 +97,7 @@ def _count_key(queue: str | None, status: str) -> tuple[str, str]:
 
 
 def _columns(job: Job) -> tuple[Any, ...]:
-    """Those of `jobs` that can change, after the id."""
+    """The id, and the columns of `jobs` that can change."""
     template, name, result = job.template, job.name, job.result
     attempt, cause = job.attempt, job.cause or {}
     fate = result and fate_of(result, job.cause)

@@ -1,6 +1,11 @@
-"""A job from its grant until its tasks have ended: events from agents' reports.
+"""A job from its grant until its tasks have ended.
 
-No task starts until the prolog of every new node has succeeded.
+1. `launch` posts `alloc`, and `begin_shards` orders the prologs.
+2. `script_ended` notes each prolog, and `check_prepared` launches the tasks after the last. No task
+   starts until the prolog of every new node has succeeded.
+3. `started` and `exited` note what each shard's agent reports. Then `release.py` takes over.
+
+`repeat_orders` derives every outstanding order from the job's state, so no order is ever stored.
 """
 
 from headrace.config.settings import NodeConfig
@@ -45,6 +50,7 @@ class Execution:
         return None
 
     def adopt(self, job: Job) -> None:
+        """Lists the job under each node that it holds."""
         for rank in job.current.on_rank:
             self._holders.setdefault(rank, {})[job.id] = job
 
@@ -125,11 +131,12 @@ class Execution:
             self.dispatch.terminate(job, job.current.live)
 
     def hurry_epilogs(self, job: Job) -> None:
-        """Leaves each of them only the grace, since the instance is shutting down."""
+        """Gives each running epilog only the grace, since the instance is shutting down."""
         shards = job.current.shards
         self.dispatch.terminate(job, (key for key in shards if shards[key].phase is EPILOG))
 
     def apply_duration(self, job: Job) -> None:
+        """Sets the expiration to the end of its time limit, or of its nodes if that is sooner."""
         attempt = job.current
         own = expiration_of(attempt.limit.ticks_since, job.duration)
         end = self._allocation.scheduler.inventory.end_of(attempt.on_rank)
@@ -186,7 +193,7 @@ class Execution:
         )
         self._ledger.post_exec(job, done, report.timestamp)
         if job.template.nests and shard == attempt.first_shard:
-            # The instance is over, and its other nodes may not have heard.
+            # The nested instance has ended, and its other nodes may not know.
             self.dispatch.terminate(job, attempt.live, hurried=True)
         self.release.tasks_ended(job, shard, report.timestamp)
 

@@ -1,4 +1,4 @@
-"""Writes the orders for a job's shards."""
+"""Makes the orders for a job's shards. It posts no event, and so changes no job."""
 
 from collections.abc import Iterable, Iterator
 from signal import SIGALRM, SIGTERM
@@ -66,7 +66,7 @@ class Dispatch:
             )
 
     def signal(self, job: Job, number: int) -> None:
-        """Of a nested instance only the first task has a program. The others lend their nodes."""
+        """In a nested instance only the first task runs a program; the others are node lenders."""
         attempt = job.current
         for shard in attempt.live:
             if shard == attempt.first_shard or not job.template.nests:
@@ -143,7 +143,7 @@ def launches(
 
 
 def adapted(launch: Launch, job: Job, limit: float) -> Launch:
-    """The same for the next attempt of another job of its template."""
+    """A copy of the launch for another job of the same template."""
     name, attempt = storable(job.name), job.next_attempt
     return replace(
         launch, job=job.id, attempt=attempt, name=name, duration=limit, userid=job.userid

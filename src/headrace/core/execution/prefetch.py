@@ -1,11 +1,14 @@
 """Keeps a node's cores busy through a stream of short jobs.
 
 Between one job's exit and the next one's launch lie two messages and a commit, which take longer
-than a short job does. So the jobs at the head of the queue are committed as next in line and sent
-ahead. The agent starts each of them as soon as enough cores are free, and says on which.
+than a short job does. So the jobs at the head of the queue are prefetched:
 
-Order is kept because these jobs are the head of the one node's queue and nothing else is
-scheduled meanwhile. Before anything changes their rank or their fate, they are recalled.
+1. `refill` takes them out of the queue, commits the list, and sends their launches ahead.
+2. The agent starts each as soon as enough cores are free, and `started` then posts its `alloc`.
+3. `recall` asks for the rest back, and `returned` queues them again once the agent has answered.
+
+The queue's order holds because there is one node, and nothing else is scheduled meanwhile. The jobs
+must be recalled before anything changes their priority or ends one of them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,7 +27,7 @@ from headrace.model.resources.shape import Shape
 _SHORT_SECONDS = 1.0
 _STREAK_TO_BEGIN = 4  # short jobs in a row
 _AHEAD_SECONDS = 0.05  # of work for each core
-_TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to wait in line
+_TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to be prefetched
 _MOST_AHEAD = 64  # should the node be lost, these count as started
 
 
@@ -39,7 +42,7 @@ class Prefetch:
         self._recalls = count()
         self._streak = 0
         self._typical_seconds = 0.0
-        self._streaming: Shape | None = None  # the shape of the latest job to end
+        self._latest_shape: Shape | None = None  # of the latest job to end
         self._last_moved = 0.0
         self._watching = False
 
@@ -64,12 +67,12 @@ class Prefetch:
                 self._allocation.enqueue(job)
 
     def write_off(self, node: NodeShare) -> Iterator[Job]:
-        """The node is lost, and nothing shows that these did not start: so each counts as started.
+        """Begins an attempt for each job on a lost node, since any of them may have started.
 
         The caller must free each job's resources before it takes the next.
         """
         for job in self._empty():
-            resources = _stand_in(job.template.shape, node)
+            resources = _placeholder(job.template.shape, node)
             assert resources
             self._record_launch(job, resources.nodes[0], self._ledger.now)
             yield job
@@ -82,11 +85,11 @@ class Prefetch:
 
     def note_exit(self, job: Job, at: float) -> None:
         seconds = max(at - (job.t_run or 0), 0.0005)
-        self._streaming = job.template.shape
+        self._latest_shape = job.template.shape
         self._streak = self._streak + 1 if seconds < _SHORT_SECONDS else 0
         self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
 
-    def took_up(self, node: NodeShare, report: TookUp) -> None:
+    def started(self, node: NodeShare, report: TookUp) -> None:
         job = self.jobs.get(report.job)
         if job is None or job.next_attempt != report.attempt:
             return
@@ -125,8 +128,8 @@ class Prefetch:
             limit = seconds or (end and end - self._ledger.now)
             if not (model and model[0] is template):  # its jobs are all laid out alike
                 plain = template.is_plain and not template.nests
-                resources = _stand_in(template.shape, node) if plain else None
-                if resources is None or (backfill and template.shape != self._streaming):
+                resources = _placeholder(template.shape, node) if plain else None
+                if resources is None or (backfill and template.shape != self._latest_shape):
                     break
                 ((_, first),) = launches(job, resources, 0, 0, ("", 0), NextInLine)
                 model = template, first
@@ -149,7 +152,7 @@ class Prefetch:
             )
 
     def _check_moving(self) -> None:
-        """The running jobs may turn out to be long, and jobs are safer in the queue."""
+        """Recalls jobs that wait behind long ones, since losing the node would fail them too."""
         self._watching = False
         if self.jobs and abs(self._ledger.now - self._last_moved) > _SHORT_SECONDS:
             self.recall()
@@ -158,8 +161,8 @@ class Prefetch:
 
 
 @lru_cache(maxsize=64)
-def _stand_in(shape: Shape, node: NodeShare) -> ResourceSet | None:
-    """A set of the right size, for a shape that needs no decision but which cores to take."""
+def _placeholder(shape: Shape, node: NodeShare) -> ResourceSet | None:
+    """Any cores and GPUs of the right number. None if the shape needs more than such a count."""
     cores, gpus, memory, nodes = shape.least
     slot, *others = shape.slots
     plain = not (memory or nodes or others or slot.sockets or shape.pools or shape.requirement)

@@ -1,7 +1,13 @@
 """The end of an attempt, or of a part of it.
 
-A shard goes back as soon as its own tasks are done, and the last on a node after the epilog. Shards
-that a shrink takes go back together.
+1. `tasks_ended` is called for each shard. `_retire` runs the epilog if the shard is the job's last
+   on its node, and `cleaned` is called when that has ended.
+2. `_give_back` returns the shard to the scheduler at once, without waiting for the others. Only the
+   shards that a shrink takes go back together, in `advance_shrink`.
+3. When no task is left, `_conclude` posts `finish`, unless the job `_deserves_retry`.
+4. With the last shard, `_give_back` posts `free`, or `requeue` for a retry.
+
+`lost` takes the shards of a lost node through all of this at once.
 """
 
 from collections.abc import Callable
@@ -18,11 +24,11 @@ from headrace.model.job.shard import CLEANED, EPILOG
 from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 from headrace.model.resources.rset import ResourceSet
 
-# What a lost node's tasks come to, if no other node has a status: its next agent kills them.
+# The status if no node reported one. A lost node's next agent kills the tasks that it finds.
 LOST_STATUS = (128 + SIGKILL) << 8
-# Failures that say nothing of the program, and one that asked for a retry.
+# Retried whatever the exit code: a failed prolog, and an --on-output rule that asks for it.
 _ALWAYS_RETRIED = ("prolog", "output")
-# Attempts that end so are repeated at no retry's cost.
+# An attempt that fails for one of these reasons is repeated without using up a retry.
 FREE_REPEATS = (DECLINED, PREEMPT, RESIZE)
 
 
@@ -68,7 +74,7 @@ class Release:
             if self._dispatch.config.epilog or shard.reached_epilog or attempt.resizing.count:
                 status = LOST_STATUS if shard.phase is EPILOG else 0
                 ledger.post_exec(job, exec_events.EpilogLost(*place, status))
-        # With no task left it ends instead, since the shrink might take all that it still holds.
+        # A job with no task left ends instead of shrinking, which could leave it holding nothing.
         goes_on = not attempt.tasks_gone or _restarts(job)
         if (
             attempt.resizing.request
@@ -119,7 +125,7 @@ class Release:
             self._ledger.post(job, events.ResizeLapse(resize.request, cause))
 
     def close_out(self, job: Job) -> None:
-        """For a job that ends between attempts, which to an RFC 21 reader is still running."""
+        """Posts `finish` and `free` for a job that ends between attempts, as RFC 21 expects."""
         self._finish(job, job.current.outcome.waitstatus or 0, None)
         self._free(job, "all", None, None)
 
@@ -243,7 +249,7 @@ def _epilog_charge(job: Job, keys: list[int]) -> float | None:
 
 
 def _failure(job: Job) -> JobException | None:
-    """A job that ended by itself, just as it was to be stopped, is not run again for that."""
+    """The attempt's failure. A preemption or resize is none if the tasks had ended already."""
     attempt = job.current
     failure = attempt.outcome.failure
     in_vain = failure and failure.type in (PREEMPT, RESIZE) and not attempt.outcome.interrupted
@@ -251,10 +257,11 @@ def _failure(job: Job) -> JobException | None:
 
 
 def _restarts(job: Job) -> bool:
+    """Whether the tasks were stopped for a resize, and will start again on what the job holds."""
     attempt, failure = job.current, _failure(job)
     if failure is None or failure.type != RESIZE or job.fatal:
         return False
-    if attempt.scripts.in_prolog:  # a restart runs none, and this one may have been cut off
+    if attempt.scripts.in_prolog:  # a restart would skip a prolog that may be cut off
         return False
     # With a part of it lost or released, it has to queue for a whole allocation.
     shards = attempt.shards.values()

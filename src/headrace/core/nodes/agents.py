@@ -1,7 +1,9 @@
-"""Which nodes there are, which agent serves each, and what their reports mean.
+"""Which agent serves each node, and what its reports mean.
 
-When a node's incarnation changes, every attempt on it is written off in the same step. So a live
-attempt always belongs to the node's current incarnation, and its launch is never sent to another.
+`connected`, `disconnected` and `lost` follow the agent, and `report` passes each of its reports on.
+An incarnation is one run of an agent. When a node's incarnation changes, every attempt on it is
+written off in the same step. So a live attempt always belongs to the current incarnation, and its
+launch is never sent to another.
 """
 
 from collections.abc import Callable
@@ -84,7 +86,7 @@ class Nodes:
             shards = attempt.shards_on(rank)
             if any(shard.phase is EPILOG for shard in shards):
                 self._drain(job, rank, f"the epilog of job {JobID(job.id)} was cut off: {cause}")
-            # Where its tasks are done and the node is not kept for it, only an epilog is lost.
+            # A job that was only running its epilog there has not failed.
             in_use = not all(shard.reached_epilog for shard in shards)
             if in_use and not self._resizing.absorb_loss(job, rank):
                 self._lifecycle.fail_attempt(job, "exec", note)
@@ -108,7 +110,7 @@ class Nodes:
             return False
         report.timestamp = to_microseconds(report.timestamp)
         if isinstance(report, TookUp):
-            self._prefetch.took_up(self.known[rank].whole, report)
+            self._prefetch.started(self.known[rank].whole, report)
             return False
         if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:
             return False
@@ -146,7 +148,7 @@ class Nodes:
         elif isinstance(report, Matched) and not job.fatal:
             self._matched(job, report)
         elif attempt.shards[shard].leaving and job.template.starts_tasks:
-            return  # how a task ends that was sent away says nothing of the job
+            return  # a shrink ended these tasks, so how they ended says nothing of the job
         elif isinstance(report, FirstExit) and attempt.outcome.first_exit is None:
             first_exit = exec_events.FirstTaskExit(*about(attempt, shard))
             self._ledger.post_exec(job, first_exit, report.timestamp)
@@ -205,7 +207,7 @@ class Nodes:
 
 
 def _lends_node(job: Job, shard: int) -> bool:
-    """Whether a nested instance that still runs counts on this shard, which is not its leader's."""
+    """Whether the shard runs a node lender for a nested instance that still needs the node."""
     attempt = job.current
     led = job.template.nests and attempt.shards[attempt.first_shard].is_live
     return led and shard != attempt.first_shard and not attempt.shards[shard].leaving

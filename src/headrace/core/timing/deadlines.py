@@ -1,4 +1,4 @@
-"""Ends a job that can no longer keep to its times."""
+"""Ends a job that misses its --start-by, --finish-by, --kill-at or --start-at."""
 
 import math
 
@@ -40,7 +40,7 @@ class Deadlines:
                 raise RefusedError(f"{flag} is too soon by {short} for the job ever to meet it")
 
     def watch(self, job: Job) -> None:
-        """Call whenever it may have come to wait, or its limit has changed."""
+        """Ends the job if it is late, or sets a timer. Call when the job queues or is updated."""
         if job.template.timing is not UNTIMED and job.state not in (CLEANUP, INACTIVE):
             time, kind, note = self._next(job)
             if time <= self._ledger.now:
@@ -49,7 +49,7 @@ class Deadlines:
                 self._ledger.timers.at(time, lambda: self._expire(job, time))
 
     def _expire(self, job: Job, time: float) -> None:
-        if self._next(job)[0] >= time:  # or an earlier timer has taken over
+        if self._next(job)[0] >= time:  # or else a timer for an earlier time replaced this
             self.watch(job)
 
     def _next(self, job: Job) -> tuple[float, str, str]:

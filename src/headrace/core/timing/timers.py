@@ -9,7 +9,7 @@ from itertools import count
 class Timers:
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Callable[[], object]]] = []
-        self._spans: list[tuple[float, int, Callable[[], object]]] = []  # moved by a clock's step
+        self._spans: list[tuple[float, int, Callable[[], object]]] = []  # move with the clock
         self._order = count()
         self._wake_at = math.inf
 
@@ -22,14 +22,14 @@ class Timers:
         heapq.heappush(self._heap, (time, next(self._order), action))
 
     def span_until(self, time: float, action: Callable[[], object]) -> None:
-        """For a delay or a grace, which lasts as long whatever is done to the clock."""
+        """Like `at`, for a delay or a grace: its length stays the same if the clock is set."""
         heapq.heappush(self._spans, (time, next(self._order), action))
 
     def clock_stepped(self, seconds: float) -> None:
         self._spans = [(time + seconds, order, action) for time, order, action in self._spans]
 
     def wake_by(self, time: float, now: float) -> None:
-        """Sees to a step by then. Only the earliest is kept, so ask again in every step."""
+        """Makes the driver step by then. Only the earliest time is kept, so ask in every step."""
         if not now < self._wake_at <= time:
             self._wake_at = time
             self.at(time, lambda: None)

@@ -1,4 +1,4 @@
-"""Dependencies on one job: `afterok` and its kin, and `fluid`."""
+"""Dependencies on one job: `afterok`, the other `after...` schemes, and `fluid`."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ class ById:
         return ledger.jobs.get(job_id) or ledger.step.jobs.get(job_id) or self._records.job(job_id)
 
     def latest(self, job_id: int) -> int:
-        """The job that stands in this one's place today."""
+        """The job's latest rerun, or else the job itself."""
         while job_id not in self._ledger.jobs and (rerun := self._records.replacement(job_id)):
             job_id = rerun
         return job_id

@@ -1,7 +1,7 @@
 """`singleton` and `--throttle`: limits on how many jobs of a group go on at once.
 
-A job comes to a gate only when its other dependencies are met. So whoever is through a gate waits
-for nobody behind it, and gates cannot deadlock.
+A job asks to be admitted only when its other dependencies are met. So a job that has been admitted
+never waits for one that has not, and the limits cannot deadlock.
 """
 
 import heapq
@@ -14,12 +14,12 @@ from headrace.formats.text import plural
 SINGLETON = "singleton"
 
 
-class _Namesakes:
+class _SameName:
     def __init__(self) -> None:
         self.jobs: dict[int, Job] = {}
         self.order: list[tuple[int, int]] = []  # a heap of places and ids; some have ended
         self.waiting: dict[int, Wait] = {}
-        self.through: Job | None = None
+        self.admitted: Job | None = None
 
     def first(self) -> Job:
         while self.order[0][1] not in self.jobs:
@@ -32,8 +32,8 @@ class Singletons:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._groups: dict[tuple[int, str], _Namesakes] = {}
-        self.in_use = False  # until then, nobody pays for an index of names
+        self._groups: dict[tuple[int, str], _SameName] = {}
+        self.in_use = False  # jobs are indexed by name only from the first singleton on
 
     def begin(self) -> None:
         if not self.in_use:
@@ -43,21 +43,21 @@ class Singletons:
 
     def join(self, job: Job) -> None:
         if self.in_use and job.template.name:
-            group = self._groups.setdefault((job.userid, job.template.name), _Namesakes())
+            group = self._groups.setdefault((job.userid, job.template.name), _SameName())
             if job.id not in group.jobs:
                 group.jobs[job.id] = job
                 heapq.heappush(group.order, (job.place, job.id))
             if job.template.plan.singleton and SINGLETON not in job.dependencies:
-                group.through = job
+                group.admitted = job
 
     def watch(self, wait: Wait) -> None:
         group = self._group(wait.job)
         group.waiting[wait.job.id] = wait
-        _let_through(group)
+        _admit_next(group)
 
     def obstacle(self, wait: Wait) -> Obstacle:
         group, job = self._group(wait.job), wait.job
-        ahead = [j for j in group.jobs.values() if j.place < job.place or j is group.through]
+        ahead = [j for j in group.jobs.values() if j.place < job.place or j is group.admitted]
         return Obstacle(
             f"{plural(len(ahead), 'other job')} named {job.template.name}", ahead, len(ahead)
         )
@@ -68,20 +68,20 @@ class Singletons:
         group = self._group(job)
         del group.jobs[job.id]
         group.waiting.pop(job.id, None)
-        if group.through is job:
-            group.through = None
+        if group.admitted is job:
+            group.admitted = None
         if group.jobs:
-            _let_through(group)
+            _admit_next(group)
         else:
             del self._groups[job.userid, job.template.name]
 
-    def _group(self, job: Job) -> _Namesakes:
+    def _group(self, job: Job) -> _SameName:
         return self._groups[job.userid, job.template.name or ""]
 
 
-def _let_through(group: _Namesakes) -> None:
-    if group.through is None and (wait := group.waiting.pop(group.first().id, None)):
-        group.through = wait.job
+def _admit_next(group: _SameName) -> None:
+    if group.admitted is None and (wait := group.waiting.pop(group.first().id, None)):
+        group.admitted = wait.job
         wait.satisfy()
 
 
@@ -89,7 +89,7 @@ class _Throttle:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.members = 0
-        self.through: dict[int, Job] = {}
+        self.admitted: dict[int, Job] = {}
         self.waiting: dict[int, Wait] = {}
         self.order: list[int] = []  # a heap of ids; some no longer wait
 
@@ -103,7 +103,7 @@ class Throttles:
             throttle = self._groups.setdefault(binding[0], _Throttle(binding[1]))
             throttle.members += 1
             if throttle_description(job) not in job.dependencies:
-                throttle.through[job.id] = job
+                throttle.admitted[job.id] = job
 
     def watch(self, wait: Wait) -> None:
         throttle = self._groups[wait.job.binding("throttle")[0]]
@@ -115,13 +115,13 @@ class Throttles:
         throttle = self._groups[wait.job.binding("throttle")[0]]
         ahead = sum(job_id < wait.job.id for job_id in throttle.waiting)
         phrase = f"its turn under --throttle={throttle.limit}, behind {plural(ahead, 'other')}"
-        return Obstacle(phrase, throttle.through.values(), ahead + 1)
+        return Obstacle(phrase, throttle.admitted.values(), ahead + 1)
 
     def ended(self, job: Job) -> None:
         if binding := job.binding("throttle"):
             throttle = self._groups[binding[0]]
             throttle.members -= 1
-            throttle.through.pop(job.id, None)
+            throttle.admitted.pop(job.id, None)
             throttle.waiting.pop(job.id, None)
             _fill(throttle)
             if not throttle.members:
@@ -133,7 +133,7 @@ def throttle_description(job: Job) -> str:
 
 
 def _fill(throttle: _Throttle) -> None:
-    while throttle.waiting and len(throttle.through) < throttle.limit:
+    while throttle.waiting and len(throttle.admitted) < throttle.limit:
         if wait := throttle.waiting.pop(heapq.heappop(throttle.order), None):
-            throttle.through[wait.job.id] = wait.job
+            throttle.admitted[wait.job.id] = wait.job
             wait.satisfy()

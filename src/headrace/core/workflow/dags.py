@@ -29,7 +29,7 @@ class Dag:
 
 
 class Dags:
-    """A DAG's failures are kept as the outcomes of a symbol whose id is minus its own."""
+    """A DAG's failures are stored with the outcomes of symbols, under the DAG's id negated."""
 
     def __init__(self, ledger: Ledger, records: Records) -> None:
         self._ledger = ledger

@@ -1,8 +1,8 @@
 """One symbol that active jobs use: who still produces or reads it, and who waits.
 
-Producers submitted with no consumer between them are a round, and a consumer belongs to the round
-before it. Producers and consumers meet only through their round, so the work is a few steps for
-each job, never for each pair.
+Producers submitted with no consumer between them are a generation, and a consumer belongs to the
+generation before it. Producers and consumers meet only through their generation, so the work is a
+few steps for each job, never for each pair.
 """
 
 from collections.abc import Iterator
@@ -16,38 +16,38 @@ from headrace.core.workflow.waits import Wait
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.dependencies import Condition, SymbolUse
 
-_NO_ROUND = 2**63
+_NO_GENERATION = 2**63
 
 
 class Members:
-    """Active jobs by round."""
+    """Active jobs by generation."""
 
     def __init__(self) -> None:
-        self.by_round: SortedDict[int, dict[int, Job]] = SortedDict()
+        self.by_generation: SortedDict[int, dict[int, Job]] = SortedDict()
 
     @property
     def earliest(self) -> int:
-        return self.by_round.peekitem(0)[0] if self.by_round else _NO_ROUND
+        return self.by_generation.peekitem(0)[0] if self.by_generation else _NO_GENERATION
 
-    def add(self, round: int, job: Job) -> None:
-        self.by_round.setdefault(round, {})[job.id] = job
+    def add(self, generation: int, job: Job) -> None:
+        self.by_generation.setdefault(generation, {})[job.id] = job
 
-    def remove(self, round: int, job: Job) -> bool:
-        """Returns whether that was the round's last."""
-        jobs = self.by_round[round]
+    def remove(self, generation: int, job: Job) -> bool:
+        """Returns whether that was the generation's last."""
+        jobs = self.by_generation[generation]
         del jobs[job.id]
         if not jobs:
-            del self.by_round[round]
+            del self.by_generation[generation]
         return not jobs
 
     def between(self, first: int, last: int) -> tuple[Iterator[Job], int]:
-        groups = [self.by_round[key] for key in self.by_round.irange(first, last)]
+        groups = [self.by_generation[key] for key in self.by_generation.irange(first, last)]
         return chain.from_iterable(jobs.values() for jobs in groups), sum(map(len, groups))
 
 
-class Rounds:
+class Generations:
     def __init__(self, records: Records, record: SymbolRecord, cumulative: bool) -> None:
-        """In a DAG, which is `cumulative`, a consumer is judged by every earlier round too."""
+        """With `cumulative`, as in a DAG, every earlier generation counts for a consumer too."""
         self._records = records
         self.record = record
         self._cumulative = cumulative
@@ -58,53 +58,60 @@ class Rounds:
 
     @property
     def idle(self) -> bool:
-        return not (self.producers.by_round or self.readers.by_round)
+        return not (self.producers.by_generation or self.readers.by_generation)
 
     def watch(self, wait: Wait) -> None:
-        use, round = _use(wait), wait.detail[2]
-        known = self._records.outcomes(self.record.id, 0 if self._cumulative else round, round)
+        use, generation = _use(wait), wait.detail[2]
+        known = self._records.outcomes(
+            self.record.id, 0 if self._cumulative else generation, generation
+        )
         known.sort(key=lambda pair: pair[1]["upstream"])
         decisive = [cause for outcome, cause in known if _decides(use.condition, outcome)]
         if decisive:
             self._decide(wait, decisive[0])
-        elif self._undecided(use.condition, round):
-            self._judging.setdefault(use.condition, SortedDict()).setdefault(round, []).append(wait)
+        elif self._undecided(use.condition, generation):
+            self._judging.setdefault(use.condition, SortedDict()).setdefault(generation, []).append(
+                wait
+            )
         elif use.condition.first and known:
             self._fail(wait, known[0][1], "no producer had that outcome")
         else:
             self._pass(wait)
 
-    def deliver(self, job: Job, round: int, outcome: int, cause: Tree) -> None:
+    def deliver(self, job: Job, generation: int, outcome: int, cause: Tree) -> None:
         """A producer has ended, or emitted the symbol."""
-        self._records.add_outcome(self.record.id, round, outcome, cause)
-        round_over = self.producers.remove(round, job)
+        self._records.add_outcome(self.record.id, generation, outcome, cause)
+        generation_over = self.producers.remove(generation, job)
         for condition, waits in list(self._judging.items()):
             if _decides(condition, outcome):
-                for wait in _take(waits, round, _NO_ROUND if self._cumulative else round):
+                for wait in _take(
+                    waits, generation, _NO_GENERATION if self._cumulative else generation
+                ):
                     self._decide(wait, cause)
-            if round_over:
+            if generation_over:
                 over = _take(waits, 0, self.producers.earliest - 1)
                 if condition.first and not self._cumulative:
-                    over += _take(waits, round, round)
+                    over += _take(waits, generation, generation)
                 for wait in over:
-                    # Undecided to the end: all had the outcome, or none had and `watch` says so.
+                    # No producer settled it. So a wait for all of them is met, and a wait for
+                    # the first is not, which `watch` will report.
                     (self.watch if condition.first else self._pass)(wait)
             if not waits:
                 del self._judging[condition]
 
-    def reader_ended(self, job: Job, round: int) -> None:
-        if self.readers.remove(round, job):
+    def reader_ended(self, job: Job, generation: int) -> None:
+        if self.readers.remove(generation, job):
             for wait in _take(self._behind_readers, 0, self.readers.earliest - 1):
                 wait.satisfy()
 
-    def awaited_producers(self, condition: Condition, round: int) -> tuple[Iterator[Job], int]:
-        this_round_only = condition.first and not self._cumulative
-        return self.producers.between(round if this_round_only else 0, round)
+    def awaited_producers(self, condition: Condition, generation: int) -> tuple[Iterator[Job], int]:
+        this_generation_only = condition.first and not self._cumulative
+        return self.producers.between(generation if this_generation_only else 0, generation)
 
-    def _undecided(self, condition: Condition, round: int) -> bool:
+    def _undecided(self, condition: Condition, generation: int) -> bool:
         if condition.first and not self._cumulative:
-            return round in self.producers.by_round
-        return self.producers.earliest <= round
+            return generation in self.producers.by_generation
+        return self.producers.earliest <= generation
 
     def _decide(self, wait: Wait, cause: Tree) -> None:
         if _use(wait).condition.first:
@@ -113,9 +120,9 @@ class Rounds:
             self._fail(wait, cause, "")
 
     def _pass(self, wait: Wait) -> None:
-        round = wait.detail[2]
-        if _use(wait).type == "inout" and self.readers.earliest <= round:
-            self._behind_readers.setdefault(round, []).append(wait)
+        generation = wait.detail[2]
+        if _use(wait).type == "inout" and self.readers.earliest <= generation:
+            self._behind_readers.setdefault(generation, []).append(wait)
         else:
             wait.satisfy()
 
@@ -135,4 +142,6 @@ def _decides(condition: Condition, outcome: int) -> bool:
 
 
 def _take(waits: "SortedDict[int, list[Wait]]", first: int, last: int) -> list[Wait]:
-    return [wait for round in list(waits.irange(first, last)) for wait in waits.pop(round)]
+    return [
+        wait for generation in list(waits.irange(first, last)) for wait in waits.pop(generation)
+    ]

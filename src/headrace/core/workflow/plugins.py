@@ -18,9 +18,9 @@ SchemeLoaders = Mapping[str, Callable[[], DependencyScheme]]
 
 
 class _Pending:
-    def __init__(self, ledger: Ledger, ring: Callable[[], None], wait: Wait) -> None:
+    def __init__(self, ledger: Ledger, wake: Callable[[], None], wait: Wait) -> None:
         self._ledger = ledger
-        self._ring = ring
+        self._wake = wake
         self._wait = wait
         self.scheme: str = wait.detail["scheme"]
         self.job_id = JobID(wait.job.id)
@@ -52,15 +52,15 @@ class _Pending:
         if not self.settled:
             self.settled = True
             verdict()
-            self._ring()
+            self._wake()
 
 
 class Plugins:
-    def __init__(self, ledger: Ledger, loaders: SchemeLoaders, ring: Callable[[], None]) -> None:
-        """`ring` wakes the driver, since a verdict may come from another thread."""
+    def __init__(self, ledger: Ledger, loaders: SchemeLoaders, wake: Callable[[], None]) -> None:
+        """`wake` wakes the driver, since a verdict may come from another thread."""
         self._ledger = ledger
         self._loaders = ChainMap({"begin-time": BeginTime}, cast(dict[str, Any], loaders))
-        self._ring = ring
+        self._wake = wake
         self._schemes: dict[str, DependencyScheme] = {}
         self._pending: dict[int, dict[str, _Pending]] = {}
 
@@ -81,7 +81,7 @@ class Plugins:
                 yield as_uri(dependency).replace(":", "=", 1), dependency
 
     def watch(self, wait: Wait) -> None:
-        pending = _Pending(self._ledger, self._ring, wait)
+        pending = _Pending(self._ledger, self._wake, wait)
         self._pending.setdefault(wait.job.id, {})[wait.description] = pending
         try:
             scheme = self._scheme(pending.scheme)

@@ -15,7 +15,7 @@ class SymbolRecord:
     id: int
     round: int = 0  # the latest
     open: bool = False  # no consumer has come since its last producer
-    produced: bool = False  # the latest round has producers
+    produced: bool = False  # the latest generation has producers
 
 
 @dataclass(slots=True)
@@ -43,15 +43,17 @@ class Records(Protocol):
 
     def save_symbol(self, symbol: SymbolRecord) -> None: ...
 
-    def add_outcome(self, symbol: int, round: int, outcome: int, cause: Tree) -> None:
+    def add_outcome(self, symbol: int, generation: int, outcome: int, cause: Tree) -> None:
         """Counts the producer `cause["upstream"]`."""
 
-    def remove_outcome(self, symbol: int, round: int, outcome: int, job_id: int) -> None: ...
+    def remove_outcome(self, symbol: int, generation: int, outcome: int, job_id: int) -> None: ...
 
     def forget_outcomes(self, symbol: int) -> None: ...
 
-    def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
-        """Each outcome that occurs in these rounds, with the cause of its first producer."""
+    def outcomes(
+        self, symbol: int, first_generation: int, last_generation: int
+    ) -> list[tuple[int, Tree]]:
+        """Each outcome in these generations, with the cause of its first producer."""
 
     def dag(self, dag_id: int) -> DagRecord:
         """Raises RefusedError if it has been purged."""

@@ -1,10 +1,10 @@
-"""Dependencies by symbol: which round each job joins, and what its end means there."""
+"""Dependencies by symbol: which generation each job joins, and what its end means there."""
 
 from collections.abc import Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
-from headrace.core.workflow.generations import Rounds
+from headrace.core.workflow.generations import Generations
 from headrace.core.workflow.records import Records, SymbolRecord
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
 from headrace.errors import RefusedError
@@ -13,7 +13,7 @@ from headrace.model.job import events
 from headrace.model.job.states import Result
 from headrace.model.jobspec.dependencies import SymbolUse, symbol_name
 
-# For each of a job's symbols, by key: the round that it consumes and the one that it produces.
+# By a symbol's key, the generations that a job consumes and produces. Stored as "rounds".
 Places = dict[str, list[int | None]]
 
 
@@ -25,24 +25,24 @@ class Symbols:
     def __init__(self, ledger: Ledger, records: Records) -> None:
         self._ledger = ledger
         self._records = records
-        self._live: dict[tuple[str, str], Rounds] = {}
+        self._live: dict[tuple[str, str], Generations] = {}
 
     def in_use(self, scope: str, name: str) -> bool:
         return (scope, name) in self._live
 
     def has_producer(self, scope: str, name: str) -> bool:
-        """Those of a cleared round count while they are active, since a consumer waits for them."""
+        """Even after `clear` an active producer counts, since a new consumer waits for it."""
         record, live = self._record(scope, name), self._live.get((scope, name))
-        return bool((record and record.produced) or (live and live.producers.by_round))
+        return bool((record and record.produced) or (live and live.producers.by_generation))
 
     def clear(self, scope: str, name: str) -> None:
-        """Later consumers are judged by no round. Those that already wait keep theirs."""
+        """Begins an empty generation, so that past failures do not reach later consumers."""
         record = self._record(scope, name)
         if not (record and record.produced):
             raise RefusedError(f"no producer of the symbol {name!r} is known")
         record.round, record.open, record.produced = record.round + 1, False, False
         self._records.save_symbol(record)
-        # So that a rerun of a consumer is cured too. Active jobs may still be judged by them.
+        # Forgetting the outcomes also helps a consumer that is rerun, but active jobs need them.
         if not self.in_use(scope, name):
             self._records.forget_outcomes(record.id)
 
@@ -51,34 +51,38 @@ class Symbols:
         # A job consumes before it produces, or it would wait for itself.
         for use in uses:
             if use.type != "out":
-                record = self._rounds(scope_of(use.is_global, userid, dag), use.name).record
+                record = self._generations(scope_of(use.is_global, userid, dag), use.name).record
                 places[use.key] = [record.round, None]
                 if record.open:
                     record.open = False
                     self._records.save_symbol(record)
         for use in uses:
             if use.produces:
-                record = self._rounds(scope_of(use.is_global, userid, dag), use.name).record
+                record = self._generations(scope_of(use.is_global, userid, dag), use.name).record
                 if not record.open:
-                    record.round, record.open, record.produced = record.round + 1, True, True
+                    record.round, record.open, record.produced = (
+                        record.round + 1,
+                        True,
+                        True,
+                    )
                     self._records.save_symbol(record)
                 places.setdefault(use.key, [None, None])[1] = record.round
         return places
 
     def withdraw(self, original: Job) -> None:
-        """Takes an ended job's outcomes out of its rounds, for a rerun to take its place."""
-        for use, rounds, _, made in self._places(original):
+        """Takes an ended job's outcomes out of its generations, for a rerun to replace them."""
+        for use, generations, _, made in self._places(original):
             if made is not None:
                 outcome = 0 if use.name in original.emitted else outcome_of(original)
-                self._records.remove_outcome(rounds.record.id, made, outcome, original.id)
+                self._records.remove_outcome(generations.record.id, made, outcome, original.id)
 
     def join(self, job: Job) -> None:
-        for use, rounds, read, made in self._places(job):
+        for use, generations, read, made in self._places(job):
             if made is None:
-                rounds.readers.add(read or 0, job)
+                generations.readers.add(read or 0, job)
             elif use.name not in job.emitted:
-                rounds.producers.add(made, job)
-            self._drop_if_idle(job, use, rounds)
+                generations.producers.add(made, job)
+            self._drop_if_idle(job, use, generations)
 
     def waits(self, job: Job) -> Iterator[tuple[str, tuple[SymbolUse, str, int]]]:
         for use in job.template.plan.symbols:
@@ -87,13 +91,13 @@ class Symbols:
 
     def watch(self, wait: Wait) -> None:
         use, scope, _ = wait.detail
-        self._rounds(scope, use.name).watch(wait)
+        self._generations(scope, use.name).watch(wait)
 
     def obstacle(self, wait: Wait) -> Obstacle:
-        use, scope, round = wait.detail
-        rounds = self._rounds(scope, use.name)
-        producers, count = rounds.awaited_producers(use.condition, round)
-        readers, reading = rounds.readers.between(0, round if use.type == "inout" else -1)
+        use, scope, generation = wait.detail
+        generations = self._generations(scope, use.name)
+        producers, count = generations.awaited_producers(use.condition, generation)
+        readers, reading = generations.readers.between(0, generation if use.type == "inout" else -1)
         jobs = [*producers, *readers]
         if count and use.condition.first:
             return Obstacle(f"the first of {plural(count, 'producer')} of {use.name}", jobs, 1)
@@ -112,39 +116,39 @@ class Symbols:
         self._ledger.post(job, events.Emit(name))
         cause = {"upstream": job.id, "id": job.id, "name": job.name}
         cause |= {"result": Result.COMPLETED, "end": f"emitted {name}"}
-        for use, rounds, _, round in self._places(job):
-            if use.name == name and round is not None:
-                rounds.deliver(job, round, 0, cause)
-            self._drop_if_idle(job, use, rounds)
+        for use, generations, _, generation in self._places(job):
+            if use.name == name and generation is not None:
+                generations.deliver(job, generation, 0, cause)
+            self._drop_if_idle(job, use, generations)
 
     def ended(self, job: Job) -> None:
-        for use, rounds, read, made in self._places(job):
+        for use, generations, read, made in self._places(job):
             if made is None:
-                rounds.reader_ended(job, read or 0)
+                generations.reader_ended(job, read or 0)
             elif use.name not in job.emitted:
-                rounds.deliver(job, made, outcome_of(job), cause_of(job))
-            self._drop_if_idle(job, use, rounds)
+                generations.deliver(job, made, outcome_of(job), cause_of(job))
+            self._drop_if_idle(job, use, generations)
 
-    def _places(self, job: Job) -> Iterator[tuple[SymbolUse, Rounds, int | None, int | None]]:
+    def _places(self, job: Job) -> Iterator[tuple[SymbolUse, Generations, int | None, int | None]]:
         places = job.binding("rounds")
         for key, use in {use.key: use for use in job.template.plan.symbols}.items():
             read, made = places[key]
-            yield use, self._rounds(_scope(job, use), use.name), read, made
+            yield use, self._generations(_scope(job, use), use.name), read, made
 
     def _record(self, scope: str, name: str) -> SymbolRecord | None:
         live = self._live.get((scope, name))
         return live.record if live else self._records.symbol(scope, name)
 
-    def _rounds(self, scope: str, name: str) -> Rounds:
-        rounds = self._live.get((scope, name))
-        if rounds is None:
+    def _generations(self, scope: str, name: str) -> Generations:
+        generations = self._live.get((scope, name))
+        if generations is None:
             record = self._records.symbol(scope, name) or self._records.new_symbol(scope, name)
-            rounds = Rounds(self._records, record, cumulative=scope.startswith("dag"))
-            self._live[scope, name] = rounds
-        return rounds
+            generations = Generations(self._records, record, cumulative=scope.startswith("dag"))
+            self._live[scope, name] = generations
+        return generations
 
-    def _drop_if_idle(self, job: Job, use: SymbolUse, rounds: Rounds) -> None:
-        if rounds.idle:
+    def _drop_if_idle(self, job: Job, use: SymbolUse, generations: Generations) -> None:
+        if generations.idle:
             del self._live[_scope(job, use), use.name]
 
 

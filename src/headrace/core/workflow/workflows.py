@@ -1,7 +1,9 @@
 """Binds each new job to what it depends on, and acts on the verdicts.
 
-Dependencies are fixed at submit. What they were bound to (rounds, DAGs, replaced targets) goes
-into the `submit` event, so a restart attaches a job in just the way that its submit did.
+At submit, `bind` fixes what the dependencies refer to (generations of symbols, DAGs, jobs that have
+been rerun), and that goes into the `submit` event. `attach` then makes a `Wait` of each, and hands
+it to its source. `act_on_verdicts` removes each that is met, or fails the job. After a restart,
+`restore` makes the same waits from the stored event.
 """
 
 from collections import deque
@@ -38,7 +40,7 @@ class Workflows:
         lifecycle: Lifecycle,
         records: Records,
         schemes: SchemeLoaders,
-        ring: Callable[[], None],
+        wake: Callable[[], None],
     ) -> None:
         self._ledger = ledger
         self._lifecycle = lifecycle
@@ -46,12 +48,12 @@ class Workflows:
         self.by_id = ById(ledger, records)
         self.symbols = Symbols(ledger, records)
         self.dags = Dags(ledger, records)
-        self.plugins = Plugins(ledger, schemes, ring)
+        self.plugins = Plugins(ledger, schemes, wake)
         self._singletons = Singletons(ledger)
         self._throttles = Throttles()
         self._verdicts: deque[Verdict] = deque()
-        self._waits: dict[int, dict[str, Wait]] = {}  # by job, with those at gates last
-        self._gates: dict[int, list[Wait]] = {}  # those that are not watched yet
+        self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
+        self._limits: dict[int, list[Wait]] = {}  # concurrency limits that are not watched yet
         self._cycles_possible = False
 
     @property
@@ -92,7 +94,7 @@ class Workflows:
         waits = {wait.description: wait for wait in self._all_waits(job)}
         for description in waits:
             self._ledger.post(job, events.DependencyAdd(description))
-        # As in Flux, one on a job that has already met it is gone before `validate`.
+        # As in Flux, a dependency on a job that has already met it is removed before `validate`.
         for description, wait in list(waits.items()):
             if wait.source is self.by_id and self.by_id.is_met(wait):
                 self._ledger.post(job, events.DependencyRemove(description))
@@ -135,13 +137,13 @@ class Workflows:
                 self._lifecycle.raise_exception(job, "dependency", note, cause=cause)
                 continue
             self._ledger.post(job, events.DependencyRemove(wait.description))
-            self._come_to_gate(job)
+            self._watch_next_limit(job)
             if not job.dependencies:
                 del self._waits[job.id]
                 self._lifecycle.advance(job)
 
     def obstacles(self, job: Job) -> Iterator[Obstacle]:
-        unwatched = self._gates.get(job.id, ())
+        unwatched = self._limits.get(job.id, ())
         for wait in self._waits.get(job.id, {}).values():
             if wait not in unwatched:
                 yield wait.source.obstacle(wait)
@@ -171,17 +173,18 @@ class Workflows:
         self._waits[job.id] = outstanding
         for wait in outstanding.values():
             if isinstance(wait.source, Singletons | Throttles):
-                self._gates.setdefault(job.id, []).append(wait)
+                self._limits.setdefault(job.id, []).append(wait)
             else:
                 wait.source.watch(wait)
-        self._come_to_gate(job)
+        self._watch_next_limit(job)
 
-    def _come_to_gate(self, job: Job) -> None:
-        gates = self._gates.get(job.id)
-        if gates and len(gates) == len(self._waits[job.id]):
-            wait = gates.pop(0)
-            if not gates:
-                del self._gates[job.id]
+    def _watch_next_limit(self, job: Job) -> None:
+        """A job asks for its turn under a concurrency limit only when it waits for nothing else."""
+        limits = self._limits.get(job.id)
+        if limits and len(limits) == len(self._waits[job.id]):
+            wait = limits.pop(0)
+            if not limits:
+                del self._limits[job.id]
             wait.source.watch(wait)
 
     def ended(self, job: Job) -> None:
@@ -189,7 +192,7 @@ class Workflows:
         self._singletons.ended(job)
         if job.bindings or job.template.has_dependencies:
             self._waits.pop(job.id, None)
-            self._gates.pop(job.id, None)
+            self._limits.pop(job.id, None)
             for concern in (self.symbols, self.dags, self.plugins, self._throttles):
                 concern.ended(job)
 
@@ -207,7 +210,11 @@ class Workflows:
             seen.clear()
 
     def _cycle_through(self, job: Job, seen: set[int]) -> Wait | None:
-        """Every dependency points back in time but one on a DAG, which later jobs may join."""
+        """The job's wait that leads back to its own DAG, if any.
+
+        Only a wait for a DAG can close a cycle: later jobs may join a DAG, while every other
+        dependency points at earlier jobs.
+        """
         for first in self._waits.get(job.id, {}).values():
             private = first.source is self.symbols and not first.detail[0].is_global
             to_visit = [] if private else [first]
