@@ -26,7 +26,7 @@ from headrace.model.orders import (
 AGENT_PROTOCOL = 2
 UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise
 
-# How an agent tells its keeper of a dismissal.
+# How an agent tells its watchdog of a dismissal.
 EXIT_REJOIN, EXIT_REFUSED = 75, 76
 
 

@@ -25,7 +25,7 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments]
 
 
-def become_keeper(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
+def become_watchdog(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
     """Turns this process into one that lends the node to the ticket's instance."""
     reader, writer = os.pipe()
     os.write(writer, ticket)

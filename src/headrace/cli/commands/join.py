@@ -13,7 +13,7 @@ from headrace.cli.console import Args, Parser, count
 from headrace.client.files import naming, read_bytes
 from headrace.errors import FormatError
 from headrace.protocol.ticket import read_ticket
-from headrace.system.daemon import become_keeper
+from headrace.system.daemon import become_watchdog
 
 
 def configure(parser: Parser) -> None:
@@ -32,4 +32,4 @@ def run(args: Args) -> None:
     if not host.isascii() or not host.replace("-", "").replace(".", "").replace("_", "").isalnum():
         raise FormatError(f"{host!r} is not a host's name")
     options = {"host": host} | ({"cores": args.cores, "bind": False} if args.cores else {})
-    become_keeper(ticket, options)
+    become_watchdog(ticket, options)

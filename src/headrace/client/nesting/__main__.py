@@ -14,7 +14,7 @@ from headrace.config.settings import PARENT_GROUP
 from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.protocol import requests
-from headrace.system.daemon import become_keeper
+from headrace.system.daemon import become_watchdog
 from headrace.system.variables import ID_PATH_VARIABLE, PARENTS_VARIABLE
 
 _OF_THE_OUTER_JOB = (
@@ -40,7 +40,7 @@ def main() -> int:
     if nest := pool_of(parent).call(requests.FindNest(id=job_id, wait=True, ready=False))["nest"]:
         options = node["size"] | {"group": PARENT_GROUP, "rank": rank, "patient": True}
         options["member"] = member_name(rank)
-        become_keeper(json.dumps(nest["ticket"]).encode(), options)
+        become_watchdog(json.dumps(nest["ticket"]).encode(), options)
     return 0
 
 
