@@ -84,7 +84,7 @@ class Simulation:
             raise HeadraceError(f"the policy left {len(self._active)} jobs waiting on idle nodes")
 
     def advance(self) -> bool:
-        """Plays the next moment, and returns whether there was one."""
+        """Moves to the next exit, arrival or timer, and returns whether there was one."""
         core, exits, arrivals = self.core, self._exits, self.arrivals
         if fault := core.scheduler.fault:
             raise HeadraceError(f"the scheduler stopped: {fault}")
@@ -139,11 +139,12 @@ class Simulation:
         self.waiting += 1
 
     def _obey(self, step: Step) -> bool:
-        """Returns whether more is due: a job's other nodes, or what a shrink has freed."""
+        """Plays the agents' part. Returns whether the core needs another step at this moment."""
         if self._checker:
             self._checker.after_step(self.core, step)
-        for job, event in step.events if self._keep_events else ():
-            self._active[job.id].events.append(event.to_entry())
+        if self._keep_events:
+            for job, event in step.events:
+                self._active[job.id].events.append(event.to_entry())
         more = self.core.busy
         for rank, order in step.orders:
             if isinstance(order, Launch):
