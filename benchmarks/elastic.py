@@ -15,7 +15,7 @@ _STAMPING = ["sh", "-c", "date +%s.%N; exec sleep 999"]
 
 
 def trace_figures() -> Iterator[Figure]:
-    """Virtual time, so these do not depend on the machine."""
+    """Simulated on virtual time, so these figures do not depend on the machine."""
     rigid = None
     for percent in (0, 50, 20, 100) if KTH.exists() else ():
         flags = "--queue-depth=0", f"--malleable={percent / 100}", "--json"
@@ -60,7 +60,7 @@ def _stamps(job: headrace.Job) -> Iterator[float]:
 
 
 def _until_started(ask: Callable[[], Iterator[float]], undo: Callable[[], None]) -> float:
-    """By the task's own reading of the clock."""
+    """The new task reads the clock itself, so the delay of its report is not counted."""
     began = time.time()
     started = next(ask())
     undo()

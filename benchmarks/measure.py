@@ -126,7 +126,7 @@ def xargs(count: int, parallel: int = CPUS) -> None:
 
 
 class Comparison(NamedTuple):
-    ratio: float  # ours to the baseline's, in time
+    ratio: float  # our time divided by the baseline's
     ours: float
     baseline: float
 
@@ -142,6 +142,6 @@ def compare(ours: Callable[[], float], baseline: Callable[[], float], rounds: in
 
 
 def cpu_seconds(pids: list[int]) -> float:
-    """From the scheduler's own count, since clock ticks are too coarse to show this."""
+    """From the kernel's scheduler statistics, since clock ticks are too coarse to show this."""
     threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9

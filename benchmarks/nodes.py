@@ -79,7 +79,7 @@ def _cpu_of(pids: list[int], action: object) -> tuple[float, float]:
 
 
 def _stand_in(ticket_path: Path, stop: Event) -> None:
-    """Each has a connection of its own, and ends every job as soon as it gets it."""
+    """Each stand-in agent has its own connection, and ends every job as soon as it gets it."""
     allow_many_descriptors()
     ticket, context = read_ticket(ticket_path.read_bytes()), zmq.Context()
     context.max_sockets = 2 * STAND_INS

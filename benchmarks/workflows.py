@@ -47,7 +47,7 @@ def _fan() -> Figure:
 
 
 def _many_producers() -> Figure:
-    """Two instances take turns, a slice each, so that both see the same spells of the machine."""
+    """Two instances take turns, a slice each, so that drift in the machine's speed hits both."""
     each = ("submit", f"--cc=1-{PRODUCERS // SLICES}", "--wait")
     wired = plain = 0.0
     with instance() as with_symbols, instance() as without:
