@@ -47,20 +47,20 @@ class Attachment:
     show_exec: bool = False
     until: str | None = None
     tail: int | None = None
-    owns_job: bool = False  # `run`: nobody else will ever look after it
+    owns_job: bool = False  # true for `run`, which cancels its job if it is itself ended
 
     def run(self) -> int:
         """Returns the job's exit code."""
         info = self.job.info()
         self._submitted_at = info.t_submit
-        self._failure: JobException | None = None  # of the attempt under way
+        self._failure: JobException | None = None  # of the current attempt
         self._on_terminal = info.result is None and self._shares_terminal()
         if info.result is None:
             self._stand_by(info)
         try:
             with contextlib.ExitStack() as stack:
                 if self._on_terminal:
-                    with contextlib.suppress(RefusedError):  # until then Ctrl-C is ours
+                    with contextlib.suppress(RefusedError):  # before raw mode, so that Ctrl-C works
                         self.job.wait_event("start")
                     stack.enter_context(raw_terminal())
                     self.unbuffered = True
@@ -110,7 +110,7 @@ class Attachment:
         streams: list[Stream] = ["output", "main"]
         if self.show_exec or log == "exec":
             streams.append("exec")
-        # A lone task's prompt or progress line shows at once, since nothing can cut into it.
+        # With one task, lines cannot interleave, so a prompt or progress bar is shown at once.
         alone = info.ntasks == 1 and (info.state not in PENDING or info.ncores == 1)
         whole_lines = not (alone or self.unbuffered)
         backlog = _Tail(self.tail)
@@ -142,7 +142,7 @@ class Attachment:
                 complain(f"attempt {context['attempt']} {end}; trying again")
 
     def _feed(self) -> None:
-        with contextlib.suppress(HeadraceError):  # the main thread meets and reports the same
+        with contextlib.suppress(HeadraceError):  # the main thread will report the same error
             self.job.feed(_read_stdin(), tasks=self.stdin_ranks)
 
     def _say_pending(self) -> None:
@@ -164,7 +164,7 @@ class _Signals:
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
         self._pressed_at = -_SECOND_PRESS_SECONDS
-        # One that is ignored, as under nohup, stays so.
+        # A signal that is ignored, as under nohup, stays ignored.
         forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         self._numbers = {signal.SIGINT, signal.SIGTSTP, signal.SIGWINCH, *forwarded}
 
@@ -241,7 +241,7 @@ def _say(message: str) -> None:
 
 
 def _is_notice(event: Event) -> bool:
-    """A fatal exception is reported at the end instead."""
+    """Whether to print an event at once. A fatal exception is reported when the job ends."""
     return event.name == "exception" and bool((event.context or {}).get("severity"))
 
 

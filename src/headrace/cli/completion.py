@@ -10,7 +10,7 @@ from headrace.cli.console import Parser
 from headrace.cli.main import COMMANDS, module_of
 
 _PATHS = ("FILE", "[NAME=]FILE", "TEMPLATE", "CONFIG", "TRACE", "TICKET", "SCRIPT", "PATH")
-# What makes the short name complete as the long one does.
+# These lines make `hr` complete like `headrace`.
 _ALIASES = {
     "bash": "complete -o bashdefault -F _shtab_headrace hr",
     "fish": "complete -c hr --wraps headrace",

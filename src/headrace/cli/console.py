@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
         self._takes_command = False
         self.keeps_words = False  # whether the arguments are kept too, as `given`
         self.takes_rest = False  # whether what follows `--` is kept apart, as `rest`
-        # What an option means with no value, so that it does not swallow the next word.
+        # What a flag stands for when it has no value, so that the next word is not taken as one.
         self.bare_values: dict[str, str] = {}
 
     def flag(self, *names: str, help: str) -> None:
@@ -108,7 +108,7 @@ def about(job_id: int) -> Iterator[None]:
 
 
 def for_each(ids: Iterable[str], act: Callable[[JobID], object]) -> int:
-    """Acts on every job, though some are refused. Returns the exit status."""
+    """Acts on every job, and goes on after a refusal. Returns the exit status."""
     status = 0
     for job_id in [read_id(text) for text in ids]:
         try:

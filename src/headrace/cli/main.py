@@ -23,7 +23,7 @@ COMMANDS: dict[str, Any] = {
     "proxy": "run a command in the instance of a batch or alloc job",
     "jobs": "list jobs",
     "why": "say what a job waits for, or why it failed",
-    "rerun": "submit ended jobs anew, with those that they took down",
+    "rerun": "submit ended jobs again, with the jobs that failed because of them",
     "cancel": "cancel jobs",
     "pgrep": "find jobs by name",
     "pkill": "cancel jobs by name",
@@ -47,7 +47,7 @@ COMMANDS: dict[str, Any] = {
         "memo": "attach notes to a job",
         "emit": "deliver a symbol before the job ends",
         "grow": "ask for more nodes or slots for a running job",
-        "shrink": "give some back",
+        "shrink": "give back some of a running job's nodes or slots",
         "metric": "report a number that rules can act on",
         "requeue": "let a job checkpoint, and queue it again",
         "timeleft": "print the seconds that a job has left",
@@ -68,9 +68,9 @@ COMMANDS: dict[str, Any] = {
         "list": "list queues with their limits",
         "status": "say whether queues take and start jobs",
         "stop": "keep a queue from starting jobs",
-        "start": "let it start them again",
+        "start": "let a queue start jobs again",
         "disable": "make a queue refuse new jobs",
-        "enable": "let it take them again",
+        "enable": "let a queue take new jobs again",
         "drain": "wait until no job is active",
         "idle": "wait until no job is running",
     },
@@ -86,7 +86,7 @@ COMMANDS: dict[str, Any] = {
     "top": "watch resources, the queue and jobs, live",
     "report": "write a page with a timeline of jobs, DAGs and failures",
     "journal": "print every job's events in commit order",
-    "replay": "fold an eventlog file into a job's state",
+    "replay": "work out a job's state from an eventlog file",
     "start": "start an instance",
     "join": "lend this machine to an instance",
     "hostlist": "print the hosts of jobs or of the instance",
@@ -94,7 +94,7 @@ COMMANDS: dict[str, Any] = {
     "completion": "print a completion script for bash, zsh or fish",
     "uptime": "describe the instance",
     "backup": "copy the instance's state, even while it runs",
-    "check": "verify a stopped instance's state, and mend it",
+    "check": "verify a stopped instance's state, and repair it",
     "shutdown": "stop the instance",
 }
 
@@ -157,7 +157,7 @@ def module_of(words: list[str]) -> ModuleType:
 
 
 def _turn_to_parent() -> None:
-    """An instance with no parent is its own, as in Flux."""
+    """Points the environment at the enclosing instance. With none, it does nothing, as in Flux."""
     if parents := os.environ.pop("HEADRACE_PARENT_URIS", "").split():
         os.environ["HEADRACE_URI"] = parents[0]
         os.environ["HEADRACE_PARENT_URIS"] = " ".join(parents[1:])
@@ -178,7 +178,7 @@ def _unknown(words: list[str], word: str, commands: dict[str, Any]) -> str:
     from difflib import get_close_matches
 
     groups = {name: entry for name, entry in commands.items() if isinstance(entry, dict)}
-    # A word that is right but for its group is a likelier slip than a misspelling.
+    # Leaving out the group, as in `attach` for `job attach`, is likelier than a misspelling.
     near = [f"{name} {word}" for name, group in groups.items() if word in group]
     near = near or get_close_matches(word, commands, n=1)
     cure = (

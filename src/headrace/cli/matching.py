@@ -12,11 +12,8 @@ from headrace.model.job.info import JobInfo
 
 
 def add_matching_flags(parser: Parser) -> None:
-    parser.add_argument(
-        "expression",
-        nargs="+",
-        help="a regular expression for the name, a range of ids FIRST..LAST, or both",
-    )
+    text = "a regular expression for the name, a range of ids FIRST..LAST, or both"
+    parser.add_argument("expression", nargs="+", help=text)
     add_filter_flags(parser)
     parser.add_argument("-c", "--count", type=count, default=0, help="stop after this many matches")
     parser.add_argument(

@@ -13,9 +13,11 @@ from headrace.protocol import requests
 
 
 def add_queue_choice(parser: Parser) -> None:
-    parser.add_argument("names", nargs="*", metavar="QUEUE")
-    parser.add_argument("-q", "--queue", action="append", metavar="QUEUE", help="the same")
-    parser.flag("-a", "--all", help="every queue")
+    parser.add_argument("names", nargs="*", metavar="QUEUE", help="the names of the queues")
+    parser.add_argument(
+        "-q", "--queue", action="append", metavar="QUEUE", help="the same as naming QUEUE"
+    )
+    parser.flag("-a", "--all", help="act on every queue")
     parser.flag("-v", "--verbose", help="count each queue's jobs too")
     parser.flag("--json", help="print JSON")
 
@@ -25,7 +27,8 @@ def add_switch_flags(parser: Parser, with_reason: bool) -> None:
     parser.flag("--quiet", help="print only errors")
     parser.set_defaults(message="")
     if with_reason:
-        parser.add_argument("-m", "--message", metavar="REASON", help="shown to whoever it affects")
+        text = "give a reason, which is shown to the users whom it affects"
+        parser.add_argument("-m", "--message", metavar="REASON", help=text)
 
 
 def names_in(args: Args) -> list[str]:
@@ -37,7 +40,7 @@ def switch(args: Args, **state: bool) -> None:
     with connect() as instance:
         known = [queue.name for queue in instance.queues()]
         if known == [""] and names and state.get("enabled") is False and not args.message:
-            names, args.message = [], " ".join(args.names)  # with no queue to name, it is a reason
+            names, args.message = [], " ".join(args.names)  # without queues, the words are a reason
         if known[1:] and not (names or args.all):
             raise UsageError(f"name a queue, or give --all; there are {', '.join(known)}")
         instance.set_queues(*names, reason=args.message or "", **state)
@@ -74,7 +77,7 @@ def _because(reason: str | None) -> str:
 
 def add_wait_flags(parser: Parser) -> None:
     parser.add_argument("-t", "--timeout", metavar="DURATION", help="give up after this long")
-    parser.add_argument("-q", "--queue", metavar="QUEUE", help="only this queue's jobs")
+    parser.add_argument("-q", "--queue", metavar="QUEUE", help="wait only for this queue's jobs")
 
 
 def wait_for_queue(args: Args, idle: bool) -> None:

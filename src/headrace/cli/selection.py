@@ -11,35 +11,18 @@ def add_filter_flags(parser: Parser, with_all_flags: bool = True) -> None:
     add = parser.add_argument
     if with_all_flags:
         add("-a", dest="all_states", action="store_true", help="include inactive jobs")
-        add(
-            "-A",
-            dest="user",
-            action="store_const",
-            const="all",
-            help="include the jobs of all users",
-        )
+        text = "include the jobs of all users"
+        add("-A", dest="user", action="store_const", const="all", help=text)
     add("-u", "--user", help="only the jobs of this user: a name, a uid or `all`")
-    add(
-        "-f",
-        "--filter",
-        action="append",
-        metavar="STATE|RESULT",
-        help="only jobs in these states or with these results, such as running,failed",
-    )
+    text = "only jobs in these states or with these results, such as running,failed"
+    add("-f", "--filter", action="append", metavar="STATE|RESULT", help=text)
     add("--name", help="only jobs with this name")
-    add(
-        "--name-glob",
-        metavar="GLOB",
-        help="only jobs whose name matches this pattern, such as 'sim-*'",
-    )
+    text = "only jobs whose name matches this pattern, such as 'sim-*'"
+    add("--name-glob", metavar="GLOB", help=text)
     add("-q", "--queue", action="append", help="only jobs in these queues")
     add("--dag", metavar="NAME", help="only jobs of the latest DAG of this name")
-    add(
-        "-i",
-        "--include",
-        metavar="HOSTS|RANKS",
-        help="only jobs that were given one of these nodes",
-    )
+    text = "only jobs that were given one of these nodes"
+    add("-i", "--include", metavar="HOSTS|RANKS", help=text)
     add(
         "--since", metavar="WHEN", help="only jobs that were active since then, such as --since=-2h"
     )

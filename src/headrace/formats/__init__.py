@@ -1,1 +1,1 @@
-"""The formats of the Flux RFCs, as values. No I/O."""
+"""Small text formats: ids, idsets, hostlists, durations, sizes, counts and tables. No I/O."""

@@ -14,13 +14,16 @@ def parse_dependency(uri: str) -> dict[str, str]:
             f"{uri!r} is not a dependency; write SCHEME:VALUE, as in afterok:f2oLkTLb"
         )
     dependency = {"scheme": match[1], "value": match[2] or ""}
-    for pair in re.split("[&;]", match[3]) if match[3] is not None else ():
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise FormatError(f"in the dependency {uri!r}, {pair!r} is not of the form KEY=VALUE")
-        if key in dependency:
-            raise FormatError(f"in the dependency {uri!r}, {key} is given twice")
-        dependency[key] = value
+    if match[3] is not None:
+        for pair in re.split("[&;]", match[3]):
+            key, equals, value = pair.partition("=")
+            if not (key and equals):
+                raise FormatError(
+                    f"in the dependency {uri!r}, {pair!r} is not of the form KEY=VALUE"
+                )
+            if key in dependency:
+                raise FormatError(f"in the dependency {uri!r}, {key} is given twice")
+            dependency[key] = value
     return dependency
 
 

@@ -21,7 +21,7 @@ class Directive(NamedTuple):
 
 
 def runnable(script: str) -> str:
-    """One that names no interpreter is the shell's."""
+    """The script with a `#!` line, which is /bin/sh if it has none."""
     return script.lstrip() if script.lstrip().startswith("#!") else "#!/bin/sh\n" + script
 
 
@@ -43,7 +43,7 @@ def read_directives(script: str) -> list[Directive]:
                 halted_at = number
             continue
         if not re.match(r"\s*([-\u2010-\u2015]|#|$)", line[match.end() :]):
-            continue  # such as a message or a key that happens to begin so
+            continue  # no option follows, so it is other text that happens to begin with `flux:`
         if halted_at:
             raise FormatError(
                 f"line {number}: directives must come together, before line {halted_at}"

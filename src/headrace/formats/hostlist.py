@@ -61,7 +61,7 @@ class HostSet:
 
 
 def _expressions(text: str) -> list[tuple[str, str, int, list[range]]]:
-    """The prefix, suffix, width and numbers of each. A plain name has no numbers."""
+    """The prefix, suffix, width and numbers of each entry. A plain name has no numbers."""
     expressions = []
     position = hosts = 0
     if text.count(",") > MAX_EXPANDED:

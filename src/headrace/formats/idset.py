@@ -16,7 +16,9 @@ def parse_ranges(text: str) -> list[range]:
     if body.count(",") >= MAX_RANGES:
         raise FormatError(f"the idset {text!r:.60} has more than {MAX_RANGES:,} ranges")
     ranges: list[range] = []
-    for part in body.split(",") if body else ():
+    if not body:
+        return ranges
+    for part in body.split(","):
         match = re.fullmatch(r"(0|[1-9][0-9]{0,17})(?:-(0|[1-9][0-9]{0,17}))?", part)
         if not match:
             raise FormatError(
@@ -31,7 +33,7 @@ def parse_ranges(text: str) -> list[range]:
 
 
 def resembles(text: str) -> bool:
-    """For an argument that may be an idset or a name. It may still be malformed."""
+    """Whether an argument is meant as an idset and not a name. It may still be malformed."""
     return bool(re.fullmatch(r"\[?[0-9][0-9,-]*\]?", text))
 
 

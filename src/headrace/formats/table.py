@@ -13,7 +13,7 @@ from headrace.formats.text import plural
 _SEPARATORS = ",\t;|"
 _LATEST_HEADING = 20  # rows, since a title and notes may come first
 
-Row = tuple[int, list[str]]  # with its line
+Row = tuple[int, list[str]]  # the line number and the cells
 
 
 class Table(NamedTuple):
@@ -27,9 +27,9 @@ def column_key(name: str) -> str:
 
 
 def read_table(text: str, lacks: Callable[[list[str]], list[str]], separator: str | None) -> Table:
-    """`lacks` gives the wanted columns that a row does not name. The heading is the first with all.
+    """The heading is the first row with every wanted column; `lacks` gives those that a row misses.
 
-    That settles the separator too, where counting characters would be misled by decimal commas.
+    This finds the separator too. Counting characters would be misled by decimal commas.
     """
     if "\0" in text:
         raise FormatError("it is not text; save it as CSV in UTF-8")
@@ -52,7 +52,7 @@ def read_table(text: str, lacks: Callable[[list[str]], list[str]], separator: st
         raise FormatError(
             f"line {line}: there is no column {missing[0]!r}; it has {', '.join(columns)}"
         )
-    if len(columns) == 1 and not separator:  # so nothing in it separates
+    if len(columns) == 1 and not separator:  # one column: use a separator that never occurs
         chosen = "\x1f"
     rows = (row for row in _rows(text, chosen, strict=True) if row[0] > line)
     return Table(columns, [_fitted(row, len(columns)) for row in rows])

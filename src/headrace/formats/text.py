@@ -1,4 +1,4 @@
-"""Text as people save it, and text that is safe to show or store."""
+"""Decodes text files, and makes text safe to show or store."""
 
 import codecs
 import json

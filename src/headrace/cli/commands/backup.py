@@ -40,11 +40,11 @@ def run(args: Args) -> None:
 
 
 def _without_a_manager(address: Address, destination: str) -> list[tuple[str, str]] | None:
-    """A manager that was started for this would start pending jobs too."""
+    """Copies a stopped instance directly, since starting its manager would run pending jobs."""
     from headrace.server.instance.backup import back_up_stopped
     from headrace.server.instance.offline import InUseError
 
     try:
         return back_up_stopped(address.state_dir(), destination)
-    except InUseError:  # by one that is just starting
+    except InUseError:  # a manager is just starting
         return None

@@ -4,6 +4,9 @@ The script is stored now. Lines such as `# flux: -N4` in it are options, which t
 override. Without such lines, its `#SBATCH` lines are read. The job lasts until the script and all
 the jobs that it submitted have ended.
 
+Output goes to flux-{{id}}.out, or with --output=none is captured. The flags that place tasks
+(--cores, --tasks-per-node, --tasks-per-core, --taskmap) belong on the commands in the script.
+
 examples:
   headrace batch -N4 -t 2h ./pipeline.sh input.dat
   headrace batch -n8 --wrap headrace run -n8 ./solve
@@ -56,7 +59,7 @@ def run(args: Args) -> int:
 
 
 def _script(args: Args) -> tuple[str, str, list[str]]:
-    """Where it came from, its text, and its arguments."""
+    """The script's name, its text and its arguments."""
     if args.wrap and args.command:
         # One word is a command line for the shell, and several are a program and its arguments.
         line = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
@@ -87,8 +90,9 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
             except UsageError as error:
                 raise FormatError(f"line {line}: {error}") from None
             words += found
-    for warning in sbatch.warnings if sbatch else ():
-        warn(f"{source}: {warning}")
+    if sbatch:
+        for warning in sbatch.warnings:
+            warn(f"{source}: {warning}")
     args = parser.parse([*(sbatch.words if sbatch else words), *args.given])
     del args.given
     if sbatch:
@@ -97,7 +101,7 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
 
 
 def _slurm_variables(args: Args, sbatch: Sbatch) -> list[str]:
-    """No SLURM_JOB_ID, by which srun and mpirun would take themselves to be in an allocation."""
+    """SLURM_JOB_ID is left out: srun and mpirun would think that they are in an allocation."""
     variables = {
         "SLURM_SUBMIT_DIR": working_directory().replace("$", "$$"),
         "SLURM_ARRAY_TASK_ID": args.cc and "{cc}",

@@ -16,6 +16,7 @@ examples:
 
 import random
 import sys
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 
@@ -42,12 +43,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--table", metavar="FILE", help="submit a job for each row of a CSV or TSV file"
     )
-    parser.add_argument(
-        "--define",
-        metavar="NAME=CODE",
-        action="append",
-        help="make {.NAME} the value of CODE, a Python expression of the input x",
-    )
+    text = "make {.NAME} the value of CODE, a Python expression of the input x"
+    parser.add_argument("--define", metavar="NAME=CODE", action="append", help=text)
     parser.flag("--shuffle", help="submit in random order")
     parser.add_argument(
         "--sep", default="\n", help="the separator of inputs or cells; `none` means any white space"
@@ -57,7 +54,7 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> int:
     methods = define_methods(args.define)
     table, separator, on_end = args.table, args.sep, args.on_end
-    args.define = args.sep = args.table = args.on_end = None  # these hold no fields
+    args.define = args.sep = args.table = args.on_end = None  # {} is not replaced in these
     if table is None:
         command, inputs = split_command(args.command, separator)
         args.command = command or ["{}"]
@@ -85,10 +82,10 @@ def run(args: Args) -> int:
                     _narrate(flags, varying, planned)
                 yield planned
 
-    # A bad input anywhere stops the whole before the first job is submitted.
+    # Plan every job first, so that a bad input is refused before any job is submitted.
     check_total(total := sum(map(count_copies, filled())))
-    for _ in plan(args.dry_run) if varying or args.dry_run else ():
-        pass
+    if varying or args.dry_run:
+        deque(plan(args.dry_run), maxlen=0)
     if args.dry_run:
         return 0
     return submit_planned(args, plan(bool(args.verbose)), total, on_end)

@@ -19,13 +19,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "-S", "--states", action="append", help="cancel the jobs in these states, such as pending"
     )
-    parser.add_argument(
-        "-m",
-        "--message",
-        default="",
-        metavar="NOTE",
-        help="record this reason in each job's eventlog",
-    )
+    text = "record this reason in each job's eventlog"
+    parser.add_argument("-m", "--message", default="", metavar="NOTE", help=text)
     parser.flag("-n", "--dry-run", help="only say how many would be canceled")
     parser.flag("-q", "--quiet", help="say nothing unless there is an error")
 

@@ -1,4 +1,4 @@
-"""Verifies the state of a stopped instance, and mends it.
+"""Verifies the state of a stopped instance, and repairs it.
 
 Listings and totals are rebuilt from the events. What is intact in a damaged database goes into a
 new one, and the old files are kept aside. A pending job that may have run is held.
@@ -83,8 +83,10 @@ def _other_problems(state: StateDir, lock: int) -> Iterator[str]:
     except StateError as error:
         yield str(error)
     spools = os.path.dirname(state.spool(0))
-    for name in sorted(os.listdir(spools)) if os.path.isdir(spools) else ():
-        # A living agent may be in the midst of a write.
+    if not os.path.isdir(spools):
+        return
+    for name in sorted(os.listdir(spools)):
+        # Skip the spool of a running agent, which may be in the middle of a write.
         if name.isdecimal() and not _has_agent(state, int(name)):
             for path in damaged_files(state.spool(int(name))):
                 yield f"{path} is not whole; the next agent delivers what is, and keeps it aside"

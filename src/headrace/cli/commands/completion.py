@@ -10,12 +10,8 @@ from headrace.cli.console import Args, Parser
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "shell",
-        metavar="SHELL",
-        choices=("bash", "zsh", "fish"),
-        help="the shell that the script is for",
-    )
+    text = "the shell that the script is for"
+    parser.add_argument("shell", metavar="SHELL", choices=("bash", "zsh", "fish"), help=text)
 
 
 def run(args: Args) -> None:

@@ -26,35 +26,16 @@ def configure(parser: Parser) -> None:
     )
     parser.flag("-l", "--local", help="make `local` the default source")
     parser.flag("-e", "--expand", help="print every host, instead of a hostlist")
-    add(
-        "-d",
-        "--delimiter",
-        default=" ",
-        metavar="S",
-        help="with --expand, put S between the hosts (default: a space)",
-    )
+    text = "with --expand, put S between the hosts (default: a space)"
+    add("-d", "--delimiter", default=" ", metavar="S", help=text)
     parser.flag("-c", "--count", help="print the number of hosts")
-    add(
-        "-n",
-        "--nth",
-        metavar="IDS",
-        help="keep only the hosts at these indices; -IDS counts from the end",
-    )
+    text = "keep only the hosts at these indices; -IDS counts from the end"
+    add("-n", "--nth", metavar="IDS", help=text)
     add("-F", "--find", metavar="HOSTS", help="print the indices of these hosts")
-    add(
-        "-L",
-        "--limit",
-        type=int,
-        metavar="N",
-        help="keep only the first N hosts, or with -N the last N",
-    )
-    add(
-        "-x",
-        "--exclude",
-        action="append",
-        metavar="HOSTS|IDS",
-        help="leave out these hosts, or the hosts at these indices",
-    )
+    text = "keep only the first N hosts, or with -N the last N"
+    add("-L", "--limit", type=int, metavar="N", help=text)
+    text = "leave out these hosts, or the hosts at these indices"
+    add("-x", "--exclude", action="append", metavar="HOSTS|IDS", help=text)
     parser.flag("-S", "--sort", help="sort the hosts")
     parser.flag("-u", "--union", "--unique", help="print each host once, sorted")
     parser.flag("-i", "--intersect", help="keep the hosts that are in every source")

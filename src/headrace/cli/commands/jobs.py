@@ -44,12 +44,14 @@ def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="list just these jobs")
     add_filter_flags(parser)
-    add("-c", "--count", type=count, default=1000, metavar="N", help="at most N; 0 is all (1000)")
+    text = "list at most N jobs (default: 1000), or with 0 all of them"
+    add("-c", "--count", type=count, default=1000, metavar="N", help=text)
     for phase in ("pending", "running", "inactive"):
-        add(f"--max-{phase}", type=count, metavar="N", help=f"at most N {phase} jobs")
-    add("-o", "--format", help="a format string or name; `help` lists them")
+        add(f"--max-{phase}", type=count, metavar="N", help=f"list at most N {phase} jobs")
+    add("-o", "--format", help="a format string, or the name of a format; `help` lists the names")
     add("--sort", metavar="[-]KEY,...", help="sort by these fields")
-    add("-w", "--width", type=int, default=-1, metavar="N", help="cut lines; 0 is the terminal's")
+    text = "cut lines to N columns, or with 0 to the terminal's width"
+    add("-w", "--width", type=int, default=-1, metavar="N", help=text)
     parser.bare_values["--width"] = "--width=0"
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
     parser.flag("--json", help="print JSON")
@@ -57,7 +59,8 @@ def configure(parser: Parser) -> None:
     parser.flag("--stats", help="print counts of all jobs first")
     parser.flag("--stats-only", help="print just the counts, and exit 1 if no job is active")
     parser.flag("-R", "--recursive", help="list the jobs within your batch and alloc jobs too")
-    add("-L", "--level", type=count, default=2**31, metavar="N", help="with -R, go N levels deep")
+    text = "with -R, go at most N levels deep"
+    add("-L", "--level", type=count, default=2**31, metavar="N", help=text)
     add_color_flag(parser)
 
 
@@ -132,10 +135,11 @@ def _as_json(
         values = job_as_json(job)
         if attributes:
             values = {key: values[key] for key in ("id", "jobid", *attributes) if key in values}
-        for inner, inner_path in _within(args, pool, job, path) if _holds_instance(job) else ():
-            values["jobs"] = list(
-                _as_json(args, inner, _by_filter(inner, args, job), attributes, inner_path)
-            )
+        if _holds_instance(job):
+            for inner, inner_path in _within(args, pool, job, path):
+                values["jobs"] = list(
+                    _as_json(args, inner, _by_filter(inner, args, job), attributes, inner_path)
+                )
         yield values
 
 
@@ -187,7 +191,7 @@ def _by_filter(
     wanted["max_pending"], wanted["max_running"] = args.max_pending, args.max_running
     wanted["max_inactive"] = args.max_inactive
     listed = 0
-    # One more than is wanted shows whether the list was cut.
+    # Ask for one job more than is wanted, to learn whether the list was cut short.
     for page in listing.list_pages(pool, args.count + 1 if args.count else None, wanted):
         yield page[: args.count - listed] if args.count else page
         listed += len(page)

@@ -15,11 +15,8 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     add_matching_flags(parser)
-    parser.add_argument(
-        "-o",
-        "--format",
-        help="print in this format, as `jobs` does; `full` is the default format of `jobs`",
-    )
+    text = "print in this format, as `jobs` does; `full` is the default format of `jobs`"
+    parser.add_argument("-o", "--format", help=text)
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
     parser.flag("--json", help="print the ids as a JSON array")
     add_color_flag(parser)

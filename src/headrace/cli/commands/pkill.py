@@ -14,7 +14,7 @@ from headrace.protocol import requests
 def configure(parser: Parser) -> None:
     add_matching_flags(parser)
     parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
-    parser.flag("-w", "--wait", help="return only once they are inactive")
+    parser.flag("-w", "--wait", help="return only once the jobs are inactive")
 
 
 def run(args: Args) -> int:

@@ -19,7 +19,9 @@ from headrace.system.variables import PARENTS_VARIABLE, pointed_at
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("target", metavar="ID", help="a job, a path of jobs, or a URI")
+    parser.add_argument(
+        "target", metavar="ID", help="a job's id, a path of ids such as ID/ID, or a URI"
+    )
     parser.take_command()
 
 

@@ -14,11 +14,8 @@ from headrace.model.job.replay import replay
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        help="a file with a JSON event on each line, or - for standard input",
-    )
+    text = "a file with a JSON event on each line, or - for standard input"
+    parser.add_argument("file", metavar="FILE", help=text)
     parser.flag("--json", help="print JSON")
 
 

@@ -13,9 +13,12 @@ from headrace.views.page.saving import save
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="the page, or -")
-    parser.add_argument("--dag", metavar="NAME", help="only your latest DAG of this name")
-    parser.add_argument("--since", metavar="WHEN", help="leave out jobs that ended earlier")
+    text = "write the page to FILE, or with - to standard output"
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help=text)
+    parser.add_argument("--dag", metavar="NAME", help="show only your latest DAG of this name")
+    parser.add_argument(
+        "--since", metavar="WHEN", help="leave out the jobs that ended before this time"
+    )
 
 
 def run(args: Args) -> None:

@@ -1,6 +1,6 @@
-"""Submits ended jobs anew, with those that they took down, and prints the new ids.
+"""Submits ended jobs again, with the jobs that failed because of them, and prints the new ids.
 
-Each takes its original's place among the dependencies, in its symbols' rounds and in its DAG.
+Each new job replaces its original in dependencies, as a producer of symbols, and in its DAG.
 
 examples:
   headrace rerun f2oLkTLb

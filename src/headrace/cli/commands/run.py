@@ -1,6 +1,7 @@
 """Runs a job, shows its output, feeds it standard input, and exits with its exit code.
 
 Ctrl-C twice cancels the job. Ctrl-C then Ctrl-Z leaves it running.
+Here --input also takes the ranks of the tasks that are fed, such as 0 or all.
 
 examples:
   headrace run hostname

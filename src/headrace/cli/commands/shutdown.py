@@ -13,7 +13,9 @@ from headrace.client.link.address import Address
 def configure(parser: Parser) -> None:
     parser.flag("--background", help="return without waiting until it has stopped")
     parser.flag("--quiet", help="say nothing if it was not running")
-    parser.flag("-y", "--yes", help="accepted for Flux's sake; it never asks a question")
+    parser.flag(
+        "-y", "--yes", help="has no effect, as nothing is asked; for compatibility with Flux"
+    )
 
 
 def run(args: Args) -> None:

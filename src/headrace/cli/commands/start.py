@@ -22,11 +22,8 @@ from headrace.system.variables import pointed_at
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add(
-        "--state",
-        metavar="DIR",
-        help="keep the state in DIR; without this or --detach, it is temporary",
-    )
+    text = "keep the state in DIR; without this or --detach, it is temporary"
+    add("--state", metavar="DIR", help=text)
     add("--config-path", metavar="FILE", help="read the configuration from this TOML file")
     parser.flag("--detach", help="print the URI and return, leaving the instance running")
     text = "start an agent on each node of the surrounding Slurm allocation, or of a Ray cluster"
@@ -34,13 +31,8 @@ def configure(parser: Parser) -> None:
     parser.flag(
         "--multi-user", help="let other users submit, and run their jobs as them; needs root"
     )
-    add(
-        "-s",
-        "--test-size",
-        type=int,
-        metavar="N",
-        help="pose as N nodes, node0 and up, each a real agent with unbound tasks",
-    )
+    text = "pose as N nodes, node0 and up, each a real agent with unbound tasks"
+    add("-s", "--test-size", type=int, metavar="N", help=text)
     add("--test-cores", type=int, metavar="C", help="give each test node C cores")
     add("--test-gpus", type=int, metavar="G", help="give each test node G GPUs")
     add("--test-sockets", type=int, metavar="S", help="give each test node S sockets")
@@ -61,6 +53,6 @@ def run(args: Args) -> int:
         environment = pointed_at(address.uri, os.environ)
         code = run_initial_program(args.command, environment, signalled.set)
     finally:
-        with contextlib.suppress(UnreachableError):  # somebody has already done so
+        with contextlib.suppress(UnreachableError):  # it has already been shut down
             stop_instance(address, interrupted=signalled.is_set() or code == 128 + signal.SIGTERM)
     return code

@@ -14,17 +14,11 @@ from headrace.model.jobspec.updates import resolve_updates
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id")
-    parser.add_argument(
-        "changes",
-        nargs="+",
-        metavar="KEY=VALUE",
-        help="the changes, such as duration=+1h or name=fit",
-    )
+    text = "the changes, such as duration=+1h or name=fit"
+    parser.add_argument("changes", nargs="+", metavar="KEY=VALUE", help=text)
     parser.flag("-n", "--dry-run", help="print the updates as JSON, and change nothing")
     parser.flag("-v", "--verbose", help="say what was updated")
-    parser.flag(
-        "--wait", help="accepted for Flux's sake; it always returns after the update is recorded"
-    )
+    parser.flag("--wait", help="has no effect, as it always waits; for compatibility with Flux")
 
 
 def run(args: Args) -> None:
@@ -36,5 +30,6 @@ def run(args: Args) -> None:
             print(json.dumps(updates))
             return
         job.update(**updates)
-    for path, value in updates.items() if args.verbose else ():
-        complain(f"updated {path} to {value}")
+    if args.verbose:
+        for path, value in updates.items():
+            complain(f"updated {path} to {value}")

@@ -21,32 +21,17 @@ _FORMULA_OPENERS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def configure(parser: Parser) -> None:
+    text = "what to total by (default: user)"
+    parser.add_argument("--by", choices=("user", "name", "queue", "dag"), default="user", help=text)
+    text = "count only the jobs that were active since then, such as --since=-7d"
+    parser.add_argument("--since", metavar="WHEN", help=text)
+    text = "the format of the output (default: table)"
     parser.add_argument(
-        "--by",
-        choices=("user", "name", "queue", "dag"),
-        default="user",
-        help="what to total by (default: user)",
-    )
-    parser.add_argument(
-        "--since",
-        metavar="WHEN",
-        help="count only the jobs that were active since then, such as --since=-7d",
-    )
-    parser.add_argument(
-        "-o",
-        "--format",
-        choices=("table", "json", "csv"),
-        default="table",
-        help="the format of the output (default: table)",
+        "-o", "--format", choices=("table", "json", "csv"), default="table", help=text
     )
     for name in ("json", "csv"):
-        parser.add_argument(
-            f"--{name}",
-            dest="format",
-            action="store_const",
-            const=name,
-            help=f"the same as --format={name}",
-        )
+        text = f"the same as --format={name}"
+        parser.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=text)
     parser.flag("-n", "--no-header", help="print no heading")
 
 

@@ -16,13 +16,8 @@ from headrace.formats.text import plural
 def configure(parser: Parser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="the jobs to watch")
     parser.flag("-a", "--active", help="watch all your active jobs")
-    parser.add_argument(
-        "-A",
-        "--all",
-        dest="all_states",
-        action="store_true",
-        help="watch all your jobs, inactive ones too",
-    )
+    text = "watch all your jobs, inactive ones too"
+    parser.add_argument("-A", "--all", dest="all_states", action="store_true", help=text)
     add_filter_flags(parser, with_all_flags=False)
     parser.add_argument("-c", "--count", type=count, default=0, help="watch at most N jobs")
     parser.flag("-l", "--label-io", help="put the job's id and the task's rank before each line")

@@ -14,8 +14,10 @@ from headrace.views.ids import shown, with_ids_shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID")
-    parser.flag("--json", help="print JSON, with the root cause, stderr and estimate apart")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="the jobs to explain")
+    parser.flag(
+        "--json", help="print JSON, with separate keys for the root cause, stderr and the estimate"
+    )
 
 
 def run(args: Args) -> int:

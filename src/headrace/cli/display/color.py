@@ -1,4 +1,4 @@
-"""Colour, where it is wanted."""
+"""The `--color` flag, and whether to use colour."""
 
 import os
 import sys
@@ -9,13 +9,14 @@ _CODES = {"red": "1;31", "green": "32", "yellow": "33", "blue": "1;34", "grey": 
 
 
 def add_color_flag(parser: Parser, *short: str) -> None:
+    text = "always, never or auto"
     parser.add_argument(
         *short,
         "--color",
         metavar="WHEN",
         choices=("always", "never", "auto"),
         default="auto",
-        help="always, never or auto",
+        help=text,
     )
     parser.bare_values.update(dict.fromkeys((*short, "--color"), "--color=always"))
 

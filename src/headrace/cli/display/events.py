@@ -26,32 +26,18 @@ LOG_NAMES = {
 
 
 def add_event_flags(parser: Parser, with_path: bool = True) -> None:
-    parser.add_argument(
-        "-f",
-        "--format",
-        choices=("text", "json"),
-        default="text",
-        help="the format of the output (default: text)",
-    )
-    parser.add_argument(
-        "--json",
-        dest="format",
-        action="store_const",
-        const="json",
-        help="the same as --format=json",
-    )
+    text = "the format of the output (default: text)"
+    parser.add_argument("-f", "--format", choices=("text", "json"), default="text", help=text)
+    text = "the same as --format=json"
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help=text)
     parser.add_argument(
         "-T", "--time-format", choices=("raw", "iso", "offset", "human"), help="how times are shown"
     )
     parser.flag("-H", "--human", help="show times as a date, then offsets from it")
     add_color_flag(parser, "-L")
     if with_path:
-        parser.add_argument(
-            "-p",
-            "--path",
-            default="eventlog",
-            help="which log to read: eventlog (default), exec or output",
-        )
+        text = "which log to read: eventlog (default), exec or output"
+        parser.add_argument("-p", "--path", default="eventlog", help=text)
 
 
 def read_events(job: Job, path: str, follow: bool, timeout: float | None = None) -> Iterator[Event]:

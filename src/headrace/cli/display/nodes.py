@@ -1,4 +1,4 @@
-"""Nodes as flux-resource(1) lists them: a line for each set that looks alike in the format."""
+"""Nodes as flux-resource(1) lists them: nodes whose lines would be equal share a line."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -78,18 +78,14 @@ _FIELDS = _SUMMED | {
 def add_node_flags(parser: Parser, states: Iterable[str] = (), table: bool = True) -> None:
     add = parser.add_argument
     if states:
-        add("-s", "--states", action="append", metavar="STATE,...", help=", ".join(states))
-    add(
-        "-q",
-        "--queue",
-        action="append",
-        metavar="QUEUE,...",
-        help="show only the nodes of these queues",
-    )
+        text = f"show only these states, out of {', '.join(states)}"
+        add("-s", "--states", action="append", metavar="STATE,...", help=text)
+    text = "show only the nodes of these queues"
+    add("-q", "--queue", action="append", metavar="QUEUE,...", help=text)
     add("-i", "--include", metavar="TARGETS", help="show only these hosts or ranks")
     parser.flag("--json", help="print JSON")
     if table:
-        add("-o", "--format", help="a format string, with fields such as " + " ".join(_FIELDS))
+        add("-o", "--format", help="a format string, with fields such as " + ", ".join(_FIELDS))
         parser.flag("-n", "--no-header", help="print no heading")
         parser.flag("--skip-empty", help="leave out states that no node is in")
 

@@ -45,7 +45,7 @@ class ProgressBar:
             rate=f"{done / elapsed:.1f} jobs/s" if elapsed else "",
         )
 
-    def make_room(self) -> None:
+    def clear_line(self) -> None:
         """Wipes the bar's line for other output. The next refresh draws it again below."""
         if self._console.is_terminal:
             self._console.file.write("\r\x1b[K")

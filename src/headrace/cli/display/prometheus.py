@@ -10,7 +10,7 @@ _RESULTS = ("completed", "failed", "canceled", "timeout")
 
 
 def metric_lines(stats: Stats) -> Iterator[str]:
-    """A queue's figures have names of their own, so that a sum counts no job twice."""
+    """Metrics by queue have their own names, so that summing a metric counts no job twice."""
     queues = [({"queue": name}, queue) for name, queue in sorted(stats.queues.items())]
     scopes: list[tuple[str, list[tuple[dict[str, str], Stats]]]]
     scopes = [("", [({}, stats)]), ("queue_", queues)]

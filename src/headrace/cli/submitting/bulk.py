@@ -75,7 +75,7 @@ def _submit(
             submit_follow_up(address, on_end, first[0], taken)
 
     with contextlib.closing(Connection(address)) as connection, contextlib.ExitStack() as stack:
-        stack.callback(follow_up)  # also for the jobs that were taken before an error or Ctrl-C
+        stack.callback(follow_up)  # even after an error or Ctrl-C, for the jobs already accepted
         for batch in submit_all(connection, submissions(), warn, throttle):
             taken += batch if on_end else ()
             for paths, group in groupby(batch, lambda _: unanswered.popleft()):

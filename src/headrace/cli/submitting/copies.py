@@ -18,7 +18,7 @@ class Planned(NamedTuple):
 
 
 class Planner:
-    """Translates the flags again only when more than the command has changed."""
+    """Makes submissions from flags, reusing the last jobspec if only the command differs."""
 
     def __init__(self, translate: Callable[[Args], Submission] = translate) -> None:
         self._translate = translate

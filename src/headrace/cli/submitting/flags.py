@@ -18,7 +18,7 @@ def add_job_flags(parser: Parser, slots: bool = False) -> None:
             action = "append" if option.repeats else "store"
             add(*flags, metavar=option.metavar, action=action, help=text)
 
-    # These join the last group.
+    # The flags below have no Python keyword. They join the table's last group in the help.
     for flag, metavar, prefix in ("--env-remove", "PATTERN", "-"), ("--env-file", "FILE", "^"):
         text = f"the same as --env={prefix}{metavar}"
         add(flag, metavar=metavar, dest="env", action="append", type=prefix.__add__, help=text)

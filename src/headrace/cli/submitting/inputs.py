@@ -1,4 +1,4 @@
-"""The inputs of `bulksubmit`, and the replacement of `{}` and its kin by them."""
+"""The inputs of `bulksubmit`, and how they replace fields such as `{}` and `{.%}`."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from headrace.errors import FormatError
 from headrace.formats import idset
 
 _SEPARATORS = (":::", ":::+", "::::", "::::+")
-# A {{tag}} belongs to the launch, and ${VARIABLE} to a shell.
+# Not fields: a {{tag}} is filled in at launch, and ${VARIABLE} by a shell.
 _FIELD = re.compile(
     r"\{\{[\w.]+\}\}|\$\{[A-Za-z_]\w*\}|\{\{|\}\}"
     r"|\{(?P<field>\d*|seq1?)(?:\.(?P<method>[\w%/]+))?(?::(?P<spec>[^{}]*))?\}"
@@ -72,7 +72,7 @@ def fill(
     methods: dict[str, Method],
     protect: Callable[[str, str], str] = lambda value, before: value,
 ) -> str:
-    """`protect` is given each value and the text before its field, and says what to put in."""
+    """Replaces the fields. `protect(value, text_before)` may quote each value as it goes in."""
     if "{" not in text:
         return text
     automatic = itertools.count()
@@ -113,7 +113,7 @@ def _items(path: str, separator: str) -> list[str]:
 
 
 def _combinations(sources: list[tuple[bool, list[str]]]) -> Iterator[tuple[str, ...]]:
-    """Every combination of the free sources. A linked one cycles along with them."""
+    """Every combination of the `:::` sources. The `:::+` ones cycle along with them."""
     if not all(values for _, values in sources):
         return
     free = itertools.product(*(values for linked, values in sources if not linked))

@@ -13,7 +13,7 @@ class Logs:
         self._created: set[str] = set()
 
     def create(self, paths: LogPaths) -> None:
-        """Called before the job is submitted, so that a bad path costs no id."""
+        """Call before submitting, so that a bad path cannot lose the id of an accepted job."""
         for path in paths:
             if path and path not in self._created:
                 open(path, "wb").close()

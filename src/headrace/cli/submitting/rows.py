@@ -1,4 +1,4 @@
-"""`bulksubmit --table`: columns by name, and cells that nothing on their way interprets."""
+"""`bulksubmit --table`: fields name columns, and each cell reaches its job exactly as typed."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from headrace.client.files import naming, read_text
 from headrace.errors import FormatError
 from headrace.formats.table import column_key, read_table
 
-# A {{tag}} belongs to the launch, and ${VARIABLE} to a shell.
+# Not fields: a {{tag}} is filled in at launch, and ${VARIABLE} by a shell.
 _BRACES = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{([^{}]+)\}")
 _NOT_A_COLUMN = re.compile(r"cc|(\d*|seq1?)(\.[\w%/]+)?(:.*)?")
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*([.:][\w%/<>^.]+)?")

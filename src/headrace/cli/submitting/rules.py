@@ -23,7 +23,7 @@ _QUOTED = re.compile(r"""(?:'([^']*)'|"((?:[^"\\]|\\.)*)")\s*(?:#.*)?""")
 
 
 def apply_env_rules(rules: Iterable[str], own: Tree) -> tuple[Tree, Tree]:
-    """The job's variables, and apart from them those with a {{tag}} to fill in at launch."""
+    """Returns the plain variables, and those with a {{tag}} that is filled in at launch."""
     environment, assigned = dict(own), set()
     for place, rule in _with_files_read(map(os_text, rules), "--env", 0):
         name, equals, value = rule.partition("=")

@@ -29,7 +29,7 @@ def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
 
         def write(job_id: int, stream: str, data: bytes) -> None:
             if bar:
-                bar.make_room()
+                bar.clear_line()
             logs.write(job_id, stream, data)
 
         outputs = _Outputs(stack.enter_context(contextlib.closing(ConnectionPool(address))), args)

@@ -14,7 +14,7 @@ from headrace.model.jobspec.reading import parse_jobspec_text
 
 class JobsOfFile(NamedTuple):
     jobspecs: list[Jobspec]
-    dag: str | None = None  # one that was made up for them, and is to be closed after them
+    dag: str | None = None  # a name generated for them; close that DAG after submitting them
 
 
 def read_jobs(path: PathLike) -> JobsOfFile:

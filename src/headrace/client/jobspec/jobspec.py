@@ -25,7 +25,7 @@ class Jobspec:
 
     __slots__ = ("_parts",)
 
-    # The latest template and what it was made of, since an ensemble's jobs mostly share one.
+    # The last options and their template, cached because an ensemble's jobs mostly share one.
     _latest: ClassVar[tuple[object, Tree]] = (None, {})
 
     def __init__(self, document: Mapping[str, Any]) -> None:
@@ -96,7 +96,7 @@ def parts_of(jobspec: Jobspec) -> JobspecParts:
 
 
 def _fingerprint(options: JobOptions) -> object:
-    """Equal only for options that mean the same, which the `repr` of a path need not show."""
+    """A cache key. It is JSON, since two different paths may have the same `repr`."""
     try:
         return _encode(options)
     except (TypeError, ValueError, RecursionError):

@@ -72,9 +72,10 @@ def _read_line(text: str, given: dict[str, Any]) -> Iterator[str]:
                 raise FormatError(f"#SBATCH {name}: {error}") from None
             if _READERS[name] is _gpus and not re.fullmatch(r"(gpu:?)?[0-9]*", value):
                 yield f"#SBATCH {name}={value}: the kind of GPU is ignored"
-            for pattern in re.findall("%[0-9]*.", value) if _READERS[name] is _path else ():
-                if pattern[1:] not in _IN_PATHS:
-                    yield f"#SBATCH {name}: {pattern} is not understood, and is {_path(pattern)}"
+            if _READERS[name] is _path:
+                for field in re.findall("%[0-9]*.", value):
+                    if field[1:] not in _IN_PATHS:
+                        yield f"#SBATCH {name}: {field} is not understood, and is {_path(field)}"
 
 
 def _options(text: str) -> Iterator[tuple[str, str | None]]:

@@ -14,8 +14,8 @@ from headrace.formats.tree import MAX_DEPTH, Tree, get_path
 
 VERSIONS = (1, 2, 999)
 MAX_LABEL_LENGTH = 4096
-MAX_ENTRIES = 2000  # of `tasks`, and vertices of all resources
-MAX_INTEGER_BITS = 1000  # so that any can be a float
+MAX_ENTRIES = 2000  # the most entries in `tasks`, and the most vertices in `resources`
+MAX_INTEGER_BITS = 1000  # so that every integer converts to a float
 MAX_DURATION_SECONDS = 1e12
 
 _TYPE_NAMES: dict[Any, str] = {
@@ -122,7 +122,7 @@ def check_json(value: Any, place: str, depth: int = 0) -> None:
 
 
 def check_label(value: Any, place: str) -> None:
-    """For text that is repeated in the row or the events of every job that has it."""
+    """Limits text such as a name, which is stored again for every job that has it."""
     if isinstance(value, str) and len(value) > MAX_LABEL_LENGTH:
         refuse(place, f"may have {MAX_LABEL_LENGTH:,} characters at most")
 
@@ -164,11 +164,11 @@ def refuse(place: str, problem: str) -> NoReturn:
 
 
 def _join(place: str, key: str) -> str:
-    return f"{place}.{key:.100}" if place else key[:100]  # every value below it gets a copy
+    return f"{place}.{key:.100}" if place else key[:100]  # cut, as each child repeats it
 
 
 def _check_extent(document: Tree) -> None:
-    """Tasks are matched to slots, and slots to nodes, at a cost of one times the other."""
+    """Limits the size, since matching tasks to slots and slots to nodes takes quadratic time."""
     if isinstance(document["tasks"], list) and len(document["tasks"]) > MAX_ENTRIES:
         refuse("tasks", f"may have {MAX_ENTRIES:,} entries at most")
     others = get_path(document, "attributes.system.or-resources")
@@ -202,9 +202,10 @@ def _check_vertex(vertex: Any, place: str, labels: dict[str, str]) -> None:
             parse_count(vertex["count"])
         except FormatError as error:
             refuse(f"{place}.count", str(error))
-    for key in ("label", "with") if vertex["type"] == "slot" else ():
-        if key not in vertex:
-            refuse(f"{place}.{key}", "is missing; every slot needs one")
+    if vertex["type"] == "slot":
+        for key in ("label", "with"):
+            if key not in vertex:
+                refuse(f"{place}.{key}", "is missing; every slot needs one")
     if "label" in vertex:
         if vertex["label"] in labels:
             refuse(f"{place}.label", f"{vertex['label']!r} is used twice")

@@ -11,7 +11,8 @@ from headrace.formats.jobid import JobID
 from headrace.formats.text import printable
 from headrace.formats.tree import Tree
 
-NEVER_STARTED = -1  # an outcome; the others are exit codes, and only a job that completed has 0
+# A job's outcome is this or its exit code, which is 0 only if it completed.
+NEVER_STARTED = -1
 MAX_NAME_LENGTH = 4096
 
 _AFTER = {
@@ -27,7 +28,7 @@ STRUCTURAL_SCHEMES = (*_AFTER, *_SYMBOL_SCHEMES, "fluid", "dag", "singleton")
 
 
 class Condition(NamedTuple):
-    """The outcome that counts."""
+    """Which outcomes of a job satisfy a dependency on it."""
 
     when: str = "ok"  # ok, any or notok; for a single job also except or start
     codes: tuple[range, ...] | None = None
@@ -56,7 +57,7 @@ class OnDag(NamedTuple):
 
 class SymbolUse(NamedTuple):
     description: str
-    name: str  # a file's is its URI
+    name: str  # for a file, its URI
     is_global: bool
     type: str  # in, out or inout
     condition: Condition
@@ -67,7 +68,7 @@ class SymbolUse(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Tells it from the job's other symbols."""
+        """The name with its scope, which is unique among a job's symbols."""
         return ("global:" if self.is_global else "user:") + self.name
 
 

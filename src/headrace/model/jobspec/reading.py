@@ -69,7 +69,7 @@ def _parse_yaml(text: str, json_error: json.JSONDecodeError) -> Any:
 
 
 class _Scanner(Scanner):
-    """Looks ahead at a cost of the depth squared, so it is stopped as soon as that is too great."""
+    """Refuses deep nesting early, since YAML's look-ahead takes time quadratic in the depth."""
 
     def fetch_more_tokens(self) -> Any:
         if self.flow_level > MAX_DEPTH + 1:
@@ -78,11 +78,11 @@ class _Scanner(Scanner):
 
 
 def _measure(node: Node, known: dict[int, tuple[int, int]], depth: int) -> tuple[int, int]:
-    """The values and the characters that it expands to, at a cost that follows the file's size."""
+    """Counts the values and characters with aliases expanded, without expanding them."""
     if isinstance(node, ScalarNode):
         return 1, len(node.value)
     if id(node) not in known:
-        if depth > MAX_DEPTH:  # as is an alias within its own anchor
+        if depth > MAX_DEPTH:  # this also stops an alias within its own anchor
             refuse(
                 f"line {node.start_mark.line + 1}", f"is nested more than {MAX_DEPTH} levels deep"
             )

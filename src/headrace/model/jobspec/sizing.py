@@ -29,7 +29,7 @@ class Size(NamedTuple):
     tasks_per_core: int | None = None
     gpus_per_node: int | None = None
     exclusive: bool = False
-    shape: str | None = None  # RFC 46, in the place of all the above
+    shape: str | None = None  # RFC 46, instead of all the above
     mem: str | int | None = None  # for each slot; a number is bytes
     resources: Mapping[str, int] | None = None  # units of counted pools
 

@@ -1,4 +1,4 @@
-"""The most tasks that a job can come to, where ranges, whole nodes or growth leave that open."""
+"""An upper bound on a job's tasks, which ranges, whole nodes or growth may leave open."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ from headrace.model.resources.shape import Shape
 
 
 def most_tasks(shape: Shape, rules: Rules, nodes: Collection[NodeShare], grows: bool) -> int:
-    """On these nodes, and never less than what the job asks for."""
+    """The most that it can have on these nodes, but never fewer than it asks for."""
     least = least_tasks(shape, rules)
     fixed = all(p.size.fixed and all(s.number.fixed for s in p.slots) for p in shape.parts)
     if fixed and not (grows or shape.exclusive or any(rule.per == "node" for rule in rules)):

@@ -10,7 +10,7 @@ from headrace.model.jobspec.elasticity import check_elastic
 from headrace.model.jobspec.rules import GATING_ACTIONS, Rule, read_rules, seconds_at
 
 MOST_JOBS = 200  # since they are submitted in one request
-MOST_VALUES = 4_000_000  # in all of them, as in that request
+MOST_VALUES = 4_000_000  # in all the jobs together, for the same reason
 
 _OF_A_TASK = {"name": str, "group": str, "initial": bool}
 _DEADLINES = {"start": "start-by", "finish": "finish-by", "kill": "kill-at"}
@@ -26,7 +26,7 @@ def needs_expanding(document: Any) -> bool:
 
 
 def expand(document: Tree, now: float) -> dict[str, Tree]:
-    """By the name of the task or the group. Times in the file count from `now`."""
+    """The jobspecs, by the name of their task or group. Times in the file count from `now`."""
     check_json(document, "")
     plain = copied(document)
     policies = plain.pop("policies", {})
@@ -60,7 +60,7 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
             own = [names[index] for index in members]
             initial = any(extras[index].get("initial") for index in members)
             system["rules"] = {"tasks": own, "actions": policies["actions"]}
-            _gate(system, [rule for rule in rules if rule.target in own], initial)
+            _wait_for_rule(system, [rule for rule in rules if rule.target in own], initial)
         if declared:
             system["dependencies"] = [*declared, *system.get("dependencies", ())]
     if (
@@ -84,7 +84,7 @@ def _take(task: Any, place: str) -> Tree:
 
 
 def _take_elastic(vertices: Any, place: str) -> Iterator[tuple[int, tuple[Tree, str]]]:
-    """By the index of the outermost vertex, whose count is the size."""
+    """Removes the `elastic` table of each outermost vertex, and yields it by the vertex's index."""
     for index, vertex in enumerate(_listed(vertices)):
         if isinstance(vertex, dict) and "elastic" in vertex:
             table, where = vertex.pop("elastic"), f"{place}[{index}].elastic"
@@ -118,7 +118,7 @@ def _job(document: Tree, members: list[int], elastic: dict[int, tuple[Tree, str]
 
 
 def _pruned(vertex: Tree, labels: set[str]) -> Tree | None:
-    """Without the slots of other jobs. What holds no slot, such as a pool, is for every job."""
+    """The vertex without other jobs' slots. One with no slot, such as a pool, goes to every job."""
     if not (slots := slots_in([vertex])) or vertex.get("label") in labels:
         return vertex
     if labels.isdisjoint(slot["label"] for slot in slots):
@@ -153,8 +153,11 @@ def _read_policies(policies: Any, names: list[str], now: float) -> tuple[Tree, t
     return system | ({"timing": timing} if timing else {}), rules
 
 
-def _gate(system: Tree, rules: list[Rule], initial: bool) -> None:
-    """A `start` action ends a deferral early, so there the period only opens the gate."""
+def _wait_for_rule(system: Tree, rules: list[Rule], initial: bool) -> None:
+    """Makes a job wait for a rule that submits or starts it.
+
+    If only `start` actions name it, its deferral becomes the time at which it stops waiting.
+    """
     actions = {rule.action for rule in rules}
     if initial or actions.isdisjoint(GATING_ACTIONS):
         return

@@ -10,21 +10,11 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", help="the name of the DAG")
-    parser.add_argument(
-        "-f",
-        "--format",
-        choices=("mermaid", "dot"),
-        default="mermaid",
-        help="the language of the drawing (default: mermaid)",
-    )
+    text = "the language of the drawing (default: mermaid)"
+    parser.add_argument("-f", "--format", choices=("mermaid", "dot"), default="mermaid", help=text)
     for name in ("mermaid", "dot"):
-        parser.add_argument(
-            f"--{name}",
-            dest="format",
-            action="store_const",
-            const=name,
-            help=f"the same as --format={name}",
-        )
+        text = f"the same as --format={name}"
+        parser.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=text)
 
 
 def run(args: Args) -> None:

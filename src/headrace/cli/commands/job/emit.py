@@ -9,12 +9,8 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "words",
-        nargs="+",
-        metavar="[ID] SYMBOL",
-        help="the symbol, after the job's id if it is not the surrounding job",
-    )
+    text = "the symbol, after the job's id if it is not the surrounding job"
+    parser.add_argument("words", nargs="+", metavar="[ID] SYMBOL", help=text)
 
 
 def run(args: Args) -> None:

@@ -11,12 +11,8 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id, or `self` inside a job")
-    parser.add_argument(
-        "count",
-        type=int,
-        metavar="N",
-        help="how many to add: nodes if the job was sized with -N, or else slots",
-    )
+    text = "how many to add: nodes if the job was sized with -N, or else slots"
+    parser.add_argument("count", type=int, metavar="N", help=text)
     parser.add_argument(
         "--shape", help="add N times this shape, instead of more of what the job has"
     )

@@ -12,12 +12,8 @@ from headrace.views.ids import shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "ids",
-        nargs="*",
-        metavar="ID",
-        help="the ids to convert (default: the lines of standard input)",
-    )
+    text = "the ids to convert (default: the lines of standard input)"
+    parser.add_argument("ids", nargs="*", metavar="ID", help=text)
     parser.add_argument(
         "-t", "--to", choices=ENCODINGS, default="dec", help="the encoding to print (default: dec)"
     )

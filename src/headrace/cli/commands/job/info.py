@@ -16,7 +16,8 @@ _KEYS = "jobspec, R, eventlog, guest.exec.eventlog or guest.output"
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id")
-    parser.add_argument("key", metavar="KEY", help=f"the record: {_KEYS}")
+    text = "the record: jobspec, R, eventlog, guest.exec.eventlog or guest.output"
+    parser.add_argument("key", metavar="KEY", help=text)
     parser.flag(
         "-b", "--base", "-o", "--original", help="print the jobspec or R without later updates"
     )

@@ -15,13 +15,8 @@ _INDEX = r"(-?[0-9]{1,18})?"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "which",
-        nargs="?",
-        default="1",
-        metavar="N|[SLICE]",
-        help="how many ids to print (default: 1), or a Python slice such as [2:5]",
-    )
+    text = "how many ids to print (default: 1), or a Python slice such as [2:5]"
+    parser.add_argument("which", nargs="?", default="1", metavar="N|[SLICE]", help=text)
     parser.flag("--json", help="print a JSON array")
 
 

@@ -13,12 +13,8 @@ from headrace.formats.tree import Tree, set_path
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id")
-    parser.add_argument(
-        "pairs",
-        nargs="+",
-        metavar="KEY=VALUE",
-        help="the notes; a VALUE of - is read from standard input",
-    )
+    text = "the notes; a VALUE of - is read from standard input"
+    parser.add_argument("pairs", nargs="+", metavar="KEY=VALUE", help=text)
 
 
 def run(args: Args) -> None:

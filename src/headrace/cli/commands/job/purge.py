@@ -14,10 +14,14 @@ from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID")
-    parser.add_argument("--age-limit", metavar="DURATION", help="those that ended longer ago")
-    parser.add_argument("--num-limit", type=count, metavar="N", help="all but the N latest")
-    parser.flag("-f", "--force", help="do it")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="remove just these jobs")
+    parser.add_argument(
+        "--age-limit", metavar="DURATION", help="remove the jobs that ended longer ago than this"
+    )
+    parser.add_argument(
+        "--num-limit", type=count, metavar="N", help="remove all but the N latest jobs"
+    )
+    parser.flag("-f", "--force", help="remove the jobs, instead of only counting them")
 
 
 def run(args: Args) -> None:

@@ -13,14 +13,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "words", nargs="+", metavar="ID", help="the jobs' ids, optionally followed by a note"
     )
-    parser.add_argument(
-        "-s",
-        "--severity",
-        type=int,
-        default=0,
-        metavar="N",
-        help="the exception's severity, from 0 (default) to 7",
-    )
+    text = "the exception's severity, from 0 (default) to 7"
+    parser.add_argument("-s", "--severity", type=int, default=0, metavar="N", help=text)
     parser.add_argument(
         "-t", "--type", default="cancel", help="the exception's type, in one word (default: cancel)"
     )

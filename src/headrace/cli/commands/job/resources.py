@@ -18,18 +18,10 @@ _LINE = "{:<19}  {:<8} {:>6} {:>6} {:>5} {:>12}  {}"
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "id",
-        nargs="?",
-        default="self",
-        metavar="ID",
-        help="the job's id (default: the surrounding job)",
-    )
-    parser.add_argument(
-        "--at",
-        metavar="TIME",
-        help="show this moment: a date, an offset such as -10m, or a timestamp",
-    )
+    text = "the job's id (default: the surrounding job)"
+    parser.add_argument("id", nargs="?", default="self", metavar="ID", help=text)
+    text = "show this moment: a date, an offset such as -10m, or a timestamp"
+    parser.add_argument("--at", metavar="TIME", help=text)
     parser.flag("--history", help="print a line for each change")
     parser.flag(
         "-F", "--follow", help="like --history, and keep printing changes until the job ends"

@@ -12,13 +12,8 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id, or `self` inside a job")
-    parser.add_argument(
-        "count",
-        type=int,
-        nargs="?",
-        metavar="N",
-        help="how many nodes or slots to give back, the latest first",
-    )
+    text = "how many nodes or slots to give back, the latest first"
+    parser.add_argument("count", type=int, nargs="?", metavar="N", help=text)
     parser.add_argument(
         "--ranks", metavar="IDSET", help="give back all that the job has on these nodes"
     )

@@ -16,11 +16,8 @@ from headrace.client.instance import connect
 def configure(parser: Parser) -> None:
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print JSON, which is the default")
-    forms.add_argument(
-        "--prometheus",
-        action="store_true",
-        help="print metrics for Prometheus, including the cores and GPUs in use",
-    )
+    text = "print metrics for Prometheus, including the cores and GPUs in use"
+    forms.add_argument("--prometheus", action="store_true", help=text)
 
 
 def run(args: Args) -> None:

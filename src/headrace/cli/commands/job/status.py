@@ -1,5 +1,7 @@
 """Waits for jobs to end, and exits with the largest of their exit codes.
 
+A job that did not complete never counts as 0.
+
 example:
   headrace job status ID
 """
@@ -17,13 +19,8 @@ from headrace.views.ids import shown
 
 def configure(parser: Parser) -> None:
     parser.add_argument("ids", nargs="+", metavar="ID", help="the jobs to wait for")
-    parser.add_argument(
-        "-e",
-        "--exception-exit-code",
-        type=int,
-        metavar="N",
-        help="use N as the exit code of a job that an exception ended",
-    )
+    text = "use N as the exit code of a job that an exception ended"
+    parser.add_argument("-e", "--exception-exit-code", type=int, metavar="N", help=text)
     parser.flag("-j", "--json", help="print each job's result as JSON")
     parser.add_argument("-v", "--verbose", action="count", help="say how each job ended")
 

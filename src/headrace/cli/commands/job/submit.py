@@ -18,25 +18,12 @@ from headrace.model.job.urgency import parse_flags, parse_urgency
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "file",
-        nargs="?",
-        default="-",
-        metavar="FILE",
-        help="the jobspec file (default: standard input)",
-    )
-    parser.add_argument(
-        "-u",
-        "--urgency",
-        default="default",
-        help="0 to 31, or hold (0), default (16) or expedite (31)",
-    )
-    parser.add_argument(
-        "-f",
-        "--flags",
-        action="append",
-        help="with `waitable`, the job's result is kept for `job wait`",
-    )
+    text = "the jobspec file (default: standard input)"
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help=text)
+    text = "0 to 31, or hold (0), default (16) or expedite (31)"
+    parser.add_argument("-u", "--urgency", default="default", help=text)
+    text = "with `waitable`, the job's result is kept for `job wait`"
+    parser.add_argument("-f", "--flags", action="append", help=text)
     add_on_end_flag(parser)
     parser.flag("--dry-run", help="check the file and print it as JSON; needs no instance")
 

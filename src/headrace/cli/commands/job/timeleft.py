@@ -17,12 +17,8 @@ _NO_LIMIT = 2**32 - 1
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "id",
-        nargs="?",
-        metavar="ID",
-        help="the job's id (default: the surrounding job or instance)",
-    )
+    text = "the job's id (default: the surrounding job or instance)"
+    parser.add_argument("id", nargs="?", metavar="ID", help=text)
     parser.flag("-H", "--human", help="print a duration such as 1.5h")
     parser.flag("--json", help="print the seconds as JSON, with null for no limit")
 
@@ -40,5 +36,5 @@ def run(args: Args) -> None:
         print(json.dumps({"seconds": None if seconds == math.inf else seconds}))
     elif args.human:
         print("infinity" if seconds == math.inf else duration.encode(seconds))
-    else:  # 0 is kept for a job whose time is up
+    else:  # 0 is printed only when the time is up
         print(max(1, int(min(seconds, _NO_LIMIT))) if seconds else 0)

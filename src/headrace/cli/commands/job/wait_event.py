@@ -21,21 +21,13 @@ def configure(parser: Parser) -> None:
     add("event", metavar="EVENT", help="the name of the event, such as start or clean")
     add_event_flags(parser)
     add("-t", "--timeout", metavar="DURATION", help="give up after this long")
-    add(
-        "-m",
-        "--match-context",
-        metavar="KEY=VALUE",
-        action="append",
-        help="wait for an event whose context has this value",
-    )
+    text = "wait for an event whose context has this value"
+    add("-m", "--match-context", metavar="KEY=VALUE", action="append", help=text)
     add("-c", "--count", type=int, default=1, metavar="N", help="wait for the Nth such event")
     parser.flag("-q", "--quiet", help="do not print the event")
     parser.flag("-v", "--verbose", help="print the events before it too")
-    parser.flag(
-        "-W",
-        "--waitcreate",
-        help="accepted for Flux's sake; it always waits for the eventlog to exist",
-    )
+    text = "has no effect, as it always waits; for compatibility with Flux"
+    parser.flag("-W", "--waitcreate", help=text)
 
 
 def run(args: Args) -> None:

@@ -9,11 +9,8 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "name",
-        metavar="NAME",
-        help="the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in",
-    )
+    text = "the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in"
+    parser.add_argument("name", metavar="NAME", help=text)
 
 
 def run(args: Args) -> None:

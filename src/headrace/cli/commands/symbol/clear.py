@@ -10,12 +10,8 @@ from headrace.client.instance import connect
 
 def configure(parser: Parser) -> None:
     parser.add_argument("symbol", metavar="SYMBOL", help="the symbol: a name, or file:///PATH")
-    parser.add_argument(
-        "--scope",
-        choices=("user", "global"),
-        default="user",
-        help="the scope of the symbol (default: user)",
-    )
+    text = "the scope of the symbol (default: user)"
+    parser.add_argument("--scope", choices=("user", "global"), default="user", help=text)
 
 
 def run(args: Args) -> None:
