@@ -136,7 +136,9 @@ def _description(docstring: str) -> Iterator[str]:
 
 
 def _row(action: argparse.Action) -> tuple[str, str]:
-    return f"`{_spelling(action)}`", _prose((action.help or "").replace("%%", "%"))
+    if not action.help:
+        raise ValueError(f"the argument {_spelling(action)} needs a help text")
+    return f"`{_spelling(action)}`", _prose(action.help.replace("%%", "%"))
 
 
 def _spelling(action: argparse.Action) -> str:
@@ -148,7 +150,8 @@ def _spelling(action: argparse.Action) -> str:
     flags = ", ".join(action.option_strings)
     if action.nargs == 0:
         return flags
-    return f"{flags} {value}{'...' if isinstance(action, argparse._AppendAction) else ''}"
+    repeats = isinstance(action, argparse._AppendAction) and not value.endswith("...")
+    return f"{flags} {value}{'...' * repeats}"
 
 
 def _prose(text: str) -> str:

@@ -20,7 +20,7 @@ def configure(parser: Parser) -> None:
         "--after", type=count, metavar="SEQ", help="begin after the event with this `seq`"
     )
     parser.flag("-F", "--follow", help="keep printing new events as they happen")
-    parser.flag("--json", help="print JSON, as is always so")
+    parser.flag("--json", help="print JSON, which is the default")
 
 
 def run(args: Args) -> None:

@@ -13,7 +13,9 @@ from headrace.protocol import requests
 
 def configure(parser: Parser) -> None:
     add_matching_flags(parser)
-    parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
+    parser.add_argument(
+        "-m", "--message", default="", metavar="NOTE", help="record this note in the eventlog"
+    )
     parser.flag("-w", "--wait", help="return only once the jobs are inactive")
 
 

@@ -14,10 +14,14 @@ from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID")
-    parser.flag("--failed", help="all your jobs that failed or timed out and have not been rerun")
-    parser.flag("--canceled", help="with --failed: those that were canceled too")
-    parser.add_argument("--dag", metavar="NAME", help="with --failed: only this DAG's")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="the ended jobs to submit again")
+    parser.flag(
+        "--failed", help="rerun all your jobs that failed or timed out and have not been rerun"
+    )
+    parser.flag("--canceled", help="with --failed, rerun canceled jobs too")
+    parser.add_argument(
+        "--dag", metavar="NAME", help="with --failed, rerun only the jobs of this DAG"
+    )
     parser.flag("-n", "--dry-run", help="print the ids of the jobs that would be rerun")
     parser.flag("--json", help="print the ids as a JSON array")
     parser.flag("--quiet", help="print no ids")

@@ -36,17 +36,22 @@ _FORMATS = {"jobs": ",", "skipped": ",", "mean_bounded_slowdown": ",.2f", "utili
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("trace", nargs="?", metavar="TRACE", help="a file, or - for standard input")
+    add("trace", nargs="?", metavar="TRACE", help="the trace file, or - for standard input")
     parser.flag("--history", help="simulate this instance's ended jobs, on its nodes")
-    add("--since", metavar="WHEN", help="with --history: leave out jobs that ended earlier")
-    add("--policy", default="easy", metavar="NAME", help="fcfs, easy, easy-sjbf, conservative, ...")
-    add("--queue-depth", type=count, default=32, metavar="N", help="0 is unlimited (32)")
+    text = "with --history, leave out the jobs that ended before this time"
+    add("--since", metavar="WHEN", help=text)
+    text = "the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in"
+    add("--policy", default="easy", metavar="NAME", help=text)
+    text = "how many jobs the scheduler sees (default: 32), or with 0 all"
+    add("--queue-depth", type=count, default=32, metavar="N", help=text)
     add("--aging", metavar="DURATION", help="the wait that counts as one level of urgency")
     add("--malleable", type=float, default=0, metavar="F", help="make this share of jobs malleable")
-    add("--seed", type=int, default=0, metavar="N", help="for the choice of those jobs (0)")
-    add("--procs", type=count, metavar="N", help="the machine's size (default: MaxProcs)")
+    text = "the seed for choosing the malleable jobs (default: 0)"
+    add("--seed", type=int, default=0, metavar="N", help=text)
+    text = "the number of processors (default: the trace's MaxProcs)"
+    add("--procs", type=count, metavar="N", help=text)
     add("--node-cores", type=count, metavar="C", help="split the machine into nodes of C cores")
-    add("--report", metavar="FILE", help="write the HTML report")
+    add("--report", metavar="FILE", help="write an HTML report to FILE")
     add("--starts", metavar="FILE", help="write each job's submit, start and end as CSV")
     parser.flag("--check", help="check the core's invariants after every step, which is slow")
     parser.flag("--json", help="print JSON")

@@ -19,10 +19,10 @@ def configure(parser: Parser) -> None:
     text = "watch all your jobs, inactive ones too"
     parser.add_argument("-A", "--all", dest="all_states", action="store_true", help=text)
     add_filter_flags(parser, with_all_flags=False)
-    parser.add_argument("-c", "--count", type=count, default=0, help="watch at most N jobs")
+    parser.add_argument("-c", "--count", type=count, default=0, help="watch at most this many jobs")
     parser.flag("-l", "--label-io", help="put the job's id and the task's rank before each line")
     parser.flag("--progress", help="show a progress bar")
-    parser.flag("--jps", help="show jobs a second in the progress bar")
+    parser.flag("--jps", help="show jobs per second in the progress bar")
     parser.add_argument("-v", "--verbose", action="count", default=0, help="say how each job ended")
     parser.set_defaults(watch=True, unbuffered=False, wait_event=None)
 

@@ -11,7 +11,9 @@ from headrace.formats.text import plural
 
 def configure(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME", help="the name of the DAG")
-    parser.add_argument("-m", "--message", default="", metavar="NOTE", help="record why")
+    parser.add_argument(
+        "-m", "--message", default="", metavar="NOTE", help="record this note in the eventlog"
+    )
     parser.flag("-q", "--quiet", help="do not say how many jobs were canceled")
 
 

@@ -14,9 +14,8 @@ from headrace.views.dags import COUNTS, dag_summary, state_of
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument(
-        "-c", "--count", type=count, default=1000, help="at most N; 0 is all (1000)"
-    )
+    text = "list at most this many (default: 1000), or with 0 all of them"
+    parser.add_argument("-c", "--count", type=count, default=1000, help=text)
     parser.flag("-n", "--no-header", help="print no heading")
     parser.flag("--json", help="print JSON")
 

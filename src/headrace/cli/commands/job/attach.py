@@ -18,16 +18,14 @@ def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("id", metavar="ID", help="the job's id")
     parser.flag("-l", "--label-io", help="put the task's rank before each line")
-    parser.flag(
-        "-u", "--unbuffered", help="show the output of several tasks before a line is whole"
-    )
+    parser.flag("-u", "--unbuffered", help="show output at once, without waiting for whole lines")
     add("-i", "--stdin-ranks", metavar="IDSET", help="send input to these tasks only")
     add("--tail", type=int, metavar="N", help="begin with the last N lines (--tail alone: 10)")
     parser.bare_values["--tail"] = "--tail=10"
     parser.flag("--read-only", help="pass on neither input nor signals")
     add("-w", "--wait-event", metavar="NAME", help="detach at this event")
     parser.flag("-E", "--show-events", "-v", "--verbose", help="show the job's events on stderr")
-    parser.flag("-X", "--show-exec", help="show its exec events on stderr")
+    parser.flag("-X", "--show-exec", help="show the job's exec events on stderr")
 
 
 def run(args: Args) -> int:

@@ -18,7 +18,7 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "-t", "--type", default="cancel", help="the exception's type, in one word (default: cancel)"
     )
-    parser.add_argument("-m", "--message", metavar="NOTE", help="record why")
+    parser.add_argument("-m", "--message", metavar="NOTE", help="record this note in the eventlog")
     parser.takes_rest = True
 
 

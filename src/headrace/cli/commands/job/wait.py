@@ -18,7 +18,7 @@ def configure(parser: Parser) -> None:
         "id", nargs="?", metavar="ID", help="the job to wait for (default: the next one to end)"
     )
     parser.flag("-a", "--all", help="wait for all waitable jobs")
-    parser.flag("-v", "--verbose", help="report successes too")
+    parser.flag("-v", "--verbose", help="also report the jobs that succeeded")
 
 
 def run(args: Args) -> int:

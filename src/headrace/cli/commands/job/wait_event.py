@@ -25,7 +25,7 @@ def configure(parser: Parser) -> None:
     add("-m", "--match-context", metavar="KEY=VALUE", action="append", help=text)
     add("-c", "--count", type=int, default=1, metavar="N", help="wait for the Nth such event")
     parser.flag("-q", "--quiet", help="do not print the event")
-    parser.flag("-v", "--verbose", help="print the events before it too")
+    parser.flag("-v", "--verbose", help="also print the events that came before it")
     text = "has no effect, as it always waits; for compatibility with Flux"
     parser.flag("-W", "--waitcreate", help=text)
 

@@ -13,8 +13,11 @@ _FORMAT = "{timestamp!d:%b%d %R::<12} {state:<9} +:{ranks:<8} +:{reason:<30} {no
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("targets", nargs="?", metavar="TARGETS", help="a hostlist, or ranks")
-    parser.add_argument("reason", nargs="*", metavar="REASON")
+    parser.add_argument(
+        "targets", nargs="?", metavar="TARGETS", help="the nodes, as a hostlist or as ranks"
+    )
+    text = "why they are drained, as shown by `resource status`"
+    parser.add_argument("reason", nargs="*", metavar="REASON", help=text)
     text = "replace the reason of a node that is already drained; given twice, its time too"
     parser.add_argument("-f", "--force", action="count", default=0, help=text)
     parser.flag("-u", "--update", help="leave a node that is drained already as it is")

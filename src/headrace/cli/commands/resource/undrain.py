@@ -10,9 +10,9 @@ from headrace.protocol import requests
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("targets", metavar="TARGETS", help="a hostlist, or ranks")
-    parser.add_argument("reason", nargs="*", metavar="REASON", help="for the manager's log")
-    parser.flag("-f", "--force", "-u", "--update", help="pass over nodes that are not drained")
+    parser.add_argument("targets", metavar="TARGETS", help="the nodes, as a hostlist or as ranks")
+    parser.add_argument("reason", nargs="*", metavar="REASON", help="a note for the manager's log")
+    parser.flag("-f", "--force", "-u", "--update", help="skip the nodes that are not drained")
 
 
 def run(args: Args) -> None:
