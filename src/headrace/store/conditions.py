@@ -9,6 +9,7 @@ from headrace.formats.text import storable
 from headrace.model.constraint import TIME_OPERATORS, Term
 from headrace.model.job.info import ROW_FIELDS
 from headrace.model.resources.rset import NodeShare
+from headrace.store.database import json_list
 
 # The nodes of each running job. Those of ended jobs are in the table `placements`.
 Running = Mapping[int, Sequence[NodeShare]]
@@ -44,7 +45,7 @@ class Conditions:
         return term if operator in TIME_OPERATORS else Term(operator, list(dict.fromkeys(values)))
 
     def sql(self, term: Term) -> str:
-        """For a resolved term. It is never NULL, so that `not` means what it says."""
+        """The condition for a resolved term. It is never NULL, since NOT NULL would not match."""
         operator, values = term
         if operator in ("and", "or", "not"):
             joined = (" OR " if operator == "or" else " AND ").join(map(self.sql, values)) or "1"
@@ -54,7 +55,7 @@ class Conditions:
             return f"ifnull({_time_column(operator)} {comparison} {self.bind(timestamp)}, 0)"
         if operator == "since":
             return f"(fate ISNULL OR jobs.position < {self.bind(-values[0])})"
-        if operator == "glob":  # SQLite folds a plain 0 away, and with it what an index needs
+        if operator == "glob":  # a plain 0 would make SQLite drop the terms that an index needs
             return f"({' OR '.join(f'+name GLOB {self.bind(v)}' for v in values) or '1 = 0'})"
         if operator == "nodes":
             places, running = values
@@ -71,7 +72,7 @@ class Conditions:
     def _list(self, values: list[Any]) -> str:
         if len(values) == 1:
             return f"({self.bind(values[0])})"
-        return f"(SELECT value FROM json_each({self.bind(json.dumps(values))}))"
+        return f"({json_list(self.bind(json.dumps(values)))})"
 
     def _on_nodes(self, term: Term) -> Term:
         hosts = set(term.values) if term.operator == "hostlist" else None
@@ -94,5 +95,5 @@ def row_field(name: str) -> str:
 
 
 def _time_column(operator: str) -> str:
-    # A job is validated in the step that takes it in.
+    # A job is submitted and validated in one step, so these two times are equal.
     return "t_submit" if operator in ("t_submit", "t_depend") else row_field(operator)

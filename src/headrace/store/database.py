@@ -21,7 +21,7 @@ class DamageError(StateError):
 
 
 def is_damage(error: BaseException) -> bool:
-    """As opposed to a full disk, say, which leaves what was committed as it is."""
+    """Whether the stored data is bad. Other errors, such as a full disk, leave it intact."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return isinstance(error, DamageError) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -32,11 +32,16 @@ def connect(path: str, options: str = "vfs=unix-excl") -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
+def json_list(parameter: str = "?") -> str:
+    """A subquery over a JSON array. It binds any number of values as one parameter, for `IN`."""
+    return f"SELECT value FROM json_each({parameter})"
+
+
 class Database:
     """The one writing connection. The first write opens a transaction, and `commit` ends it."""
 
     def __init__(self, path: str, marked: bool = False) -> None:
-        """`marked` keeps a `Mark` beside it."""
+        """With `marked`, each commit also updates the mark file; see `mark.py`."""
         self.path = path
         self._mark: MarkFile | None = None
         self.checkpoint_wanted = False  # only a checkpoint makes the files shorter
@@ -63,7 +68,7 @@ class Database:
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = FULL")
         execute(f"PRAGMA journal_size_limit = {32 * 2**20}")
-        execute("PRAGMA busy_timeout = 200")  # for a checkpoint behind a slow listing
+        execute("PRAGMA busy_timeout = 200")  # a checkpoint may have to wait for a slow listing
         execute("PRAGMA wal_autocheckpoint = 4000")
         execute("PRAGMA temp_store = MEMORY")
         execute("PRAGMA cache_size = -16384")
@@ -92,12 +97,12 @@ class Database:
 
     def commit(self) -> None:
         if self.connection.in_transaction:
-            reached = self._reached()  # which costs less within the transaction
+            reached = self._reached()  # a read costs less inside the open transaction
             self.connection.execute("COMMIT")
             self._write_mark(reached)
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
-            # It may need room that the commit did not, and the commit stands either way.
+            # A checkpoint can fail on a full disk. The commit is durable without it.
             with contextlib.suppress(sqlite3.OperationalError):
                 self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 

@@ -8,7 +8,7 @@ from headrace.core.template import Template, read_template
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.parts import JobspecParts
-from headrace.store.database import Database
+from headrace.store.database import DamageError, Database
 
 _RECEIPTS_KEPT = 10_000
 
@@ -27,9 +27,9 @@ class Jobspecs:
         return int(key or self._database.write(sql, (digest, body)).lastrowid or 0)
 
     def add_template(self, template: Template, document: Tree, environment: int | None) -> Template:
-        """Returns the one object that stands for this template from now on."""
+        """Stores the template unless an equal one exists. Returns the object that jobs share."""
         body = fastjson.dumps(document)
-        digest = _digest(b"%d:%s" % (environment or 0, body))
+        digest = _template_digest(environment, body)
         key = self._database.value("SELECT id FROM templates WHERE digest = ?", (digest,))
         sql = "INSERT INTO templates VALUES (NULL, ?, ?, ?)"
         template.key = key or self._database.write(sql, (digest, environment, body)).lastrowid or 0
@@ -51,8 +51,20 @@ class Jobspecs:
             template.key = key
         return template
 
+    def verify_template(self, key: int) -> None:
+        """Raises DamageError unless the template and its environment match their digests."""
+        sql = "SELECT digest, environment, body FROM templates WHERE id = ?"
+        row = self._database.read(sql, (key,)).fetchone()
+        if not row or row[0] != _template_digest(*row[1:]):
+            raise DamageError(f"template {key} is damaged")
+        if environment := row[1]:
+            sql = "SELECT digest, body FROM environments WHERE id = ?"
+            row = self._database.read(sql, (environment,)).fetchone()
+            if not row or row[0] != _digest(row[1]):
+                raise DamageError(f"environment {environment} is damaged")
+
     def templates_of(self, ids: list[int]) -> tuple[list[int | None], dict[int, bytes]]:
-        """Each job's template by its key, and the body of each of those."""
+        """The key of each job's template, and the body for each of those keys."""
         value = self._database.value
         keys = [value("SELECT template FROM jobspecs WHERE job = ?", (job,)) for job in ids]
         sql = "SELECT body FROM templates WHERE id = ?"
@@ -93,6 +105,10 @@ class Jobspecs:
                 (_RECEIPTS_KEPT,),
             )
         self._receipts_added += 1
+
+
+def _template_digest(environment: int | None, body: bytes) -> bytes:
+    return _digest(b"%d:%s" % (environment or 0, body))
 
 
 def _digest(body: bytes) -> bytes:

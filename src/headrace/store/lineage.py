@@ -7,6 +7,7 @@ from headrace.formats import fastjson
 from headrace.formats.tree import Tree, get_path
 from headrace.model.job.eventlog import Event
 from headrace.model.job.fates import CANCELED, FAILED, KNOCK_ON
+from headrace.store.database import json_list
 from headrace.store.events import numbered_events
 
 _NOT_RERUN = "id NOT IN (SELECT original FROM reruns)"
@@ -16,7 +17,7 @@ _EVENT_ROWS_PER_PAGE = 2000
 def failed_jobs(
     connection: sqlite3.Connection, userid: int, dag: int | None, canceled_too: bool
 ) -> list[int]:
-    """Those that have not been rerun. What follows from a cancel counts as canceled."""
+    """Failed jobs that have not been rerun. One taken down by a cancel counts as canceled."""
     by_cancel = "EXISTS (SELECT 1 FROM jobs AS cause WHERE cause.id = jobs.root AND fate = ?)"
     sql = f"""
         SELECT id FROM jobs
@@ -29,10 +30,10 @@ def failed_jobs(
 
 
 def with_those_taken_down(connection: sqlite3.Connection, ids: Sequence[int]) -> list[int]:
-    """In the order in which they, or the jobs that they reran, were first submitted."""
+    """These jobs and all that their failures took down, in the order of first submission."""
     sql = f"""
         WITH RECURSIVE chosen (id) AS (
-            SELECT value FROM json_each(?)
+            {json_list()}
             UNION
             SELECT jobs.id FROM chosen JOIN jobs ON upstream = chosen.id
         )
@@ -66,9 +67,9 @@ def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:
 
 
 def declared_dependencies(connection: sqlite3.Connection, ids: Sequence[int]) -> list[list[Tree]]:
-    sql = """
+    sql = f"""
         SELECT job, body FROM jobspecs JOIN templates ON templates.id = template
-        WHERE job IN (SELECT value FROM json_each(?))
+        WHERE job IN ({json_list()})
     """
     bodies = dict(connection.execute(sql, (str(list(ids)),)))
     read = {

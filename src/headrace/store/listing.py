@@ -1,7 +1,8 @@
 """Listings whose cost follows the rows that are asked for, not the length of the history.
 
-Every index ends in (status, position), and within a phase the order is by position. So a page is a
-merge of a few index ranges, each already in order. Rows leave as the JSON that was stored.
+Jobs are listed in three phases (pending, running, ended), and within a phase by position. Every
+index ends in (status, position), so a page is a merge of a few index ranges that are already in
+order. Rows are returned as the JSON that was stored.
 """
 
 import re
@@ -12,14 +13,15 @@ from typing import Any, NamedTuple
 from headrace.model.constraint import TIME_OPERATORS, Term
 from headrace.model.job.states import PENDING, RUNNING, Result, Status
 from headrace.store.conditions import Conditions, Running
+from headrace.store.database import json_list
 
 Cursor = tuple[int, float, int]  # the phase, position and id of the last row given
 
 PHASES: tuple[frozenset[Status], ...] = (PENDING, RUNNING, frozenset(Result))
 INACTIVE_PHASE = 2
 
-_MOST_MERGED = 16  # values of one filter
-_MOST_SORTED = 500  # rows that it is cheaper to fetch and sort than to come upon in order
+_MOST_MERGED = 16  # with more values in a filter, merging one index range for each costs too much
+_MOST_SORTED = 500  # up to this many matches, it is cheaper to fetch them all and sort
 _STATUSES_PRESENT = "SELECT DISTINCT status FROM counts WHERE jobs"
 _INDEXES = {"dag": "jobs_by_dag", "name": "jobs_by_name", "queue": "jobs_by_queue"}
 
@@ -51,7 +53,7 @@ def list_jobs(
 
 
 def rows_by_id(connection: sqlite3.Connection, ids: Sequence[int]) -> dict[int, bytes]:
-    sql = "SELECT id, row FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+    sql = f"SELECT id, row FROM jobs WHERE id IN ({json_list()})"
     return dict(connection.execute(sql, (str(list(ids)),))) if ids else {}
 
 
@@ -66,7 +68,7 @@ class _Query:
     def __init__(self, connection: sqlite3.Connection, constraint: Term, running: Running) -> None:
         self._connection = connection
         self._conditions = conditions = Conditions(connection, running)
-        # What every match must meet narrows the search; the whole condition still decides.
+        # Terms that every match must meet choose the index. The whole condition is still applied.
         self._required = list(_required_terms(conditions.resolve(constraint)))
         present = {status for (status,) in connection.execute(_STATUSES_PRESENT)}
         self._statuses = frozenset(s for phase in PHASES for s in phase if s in present)
@@ -100,14 +102,14 @@ class _Query:
         return self._connection.execute(sql, self._conditions.parameters).fetchall()
 
     def _sources(self, phase: int, statuses: list[Status]) -> Iterator[tuple[str, str, str]]:
-        """Each is `TABLES WHERE CONDITION`, and its columns for the position and the id."""
+        """The ranges to merge: `TABLES WHERE CONDITION`, the position column and the id column."""
         bind = self._conditions.bind
         among = "status IN ({})".format(", ".join(f"'{status}'" for status in statuses))
         ids, nodes = self._few, self._values("nodes")
         if ids is None and nodes and phase != INACTIVE_PHASE:
             ids = nodes[1]
         if ids is not None:
-            chosen = f"id IN (SELECT value FROM json_each({bind(str(ids))}))"
+            chosen = f"id IN ({json_list(bind(str(ids)))})"
             yield f"jobs NOT INDEXED WHERE {chosen} AND {among}", "jobs.position", "jobs.id"
         elif (column := self._best_column()) not in _INDEXES and nodes and _mergeable(nodes[0]):
             for place in nodes[0]:
@@ -130,7 +132,7 @@ class _Query:
         return next((column for column in columns if _mergeable(self._values(column))), None)
 
     def _end_bounds(self, position: str) -> list[str]:
-        """An ended job's position is minus its end, and nothing happens to it after that."""
+        """Turns time filters into bounds on the position, which is minus a job's end time."""
         bounds = []
         for operator, values in self._required:
             if operator == "since":
@@ -142,7 +144,7 @@ class _Query:
         return bounds
 
     def _few_candidates(self) -> list[int] | None:
-        """The ids of all possible matches, if a filter without order leaves only a few."""
+        """The ids of all possible matches, if a filter with no ordered index leaves only a few."""
         for operator, values in list(self._required):
             found = None
             if operator == "ids":

@@ -19,7 +19,7 @@ class Mark(NamedTuple):
     version: int  # of the format
     last_seq: int
     last_id: int
-    closed: bool  # so that there is no WAL to lose
+    closed: bool  # cleanly, which leaves no WAL that could lose commits
 
 
 def read_mark(database_path: str) -> Mark | None:
@@ -40,7 +40,7 @@ class MarkFile:
     def write(self, mark: Mark) -> None:
         if mark != self._last:
             self._last, fields = mark, _FIELDS.pack(*mark)
-            with contextlib.suppress(OSError):  # then it lags
+            with contextlib.suppress(OSError):  # a mark that lags behind is harmless
                 os.pwrite(self._fd, fields + crc32(fields).to_bytes(4), 0)
 
     def close(self, wal_is_gone: bool) -> None:

@@ -55,7 +55,7 @@ class Outputs:
             "AND length(data) > 0 ORDER BY id DESC LIMIT 8",
             (job_id, attempt),
         ).fetchall()
-        if rows and rows[0][0] == STDERR_TAIL:  # each node sends one, as a rule of the same file
+        if rows and rows[0][0] == STDERR_TAIL:  # one from each node, usually all of the same file
             del rows[1:]
         return b"".join(data for _, data in reversed(rows))
 

@@ -11,7 +11,7 @@ from typing import Any
 from headrace.formats import hostlist, idset
 from headrace.model.job.states import Result
 from headrace.store.conditions import row_field
-from headrace.store.database import Database
+from headrace.store.database import Database, json_list
 from headrace.store.projection import Projection
 
 PURGED = "PURGED"  # a status in `counts`
@@ -19,7 +19,7 @@ PURGED = "PURGED"  # a status in `counts`
 _OUTPUT_BYTES = 16 * 2**20
 _ROWS = 2000
 _FREE_PAGES = 1000
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_AMONG = f"IN ({json_list()})"
 
 
 class Purge:
@@ -29,7 +29,7 @@ class Purge:
 
     @property
     def journal_horizon(self) -> int:
-        """Every event after this one is still there."""
+        """The number of the last purged event. The journal is complete after it."""
         return int(self._database.meta("purged_seq", 0))
 
     def oldest(self, limit: int, ended_before: float) -> list[tuple[float, int]]:
@@ -41,7 +41,7 @@ class Purge:
         ]
 
     def remove_jobs(self, ids: Sequence[int]) -> int:
-        """Their output is only marked, for `remove_output`. Returns how many jobs there were."""
+        """Returns how many were removed. Their output is left for `remove_output`."""
         database = self._database
         rows = database.read(
             f"SELECT id, position, ifnull(queue, ''), status, dag, {row_field('ranks')}, "
@@ -88,7 +88,7 @@ class Purge:
         return bool(ids)
 
     def remove_empty_dags(self) -> bool:
-        """Closed DAGs without a job, with their private symbols. Returns whether more are left."""
+        """Removes closed DAGs with no jobs, and their symbols. Returns whether more may be left."""
         database = self._database
         empty = database.read(
             "SELECT id FROM dags WHERE t_closed NOTNULL AND "
@@ -104,8 +104,9 @@ class Purge:
         return bool(empty)
 
     def remove_past_rounds(self, in_use: Callable[[str, str], bool]) -> Iterator[None]:
-        """A symbol's latest round stays. An earlier one was kept only for reruns of its jobs.
+        """Removes the outcomes of symbols' earlier generations, once their jobs are purged.
 
+        Only a rerun of those jobs needed them. A symbol's latest generation always stays.
         `in_use` says, of a scope and a name, whether an active job has that symbol.
         """
         key = 0, 0, 0, 0
@@ -128,12 +129,12 @@ class Purge:
     def release_space(self) -> bool:
         """Shortens the file. Returns whether there is more to give back."""
         for _ in range(min(self._database.value("PRAGMA freelist_count"), _FREE_PAGES)):
-            # One page a call, which is all that some versions of the sqlite3 module will step.
+            # Some versions of the sqlite3 module free only one page a call, whatever is asked.
             self._database.write("PRAGMA incremental_vacuum(1)").close()
         return bool(self._database.value("PRAGMA freelist_count"))
 
     def _remember_limits(self, chosen: tuple[str], last_id: int) -> None:
-        """So that neither a job's id nor an event's number is ever used again."""
+        """Notes the highest purged id and event number, so that neither is used again."""
         database = self._database
         last_seq = database.value(f"SELECT max(seq) FROM events WHERE job {_AMONG}", chosen)
         database.set_meta("purged_seq", max(last_seq, self.journal_horizon))

@@ -50,8 +50,9 @@ CREATE TABLE output (
 );
 CREATE INDEX output_of_job ON output (job);
 
--- reports counts those of the incarnation up to its latest committed output. in_line is a JSON
--- array of the jobs that its agent may start by itself.
+-- incarnation names the node's current agent, and reports counts that agent's reports up to its
+-- latest committed output. in_line is a JSON array of the prefetched jobs, which the agent may
+-- start by itself.
 CREATE TABLE nodes (
     rank INTEGER PRIMARY KEY,
     host TEXT NOT NULL,
@@ -68,7 +69,8 @@ CREATE TABLE receipts (first_job INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE
 CREATE TABLE waitable (job INTEGER PRIMARY KEY, t_inactive REAL);
 CREATE INDEX waitable_by_end ON waitable (t_inactive);
 
--- round is the latest. open says that no consumer has come since its last producer.
+-- round is the symbol's latest generation. open says that no consumer has come since the last
+-- producer, so that the next producer joins the same generation.
 CREATE TABLE symbols (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     scope TEXT NOT NULL,
@@ -78,7 +80,7 @@ CREATE TABLE symbols (
     produced INTEGER NOT NULL,
     UNIQUE (scope, name)
 );
--- What became of each round's producers: an exit code, or -1 if one never started.
+-- What became of each generation's producers: an exit code, or -1 if one never started.
 CREATE TABLE outcomes (
     symbol INTEGER NOT NULL,
     outcome INTEGER NOT NULL,
@@ -162,7 +164,7 @@ CREATE TABLE usage (
 
 _VERSION_2 = """
 ALTER TABLE nodes ADD COLUMN memory INTEGER NOT NULL DEFAULT 0;
--- A JSON array of the number of cores in each.
+-- A JSON array of the number of cores in each socket.
 ALTER TABLE nodes ADD COLUMN sockets BLOB;
 ALTER TABLE nodes ADD COLUMN member TEXT NOT NULL DEFAULT '';
 ALTER TABLE nodes ADD COLUMN allocation TEXT NOT NULL DEFAULT '';
@@ -170,7 +172,7 @@ ALTER TABLE nodes ADD COLUMN address TEXT NOT NULL DEFAULT '';
 -- Where the instance of a batch or alloc job is, as JSON.
 CREATE TABLE nests (job INTEGER PRIMARY KEY, body BLOB NOT NULL);
 ALTER TABLE usage ADD COLUMN epilog_seconds REAL NOT NULL DEFAULT 0;
--- State that is no job's, as JSON: drains, stopped queues, the loaded policy and the like.
+-- Metadata that belongs to no job, as JSON: drains, stopped queues, the loaded policy and the like.
 CREATE TABLE kept (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
 """
 

@@ -1,7 +1,7 @@
-"""The store as the manager sees it: commit a step of the core, and bring a core back."""
+"""The store as the manager sees it: commit a step of the core, and load the core's state."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from operator import itemgetter
 from sys import intern
@@ -42,7 +42,7 @@ class Store:
         self.nests = Nests(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
-        self.latest_rows: dict[int, bytes] = {}  # of the jobs in the latest step that had any
+        self.latest_rows: dict[int, bytes] = {}  # the listing rows that were written last, by job
         self._projection = Projection(database)
         self.purge = Purge(database, self._projection)
 
@@ -51,14 +51,13 @@ class Store:
         if step.jobs:
             self.events.append(step.events)
             self.events.append_exec(step.exec_events)
-            self.latest_rows = self._projection.write(step.jobs.values())
-            self.waitable.note(step.jobs.values())
+            self.project(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
         if step.prefetch:
-            rank, in_line = step.prefetch
+            rank, jobs = step.prefetch
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
-            self.database.write(sql, (fastjson.dumps(list(in_line)) if in_line else None, rank))
+            self.database.write(sql, (fastjson.dumps(list(jobs)) if jobs else None, rank))
         for name, value in step.kept.items():
             if value is None:
                 self.database.write("DELETE FROM kept WHERE name = ?", (name,))
@@ -68,6 +67,11 @@ class Store:
         for original, copy in step.copies:
             self.jobspecs.copy_job(original, copy)
         self.database.commit()
+
+    def project(self, jobs: Collection[Job]) -> None:
+        """Writes what follows from these jobs' events. `check` replays every job through this."""
+        self.latest_rows = self._projection.write(jobs)
+        self.waitable.note(jobs)
 
     def id_generator(self, now: float) -> IdGenerator:
         """Ids count from the instance's first start, which keeps them short."""
@@ -80,8 +84,8 @@ class Store:
 
     def saved(self) -> Saved:
         rows = self.database.read("SELECT name, body FROM kept")
-        kept = {name: json.loads(body) for name, body in rows}
-        return Saved(self.nodes(), self.active_jobs(), self._in_line(), kept)
+        metadata = {name: json.loads(body) for name, body in rows}
+        return Saved(self.nodes(), self.active_jobs(), self._prefetched(), metadata)
 
     def nodes(self) -> list[Node]:
         columns = (
@@ -101,7 +105,7 @@ class Store:
             )
         ]
 
-    def _in_line(self) -> tuple[int, list[int]]:
+    def _prefetched(self) -> tuple[int, list[int]]:
         row = self.database.read("SELECT rank, in_line FROM nodes WHERE in_line NOTNULL").fetchone()
         return (row[0], fastjson.loads(row[1])) if row else (0, [])
 
@@ -119,7 +123,7 @@ class Store:
         return self._fold(f"SELECT id FROM jobs WHERE status IN ({statuses})", ())
 
     def job(self, job_id: int) -> Job | None:
-        found = list(self._fold("?", (job_id,)))  # to its end, which closes the cursor
+        found = list(self._fold("?", (job_id,)))  # reading to the end closes the cursor
         return found[0] if found else None
 
     def counts(self) -> list[tuple[str, str, int]]:

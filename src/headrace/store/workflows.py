@@ -42,16 +42,16 @@ class WorkflowRecords:
         sql = "UPDATE symbols SET round = ?, open = ?, produced = ? WHERE id = ?"
         self._database.write(sql, (symbol.round, symbol.open, symbol.produced, symbol.id))
 
-    def add_outcome(self, symbol: int, round: int, outcome: int, cause: Tree) -> None:
+    def add_outcome(self, symbol: int, generation: int, outcome: int, cause: Tree) -> None:
         job_id = cause["upstream"] if outcome else _SHARED_ROW
         self._database.write(
             "INSERT INTO outcomes VALUES (?, ?, ?, ?, 1, ?) "
             "ON CONFLICT (symbol, outcome, round, job) DO UPDATE SET count = count + 1",
-            (symbol, outcome, round, job_id, fastjson.dumps(cause)),
+            (symbol, outcome, generation, job_id, fastjson.dumps(cause)),
         )
 
-    def remove_outcome(self, symbol: int, round: int, outcome: int, job_id: int) -> None:
-        key = symbol, outcome, round, job_id if outcome else _SHARED_ROW
+    def remove_outcome(self, symbol: int, generation: int, outcome: int, job_id: int) -> None:
+        key = symbol, outcome, generation, job_id if outcome else _SHARED_ROW
         row = "symbol = ? AND outcome = ? AND round = ? AND job = ?"
         self._database.write(f"UPDATE outcomes SET count = count - 1 WHERE {row}", key)
         self._database.write(f"DELETE FROM outcomes WHERE {row} AND count = 0", key)
@@ -59,8 +59,10 @@ class WorkflowRecords:
     def forget_outcomes(self, symbol: int) -> None:
         self._database.write("DELETE FROM outcomes WHERE symbol = ?", (symbol,))
 
-    def outcomes(self, symbol: int, first_round: int, last_round: int) -> list[tuple[int, Tree]]:
-        """Hops from one distinct outcome to the next, so the cost ignores how many there are."""
+    def outcomes(
+        self, symbol: int, first_generation: int, last_generation: int
+    ) -> list[tuple[int, Tree]]:
+        """Seeks each distinct outcome in the index, so the cost ignores how many jobs had it."""
         found, value = [], self._database.value
         following = "SELECT min(outcome) FROM outcomes WHERE symbol = ? AND outcome > ?"
         first = (
@@ -69,7 +71,7 @@ class WorkflowRecords:
         )
         outcome = -2
         while (outcome := value(following, (symbol, outcome))) is not None:
-            if cause := value(first, (symbol, outcome, first_round, last_round)):
+            if cause := value(first, (symbol, outcome, first_generation, last_generation)):
                 found.append((outcome, fastjson.loads(cause)))
         return found
 

@@ -1,4 +1,4 @@
-"""What a check found. It may concern a million jobs, so memory keeps only a few of each kind."""
+"""What a check found. Findings may number a million, so only the first few stay in memory."""
 
 import shutil
 import tempfile
@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 
 from headrace.formats.jobid import JobID
 
-_KEPT_OF_A_KIND = 20
+_SHOWN_OF_A_KIND = 20
 
 
 class Kind(StrEnum):
@@ -45,7 +45,7 @@ class Findings:
     def add(self, kind: Kind, text: str, job: int | None = None) -> None:
         finding = Finding(kind, text, JobID(job) if job and job > 0 else None)
         self.counts[kind] += 1
-        if self.counts[kind] <= _KEPT_OF_A_KIND:
+        if self.counts[kind] <= _SHOWN_OF_A_KIND:
             self.first.append(finding)
         self._all.write(f"{finding}\n")
 

@@ -1,7 +1,7 @@
-"""A look at the database's files that writes nothing, and takes no longer for a long history.
+"""A quick look at the database's files, which writes nothing and does not read the history.
 
-It comes before SQLite may open them for writing, since that drops what lies behind damage in the
-WAL, and folds the WAL into a database even of a newer format.
+It must come before SQLite opens them for writing. SQLite would silently drop the commits that
+follow damage in the WAL, and would checkpoint the WAL even into a database of a newer format.
 """
 
 import os
@@ -27,11 +27,11 @@ class Inspection(NamedTuple):
     wal: Wal
     mark: Mark | None
     damage: str | None = None
-    suspect: bool = False  # only a full check can tell
+    suspect: bool = False  # it may be damaged, but only a full check can tell
 
 
 def inspect(path: str) -> Inspection:
-    """Raises StateError for what is not ours to touch: a newer format, or a foreign file."""
+    """Raises StateError for a newer format, or a file that is not a database."""
     try:
         wal, mark = read_wal(path + WAL_SUFFIX), read_mark(path)
         if not os.path.exists(path):
@@ -63,7 +63,7 @@ def _version(path: str, pages: Pages, mark: Mark | None) -> int:
         if not (mark and mark.last_seq) or foreign:
             if pages.file_bytes and not header.startswith(SIGNATURE):
                 raise StateError(f"{path} is not a database; restore a backup, or move it away")
-            return 0  # new, or another program's, as opening it will show
+            return 0  # it is new, or another program's, which opening it will show
         version = mark.version
     schema.refuse_newer(version, path)
     return version
@@ -78,19 +78,32 @@ def _damage_to_files(pages: Pages, wal: Wal) -> str | None:
 
 
 def _damage_to_tables(path: str, seen: Inspection) -> str | None:
-    try:
-        with closing(connect_read_only(path, seen.wal)) as connection:
-            (last_seq,) = connection.execute(_LAST_SEQ).fetchone()
-    except (sqlite3.Error, UnicodeError) as error:
-        if not is_malformed(error):
-            raise
-        return f"the database cannot be read: {error}"
+    last_seq = _ask(path, seen.wal, _LAST_SEQ)
+    if isinstance(last_seq, Exception):
+        return f"the database cannot be read: {last_seq}"
     if seen.mark and isinstance(last_seq, int) and seen.mark.last_seq > last_seq:
         return f"events were committed up to number {seen.mark.last_seq}, but end at {last_seq}"
     return None
 
 
+def structural_damage(path: str, wal: Wal) -> str | None:
+    """Unlike `inspect`, this reads every page."""
+    verdict = str(_ask(path, wal, "PRAGMA integrity_check(1)"))
+    return None if verdict == "ok" else f"the database is malformed: {verdict.splitlines()[-1]}"
+
+
+def _ask(path: str, wal: Wal, sql: str) -> object:
+    """The statement's one value, or the error if the database is too damaged to answer."""
+    try:
+        with closing(connect_read_only(path, wal)) as connection:
+            return connection.execute(sql).fetchone()[0]
+    except (sqlite3.Error, UnicodeError) as error:
+        if not is_malformed(error):
+            raise
+        return error
+
+
 def is_malformed(error: Exception) -> bool:
-    """For the error of a statement that works on any sound database."""
+    """Whether damage caused the error. Only for statements that work on any sound database."""
     general = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
     return general or is_damage(error)

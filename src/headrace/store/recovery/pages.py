@@ -1,29 +1,31 @@
-"""Reads rows straight from the pages of a database file and its WAL.
+"""The pages of a database file, with those of its WAL laid over them, and which belong to a table.
 
-SQLite gives up at the first bad page, and Python's module lacks its recovery extension. Here a bad
-page costs only its own rows, since the pointer map that auto-vacuum keeps names every page's
-parent. The format is in sections 1 and 2 of https://www.sqlite.org/fileformat.html.
+SQLite cannot reach the pages below a damaged one. We can, since auto-vacuum keeps a pointer map
+that names each page's parent. The rows on a page are left for SQLite to read: see `salvage.py`.
+The format is in section 1 of https://www.sqlite.org/fileformat.html.
 """
 
 import os
 import struct
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from headrace.store.database import WAL_SUFFIX
-from headrace.store.recovery.wal import Wal
+from headrace.store.recovery.wal import DEFAULT_PAGE_BYTES, Wal
 
 SIGNATURE = b"SQLite format 3\0"
 
-_USUAL_PAGE_BYTES = 4096
-_LOCK_BYTE = 2**30  # its page is never used
-_INDEX_INTERIOR, _TABLE_INTERIOR, _INDEX_LEAF, _TABLE_LEAF = 2, 5, 10, 13
-_ROOT, _FREE, _FIRST_OVERFLOW, _LATER_OVERFLOW, _CHILD = range(1, 6)  # in the pointer map
-_INTEGER_BYTES = (0, 1, 2, 3, 4, 6, 8)
-_MALFORMED = (ValueError, IndexError, struct.error)
+_HEADER_BYTES = 100  # at the start of page 1
+_LOCK_BYTE = 2**30  # SQLite never uses the page that holds this offset
+_ROWID_TYPES, _WITHOUT_ROWID_TYPES = (5, 13), (2, 10)  # of an interior page, and of a leaf
+_FREE, _CHILD = 2, 5  # types of entries in the pointer map
 
-Row = tuple[int | None, list[Any]]  # the rowid, if the table has them, and the stored values
+
+class RowPage(NamedTuple):
+    data: bytes
+    leaf_type: int
+    offsets: list[int]  # of its rows
 
 
 class Pages:
@@ -31,103 +33,22 @@ class Pages:
         self._wal = wal
         self._fd = os.open(path, os.O_RDONLY)
         self._wal_fd = os.open(path + WAL_SUFFIX, os.O_RDONLY) if wal.offsets else None
-        self.page_bytes = _USUAL_PAGE_BYTES
-        self.header = header = self._page(1)[:100]
+        self.page_bytes = DEFAULT_PAGE_BYTES
+        self.header = header = self.read(1)[:_HEADER_BYTES]
         if header.startswith(SIGNATURE) and (size := header[16] << 8).bit_count() == 1:
             self.page_bytes = size
         self.file_bytes = os.fstat(self._fd).st_size
-        self._count = max([-(-self.file_bytes // self.page_bytes), *wal.offsets])
+        self.count = max([-(-self.file_bytes // self.page_bytes), *wal.offsets])
+        self._lock_page = _LOCK_BYTE // self.page_bytes + 1
+        self._has_map = any(header[52:56]) or not header.startswith(SIGNATURE)
 
     def close(self) -> None:
         os.close(self._fd)
         if self._wal_fd is not None:
             os.close(self._wal_fd)
 
-    def is_cut(self) -> bool:
-        """Whether a page is in neither file."""
-        wanted = self._wal.size or int.from_bytes(self.header[28:32])
-        beyond = range(self.file_bytes // self.page_bytes + 1, wanted + 1)
-        return any(n not in self._wal.offsets and n != self._lock_page for n in beyond)
-
-    def tail_looks_zeroed(self) -> bool:
-        """A job that printed zeros can look the same, so this is only a reason to look closer."""
-        number = min(self.file_bytes // self.page_bytes, self._wal.size or self._count)
-        while number in self._wal.offsets or number == self._lock_page:
-            number -= 1
-        if number < 3 or not any(self.header[52:56]):  # without auto-vacuum there is no map
-            return False
-        page, kind = self._page(number), self._pointer(number)[0]
-        if kind == _CHILD:  # whose rows begin at the end
-            return not any(page[-16:])
-        return kind != _FREE and not any(page)
-
-    def rows(self, root: int, with_rowid: bool) -> Iterator[Row | None]:
-        """A table's rows in no certain order, and None for each place where some may be lost."""
-        kinds = (_TABLE_INTERIOR, _TABLE_LEAF) if with_rowid else (_INDEX_INTERIOR, _INDEX_LEAF)
-        to_visit, seen = [root], {root}
-        while to_visit:
-            number = to_visit.pop()
-            children: list[int] = []
-            suspect = self._wal.damaged  # then a page may be older than its children
-            for row in self._rows_on(number, kinds, children):
-                suspect |= row is None
-                yield row
-            if suspect:
-                children += self._children_by_map.get(number, ())
-            for child in reversed(children):
-                if child not in seen:
-                    seen.add(child)
-                    to_visit.append(child)
-
-    def _rows_on(
-        self, number: int, kinds: tuple[int, int], children: list[int]
-    ) -> Iterator[Row | None]:
-        page, start = self._page(number), 100 if number == 1 else 0
-        kind, _, count = struct.unpack_from("!BHH", page, start)
-        interior = kind == kinds[0]
-        pointers = start + (12 if interior else 8)
-        if kind not in kinds or pointers + 2 * count > len(page):
-            yield None
-            return
-        for at in struct.unpack_from(f"!{count}H", page, pointers):
-            try:
-                if at < pointers + 2 * count:
-                    raise ValueError
-                if interior:
-                    children.append(self._page_number(page, at))
-                if kind != _TABLE_INTERIOR:
-                    yield self._row(page, at + 4 * interior, kind == _TABLE_LEAF)
-            except _MALFORMED:
-                yield None
-        if interior:
-            children.append(int.from_bytes(page[start + 8 : start + 12]))
-
-    def _row(self, page: bytes, at: int, with_rowid: bool) -> Row:
-        size, at = _varint(page, at)
-        rowid, at = _varint(page, at) if with_rowid else (None, at)
-        usable = self.page_bytes
-        most = usable - 35 if with_rowid else (usable - 12) * 64 // 255 - 23
-        if size <= most:
-            return rowid, _values(page[at : at + size])
-        least = (usable - 12) * 32 // 255 - 23
-        local = least + (size - least) % (usable - 4)
-        local = local if local <= most else least
-        if size > self._count * usable:
-            raise ValueError
-        payload, at = bytearray(page[at : at + local]), at + local
-        while len(payload) < size:
-            page, at = self._page(self._page_number(page, at)), 0
-            payload += page[4 : 4 + size - len(payload)]
-        return rowid, _values(bytes(payload))
-
-    def _page_number(self, page: bytes, at: int) -> int:
-        number: int = struct.unpack_from("!I", page, at)[0]
-        if number < 2 or (number > self._count and not at):
-            raise ValueError
-        return number
-
-    def _page(self, number: int) -> bytes:
-        """What is missing or unreadable reads as zeros."""
+    def read(self, number: int) -> bytes:
+        """A page that is missing or unreadable reads as zeros."""
         size = self.page_bytes
         try:
             if self._wal_fd is not None and number in self._wal.offsets:
@@ -136,61 +57,112 @@ class Pages:
         except OSError:
             return bytes(size)
 
-    @property
-    def _lock_page(self) -> int:
-        return _LOCK_BYTE // self.page_bytes + 1
+    def is_cut(self) -> bool:
+        """Whether some page of the database is in neither file."""
+        wanted = self._wal.size or int.from_bytes(self.header[28:32])
+        beyond = range(self.file_bytes // self.page_bytes + 1, wanted + 1)
+        return any(n not in self._wal.offsets and n != self._lock_page for n in beyond)
 
-    def _pointer(self, number: int) -> tuple[int, int]:
-        """What kind of page it is, and its parent."""
+    def tail_looks_zeroed(self) -> bool:
+        """A job that printed zeros can look the same, so this is only a reason to look closer."""
+        number = min(self.file_bytes // self.page_bytes, self._wal.size or self.count)
+        while number in self._wal.offsets or number == self._lock_page:
+            number -= 1
+        if number < 3 or not self._has_map:
+            return False
+        page, kind = self.read(number), self._map_entry(number)[0]
+        if kind == _CHILD:  # SQLite fills such a page from its end
+            return not any(page[-16:])
+        return kind != _FREE and not any(page)
+
+    def of_table(self, root: int, with_rowid: bool) -> Iterator[RowPage | None]:
+        """The table's pages that hold rows, and None for each page that has lost some."""
+        interior, leaf = _ROWID_TYPES if with_rowid else _WITHOUT_ROWID_TYPES
+        to_visit, seen = [root], set()
+        while to_visit:
+            if (number := to_visit.pop()) in seen:
+                continue
+            seen.add(number)
+            page, start = self.read(number), _HEADER_BYTES if number == 1 else 0
+            kind, _, count, _, _, last_child = struct.unpack_from("!BHHHBI", page, start)
+            pointers = start + (12 if kind == interior else 8)
+            content = pointers + 2 * count
+            readable = kind in (interior, leaf) and content <= len(page)
+            cells = struct.unpack_from(f"!{count}H", page, pointers) if readable else ()
+            # A cell is a row, or on an interior page a child's number and then a key or a row.
+            cells = tuple(at for at in cells if content <= at <= len(page) - 4)
+            if kind == interior:
+                children = [*(int.from_bytes(page[at : at + 4]) for at in cells), last_child]
+                rows = [] if with_rowid else [at + 4 for at in cells]
+            else:
+                children, rows = [], list(cells)
+            if rows:
+                yield RowPage(page, leaf, rows)
+            damaged = not readable or len(cells) < count or not all(children)
+            if damaged:
+                yield None
+            if damaged or self._wal.damaged:  # with a damaged WAL, the page may be out of date
+                children += self._children_by_map.get(number, ())
+            to_visit += reversed(children)
+
+    def as_table(self, page: RowPage, offsets: list[int], first: int) -> bytes | None:
+        """Pages, numbered from `first`, that form a table of just these rows. None if damaged."""
+        leaf, count = bytearray(page.data), len(offsets)
+        table = [leaf]
+        header = page.leaf_type, 0, count, min(offsets), 0
+        struct.pack_into(f"!BHHHB{count}H", leaf, 0, *header, *offsets)
+        for offset in offsets:
+            if not any(page.data[offset : offset + 1]):  # SQLite would read zeros as a row of NULLs
+                return None
+            # A long row goes on in overflow pages. Each begins with the number of the next.
+            holder, (link, length) = leaf, self._overflow(page, offset)
+            for _ in range(length):
+                number = int.from_bytes(holder[link : link + 4])
+                if not 2 <= number <= self.count or len(table) > self.count or link > len(leaf) - 4:
+                    return None
+                holder[link : link + 4] = (first + len(table)).to_bytes(4)
+                holder, link = bytearray(self.read(number)), 0
+                table.append(holder)
+        return b"".join(table)
+
+    def _overflow(self, page: RowPage, offset: int) -> tuple[int, int]:
+        """Where the row names its first overflow page, and how many it has."""
+        size, start = _varint(page.data, offset)
+        most, least = ((self.page_bytes - 12) * share // 255 - 23 for share in (64, 32))
+        if page.leaf_type in _ROWID_TYPES:
+            most, start = self.page_bytes - 35, _varint(page.data, start)[1]
+        if size <= most:
+            return 0, 0
+        length, rest = divmod(size - least, self.page_bytes - 4)
+        return (
+            (start + least + rest, length) if least + rest <= most else (start + least, length + 1)
+        )
+
+    def _map_entry(self, number: int) -> tuple[int, int]:
+        """The page's type and its parent."""
         span = self.page_bytes // 5 + 1
         map_page = (number - 2) // span * span + 2
         map_page += map_page == self._lock_page
         if number <= map_page:
             return 0, 0
-        kind, parent = struct.unpack_from("!BI", self._page(map_page), 5 * (number - map_page - 1))
-        return kind, parent
+        return struct.unpack_from("!BI", self.read(map_page), 5 * (number - map_page - 1))
 
     @cached_property
     def _children_by_map(self) -> dict[int, list[int]]:
         children: dict[int, list[int]] = {}
-        has_map = any(self.header[52:56]) or not self.header.startswith(SIGNATURE)
-        for number in range(3, self._count + 1) if has_map else ():
-            kind, parent = self._pointer(number)
-            if kind == _CHILD:
-                children.setdefault(parent, []).append(number)
+        if self._has_map:
+            for number in range(3, self.count + 1):
+                kind, parent = self._map_entry(number)
+                if kind == _CHILD:
+                    children.setdefault(parent, []).append(number)
         return children
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
-    value = 0
-    for end in range(at + 1, at + 9):
-        value = value << 7 | (byte := data[end - 1]) & 0x7F
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number, which is right up to 2**56, and where it ends."""
+    value, end = 0, start
+    for byte in data[start : start + 9]:
+        value, end = value << 7 | byte & 0x7F, end + 1
         if byte < 0x80:
-            return value, end
-    value = value << 8 | data[at + 8]
-    return value - (value >> 63 << 64), at + 9
-
-
-def _values(record: bytes) -> list[Any]:
-    header_bytes, at = _varint(record, 0)
-    values: list[Any] = []
-    start = header_bytes
-    while at < header_bytes:
-        kind, at = _varint(record, at)
-        if kind < 0 or kind in (10, 11):
-            raise ValueError
-        size = (kind - 12) // 2 if kind >= 12 else 8 if kind == 7 else 0
-        size = _INTEGER_BYTES[kind] if kind < 7 else size
-        data, start = record[start : start + size], start + size
-        if kind >= 12:
-            values.append(data.decode() if kind & 1 else data)
-        elif kind == 7:
-            values.append(struct.unpack("!d", data)[0])
-        elif kind >= 8:
-            values.append(kind - 8)
-        else:
-            values.append(int.from_bytes(data, signed=True) if kind else None)
-    if start != len(record) or not values:
-        raise ValueError
-    return values
+            break
+    return value, end

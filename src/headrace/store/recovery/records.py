@@ -1,14 +1,13 @@
-"""All that the database has of each job, read with no trust in any of it."""
+"""Reads all that the database has of each job, expecting damage in any part of it."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from hashlib import blake2b
-from typing import Any
+from functools import lru_cache, partial
 
 from headrace.core.job import Job
-from headrace.core.template import Template, default_name, read_template
+from headrace.core.template import Template, default_name
 from headrace.errors import HeadraceError
 from headrace.formats import fastjson
 from headrace.model.job.eventlog import Event
@@ -16,12 +15,16 @@ from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
 from headrace.store.database import Database
 from headrace.store.events import decode_events
+from headrace.store.jobspecs import Jobspecs
 
-# What code that expects sound data raises on any other.
+# What ordinary code raises when it is given damaged data.
 MALFORMED = (HeadraceError, ValueError, TypeError, LookupError, AttributeError, AssertionError)
 
 _BATCH_JOBS = 250
-_JOB_COLUMNS = {"events": "job", "exec_events": "job", "jobspecs": "job", "jobs": "id"}
+_JOB_IDS = """
+SELECT job FROM events UNION SELECT job FROM exec_events UNION SELECT job FROM jobspecs
+UNION SELECT id FROM main.jobs ORDER BY 1
+"""
 _AFTER_ALLOC = {"realloc", "start", "finish", "release", "free", "requeue"}
 
 Rows = list[tuple[int, bytes]]  # of an eventlog, each with the number of its last event
@@ -37,7 +40,7 @@ class Record:
     command: list[str] | None
 
     def listed(self) -> JobInfo | None:
-        """The job as the projection has it, which is a second witness."""
+        """The job's row in the listing, which may know what damaged events no longer tell."""
         try:
             info = info_from_row(fastjson.loads(self.row or b""))
             return info if info.id == self.id and info.t_submit > 0 else None
@@ -45,7 +48,7 @@ class Record:
             return None
 
     def fold(self, template: Template, rows: int | None = None) -> tuple[Job, int]:
-        """The job after the rows of its main eventlog that make sense, and how many do."""
+        """Folds the main eventlog up to its first bad row. Returns the job and the rows used."""
         job = Job(self.id, template, default_name(self.command) if self.command else "")
         for count, (_, body) in enumerate(self.events[:rows]):
             try:
@@ -81,12 +84,18 @@ class Record:
         return job if dropped or self.fold_exec(job) else None
 
 
-def read_records(database: Database) -> Iterator[list[Record]]:
-    """In batches, by rising id. The caller may change the jobs of a batch before the next."""
-    templates = lru_cache(maxsize=256)(lambda key: _template(database, key))
-    after = -(2**63)
-    while ids := _next_ids(database, after):
-        span, after = (ids[0], ids[-1]), ids[-1]
+def job_ids(database: Database) -> Sequence[int]:
+    """Of every job of which anything is left, in rising order."""
+    return array("q", (job for (job,) in database.read(_JOB_IDS) if type(job) is int))
+
+
+def read_records(database: Database, newest_first: bool = False) -> Iterator[list[Record]]:
+    """In batches of neighbouring ids. The caller may change a batch's jobs before the next."""
+    templates = lru_cache(maxsize=256)(partial(_template, Jobspecs(database)))
+    all_ids = job_ids(database)[:: -1 if newest_first else 1]
+    for start in range(0, len(all_ids), _BATCH_JOBS):
+        ids = all_ids[start : start + _BATCH_JOBS]
+        span = min(ids), max(ids)
         events, exec_events = (_logs(database, table, span) for table in ("events", "exec_events"))
         sql = "SELECT id, CAST(row AS BLOB) FROM main.jobs WHERE id BETWEEN ? AND ?"
         rows = dict(database.read(sql, span))
@@ -110,7 +119,7 @@ def is_at_rest(job: Job) -> bool:
 
 
 def _apply(job: Job, event: Event) -> None:
-    """The fold takes any events in any order. This refuses those before which one is missing."""
+    """The fold accepts events in any order. This refuses one that shows a gap before it."""
     name, state, attempt = event.name, job.state, job.attempt
     if (
         state is INACTIVE
@@ -128,7 +137,7 @@ def _apply(job: Job, event: Event) -> None:
 
 
 def _fits_together(job: Job) -> bool:
-    """The fold only keeps these values, and whatever reads them later would fail."""
+    """Checks values that the fold stores unread, and that would fail a manager later."""
     rounds, cause = job.binding("rounds", {}), job.cause
     return (
         all(type(number) is int for number in (job.userid, job.urgency, job.flags, job.dag or 0))
@@ -136,14 +145,6 @@ def _fits_together(job: Job) -> bool:
         and (not cause or cause.keys() >= {"name", "result", "end"})
         and (not job.attempt or job.attempt.shape < len(job.template.shapes))
     )
-
-
-def _next_ids(database: Database, after: int) -> list[int]:
-    ids: set[int] = set()
-    for table, column in _JOB_COLUMNS.items():
-        sql = f"SELECT DISTINCT {column} FROM main.{table} WHERE {column} > ? ORDER BY 1 LIMIT ?"
-        ids.update(job for (job,) in database.read(sql, (after, _BATCH_JOBS)) if type(job) is int)
-    return sorted(ids)[:_BATCH_JOBS]
 
 
 def _logs(database: Database, table: str, span: tuple[int, int]) -> dict[int, Rows]:
@@ -165,23 +166,9 @@ def _command(body: bytes) -> list[str] | None:
     return command if sound and command else None
 
 
-def _template(database: Database, key: Any) -> Template | None:
-    """Templates and environments are stored under their digests, which show any changed bit."""
-    sql = """
-        SELECT templates.digest, templates.body, environment, environments.digest, environments.body
-        FROM templates LEFT JOIN environments ON environments.id = environment
-        WHERE templates.id = ?
-    """
+def _template(jobspecs: Jobspecs, key: int) -> Template | None:
     try:
-        digest, body, environment, its_digest, its_body = database.read(sql, (key,)).fetchone()
-        if digest != _digest(b"%d:%s" % (environment or 0, body)):
-            return None
-        if environment and its_digest != _digest(its_body):
-            return None
-        return read_template(fastjson.loads(body))
+        jobspecs.verify_template(key)
+        return jobspecs.template(key)
     except MALFORMED:
         return None
-
-
-def _digest(body: bytes) -> bytes:
-    return blake2b(body, digest_size=16).digest()

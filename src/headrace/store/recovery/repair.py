@@ -1,7 +1,7 @@
-"""Checks a database in full, and mends it. The caller holds the state directory's lock.
+"""Checks a database in full, and repairs it. The caller holds the state directory's lock.
 
-Projections are rebuilt in place. Any other damage is mended in a new database, which takes the
-place of the old files only when it is whole. Those are kept aside, with a report.
+Projections are rebuilt in place. Any other damage is repaired in a new database, which takes the
+place of the old files only when it is complete. The old files are kept, with a report.
 """
 
 import contextlib
@@ -17,24 +17,26 @@ from headrace.errors import StateError
 from headrace.model.job.states import SCHED
 from headrace.store import mark
 from headrace.store.database import WAL_SUFFIX, DamageError, Database
-from headrace.store.recovery.events import (
-    Mending,
-    jobs_in_line,
+from headrace.store.recovery.findings import Findings, Kind
+from headrace.store.recovery.inspection import Inspection, inspect, is_malformed, structural_damage
+from headrace.store.recovery.jobs import JobRepair
+from headrace.store.recovery.losses import (
+    LOST_WITH,
     malformed_documents,
     missing_events,
+    prefetched_jobs,
+    report_lost_rows,
 )
-from headrace.store.recovery.findings import Findings, Kind
-from headrace.store.recovery.inspection import Inspection, connect_read_only, inspect, is_malformed
-from headrace.store.recovery.projections import Projections
-from headrace.store.recovery.records import MALFORMED, read_records
+from headrace.store.recovery.projections import Replay
+from headrace.store.recovery.records import MALFORMED, job_ids, read_records
 from headrace.store.recovery.salvage import salvage
-from headrace.store.recovery.workflows import Workflows
 from headrace.system.files import sync
 
 REPORT = "report.txt"
 
 _ASIDE = "damaged-"
-_DRAFT, _MENDED = ".draft", ".mended"
+_DRAFT = ".draft"  # the new database while it is written
+_REPAIRED = ".mended"  # and once it is complete
 _SUFFIXES = (WAL_SUFFIX, mark.SUFFIX, "")
 
 
@@ -42,12 +44,12 @@ def repair(path: str) -> Findings:
     finish_replacing(path)
     seen, findings = inspect(path), Findings()
     try:
-        damage = seen.damage or _structural_damage(path, seen)
+        damage = seen.damage or structural_damage(path, seen.wal)
         if damage := damage or _rebuild_in_place(path, findings):
             findings.close()
             findings = Findings()
             findings.add(Kind.DAMAGED, damage)
-            _replace(path, inspect(path), findings)  # anew, since opening it may have migrated it
+            _replace(path, inspect(path), findings)  # opening it may have migrated it
     except (sqlite3.Error, OSError) as error:
         raise StateError(f"cannot check {path}: {error}; try again once that is cured") from None
     except MALFORMED as error:
@@ -59,7 +61,7 @@ def repair(path: str) -> Findings:
 
 def rehearse(path: str) -> Findings:
     """What `repair` would find, from a repair of a copy."""
-    source = path + _MENDED if os.path.exists(path + _MENDED) else path
+    source = path + _REPAIRED if os.path.exists(path + _REPAIRED) else path
     inspect(source)
     with tempfile.TemporaryDirectory(prefix="headrace-check-") as directory:
         copy = os.path.join(directory, os.path.basename(path))
@@ -80,37 +82,26 @@ def kept_aside(path: str) -> list[str]:
 
 
 def finish_replacing(path: str) -> None:
-    """A whole new database is there under another name. After a crash this is done again."""
-    if os.path.exists(path + _MENDED):
+    """Moves a repaired database into place, if there is one. Safe to repeat after a crash."""
+    if os.path.exists(path + _REPAIRED):
         aside = kept_aside(path)[-1]
         for suffix in _SUFFIXES:
             with contextlib.suppress(FileNotFoundError):
                 os.rename(path + suffix, os.path.join(aside, os.path.basename(path) + suffix))
         sync(aside, os.path.dirname(path))
-        os.rename(path + _MENDED, path)
+        os.rename(path + _REPAIRED, path)
         sync(os.path.dirname(path))
 
 
-def _structural_damage(path: str, seen: Inspection) -> str | None:
-    try:
-        with closing(connect_read_only(path, seen.wal)) as connection:
-            (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
-    except (sqlite3.Error, UnicodeError) as error:
-        if not is_malformed(error):
-            raise
-        verdict = str(error)
-    return None if verdict == "ok" else f"the database is malformed: {verdict.splitlines()[-1]}"
-
-
 def _rebuild_in_place(path: str, findings: Findings) -> str | None:
-    """Returns what is damaged, with nothing changed, if that is more than projections."""
+    """Rebuilds projections. If more is damaged, changes nothing and returns what it is."""
     with closing(Database(path)) as database:
         try:
             if damaged := next(malformed_documents(database), None):
                 raise DamageError(f"a row of the table {damaged[0]} cannot be read")
             if missing_events(database):
                 raise DamageError("events are missing, or cannot be read")
-            _rebuild(database, findings, salvaged=False, purged=bool(database.meta("purged_id")))
+            _replay(database, findings, salvaged=False, purged=bool(database.meta("purged_id")))
         except DamageError as error:
             return str(error)
         except (*MALFORMED, sqlite3.Error) as error:
@@ -122,52 +113,64 @@ def _rebuild_in_place(path: str, findings: Findings) -> str | None:
     return None
 
 
-def _rebuild(database: Database, findings: Findings, salvaged: bool, purged: bool) -> None:
+def _replay(database: Database, findings: Findings, salvaged: bool, purged: bool) -> set[str]:
+    """Raises DamageError unless every job is sound. Returns the tables that it has checked."""
     database.commit()
     database.read("PRAGMA temp_store = FILE")
-    projections = Projections(database, findings, by_job=not salvaged)
-    workflows = Workflows(database, findings, salvaged, time.time())
+    replay = Replay(database, findings, salvaged, time.time())
     ranks = {rank for (rank,) in database.read("SELECT rank FROM nodes")}
-    in_line = jobs_in_line(database)
-    for records in read_records(database):
+    prefetched = prefetched_jobs(database)
+    for records in read_records(database, newest_first=True):
         jobs = [job for record in records if (job := record.sound_job())]
         if len(jobs) < len(records):
             raise DamageError("the events or the jobspec of a job are not whole")
         if any(job.running and not ranks.issuperset(job.current.on_rank) for job in jobs):
             raise DamageError("a job runs on a node that is not on record")
-        in_line.difference_update(job.id for job in jobs if job.state is SCHED)
-        projections.add(jobs)
-        workflows.add(jobs)
+        prefetched.difference_update(job.id for job in jobs if job.state is SCHED)
+        replay.add(jobs)
         findings.jobs += len(jobs)
-    if in_line:
-        raise DamageError("a job that is on record as next in line is not pending")
-    projections.finish()
-    workflows.finish(purged)
+    if prefetched:
+        raise DamageError("a job that is on record as prefetched is not pending")
+    return replay.finish(purged)
 
 
 def _replace(path: str, seen: Inspection, findings: Findings) -> None:
     draft = path + _DRAFT
     _remove(draft)
     try:
-        holes = salvage(path, seen, draft)
+        incomplete = salvage(path, seen, draft)
         with closing(Database(draft)) as database:
-            database.read("PRAGMA journal_mode = OFF")  # a draft is worth nothing until it is whole
-            database.read("PRAGMA temp_store = FILE")
-            purged = bool(holes["meta"] or database.meta("purged_id"))
-            Mending(database, findings, holes, time.time()).run(seen)
-            _rebuild(database, findings, salvaged=True, purged=purged)
-            database.commit()
+            _repair_salvaged(database, findings, seen, incomplete)
         findings.kept_in = _write_report(path, findings)
         sync(draft)
-        os.rename(draft, path + _MENDED)
+        os.rename(draft, path + _REPAIRED)
     finally:
         _remove(draft)
     sync(os.path.dirname(path))
     finish_replacing(path)
 
 
+def _repair_salvaged(
+    database: Database, findings: Findings, seen: Inspection, incomplete: set[str]
+) -> None:
+    database.read("PRAGMA journal_mode = OFF")  # after a crash, the draft is discarded anyway
+    database.read("PRAGMA temp_store = FILE")
+    for table, key, value in list(malformed_documents(database)):
+        database.write(f"DELETE FROM {table} WHERE {key} = ?", (value,))
+        incomplete.add(table)
+    purged_id = database.meta("purged_id", 0)
+    last_id = max([purged_id, seen.mark.last_id if seen.mark else 0, *job_ids(database)[-1:]])
+    report_lost_rows(findings, incomplete & LOST_WITH.keys())
+    JobRepair(database, findings, seen, incomplete, time.time()).run()
+    if findings.has_losses or "meta" in incomplete:
+        database.set_meta("purged_id", last_id)  # so that no id is issued twice
+    checked = _replay(database, findings, True, purged=bool(purged_id or "meta" in incomplete))
+    report_lost_rows(findings, incomplete - checked - LOST_WITH.keys())
+    database.commit()
+
+
 def _write_report(path: str, findings: Findings) -> str:
-    """Returns the new directory that it is in, whose name is the last whatever the clock does."""
+    """Returns its new directory, whose name sorts last even if the clock has gone back."""
     aside = os.path.join(
         os.path.dirname(path), _ASIDE + time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     )

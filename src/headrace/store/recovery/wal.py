@@ -11,14 +11,14 @@ from typing import BinaryIO, NamedTuple
 _HEADER = struct.Struct("!4I8s2I")  # magic, version, page size, checkpoints, salt, checksum
 _FRAME = struct.Struct("!2I8s2I")  # page, pages after a commit or else 0, salt, checksum
 _MAGIC = 0x377F0682  # plus one if the checksums read words as big-endian
-_USUAL_PAGE_BYTES = 4096
+DEFAULT_PAGE_BYTES = 4096
 _CHUNK_FRAMES = 1000
 
 Checksum = tuple[int, int]
 
 
 class Wal(NamedTuple):
-    offsets: dict[int, int]  # by page, where its latest committed version that is whole lies
+    offsets: dict[int, int]  # for each page, where its latest intact, committed version lies
     size: int = 0  # of the database, in pages, after the last commit
     damaged: bool = False  # whether SQLite would drop a commit that is known to have been synced
 
@@ -46,14 +46,14 @@ def _read(file: BinaryIO) -> Wal:
     header_whole = magic & ~1 == _MAGIC and _checksums(header[:24], [(0, 0)], big_endian) == [
         (first, second)
     ]
-    page_bytes = page_bytes if header_whole else _USUAL_PAGE_BYTES
+    page_bytes = page_bytes if header_whole else DEFAULT_PAGE_BYTES
     frames = [f for f in _frames(file, page_bytes, (first, second), big_endian) if f.whole]
     if not header_whole:
-        # Further on lie the frames of earlier rounds, which the database has long since taken in.
+        # Take the salt from the first frames: later ones may be left from before a checkpoint.
         salt = next((frame.salt for frame in frames if frame.number <= 2), None)
     frames = [frame for frame in frames if frame.salt == salt]
 
-    # A power cut can tear the last commit anywhere. But one that another follows had been synced.
+    # A power cut can tear only the last commit. A gap before an earlier commit's end is damage.
     unbroken = [frame for position, frame in enumerate(frames) if frame.number == position]
     commits = {frame.number for frame in frames if frame.size}
     damaged = any(frame.number - 1 in commits for frame in frames[len(unbroken) :])
@@ -87,7 +87,7 @@ def _frames(
 
 
 def _checksums(data: bytes, starts: Sequence[Checksum], big_endian: bool) -> list[Checksum]:
-    """Of as many equal parts of the data as there are checksums to start from.
+    """Splits the data into one equal part for each starting checksum, and sums each part.
 
     Every restart after a crash waits for this, so the parts are summed side by side, each in 64
     bits of one long integer. That is several times faster than a word at a time.

@@ -1,171 +1,115 @@
-"""Derives what workflows keep of ended jobs from the events, and mends what is stored.
+"""Replays what jobs have left in the records of workflows: reruns, DAGs, symbols and outcomes.
 
-These records outlive a purge, and closing a DAG or clearing a symbol is no job's event. So for the
-most part the events say only what must be there, and not that nothing else may be.
+These records outlive a purge, and closing a DAG or clearing a symbol posts no event. So events show
+what must be on record, but seldom that a record is wrong. Missing records are added.
 """
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 
 from headrace.core.job import Job
+from headrace.core.workflow.records import SymbolRecord
 from headrace.core.workflow.symbols import scope_of
 from headrace.core.workflow.waits import cause_of, outcome_of
 from headrace.formats import fastjson
 from headrace.formats.text import storable
-from headrace.formats.tree import Tree
 from headrace.model.job.fates import GOOD_FATES, fate_of
+from headrace.model.jobspec.dependencies import SymbolUse
 from headrace.store.database import Database
 from headrace.store.recovery.endings import DAMAGE
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.records import MALFORMED
-
-_SCRATCH = {
-    "members": "job, dag, fate, cause",  # the ended ones; the cause is of those that did badly
-    "producers": "job, scope, name, round, outcome, cause, by_repair",  # no outcome while active
-}
-_NOT_RERUN = "job NOT IN (SELECT original FROM reruns)"
-# As `outcomes` should have them. Of a symbol's earlier rounds they may have been cleared or purged.
-_OUTCOMES = f"""
-SELECT -dag AS symbol, 1 AS outcome, 0 AS round, job, 1 AS count, cause FROM members
-WHERE cause NOTNULL AND {_NOT_RERUN}
-UNION ALL
-SELECT id, outcome, producers.round, (outcome != 0) * job, count(*), min(cause)
-FROM producers JOIN symbols USING (scope, name)
-WHERE outcome NOTNULL AND {_NOT_RERUN}
-AND (producers.round = symbols.round OR scope LIKE 'dag %' OR by_repair)
-GROUP BY 1, 2, 3, 4
-"""
+from headrace.store.workflows import WorkflowRecords
 
 
-class Workflows:
-    def __init__(self, database: Database, findings: Findings, salvaged: bool, now: float) -> None:
+class WorkflowReplay:
+    def __init__(
+        self,
+        database: Database,
+        records: WorkflowRecords,
+        findings: Findings,
+        salvaged: bool,
+        now: float,
+    ) -> None:
         self._database = database
+        self._records = records
         self._findings = findings
         self._salvaged = salvaged
         self._now = now
-        for table, columns in _SCRATCH.items():
-            database.write(f"CREATE TEMP TABLE {table} ({columns})")
+        self._dag_counts: dict[int, Counter[str]] = defaultdict(Counter)
+        self._dags_rebuilt: set[int] = set()
+        # A symbol that the replay adds may get the id of a lost one, and must not get its outcomes.
+        database.write(
+            "DELETE FROM main.outcomes WHERE symbol > 0 AND symbol NOT IN (SELECT id FROM symbols)"
+        )
 
-    def add(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            if original := job.binding("rerun_of"):
-                self._mend_rerun(original, job.id)
-            if job.dag:
-                self._add_member(job, job.dag)
-            for dependency in job.template.plan.on_dags if not job.result else ():
-                dag = job.binding("dags", {}).get(dependency.name)
-                if dag and dependency.description in job.dependencies:
-                    self._require_dag(dag, dependency.name, job)
-            if job.binding("rounds"):
-                self._add_producer(job)
+    def add(self, job: Job) -> None:
+        """Call for the newest job first, so that a rerun is known before the job it replaces."""
+        if not job.bindings:
+            return
+        if original := job.binding("rerun_of"):
+            self._require_rerun(original, job.id)
+        replaced = bool(self._records.replacement(job.id))
+        if job.dag:
+            self._require_dag(job.dag, job.template.dag or "unknown", job)
+            if job.result and not replaced:
+                self._dag_counts[job.dag][fate := fate_of(job.result, job.cause)] += 1
+                if fate not in GOOD_FATES:
+                    self._records.add_outcome(-job.dag, 0, 1, cause_of(job))
+        for awaited in job.template.plan.on_dags:
+            dag = job.binding("dags", {}).get(awaited.name)
+            if dag and not job.result and awaited.description in job.dependencies:
+                self._require_dag(dag, awaited.name, job)
+        if generations := job.binding("rounds"):
+            for key, use in {use.key: use for use in job.template.plan.symbols}.items():
+                if (produced := generations[key][1]) is not None:
+                    self._add_producer(job, use, produced, replaced)
 
     def finish(self, purged: bool) -> None:
-        self._mend_dag_counts(purged)
-        self._mend_symbols()
-        self._mend_outcomes(purged)
-        for table in _SCRATCH:
-            self._database.write(f"DROP TABLE temp.{table}")
-
-    def _mend_rerun(self, original: int, replacement: int) -> None:
-        sql = """
-            INSERT OR REPLACE INTO reruns SELECT job, ?2 FROM jobspecs WHERE job = ?1
-            AND NOT EXISTS (SELECT 1 FROM reruns WHERE original = ?1 AND replacement = ?2)
-        """
-        if self._database.write(sql, (original, replacement)).rowcount:
-            self._findings.add(Kind.REBUILT, "that it has been rerun", original)
-
-    def _add_member(self, job: Job, dag: int) -> None:
-        self._require_dag(dag, job.template.dag or "unknown", job)
-        if job.result:
-            fate = fate_of(job.result, job.cause)
-            cause = None if fate in GOOD_FATES else fastjson.dumps(cause_of(job))
-            self._database.write(
-                "INSERT INTO members VALUES (?, ?, ?, ?)", (job.id, dag, fate, cause)
-            )
-
-    def _require_dag(self, dag: int, name: str, job: Job) -> None:
-        """As closed, since nobody may be left to close it."""
-        values = dag, job.userid, storable(name), job.t_submit, self._now, b"{}"
-        if self._database.write(
-            "INSERT OR IGNORE INTO dags VALUES (?, ?, ?, ?, ?, ?)", values
-        ).rowcount:
-            self._findings.add(Kind.REBUILT, f"the DAG {name}, which is now closed")
-
-    def _add_producer(self, job: Job) -> None:
-        by_repair = self._salvaged and bool(job.fatal and job.fatal.type == DAMAGE)
-        for key, use in {use.key: use for use in job.template.plan.symbols}.items():
-            if (made := job.binding("rounds")[key][1]) is None:
-                continue
-            outcome, cause = _delivered(job, use.name)
-            scope = scope_of(use.is_global, job.userid, job.dag)
-            self._database.write(
-                "INSERT INTO producers VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (job.id, scope, use.name, made, outcome, fastjson.dumps(cause), by_repair),
-            )
-
-    def _mend_dag_counts(self, purged: bool) -> None:
         database = self._database
-        rows = database.read(f"""
-            SELECT id, name, CAST(counts AS BLOB), ifnull(derived, '{{}}') FROM dags LEFT JOIN (
-                SELECT dag, json_group_object(fate, jobs) AS derived FROM (
-                    SELECT dag, fate, count(*) AS jobs FROM members WHERE {_NOT_RERUN} GROUP BY 1, 2
-                ) GROUP BY dag
-            ) ON dag = id
-        """)
-        for dag, name, body, derived in rows:
-            stored, counts = _counts(body), fastjson.loads(derived.encode())
+        for dag, name, body in database.read("SELECT id, name, CAST(counts AS BLOB) FROM dags"):
+            stored, counts = _read_counts(body), self._dag_counts[dag]
             if purged and stored:
-                counts = stored | {fate: max(n, stored.get(fate, 0)) for fate, n in counts.items()}
+                counts |= stored
             if counts != stored:
                 sql = "UPDATE dags SET counts = ? WHERE id = ?"
-                database.write(sql, (fastjson.dumps(counts), dag))
+                database.write(sql, (fastjson.dumps(dict(counts)), dag))
                 self._findings.add(Kind.REBUILT, f"the counts of the DAG {name}")
 
-    def _mend_symbols(self) -> None:
-        database = self._database
-        # Before any symbol is made, which might be given the id of one that was lost.
-        database.write(
-            "DELETE FROM outcomes WHERE symbol > 0 AND symbol NOT IN (SELECT id FROM symbols)"
-        )
-        behind = database.read("""
-            SELECT scope, name, max(producers.round)
-            FROM producers LEFT JOIN symbols USING (scope, name)
-            GROUP BY 1, 2 HAVING max(producers.round) > ifnull(max(symbols.round), -1)
-        """)
-        for scope, name, round in behind:
-            database.write(
-                "INSERT INTO symbols VALUES (NULL, ?1, ?2, ?3, 0, 1) "
-                "ON CONFLICT (scope, name) DO UPDATE SET round = ?3, open = 0, produced = 1",
-                (scope, name, round),
-            )
-            self._findings.add(Kind.REBUILT, f"the latest round of the symbol {name}")
+    def _require_rerun(self, original: int, replacement: int) -> None:
+        sql = "INSERT OR REPLACE INTO reruns SELECT job, ? FROM jobspecs WHERE job = ?"
+        on_record = self._records.replacement(original) == replacement
+        if not on_record and self._database.write(sql, (replacement, original)).rowcount:
+            self._findings.add(Kind.REBUILT, "that it has been rerun", original)
 
-    def _mend_outcomes(self, purged: bool) -> None:
-        write, key = self._database.write, "symbol, outcome, round, job"
-        wrong = write("DELETE FROM outcomes WHERE NOT json_valid(CAST(cause AS TEXT))").rowcount
-        write(f"CREATE TEMP TABLE derived AS {_OUTCOMES}")
-        if not purged:
-            wrong += write(
-                "DELETE FROM outcomes WHERE symbol < 0 AND (symbol, job) IN (SELECT symbol, job "
-                "FROM outcomes WHERE symbol < 0 EXCEPT SELECT symbol, job FROM derived)"
-            ).rowcount
-        wrong += write(
-            f"INSERT INTO outcomes SELECT * FROM derived WHERE true ON CONFLICT ({key}) "
-            "DO UPDATE SET count = excluded.count WHERE count < excluded.count"
-        ).rowcount
-        write("DROP TABLE temp.derived")
-        if wrong:
-            self._findings.add(Kind.REBUILT, "how the producers of symbols, or DAGs, have ended")
+    def _require_dag(self, dag: int, name: str, job: Job) -> None:
+        """A lost DAG comes back closed, since nobody may be left to close it."""
+        if dag in self._dags_rebuilt or not self._records.has_dag(dag):
+            values = dag, job.userid, storable(name), job.t_submit, self._now, b"{}"
+            self._database.write("INSERT OR REPLACE INTO dags VALUES (?, ?, ?, ?, ?, ?)", values)
+            if dag not in self._dags_rebuilt:  # each older job only moves its opening back
+                self._dags_rebuilt.add(dag)
+                self._findings.add(Kind.REBUILT, f"the DAG {name}, which is now closed")
+
+    def _add_producer(self, job: Job, use: SymbolUse, generation: int, replaced: bool) -> None:
+        records, scope = self._records, scope_of(use.is_global, job.userid, job.dag)
+        symbol = records.symbol(scope, use.name) or records.new_symbol(scope, use.name)
+        if symbol.round < generation:
+            records.save_symbol(symbol := SymbolRecord(symbol.id, generation, produced=True))
+            self._findings.add(Kind.REBUILT, f"the latest round of the symbol {use.name}")
+        # Outside a DAG, the outcomes of an earlier generation may have been cleared or purged.
+        ended_by_repair = self._salvaged and job.fatal and job.fatal.type == DAMAGE
+        due = generation == symbol.round or scope.startswith("dag") or ended_by_repair
+        if replaced or not due:
+            return
+        if use.name in job.emitted:
+            cause = {"upstream": job.id, "id": job.id, "name": job.name, "result": "COMPLETED"}
+            records.add_outcome(symbol.id, generation, 0, cause | {"end": f"emitted {use.name}"})
+        elif job.result:
+            records.add_outcome(symbol.id, generation, outcome_of(job), cause_of(job))
 
 
-def _delivered(job: Job, symbol: str) -> tuple[int | None, Tree]:
-    if symbol in job.emitted:
-        cause = {"upstream": job.id, "id": job.id, "name": job.name}
-        return 0, cause | {"result": "COMPLETED", "end": f"emitted {symbol}"}
-    return (outcome_of(job), cause_of(job)) if job.result else (None, {})
-
-
-def _counts(body: bytes) -> dict[str, int] | None:
+def _read_counts(body: bytes) -> Counter[str] | None:
     try:
-        return {fate: int(jobs) for fate, jobs in fastjson.loads(body).items() if jobs}
+        return Counter({fate: int(jobs) for fate, jobs in fastjson.loads(body).items()})
     except MALFORMED:
         return None

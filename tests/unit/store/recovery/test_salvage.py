@@ -40,7 +40,7 @@ def wal_of(path):
     return path.with_name(path.name + "-wal")
 
 
-def mend_and_resume(history, path):
+def repair_and_resume(history, path):
     """Returns the findings, and each surviving job as the repair left it."""
     findings = repaired(path)
     assert query(path, "PRAGMA integrity_check") == [("ok",)]
@@ -82,7 +82,7 @@ def test_random_damage(history, tmp_path, seed):
                 zero(victim, -length)
             case _:
                 zero(victim, start, length)
-    mend_and_resume(history, path)
+    repair_and_resume(history, path)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_pages_of_projections_and_indexes_cost_no_job_anything(history, tmp_path
     for start in pages_of(path, name):
         zero(path, start, PAGE)
     damaged = files_in(path.parent)
-    findings, jobs = mend_and_resume(history, path)
+    findings, jobs = repair_and_resume(history, path)
     assert not findings.has_losses and not held(jobs)
     assert results(jobs) == history.results
     aside = files_in(Path(findings.kept_in))
@@ -106,7 +106,7 @@ def test_the_rows_below_a_lost_root_are_found(history, tmp_path, name):
     path = history.closed(tmp_path / "state")
     (root,) = pages_of(path, name, "internal")
     zero(path, root, PAGE)
-    findings, jobs = mend_and_resume(history, path)
+    findings, jobs = repair_and_resume(history, path)
     assert findings.kept_in and not findings.has_losses
     assert results(jobs) == history.results
 
@@ -119,7 +119,7 @@ def test_ended_jobs_keep_their_results_when_their_events_are_lost(history, tmp_p
     findings = repaired(path)
     assert "part of its eventlog; it stays COMPLETED" in {found.text for found in findings.first}
     assert query(path, "SELECT sum(jobs), round(sum(core_seconds)) FROM usage") == usage
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert results(jobs) == history.results and not held(jobs)
 
 
@@ -131,7 +131,7 @@ def test_a_job_whose_launch_is_lost_ends_and_is_not_launched_again(history, tmp_
         f"DELETE FROM events WHERE job = {victim} AND CAST(body AS TEXT) NOT LIKE '%submit%';"
         f"DELETE FROM jobs WHERE id = {victim}",
     )
-    findings, jobs = mend_and_resume(history, path)
+    findings, jobs = repair_and_resume(history, path)
     assert jobs[victim].fatal.type == "damage"
     assert ("ended", victim) in {(finding.kind, finding.job) for finding in findings.first}
     assert held(jobs).isdisjoint(history.pending)
@@ -145,7 +145,7 @@ def test_a_pending_job_that_nothing_vouches_for_is_held(history, tmp_path):
         f"DELETE FROM events WHERE job = {victim} AND CAST(body AS TEXT) NOT LIKE '%submit%';"
         f"DELETE FROM jobs WHERE id = {victim}; DELETE FROM exec_events WHERE job = {victim}",
     )
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert victim in held(jobs)
     assert jobs[victim].memo["damage"].endswith("so it may have run; its urgency was 16")
 
@@ -153,7 +153,7 @@ def test_a_pending_job_that_nothing_vouches_for_is_held(history, tmp_path):
 def test_a_producer_whose_jobspec_is_lost_lets_no_consumer_run(history, tmp_path):
     path = history.closed(tmp_path / "state")
     sql(path, f"UPDATE jobspecs SET command = x'00' WHERE job = {history.maker}")
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert jobs[history.maker].fatal.note == "its jobspec was lost"
     assert held(jobs) == {history.user}
 
@@ -161,7 +161,7 @@ def test_a_producer_whose_jobspec_is_lost_lets_no_consumer_run(history, tmp_path
 def test_one_changed_byte_of_an_environment_is_found(history, tmp_path):
     path = history.closed(tmp_path / "state")
     path.write_bytes(path.read_bytes().replace(b"2" * 3000, b"3" + b"2" * 2999, 1))
-    findings, jobs = mend_and_resume(history, path)
+    findings, jobs = repair_and_resume(history, path)
     assert [finding.text for finding in findings.first if finding.job] == [
         "its jobspec; its command was app"
     ] * 6
@@ -177,7 +177,7 @@ def test_a_wal_that_has_lost_its_end_is_noticed(history, tmp_path, harm):
     damaged = files_in(path.parent)
     assert "events were committed up to" in inspect(str(path)).damage
     assert files_in(path.parent) == damaged
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert held(jobs) == {job_id for job_id, job in jobs.items() if not job.result} != set()
 
 
@@ -186,7 +186,7 @@ def test_commits_behind_a_bad_frame_are_noticed_and_kept(history, tmp_path):
     path.with_name("state.db-mark").unlink()
     zero(wal_of(path), WAL_HEADER + 100 * FRAME + 24, PAGE)
     assert "commits behind a damaged one" in inspect(str(path)).damage
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert jobs.keys() == set(history.ids)
 
 
@@ -217,7 +217,7 @@ def test_a_repair_that_is_cut_off_is_done_by_the_next(history, tmp_path, monkeyp
         patch.setattr(repair_module.os, "rename", rename_or_die)
         with pytest.raises(StateError, match="cut off"):
             repaired(path)
-    _, jobs = mend_and_resume(history, path)
+    _, jobs = repair_and_resume(history, path)
     assert jobs.keys() == set(history.ids) and held(jobs)
     aside = files_in(max(path.parent.glob("damaged-*")))
     assert aside.pop("report.txt") and aside == damaged
