@@ -24,6 +24,7 @@ lint: .venv/.lint
 soak: .venv/.test compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 	$(if $(ARGS),,SOAK_KILLS=200 SOAK_JOBS=50000 $(BIN)/pytest -s tests/integration/server/test_random_kills.py)
+	$(if $(ARGS),,HEADRACE_DAMAGE_SEEDS=200 $(BIN)/pytest tests/unit/store/recovery)
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)

@@ -1,6 +1,7 @@
 """Ways to damage a database, and a history on the real core and store to do it to."""
 
 import copy
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -14,6 +15,7 @@ from support.model import Model
 PAGE = 4096
 FRAME = 24 + PAGE
 WAL_HEADER = 32
+SEEDS = int(os.environ.get("HEADRACE_DAMAGE_SEEDS", "6"))  # `make soak` runs many more
 
 
 def zero(path, start, length=None):
@@ -66,6 +68,7 @@ class History:
 
     def __init__(self, directory):
         directory.mkdir()
+        self._closed = directory.with_name(directory.name + "-closed")
         self.model = model = Model(directory, nodes=0, checked=False)
         model.close()
         model.database = Database(model.database.path, marked=True)
@@ -111,9 +114,10 @@ class History:
         return directory / "state.db"
 
     def closed(self, directory):
-        path = self.crashed(directory)
-        Database(str(path), marked=True).close()
-        return path
+        """A copy of the files as a shutdown would leave them."""
+        if not self._closed.exists():
+            Database(str(self.crashed(self._closed)), marked=True).close()
+        return shutil.copytree(self._closed, directory) / "state.db"
 
     def resume(self, path):
         """A manager on these files, whose agents have lived on. It asserts on a second launch."""

@@ -84,7 +84,8 @@ def _rows(pages: Pages, table: Table) -> Iterator[Row | None]:
                 yield from rows
             else:  # one row at a time, to lose only the damaged ones
                 for offset in page.offsets:
-                    yield from select(page, [offset]) or [None]
+                    rows = select(page, [offset])
+                    yield rows[0] if rows else None
 
 
 def _has_right_types(table: Table, row: Row) -> bool:

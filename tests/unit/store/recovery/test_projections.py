@@ -9,7 +9,7 @@ import pytest
 from headrace.formats.jobid import JobID
 from headrace.store.recovery.repair import rehearse
 
-from support.damage import History, files_in, query, repaired, sql, symbol
+from support.damage import SEEDS, History, files_in, query, repaired, sql, symbol
 from support.sequential import Spec
 from support.workflow_run import WorkflowRun
 
@@ -44,7 +44,7 @@ def test_a_sound_database_is_left_as_it_is(history, tmp_path):
     assert files_in(path.parent) == before
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_nothing_is_found_at_any_moment_of_a_random_workflow(make_model, tmp_path, seed):
     random, model = Random(seed), make_model(nodes=2)
     run = WorkflowRun(model, random, meddling=True)

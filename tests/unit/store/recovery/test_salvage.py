@@ -1,6 +1,7 @@
 """Whatever part of the files is damaged: the rest loads, no job runs twice, and ids keep rising."""
 
 import os
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 from random import Random
@@ -8,6 +9,8 @@ from random import Random
 import pytest
 
 from headrace.errors import StateError
+from headrace.store import schema
+from headrace.store.database import Database
 from headrace.store.recovery import repair as repair_module
 from headrace.store.recovery.inspection import inspect
 from headrace.store.recovery.wal import read_wal
@@ -15,6 +18,7 @@ from headrace.store.recovery.wal import read_wal
 from support.damage import (
     FRAME,
     PAGE,
+    SEEDS,
     WAL_HEADER,
     History,
     cut,
@@ -25,8 +29,6 @@ from support.damage import (
     sql,
     zero,
 )
-
-SEEDS = int(os.environ.get("HEADRACE_DAMAGE_SEEDS", "40"))
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +111,22 @@ def test_the_rows_below_a_lost_root_are_found(history, tmp_path, name):
     findings, jobs = repair_and_resume(history, path)
     assert findings.kept_in and not findings.has_losses
     assert results(jobs) == history.results
+
+
+def test_rows_that_are_older_than_a_column_are_salvaged(tmp_path):
+    path = tmp_path / "state.db"
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        schema.advance(connection, 0, 1)
+        connection.execute("INSERT INTO meta VALUES ('purged_id', 1)")
+        connection.execute("INSERT INTO nodes VALUES (0, 'host', 4, 0, 'first', 0, NULL)")
+        connection.execute("INSERT INTO usage VALUES (1, 0, 'app', '', '', 2, 1, 0, 1, 0.5)")
+    Database(str(path)).close()
+    sound = [query(path, f"SELECT * FROM {table}") for table in ("nodes", "usage")]
+    zero(path, pages_of(path, "jobs")[0], PAGE)
+    findings = repaired(path)
+    assert findings.kept_in and not findings.has_losses
+    assert [query(path, f"SELECT * FROM {table}") for table in ("nodes", "usage")] == sound
 
 
 def test_ended_jobs_keep_their_results_when_their_events_are_lost(history, tmp_path):
