@@ -3,6 +3,7 @@
 Only the chosen command's module is imported, since import time is most of a command's cost.
 """
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -145,6 +146,7 @@ def _dispatch(arguments: list[str]) -> int:
         words.append(word)
         found = found[word]
     module = module_of(words)
+    gc.freeze()  # what is imported lives until the exit, where scanning it would cost milliseconds
     parser = Parser(" ".join(["headrace", *words]), module.__doc__ or found)
     module.configure(parser)
     return int(module.run(parser.parse(arguments)) or 0)

@@ -9,8 +9,7 @@ _CODES = {"red": "1;31", "green": "32", "yellow": "33", "blue": "1;34", "grey": 
 
 
 def add_color_flag(parser: Parser, *short: str) -> None:
-    text = "always, never or auto"
-    text = text
+    text = "when to use colour: always, never or auto"
     parser.add_argument(
         *short,
         "--color",
