@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator
 
-from headrace.cli.when import parse_when
+from headrace.cli.arguments.when import parse_when
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import duration, hostlist, idset, mustache
 from headrace.formats.count import parse_count

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from headrace.cli.arguments.when import parse_when
 from headrace.cli.main import main
-from headrace.cli.when import parse_when
 from headrace.errors import FormatError
 from headrace.formats.sizes import parse_size
 

@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from headrace.cli.when import parse_when
+from headrace.cli.arguments.when import parse_when
 from headrace.errors import FormatError
 
 

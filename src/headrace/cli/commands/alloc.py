@@ -8,11 +8,11 @@ examples:
 import os
 
 from headrace.cli.console import Args, Parser, UsageError, print_ids
+from headrace.cli.interactive.terminal import window_size
 from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.foreground import attend, submit_job
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
-from headrace.cli.terminal import window_size
 from headrace.client.instance import connect, pool_of
 from headrace.client.nesting.reaching import find_nest
 from headrace.errors import HeadraceError

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+from headrace.cli.arguments.selection import add_filter_flags, filter_from
 from headrace.cli.console import (
     Args,
     Parser,
@@ -28,7 +29,6 @@ from headrace.cli.console import (
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import all_formats, format_string
 from headrace.cli.display.table import Table, print_table, sort_jobs
-from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.client import listing
 from headrace.client.history import stats_from
 from headrace.client.link.address import Address

@@ -5,11 +5,11 @@ examples:
   headrace pgrep -a -o full f2oLkTLb..f3Zq1TLb
 """
 
+from headrace.cli.arguments.matching import add_matching_flags, matching_jobs
 from headrace.cli.console import Args, Parser, print_ids
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import format_string
 from headrace.cli.display.table import Table, print_table
-from headrace.cli.matching import add_matching_flags, matching_jobs
 from headrace.client.instance import connect
 
 

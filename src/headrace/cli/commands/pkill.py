@@ -4,8 +4,8 @@ example:
   headrace pkill --filter=pending '^sim-'
 """
 
+from headrace.cli.arguments.matching import add_matching_flags, matching_jobs
 from headrace.cli.console import Args, Parser, complain
-from headrace.cli.matching import add_matching_flags, matching_jobs
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural
 from headrace.protocol import requests

@@ -10,7 +10,7 @@ import contextlib
 import os
 
 from headrace.cli.console import Args, Parser, about, read_id
-from headrace.cli.initial_program import run_initial_program
+from headrace.cli.interactive.initial_program import run_initial_program
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.nesting.reaching import find_nest, reach

@@ -4,8 +4,8 @@ example:
   headrace report --dag=study -o study.html
 """
 
+from headrace.cli.arguments.when import parse_when
 from headrace.cli.console import Args, Parser
-from headrace.cli.when import parse_when
 from headrace.client.instance import connect
 from headrace.views.gather.report import gather
 from headrace.views.page.page import render

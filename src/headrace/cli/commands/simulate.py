@@ -14,9 +14,9 @@ import os
 import sys
 from collections.abc import Iterator
 
+from headrace.cli.arguments.selection import past_time
 from headrace.cli.console import Args, Parser, UsageError, count, warn
 from headrace.cli.display.columns import print_columns
-from headrace.cli.selection import past_time
 from headrace.client import listing
 from headrace.client.files import naming, read_bytes
 from headrace.client.instance import connect, pool_of

@@ -14,7 +14,7 @@ import signal
 import threading
 
 from headrace.cli.console import Args, Parser, UsageError
-from headrace.cli.initial_program import run_initial_program
+from headrace.cli.interactive.initial_program import run_initial_program
 from headrace.client.lifetime import NodeChoice, start_instance, stop_instance
 from headrace.errors import UnreachableError
 from headrace.system.variables import pointed_at

@@ -9,9 +9,9 @@ import csv
 import json
 import sys
 
+from headrace.cli.arguments.selection import past_time
 from headrace.cli.console import Args, Parser
 from headrace.cli.display.columns import print_columns
-from headrace.cli.selection import past_time
 from headrace.client.history import Usage
 from headrace.client.instance import connect
 from headrace.formats.text import printable

@@ -5,8 +5,8 @@ examples:
   headrace watch -l --dag=study --all
 """
 
+from headrace.cli.arguments.selection import add_filter_flags, filter_from
 from headrace.cli.console import Args, Parser, UsageError, about, complain, count, read_id
-from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.cli.submitting.logs import Logs
 from headrace.cli.submitting.waiting import wait_for
 from headrace.client.instance import connect, pool_of

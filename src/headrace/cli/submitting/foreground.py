@@ -2,8 +2,8 @@
 
 import sys
 
-from headrace.cli.attachment import Attachment
 from headrace.cli.console import Args, warn
+from headrace.cli.interactive.attachment import Attachment
 from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job

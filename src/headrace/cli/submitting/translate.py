@@ -48,7 +48,7 @@ def translate(args: Args) -> Submission:
 
 
 def _time(text: str) -> float:
-    from headrace.cli.when import parse_when
+    from headrace.cli.arguments.when import parse_when
 
     return parse_when(text)
 

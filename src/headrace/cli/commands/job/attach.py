@@ -6,8 +6,8 @@ example:
   headrace job attach ID
 """
 
-from headrace.cli.attachment import Attachment
 from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
+from headrace.cli.interactive.attachment import Attachment
 from headrace.client.instance import connect
 from headrace.formats import idset, mustache
 from headrace.formats.tree import get_path

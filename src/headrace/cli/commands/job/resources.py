@@ -9,8 +9,8 @@ import json
 import time
 from dataclasses import asdict
 
+from headrace.cli.arguments.when import parse_when
 from headrace.cli.console import Args, Parser, UsageError, about, read_id
-from headrace.cli.when import parse_when
 from headrace.client.instance import connect
 from headrace.model.job.held import JobResources
 

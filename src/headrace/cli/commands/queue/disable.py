@@ -4,8 +4,8 @@ example:
   headrace queue disable -m 'maintenance at noon'
 """
 
+from headrace.cli.commands.queue.shared import add_switch_flags, switch
 from headrace.cli.console import Args, Parser
-from headrace.cli.queue_control import add_switch_flags, switch
 
 
 def configure(parser: Parser) -> None:

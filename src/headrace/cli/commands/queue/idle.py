@@ -4,8 +4,8 @@ example:
   headrace queue stop --all && headrace queue idle
 """
 
+from headrace.cli.commands.queue.shared import add_wait_flags, wait_for_queue
 from headrace.cli.console import Args, Parser
-from headrace.cli.queue_control import add_wait_flags, wait_for_queue
 
 
 def configure(parser: Parser) -> None:

@@ -10,10 +10,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
 
+from headrace.cli.commands.queue.shared import scheduling_of
 from headrace.cli.console import Args, Parser, comma_list
 from headrace.cli.display.nodes import SCHEDULER_STATES, in_scheduler_state, totals_of
 from headrace.cli.display.table import Table, print_rows
-from headrace.cli.queue_control import scheduling_of
 from headrace.client.cluster import NodeInfo, QueueInfo
 from headrace.client.instance import connect
 from headrace.views.fields import Field, field_among

@@ -4,8 +4,8 @@ example:
   headrace queue status --verbose
 """
 
+from headrace.cli.commands.queue.shared import add_queue_choice, names_in, print_status
 from headrace.cli.console import Args, Parser
-from headrace.cli.queue_control import add_queue_choice, names_in, print_status
 from headrace.client.instance import connect
 
 

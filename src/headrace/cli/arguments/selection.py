@@ -44,7 +44,7 @@ def filter_from(args: Args) -> JobFilter:
 def past_time(text: str | None) -> float | None:
     if text is None:
         return None
-    from headrace.cli.when import parse_when
+    from headrace.cli.arguments.when import parse_when
 
     if (moment := parse_when(text)) > time.time():
         raise FormatError(f"--since={text} lies in the future; two hours ago is --since=-2h")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from headrace.cli.console import complain
 from headrace.cli.display.output import OutputWriter
-from headrace.cli.terminal import raw_terminal, window_size
+from headrace.cli.interactive.terminal import raw_terminal, window_size
 from headrace.client.follow.cursors import Follower, Page, Stream, split_event_name
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from headrace.cli.arguments.selection import add_filter_flags, filter_from
 from headrace.cli.console import Args, Parser, UsageError, count, read_id
-from headrace.cli.selection import add_filter_flags, filter_from
 from headrace.client.instance import Instance
 from headrace.errors import FormatError
 from headrace.model.job.info import JobInfo

@@ -1,0 +1,1 @@
+"""Arguments that several commands take: filters of jobs, patterns and times."""

@@ -1,0 +1,1 @@
+"""Connects the user's terminal to a job, or to a program that runs in an instance."""
