@@ -1,6 +1,6 @@
 """What the core needs of a jobspec. All the jobs of an ensemble point at one template."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.errors import RefusedError
@@ -63,29 +63,22 @@ class Template:
     timing: Timing = UNTIMED
     rule_set: RuleSetMember = _NO_RULES
 
+    # These follow from the rest. They are fields because the core asks for them with every job.
+    is_plain: bool = field(init=False)  # it has no rules, times, resizes or other shapes
+    has_dependencies: bool = field(init=False)
+    starts_tasks: bool = field(init=False)  # growth starts tasks, and a shrink ends them
+    keeps_nodes: bool = field(init=False)  # a node stays with the job when its tasks there end
+
+    def __post_init__(self) -> None:
+        special, mode = self.others or self.rule_set.rules, self.elasticity.mode
+        self.is_plain = self.elasticity is RIGID and self.timing is UNTIMED and not special
+        self.has_dependencies = self.plan is not _NO_PLAN
+        self.starts_tasks = mode == "tasks" or (self.nests and bool(self.shape.parts[0].nodes))
+        self.keeps_nodes = self.nests or mode in ("notify", "restart")
+
     @property
     def shapes(self) -> tuple[Shape, ...]:
         return self.shape, *self.others
-
-    @property
-    def starts_tasks(self) -> bool:
-        """Whether growth starts tasks, and a shrink ends them."""
-        return self.elasticity.mode == "tasks" or (self.nests and bool(self.shape.parts[0].nodes))
-
-    @property
-    def keeps_nodes(self) -> bool:
-        """Whether a node stays with the job when its tasks there have ended."""
-        return self.nests or self.elasticity.mode in ("notify", "restart")
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it only waits for its turn: it has no rules, times, resizes or other shapes."""
-        special = self.others or self.rule_set.rules
-        return self.elasticity is RIGID and self.timing is UNTIMED and not special
-
-    @property
-    def has_dependencies(self) -> bool:
-        return self.plan is not _NO_PLAN
 
 
 def read_template(document: Tree) -> Template:

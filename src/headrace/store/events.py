@@ -29,16 +29,16 @@ class Events:
     def append(self, events: Iterable[tuple[Job, TypedEvent | Event]]) -> None:
         rows = []
         for job, pairs in groupby(events, itemgetter(0)):
-            run = [event for _, event in pairs]
+            run = [(event.timestamp, event.name, event.context) for _, event in pairs]
             self.last_seq += len(run)
-            rows.append((self.last_seq, job.id, encode_events(run)))
+            rows.append((self.last_seq, job.id, fastjson.dumps(run)))
         self._database.write_many("INSERT INTO events VALUES (?, ?, ?)", rows)
 
     def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
-        runs: dict[Job, list[TypedEvent]] = {}
+        runs: dict[Job, list[object]] = {}
         for job, event in events:
-            runs.setdefault(job, []).append(event)
-        rows = [(job.id, job.exec_events, encode_events(run)) for job, run in runs.items()]
+            runs.setdefault(job, []).append((event.timestamp, event.name, event.context))
+        rows = [(job.id, job.exec_events, fastjson.dumps(run)) for job, run in runs.items()]
         self._database.write_many("INSERT INTO exec_events VALUES (?, ?, ?)", rows)
 
     def page(self, job_id: int, log: str, after: int = 0, limit: int = _PAGE_ROWS) -> Page:
@@ -67,10 +67,6 @@ def numbered_events(
         numbered = enumerate(run, last - len(run) + 1)
         entries += [(seq, job_id, event) for seq, event in numbered if seq > after]
     return entries
-
-
-def encode_events(run: Iterable[TypedEvent | Event]) -> bytes:
-    return fastjson.dumps([(event.timestamp, event.name, event.context) for event in run])
 
 
 def decode_events(body: bytes) -> list[Event]:

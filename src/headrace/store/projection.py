@@ -13,8 +13,10 @@ from typing import Any
 from headrace.core.job import Job
 from headrace.formats import fastjson, idset
 from headrace.formats.text import storable
+from headrace.formats.tree import Tree
+from headrace.model.job.attempt import Attempt
 from headrace.model.job.fates import fate_of
-from headrace.model.job.shard import Shard
+from headrace.model.job.shard import RELEASED
 from headrace.model.job.states import CLEANUP, INACTIVE
 from headrace.model.jobspec.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.model.resources.layout import Rules, count_tasks, least_tasks
@@ -105,13 +107,11 @@ def _columns(job: Job) -> tuple[Any, ...]:
     if job.updates:
         queue = job.updated(QUEUE_PATH, queue)
         project, bank = job.updated(PROJECT_PATH, project), job.updated(BANK_PATH, bank)
-    annotations = {**(attempt.annotations or {})} if attempt else {}
-    if attempt and attempt.resources is not attempt.first:
-        annotations["sched"] = {"resource_summary": describe(attempt.resources.nodes).summary}
-    if attempt and attempt.resizing.count:
-        annotations["resizes"] = attempt.resizing.count
-    if attempt and attempt.metrics:
-        annotations["metrics"] = attempt.metrics
+    annotations: Tree = {}
+    waitstatus = number = max_rss = cpu_time = None
+    if attempt:
+        annotations, waitstatus, number = _annotations(attempt), job.waitstatus, attempt.number
+        max_rss, cpu_time = attempt.usage.max_rss, attempt.usage.cpu_time
     if job.memo:
         annotations["user"] = job.memo
     ntasks, ncores, nnodes, ranks, nodelist, expiration = _size(job)
@@ -120,12 +120,10 @@ def _columns(job: Job) -> tuple[Any, ...]:
         name, template.cwd, queue, project, bank, job.duration,
         ntasks, ncores, nnodes, ranks, nodelist, expiration,
         job.t_submit, job.t_depend, job.t_priority, job.t_sched,
-        job.t_run, job.t_cleanup, job.t_inactive, attempt and job.waitstatus, job.exception,
+        job.t_run, job.t_cleanup, job.t_inactive, waitstatus, job.exception,
         list(islice(job.dependencies, _DEPENDENCIES_LISTED)) if job.dependencies else (),
-        annotations,
-        attempt and attempt.number,
-        attempt and attempt.usage.max_rss, attempt and attempt.usage.cpu_time,
-        template.dag, fate, cause.get("id"), job.binding("rerun_of"),
+        annotations, number, max_rss, cpu_time,
+        template.dag, fate, cause.get("id"), job.bindings and job.binding("rerun_of"),
         *(attempt.usage.seconds + _ending(job) if attempt else (0, 0, 0)),
     )  # fmt: skip
     return (
@@ -133,6 +131,17 @@ def _columns(job: Job) -> tuple[Any, ...]:
         storable(queue) if queue else 0, fate or 0, cause.get("upstream", 0), cause.get("id", 0),
         fastjson.dumps(row),
     )  # fmt: skip
+
+
+def _annotations(attempt: Attempt) -> Tree:
+    annotations = dict(attempt.annotations or ())
+    if attempt.resources is not attempt.first:
+        annotations["sched"] = {"resource_summary": describe(attempt.resources.nodes).summary}
+    if attempt.resizing.count:
+        annotations["resizes"] = attempt.resizing.count
+    if attempt.metrics:
+        annotations["metrics"] = attempt.metrics
+    return annotations
 
 
 def _position(job: Job) -> float:
@@ -146,19 +155,18 @@ def _position(job: Job) -> float:
 
 def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None, float | None]:
     """Tasks, cores, nodes, ranks, hosts and expiration."""
-    shape, tasks = job.shape, job.template.tasks
-    if job.attempt is None:
+    shape, tasks, attempt = job.shape, job.template.tasks, job.attempt
+    if attempt is None:
         return *_least_size(shape, tasks), None, None, None
-    resources = job.attempt.resources
-    partly_ended = job.attempt.some_exited and job.attempt.holds_resources
     # A running job shows what it holds now, and any other all that it had.
-    nodes = job.attempt.holding.nodes if partly_ended else resources.nodes
-    if job.attempt.next_task:
-        ntasks = sum(shard.tasks for shard in job.attempt.shards.values())
+    partly_released = 0 < attempt.held_count < len(attempt.shards)
+    nodes = attempt.holding.nodes if partly_released else attempt.resources.nodes
+    if attempt.next_task:
+        ntasks = sum(shard.tasks for shard in attempt.shards.values())
     else:
-        first = job.attempt.first
+        first = attempt.first
         ntasks = _count_tasks(shape, tasks, first.nodes, first.nslots, first.slots)
-    return ntasks, *_extent(nodes), job.attempt.limit.expiration or None
+    return ntasks, *_extent(nodes), attempt.limit.expiration or None
 
 
 @lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
@@ -184,18 +192,19 @@ def _least_size(shape: Shape, tasks: Rules) -> tuple[int, int | None, int | None
     return least_tasks(shape, tasks), ncores, shape.least.nodes or None
 
 
-def _is_completing(shard: Shard) -> bool:
-    return shard.reached_epilog or not shard.holds_resources
-
-
 def _ending(job: Job) -> tuple[object, ...]:
     """The last fields, which most rows leave out."""
     attempt = job.current
-    completing = attempt.holds_resources and (
-        job.state is CLEANUP
-        or (attempt.some_exited and any(map(_is_completing, attempt.shards.values())))
-    )
-    activity = attempt.resizing.activity or ("completing" if completing else None)
+    activity = attempt.resizing.activity
+    if attempt.held_count and not activity and _is_completing(job):
+        activity = "completing"
     if epilogs := attempt.usage.epilog_seconds and round(attempt.usage.epilog_seconds, 6):
         return activity, epilogs
     return (activity,) if activity else ()
+
+
+def _is_completing(job: Job) -> bool:
+    if job.state is CLEANUP:
+        return True
+    shards = job.current.shards.values()
+    return job.current.some_exited and any(s.reached_epilog or s.phase is RELEASED for s in shards)

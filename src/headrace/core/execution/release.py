@@ -289,7 +289,7 @@ def _deserves_retry(job: Job) -> bool:
     attempt, retry, failure = job.current, job.template.retry, _failure(job)
     if failure and failure.type in FREE_REPEATS:
         return not job.fatal
-    if job.fatal or attempt.tries > retry.times or not (_status(job) or failure):
+    if attempt.tries > retry.times or job.fatal or not (_status(job) or failure):
         return False
     lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
     always = failure is not None and failure.type in _ALWAYS_RETRIED

@@ -28,7 +28,7 @@ from headrace.model.job.usage import TimeLimit, Usage
 from headrace.model.resources.rset import NodeShare, ResourceSet, merge_shares, split_share
 
 
-@dataclass(slots=True)
+@dataclass(init=False)
 class Outcome:
     failure: JobException | None = None  # why it was cut short, if it may be repeated
     interrupted: bool = False  # a task was still there to be told to end
@@ -41,7 +41,7 @@ class Outcome:
     freed: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(init=False)
 class Scripts:
     in_prolog: bool = False
     in_epilog: bool = False

@@ -8,6 +8,7 @@ from headrace.model.job.typed_event import TypedEvent
 from headrace.model.resources.rset import ResourceSet
 
 _NOTHING = ResourceSet(())
+_SUBMIT_KEYS = ("userid", "urgency", "flags", "version")
 
 
 class MainEvent(TypedEvent): ...
@@ -44,10 +45,10 @@ class Submit(MainEvent, name="submit"):
 
     @classmethod
     def read(cls, timestamp: float, context: Tree) -> Self:
-        rest = dict(context)
-        event = cls(rest.pop("userid"), rest.pop("urgency"), rest.pop("flags", 0))
-        rest.pop("version", None)
-        event.timestamp, event.bindings = timestamp, rest or None
+        event = cls(context["userid"], context["urgency"], context.get("flags", 0))
+        event.timestamp = timestamp
+        if len(context) > len(_SUBMIT_KEYS):
+            event.bindings = {key: context[key] for key in context if key not in _SUBMIT_KEYS}
         return event
 
 

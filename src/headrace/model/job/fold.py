@@ -106,7 +106,7 @@ class JobFold:
         self.exec_events += 1
         if event.timestamp > self.t_latest:
             self.t_latest = event.timestamp
-        if (attempt := self.attempt) and isinstance(event, ShardEvent):
+        if isinstance(event, ShardEvent) and (attempt := self.attempt):
             if isinstance(event, TasksDone):
                 attempt.usage.add_tasks(event.cpu_time, event.max_rss)
             if event.attempt == attempt.number:
@@ -133,8 +133,8 @@ class JobFold:
 
     @property
     def waitstatus(self) -> int | None:
-        outcome = self.attempt and self.attempt.outcome
-        return outcome.waitstatus if outcome and outcome.finished else None
+        attempt = self.attempt
+        return attempt.outcome.waitstatus if attempt and attempt.outcome.finished else None
 
     @property
     def result(self) -> Result | None:

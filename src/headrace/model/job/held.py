@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job.eventlog import Event
-from headrace.model.job.fold import JobFold
 from headrace.model.job.usage import Usage
 from headrace.model.resources.rset import ResourceSet, describe
+
+if TYPE_CHECKING:
+    from headrace.model.job.fold import JobFold
 
 CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
 MERGED = "a later request includes it"  # the note of a lapse
@@ -38,7 +41,7 @@ class JobResources:
 
 
 def held_at(events: Iterable[Event], time: float) -> JobResources:
-    job, latest = JobFold(), None
+    job, latest = _new_fold(), None
     for event in events:
         if event.timestamp > time:
             break
@@ -48,7 +51,7 @@ def held_at(events: Iterable[Event], time: float) -> JobResources:
 
 
 def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
-    job = JobFold()
+    job = _new_fold()
     for event in events:
         job.apply(event)
         if event.name in CHANGES or event.name in _OF_REQUESTS:
@@ -68,7 +71,13 @@ def await_answer(events: Iterable[Event], request: int) -> None:
     raise RefusedError(f"the request lapsed: {reason}")
 
 
-def _snapshot(job: JobFold, time: float, event: str | None) -> JobResources:
+def _new_fold() -> "JobFold":
+    from headrace.model.job.fold import JobFold  # slow to import, and few clients need it
+
+    return JobFold()
+
+
+def _snapshot(job: "JobFold", time: float, event: str | None) -> JobResources:
     attempt = job.attempt
     held = attempt.holding if attempt else ResourceSet(())
     usage = attempt.usage if attempt else Usage()
