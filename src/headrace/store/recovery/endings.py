@@ -15,7 +15,7 @@ STAND_IN_COMMAND = ["sh", "-c", "echo 'the jobspec was lost to damage' >&2; exit
 
 
 def stand_in_jobspec(name: str, info: JobInfo | None) -> Tree:
-    """Without its command. It keeps what listings and totals go by."""
+    """A jobspec without a command, with the fields that listings and totals need."""
     core = {"type": "core", "count": 1}
     system: Tree = {"duration": info.duration if info else 0, "job": {"name": name}}
     for key in ("cwd", "queue", "project", "bank", "dag"):
@@ -30,7 +30,7 @@ def stand_in_jobspec(name: str, info: JobInfo | None) -> Tree:
 
 
 class Ending:
-    """Adds events to a job, and collects them."""
+    """Applies new events to a job, and collects them for the caller to store."""
 
     def __init__(self, job: Job, now: float) -> None:
         self.events: list[Event] = []
@@ -38,14 +38,17 @@ class Ending:
         self._now = now
 
     def submit(self, info: JobInfo, dag: int | None) -> None:
-        """In the place of a lost `submit`. The rounds of its symbols are not known."""
+        """Replaces a lost `submit`. Its symbols' generations are unknown, so each becomes 0."""
         context: Tree = {"userid": info.userid, "urgency": info.urgency, "flags": 0, "version": 1}
-        rounds: dict[str, list[int | None]] = {}
+        generations: dict[str, list[int | None]] = {}  # the consumed one and the produced one
         for use in self._job.template.plan.symbols:
-            places = rounds.setdefault(use.key, [None, None])
-            places[0] = places[0] if use.type == "out" else 0
-            places[1] = places[1] if use.type == "in" else 0
-        bindings = {"dag": dag, "rounds": rounds, "rerun_of": info.rerun_of and int(info.rerun_of)}
+            pair = generations.setdefault(use.key, [None, None])
+            if use.type != "out":
+                pair[0] = 0
+            if use.type != "in":
+                pair[1] = 0
+        rerun_of = info.rerun_of and int(info.rerun_of)
+        bindings = {"dag": dag, "rounds": generations, "rerun_of": rerun_of}
         self._post("submit", context | {k: v for k, v in bindings.items() if v}, info.t_submit)
 
     def hold(self, note: str) -> None:
@@ -56,7 +59,7 @@ class Ending:
             self._post("priority", {"priority": HOLD})
 
     def fail(self, note: str) -> None:
-        """With no retry, since nothing shows that the job had not done its work."""
+        """Uses no retry, since the job may already have done its work."""
         if self._job.state is NEW:
             self._post("validate")
         self._post("exception", {"type": DAMAGE, "severity": 0, "note": note})

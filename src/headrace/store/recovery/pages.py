@@ -134,9 +134,9 @@ class Pages:
         if size <= most:
             return 0, 0
         length, rest = divmod(size - least, self.page_bytes - 4)
-        return (
-            (start + least + rest, length) if least + rest <= most else (start + least, length + 1)
-        )
+        if least + rest <= most:  # then the rest stays on the row's own page
+            return start + least + rest, length
+        return start + least, length + 1
 
     def _map_entry(self, number: int) -> tuple[int, int]:
         """The page's type and its parent."""

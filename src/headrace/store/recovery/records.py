@@ -112,7 +112,7 @@ def read_records(database: Database, newest_first: bool = False) -> Iterator[lis
 
 
 def is_at_rest(job: Job) -> bool:
-    """Whether a commit can have left it so."""
+    """Whether a commit can leave a job in this state. Others last only within a step."""
     if job.state in (RUN, CLEANUP):
         return bool(job.attempt and job.attempt.holds_resources)
     return job.state in (SCHED, INACTIVE) or (job.state is DEPEND and bool(job.dependencies))
@@ -138,10 +138,10 @@ def _apply(job: Job, event: Event) -> None:
 
 def _fits_together(job: Job) -> bool:
     """Checks values that the fold stores unread, and that would fail a manager later."""
-    rounds, cause = job.binding("rounds", {}), job.cause
+    generations, cause = job.binding("rounds", {}), job.cause
     return (
         all(type(number) is int for number in (job.userid, job.urgency, job.flags, job.dag or 0))
-        and all(len(rounds[use.key]) == 2 for use in job.template.plan.symbols)
+        and all(len(generations[use.key]) == 2 for use in job.template.plan.symbols)
         and (not cause or cause.keys() >= {"name", "result", "end"})
         and (not job.attempt or job.attempt.shape < len(job.template.shapes))
     )
