@@ -6,7 +6,7 @@ retried; `raise_exception` with severity 0 stops the job for good.
 """
 
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.release import FREE_REPEATS
+from headrace.core.execution.retries import FREE_REPEATS
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation

@@ -100,7 +100,8 @@ def _count_key(queue: str | None, status: str) -> tuple[str, str]:
 
 def _columns(job: Job) -> tuple[Any, ...]:
     """The id, and the columns of `jobs` that can change."""
-    template, name, result = job.template, job.name, job.result
+    template, name = job.template, job.name
+    result = job.result if job.state is INACTIVE else None
     attempt, cause = job.attempt, job.cause or {}
     fate = result and fate_of(result, job.cause)
     queue, project, bank = template.queue, template.project, template.bank

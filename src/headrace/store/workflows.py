@@ -40,7 +40,7 @@ class WorkflowRecords:
 
     def save_symbol(self, symbol: SymbolRecord) -> None:
         sql = "UPDATE symbols SET round = ?, open = ?, produced = ? WHERE id = ?"
-        self._database.write(sql, (symbol.round, symbol.open, symbol.produced, symbol.id))
+        self._database.write(sql, (symbol.generation, symbol.open, symbol.produced, symbol.id))
 
     def add_outcome(self, symbol: int, generation: int, outcome: int, cause: Tree) -> None:
         job_id = cause["upstream"] if outcome else _SHARED_ROW

@@ -115,7 +115,9 @@ class Dispatch:
 
 def about(attempt: Attempt, shard: int) -> tuple[int, int, int]:
     """The first fields of a `ShardEvent`."""
-    return attempt.rank_of(shard), min(shard, 0), attempt.number
+    if shard >= 0:  # its id is its rank
+        return shard, 0, attempt.number
+    return attempt.rank_of(shard), shard, attempt.number
 
 
 def script_has_ended(shard: Shard, kind: ScriptKind) -> bool:

@@ -4,32 +4,30 @@
    on its node, and `cleaned` is called when that has ended.
 2. `_give_back` returns the shard to the scheduler at once, without waiting for the others. Only the
    shards that a shrink takes go back together, in `advance_shrink`.
-3. When no task is left, `_conclude` posts `finish`, unless the job `_deserves_retry`.
+3. When no task is left, `_conclude` posts `finish`, unless the job `deserves_retry`.
 4. With the last shard, `_give_back` posts `free`, or `requeue` for a retry.
 
 `lost` takes the shards of a lost node through all of this at once.
 """
 
 from collections.abc import Callable
-from signal import SIGKILL
 
 from headrace.core.execution.dispatch import Dispatch, about
+from headrace.core.execution.retries import (
+    FREE_REPEATS,
+    LOST_STATUS,
+    deserves_retry,
+    failure_of,
+    restarts_in_place,
+    status_of,
+)
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.model.job import events, exec_events
-from headrace.model.job.outcome import JobException
 from headrace.model.job.shard import CLEANED, EPILOG
-from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 from headrace.model.resources.rset import ResourceSet
-
-# The status if no node reported one. A lost node's next agent kills the tasks that it finds.
-LOST_STATUS = (128 + SIGKILL) << 8
-# Retried whatever the exit code: a failed prolog, and an --on-output rule that asks for it.
-_ALWAYS_RETRIED = ("prolog", "output")
-# An attempt that fails for one of these reasons is repeated without using up a retry.
-FREE_REPEATS = (DECLINED, PREEMPT, RESIZE)
 
 
 class Release:
@@ -51,7 +49,7 @@ class Release:
 
     def tasks_ended(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
-        if attempt.tasks_gone and not _restarts(job):
+        if attempt.tasks_gone and not restarts_in_place(job):
             self._conclude(job, at)
         elif attempt.shards[shard].leaving or attempt.tasks_gone:
             self.advance_shrink(job, at)
@@ -75,7 +73,7 @@ class Release:
                 status = LOST_STATUS if shard.phase is EPILOG else 0
                 ledger.post_exec(job, exec_events.EpilogLost(*place, status))
         # A job with no task left ends instead of shrinking, which could leave it holding nothing.
-        goes_on = not attempt.tasks_gone or _restarts(job)
+        goes_on = not attempt.tasks_gone or restarts_in_place(job)
         if (
             attempt.resizing.request
             and goes_on
@@ -84,7 +82,12 @@ class Release:
             self.advance_shrink(job, None)
         else:
             self.lapse(job, "it lost a node")
-        if job.attempt is attempt and attempt.tasks_gone and not was_over and not _restarts(job):
+        if (
+            job.attempt is attempt
+            and attempt.tasks_gone
+            and not was_over
+            and not restarts_in_place(job)
+        ):
             self._conclude(job, None)
         for key in shards:
             if key in attempt.on_rank.get(rank, ()):  # a shrink cannot wait for a lost node
@@ -113,10 +116,10 @@ class Release:
                 self._begin_epilog(job, shard, at)
             if not any(attempt.shards[key].phase is EPILOG for key in leaving):
                 self._shrink(job, leaving, at)
-                if attempt.tasks_gone and attempt.holds_resources and not _restarts(job):
+                if attempt.tasks_gone and attempt.holds_resources and not restarts_in_place(job):
                     self._conclude(job, at)  # a node was lost while the shrink was under way
-        if attempt.tasks_gone and _restarts(job) and not attempt.resizing.request:
-            self._restart(job, _status(job))
+        if attempt.tasks_gone and restarts_in_place(job) and not attempt.resizing.request:
+            self._restart(job, status_of(job))
 
     def lapse(self, job: Job, cause: str) -> None:
         """Closes the request that is under way, if any, with nothing changed."""
@@ -142,8 +145,8 @@ class Release:
             cut_off = LOST_STATUS if attempt.without_prolog else 0
             status = attempt.scripts.prolog_status or cut_off
             ledger.post(job, events.PrologFinish("prolog", status), at)
-        if not (attempt.outcome.finished or _deserves_retry(job)):
-            self._finish(job, _status(job), at)
+        if not (attempt.outcome.finished or deserves_retry(job)):
+            self._finish(job, status_of(job), at)
             if self._dispatch.config.epilog:
                 ledger.post(job, events.EpilogStart("epilog"), at)
         for shard in sorted(attempt.held):
@@ -195,11 +198,11 @@ class Release:
             if shard < 0 or not whole:
                 release.shard, release.resources = shard, part
             self._ledger.post(job, release, at)
-        elif not attempt.outcome.finished and _deserves_retry(job):
+        elif not attempt.outcome.finished and deserves_retry(job):
             self._requeue(job, charge, at)
         else:
             if not attempt.outcome.finished:  # it was canceled during an epilog, with a retry ahead
-                self._finish(job, _status(job), at)
+                self._finish(job, status_of(job), at)
             self._free(job, "all" if len(attempt.shards) == 1 else ranks, charge, at)
         self._vacate(job, [share.rank])
 
@@ -210,8 +213,8 @@ class Release:
                 self._registry.busy_at[rank] = self._ledger.now
 
     def _requeue(self, job: Job, charge: float | None, at: float | None) -> None:
-        requeue = events.Requeue(job.current.number, _status(job), charge)
-        if (failure := _failure(job)) and failure.type in FREE_REPEATS:
+        requeue = events.Requeue(job.current.number, status_of(job), charge)
+        if (failure := failure_of(job)) and failure.type in FREE_REPEATS:
             requeue.free = True
         elif delay := job.template.retry.delay:
             requeue.not_before = round(self._ledger.now + delay, 6)
@@ -219,7 +222,7 @@ class Release:
 
     def _finish(self, job: Job, status: int, at: float | None) -> None:
         ledger = self._ledger
-        if (failure := _failure(job)) and not job.fatal:
+        if (failure := failure_of(job)) and not job.fatal:
             ledger.post(job, events.ExceptionRaised(*failure), at)
         ledger.post_exec(job, exec_events.Complete(status), at)
         ledger.post(job, events.Finish(status), at)
@@ -246,51 +249,3 @@ def _epilog_charge(job: Job, keys: list[int]) -> float | None:
         if (shard := job.current.shards[key]).epilog_began is not None:
             charge += (job.t_latest - shard.epilog_began) * len(shard.share.cores)
     return round(charge, 6) if charge else None
-
-
-def _failure(job: Job) -> JobException | None:
-    """The attempt's failure. A preemption or resize is none if the tasks had ended already."""
-    attempt = job.current
-    failure = attempt.outcome.failure
-    in_vain = failure and failure.type in (PREEMPT, RESIZE) and not attempt.outcome.interrupted
-    return None if in_vain else failure
-
-
-def _restarts(job: Job) -> bool:
-    """Whether the tasks were stopped for a resize, and will start again on what the job holds."""
-    attempt, failure = job.current, _failure(job)
-    if failure is None or failure.type != RESIZE or job.fatal:
-        return False
-    if attempt.scripts.in_prolog:  # a restart would skip a prolog that may be cut off
-        return False
-    # With a part of it lost or released, it has to queue for a whole allocation.
-    shards = attempt.shards.values()
-    return all(
-        shard.phase < EPILOG or (shard.leaving and attempt.resizing.request) for shard in shards
-    )
-
-
-def _status(job: Job) -> int:
-    attempt = job.current
-    leader = attempt.shards[attempt.first_shard].status if job.template.nests else None
-    if (
-        attempt.outcome.fault or leader is not None
-    ):  # the other tasks only ended because that one did
-        return attempt.outcome.fault or leader or 0
-    worst = -1
-    for shard in attempt.shards.values():
-        sent_away = shard.leaving and job.template.starts_tasks  # by a shrink, which is no failure
-        if shard.status is not None and shard.tasks and not sent_away:
-            worst = max(worst, shard.status)
-    return LOST_STATUS if worst < 0 else worst
-
-
-def _deserves_retry(job: Job) -> bool:
-    attempt, retry, failure = job.current, job.template.retry, _failure(job)
-    if failure and failure.type in FREE_REPEATS:
-        return not job.fatal
-    if attempt.tries > retry.times or job.fatal or not (_status(job) or failure):
-        return False
-    lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
-    always = failure is not None and failure.type in _ALWAYS_RETRIED
-    return lost or always or retry.covers(_status(job) >> 8 or 1)

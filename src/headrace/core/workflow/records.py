@@ -13,7 +13,7 @@ from headrace.formats.tree import Tree
 @dataclass(slots=True)
 class SymbolRecord:
     id: int
-    round: int = 0  # the latest
+    generation: int = 0  # the latest
     open: bool = False  # no consumer has come since its last producer
     produced: bool = False  # the latest generation has producers
 

@@ -40,7 +40,7 @@ class Symbols:
         record = self._record(scope, name)
         if not (record and record.produced):
             raise RefusedError(f"no producer of the symbol {name!r} is known")
-        record.round, record.open, record.produced = record.round + 1, False, False
+        record.generation, record.open, record.produced = record.generation + 1, False, False
         self._records.save_symbol(record)
         # Forgetting the outcomes also helps a consumer that is rerun, but active jobs need them.
         if not self.in_use(scope, name):
@@ -52,7 +52,7 @@ class Symbols:
         for use in uses:
             if use.type != "out":
                 record = self._generations(scope_of(use.is_global, userid, dag), use.name).record
-                places[use.key] = [record.round, None]
+                places[use.key] = [record.generation, None]
                 if record.open:
                     record.open = False
                     self._records.save_symbol(record)
@@ -60,13 +60,13 @@ class Symbols:
             if use.produces:
                 record = self._generations(scope_of(use.is_global, userid, dag), use.name).record
                 if not record.open:
-                    record.round, record.open, record.produced = (
-                        record.round + 1,
+                    record.generation, record.open, record.produced = (
+                        record.generation + 1,
                         True,
                         True,
                     )
                     self._records.save_symbol(record)
-                places.setdefault(use.key, [None, None])[1] = record.round
+                places.setdefault(use.key, [None, None])[1] = record.generation
         return places
 
     def withdraw(self, original: Job) -> None:

@@ -30,8 +30,9 @@ class Usage:
         cores, gpus, nodes = self.seconds
         for key in sorted(keys):
             share, since = self._charged.pop(key)
-            cores += max(0.0, time - since) * len(share.cores)
-            gpus += max(0.0, time - since) * len(share.gpus)
+            seconds = max(0.0, time - since)
+            cores += seconds * len(share.cores)
+            gpus += seconds * len(share.gpus)
             count, since = self._nodes.pop(share.rank)
             if count > 1:
                 self._nodes[share.rank] = count - 1, since

@@ -1,6 +1,6 @@
 """The events with which a repair holds a job or ends it, and what stands in for lost parts."""
 
-from headrace.core.execution.release import LOST_STATUS
+from headrace.core.execution.retries import LOST_STATUS
 from headrace.core.job import Job
 from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree

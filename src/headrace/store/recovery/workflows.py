@@ -93,12 +93,12 @@ class WorkflowReplay:
     def _add_producer(self, job: Job, use: SymbolUse, generation: int, replaced: bool) -> None:
         records, scope = self._records, scope_of(use.is_global, job.userid, job.dag)
         symbol = records.symbol(scope, use.name) or records.new_symbol(scope, use.name)
-        if symbol.round < generation:
+        if symbol.generation < generation:
             records.save_symbol(symbol := SymbolRecord(symbol.id, generation, produced=True))
             self._findings.add(Kind.REBUILT, f"the latest round of the symbol {use.name}")
         # Outside a DAG, the outcomes of an earlier generation may have been cleared or purged.
         ended_by_repair = self._salvaged and job.fatal and job.fatal.type == DAMAGE
-        due = generation == symbol.round or scope.startswith("dag") or ended_by_repair
+        due = generation == symbol.generation or scope.startswith("dag") or ended_by_repair
         if replaced or not due:
             return
         if use.name in job.emitted:

@@ -1,0 +1,64 @@
+"""How an attempt ended, and whether another follows. These only read the job."""
+
+from signal import SIGKILL
+
+from headrace.core.job import Job
+from headrace.model.job.outcome import JobException
+from headrace.model.job.shard import EPILOG
+from headrace.model.orders import DECLINED, PREEMPT, RESIZE
+
+# The status if no node reported one. A lost node's next agent kills the tasks that it finds.
+LOST_STATUS = (128 + SIGKILL) << 8
+# Retried whatever the exit code: a failed prolog, and an --on-output rule that asks for it.
+_ALWAYS_RETRIED = ("prolog", "output")
+# An attempt that fails for one of these reasons is repeated without using up a retry.
+FREE_REPEATS = (DECLINED, PREEMPT, RESIZE)
+
+
+def failure_of(job: Job) -> JobException | None:
+    """The attempt's failure. A preemption or resize is none if the tasks had ended already."""
+    outcome = job.current.outcome
+    if outcome.failure and outcome.failure.type in (PREEMPT, RESIZE) and not outcome.interrupted:
+        return None
+    return outcome.failure
+
+
+def restarts_in_place(job: Job) -> bool:
+    """Whether the tasks were stopped for a resize, and will start again on what the job holds."""
+    attempt, failure = job.current, failure_of(job)
+    if failure is None or failure.type != RESIZE or job.fatal:
+        return False
+    if attempt.scripts.in_prolog:  # a restart would skip a prolog that may be cut off
+        return False
+    # With a part of it lost or released, it has to queue for a whole allocation.
+    shards = attempt.shards.values()
+    return all(
+        shard.phase < EPILOG or (shard.leaving and attempt.resizing.request) for shard in shards
+    )
+
+
+def status_of(job: Job) -> int:
+    """The attempt's wait status, which as a rule is the worst of any shard."""
+    attempt = job.current
+    leader = attempt.shards[attempt.first_shard].status if job.template.nests else None
+    if (
+        attempt.outcome.fault or leader is not None
+    ):  # the other tasks only ended because that one did
+        return attempt.outcome.fault or leader or 0
+    worst = -1
+    for shard in attempt.shards.values():
+        sent_away = shard.leaving and job.template.starts_tasks  # by a shrink, which is no failure
+        if shard.status is not None and shard.tasks and not sent_away:
+            worst = max(worst, shard.status)
+    return LOST_STATUS if worst < 0 else worst
+
+
+def deserves_retry(job: Job) -> bool:
+    attempt, retry, failure = job.current, job.template.retry, failure_of(job)
+    if failure and failure.type in FREE_REPEATS:
+        return not job.fatal
+    if attempt.tries > retry.times or job.fatal or not (status_of(job) or failure):
+        return False
+    lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
+    always = failure is not None and failure.type in _ALWAYS_RETRIED
+    return lost or always or retry.covers(status_of(job) >> 8 or 1)
