@@ -75,7 +75,7 @@ class _Machine:
         workload = Workload(nodes=machine, jobs=[], epoch=1e9)
         self._simulation = simulation = Simulation(workload, SchedulerConfig(policy=policy), {})
         self._spent = 0.0
-        self._time_calls(simulation.core.scheduler, "alloc", "free", "schedule")
+        self._time_calls(simulation.core._core.scheduler, "alloc", "free", "schedule")
         while self._top_up():
             simulation.advance()
         for _ in range(5):

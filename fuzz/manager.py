@@ -25,10 +25,10 @@ from headrace.model.resources.rset import whole_node
 from headrace.protocol.frames import HEADER, frame
 from headrace.server.engine import Engine
 from headrace.server.instance.phases import Phase
-from headrace.server.rpc.access import authorize_guest
 from headrace.server.rpc.calls import Calls
 from headrace.server.rpc.clients import Client
 from headrace.server.rpc.context import HANDLERS
+from headrace.server.rpc.preconditions import prepare
 from headrace.server.rpc.quotas import Quotas
 from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database
@@ -86,7 +86,7 @@ class Instance:
         engine.load()
         engine.scheduling_holds = 0
         handlers = {kind: h for kind, h in HANDLERS.items() if kind.__name__ not in _LEFT_OUT}
-        self._calls = Calls(handlers, partial(authorize_guest, engine))
+        self._calls = Calls(handlers, partial(prepare, engine))
         self._calls.context = SimpleNamespace(
             engine=engine,
             ownership=SimpleNamespace(settings=_SETTINGS),
@@ -125,12 +125,12 @@ class Instance:
             step = self.engine.commit()
             self._calls.committed()
             self._calls.run_readers()
-            assert not self.engine.core.scheduler.fault
+            assert not self.engine.core.queues.fault
             for rank, order in step.orders:
                 self._obey(rank, order)
             if not (step.orders or self._calls.busy or self.engine.core.busy):
                 break
-        check_resources(self.engine.core)
+        check_resources(self.engine.core._core)
 
     def let_jobs_end(self, status: int) -> None:
         self._now += 100

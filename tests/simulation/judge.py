@@ -42,7 +42,7 @@ class Judge:
         self._database.close()
 
     def reloaded(self, engine):
-        self.core, self._fresh_core = engine.core, True
+        self.core, self._fresh_core = engine.core._core, True
         self._reloads[second := int(self._world.now)] += 1
         assert self._reloads[second] < _MOST_RELOADS_A_SECOND, "the manager spins on a failure"
 

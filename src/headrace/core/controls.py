@@ -3,6 +3,7 @@
 import re
 from signal import NSIG
 
+from headrace.core.elastic.resizing import Resizing
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
@@ -10,6 +11,8 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
+from headrace.core.timing.preemption import Preemption
+from headrace.core.workflow.rule_sets import RuleSets
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.tree import Tree
@@ -39,7 +42,15 @@ class Controls:
         prefetch: Prefetch,
         allocation: Allocation,
         queues: Queues,
+        resizing: Resizing,
+        preemption: Preemption,
+        rule_sets: RuleSets,
     ) -> None:
+        self.grow, self.shrink = resizing.grow, resizing.shrink
+        self.confirm_shrink = resizing.confirm
+        self.requeue = preemption.requeue
+        self.fail_attempt = lifecycle.fail_attempt
+        self._rule_sets = rule_sets
         self._allocation = allocation
         self._queues = queues
         self._prefetch = prefetch
@@ -77,6 +88,7 @@ class Controls:
         if len(job.current.metrics | values) > _MOST_METRICS:
             raise RefusedError(f"a job may have {_MOST_METRICS} metrics at most")
         self._ledger.post(job, events.Metric(values))
+        self._rule_sets.on_metric(job, values)
 
     def signal(self, job: Job, number: int) -> None:
         if not 0 < number < NSIG:
@@ -114,7 +126,7 @@ class Controls:
                 self._execution.dispatch.signal(job, number)
 
     def end_for_shutdown(self, job: Job, userid: int, cause: tuple[str, str] | None) -> None:
-        """With a cause, a type and a note, it is nobody's wish, so the job may use a retry."""
+        """Cancels the job. With a `cause` (a type and a note) it fails instead, and may retry."""
         if cause and job.current.live:
             self._lifecycle.fail_attempt(job, *cause)
         elif not (cause or job.fatal or job.current.outcome.finished):

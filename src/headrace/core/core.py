@@ -84,10 +84,19 @@ class Core:
         self.families = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
         self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
-        self.controls = Controls(ledger, lifecycle, execution, prefetch, allocation, queues)
+        self.controls = Controls(
+            ledger,
+            lifecycle,
+            execution,
+            prefetch,
+            allocation,
+            queues,
+            resizing,
+            self.preemption,
+            self.families,
+        )
         emit = self.workflows.symbols.emit
         self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, emit)
-        self.fail_attempt = lifecycle.fail_attempt
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = self.prefetching = True

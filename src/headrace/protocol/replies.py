@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from headrace.formats.tree import Tree
+from headrace.model.job.explanation import Explanation
 
 Row = Any  # the fields of `JobInfo` in order: stored JSON to the manager, and a list to a client
 Entry = Any  # of the journal: its sequence number, a job's id and an event
 
+Why = Explanation
 Done = TypedDict("Done", {})
 Hello = TypedDict("Hello", {"dormant": bool, "pid": int, "host": str})
 Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})
@@ -66,12 +68,3 @@ class Follow(TypedDict):
     exec: NotRequired[list[Any]]
     chunks: NotRequired[list[Any]]  # each with the size of its part of the payload
     payload: NotRequired[bytes]
-
-
-class Why(TypedDict):
-    why: str
-    status: str
-    root_cause: int | None
-    stderr: list[str]
-    estimate: float | None  # in seconds from now
-    reason: NotRequired[str]

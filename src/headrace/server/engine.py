@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from headrace.config.settings import Settings
 from headrace.core.core import Core
+from headrace.core.face.core import CoreFace
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError, UnknownJobError
@@ -25,17 +26,16 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    core: Core
+    core: CoreFace
     store: Store
 
-    def __init__(self, database: Database, settings: Settings, ring: Callable[[], None]) -> None:
-        self._ring = ring
+    def __init__(self, database: Database, settings: Settings, wake: Callable[[], None]) -> None:
+        self._wake = wake
         self.database = database
         self._settings = settings
         self._peak_jobs = 0
         self._rests_until = -math.inf
         self.bulk_submitted_at = -math.inf
-        self.on_load: Callable[[Core], None] = lambda core: None
         self.scheduling = False
         self.scheduling_holds = 0  # requests that want no job started until they are done
 
@@ -45,7 +45,7 @@ class Engine:
         self.store = store = Store(self.database)
         now = time.time()
         self._clock_offset = now - time.monotonic()
-        self.core = Core(
+        core = Core(
             self._settings.config,
             store.workflows,
             store.id_generator(now),
@@ -53,9 +53,9 @@ class Engine:
             now,
             policies=Installed(SCHEDULERS),
             schemes=Installed(DEPENDENCY_SCHEMES),
-            wake=self._ring_unless_resting,
+            wake=self._wake_unless_resting,
         )
-        self.on_load(self.core)
+        self.core = CoreFace(core)
 
     def reload(self) -> None:
         """After a failed commit. The work that was due is due again, and would fail at once."""
@@ -74,22 +74,21 @@ class Engine:
         now = time.time()
         offset = now - time.monotonic()
         if abs(offset - self._clock_offset) > _CLOCK_STEP_SECONDS:
-            self.core.timers.clock_stepped(offset - self._clock_offset)
+            self.core.clock_stepped(offset - self._clock_offset)
             self._clock_offset = offset
         self.core.begin(now)
 
     def commit(self) -> Step:
-        self.core.scheduling = self.scheduling and not self.scheduling_holds
-        fault = self.core.scheduler.fault
-        step = self.core.end()
-        if self.core.scheduler.fault != fault:
-            log.error("scheduling is suspended: %s", self.core.scheduler.fault)
+        fault = self.core.queues.fault
+        step = self.core.end(self.scheduling and not self.scheduling_holds)
+        if self.core.queues.fault != fault:
+            log.error("scheduling is suspended: %s", self.core.queues.fault)
         self.store.commit(step)
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0
             # A little later, when the request that ended those jobs has let go of them too.
-            self.core.timers.span_until(time.time() + 0.5, self._shrink)
+            self.core.call_at(time.time() + 0.5, self._shrink)
         return step
 
     def _shrink(self) -> None:
@@ -102,12 +101,12 @@ class Engine:
         """The core's timers follow the wall clock, which may step, so no sleep is very long."""
         if (rest := self.rest_seconds) or self.core.busy:
             return rest
-        due = self.core.timers.next_due
+        due = self.core.next_due
         return math.inf if due is None else min(due - time.time(), 60.0)
 
-    def _ring_unless_resting(self) -> None:
+    def _wake_unless_resting(self) -> None:
         if not self.rest_seconds:  # a step follows the rest in any case
-            self._ring()
+            self._wake()
 
     def require_known(self, job_id: int) -> None:
         known = job_id in self.core.jobs or self.core.ended_in_this_step(job_id)
@@ -119,7 +118,7 @@ class Engine:
         return job.userid if job else self.store.user_of(job_id)
 
     def any_job(self, job_id: int) -> Job:
-        if job := self.core.workflows.by_id.find(job_id):
+        if job := self.core.find_job(job_id):
             return job
         raise UnknownJobError
 

@@ -24,7 +24,6 @@ from headrace.server.instance.backup import take_over_backup
 from headrace.server.instance.history import HistoryPolicy
 from headrace.server.instance.ownership import Ownership
 from headrace.server.instance.phases import Phase, Phases
-from headrace.server.rpc.access import authorize_guest
 from headrace.server.rpc.calls import (
     ANY_EVENT,
     NO_ACTIVE_JOB,
@@ -35,6 +34,7 @@ from headrace.server.rpc.calls import (
 )
 from headrace.server.rpc.clients import Listener
 from headrace.server.rpc.context import HANDLERS, Context
+from headrace.server.rpc.preconditions import prepare
 from headrace.server.rpc.readers import Readers
 from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database, is_damage
@@ -62,15 +62,14 @@ class Manager:
         ownership.claim()
         runtime_dir = ownership.runtime_dir
         settings, endpoint = ownership.settings, agents_endpoint(runtime_dir)
-        self._calls = calls = Calls(HANDLERS, partial(authorize_guest, engine))
+        self._calls = calls = Calls(HANDLERS, partial(prepare, engine))
         self._listener = listener = Listener(
             reactor, socket_path(runtime_dir), settings.multi_user, calls.accept
         )
         self._agents = agents = Agents(
-            reactor, engine, settings, endpoint, listener, self._on_disconnect
+            reactor, engine, settings, endpoint, listener, self._on_disconnect, self._on_stranger
         )
         fleet = Fleet(reactor, ownership, engine, agents, providers)
-        engine.on_load = fleet.prepare
         self._phases = Phases(
             reactor, ownership, engine, agents, fleet, listener, self._on_phase_change
         )
@@ -95,6 +94,7 @@ class Manager:
         gc.freeze()
         gc.set_threshold(10_000, 5, 10_000)
         self._engine.load()
+        self._context.fleet.prepare()
         take_over_backup(self._engine)
         self._phases.begin()
         while self._phases.phase is not Phase.GONE:
@@ -108,10 +108,10 @@ class Manager:
         self._engine.begin()
         try:
             self._reactor.dispatch(ready)
-            in_line = len(self._engine.core.prefetch.jobs)
+            prefetched = len(self._engine.core.prefetched)
             agents.receive()
             # A line that has moved is topped up first, since a bulk request would let it run dry.
-            moved = len(self._engine.core.prefetch.jobs) < in_line
+            moved = len(self._engine.core.prefetched) < prefetched
             self._writers_waited = moved and not self._writers_waited
             if not self._writers_waited:
                 calls.run_writers()
@@ -163,10 +163,14 @@ class Manager:
             message = f"{refusal}, and the shutdown will go on"
             self._context.awaiting_exit.pop().reply({"error": message, "kind": "StateError"})
         self._engine.reload()
+        self._context.fleet.prepare()
         self._agents.start_over()
 
     def _on_disconnect(self) -> None:
         self._phases.check_soon()
+
+    def _on_stranger(self) -> None:
+        self._context.fleet.poll_now()
 
     def _on_phase_change(self) -> None:
         self._calls.wake(PHASE_CHANGE)

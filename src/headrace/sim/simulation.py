@@ -8,13 +8,14 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NoReturn, cast
 
 import msgspec
 
 from headrace.config.settings import SchedulerConfig
 from headrace.core.core import Core
-from headrace.core.elastic.sizes import units_of
+from headrace.core.face.core import CoreFace
 from headrace.core.ids import IdGenerator
 from headrace.core.invariants import InvariantChecker
 from headrace.core.job import Job
@@ -68,12 +69,13 @@ class Simulation:
         self._active: dict[int, Run] = {}
         self._exits: list[tuple[float, int]] = []  # time and job; a resize leaves a stale one
         self._keep_events = keep_events
-        self._checker = InvariantChecker() if check else None
         self.now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
         config = msgspec.structs.replace(workload.config, scheduler=scheduler)
         records, ids = cast(Records, _NoRecords()), IdGenerator(now)
-        self.core = Core(config, records, ids, Saved(), now, policies=policies)
-        self.core.prefetching = False
+        core = Core(config, records, ids, Saved(), now, policies=policies)
+        core.prefetching = False
+        self.core = CoreFace(core)
+        self._check = partial(InvariantChecker().after_step, core) if check else None
         for node in workload.nodes:
             self.core.nodes.connected(node)
 
@@ -86,10 +88,10 @@ class Simulation:
     def advance(self) -> bool:
         """Moves to the next exit, arrival or timer, and returns whether there was one."""
         core, exits, arrivals = self.core, self._exits, self.arrivals
-        if fault := core.scheduler.fault:
+        if fault := core.queues.fault:
             raise HeadraceError(f"the scheduler stopped: {fault}")
         next_exit = exits[0][0] if exits else math.inf
-        next_timer = max(core.timers.next_due or math.inf, self.now)
+        next_timer = max(core.next_due or math.inf, self.now)
         self.now = now = min(next_exit, next_timer, arrivals[0].submit if arrivals else math.inf)
         if now == math.inf:
             return False
@@ -129,7 +131,7 @@ class Simulation:
 
     def _submit(self, job: SimulatedJob) -> None:
         try:
-            self.core.check_admissible(job.template)
+            self.core.queues.check_admissible(job.template)
         except RefusedError:
             self.skipped += 1
             return
@@ -140,8 +142,8 @@ class Simulation:
 
     def _obey(self, step: Step) -> bool:
         """Plays the agents' part. Returns whether the core needs another step at this moment."""
-        if self._checker:
-            self._checker.after_step(self.core, step)
+        if self._check:
+            self._check(step)
         if self._keep_events:
             for job, event in step.events:
                 self._active[job.id].events.append(event.to_entry())
@@ -165,7 +167,7 @@ class Simulation:
         if math.isnan(run.start):
             run.start, self.waiting = self.now, self.waiting - 1
             if run.job.width:
-                run.speed = speed(run.job.width, len(units_of(self.core.jobs[order.job])))
+                run.speed = speed(run.job.width, self.core.size_of(self.core.jobs[order.job]))
             self._expect_end(order.job, self.now + run.job.runtime / run.speed)
         run.shards.append((order.attempt, rank))
         self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
@@ -176,8 +178,8 @@ class Simulation:
         if not run.job.width or job.current.tasks_gone:
             return False
         if asked := bool(resize and not resize.confirmed):
-            self.core.resizing.confirm(job)
-        if (new := speed(run.job.width, len(units_of(job)))) != run.speed:
+            self.core.controls.confirm_shrink(job)
+        if (new := speed(run.job.width, self.core.size_of(job))) != run.speed:
             work = max(run.due - max(self.now, run.paused_until), 0) * run.speed
             run.speed, run.paused_until = new, max(self.now, run.paused_until) + RESIZE_SECONDS
             self._expect_end(job.id, run.paused_until + work / new)

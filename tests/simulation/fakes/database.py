@@ -45,7 +45,7 @@ class WatchedEngine(Engine):
         had_written = self.database.connection.in_transaction
         step = super().commit()
         wrote = had_written or self.database.connection.total_changes != changes
-        manager.machine.cluster.judge.committed(self.core, step, wrote)
+        manager.machine.cluster.judge.committed(self.core._core, step, wrote)
         if wrote:
             manager.boundary("after a commit")
         return step

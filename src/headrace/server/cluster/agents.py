@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain, count
 
@@ -77,7 +77,9 @@ class Agents:
         endpoint: str,
         listener: Listener,
         on_disconnect: Callable[[], None],
+        on_stranger: Callable[[], None],
     ) -> None:
+        """A stranger is an agent from an allocation that no provider has reported yet."""
         self._reactor = reactor
         self._engine = engine
         self._settings = settings
@@ -85,7 +87,7 @@ class Agents:
         self._exchange = Exchange(self._pass_barrier)
         self.groups: set[str] | None = None  # the provider's allocations, if there is a provider
         self.retired: set[str] = set()  # members that are not to come back
-        self.on_stranger: Callable[[], None] = lambda: None
+        self._on_stranger = on_stranger
         self._strangers: dict[bytes, tuple[Hello, float]] = {}  # from allocations not yet known
         self._config = settings.config.node
         self._lost_after = settings.config.node.lost_after_seconds
@@ -223,7 +225,7 @@ class Agents:
         ):
             _, since = self._strangers.get(peer, (hello, time.monotonic()))
             self._strangers[peer] = hello, since
-            self.on_stranger()
+            self._on_stranger()
             return
         rank = _rank_for(hello, core.nodes.known, self._settings.local_agents)
         known = core.nodes.known.get(rank)
@@ -242,7 +244,7 @@ class Agents:
             whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
             origin = hello.member, hello.group, hello.address
             core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin))
-            self.stirred.update(job.id for job in core.jobs_on(rank))
+            self.stirred.update(job.id for job in core.nodes.jobs_on(rank))
 
     def _refusal(self, hello: Hello, on_record: str) -> Dismiss | None:
         if hello.protocol != AGENT_PROTOCOL:
@@ -304,7 +306,7 @@ class Agents:
         return Run(launch, *jobspecs.command(launch.job), jobspec)
 
 
-def _rank_for(hello: Hello, known: dict[int, Node], local_agents: int) -> int:
+def _rank_for(hello: Hello, known: Mapping[int, Node], local_agents: int) -> int:
     """The rank that it has had, else the one that it asks for, else the lowest that is free."""
     if not hello.member:
         return hello.rank

@@ -6,7 +6,7 @@ a lost answer costs nothing.
 
 from collections.abc import Callable
 
-from headrace.core.core import Core
+from headrace.core.face.core import CoreFace
 from headrace.protocol.agent_messages import AtBarrier, PastBarrier
 
 Arrivals = dict[int, dict[str, str]]  # each node's keys, by rank
@@ -17,7 +17,7 @@ class Exchange:
         self._send = send
         self._barriers: dict[int, tuple[int, dict[int, Arrivals]]] = {}  # by job: attempt, numbers
 
-    def arrived(self, core: Core, rank: int, message: AtBarrier) -> None:
+    def arrived(self, core: CoreFace, rank: int, message: AtBarrier) -> None:
         job = core.jobs.get(message.job)
         if not (job and job.running and job.current.number == message.attempt):
             return
@@ -32,7 +32,7 @@ class Exchange:
             for waiting in [rank] if repeated else arrivals:
                 self._send(waiting, PastBarrier(job.id, message.attempt, message.number, keys))
 
-    def tidy(self, core: Core) -> None:
+    def tidy(self, core: CoreFace) -> None:
         """Call after reports, since a node that has ended will come to no barrier."""
         for job_id, (attempt, _) in list(self._barriers.items()):
             job = core.jobs.get(job_id)
@@ -41,4 +41,4 @@ class Exchange:
             elif absent := [key for key, s in job.current.shards.items() if s.without_mpi]:
                 # A node whose tasks never spoke PMI cannot know that the others wait for them.
                 host = job.current.shards[min(absent)].share.host
-                core.fail_attempt(job, "mpi", f"its tasks on {host} ended before MPI_Init")
+                core.controls.fail_attempt(job, "mpi", f"its tasks on {host} ended before MPI_Init")

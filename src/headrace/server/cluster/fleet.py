@@ -4,11 +4,10 @@ Before a provider is polled, its idle allocations are retired and the queue's de
 After it has answered, the nodes of ended allocations are removed and those of new ones admitted.
 """
 
+import math
 import time
 from collections.abc import Callable
 
-from headrace.core.core import Core
-from headrace.core.queue.demand import nodes_wanted
 from headrace.protocol.ticket import Ticket
 from headrace.providers.local import LocalProvider
 from headrace.providers.provider import Demand, Provider, Supply
@@ -46,7 +45,6 @@ class Fleet:
             Poller(reactor, provider, interval, self._find_demand, self._take_answer)
             for provider in providers
         ]
-        agents.on_stranger = self._poll_now
         agents.groups = set() if providers else None
 
     @property
@@ -80,20 +78,19 @@ class Fleet:
             self.local.address = self.ticket.host
             for poller in self._pollers:
                 poller.start(self.ticket)
-        self._poll_now()
+        self.poll_now()
 
-    def prepare(self, core: Core) -> None:
-        """Tells a new core whether nodes may come and go, how many, and for how long."""
-        prospects, providers, nest = core.scheduler.prospects, self.providers, self._settings.nest
-        prospects.outlasts_nodes = prospects.grows = self.is_open and nest is None
-        if providers:
-            prospects.grows = any(provider.grows for provider in providers)
-            prospects.longest_seconds = max(provider.longest_seconds for provider in providers)
+    def prepare(self) -> None:
+        """Tells a newly loaded core whether nodes may come and go, how many, and for how long."""
+        nodes, providers, nest = self._engine.core.nodes, self.providers, self._settings.nest
+        outlasts_nodes = self.is_open and nest is None
+        grows = any(provider.grows for provider in providers) if providers else outlasts_nodes
+        longest = max((provider.longest_seconds for provider in providers), default=math.inf)
+        nodes.expect(grows or bool(nest and nest.most_nodes), outlasts_nodes, longest)
         if nest and nest.most_nodes:
-            prospects.grows = True
-            core.registry.expect_at_most(nest.most_nodes)
+            nodes.expect_at_most(nest.most_nodes)
         if providers:
-            core.registry.expect_at_most(sum(provider.most_nodes for provider in providers))
+            nodes.expect_at_most(sum(provider.most_nodes for provider in providers))
 
     def remove_surplus_nodes(self) -> None:
         nodes = self._engine.core.nodes
@@ -115,7 +112,7 @@ class Fleet:
             return not group or self._settings.nest is not None
         return not group or any(not p.supply or group in p.supply.ends for p in self._pollers)
 
-    def _poll_now(self) -> None:
+    def poll_now(self) -> None:
         for poller in self._pollers:
             poller.poll_in(0)
 
@@ -123,17 +120,17 @@ class Fleet:
         core, wanted = self._engine.core, 0
         self._joined.update(node.group for node in core.nodes.known.values())
         if poller.provider.gives_back and self._engine.scheduling:
-            if not core.prefetch.jobs:
+            if not core.prefetched:
                 self._retire_idle_allocations(poller)
-            wanted = nodes_wanted(core, time.time())
+            wanted = core.nodes.wanted(time.time())
         return Demand(wanted, frozenset(poller.retired), frozenset(self._joined))
 
     def _retire_idle_allocations(self, poller: Poller) -> None:
         core = self._engine.core
         since = time.time() - self._settings.config.provider.seconds("idle_after")
-        for group in core.registry.groups_idle_since(since):
+        for group in core.nodes.groups_idle_since(since):
             poller.retired.add(group)
-            for rank in core.registry.ranks_of(group):
+            for rank in core.nodes.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")
                 core.nodes.remove(rank)
             self._update_groups()
@@ -148,8 +145,8 @@ class Fleet:
             self._update_groups()
             self.remove_surplus_nodes()
             for group, end in supply.ends.items():
-                self._engine.core.set_allocation_end(group, end)
+                self._engine.core.nodes.set_allocation_end(group, end)
             self._agents.greet_strangers()
-        self._engine.core.registry.provider_problem = self.problem
+        self._engine.core.nodes.set_provider_problem(self.problem)
         if not self.complete or self._agents.has_strangers:
             poller.poll_in(_QUICK_POLL_SECONDS)

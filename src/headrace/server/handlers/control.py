@@ -15,7 +15,6 @@ from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
 from headrace.server.rpc.context import Context, writes
-from headrace.server.rpc.preconditions import recall_prefetched, steady_job
 from headrace.store.listing import rows_by_id
 
 # These are in the job's row, which is written with its every step and read by every listing.
@@ -31,10 +30,10 @@ def check_note(note: str) -> None:
 
 
 @writes(requests.Raise)
-def raise_exception(context: Context, call: Call, request: requests.Raise) -> Waiting[replies.Done]:
+def raise_exception(context: Context, call: Call, request: requests.Raise) -> replies.Done:
     check_label(request.type, "an exception's type")
     check_note(request.note)
-    job = yield from steady_job(context.engine, request.id)
+    job = context.engine.active_job(request.id)
     if request.severity:  # a job can always be ended
         call.client.quotas.rates.spend(job.id, "exceptions", len(request.note))
     context.engine.core.controls.raise_exception(
@@ -44,10 +43,7 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> Wa
 
 
 @writes(requests.SetUrgency)
-def set_urgency(
-    context: Context, call: Call, request: requests.SetUrgency
-) -> Waiting[replies.Urgency]:
-    yield from recall_prefetched(context.engine)
+def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> replies.Urgency:
     job = context.engine.active_job(request.id)
     before = job.urgency
     context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
@@ -70,15 +66,15 @@ def memo(context: Context, call: Call, request: requests.Memo) -> replies.Done:
 
 
 @writes(requests.Kill)
-def kill(context: Context, call: Call, request: requests.Kill) -> Waiting[replies.Done]:
-    job = yield from steady_job(context.engine, request.id)
+def kill(context: Context, call: Call, request: requests.Kill) -> replies.Done:
+    job = context.engine.active_job(request.id)
     context.engine.core.controls.signal(job, request.signal)
     return {}
 
 
 @writes(requests.Update)
-def update(context: Context, call: Call, request: requests.Update) -> Waiting[replies.Done]:
-    job = yield from steady_job(context.engine, request.id)
+def update(context: Context, call: Call, request: requests.Update) -> replies.Done:
+    job = context.engine.active_job(request.id)
     for path, value in request.updates.items():
         check_label(value, path)
     if isinstance(queue := request.updates.get(QUEUE_PATH), str):
@@ -93,7 +89,6 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
     if not states <= ACTIVE:
         raise RefusedError("only active jobs can be canceled; name states such as pending or run")
     engine = context.engine
-    yield from recall_prefetched(engine)
     chosen = [
         job.id
         for job in engine.core.jobs.values()
@@ -111,7 +106,6 @@ def cancel_jobs(
     context: Context, call: Call, request: requests.CancelJobs
 ) -> Waiting[replies.Count]:
     engine = context.engine
-    yield from recall_prefetched(engine)
     chosen = sorted(engine.core.jobs.keys() & request.ids)
     yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
     return {"count": len(chosen)}
@@ -120,7 +114,7 @@ def cancel_jobs(
 def cancel_in_slices(
     engine: Engine, ids: list[int], note: str, userid: int
 ) -> Generator[Hashable, None, None]:
-    """Call with no job in line. The ids ascend."""
+    """The ids ascend, and none of the jobs may be prefetched."""
     check_note(note)
     # Between slices, a core that one victim gives up must not start the next. And the latest go
     # first, so that each is canceled before the job that it depends on could take it down.

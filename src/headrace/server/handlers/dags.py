@@ -1,33 +1,25 @@
 """Requests about named DAGs. A name means the caller's latest DAG of that name."""
 
-from typing import Any
-
 from msgspec import Raw
 
-from headrace.core.workflow.dags import Dag
-from headrace.formats.tree import Tree
-from headrace.model.job.fates import FATES
 from headrace.protocol import replies, requests
-from headrace.server.engine import Engine
 from headrace.server.handlers.control import cancel_in_slices
 from headrace.server.rpc.access import visible_row
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
-from headrace.server.rpc.preconditions import recall_prefetched
 from headrace.store import lineage, listing
 
 
 @reads(requests.FindDag)
 def find_dag(context: Context, call: Call, request: requests.FindDag) -> replies.DagId:
-    dags = context.engine.core.workflows.dags
-    return {"dag": dags.named(call.client.userid, request.name).record.id}
+    return {"dag": context.engine.core.workflows.find_dag(call.client.userid, request.name)}
 
 
 @reads(requests.ListDags)
 def list_dags(context: Context, call: Call, request: requests.ListDags) -> replies.Dags:
     engine = context.engine
     ids = engine.store.workflows.dags_of(call.client.userid, request.before, request.limit)
-    return {"dags": [_summary(engine, engine.core.workflows.dags.get(dag)) for dag in ids]}
+    return {"dags": [engine.core.workflows.describe_dag(dag) for dag in ids]}
 
 
 @reads(requests.DagStatus)
@@ -35,11 +27,12 @@ def dag_status(
     context: Context, call: Call, request: requests.DagStatus
 ) -> Waiting[replies.DagStatus]:
     engine = context.engine
-    dag = _dag(engine, request)
-    while request.wait and not dag.done and not (request.wait == "change" and _moved(dag, request)):
+    while request.wait and not engine.core.workflows.dag_is_done(request.dag):
+        ended = engine.core.workflows.count_ended(request.dag)
+        if request.wait == "change" and ended != request.ended:
+            break
         yield "dag", request.dag
-        dag = _dag(engine, request)
-    summary = _summary(engine, dag)
+    summary = engine.core.workflows.describe_dag(request.dag)
     causes = []
     if request.causes and any(summary[fate] for fate in ("failed", "canceled", "knock_on")):
         causes = yield from context.readers.run(
@@ -50,17 +43,15 @@ def dag_status(
 
 @writes(requests.CloseDag)
 def close_dag(context: Context, call: Call, request: requests.CloseDag) -> replies.Done:
-    context.engine.core.workflows.dags.close(_dag(context.engine, request))
+    context.engine.core.workflows.close_dag(request.dag)
     return {}
 
 
 @writes(requests.CancelDag)
 def cancel_dag(context: Context, call: Call, request: requests.CancelDag) -> Waiting[replies.Count]:
     engine = context.engine
-    yield from recall_prefetched(engine)
-    dag = _dag(engine, request)
-    engine.core.workflows.dags.close(dag)
-    chosen = [job.id for job in dag.members.values() if not job.fatal]
+    engine.core.workflows.close_dag(request.dag)
+    chosen = [job.id for job in engine.core.workflows.active_members(request.dag) if not job.fatal]
     yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
     return {"count": len(chosen)}
 
@@ -91,25 +82,3 @@ def dag_events(
         lambda connection: lineage.dag_events(connection, request.dag, after, until)
     )
     return {"entries": entries, "span": (after, until) if after < until else None}
-
-
-def _dag(engine: Engine, request: requests.AboutDag[Any]) -> Dag:
-    return engine.core.workflows.dags.get(request.dag)
-
-
-def _moved(dag: Dag, request: requests.DagStatus) -> bool:
-    return sum(dag.record.counts.values()) != request.ended
-
-
-def _summary(engine: Engine, dag: Dag) -> Tree:
-    record = dag.record
-    running = sum(job.dag == record.id for job in engine.core.running_jobs())
-    return {
-        "id": record.id,
-        "name": record.name,
-        "t_open": record.t_open,
-        "t_closed": record.t_closed,
-        "pending": len(dag.members) - running,
-        "running": running,
-        **{fate: record.counts.get(fate, 0) for fate in FATES},
-    }

@@ -16,7 +16,7 @@ from headrace.store.purge import count_older
 def stats(context: Context, call: Call, request: requests.Stats) -> replies.Stats:
     core = context.engine.core
     nodes = [core.nodes.known[rank].whole for rank in core.nodes.up]
-    used = [core.used_on(node.rank) for node in nodes]
+    used = [core.nodes.used_on(node.rank) for node in nodes]
     return {
         "counts": context.engine.store.counts(),
         "resources": {

@@ -42,7 +42,7 @@ def describe(context: Context, call: Call, request: requests.Describe) -> replie
         "size": len(core.nodes.known) or settings.local_agents,
         "depth": settings.nest.depth if settings.nest else 0,
         "provider": settings.provider_name,
-        "expiration": core.scheduler.inventory.last_end or None,
+        "expiration": core.nodes.last_end or None,
         "version": __version__,
         "agents": [
             {
@@ -51,7 +51,7 @@ def describe(context: Context, call: Call, request: requests.Describe) -> replie
                 "pid": link.hello.pid,
                 "ncores": link.hello.ncores,
                 "ngpus": link.hello.ngpus,
-                **dict(zip(("cores_used", "gpus_used"), core.used_on(rank), strict=True)),
+                **dict(zip(("cores_used", "gpus_used"), core.nodes.used_on(rank), strict=True)),
             }
             for rank, link in sorted(links.items())
             if rank in core.nodes.up

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
 
-from headrace.core.queue.reasons import Reasons
 from headrace.formats import fastjson
 from headrace.model.constraint import parse_constraint
 from headrace.model.job.info import ROW_FIELDS
@@ -62,7 +61,7 @@ def _as_shown(
     engine: Engine, call: Call, ids: Iterable[int], rows: Iterable[bytes]
 ) -> Iterator[Raw]:
     """Reasons and estimates change with every decision, so they are added here, not stored."""
-    reasons = Reasons(engine.core, time.time(), engine.scheduling)
+    reasons = engine.core.reasons(time.time(), engine.scheduling)
     for job_id, stored in zip(ids, rows, strict=True):
         job = engine.core.jobs.get(job_id)
         if job and job.state is SCHED and (row := fastjson.loads(stored))[_STATE] == SCHED:

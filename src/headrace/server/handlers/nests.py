@@ -3,9 +3,7 @@
 import time
 
 from headrace.config.settings import PARENT_GROUP
-from headrace.core.queue.demand import nodes_wanted
 from headrace.errors import RefusedError
-from headrace.model.orders import PREEMPT
 from headrace.protocol import replies, requests
 from headrace.server.rpc.calls import NODES_CHANGE, Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
@@ -40,7 +38,7 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
 
 @writes(requests.SetEnd)
 def set_end(context: Context, call: Call, request: requests.SetEnd) -> replies.Done:
-    context.engine.core.set_allocation_end(PARENT_GROUP, request.end)
+    context.engine.core.nodes.set_allocation_end(PARENT_GROUP, request.end)
     return {}
 
 
@@ -61,14 +59,9 @@ def signal_all(context: Context, call: Call, request: requests.SignalAll) -> rep
 
 @reads(requests.Appetite)
 def appetite(context: Context, call: Call, request: requests.Appetite) -> replies.Appetite:
-    core, now = context.engine.core, time.time()
-    registry = core.registry
-    idle = [
-        node.member
-        for rank, node in registry.known.items()
-        if node.member and registry.idle_since(rank, now - request.idle_seconds)
-    ]
-    return {"nodes": len(registry.known), "more": nodes_wanted(core, now), "idle": idle}
+    nodes, now = context.engine.core.nodes, time.time()
+    idle = nodes.members_idle_since(now - request.idle_seconds)
+    return {"nodes": len(nodes.known), "more": nodes.wanted(now), "idle": idle}
 
 
 @writes(requests.RetireNodes)
@@ -77,19 +70,10 @@ def retire_nodes(
 ) -> Waiting[replies.Done]:
     engine, deadline = context.engine, time.time() + request.seconds
     context.agents.retired.update(request.members)
-    while ranks := [r for r, n in engine.core.nodes.known.items() if n.member in request.members]:
-        core = engine.core
-        if time.time() < deadline:
-            core.timers.at(deadline, core.registry.note_change)
-        for rank in ranks:
-            jobs, gone = core.jobs_on(rank), rank not in core.nodes.up
-            for job in jobs if gone or time.time() >= deadline else ():
-                core.fail_attempt(job, PREEMPT, "its node was taken from the instance")
-            if gone or not jobs:
-                context.agents.dismiss(rank, "the instance shrinks")
-                core.nodes.remove(rank)
-            elif rank not in core.registry.drains:
-                core.registry.drain(rank, "the instance shrinks")
-        if any(rank in core.nodes.known for rank in ranks):
-            yield NODES_CHANGE
-    return {}
+    while True:
+        nodes = engine.core.nodes
+        for rank in nodes.retire(request.members, deadline, time.time()):
+            context.agents.dismiss(rank, "the instance shrinks")
+        if not any(node.member in request.members for node in nodes.known.values()):
+            return {}
+        yield NODES_CHANGE

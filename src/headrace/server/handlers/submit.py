@@ -6,12 +6,11 @@ from sys import intern
 
 from headrace.config.settings import read_settings
 from headrace.core.queue.policy_choice import make_policy
-from headrace.core.template import MAX_TASKS, Template, default_name, read_template
-from headrace.core.workflow.admission import Admission
+from headrace.core.template import Template, default_name, read_template
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree, get_path
-from headrace.model.job.urgency import parse_flags, parse_urgency, priority_of
+from headrace.model.job.urgency import parse_flags, parse_urgency
 from headrace.model.jobspec.check import (
     check_command,
     check_environment,
@@ -21,13 +20,12 @@ from headrace.model.jobspec.check import (
 from headrace.model.jobspec.dependencies import as_uri
 from headrace.model.jobspec.parts import JobspecParts, join_jobspec
 from headrace.model.jobspec.shell_options import check_launch_settings
-from headrace.model.jobspec.task_bound import most_tasks
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, writes
-from headrace.server.rpc.preconditions import recall_prefetched, until_running
+from headrace.server.rpc.preconditions import until_running
 from headrace.system.plugins import SCHEDULERS, Installed
 
 MAX_JOBS = 1000  # of one request, which is one step
@@ -37,8 +35,6 @@ MAX_JOBS = 1000  # of one request, which is one step
 def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[replies.Submitted]:
     engine = context.engine
     urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
-    if engine.core.prefetch.outranked_by(priority_of(urgency)):
-        yield from recall_prefetched(engine)
     # A repeat of a request that was taken must not be refused, or its user would submit anew.
     if not engine.store.jobspecs.receipt(request.token):
         yield from until_running(context)
@@ -52,7 +48,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     checked = [
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
-    admission = Admission(engine.core.workflows, call.client.userid, call.client.is_owner)
+    admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner)
     for index, _ in groupby(index for index, _, _ in request.jobs):
         admission.check(checked[index])
 
@@ -101,20 +97,9 @@ def _read(engine: Engine, document: Tree, warnings: dict[str, None], userid: int
         check_label(as_uri(dependency), "a dependency")
     if template.nests:
         _check_nested_config(get_path(whole, "attributes.system.shell.options.instance.config", {}))
-    engine.core.check_admissible(template)
-    _check_most_tasks(engine, template)
+    engine.core.queues.check_admissible(template)
     check_access(engine.core.queues.find(template.queue), userid)
     return template
-
-
-def _check_most_tasks(engine: Engine, template: Template) -> None:
-    nodes = [node.whole for node in engine.core.nodes.known.values()]
-    for shape in template.shapes:
-        if (most := most_tasks(shape, template.tasks, nodes, template.starts_tasks)) > MAX_TASKS:
-            raise RefusedError(
-                f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most, "
-                f"and at its largest here this one has {most:,}"
-            )
 
 
 def _check_nested_config(config: Tree) -> None:

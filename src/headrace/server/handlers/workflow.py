@@ -1,8 +1,8 @@
 """Requests about symbols, reruns and reasons."""
 
+import time
 from collections.abc import Iterator
 
-from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
@@ -12,32 +12,32 @@ from headrace.server.engine import Engine
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
-from headrace.server.rpc.preconditions import steady_job, until_running
-from headrace.server.why.explain import explain
+from headrace.server.rpc.preconditions import until_running
+from headrace.server.stored_history import StoredHistory
 from headrace.store import lineage
 
 _SLICE_JOBS = 500
 
 
 @writes(requests.Emit)
-def emit(context: Context, call: Call, request: requests.Emit) -> Waiting[replies.Done]:
-    job = yield from steady_job(context.engine, request.id)
-    if not job.running or job.fatal:
-        raise RefusedError("only a running job can emit a symbol")
-    context.engine.core.workflows.symbols.emit(job, request.symbol)
+def emit(context: Context, call: Call, request: requests.Emit) -> replies.Done:
+    job = context.engine.active_job(request.id)
+    context.engine.core.workflows.emit(job, request.symbol)
     return {}
 
 
 @writes(requests.ClearSymbol)
 def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) -> replies.Done:
-    scope = scope_of(request.is_global, call.client.userid, None)
-    context.engine.core.workflows.symbols.clear(scope, symbol_name(request.symbol))
+    name = symbol_name(request.symbol)
+    context.engine.core.workflows.clear_symbol(name, request.is_global, call.client.userid)
     return {}
 
 
 @reads(requests.Why)
 def why(context: Context, call: Call, request: requests.Why) -> replies.Why:
-    return explain(context.engine, context.engine.any_job(request.id), call.client.is_owner)
+    engine = context.engine
+    job, history = engine.any_job(request.id), StoredHistory(engine)
+    return engine.core.explain(job, history, time.time(), engine.scheduling, call.client.is_owner)
 
 
 @writes(requests.Rerun)
@@ -47,8 +47,7 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[repl
     while engine.core.busy:
         yield NEXT_STEP
     yield NEXT_STEP
-    dags = engine.core.workflows.dags
-    dag = dags.named(userid, request.dag).record.id if request.dag is not None else None
+    dag = engine.core.workflows.find_dag(userid, request.dag) if request.dag is not None else None
     if request.ids is None:
         roots = yield from context.readers.run(
             lambda connection: lineage.failed_jobs(connection, userid, dag, request.canceled)
@@ -62,19 +61,16 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[repl
         chosen = [job_id for job_id in chosen if engine.user_of(job_id) == userid]
     if request.dry_run or not chosen:
         return {"reruns": [(job_id, None) for job_id in chosen]}
-    queues = engine.core.queues
-    guarded = (rules.access for rules in queues.rules.values())
-    restricted = any((a.allow_user, a.allow_group) != (None, None) for a in guarded)
-    for original in filter(
-        None, map(engine.store.job, chosen if queues.disabled or restricted else ())
-    ):
-        queues.require_enabled(queues.of(original))
-        check_access(queues.of(original), original.userid)
-    # Only the first slice, to spare a second reading; any later job fails with its deadline.
+    if not (queues := engine.core.queues).open_to_all:
+        for original in filter(None, map(engine.store.job, chosen)):
+            queues.require_enabled(queues.of(original))
+            check_access(queues.of(original), original.userid)
+    # Only the first slice is checked, to avoid reading every job twice. A later job whose
+    # deadline has passed is rerun, and fails at once.
     for original in filter(None, map(engine.store.job, chosen[:_SLICE_JOBS])):
-        engine.core.deadlines.check(original.template, original.duration, is_rerun=True)
+        engine.core.workflows.check_rerun(original)
     reruns: list[tuple[int, int]] = []
-    with engine.core.workflows.dags.rerunning():
+    with engine.core.workflows.rerunning():
         for start in range(0, len(chosen), _SLICE_JOBS):
             yield from until_running(context)
             reruns += _rerun_all(engine, chosen[start : start + _SLICE_JOBS], call.client.is_owner)
@@ -87,13 +83,13 @@ def _rerun_all(engine: Engine, ids: list[int], by_owner: bool) -> Iterator[tuple
         # Another client may have rerun or purged it meanwhile.
         original = engine.store.job(job_id)
         if original and not engine.store.workflows.replacement(job_id):
-            new_id = engine.core.rerun(original, EXPEDITE if by_owner else DEFAULT)
+            new_id = engine.core.workflows.rerun(original, EXPEDITE if by_owner else DEFAULT)
             engine.store.jobspecs.copy_job(job_id, new_id)
             yield job_id, new_id
 
 
 def _latest_ended(engine: Engine, job_id: int) -> int:
-    latest = engine.core.workflows.by_id.latest(job_id)
+    latest = engine.core.workflows.latest_rerun(job_id)
     try:
         engine.require_known(latest)
     except RefusedError as error:

@@ -76,8 +76,7 @@ def take_over_backup(engine: Engine) -> None:
         return
     core, database = engine.core, engine.database
     core.begin(taken_at)  # so that nothing is charged beyond that
-    for rank in list(core.nodes.known):
-        core.nodes.lost(rank, "the state was restored from a backup")
+    core.nodes.lose_all("the state was restored from a backup")
     for (job_id,) in database.read("SELECT job FROM nests").fetchall():
         nest = engine.store.nests.find(job_id) or {}
         nest["state_dir"] = os.path.join(os.path.dirname(database.path), nest["state_dir"])

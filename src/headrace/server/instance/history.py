@@ -65,7 +65,7 @@ def _tidy(engine: Engine) -> Iterator[Hashable]:
             shutil.rmtree(path, ignore_errors=True)
         yield NEXT_STEP
     for _ in engine.store.purge.remove_past_rounds(
-        lambda *key: engine.core.workflows.symbols.in_use(*key)
+        lambda *key: engine.core.workflows.symbol_in_use(*key)
     ):
         yield NEXT_STEP
     while engine.store.purge.release_space():

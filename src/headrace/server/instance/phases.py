@@ -73,7 +73,7 @@ class Phases:
         if ownership.is_over:
             self._write_off_everything()
         elif ownership.reason == "start":
-            self._engine.core.registry.forget_sample()
+            self._engine.core.nodes.forget_sample()
         if ownership.was_shut_down and ownership.reason != "start":
             ownership.record("shutdown")
             self._enter(Phase.DORMANT)
@@ -134,7 +134,7 @@ class Phases:
         core = self._engine.core
         for rank in self._ranks:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
-                self.phase is Phase.CLOSING and (core.jobs_on(rank) or core.prefetch.jobs)
+                self.phase is Phase.CLOSING and (core.nodes.jobs_on(rank) or core.prefetched)
             )
             if wanted and not self._local.is_running(rank):
                 self._agents.drop(rank)
@@ -163,10 +163,11 @@ class Phases:
     def _check_closed(self) -> None:
         core = self._engine.core
         self._fleet.remove_surplus_nodes()
-        running = core.running_jobs()
-        for job in () if core.prefetch.jobs else running:  # or the next would start
+        if core.prefetched:  # until they are recalled, ending a job would start the next
+            return
+        for job in (running := core.running_jobs()):
             core.controls.end_for_shutdown(job, os.geteuid(), self._cause_for(job))
-        if not running and not core.prefetch.jobs:
+        if not running:
             self._enter(Phase.LEAVING)
 
     def _cause_for(self, job: Job) -> tuple[str, str] | None:
@@ -198,10 +199,7 @@ class Phases:
     def _write_off_everything(self) -> None:
         core, cause = self._engine.core, "the job that held the instance ended"
         core.begin(self._ownership.over_since())  # so that nothing is charged beyond that
-        for rank in core.nodes.known:
-            core.nodes.lost(rank, cause)
-        for job in reversed(list(core.jobs.values())):
-            core.controls.raise_exception(job, "cancel", 0, cause, os.geteuid())
+        core.cancel_everything(cause, os.geteuid())
 
     def _idle_limit(self) -> float:
         if self.phase is Phase.DORMANT:

@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Raw
 
 from headrace.config.queue_rules import QueueRules
-from headrace.core.queue.queues import called
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.tree import get_path
@@ -42,7 +41,7 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
     elif isinstance(request, _ABOUT_JOBS):
         require_own(engine, userid, request.ids or ())
     elif isinstance(request, requests.AboutDag):
-        if engine.core.workflows.dags.get(request.dag).record.userid != userid:
+        if engine.core.workflows.dag_owner(request.dag) != userid:
             raise RefusedError("permission denied: the DAG is another user's")
     elif isinstance(request, requests.Submit):
         _check_urgency(request.urgency, DEFAULT)
@@ -76,7 +75,8 @@ def check_access(rules: QueueRules, userid: int) -> None:
     if users is None and groups is None:
         return
     if username(userid) not in (users or ()) and group_names(userid).isdisjoint(groups or ()):
-        raise RefusedError(f"{called(rules.name)} is not open to {username(userid)}")
+        queue = f"the queue {rules.name}".rstrip()
+        raise RefusedError(f"{queue} is not open to {username(userid)}")
 
 
 def _concerns_only(userid: int, request: requests.Request[Any]) -> bool:

@@ -54,9 +54,10 @@ class Calls:
     def __init__(
         self,
         handlers: dict[type[Request[Any]], Handler],
-        authorize_guest: Callable[[int, Request[Any]], None],
+        prepare: Callable[[Client, Request[Any]], Waiting[None]],
     ) -> None:
-        self._authorize_guest = authorize_guest
+        """`prepare` runs before each handler, and may refuse the request or make it wait."""
+        self._prepare = prepare
         self.context: object = None  # every handler's first argument
         self._handlers = handlers
         self._decode = RequestDecoder(handlers).decode
@@ -166,8 +167,7 @@ class Calls:
             self._parked.pop(call.key, None)
 
     def _as_generator(self, handler: Handler, call: Call, request: Request[Any]) -> Waiting[Reply]:
-        if not call.client.is_owner:
-            self._authorize_guest(call.client.userid, request)
+        yield from self._prepare(call.client, request)
         outcome = handler.function(self.context, call, request)
         return outcome if isinstance(outcome, dict) else (yield from outcome)
 

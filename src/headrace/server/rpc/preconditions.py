@@ -1,26 +1,51 @@
-"""What a handler may have to wait for before it acts. Each is for `yield from`."""
+"""What a request may have to wait for before it acts. Each is for `yield from`.
 
-from collections.abc import Generator, Hashable
+`prepare` runs before every handler. It checks a guest's rights, and then recalls the prefetched
+jobs that the request would change or overtake. So a handler never races with an agent.
+"""
 
-from headrace.core.job import Job
+from collections.abc import Collection, Generator, Hashable
+from typing import Any
+
+from headrace.core.face.core import CoreFace
 from headrace.errors import RefusedError
+from headrace.model.job.urgency import parse_urgency
+from headrace.protocol import requests
 from headrace.server.engine import Engine
 from headrace.server.instance.phases import Phase
+from headrace.server.rpc.access import authorize_guest
 from headrace.server.rpc.calls import PHASE_CHANGE, PREFETCH_CHANGE
+from headrace.server.rpc.clients import Client
 from headrace.server.rpc.context import Context
 
+# These need to know whether their one job has started.
+_RECALL_THEIR_JOB = (
+    *(requests.Raise, requests.Kill, requests.Update),
+    *(requests.Requeue, requests.Metrics, requests.Emit),
+)
+# These may change any job, the order of the queue, or where its jobs can run.
+_RECALL_ALL = (
+    *(requests.CancelAll, requests.CancelJobs, requests.CancelDag, requests.SetUrgency),
+    *(requests.Grow, requests.Shrink, requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
+)
 
-def recall_prefetched(engine: Engine) -> Generator[Hashable, None, None]:
-    """Afterwards no job can start without the manager's knowledge."""
-    while engine.core.prefetch.jobs:
-        engine.core.prefetch.recall()
+
+def prepare(
+    engine: Engine, client: Client, request: requests.Request[Any]
+) -> Generator[Hashable, None, None]:
+    if not client.is_owner:
+        authorize_guest(engine, client.userid, request)
+    while engine.core.prefetched and (ids := _jobs_to_recall(engine.core, request)):
+        engine.core.recall(ids)
         yield PREFETCH_CHANGE
 
 
-def steady_job(engine: Engine, job_id: int) -> Generator[Hashable, None, Job]:
-    if job_id in engine.core.prefetch.jobs:
-        yield from recall_prefetched(engine)
-    return engine.active_job(job_id)
+def _jobs_to_recall(core: CoreFace, request: requests.Request[Any]) -> Collection[int]:
+    if isinstance(request, _RECALL_THEIR_JOB):
+        return core.prefetched.keys() & {request.id}
+    if isinstance(request, requests.Submit):
+        return core.outranked_by(parse_urgency(request.urgency))
+    return core.prefetched if isinstance(request, _RECALL_ALL) else ()
 
 
 def until_running(context: Context) -> Generator[Hashable, None, None]:

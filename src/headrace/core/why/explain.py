@@ -1,11 +1,13 @@
 """The one sentence that says what a job waits for, or how and why it ended."""
 
-import time
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import islice
 
 from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons, holders_of, queued_ahead_of
+from headrace.core.why.forecast import Forecast
+from headrace.core.why.inquiry import Inquiry
 from headrace.core.workflow.rule_sets import GATE
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
@@ -13,19 +15,17 @@ from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
+from headrace.model.job.explanation import Explanation
 from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.model.resources.rset import describe
-from headrace.protocol.replies import Why
-from headrace.server.engine import Engine
-from headrace.server.why.forecast import Forecast
 
 _OBSTACLES_NAMED = 3
 _STDERR_LINES = 3
 
 
-def explain(engine: Engine, job: Job, to_owner: bool) -> Why:
-    facts: Why = {
+def explain(inquiry: Inquiry, job: Job, to_owner: bool) -> Explanation:
+    facts: Explanation = {
         "why": "",
         "status": job.result or job.state,
         "root_cause": None,
@@ -33,13 +33,13 @@ def explain(engine: Engine, job: Job, to_owner: bool) -> Why:
         "estimate": None,
     }
     if job.state is INACTIVE:
-        text = _ended(engine, job, facts, to_owner)
+        text = _ended(inquiry, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
-        text = _running(job)
+        text = _running(job, inquiry.now)
     elif job.state is DEPEND:
-        text = _depending(engine, job, facts)
+        text = _depending(inquiry, job, facts)
     else:
-        text = _queued(engine, job, facts)
+        text = _queued(inquiry, job, facts)
     facts["why"] = f"{_named(job)} {text}"
     return facts
 
@@ -48,12 +48,12 @@ def _named(job: Job) -> str:
     return f"{JobID(job.id)} ({job.name})"
 
 
-def _ended(engine: Engine, job: Job, facts: Why, to_owner: bool) -> str:
+def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> str:
     culprit: Job | None = job
     text = describe_end(job.fatal, job.waitstatus)
     if job.cause and job.fatal:
         text = f"never ran, because its {job.fatal.note}"
-        culprit = engine.store.job(job.cause["id"]) if "id" in job.cause else None
+        culprit = inquiry.history.job(job.cause["id"]) if "id" in job.cause else None
     elif job.attempt and job.t_run and job.t_cleanup:
         hosts = describe(job.attempt.resources.nodes).nodelist
         ran = f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}"
@@ -61,32 +61,32 @@ def _ended(engine: Engine, job: Job, facts: Why, to_owner: bool) -> str:
         text = f"{ran}{attempts} and {text}"
     if culprit and culprit.result is not Result.COMPLETED:
         facts["root_cause"] = culprit.id
-        if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(engine, culprit)):
+        if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(inquiry, culprit)):
             facts["stderr"] = lines
             whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
             quoted = " / ".join(f'"{line}"' for line in lines)
-            text += f"; {whose} {_stream_name(engine, culprit)} ends: {quoted}"
-    if rerun := engine.store.workflows.replacement(job.id):
+            text += f"; {whose} {_stream_name(inquiry, culprit)} ends: {quoted}"
+    if rerun := inquiry.history.rerun_of(job.id):
         text += f"; it was rerun as {JobID(rerun)}"
     return text
 
 
-def _last_stderr(engine: Engine, job: Job) -> list[str]:
-    data = engine.store.outputs.stderr_tail(job.id, job.attempt.number) if job.attempt else b""
+def _last_stderr(inquiry: Inquiry, job: Job) -> list[str]:
+    data = inquiry.history.stderr_tail(job.id, job.attempt.number) if job.attempt else b""
     lines = [line.strip() for line in data.decode(errors="replace").splitlines() if line.strip()]
     return [line if len(line) <= 200 else "..." + line[-200:] for line in lines[-_STDERR_LINES:]]
 
 
-def _stream_name(engine: Engine, job: Job) -> str:
+def _stream_name(inquiry: Inquiry, job: Job) -> str:
     """In a file that takes both streams, the last lines may be of either."""
-    template = engine.store.jobspecs.parts(job.id).template
+    template = inquiry.history.template(job.id)
     streams = get_path(template, "attributes.system.shell.options.output", {})
     path, stderr = get_path(streams, "stdout.path"), streams.get("stderr", {})
     shared = path and stderr.get("path", None if "type" in stderr else path) == path
     return "output" if shared else "stderr"
 
 
-def _running(job: Job) -> str:
+def _running(job: Job, now: float) -> str:
     attempt = job.attempt
     assert attempt and job.t_run
     hosts = _hosts(attempt, attempt.held)
@@ -97,7 +97,6 @@ def _running(job: Job) -> str:
         return f"waits for the prolog on {_hosts(attempt, attempt.unprepared)}"
     if not attempt.live:
         return f"has ended its tasks, and waits for the epilog on {hosts}"
-    now = time.time()
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
     if attempt.free_repeats:
         text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
@@ -115,8 +114,8 @@ def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:
     return describe(attempt.shares_of(shards)).nodelist
 
 
-def _depending(engine: Engine, job: Job, facts: Why) -> str:
-    obstacles = list(islice(engine.core.workflows.obstacles(job), 20))
+def _depending(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
+    obstacles = list(islice(inquiry.core.workflows.obstacles(job), 20))
     text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
     if not obstacles and GATE in job.dependencies:
         return "waits for a rule of its jobspec to start it"
@@ -124,7 +123,7 @@ def _depending(engine: Engine, job: Job, facts: Why) -> str:
         return "has met its dependencies, and is about to be queued"
     if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:
         text += f", and has {more} more to meet"
-    forecast = Forecast(engine)
+    forecast = Forecast(inquiry)
     estimates = [forecast.until_clear(obstacle) for obstacle in obstacles]
     known = [seconds for seconds in estimates if seconds is not None]
     facts["estimate"] = max(known) if len(known) == len(estimates) else None
@@ -133,9 +132,7 @@ def _depending(engine: Engine, job: Job, facts: Why) -> str:
 
 def _phrase(obstacle: Obstacle) -> str:
     if obstacle.until is not None:
-        return (
-            f"{obstacle.phrase}, {time.strftime('%b %d %H:%M:%S', time.localtime(obstacle.until))}"
-        )
+        return f"{obstacle.phrase}, {datetime.fromtimestamp(obstacle.until):%b %d %H:%M:%S}"
     example = next(iter(obstacle.jobs), None)
     if example is None:
         return obstacle.phrase
@@ -152,13 +149,13 @@ def _phrase(obstacle: Obstacle) -> str:
     return f"{obstacle.phrase}, {link} {shown} ({example.name}, {doing})"
 
 
-def _queued(engine: Engine, job: Job, facts: Why) -> str:
-    core, opening = engine.core, ""
+def _queued(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
+    core, opening = inquiry.core, ""
     if job.attempt:
         failure = describe_end(job.attempt.failure, job.attempt.waitstatus)
         opening = f"{failure} in attempt {job.attempt.number}, and "
-    now = time.time()
-    reason = Reasons(core, now, engine.scheduling).of(job)
+    now = inquiry.now
+    reason = Reasons(core, now, inquiry.instance_runs).of(job)
     facts["reason"] = reason.kind
     facts["estimate"] = reason.estimate and max(0.0, reason.estimate - now)
     text = opening + reason.text
@@ -170,7 +167,7 @@ def _queued(engine: Engine, job: Job, facts: Why) -> str:
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {_named(running[0])}{others}"
     if reason.estimate is None:
-        facts["estimate"] = Forecast(engine).until_start(job)
+        facts["estimate"] = Forecast(inquiry).until_start(job)
     return text + _estimate(facts["estimate"])
 
 

@@ -5,20 +5,14 @@ limit. With neither there is no estimate.
 """
 
 import statistics
-import time
 
 from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons, queued_ahead_of
+from headrace.core.why.inquiry import Inquiry
 from headrace.core.workflow.waits import Obstacle
-from headrace.formats import fastjson
-from headrace.model.constraint import parse_constraint
-from headrace.model.job.info import info_from_row
 from headrace.model.job.states import DEPEND
 from headrace.model.resources.rset import describe
-from headrace.server.engine import Engine
-from headrace.store.listing import list_jobs
 
-_SAMPLE_JOBS = 20
 _MOST_NAMES = 50
 _MOST_JOBS_SEEN = 200_000  # in following a chain, so that a question never holds up the loop
 
@@ -26,10 +20,10 @@ _MOST_JOBS_SEEN = 200_000  # in following a chain, so that a question never hold
 class Forecast:
     """Seconds from now, or None. Make a new one for each question."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._core = engine.core
-        self._now = time.time()
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._history = inquiry.history
+        self._core = inquiry.core
+        self._now = inquiry.now
         self._jobs_seen = 0
         self._typical: dict[tuple[int, str], float | None] = {}
 
@@ -86,7 +80,7 @@ class Forecast:
         if runtime is None or not (job.running and job.t_run):
             return runtime
         elapsed = self._now - job.t_run
-        # One that has outlasted its like can only be judged by its limit.
+        # A job that has run longer than is typical can only be judged by its limit.
         for expected in (runtime, job.duration):
             if expected + 1 > elapsed and expected:
                 return max(0.0, expected - elapsed)
@@ -95,12 +89,7 @@ class Forecast:
     def _runtime(self, job: Job) -> float | None:
         key = job.userid, job.name
         if key not in self._typical and len(self._typical) < _MOST_NAMES:
-            like = parse_constraint(
-                {"results": ["completed"], "userid": [job.userid], "name": [job.name]}
-            )
-            page = list_jobs(self._engine.database.connection, like, _SAMPLE_JOBS, None)
-            infos = [info_from_row(fastjson.loads(row)) for row in page.rows]
-            runtimes = [(info.t_cleanup or 0) - (info.t_run or 0) for info in infos]
+            runtimes = self._history.recent_runtimes(*key)
             self._typical[key] = statistics.median(runtimes) if runtimes else None
         known = [seconds for seconds in (self._typical.get(key), job.duration) if seconds]
         return min(known, default=None)

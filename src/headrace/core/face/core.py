@@ -1,0 +1,86 @@
+"""The way into the core: its steps and jobs here, and a smaller face for each other concern.
+
+A command refuses with a `RefusedError` before it changes anything. A query changes nothing.
+Where a part's own method is the command, the face names it directly, which costs no call.
+"""
+
+from collections.abc import Collection, Mapping
+
+from headrace.core.core import Core
+from headrace.core.elastic.sizes import units_of
+from headrace.core.face.nodes import NodesFace
+from headrace.core.face.queues import QueuesFace
+from headrace.core.face.workflows import WorkflowsFace
+from headrace.core.job import Job
+from headrace.core.ledger import Step
+from headrace.core.queue.reasons import Reasons
+from headrace.core.why.explain import explain
+from headrace.core.why.inquiry import History, Inquiry
+from headrace.model.job.explanation import Explanation
+from headrace.model.job.urgency import priority_of
+
+
+class CoreFace:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.controls = core.controls
+        self.nodes = NodesFace(core)
+        self.queues = QueuesFace(core)
+        self.workflows = WorkflowsFace(core)
+
+        self.jobs: Mapping[int, Job] = core.jobs  # the active ones
+        self.prefetched: Mapping[int, Job] = core.prefetch.jobs  # an agent may start these any time
+        self.running_jobs = core.running_jobs
+        self.ended_in_this_step = core.ended_in_this_step
+        self.find_job = core.workflows.by_id.find
+
+        self.begin = core.begin
+        self.submit = core.submit
+        self.compact = core.compact
+        self.call_at = core.timers.span_until
+        self.clock_stepped = core.timers.clock_stepped
+
+    def end(self, scheduling: bool = True) -> Step:
+        """Ends the step. Without `scheduling`, no job starts in it."""
+        self._core.scheduling = scheduling
+        return self._core.end()
+
+    @property
+    def busy(self) -> bool:
+        return self._core.busy
+
+    @property
+    def next_due(self) -> float | None:
+        """The time by which the driver must step again, even with no input."""
+        return self._core.timers.next_due
+
+    def outranked_by(self, urgency: int) -> Collection[int]:
+        """The prefetched jobs that would have to make way for a new job of this urgency."""
+        return self.prefetched if self._core.prefetch.outranked_by(priority_of(urgency)) else ()
+
+    def recall(self, ids: Collection[int]) -> None:
+        """Asks for prefetched jobs back. Each leaves `prefetched` once it is returned or started.
+
+        An agent returns all that it has, so others may come back too.
+        """
+        if not self.prefetched.keys().isdisjoint(ids):
+            self._core.prefetch.recall()
+
+    def cancel_everything(self, cause: str, userid: int) -> None:
+        """For an instance that can never run again. Dependents go before what they depend on."""
+        self.nodes.lose_all(cause)
+        for job in reversed(list(self.jobs.values())):
+            self.controls.raise_exception(job, "cancel", 0, cause, userid)
+
+    def size_of(self, job: Job) -> int:
+        """How many nodes or slots an elastic job has now."""
+        return len(units_of(job))
+
+    def reasons(self, now: float, instance_runs: bool) -> Reasons:
+        """Why queued jobs wait. It caches, so use it for one listing only."""
+        return Reasons(self._core, now, instance_runs)
+
+    def explain(
+        self, job: Job, history: History, now: float, instance_runs: bool, to_owner: bool
+    ) -> Explanation:
+        return explain(Inquiry(self._core, history, now, instance_runs), job, to_owner)

@@ -1,0 +1,164 @@
+"""Commands and queries about nodes: what agents report, drains, and nodes that come and go."""
+
+from collections.abc import Collection, Mapping, Set
+from typing import Literal
+
+from headrace.core.core import Core
+from headrace.core.ledger import Node
+from headrace.core.queue.demand import nodes_wanted
+from headrace.errors import RefusedError
+from headrace.formats import hostlist, idset
+from headrace.formats.tree import Tree
+from headrace.model.orders import PREEMPT
+from headrace.model.resources.requirement import node_test
+
+
+class NodesFace:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._registry = registry = core.registry
+        self.known: Mapping[int, Node] = registry.known  # by rank
+        self.up: Set[int] = registry.up  # connected, though perhaps drained
+        self.jobs_on = core.jobs_on
+        self.used_on = core.used_on
+        self.ranks_of = registry.ranks_of
+        self.groups_idle_since = registry.groups_idle_since
+
+        self.connected = core.nodes.connected
+        self.disconnected = core.nodes.disconnected
+        self.report = core.nodes.report
+        self.lost = core.nodes.lost
+        self.remove = core.nodes.remove
+        self.set_allocation_end = core.set_allocation_end
+        self.expect_at_most = registry.expect_at_most
+        self.forget_sample = registry.forget_sample
+
+    def expect(self, grows: bool, outlasts_nodes: bool, longest_seconds: float) -> None:
+        """Says what may become of the nodes, so that only jobs that can never run are refused."""
+        prospects = self._core.scheduler.prospects
+        prospects.grows, prospects.outlasts_nodes = grows, outlasts_nodes
+        prospects.longest_seconds = longest_seconds
+
+    def set_provider_problem(self, problem: str | None) -> None:
+        """Quoted by `why` for jobs that wait for nodes."""
+        self._registry.provider_problem = problem
+
+    def lose_all(self, cause: str) -> None:
+        for rank in list(self.known):
+            self.lost(rank, cause)
+
+    def drain(
+        self, targets: str, reason: str, mode: Literal["new", "update", "reason", "all"]
+    ) -> None:
+        """`mode` is for nodes that are drained already; see `requests.DrainMode`."""
+        ranks, drains = self._parse_targets(targets), self._registry.drains
+        if mode == "new":
+            drained = [rank for rank in ranks if rank in drains]
+            self._refuse_any(drained, "already drained; give --force or --update")
+        for rank in ranks:
+            if not (old := drains.get(rank)) or mode != "update":
+                since = old.timestamp if old and mode == "reason" else None
+                self._registry.drain(rank, reason, at=since)
+
+    def undrain(self, targets: str, force: bool) -> None:
+        ranks = self._parse_targets(targets)
+        if not force:
+            in_service = [rank for rank in ranks if rank not in self._registry.drains]
+            self._refuse_any(in_service, "not drained; --force passes over such")
+        for rank in ranks:
+            self._registry.undrain(rank)
+
+    def retire(self, members: Collection[str], deadline: float, now: float) -> list[int]:
+        """Drains these nodes, and requeues their jobs at the deadline. Call it until all are gone.
+
+        Returns the ranks that it has removed, which are those that were idle or disconnected.
+        """
+        ranks = [rank for rank, node in self.known.items() if node.member in members]
+        if ranks and now < deadline:
+            self._core.timers.at(deadline, self._registry.note_change)
+        for rank in ranks:
+            jobs, gone = self.jobs_on(rank), rank not in self.up
+            if gone or now >= deadline:
+                for job in jobs:
+                    note = "its node was taken from the instance"
+                    self._core.controls.fail_attempt(job, PREEMPT, note)
+            if gone or not jobs:
+                self.remove(rank)
+            elif rank not in self._registry.drains:
+                self._registry.drain(rank, "the instance shrinks")
+        return [rank for rank in ranks if rank not in self.known]
+
+    def wanted(self, now: float) -> int:
+        """How many more nodes the queue could use."""
+        return nodes_wanted(self._core, now)
+
+    def members_idle_since(self, time: float) -> list[str]:
+        members = ((rank, node.member) for rank, node in self.known.items() if node.member)
+        return [member for rank, member in members if self._registry.idle_since(rank, time)]
+
+    @property
+    def last_end(self) -> float:
+        """When the last allocation ends, or 0 if the nodes have no end."""
+        return self._core.scheduler.inventory.last_end
+
+    def describe_pools(self) -> Tree:
+        core = self._core
+        room, pools = core.scheduler.plan.room, core.scheduler.inventory.pools
+        return {name: {"units": units, "free": room[name][0]} for name, units in pools.items()}
+
+    def describe(self, rank: int) -> Tree:
+        """The fields of the public `NodeInfo`, except the one that only its agent knows."""
+        core = self._core
+        node, drain, jobs = (
+            core.scheduler.pool.nodes[rank],
+            core.registry.drains.get(rank),
+            core.jobs_on(rank),
+        )
+        whole, sockets, properties, end = node.spec
+        queues = (rules for rules in core.queues.rules.values() if rules.name and not rules.parent)
+        return {
+            "rank": rank,
+            "host": whole.host,
+            "online": rank in core.nodes.up,
+            "expiration": end or None,
+            "ncores": len(whole.cores),
+            "ngpus": len(whole.gpus),
+            "memory": whole.memory,
+            "sockets": sockets or [len(whole.cores)],
+            "free_cores": node.free_cores,
+            "free_gpus": node.free_gpus,
+            "free_memory": max(0, core.scheduler.plan.room[rank][2]),
+            "properties": sorted(properties),
+            "queues": [
+                q.name for q in queues if node_test(q.requirement)(rank, whole.host, properties)
+            ],
+            "jobs": [job.id for job in jobs],
+            "in_prolog": [
+                j.id for j in jobs if not j.current.on_rank[rank].isdisjoint(j.current.unprepared)
+            ],
+            "in_epilog": [
+                job.id for job in jobs if job.current.on_rank[rank] & job.current.cleaning
+            ],
+            "drained_at": drain and drain.timestamp,
+            "drain_reason": drain and drain.reason,
+            "drain_job": drain and drain.job,
+        }
+
+    def _parse_targets(self, targets: str) -> list[int]:
+        hosts = {node.whole.host: rank for rank, node in sorted(self.known.items())}
+        if idset.resembles(targets):
+            ranks = idset.parse(targets, hostlist.MAX_EXPANDED)
+            unknown = idset.encode(rank for rank in ranks if rank not in self.known)
+        else:
+            names = dict.fromkeys(hostlist.parse(targets))
+            ranks = [rank for rank, node in self.known.items() if node.whole.host in names]
+            unknown = hostlist.encode([name for name in names if name not in hosts])
+        if unknown or not ranks:
+            known = f"{hostlist.encode(list(hosts))} (ranks {idset.encode(self.known)})"
+            raise RefusedError(f"there is no node {unknown or repr(targets)}; there are {known}")
+        return ranks
+
+    def _refuse_any(self, ranks: list[int], problem: str) -> None:
+        if ranks:
+            hosts = hostlist.encode([self.known[rank].whole.host for rank in ranks])
+            raise RefusedError(f"{hosts}: {problem}")

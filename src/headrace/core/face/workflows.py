@@ -1,0 +1,69 @@
+"""Commands and queries about dependencies, symbols, DAGs and reruns."""
+
+from headrace.core.core import Core
+from headrace.core.job import Job
+from headrace.core.workflow.admission import Admission
+from headrace.core.workflow.symbols import scope_of
+from headrace.errors import RefusedError
+from headrace.formats.tree import Tree
+from headrace.model.job.fates import FATES
+
+
+class WorkflowsFace:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._dags = core.workflows.dags
+        self._symbols = core.workflows.symbols
+        self.symbol_in_use = self._symbols.in_use
+        self.latest_rerun = core.workflows.by_id.latest
+        self.rerunning = self._dags.rerunning
+        self.rerun = core.rerun
+
+    def admission(self, userid: int, is_owner: bool) -> Admission:
+        """Checks the dependencies of one request's templates, in their order."""
+        return Admission(self._core.workflows, userid, is_owner)
+
+    def check_rerun(self, original: Job) -> None:
+        self._core.deadlines.check(original.template, original.duration, is_rerun=True)
+
+    def emit(self, job: Job, symbol: str) -> None:
+        if not job.running or job.fatal:
+            raise RefusedError("only a running job can emit a symbol")
+        self._symbols.emit(job, symbol)
+
+    def clear_symbol(self, name: str, is_global: bool, userid: int) -> None:
+        self._symbols.clear(scope_of(is_global, userid, None), name)
+
+    def find_dag(self, userid: int, name: str) -> int:
+        """The id of the user's latest DAG of that name."""
+        return self._dags.named(userid, name).record.id
+
+    def dag_owner(self, dag_id: int) -> int:
+        return self._dags.get(dag_id).record.userid
+
+    def dag_is_done(self, dag_id: int) -> bool:
+        return self._dags.get(dag_id).done
+
+    def count_ended(self, dag_id: int) -> int:
+        return sum(self._dags.get(dag_id).record.counts.values())
+
+    def close_dag(self, dag_id: int) -> None:
+        self._dags.close(self._dags.get(dag_id))
+
+    def active_members(self, dag_id: int) -> list[Job]:
+        return list(self._dags.get(dag_id).members.values())
+
+    def describe_dag(self, dag_id: int) -> Tree:
+        """Its id, and the fields of the public `DagStatus`."""
+        dag = self._dags.get(dag_id)
+        record = dag.record
+        running = sum(job.dag == record.id for job in self._core.running_jobs())
+        return {
+            "id": record.id,
+            "name": record.name,
+            "t_open": record.t_open,
+            "t_closed": record.t_closed,
+            "pending": len(dag.members) - running,
+            "running": running,
+            **{fate: record.counts.get(fate, 0) for fate in FATES},
+        }

@@ -1,0 +1,24 @@
+"""What an answer to `why` is worked out from."""
+
+from typing import NamedTuple, Protocol
+
+from headrace.core.core import Core
+from headrace.core.job import Job
+from headrace.formats.tree import Tree
+
+
+class History(Protocol):
+    """Stored facts, which the driver supplies since the core reads no database."""
+
+    def job(self, job_id: int) -> Job | None: ...
+    def rerun_of(self, job_id: int) -> int | None: ...
+    def stderr_tail(self, job_id: int, attempt: int) -> bytes: ...
+    def template(self, job_id: int) -> Tree: ...
+    def recent_runtimes(self, userid: int, name: str) -> list[float]: ...
+
+
+class Inquiry(NamedTuple):
+    core: Core
+    history: History
+    now: float
+    instance_runs: bool

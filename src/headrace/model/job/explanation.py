@@ -1,0 +1,12 @@
+"""The answer to `why`: one sentence, and the facts behind it."""
+
+from typing import NotRequired, TypedDict
+
+
+class Explanation(TypedDict):
+    why: str
+    status: str
+    root_cause: int | None
+    stderr: list[str]
+    estimate: float | None  # in seconds from now
+    reason: NotRequired[str]
