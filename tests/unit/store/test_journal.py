@@ -32,7 +32,8 @@ def test_the_journal_is_in_the_order_of_the_steps(make_model):
     posted = model.step().events
     model.cancel(first)
     posted += model.step().events
-    assert [entry[1:] for entry in follow(model)] == [(job.id, event) for job, event in posted]
+    expected = [(job.id, event.to_entry()) for job, event in posted]
+    assert [entry[1:] for entry in follow(model)] == expected
 
 
 def test_a_long_journal_comes_in_pages(make_model):
