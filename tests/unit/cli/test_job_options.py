@@ -31,3 +31,11 @@ def test_flags_and_keywords_give_the_same_jobspec(capsys, flags, keywords):
     assert main(["submit", "--dry-run", *flags.split(), "true"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed == Jobspec.from_command(["true"], **keywords).to_dict()
+
+
+def test_every_kind_of_dependency_joins_the_one_list():
+    jobspec = Jobspec.from_command(
+        ["true"], begin_time=4e9, needs="b", makes="a", dependencies="afterok:12"
+    )
+    listed = jobspec.to_dict()["attributes"]["system"]["dependencies"]
+    assert [entry["value"] for entry in listed] == ["12", "a", "b", "4000000000.000"]

@@ -36,7 +36,7 @@ def _store(system: Tree, path: str, option: Option, given: dict[str, Any]) -> No
         raise FormatError(option.needs[1].format(flag=option.flag))
     if option.convert:
         value = option.convert(value, option)
-    if option.repeats and isinstance(value, list):
+    if option.convert and isinstance(value, list):
         if value:  # several options add to the one list of dependencies
             set_path(system, path, get_path(system, path, []) + value)
     elif value is not False:
