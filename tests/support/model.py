@@ -27,7 +27,8 @@ from headrace.model.orders import (
     Exited,
     Launch,
     Matched,
-    NextInLine,
+    PrefetchedLaunch,
+    PrefetchStarted,
     Raised,
     Rebind,
     Recall,
@@ -38,7 +39,6 @@ from headrace.model.orders import (
     Signal,
     Started,
     Terminate,
-    TookUp,
     split_token,
 )
 from headrace.model.resources.rset import NodeShare
@@ -88,7 +88,7 @@ class FakeAgent:
         inbox, self.inbox = self.inbox, []
         for self.acknowledged, orders in inbox:
             for order in orders:
-                if isinstance(order, NextInLine):
+                if isinstance(order, PrefetchedLaunch):
                     self.in_line.append(order)
                 elif isinstance(order, Recall):
                     self.in_line.clear()
@@ -108,7 +108,9 @@ class FakeAgent:
             launch.gpus = tuple(gpus[: len(launch.gpus)])
             self._start(self.in_line.pop(0))
             self.reports.append(
-                TookUp(launch.job, launch.attempt, self._model.now, launch.cores, launch.gpus)
+                PrefetchStarted(
+                    launch.job, launch.attempt, self._model.now, launch.cores, launch.gpus
+                )
             )
 
     def _start(self, launch):

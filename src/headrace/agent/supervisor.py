@@ -29,7 +29,7 @@ from headrace.model.orders import (
     FINAL_RETURN,
     AboutAttempt,
     Exited,
-    NextInLine,
+    PrefetchedLaunch,
     Raised,
     Rebind,
     Recall,
@@ -179,14 +179,14 @@ class Supervisor:
             or self._link.outbox.has_ended(*key)
         ):
             return
-        if self._leaving and not isinstance(launch, NextInLine):
+        if self._leaving and not isinstance(launch, PrefetchedLaunch):
             self._decline(key)
             self._never_launched(key, signal.SIGTERM)
             return
         program, incarnation = self._programs[launch.template], self._link.identity.incarnation
         placement = Placement(self._node, program, run, incarnation)
         attempt = Attempt(self._services, placement)
-        if isinstance(launch, NextInLine):
+        if isinstance(launch, PrefetchedLaunch):
             self._prefetch.add(attempt)
             if len(self._prefetch) % _SWEEP_EVERY == 0:
                 self._sweep()

@@ -38,7 +38,7 @@ from headrace.model.job import events
 from headrace.model.job.states import RUN, SCHED
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.updates import DURATION_PATH
-from headrace.model.orders import Launch, NextInLine, Order, Recall, RunScript
+from headrace.model.orders import Launch, Order, PrefetchedLaunch, Recall, RunScript
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 from headrace.sched.interface import Grant
@@ -81,7 +81,7 @@ class Core:
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
         self.deadlines = Deadlines(ledger, lifecycle)
-        self.families = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
+        self.rule_sets = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
         self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
         self.controls = Controls(
@@ -93,7 +93,7 @@ class Core:
             queues,
             resizing,
             self.preemption,
-            self.families,
+            self.rule_sets,
         )
         emit = self.workflows.symbols.emit
         self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, emit)
@@ -107,7 +107,7 @@ class Core:
     @property
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
-        return self.workflows.busy or self.families.busy or self._again
+        return self.workflows.busy or self.rule_sets.busy or self._again
 
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
@@ -128,7 +128,7 @@ class Core:
             if not job.template.is_plain:
                 self._watch_times(job)
             if job.template.rule_set.rules:
-                self.families.join(job)
+                self.rule_sets.join(job)
         self.workflows.restore()
 
     def begin(self, now: float) -> None:
@@ -136,7 +136,7 @@ class Core:
 
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
-        self.families.skip_unreachable()
+        self.rule_sets.skip_unreachable()
         self.workflows.act_on_verdicts()
         self._schedule()
         step, self._ledger.step = self._ledger.step, Step()
@@ -151,12 +151,12 @@ class Core:
         self.preemption.adopt(job)
 
     def job_started(self, job: Job) -> None:
-        self.families.started(job)
+        self.rule_sets.started(job)
         self.workflows.by_id.started(job)
 
     def job_ended(self, job: Job) -> None:
         # Rules come before workflows, so that a job which a rule submits finds its DAG still open.
-        self.families.ended(job)
+        self.rule_sets.ended(job)
         self._sharing.forget(job)
         self.preemption.forget(job)
         self.workflows.ended(job)
@@ -220,7 +220,7 @@ class Core:
 
     def _still_due(self, rank: int, order: Order) -> bool:
         """Whether an order is still due: its attempt may have ended later in the same step."""
-        if isinstance(order, (NextInLine, Recall)):
+        if isinstance(order, (PrefetchedLaunch, Recall)):
             return True
         if (found := self._execution.find_shard(rank, order.job, order.attempt)) is None:
             return False
@@ -323,7 +323,7 @@ class Core:
         if not job.template.is_plain:
             self._watch_times(job)
         if job.template.rule_set.rules:
-            self.families.enter(job)
+            self.rule_sets.enter(job)
         self.workflows.attach(job)
         self._lifecycle.advance(job)
 

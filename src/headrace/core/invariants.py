@@ -9,7 +9,7 @@ from headrace.core.ledger import Step
 from headrace.model.job import events
 from headrace.model.job.fold import JobFold
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
-from headrace.model.orders import Launch, NextInLine
+from headrace.model.orders import Launch, PrefetchedLaunch
 from headrace.sched.free import Place
 from headrace.sched.pool import claim_of
 
@@ -57,7 +57,7 @@ class InvariantChecker:
 
     def _check_launches(self, core: Core, step: Step) -> None:
         for rank, order in step.orders:
-            if isinstance(order, NextInLine):
+            if isinstance(order, PrefetchedLaunch):
                 assert core.jobs[order.job].state is SCHED, "a prefetched job is not pending"
             elif isinstance(order, Launch):
                 assert order.job not in core.prefetch.jobs, "a prefetched job was launched too"

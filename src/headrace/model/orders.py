@@ -1,6 +1,6 @@
 """What the core tells an agent to do, and what an agent reports back.
 
-Repeating one changes nothing. The exceptions are `Signal` and `NextInLine`, which are never
+Repeating one changes nothing. The exceptions are `Signal` and `PrefetchedLaunch`, which are never
 repeated, and `Output` and `Returned`, which the link delivers exactly once. Tags and the order of
 fields are stored in agents' spools, so they never change.
 """
@@ -56,7 +56,7 @@ class Launch(AboutAttempt):
     awaited: bool = False  # others may be waiting for its `Started`
 
 
-class NextInLine(Launch):
+class PrefetchedLaunch(Launch, tag="NextInLine"):
     """Start this as soon as as many cores and GPUs are free, whichever they are."""
 
 
@@ -97,7 +97,7 @@ class Rebind(AboutAttempt):
     memory: int
 
 
-Order = Launch | NextInLine | Rebind | Recall | RunScript | SetDuration | Signal | Terminate
+Order = Launch | PrefetchedLaunch | Rebind | Recall | RunScript | SetDuration | Signal | Terminate
 
 
 class Report(AboutAttempt):
@@ -112,7 +112,7 @@ class FirstExit(Report):
     """A task has ended, of a job with an exit-timeout."""
 
 
-class TookUp(Report):
+class PrefetchStarted(Report, tag="TookUp"):
     """The first of the prefetched jobs has been started on these cores and GPUs."""
 
     cores: tuple[int, ...]
@@ -174,7 +174,7 @@ FINAL_RETURN = "final"  # the token of a `Returned` that a dead agent's successo
 AnyReport = (
     Started
     | FirstExit
-    | TookUp
+    | PrefetchStarted
     | Raised
     | Exited
     | ScriptEnded

@@ -14,7 +14,7 @@ from headrace.model.orders import (
     AboutAttempt,
     AnyReport,
     Launch,
-    NextInLine,
+    PrefetchedLaunch,
     Rebind,
     Recall,
     RunScript,
@@ -105,7 +105,7 @@ class Welcome(Message):
 
 
 class Run(Message):
-    launch: Launch | NextInLine
+    launch: Launch | PrefetchedLaunch
     command: bytes  # JSON, which unlike msgpack can hold text that is not UTF-8
     copy: int | None
     # The jobspec as JSON, unless this connection has carried the template before.

@@ -9,8 +9,8 @@
 - A partition holds all messages and lets no connection be made.
 
 ZeroMQ repeats nothing, but the protocol claims that repeated orders and reports are harmless. So a
-message may come twice in a row, unless it is a `Hello` or has a `Signal` or a `NextInLine`, and
-`Reports` may come again at any time before the next `Hello`.
+message may come twice in a row, unless it is a `Hello` or has a `Signal` or a `PrefetchedLaunch`,
+and `Reports` may come again at any time before the next `Hello`.
 """
 
 from collections import deque
@@ -19,7 +19,7 @@ from itertools import count
 import msgspec
 import zmq
 
-from headrace.model.orders import NextInLine, Signal
+from headrace.model.orders import PrefetchedLaunch, Signal
 from headrace.protocol.agent_messages import FromAgent, FromManager, Hello, Orders, Reports, Run
 
 from simulation.fakes.daemon import this_daemon
@@ -112,7 +112,7 @@ class _Stream:
 
 
 def _is_sent_once(order):
-    return isinstance(order.launch if isinstance(order, Run) else order, Signal | NextInLine)
+    return isinstance(order.launch if isinstance(order, Run) else order, Signal | PrefetchedLaunch)
 
 
 class Channel:

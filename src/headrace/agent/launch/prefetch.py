@@ -10,7 +10,7 @@ from collections import deque
 from headrace.agent.attempt import Attempt
 from headrace.agent.link.connection import Link
 from headrace.agent.node import Node
-from headrace.model.orders import Launch, Returned, TookUp
+from headrace.model.orders import Launch, PrefetchStarted, Returned
 
 
 class Prefetch:
@@ -63,7 +63,7 @@ class Prefetch:
         cores = _lowest_free(self._cores, len(launch.cores))
         gpus = _lowest_free(self._gpus, len(launch.gpus))
         # Spooled before the start, so that a dead agent's spool shows all that it started.
-        report = TookUp(launch.job, launch.attempt, time.time(), cores, gpus)
+        report = PrefetchStarted(launch.job, launch.attempt, time.time(), cores, gpus)
         if not self._link.outbox.add_on_disk(report):
             return None
         self._link.send_soon(lazily=True)

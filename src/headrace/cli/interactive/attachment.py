@@ -19,10 +19,9 @@ from headrace.client.job import Job
 from headrace.errors import HeadraceError, RefusedError
 from headrace.formats.text import printable
 from headrace.formats.tree import get_path
-from headrace.model.job.attempt import JobException
 from headrace.model.job.eventlog import Event
 from headrace.model.job.info import JobInfo, exit_code
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import JobException, describe_end
 from headrace.model.job.states import PENDING
 from headrace.protocol import requests
 from headrace.system.variables import WARNING_VARIABLE

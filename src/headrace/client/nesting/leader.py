@@ -19,7 +19,7 @@ from headrace.config.settings import read_settings
 from headrace.errors import HeadraceError, StateError
 from headrace.formats import hostlist
 from headrace.formats.tree import Tree, merged
-from headrace.model.job.fold import exit_code_of
+from headrace.model.job.outcome import exit_code_of
 from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of

@@ -20,7 +20,7 @@ from headrace.core.execution.dispatch import adapted, launches
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation
-from headrace.model.orders import FINAL_RETURN, NextInLine, Recall, TookUp
+from headrace.model.orders import FINAL_RETURN, PrefetchedLaunch, PrefetchStarted, Recall
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
 
@@ -89,7 +89,7 @@ class Prefetch:
         self._streak = self._streak + 1 if seconds < _SHORT_SECONDS else 0
         self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
 
-    def started(self, node: NodeShare, report: TookUp) -> None:
+    def started(self, node: NodeShare, report: PrefetchStarted) -> None:
         job = self.jobs.get(report.job)
         if job is None or job.next_attempt != report.attempt:
             return
@@ -131,7 +131,7 @@ class Prefetch:
                 resources = _placeholder(template.shape, node) if plain else None
                 if resources is None or (backfill and template.shape != self._latest_shape):
                     break
-                ((_, first),) = launches(job, resources, 0, 0, ("", 0), NextInLine)
+                ((_, first),) = launches(job, resources, 0, 0, ("", 0), PrefetchedLaunch)
                 model = template, first
             self._allocation.withdraw(job)
             self.jobs[job.id], self.rank = job, node.rank

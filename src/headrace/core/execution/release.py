@@ -74,20 +74,13 @@ class Release:
                 ledger.post_exec(job, exec_events.EpilogLost(*place, status))
         # A job with no task left ends instead of shrinking, which could leave it holding nothing.
         goes_on = not attempt.tasks_gone or restarts_in_place(job)
-        if (
-            attempt.resizing.request
-            and goes_on
-            and all(attempt.shards[key].leaving for key in shards)
-        ):
+        all_leaving = all(attempt.shards[key].leaving for key in shards)
+        if attempt.resizing.request and goes_on and all_leaving:
             self.advance_shrink(job, None)
         else:
             self.lapse(job, "it lost a node")
-        if (
-            job.attempt is attempt
-            and attempt.tasks_gone
-            and not was_over
-            and not restarts_in_place(job)
-        ):
+        ended_now = attempt.tasks_gone and not was_over
+        if job.attempt is attempt and ended_now and not restarts_in_place(job):
             self._conclude(job, None)
         for key in shards:
             if key in attempt.on_rank.get(rank, ()):  # a shrink cannot wait for a lost node

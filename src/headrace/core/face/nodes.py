@@ -134,10 +134,12 @@ class NodesFace:
             ],
             "jobs": [job.id for job in jobs],
             "in_prolog": [
-                j.id for j in jobs if not j.current.on_rank[rank].isdisjoint(j.current.unprepared)
+                j.id
+                for j in jobs
+                if not j.current.on_rank[rank].isdisjoint(j.current.awaiting_prolog)
             ],
             "in_epilog": [
-                job.id for job in jobs if job.current.on_rank[rank] & job.current.cleaning
+                job.id for job in jobs if any(s.reached_epilog for s in job.current.shards_on(rank))
             ],
             "drained_at": drain and drain.timestamp,
             "drain_reason": drain and drain.reason,

@@ -27,13 +27,13 @@ from headrace.model.orders import (
     Exited,
     FirstExit,
     Matched,
+    PrefetchStarted,
     Raised,
     Report,
     Returned,
     ScriptEnded,
     Started,
     Stuck,
-    TookUp,
 )
 from headrace.model.resources.rset import NodeShare
 
@@ -109,7 +109,7 @@ class Nodes:
                 self._prefetch.returned(report.token)
             return False
         report.timestamp = to_microseconds(report.timestamp)
-        if isinstance(report, TookUp):
+        if isinstance(report, PrefetchStarted):
             self._prefetch.started(self.known[rank].whole, report)
             return False
         if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:

@@ -8,7 +8,7 @@ from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons, holders_of, queued_ahead_of
 from headrace.core.why.forecast import Forecast
 from headrace.core.why.inquiry import Inquiry
-from headrace.core.workflow.rule_sets import GATE
+from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
@@ -90,11 +90,11 @@ def _running(job: Job, now: float) -> str:
     attempt = job.attempt
     assert attempt and job.t_run
     hosts = _hosts(attempt, attempt.held)
-    if reason := job.fatal or attempt.failure:
+    if reason := job.stop_reason:
         what = "its tasks" if attempt.live else "the epilog"
         return f"{describe_end(reason, None)}, and waits for {what} on {hosts} to end"
-    if attempt.in_prolog and not attempt.launched:
-        return f"waits for the prolog on {_hosts(attempt, attempt.unprepared)}"
+    if attempt.scripts.in_prolog and not attempt.started_count:
+        return f"waits for the prolog on {_hosts(attempt, attempt.awaiting_prolog)}"
     if not attempt.live:
         return f"has ended its tasks, and waits for the epilog on {hosts}"
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
@@ -102,11 +102,13 @@ def _running(job: Job, now: float) -> str:
         text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
     elif attempt.number > 1:
         text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
-    if attempt.expiration:
-        text += f", with {duration.encode(max(0, attempt.expiration - now))} of its limit left"
-    if resize := attempt.resize:
-        waits = "resources" if resize["kind"] == "grow" else "the program to give them up"
-        text += f"; it is {attempt.activity} by {resize['count']}, and waits for {waits}"
+    if attempt.limit.expiration:
+        text += (
+            f", with {duration.encode(max(0, attempt.limit.expiration - now))} of its limit left"
+        )
+    if resize := attempt.resizing.request:
+        waits = "resources" if attempt.resizing.growing else "the program to give them up"
+        text += f"; it is {attempt.resizing.activity} by {resize.count}, and waits for {waits}"
     return text
 
 
@@ -117,7 +119,7 @@ def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:
 def _depending(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
     obstacles = list(islice(inquiry.core.workflows.obstacles(job), 20))
     text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
-    if not obstacles and GATE in job.dependencies:
+    if not obstacles and RULE_DEPENDENCY in job.dependencies:
         return "waits for a rule of its jobspec to start it"
     if not obstacles:
         return "has met its dependencies, and is about to be queued"
@@ -152,7 +154,7 @@ def _phrase(obstacle: Obstacle) -> str:
 def _queued(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
     core, opening = inquiry.core, ""
     if job.attempt:
-        failure = describe_end(job.attempt.failure, job.attempt.waitstatus)
+        failure = describe_end(job.attempt.outcome.failure, job.attempt.outcome.waitstatus)
         opening = f"{failure} in attempt {job.attempt.number}, and "
     now = inquiry.now
     reason = Reasons(core, now, inquiry.instance_runs).of(job)

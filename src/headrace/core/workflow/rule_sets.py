@@ -19,7 +19,7 @@ from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, INACTIVE, Result
 from headrace.model.jobspec.rules import BUILT_IN_METRICS, GATING_ACTIONS, Rule
 
-GATE = "rule"  # the description, for a job that waits for a rule to start it
+RULE_DEPENDENCY = "rule"  # the description, for a job that waits for a rule to start it
 _PREFIX = "family:"  # this, and the binding "family", are the stored names for a rule set
 _RETRY_SECONDS = 1.0
 
@@ -76,7 +76,7 @@ class RuleSets:
         if job.template.rule_set.waits_for_rule and not (
             job.binding("copy_of") or job.binding("rerun_of")
         ):
-            self._ledger.post(job, events.DependencyAdd(GATE))
+            self._ledger.post(job, events.DependencyAdd(RULE_DEPENDENCY))
             self._watch_deferral(job)
         rule_set.record["latest"] |= dict.fromkeys(job.template.rule_set.tasks, job.id)
         self._save(rule_set)
@@ -91,7 +91,7 @@ class RuleSets:
                 self._watch_clock(rule_set, index)
         rule_set.active[job.id] = job
         self._to_check[key] = rule_set
-        if GATE in job.dependencies:
+        if RULE_DEPENDENCY in job.dependencies:
             self._watch_deferral(job)
         return rule_set
 
@@ -106,7 +106,9 @@ class RuleSets:
         """A job waits for a rule only while something could still make one fire."""
         while self._to_check:
             _, rule_set = self._to_check.popitem()
-            waiting = [job for job in rule_set.active.values() if GATE in job.dependencies]
+            waiting = [
+                job for job in rule_set.active.values() if RULE_DEPENDENCY in job.dependencies
+            ]
             if len(waiting) == len(rule_set.active) and not any(
                 map(_may_start_by_time(rule_set), waiting)
             ):
@@ -203,7 +205,7 @@ class RuleSets:
     def _start_or_submit(
         self, rule_set: RuleSet, rule: Rule, jobs: list[Job], note: Callable[[Job], None]
     ) -> None:
-        job = next((job for job in jobs if GATE in job.dependencies), None)
+        job = next((job for job in jobs if RULE_DEPENDENCY in job.dependencies), None)
         if job is None and rule.action == "submit":
             job = self._submit_copy(rule_set.record["latest"].get(rule.target, 0))
         if job and job.state is not INACTIVE:
@@ -223,8 +225,8 @@ class RuleSets:
             )
 
     def _stop_waiting(self, job: Job) -> None:
-        if GATE in job.dependencies and job.state not in (CLEANUP, INACTIVE):
-            self._ledger.post(job, events.DependencyRemove(GATE))
+        if RULE_DEPENDENCY in job.dependencies and job.state not in (CLEANUP, INACTIVE):
+            self._ledger.post(job, events.DependencyRemove(RULE_DEPENDENCY))
             self._lifecycle.advance(job)
 
     def _count(self, rule_set: RuleSet, job: Job, **amounts: float) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from headrace.formats import idset
 from headrace.model.job import events, exec_events
-from headrace.model.job.outcome import JobException as JobException
+from headrace.model.job.outcome import JobException
 from headrace.model.job.shard import (
     CLEANED,
     EPILOG,
@@ -141,54 +141,6 @@ class Attempt:
         nodes = self.shares_of(self.held)
         pools = self.resources.pools if nodes else ()
         return self.resources._replace(nodes=nodes, pools=pools, expiration=self.limit.expiration)
-
-    @property
-    def failure(self) -> JobException | None:
-        return self.outcome.failure
-
-    @property
-    def waitstatus(self) -> int | None:
-        return self.outcome.waitstatus
-
-    @property
-    def requeued(self) -> bool:
-        return self.outcome.requeued
-
-    @property
-    def in_prolog(self) -> bool:
-        return self.scripts.in_prolog
-
-    @property
-    def expiration(self) -> float:
-        return self.limit.expiration
-
-    @property
-    def unprepared(self) -> list[int]:
-        return self.awaiting_prolog
-
-    @property
-    def ended(self) -> bool:
-        return self.some_exited
-
-    @property
-    def activity(self) -> str | None:
-        return self.resizing.activity
-
-    @property
-    def launched(self) -> set[int]:
-        return {key for key, shard in self.shards.items() if shard.started}
-
-    @property
-    def cleaning(self) -> set[int]:
-        return {key for key, shard in self.shards.items() if shard.reached_epilog}
-
-    @property
-    def resize(self) -> dict[str, object] | None:
-        return (
-            {"kind": "grow" if self.resizing.growing else "shrink", "count": request.count}
-            if (request := self.resizing.request)
-            else None
-        )
 
     def shards_on(self, rank: int) -> list[Shard]:
         return [self.shards[key] for key in self.on_rank[rank]]

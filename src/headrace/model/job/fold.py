@@ -14,7 +14,6 @@ from headrace.model.job.attempt import Attempt
 from headrace.model.job.eventlog import Event
 from headrace.model.job.exec_events import ExecEvent, ShardEvent, TasksDone
 from headrace.model.job.outcome import JobException
-from headrace.model.job.outcome import exit_code_of as exit_code_of
 from headrace.model.job.states import (
     CLEANUP,
     DEPEND,

@@ -123,4 +123,8 @@ def document(context: Context, call: Call, request: requests.Document) -> replie
     if request.base:
         events = engine.store.events.all_of(job.id, "main")
         return {"document": next(e.context["R"] for e in events if e.name == "alloc" and e.context)}
-    return {"document": job.attempt.resources._replace(expiration=job.attempt.expiration).to_dict()}
+    return {
+        "document": job.attempt.resources._replace(
+            expiration=job.attempt.limit.expiration
+        ).to_dict()
+    }

@@ -30,7 +30,9 @@ def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> replies
 def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting[replies.Page]:
     constraint = parse_constraint(request.constraint)
     running = {
-        job.id: job.current.holding.nodes if job.current.ended else job.current.resources.nodes
+        job.id: job.current.holding.nodes
+        if job.current.some_exited
+        else job.current.resources.nodes
         for job in context.engine.core.running_jobs()
     }
     page = yield from context.readers.run(

@@ -17,13 +17,13 @@ def feed(context: Context, call: Call, request: requests.Input) -> Waiting[repli
     sent: set[AgentLink] = set()
     try:
         while (job := engine.core.jobs.get(request.id)) and not job.fatal:
-            if job.attempt and (job.attempt.requeued or job.attempt.number > 1):
+            if job.attempt and (job.attempt.outcome.requeued or job.attempt.number > 1):
                 break  # what the first attempt read cannot be given again
             if job.attempt:
                 waiting = False
                 for rank in (shard for shard in job.attempt.live if shard >= 0):
                     link = agents.links.get(rank)
-                    if link and link not in sent and rank in job.attempt.launched:
+                    if link and link not in sent and job.attempt.shards[rank].started:
                         sent.add(link)
                         link.input_taken[sender] = -1
                         piece = (
