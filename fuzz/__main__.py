@@ -15,7 +15,7 @@ def fuzz(name: str, seconds: int, directory: Path) -> tuple[int, list[Path]]:
     for folder in (found, directory / "corpus"):
         folder.mkdir(parents=True, exist_ok=True)
     for old in found.iterdir():
-        old.rename(directory / "corpus" / old.name)  # so it is found again, unless it is mended
+        old.rename(directory / "corpus" / old.name)  # so it is found again, unless it is fixed
     # Forked, since instrumenting the package takes seconds.
     worker = multiprocessing.get_context("fork").Process(
         target=work, args=(name, seconds, directory)

@@ -90,7 +90,7 @@ class Instance:
         self._calls.context = SimpleNamespace(
             engine=engine,
             ownership=SimpleNamespace(settings=_SETTINGS),
-            agents=SimpleNamespace(links={}, stirred=set()),
+            agents=SimpleNamespace(links={}, dirty=set()),
             phases=SimpleNamespace(phase=Phase.RUNNING, resume=lambda: None),
             readers=SimpleNamespace(run=self._read),
             watches=Watches(self._calls.wake),

@@ -12,10 +12,10 @@ import pytest
 
 from headrace.config.settings import read_settings
 from headrace.core.core import Core
+from headrace.core.face.core import CoreFace
 from headrace.core.invariants import InvariantChecker
 from headrace.core.ledger import Node
 from headrace.core.template import default_name, read_template
-from headrace.core.workflow.admission import Admission
 from headrace.formats import fastjson
 from headrace.model.job.urgency import DEFAULT
 from headrace.model.jobspec.check import check_jobspec
@@ -235,6 +235,7 @@ class Model:
             policies=self.policies,
             schemes=self.schemes,
         )
+        self.face = CoreFace(self.core)  # for inputs; tests may look into the parts of `core`
         for rank in self.agents:
             self.disconnect(rank)
 
@@ -273,14 +274,14 @@ class Model:
         check_jobspec(document := jobspec(**options))
         parts, jobspecs = split_jobspec(document), self.store.jobspecs
         template = read_template(document)
-        self.core.check_admissible(template)
-        admission = Admission(self.core.workflows, userid)
+        self.face.queues.check_admissible(template)
+        admission = self.face.workflows.admission(userid, is_owner=True)
         admission.check(template)
         self.warnings = list(admission.warnings)
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)
         jobs = [(template, default_name(parts.command))] * copies
-        ids = self.core.submit(jobs, userid, urgency, flags, throttle)
+        ids = self.face.submit(jobs, userid, urgency, flags, throttle)
         command = fastjson.dumps(parts.command)
         jobspecs.add_jobs([(job_id, template.key, command, None) for job_id in ids])
         return list(ids)
@@ -297,40 +298,39 @@ class Model:
     def rerun(self, *ids):
         """Reruns committed jobs with those that they took down. Maps the old ids to the new."""
         reruns = {}
-        with self.core.workflows.dags.rerunning():
+        with self.face.workflows.rerunning():
             for job_id in lineage.with_those_taken_down(self.database.connection, ids):
-                reruns[job_id] = self.core.rerun(self.job(job_id))
+                reruns[job_id] = self.face.workflows.rerun(self.job(job_id))
                 self.store.jobspecs.copy_job(job_id, reruns[job_id])
         return reruns
 
     def close_dag(self, name):
-        dags = self.core.workflows.dags
-        dags.close(dags.named(USERID, name))
+        self.face.workflows.close_dag(self.face.workflows.find_dag(USERID, name))
 
     def recall(self):
-        """What the server does before it touches a job in line, or submits a better one."""
+        """What the server does before it touches a prefetched job, or submits a better one."""
         self.step()
-        while self.core.prefetch.jobs:
+        while self.face.prefetched:
             rank = self.core.prefetch.rank
             if not self.agents[rank].linked:
                 self.connect(rank)
-            self.core.prefetch.recall()
+            self.face.recall(self.face.prefetched)
             self.step()
             self.agents[rank].obey()
             self.deliver(rank)
             self.step()
 
     def raise_exception(self, job_id, kind, severity=0, note=""):
-        self.core.controls.raise_exception(self.core.jobs[job_id], kind, severity, note, USERID)
+        self.face.controls.raise_exception(self.face.jobs[job_id], kind, severity, note, USERID)
 
     def cancel(self, job_id):
         self.raise_exception(job_id, "cancel")
 
     def set_urgency(self, job_id, urgency):
-        self.core.controls.set_urgency(self.core.jobs[job_id], urgency, USERID)
+        self.face.controls.set_urgency(self.face.jobs[job_id], urgency, USERID)
 
     def update(self, job_id, updates):
-        self.core.controls.update(self.core.jobs[job_id], updates)
+        self.face.controls.update(self.face.jobs[job_id], updates)
 
     def set_duration(self, job_id, seconds):
         self.update(job_id, {DURATION_PATH: seconds})
@@ -356,20 +356,20 @@ class Model:
         """The agent dies, and its successor first hands in what it finds in the spool."""
         agent = self.agents[rank]
         self.disconnect(rank)
-        if self.core.nodes.known.get(rank) == agent.node:
+        if self.face.nodes.known.get(rank) == agent.node:
             for report in (*agent.reports[agent.sent :], Returned(FINAL_RETURN)):
-                self.core.nodes.report(rank, report)
+                self.face.nodes.report(rank, report)
         self.new_agent(rank)
 
     def connect(self, rank):
         """An agent that was given up for lost is dismissed, and a new one takes its place."""
         agent = self.agents[rank]
-        if agent.welcomed and self.core.nodes.known.get(rank) != agent.node:
+        if agent.welcomed and self.face.nodes.known.get(rank) != agent.node:
             self.new_agent(rank)
             return
         self.disconnect(rank)
         agent.linked = True
-        self.core.nodes.connected(agent.node)
+        self.face.nodes.connected(agent.node)
 
     def connect_all(self):
         for rank in self.agents:
@@ -379,18 +379,18 @@ class Model:
         """Messages under way are lost, and reports that were not acknowledged will be repeated."""
         agent = self.agents[rank]
         agent.linked, agent.inbox, agent.sent = False, [], agent.acknowledged
-        self.core.nodes.disconnected(rank)
+        self.face.nodes.disconnected(rank)
 
     def lose(self, rank):
         self.disconnect(rank)
-        self.core.nodes.lost(rank, "its agent was silent")
+        self.face.nodes.lost(rank, "its agent was silent")
 
     def deliver(self, rank, limit=None):
         """Hands an agent's next reports to the core, and returns how many there were."""
         agent = self.agents[rank]
         reports = agent.reports[agent.sent :][:limit] if agent.linked else []
         for report in reports:
-            self.core.nodes.report(rank, report)
+            self.face.nodes.report(rank, report)
         agent.sent += len(reports)
         return len(reports)
 

@@ -78,7 +78,7 @@ def stop_instance(address: Address, wait: bool = True, interrupted: bool = False
     with contextlib.closing(connection):
         try:
             connection.call(requests.Shutdown(wait=wait, interrupted=interrupted))
-        except UnreachableError:  # a relay goes before its manager can answer
+        except UnreachableError:  # a relay exits before the manager sends its reply
             if address.dial():
                 raise
     if wait and connection.greeting["host"] == os.uname().nodename:

@@ -23,7 +23,7 @@ _CAPS = {"pending": "max_pending", "running": "max_running", "inactive": "max_in
 class JobFilter(TypedDict, total=False):
     """The keywords that select jobs. A job must pass all that are given."""
 
-    states: Iterable[str] | None  # these two together pass a job that either passes
+    states: Iterable[str] | None  # with `results` too, a job passes if it matches either
     results: Iterable[str] | None
     user: int | str | None  # a name, a number or "all"; the caller by default
     name: str | None

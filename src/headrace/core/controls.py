@@ -111,7 +111,7 @@ class Controls:
         if QUEUE_PATH in updates or DURATION_PATH in updates:
             self._check_limits(job, updates)
         if was_queued := job.state is SCHED:
-            self._allocation.withdraw(job)  # while it is known in which queue it waits
+            self._allocation.withdraw(job)  # before the update, which may change its queue
         self._ledger.post(job, events.JobspecUpdate(updates))
         if job.state is RUN:
             self._execution.apply_duration(job)
@@ -119,7 +119,7 @@ class Controls:
             self._lifecycle.advance(job)
 
     def warn_all(self, jobs: list[Job], number: int) -> None:
-        """Passes on the warning that the instance's time is nearly over."""
+        """Signals that the instance's time is nearly over, to jobs that have no other warning."""
         for job in jobs:
             warns_itself = job.template.warning == number and not job.duration
             if not (warns_itself or job.current.scripts.in_prolog):
@@ -141,11 +141,8 @@ class Controls:
             self._queues.check_any_fits(job.template.shapes, rules, seconds)
             return
         start = job.current.limit.began
-        if (
-            0
-            < (end := self._allocation.scheduler.inventory.end_of(job.current.on_rank))
-            < start + seconds
-        ):
+        end = self._allocation.scheduler.inventory.end_of(job.current.on_rank)
+        if 0 < end < start + seconds:
             raise RefusedError(
                 f"its allocation ends {duration.encode(end - start)} after its start"
             )

@@ -1,7 +1,9 @@
-"""The core as its drivers see it.
+"""Puts the core's parts together, and runs them a step at a time.
 
-A driver calls `begin` with the time, feeds in any number of inputs, and calls `end` for the events
-and orders that they caused. The server, a restart and the tests all drive this same code.
+A driver (the server, the simulator or a test) reaches this through `face/core.py`. It calls `begin`
+with the time, feeds in any number of inputs, and calls `end`. That runs, in this order: timers that
+are due, rule sets, dependencies, the scheduler, and prefetch. It returns the step's events and
+orders, and the driver must commit the events before it sends the orders.
 """
 
 from collections.abc import Callable, Sequence
@@ -100,14 +102,14 @@ class Core:
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = self.prefetching = True
-        self._again = False
+        self._scheduler_has_more = False
         self.begin(now)
         self._restore(saved)
 
     @property
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
-        return self.workflows.busy or self.rule_sets.busy or self._again
+        return self.workflows.busy or self.rule_sets.busy or self._scheduler_has_more
 
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
@@ -182,7 +184,9 @@ class Core:
                 self._deny(job, reason)
             self.preemption.make_room()
         self.resizing.restart_grown()
-        self._again = self.scheduling and not self.prefetch.jobs and self.allocation.has_news
+        self._scheduler_has_more = (
+            self.scheduling and not self.prefetch.jobs and self.allocation.has_news
+        )
         if self.scheduling and self.prefetching and self._head_runs_next():
             (node,) = self.nodes.known.values()
             self.prefetch.refill(node.whole, backfill=self.policy.name != "fcfs")
@@ -278,7 +282,7 @@ class Core:
                 context = context if bound == context else bound  # one object serves a generation
             else:
                 context = common
-            if template.rule_set.rules:  # a file's jobs come together, and each task once
+            if template.rule_set.rules:  # a task that comes again begins another file's set
                 if not its_tasks or not its_tasks.isdisjoint(template.rule_set.tasks):
                     rule_set, its_tasks = job_id, set()
                 its_tasks.update(template.rule_set.tasks)

@@ -26,7 +26,7 @@ from headrace.model.orders import (
 AGENT_PROTOCOL = 2
 UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise
 
-# How an agent tells its watchdog of a dismissal.
+# The exit codes by which a dismissed agent tells its watchdog what to do.
 EXIT_REJOIN, EXIT_REFUSED = 75, 76
 
 
@@ -48,7 +48,7 @@ class Hello(Message):
     memory: int = 0
     sockets: tuple[int, ...] = ()
     enforces_memory: bool = False
-    # Of an agent that a provider started, for which `rank` is only a wish.
+    # Set if a provider started the agent. The manager may then give it another rank.
     member: str = ""
     group: str = ""
     address: str = ""
@@ -90,7 +90,7 @@ class PastBarrier(AboutAttempt):
 
 
 class Farewell(Message):
-    """The agent is leaving. The manager says it back after the last launch that it sends."""
+    """The agent is leaving. The manager echoes this after its last launch for that agent."""
 
 
 class Welcome(Message):

@@ -28,14 +28,14 @@ class Channel:
             zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
         )
         reactor.watch(self._monitor.fileno(), self._read_monitor)
-        # The descriptor signals edges only, and a send can swallow one. So it merely wakes the
-        # loop, which asks `readable` before it sleeps.
-        reactor.watch(self.socket.fileno(), self._stir)
+        # ZeroMQ's descriptor is edge-triggered, and a send can consume the edge. So it only wakes
+        # the loop, which asks `readable` before it sleeps.
+        reactor.watch(self.socket.fileno(), self._mark_dirty)
         self._read_monitor()
 
     @property
     def socket(self) -> "zmq.Socket[bytes]":
-        self._stir()  # whatever is done with it may swallow an edge
+        self._mark_dirty()  # any use of the socket may consume an edge
         return self._socket
 
     def companion(self, kind: int) -> "zmq.Socket[bytes]":
@@ -68,7 +68,7 @@ class Channel:
             companion.close(linger=0)
         self._context.term()
 
-    def _stir(self) -> None:
+    def _mark_dirty(self) -> None:
         self._known_empty = False
 
     def _read_monitor(self) -> None:

@@ -1,5 +1,7 @@
-"""The core and the store, kept in step. Everything in the manager reaches them through here,
-because both are replaced when a commit fails."""
+"""Holds the core and the store, and commits the one's steps to the other.
+
+Both are replaced when a commit fails, so no code may keep either across a commit.
+"""
 
 import gc
 import logging
@@ -19,8 +21,8 @@ from headrace.system.daemon import return_free_memory
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
 
 _CLOCK_STEP_SECONDS = 1.0
-_LEAST_REST_SECONDS = 1.0
-_REST_FOR_EACH_SECOND_OF_LOADING = 4
+_LEAST_BACKOFF_SECONDS = 1.0
+_BACKOFF_FOR_EACH_SECOND_OF_LOADING = 4
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +36,10 @@ class Engine:
         self.database = database
         self._settings = settings
         self._peak_jobs = 0
-        self._rests_until = -math.inf
+        self._backoff_until = -math.inf
         self.bulk_submitted_at = -math.inf
         self.scheduling = False
-        self.scheduling_holds = 0  # requests that want no job started until they are done
+        self.scheduling_holds = 0  # how many requests keep jobs from starting until they are done
 
     def load(self) -> None:
         """Makes memory match the disk, dropping whatever was not committed."""
@@ -53,22 +55,22 @@ class Engine:
             now,
             policies=Installed(SCHEDULERS),
             schemes=Installed(DEPENDENCY_SCHEMES),
-            wake=self._wake_unless_resting,
+            wake=self._wake_unless_backing_off,
         )
         self.core = CoreFace(core)
 
     def reload(self) -> None:
-        """After a failed commit. The work that was due is due again, and would fail at once."""
-        began, self._rests_until = time.monotonic(), math.inf
+        """Loads after a failed commit, and then backs off, since a retry would fail at once."""
+        began, self._backoff_until = time.monotonic(), math.inf
         self.load()
         now = time.monotonic()
-        rest = max(_LEAST_REST_SECONDS, (now - began) * _REST_FOR_EACH_SECOND_OF_LOADING)
-        self._rests_until = now + rest
+        backoff = max(_LEAST_BACKOFF_SECONDS, (now - began) * _BACKOFF_FOR_EACH_SECOND_OF_LOADING)
+        self._backoff_until = now + backoff
 
     @property
-    def rest_seconds(self) -> float:
-        """For so long, only a client's request is worth another try."""
-        return max(0.0, self._rests_until - time.monotonic())
+    def backoff_seconds(self) -> float:
+        """What is left of the back-off. Meanwhile, only a client's request causes a step."""
+        return max(0.0, self._backoff_until - time.monotonic())
 
     def begin(self) -> None:
         now = time.time()
@@ -87,7 +89,7 @@ class Engine:
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0
-            # A little later, when the request that ended those jobs has let go of them too.
+            # Wait a moment, since the request that ended those jobs still refers to them.
             self.core.call_at(time.time() + 0.5, self._shrink)
         return step
 
@@ -99,13 +101,13 @@ class Engine:
 
     def seconds_until_due(self) -> float:
         """The core's timers follow the wall clock, which may step, so no sleep is very long."""
-        if (rest := self.rest_seconds) or self.core.busy:
-            return rest
+        if (backoff := self.backoff_seconds) or self.core.busy:
+            return backoff
         due = self.core.next_due
         return math.inf if due is None else min(due - time.time(), 60.0)
 
-    def _wake_unless_resting(self) -> None:
-        if not self.rest_seconds:  # a step follows the rest in any case
+    def _wake_unless_backing_off(self) -> None:
+        if not self.backoff_seconds:  # a step follows the back-off in any case
             self._wake()
 
     def require_known(self, job_id: int) -> None:

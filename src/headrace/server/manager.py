@@ -1,6 +1,11 @@
-"""The manager's loop: take all waiting input, step the core, commit once, then act.
+"""The manager's loop. Each turn runs in this order:
 
-Nothing is acknowledged, launched or shown before the commit that records it.
+1. take in what clients, agents and timers have for us, and run the handlers that write;
+2. end the core's step and commit it, with one sync;
+3. send the step's orders and replies, and wake the requests that wait for its news;
+4. run the handlers that only read.
+
+So nothing is acknowledged, launched or shown before the commit that records it.
 """
 
 import gc
@@ -110,9 +115,10 @@ class Manager:
             self._reactor.dispatch(ready)
             prefetched = len(self._engine.core.prefetched)
             agents.receive()
-            # A line that has moved is topped up first, since a bulk request would let it run dry.
-            moved = len(self._engine.core.prefetched) < prefetched
-            self._writers_waited = moved and not self._writers_waited
+            # If prefetched jobs have started, let the writers wait one turn: a bulk request takes
+            # so long that the agent would run out of jobs before it got more.
+            started = len(self._engine.core.prefetched) < prefetched
+            self._writers_waited = started and not self._writers_waited
             if not self._writers_waited:
                 calls.run_writers()
             step = self._engine.commit()
@@ -123,14 +129,14 @@ class Manager:
         else:
             agents.send_orders(step)
             calls.committed()
-            self._spread_news(step)
+            self._wake_waiters(step)
         calls.run_readers()
         if self._phases.phase is Phase.DORMANT:
             calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
 
-    def _spread_news(self, step: Step) -> None:
+    def _wake_waiters(self, step: Step) -> None:
         wake, agents = self._calls.wake, self._agents
-        for job_id in (*step.jobs, *agents.printed, *agents.stirred):
+        for job_id in (*step.jobs, *agents.printed, *agents.dirty):
             wake(job_id)
         for dag_id in step.dags:
             wake(("dag", dag_id))
@@ -144,12 +150,12 @@ class Manager:
             wake(NO_ACTIVE_JOB)
         self._context.watches.notify(step, agents.printed, self._engine.store.latest_rows)
         agents.printed.clear()
-        agents.stirred.clear()
+        agents.dirty.clear()
 
     def _recover(self, error: Exception) -> None:
         """Memory is ahead of the disk. Refuse what was in this step, reload, and carry on."""
         if is_damage(error):
-            raise error  # for the next manager to mend
+            raise error  # for the next manager to repair
         state = self._context.ownership.state
         refusal: HeadraceError
         if isinstance(error, sqlite3.OperationalError | OSError):

@@ -28,23 +28,23 @@ class EndCallbacks:
         """Unless it is a `daemon`, the program does not exit while a job is watched."""
         self._address = address
         self._daemon = daemon
-        self._lock = threading.RLock()  # the collector may `remove` at any point
+        self._lock = threading.RLock()  # garbage collection may call `remove` at any point
         self._callbacks: dict[int, list[Callback]] = {}
-        self._untold: list[int] = []  # what the manager does not know to be watched
+        self._unsent: list[int] = []  # watched jobs that the manager has not been told of
         self._thread: threading.Thread | None = None
-        self._bell = -1
+        self._wake_fd = -1
 
     def add(self, job_id: int, callback: Callback) -> None:
         with self._lock:
-            if not (self._thread and self._thread.is_alive()):  # a fork leaves it behind
-                self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            if not (self._thread and self._thread.is_alive()):  # a thread does not survive a fork
+                self._wake_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
                 self._thread = threading.Thread(
                     target=self._run, name="headrace-watcher", daemon=self._daemon
                 )
                 self._thread.start()
             self._callbacks.setdefault(job_id, []).append(callback)
-            self._untold.append(job_id)
-            os.eventfd_write(self._bell, 1)
+            self._unsent.append(job_id)
+            os.eventfd_write(self._wake_fd, 1)
 
     def remove(self, job_id: int, callback: Callback) -> None:
         with self._lock:
@@ -53,7 +53,7 @@ class EndCallbacks:
                 if not callbacks:
                     del self._callbacks[job_id]
                 if not self._callbacks and self._thread:
-                    os.eventfd_write(self._bell, 1)
+                    os.eventfd_write(self._wake_fd, 1)
 
     def join(self) -> None:
         """Waits until nothing is watched, unless it is called from a callback."""
@@ -66,11 +66,11 @@ class EndCallbacks:
         while True:
             with self._lock:
                 if not self._callbacks:
-                    os.close(self._bell)
-                    self._thread, self._untold = None, []
+                    os.close(self._wake_fd)
+                    self._thread, self._unsent = None, []
                     return
                 # The manager keeps the list with the connection, so a new one starts over.
-                self._untold = list(self._callbacks)
+                self._unsent = list(self._callbacks)
             connection = Connection(self._address)
             try:
                 self._follow(connection)
@@ -90,26 +90,27 @@ class EndCallbacks:
             with self._lock:
                 if not self._callbacks:
                     return
-                os.eventfd_write(self._bell, 1)  # so that there is a count to clear
-                os.eventfd_read(self._bell)
-                ids = self._untold[:IDS_PER_REQUEST]
-                del self._untold[:IDS_PER_REQUEST]
+                os.eventfd_write(self._wake_fd, 1)  # so that the read cannot fail
+                os.eventfd_read(self._wake_fd)
+                ids = self._unsent[:IDS_PER_REQUEST]
+                del self._unsent[:IDS_PER_REQUEST]
                 patience = len(self._callbacks) * _PATIENCE_SECONDS_PER_JOB
             if ids:
-                self._tell(connection, ids)
+                self._send_ids(connection, ids)
                 told_at = time.monotonic()
             elif time.monotonic() < told_at + patience:
-                # Breaking off a wait costs the whole list, so ask briefly while jobs keep coming.
-                readable([self._bell], _POLL_MILLISECONDS)
-                self._tell(connection, [])
+                # To interrupt a wait we must reconnect and resend every id. So while jobs
+                # are still being added, poll instead.
+                readable([self._wake_fd], _POLL_MILLISECONDS)
+                self._send_ids(connection, [])
             else:
                 connection.send(request := _watch([], wait=True))
                 descriptor = connection.fileno()
-                if descriptor not in readable([descriptor, self._bell]):
+                if descriptor not in readable([descriptor, self._wake_fd]):
                     return
                 self._hand_out(connection.receive_once(request))
 
-    def _tell(self, connection: Connection, ids: list[int]) -> None:
+    def _send_ids(self, connection: Connection, ids: list[int]) -> None:
         connection.send(request := _watch(ids, wait=False))
         try:
             reply = connection.receive_once(request)
@@ -119,8 +120,8 @@ class EndCallbacks:
             if len(ids) == 1:
                 self._settle(ids[0], error)
             else:  # the refusal does not say which job is unknown
-                self._tell(connection, ids[: len(ids) // 2])
-                self._tell(connection, ids[len(ids) // 2 :])
+                self._send_ids(connection, ids[: len(ids) // 2])
+                self._send_ids(connection, ids[len(ids) // 2 :])
         else:
             self._hand_out(reply)
 

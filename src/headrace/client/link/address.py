@@ -24,7 +24,7 @@ class Address:
         """The state from which a manager can be started."""
         if self._state:
             return self._state
-        # A URI leads back to its state only after a crash: a manager that leaves takes the link.
+        # Beside the socket lies a link to the state. It outlives its manager only in a crash.
         runtime_dir = os.path.dirname(self._socket_path() or "")
         link = state_link(runtime_dir)
         if (

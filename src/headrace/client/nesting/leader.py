@@ -32,7 +32,7 @@ _PASSED_ON = (
     *(signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU, signal.SIGVTALRM, signal.SIGPROF),
     *(signal.SIGIO, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
 )
-_SHARE_OF_GRACE = 0.6  # inner jobs must be gone before the outer agent loses patience
+_SHARE_OF_GRACE = 0.6  # inner jobs must be gone before the outer agent sends SIGKILL
 
 
 class Leader:
@@ -73,7 +73,7 @@ class Leader:
             self._shut_down()
 
     def _choose_state(self) -> StateDir:
-        """Beside the parent's if that can be reached, so that a purge of the job takes it along."""
+        """Within the parent's state if we can write there, so that purging the job removes it."""
         name, theirs = (
             f"{self._job.id.dec}.{self._node['attempt']}",
             self._parent.uptime()["state_dir"],
@@ -160,7 +160,7 @@ class Leader:
                 (os.killpg if whole_group else os.kill)(self._program.pid, number)
 
     def _cancel_all(self) -> None:
-        # At the time limit, running jobs meet their own, and end as timed out.
+        # At the time limit, leave running jobs to reach their own limit and end as timed out.
         states = "pending" if self._ending == signal.SIGALRM else "active"
         self._inner.cancel_all(states=[states], user="all", note="the enclosing job is ending")
 

@@ -44,7 +44,7 @@ def reach(nest: Tree | None) -> Iterator[Address]:
 
 
 def _note_end(state: StateDir, ended: float | None) -> None:
-    """An instance that was killed does not know when, and must end its jobs as of then."""
+    """Records when the job ended, so that a killed instance can end its own jobs at that time."""
     if ended and not os.path.exists(path := state.join(NEST_END_FILE)):
         with suppress(OSError):
             write_atomically(path, repr(ended).encode())

@@ -15,7 +15,7 @@ from headrace.protocol import requests
 
 _LOOK_SECONDS = 0.5
 _IDLE_SECONDS = 2.0  # longer than the gap between one inner job and the next
-_SHARE_OF_GRACE = 0.5  # for inner jobs to end by themselves; in the rest they are stopped
+_SHARE_OF_GRACE = 0.5  # for inner jobs to end by themselves; the rest is for stopping them
 
 
 def member_name(task: int) -> str:

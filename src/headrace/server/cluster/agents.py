@@ -1,4 +1,9 @@
-"""The manager's links to its agents: greetings, reports in, orders out, and silence."""
+"""The manager's links to its agents.
+
+Each turn, `receive` feeds greetings and reports to the core. After the commit, `send_orders`
+acknowledges those reports and sends the step's orders. An agent keeps a report until it is
+acknowledged, so none is lost. `check_silence` gives up on agents that have stopped talking.
+"""
 
 import logging
 import os
@@ -57,7 +62,7 @@ class AgentLink:
         self.rank = rank
         self.leaving = False
         self.hello = hello
-        self.incarnation = incarnation  # whose reports arrive: its own, or its predecessor's
+        self.incarnation = incarnation  # its own, or a dead agent's whose spool it replays
         self.received = received
         self.acknowledged: int | None = None  # None until it has been welcomed
         self.templates: set[int] = set()
@@ -96,9 +101,9 @@ class Agents:
         self._by_peer: dict[bytes, AgentLink] = {}
         self._silent_checks: dict[int, int] = {}
         self._to_answer: dict[int, AgentLink] = {}
-        self._to_greet: set[bytes] = set()  # not listened to until the engine has rested
+        self._to_greet: set[bytes] = set()  # peers that are ignored until the back-off is over
         self._greeting: Timer | None = None
-        self.stirred: set[int] = set()  # jobs with news that is no event
+        self.dirty: set[int] = set()  # jobs whose waiters must be woken, though no event came
         self.printed: set[int] = set()
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(FromAgent).decode
@@ -133,7 +138,7 @@ class Agents:
         return bool(self._strangers)
 
     def greet_strangers(self) -> None:
-        """Call when `groups` is up to date."""
+        """Admits or dismisses the strangers. Call it when `groups` is up to date."""
         strangers, self._strangers = self._strangers, {}
         for peer, (hello, since) in strangers.items():
             if hello.group in (self.groups or ()):
@@ -157,7 +162,7 @@ class Agents:
         self._send(Orders(link.acknowledged or 0, [instruction]), link.peer)
 
     def check_silence(self) -> None:
-        """Call once a heartbeat. Counting calls, not time, forgives the manager's own stalls."""
+        """Call once a heartbeat. It counts calls, so that a stall of ours loses no agent."""
         for rank in list(self._engine.core.nodes.known):
             self._silent_checks[rank] = checks = self._silent_checks.get(rank, 0) + 1
             if checks > _HEARTBEATS_BEFORE_LOST:
@@ -189,7 +194,7 @@ class Agents:
             collection.clear()
         if self._greeting:
             self._greeting.cancel()
-        self._greeting = self._reactor.after(self._engine.rest_seconds, self._greet_again)
+        self._greeting = self._reactor.after(self._engine.backoff_seconds, self._greet_again)
 
     def _greet_again(self) -> None:
         self._greeting = None
@@ -209,7 +214,7 @@ class Agents:
             self._engine.core.nodes.disconnected(link.rank)
         elif isinstance(message, InputTaken) and message.sender in link.input_taken:
             link.input_taken[message.sender] = message.number
-            self.stirred.add(message.job)
+            self.dirty.add(message.job)
 
     def _pass_barrier(self, rank: int, message: PastBarrier) -> None:
         if link := self.links.get(rank):
@@ -244,7 +249,7 @@ class Agents:
             whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
             origin = hello.member, hello.group, hello.address
             core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin))
-            self.stirred.update(job.id for job in core.nodes.jobs_on(rank))
+            self.dirty.update(job.id for job in core.nodes.jobs_on(rank))
 
     def _refusal(self, hello: Hello, on_record: str) -> Dismiss | None:
         if hello.protocol != AGENT_PROTOCOL:
@@ -269,7 +274,8 @@ class Agents:
                 engine.store.outputs.append(report)
                 self.printed.add(report.job)
         link.received = message.first + len(message.reports) - 1
-        # Others can be repeated safely. An old `Returned` would be taken for one of a later line.
+        # Store the count only for reports that do harm if repeated after a restart: output would
+        # be doubled, and an old `Returned` would take back jobs that were prefetched later.
         if any(isinstance(report, Output | Returned) for report in fresh):
             engine.store.set_reports_committed(rank, link.incarnation, link.received)
         self._to_answer[rank] = link

@@ -33,7 +33,7 @@ class Exchange:
                 self._send(waiting, PastBarrier(job.id, message.attempt, message.number, keys))
 
     def tidy(self, core: CoreFace) -> None:
-        """Call after reports, since a node that has ended will come to no barrier."""
+        """Drops the barriers of ended attempts, and fails those that can never pass theirs."""
         for job_id, (attempt, _) in list(self._barriers.items()):
             job = core.jobs.get(job_id)
             if not (job and job.running and job.current.number == attempt):

@@ -93,7 +93,7 @@ def cancel_all(context: Context, call: Call, request: requests.CancelAll) -> Wai
         job.id
         for job in engine.core.jobs.values()
         if job.state in states and request.userid in (None, job.userid) and not job.fatal
-        if not (job.template.notifies and job.dependencies)  # it is to tell of this very cancel
+        if not (job.template.notifies and job.dependencies)  # an --on-end job must report this
     ]
     if request.dry_run:
         return {"count": len(chosen)}
@@ -116,8 +116,8 @@ def cancel_in_slices(
 ) -> Generator[Hashable, None, None]:
     """The ids ascend, and none of the jobs may be prefetched."""
     check_note(note)
-    # Between slices, a core that one victim gives up must not start the next. And the latest go
-    # first, so that each is canceled before the job that it depends on could take it down.
+    # Hold scheduling, or a core that one canceled job frees would start a job of a later slice.
+    # Cancel the newest first, so that a job ends as canceled, not as failed by its dependency.
     engine.scheduling_holds += 1
     try:
         for number, job_id in enumerate(reversed(ids), 1):

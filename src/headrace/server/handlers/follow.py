@@ -79,7 +79,7 @@ def journal(context: Context, call: Call, request: requests.Journal) -> Waiting[
 def watch(context: Context, call: Call, request: requests.Watch) -> Waiting[replies.Watch]:
     engine = context.engine
     watched = context.watches.of(call.client, request.log, request.event, request.output)
-    for job_id in dict.fromkeys(request.ids):  # each mention would hold a row
+    for job_id in dict.fromkeys(request.ids):  # a repeated id would hold a row each time
         _add(engine, watched, job_id)
     while request.wait and watched.waiting and not (watched.settled or watched.printed):
         yield watched

@@ -15,7 +15,7 @@ def register_nest(context: Context, call: Call, request: requests.RegisterNest) 
     if not (job.template.nests and job.running):
         raise RefusedError("only a running batch or alloc job holds an instance")
     context.engine.store.nests.save(job.id, request.nest | {"attempt": job.current.number})
-    context.agents.stirred.add(job.id)
+    context.agents.dirty.add(job.id)
     return {}
 
 

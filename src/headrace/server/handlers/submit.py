@@ -35,7 +35,7 @@ MAX_JOBS = 1000  # of one request, which is one step
 def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[replies.Submitted]:
     engine = context.engine
     urgency, flags = parse_urgency(request.urgency), parse_flags(request.flags)
-    # A repeat of a request that was taken must not be refused, or its user would submit anew.
+    # A repeat of an accepted request must succeed even in a shutdown, or its user would resubmit.
     if not engine.store.jobspecs.receipt(request.token):
         yield from until_running(context)
     jobspecs = engine.store.jobspecs

@@ -71,11 +71,11 @@ def back_up_stopped(
 
 
 def take_over_backup(engine: Engine) -> None:
-    """If the state is a backup: its nodes were the original's, and so is what ran on them."""
+    """If the state is a backup, counts its nodes as lost: they belong to the original."""
     if (taken_at := engine.database.meta(_TAKEN_AT)) is None:
         return
     core, database = engine.core, engine.database
-    core.begin(taken_at)  # so that nothing is charged beyond that
+    core.begin(taken_at)  # so that no usage is charged after that time
     core.nodes.lose_all("the state was restored from a backup")
     for (job_id,) in database.read("SELECT job FROM nests").fetchall():
         nest = engine.store.nests.find(job_id) or {}
@@ -125,7 +125,7 @@ def _is_whole(connection: sqlite3.Connection) -> bool:
 
 
 def _detach_nests(target: sqlite3.Connection) -> None:
-    """Each then names a directory within the backup, wherever that is moved, and has no key."""
+    """Gives each nested instance a path relative to the backup, and removes its key."""
     if not target.execute("SELECT 1 FROM sqlite_master WHERE name = 'nests'").fetchone():
         return
     target.execute("BEGIN")
@@ -152,7 +152,7 @@ def _copy_settings(state: StateDir, copy: StateDir, nested: bool) -> None:
     if nested:
         with contextlib.suppress(FileNotFoundError), open(state.join(NEST_END_FILE), "rb") as file:
             write_atomically(copy.join(NEST_END_FILE), file.read())
-    # As shut down, so that a look at the backup starts no job; and with no socket to be found.
+    # Mark it as shut down, so that reading the backup starts no job, and name no socket.
     copy.write_owner(Owner(os.uname().nodename, 0, os.devnull, ended="shutdown"))
 
 

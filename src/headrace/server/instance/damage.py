@@ -1,7 +1,8 @@
 """What a manager does about a damaged database.
 
-It mends what a quick look shows before it loads anything. Damage that it meets later, it notes in
-a file, and leaves as in a crash: jobs run on, and the next command starts one that mends it.
+Before it loads anything, it inspects the files and repairs what that shows. If it meets damage
+later, it leaves a marker file and exits as in a crash. Jobs run on, and the next command starts a
+manager that repairs the database.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ def run_manager(
     seen = inspect(state.database)  # first, since the settings of a newer format may be strange too
     ownership, ready = Ownership(state, lock, reason, changes), False
     checked = bool(seen.damage or seen.suspect or os.path.exists(state.join(NEEDS_CHECK)))
-    warning = _mend(state) if checked and seen.version else {}
+    warning = _repair(state) if checked and seen.version else {}
 
     def announce_ready(**outcome: object) -> None:
         nonlocal ready
@@ -59,10 +60,10 @@ def run_manager(
             ) from None
         log.error("leaving, for the next manager to check the database: %r", error)
         os.close(os.open(state.join(NEEDS_CHECK), os.O_WRONLY | os.O_CREAT, 0o600))
-        announce(busy=True)  # at which the command starts the next
+        announce(busy=True)  # makes the command start another manager
 
 
-def _mend(state: StateDir) -> dict[str, str]:
+def _repair(state: StateDir) -> dict[str, str]:
     with contextlib.closing(check(state)) as findings:
         for finding in findings.first:
             log.warning("%s", finding)

@@ -85,7 +85,7 @@ class Ownership:
         os.symlink(state.path, state_link(self.runtime_dir))
 
     def over_since(self) -> float:
-        """When the job that held it ended, or failing that its last manager's last sign of life."""
+        """When the enclosing job ended. If that is unknown, when a manager was last alive."""
         with contextlib.suppress(OSError, ValueError), open(self.state.join(NEST_END_FILE)) as file:
             return float(file.read())
         return self.state.owner_touched_at() if self._last else time.time()

@@ -1,4 +1,9 @@
-"""The life of the instance itself: waiting for agents, running, and leaving."""
+"""The life of the instance itself.
+
+It goes from STARTING (agents are awaited) to RUNNING, CLOSING, LEAVING and GONE. An idle instance
+skips CLOSING, and one that was shut down begins as DORMANT. A timer calls `_check`, which moves on
+when the phase's work is done. Jobs start only while the instance is RUNNING.
+"""
 
 import contextlib
 import logging
@@ -67,7 +72,8 @@ class Phases:
     def begin(self) -> None:
         ownership = self._ownership
         if ownership.reason == "shutdown":
-            # Start no job before the request that follows, and do not count on its coming.
+            # We were started only to be shut down. Start no job, and leave even if the
+            # `Shutdown` request never comes.
             self._engine.scheduling_holds += 1
             self._reactor.after(_KNOWN_AGENTS_SECONDS + _DISMISSAL_SECONDS, self.shut_down)
         if ownership.is_over:
@@ -95,9 +101,9 @@ class Phases:
             self._enter(Phase.CLOSING)
 
     def check_soon(self) -> None:
-        """An agent's connection broke. Its lock may outlast that by a moment."""
+        """Looks for a dead agent several times, since its lock may outlast its connection."""
         for seconds in (0, 0.05, 0.6):
-            self._reactor.after(seconds, self._mind_agents)
+            self._reactor.after(seconds, self._replace_dead_agents)
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._since = phase, time.monotonic()
@@ -112,9 +118,9 @@ class Phases:
 
     def _check(self) -> None:
         steady = self.phase in (Phase.RUNNING, Phase.DORMANT)
-        poll = max(_POLL_SECONDS, self._engine.rest_seconds)
+        poll = max(_POLL_SECONDS, self._engine.backoff_seconds)
         self._check_in(min(self._idle_limit() / 4, 5.0) if steady else poll)
-        self._mind_agents()
+        self._replace_dead_agents()
         if steady:
             self._check_whether_needed()
         elif self.phase is Phase.STARTING:
@@ -129,8 +135,8 @@ class Phases:
         if self.phase in (Phase.RUNNING, Phase.CLOSING):
             self._agents.check_silence()
 
-    def _mind_agents(self) -> None:
-        """Replaces agents that died. The successor's greeting writes off what they ran."""
+    def _replace_dead_agents(self) -> None:
+        """The jobs of a dead agent are failed when its successor says hello."""
         core = self._engine.core
         for rank in self._ranks:
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
@@ -198,7 +204,7 @@ class Phases:
 
     def _write_off_everything(self) -> None:
         core, cause = self._engine.core, "the job that held the instance ended"
-        core.begin(self._ownership.over_since())  # so that nothing is charged beyond that
+        core.begin(self._ownership.over_since())  # so that no usage is charged after that time
         core.cancel_everything(cause, os.geteuid())
 
     def _idle_limit(self) -> float:
@@ -220,8 +226,8 @@ class Phases:
             self.shut_down()
             return
         detached = self._ownership.reason == "start" and parent is None
-        kept = self.phase is Phase.RUNNING and (self._engine.core.jobs or has_parent or detached)
-        if kept or listener.clients or listener.connections_made != self._connections_seen:
+        needed = self.phase is Phase.RUNNING and (self._engine.core.jobs or has_parent or detached)
+        if needed or listener.clients or listener.connections_made != self._connections_seen:
             self._idle_since, self._connections_seen = now, listener.connections_made
         elif now - self._idle_since > self._idle_limit():
             self.ended = "idle" if self.phase is Phase.RUNNING else "shutdown"

@@ -16,7 +16,7 @@ from headrace.server.engine import Engine
 from headrace.server.rpc.clients import Client
 from headrace.system.users import group_names, username
 
-# These name no job, or their handlers keep to the caller's own, or to what listings show of all.
+# Open to all. Their handlers show a guest only its own jobs, or what a listing shows of others'.
 _OPEN = (
     *(requests.Hello, requests.Describe, requests.DescribeQueues, requests.DescribeResources),
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
@@ -59,7 +59,7 @@ def require_own(engine: Engine, userid: int, ids: Iterable[int]) -> None:
 
 
 def visible_row(stored: bytes, client: Client) -> Raw:
-    """Leaves what a guest may see of another's job. Notes can quote its output."""
+    """Hides the private fields of another user's job, notes too, which can quote its output."""
     if client.is_owner or (row := fastjson.loads(stored))[_USERID] == client.userid:
         return Raw(stored)
     row[_CWD], row[_DEPENDENCIES] = None, []
@@ -90,7 +90,7 @@ def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:
     if job and isinstance(request, requests.SetUrgency):
         _check_urgency(request.urgency, max(DEFAULT, job.urgency))
     if job and job.running and isinstance(request, requests.Update):
-        raise _for_the_owner("update a running job")  # others' reservations rest on its limit
+        raise _for_the_owner("update a running job")  # reservations depend on its time limit
 
 
 def _check_urgency(urgency: int, most: int) -> None:

@@ -46,7 +46,7 @@ class Call:
         self.payload = payload
         self.writes = writes
         self.key: Hashable = None
-        self.on_disk = False  # its reply tells only of earlier commits, so it stands in any case
+        self.on_disk = False  # its reply rests on earlier commits, so it survives a failed one
         self.steps: Waiting[Reply]
 
 
@@ -120,7 +120,7 @@ class Calls:
                 reply = self._advance(call)
             except Exception as error:
                 if is_damage(error):
-                    raise  # for the next manager to mend
+                    raise  # for the next manager to repair
                 log.exception("a request failed")
                 reply = _refusal(HeadraceError(f"the manager could not answer: {error}"))
             if reply is not None:
@@ -149,7 +149,7 @@ class Calls:
             return reply
         except HeadraceError as error:
             return _refusal(error)
-        # Sliced work goes on without its client; a mere wait does not.
+        # Long work goes on if its client has gone, but a wait for news is dropped.
         if call.key == NEXT_STEP or not call.client.closed:
             self._parked.setdefault(call.key, {})[call] = None
         return None

@@ -35,7 +35,7 @@ class Client:
         self._awaiting_reply = False
 
     def enter(self) -> None:
-        """Call once it can be answered and closed."""
+        """Counts it against the quota, or turns it away. Set `send` and `on_close` first."""
         try:
             self.quotas.connections.take(self._guest)
         except RefusedError as error:
@@ -118,8 +118,8 @@ class Listener:
         self.clients: set[Client] = set()
         self.connections_made = 0
         self.quotas = Quotas(descriptor_limit())
-        # By the relay's peer, then by stream. One that we close stays until the relay says so too,
-        # or the rest of its request would be taken for the start of a new client's.
+        # By relay, then by stream. A client that we close stays here until the relay confirms it,
+        # or the rest of its request would be read as the start of a new client's.
         self._relayed: dict[bytes, dict[int, Client]] = {}
         self._doorway = Doorway(reactor, path, self._accept, refusal_frame)
 
@@ -127,7 +127,7 @@ class Listener:
         self._doorway.open(to_all=self._multi_user)
 
     def relayed(self, peer: bytes, message: Relayed, send: Callable[[Relayed], None]) -> None:
-        """A relay has the instance's key, so its word on the user counts."""
+        """A relay holds the instance's key, so we trust it to name the client's user."""
         streams, number = self._relayed.setdefault(peer, {}), message.stream
         if not message.data or (message.guest is not None and not self._multi_user):
             client = streams.pop(number, None)

@@ -78,7 +78,7 @@ class Rates:
 
 class Quotas:
     def __init__(self, descriptors: int) -> None:
-        # With few descriptors, one guest must still not have all that the door leaves to guests.
+        # Under a low limit on descriptors, one guest must not take all the guests' share.
         of_a_guest = min(MAX_CONNECTIONS_OF_A_GUEST, descriptors // 8)
         self.connections = Quota("connections", MAX_CONNECTIONS, of_a_guest)
         self.held_bytes = Quota(

@@ -23,7 +23,7 @@ class Readers:
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         self._finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self._bell = reactor.bell(self._collect)
+        self._wake_loop = reactor.bell(self._collect)
 
     def run(self, query: Callable[[sqlite3.Connection], T]) -> Generator[Hashable, None, T]:
         """For `yield from` in a handler. The query sees one snapshot of what is committed."""
@@ -31,7 +31,7 @@ class Readers:
             future = self._pool.submit(self._execute, query)
         except RuntimeError:  # the user has no process to spare, and a slow answer beats none
             return self._execute(query)
-        future.add_done_callback(self._ring)
+        future.add_done_callback(self._hand_back)
         yield future
         return future.result()
 
@@ -50,9 +50,9 @@ class Readers:
         with connection:
             return query(connection)
 
-    def _ring(self, future: Future[Any]) -> None:
+    def _hand_back(self, future: Future[Any]) -> None:
         self._finished.put(future)
-        self._bell()
+        self._wake_loop()
 
     def _collect(self) -> None:
         while not self._finished.empty():

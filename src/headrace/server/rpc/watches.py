@@ -1,4 +1,4 @@
-"""Clients that wait on many jobs at once, at a cost that follows the news and not the jobs."""
+"""Clients that wait on many jobs at once. A step costs by its events, not by the jobs watched."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
