@@ -1,33 +1,5 @@
-"""The handlers of client requests, a module for each concern."""
+"""The handlers of client requests, a module for each concern. Importing one registers it."""
 
-from headrace.server.handlers import (
-    control,
-    dags,
-    elastic,
-    follow,
-    history,
-    instance,
-    listing,
-    nests,
-    resources,
-    scheduling,
-    stdin,
-    submit,
-    workflow,
-)
-
-__all__ = [
-    "control",
-    "dags",
-    "elastic",
-    "follow",
-    "history",
-    "instance",
-    "listing",
-    "nests",
-    "resources",
-    "scheduling",
-    "stdin",
-    "submit",
-    "workflow",
-]
+# ruff: noqa: F401, I001
+from headrace.server.handlers import control, dags, elastic, follow, history, instance, listing
+from headrace.server.handlers import nests, resources, scheduling, stdin, submit, workflow

@@ -29,11 +29,8 @@ def shrink(context: Context, call: Call, request: requests.Shrink) -> replies.Re
 
 @writes(requests.ConfirmShrink)
 def confirm_shrink(context: Context, call: Call, request: requests.ConfirmShrink) -> replies.Resize:
-    return {
-        "request": context.engine.core.controls.confirm_shrink(
-            context.engine.active_job(request.id)
-        )
-    }
+    job = context.engine.active_job(request.id)
+    return {"request": context.engine.core.controls.confirm_shrink(job)}
 
 
 @writes(requests.Metrics)
