@@ -11,7 +11,8 @@ from headrace.agent.agent import Agent
 from headrace.agent.node import Node, NodeOptions
 from headrace.config.settings import PARENT_GROUP
 from headrace.system.daemon import EXIT_DISK_FULL, become_daemon
-from headrace.system.statedir import DISK_FULL, StateDir, try_lock
+from headrace.system.files import DISK_FULL
+from headrace.system.statedir import StateDir, try_lock
 
 
 def main() -> None:

@@ -18,7 +18,8 @@ from headrace.errors import HeadraceError
 from headrace.protocol.agent_messages import EXIT_REFUSED
 from headrace.protocol.ticket import read_ticket
 from headrace.system.daemon import is_alive, python_command
-from headrace.system.statedir import StateDir, socket_parent, write_atomically
+from headrace.system.files import write_atomically
+from headrace.system.statedir import StateDir, socket_parent
 
 _RESTART_PAUSE_SECONDS = 0.5
 _QUICK_DEATHS = 10  # in a row, after which it gives up

@@ -103,7 +103,7 @@ class Purge:
             database.write("DELETE FROM dags WHERE id = ?", (dag_id,))
         return bool(empty)
 
-    def remove_past_rounds(self, in_use: Callable[[str, str], bool]) -> Iterator[None]:
+    def remove_past_generations(self, in_use: Callable[[str, str], bool]) -> Iterator[None]:
         """Removes the outcomes of symbols' earlier generations, once their jobs are purged.
 
         Only a rerun of those jobs needed them. A symbol's latest generation always stays.

@@ -3,8 +3,6 @@
 Every client loads this module, so it imports little.
 """
 
-import contextlib
-import errno
 import fcntl
 import json
 import os
@@ -12,11 +10,10 @@ import stat
 from typing import Any, NamedTuple
 
 from headrace.errors import StateError
+from headrace.system.files import write_atomically
 
 URI_SCHEME = "local://"
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _LONGEST_SOCKET_PARENT = 60  # a socket's path has room for 107 bytes
-_BLOCK_BYTES = 4096
 
 
 class Owner(NamedTuple):
@@ -156,35 +153,3 @@ def is_locked(path: str) -> bool:
     if (lock := try_lock(path)) is not None:
         os.close(lock)
     return lock is None
-
-
-def write_atomically(path: str, data: bytes) -> None:
-    """For text that may end in spaces. It is on disk, under its name, when this returns."""
-    draft = path + ".new"
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        if error.errno in DISK_FULL and _overwrite(path, data):
-            return
-        raise OSError(error.errno, error.strerror, path) from None
-    os.replace(draft, path)
-    directory = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
-    with contextlib.suppress(OSError):  # not every file system can
-        os.fsync(directory)
-    os.close(directory)
-
-
-def _overwrite(path: str, data: bytes) -> bool:
-    """One write within the block that a file already has, which needs no room on a full disk."""
-    with contextlib.suppress(OSError), open(path, "r+b", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
-        if size and max(size, len(data)) <= _BLOCK_BYTES:
-            written = file.write(data.ljust(size))
-            os.fsync(file.fileno())
-            return written >= len(data)
-    return False

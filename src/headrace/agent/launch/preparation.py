@@ -13,8 +13,8 @@ from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.mpi.pmi import Pmi
 from headrace.formats import idset
 from headrace.formats.text import to_bytes
+from headrace.system.files import DISK_FULL
 from headrace.system.limits import SHORTAGES
-from headrace.system.statedir import DISK_FULL
 
 
 class StartError(Exception):

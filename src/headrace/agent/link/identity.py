@@ -11,7 +11,7 @@ import os
 import msgspec
 
 from headrace.agent.link.spool import DAMAGED, Spool, begin_spool, files_in
-from headrace.system.statedir import write_atomically
+from headrace.system.files import write_atomically
 
 _FILE_NAME = "identity.json"
 

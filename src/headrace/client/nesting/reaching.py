@@ -14,7 +14,8 @@ from headrace.errors import RefusedError, UnreachableError
 from headrace.formats.tree import Tree
 from headrace.protocol import requests
 from headrace.system.daemon import python_command
-from headrace.system.statedir import StateDir, write_atomically
+from headrace.system.files import write_atomically
+from headrace.system.statedir import StateDir
 
 
 def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:

@@ -19,7 +19,8 @@ from headrace.config.settings import ProviderConfig
 from headrace.protocol.ticket import read_ticket
 from headrace.providers.ray.cluster import lock_of, status_of
 from headrace.system.daemon import become_daemon, is_alive, python_command
-from headrace.system.statedir import StateDir, try_lock, write_atomically
+from headrace.system.files import write_atomically
+from headrace.system.statedir import StateDir, try_lock
 
 _POLL_SECONDS = 1.0
 _ALONE_SECONDS = 600.0  # with no manager for this long, it gives the nodes back

@@ -5,7 +5,8 @@ import json
 import os
 from typing import Any
 
-from headrace.system.statedir import StateDir, write_atomically
+from headrace.system.files import write_atomically
+from headrace.system.statedir import StateDir
 
 _FILE_NAME = "slurm.json"
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")

@@ -13,8 +13,9 @@ from zmq.utils import z85
 from headrace.errors import FormatError, StateError
 from headrace.protocol.channel import Channel
 from headrace.protocol.ticket import Ticket, read_ticket
+from headrace.system.files import write_atomically
 from headrace.system.reactor import Reactor
-from headrace.system.statedir import StateDir, write_atomically
+from headrace.system.statedir import StateDir
 
 ANYWHERE = "*"
 

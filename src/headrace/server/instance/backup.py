@@ -20,8 +20,8 @@ from headrace.server.engine import Engine
 from headrace.server.instance.offline import stopped
 from headrace.store.database import connect
 from headrace.store.recovery.inspection import connect_read_only, inspect
-from headrace.system.files import sync
-from headrace.system.statedir import Owner, StateDir, nests_of, write_atomically
+from headrace.system.files import sync, write_atomically
+from headrace.system.statedir import Owner, StateDir, nests_of
 
 _TAKEN_AT = "backup_taken_at"  # in `meta`, until a manager has taken the copy over
 _STEP_PAGES = 2000

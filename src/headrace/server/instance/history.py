@@ -64,7 +64,7 @@ def _tidy(engine: Engine) -> Iterator[Hashable]:
         for path in glob.glob(os.path.join(glob.escape(nests), f"{job_id}.*")):
             shutil.rmtree(path, ignore_errors=True)
         yield NEXT_STEP
-    for _ in engine.store.purge.remove_past_rounds(
+    for _ in engine.store.purge.remove_past_generations(
         lambda *key: engine.core.workflows.symbol_in_use(*key)
     ):
         yield NEXT_STEP

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from headrace.config.settings import NEST_END_FILE, Settings, read_settings
 from headrace.errors import FormatError, StateError
 from headrace.system.daemon import is_alive
+from headrace.system.files import write_atomically
 from headrace.system.statedir import (
     URI_SCHEME,
     Owner,
@@ -22,7 +23,6 @@ from headrace.system.statedir import (
     socket_parent,
     socket_path,
     state_link,
-    write_atomically,
 )
 
 Reason = Literal["start", "demand", "shutdown"]
