@@ -27,6 +27,7 @@ class Events:
         self.last_seq: int = max(last_kept, database.meta("purged_seq", 0))
 
     def append(self, events: Iterable[tuple[Job, TypedEvent | Event]]) -> None:
+        """A row holds consecutive events of one job, under the number of the last."""
         rows = []
         for job, pairs in groupby(events, itemgetter(0)):
             run = [(event.timestamp, event.name, event.context) for _, event in pairs]

@@ -102,8 +102,9 @@ def _columns(job: Job) -> tuple[Any, ...]:
     """The id, and the columns of `jobs` that can change."""
     template, name = job.template, job.name
     result = job.result if job.state is INACTIVE else None
-    attempt, cause = job.attempt, job.cause or {}
-    fate = result and fate_of(result, job.cause)
+    attempt, cause = job.attempt, job.cause
+    root, upstream = (cause.get("id"), cause.get("upstream", 0)) if cause else (None, 0)
+    fate = result and fate_of(result, cause)
     queue, project, bank = template.queue, template.project, template.bank
     if job.updates:
         queue = job.updated(QUEUE_PATH, queue)
@@ -124,12 +125,12 @@ def _columns(job: Job) -> tuple[Any, ...]:
         job.t_run, job.t_cleanup, job.t_inactive, waitstatus, job.exception,
         list(islice(job.dependencies, _DEPENDENCIES_LISTED)) if job.dependencies else (),
         annotations, number, max_rss, cpu_time,
-        template.dag, fate, cause.get("id"), job.bindings and job.binding("rerun_of"),
+        template.dag, fate, root, job.bindings and job.binding("rerun_of"),
         *(attempt.usage.seconds + _ending(job) if attempt else (0, 0, 0)),
     )  # fmt: skip
     return (
         job.id, _position(job), str(result or job.state), storable(name),
-        storable(queue) if queue else 0, fate or 0, cause.get("upstream", 0), cause.get("id", 0),
+        storable(queue) if queue else 0, fate or 0, upstream, root or 0,
         fastjson.dumps(row),
     )  # fmt: skip
 

@@ -75,14 +75,9 @@ class Execution:
     ) -> None:
         """Begins the job's next attempt in its eventlog, and gives no order."""
         ledger, template, first = self._ledger, job.template, job.attempt is None
-        alloc = (events.Alloc if first else events.Realloc)(
-            attempt=job.next_attempt,
-            annotations={"sched": {"resource_summary": describe(resources.nodes).summary}},
-            resources=resources,
-            began=began,
-            minimum=minimum,
-            shape=shape,
-        )
+        annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
+        kind = events.Alloc if first else events.Realloc
+        alloc = kind(job.next_attempt, annotations, resources, began, minimum, shape)
         if template.starts_tasks:
             alloc.plan = shard_plan(job, template.shapes[shape], resources)
         ledger.post(job, alloc, at)

@@ -103,7 +103,7 @@ class Urgency(MainEvent, name="urgency", assumed={"userid": 0}):
     urgency: int
 
 
-class Alloc(MainEvent, name="alloc", kw_only=True):
+class Alloc(MainEvent, name="alloc"):
     attempt: int = 1
     annotations: Tree | None = None
     resources: ResourceSet = _NOTHING  # Flux keeps R outside the eventlog
