@@ -1,4 +1,4 @@
-"""The configuration of queues (RFC 33), and what it comes to for each of them."""
+"""The configuration of queues (RFC 33), and the rules that result for each queue."""
 
 import math
 from typing import Annotated, Any, NamedTuple
@@ -18,7 +18,7 @@ class Section(Struct, rename="kebab", forbid_unknown_fields=True, omit_defaults=
 
 
 def seconds_in(text: str | float | None) -> float:
-    """0 for none, however that is written."""
+    """A duration, or 0 if it is missing or infinite."""
     seconds = duration.parse(str(text or 0))
     return 0.0 if seconds == math.inf else seconds
 
@@ -83,7 +83,7 @@ class QueueRules(NamedTuple):
 
 
 def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, QueueRules]:
-    """Raises ValueError for what does not fit together."""
+    """Merges the global policy, the parent's and each queue's own. Raises ValueError if invalid."""
     default = policy.jobspec.defaults.system.queue
     if default is not None and default not in queues:
         raise ValueError(f"the default queue {default!r} is not among the [queues]")

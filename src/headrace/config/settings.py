@@ -67,11 +67,10 @@ class SchedulerConfig(Section):
 
 
 class ResourcesConfig(Section):
-    properties: dict[str, str] = field(
-        default_factory=dict
-    )  # each with its hosts, its ranks, or "all"
+    # Each with its hosts, its ranks, or "all".
+    properties: dict[str, str] = field(default_factory=dict)
     pools: dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]] = field(default_factory=dict)
-    node_memory: str | None = None  # in the place of what agents find
+    node_memory: str | None = None  # overrides what agents detect
 
     def __post_init__(self) -> None:
         for name, targets in self.properties.items():
@@ -113,11 +112,11 @@ class ProviderConfig(Section):
 
 
 class Nest(Section):
-    """Of an instance within a job."""
+    """The settings of an instance that runs inside a job of another instance."""
 
     node: dict[str, Any]  # the options of its own agent
     depth: int
-    most_nodes: int = 0  # if it is malleable
+    most_nodes: int = 0  # how far it may grow, if that job is malleable
 
 
 class ManagerConfig(Section):
@@ -209,7 +208,7 @@ def _plain(error: Exception) -> str:
         return "it is nested too deeply"
     if isinstance(error, UnicodeError):
         return "it has text that is not UTF-8"
-    if str(error).startswith("Exceeds the limit"):  # Python's own, on turning text into integers
+    if str(error).startswith("Exceeds the limit"):  # Python's limit on the digits of an integer
         return "it has a number with too many digits"
     problem, _, place = str(error).partition(" - at `$.")
     problem = problem.replace("Object contains unknown field", "unknown key").replace("`", "")

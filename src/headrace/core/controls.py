@@ -141,7 +141,7 @@ class Controls:
             self._queues.check_any_fits(job.template.shapes, rules, seconds)
             return
         start = job.current.limit.began
-        end = self._allocation.scheduler.inventory.end_of(job.current.on_rank)
+        end = self._allocation.scheduler.end_of(job.current.on_rank)
         if 0 < end < start + seconds:
             raise RefusedError(
                 f"its allocation ends {duration.encode(end - start)} after its start"

@@ -41,6 +41,7 @@ from headrace.model.job.states import RUN, SCHED
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.updates import DURATION_PATH
 from headrace.model.orders import Launch, Order, PrefetchedLaunch, Recall, RunScript
+from headrace.model.resources.amount import counts_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 from headrace.sched.interface import Grant
@@ -164,7 +165,7 @@ class Core:
         self.workflows.ended(job)
 
     def _schedule(self) -> None:
-        self.allocation.book_assumed()
+        self.allocation.report_assumed()
         if self.scheduling and not self.prefetch.jobs:
             starting: dict[Job, tuple[Shape, ResourceSet]] = {}
             denied = []
@@ -176,13 +177,11 @@ class Core:
                 else:
                     self._take_grant(job, answer)
             for job, resources in self._sharing.rebalance(starting).items():
-                minimum = [
-                    [n.rank, len(n.cores), len(n.gpus), n.memory] for n in starting[job][1].nodes
-                ]
+                minimum = [[n.rank, *counts_of(n.amount)] for n in starting[job][1].nodes]
                 self._execution.launch(job, resources, minimum=minimum)
             for job, reason in denied:  # last, since the end of one job may bring down others
                 self._deny(job, reason)
-            self.preemption.make_room()
+            self.preemption.preempt_for_heads()
         self.resizing.restart_grown()
         self._scheduler_has_more = (
             self.scheduling and not self.prefetch.jobs and self.allocation.has_news
@@ -208,7 +207,7 @@ class Core:
     def _watch_times(self, job: Job) -> None:
         self.timers.at(0, lambda: self.deadlines.watch(job))
         if start_at := job.template.timing.start_at:
-            self.timers.at(start_at, self.scheduler.stir)
+            self.timers.at(start_at, self.scheduler.mark_dirty)
 
     def _head_runs_next(self) -> bool:
         """Whether nothing but free cores stands between the best job and its start."""

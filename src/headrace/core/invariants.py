@@ -1,6 +1,5 @@
 """The invariants of the core, for tests and simulations to check after every step."""
 
-from collections import Counter
 from operator import attrgetter
 
 from headrace.core.core import Core
@@ -10,8 +9,6 @@ from headrace.model.job import events
 from headrace.model.job.fold import JobFold
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
 from headrace.model.orders import Launch, PrefetchedLaunch
-from headrace.sched.free import Place
-from headrace.sched.pool import claim_of
 
 _ONCE = {
     *(events.Submit, events.Validate, events.Depend, events.Alloc),
@@ -81,29 +78,8 @@ def _check_waits_for_something(job: Job) -> None:
 
 
 def check_resources(core: Core) -> None:
-    """What is free and what is held add up to the whole, both by core id and by amount."""
-    scheduler = core.scheduler
-    units: Counter[tuple[int, str, int]] = Counter()
-    unheld = scheduler.loans.spare()
-    for start in scheduler.awaited.values():
-        unheld.add(start.found.claim)
-    for job in core.running_jobs():
-        holding = job.current.holding
-        unheld.add(claim_of(holding))
-        assert set(job.current.on_rank) == {n.rank for n in holding.nodes}
-        for share in holding.nodes:
-            units.update((share.rank, "core", unit) for unit in share.cores)
-            units.update((share.rank, "gpu", unit) for unit in share.gpus)
-    total: Counter[tuple[int, str, int]] = Counter()
-    for rank, node in scheduler.pool.nodes.items():
-        usable = rank in core.nodes.up and rank not in core.registry.drains
-        assert scheduler.inventory.up >> rank & 1 == usable, "the scheduler is wrong about a node"
-        units.update((rank, "core", unit) for unit in node.free_cores)
-        units.update((rank, "gpu", unit) for unit in node.free_gpus)
-        total.update((rank, "core", unit) for unit in node.spec.whole.cores)
-        total.update((rank, "gpu", unit) for unit in node.spec.whole.gpus)
-    assert units == total, "each core and GPU must be free, or held by exactly one job"
-    places: list[Place] = [*scheduler.pool.nodes, *scheduler.inventory.pools]
-    for place in places:
-        assert unheld[place] == unheld.size(place), f"the amounts of {place} do not add up"
-        assert min(scheduler.plan.room[place]) >= 0, f"{place} is overcommitted"
+    attempts = [job.current for job in core.running_jobs()]
+    for attempt in attempts:
+        assert set(attempt.on_rank) == {share.rank for share in attempt.holding.nodes}
+    usable = core.registry.up - core.registry.drains.keys()
+    core.scheduler.check([attempt.holding for attempt in attempts], usable)

@@ -1,1 +1,1 @@
-"""The scheduler interface, the resource pool and the policies. No I/O."""
+"""Decides which request gets which resources, and when. Used through `Scheduler`. No I/O."""

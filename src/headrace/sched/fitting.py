@@ -1,19 +1,29 @@
-"""Finds nodes for a shape in a room. It deals in amounts; the pool picks the cores themselves."""
+"""Finds nodes for a shape among free resources. It deals in amounts; the pool picks the ids."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from headrace.model.resources.amount import (
+    MEMORY,
+    NOTHING,
+    UNITS,
+    Amount,
+    Claim,
+    add_to,
+    covering,
+    times_within,
+)
 from headrace.model.resources.shape import Part, Shape, Slot
-from headrace.sched.free import NOTHING, Amount, Claim, FreeResources, plus, ranks_in
+from headrace.sched.free import FreeResources, ranks_in
 
-_PLENTY = 2**62
-
-# The free cores in each socket of a node that has so much free, as far as that is known.
+# Given a rank and its free amount: the free cores in each socket, as far as that is known.
 FreeSockets = Callable[[int, Amount], Sequence[int]]
 
 
 class Piece(NamedTuple):
+    """So many slots of one kind on one node."""
+
     rank: int
     slot: Slot
     number: int
@@ -26,41 +36,30 @@ class Fit(NamedTuple):
 
 
 def fit(
-    room: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int = 0
+    free: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int = 0
 ) -> Fit | None:
     """The largest allowed size on the lowest ranks among `nodes`, those of `prefer` first."""
-    if shape.least.cores > room.cores:
+    if shape.least.cores > free.cores:
         return None
-    claim: Claim = {name: (units, 0, 0) for name, units in shape.pools}
-    if claim and not room.holds(claim):
+    claim: Claim = {name: UNITS.of(units) for name, units in shape.pools}
+    if claim and not free.holds(claim):
         return None
     pieces: list[Piece] = []
     several = len(shape.parts) > 1
     for part in sorted(shape.parts, key=_hardest_first) if several else shape.parts:
         find = _on_nodes if part.nodes else _anywhere
-        if not (found := find(room, part, nodes, sockets, prefer)):
+        if not (found := find(free, part, nodes, sockets, prefer)):
             return None
         pieces += found
-        taken = _claim_of(found, room)
+        taken = _claim_of(found, free)
         if several:
-            room = room.copy()
-            room.add(taken, -1)
+            free = free.copy()
+            free.add(taken, -1)
             # Two parts that name nodes never share one, and sockets are counted only once.
             if part.nodes or part.slots[0].sockets:
                 nodes &= ~sum(1 << rank for rank in {piece.rank for piece in found})
-        for place, amount in taken.items():
-            claim[place] = plus(claim[place], amount) if place in claim else amount
+        add_to(claim, taken)
     return Fit(claim, pieces)
-
-
-def slots_within(amount: Amount, slot: Slot) -> int:
-    cores, gpus, memory = amount
-    count = cores // slot.cores if slot.cores else _PLENTY
-    if slot.gpus:
-        count = min(count, gpus // slot.gpus)
-    if slot.memory:
-        count = min(count, memory // slot.memory)
-    return max(count, 0)
 
 
 def take_sockets(free: list[int], slot: Slot) -> list[int] | None:
@@ -75,30 +74,28 @@ def take_sockets(free: list[int], slot: Slot) -> list[int] | None:
 
 
 def _hardest_first(part: Part) -> tuple[int, ...]:
-    _, gpus, memory = need = _need(part.slots)
-    return not part.nodes, not any(slot.sockets for slot in part.slots), -gpus, -memory, -need[0]
+    return not part.nodes, not any(slot.sockets for slot in part.slots), -_need(part.slots)
 
 
 def _anywhere(
-    room: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
+    free: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
 ) -> list[Piece]:
     (slot,) = part.slots
     usable = total = 0
-    for amount, members in room.classes.items():
-        if amount[0] >= slot.cores and (each := slots_within(amount, slot)):
-            usable |= members
-            if total < slot.number.minimum:
-                total += each * (members & nodes).bit_count()
+    for amount in covering(free.classes, slot.amount):
+        usable |= (members := free.classes[amount])
+        if total < slot.number.minimum:
+            total += times_within(amount, slot.amount) * (members & nodes).bit_count()
     if total < slot.number.minimum:
         return []
-    rooms, total = [], 0
+    capacities, total = [], 0
     for rank in _in_order(usable & nodes, prefer):
-        if each := _slots_on(room, rank, slot, sockets):
-            rooms.append((rank, each))
+        if each := _slots_on(free, rank, slot, sockets):
+            capacities.append((rank, each))
             if (total := total + each) >= slot.number.maximum:
                 break
     wanted, pieces = slot.number.largest_within(total), []
-    for rank, each in rooms:
+    for rank, each in capacities:
         if wanted > 0:
             pieces.append(Piece(rank, slot, min(each, wanted), False))
             wanted -= each
@@ -106,32 +103,24 @@ def _anywhere(
 
 
 def _on_nodes(
-    room: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
+    free: FreeResources, part: Part, nodes: int, sockets: FreeSockets, prefer: int
 ) -> list[Piece]:
     assert part.nodes
-    if part.exclusive and (nodes := nodes & room.idle).bit_count() < part.nodes.minimum:
+    if part.exclusive and (nodes := nodes & free.idle).bit_count() < part.nodes.minimum:
         return []
     first, *others = part.slots
-    cores, gpus, memory = _need(part.slots)
-    usable = 0
-    for (free_cores, free_gpus, free_memory), members in room.classes.items():
-        if (
-            free_cores >= cores
-            and (not gpus or free_gpus >= gpus)
-            and (not memory or free_memory >= memory)
-        ):
-            usable |= members
+    usable = sum(map(free.classes.__getitem__, covering(free.classes, _need(part.slots))))
     if (usable := usable & nodes).bit_count() < part.nodes.minimum:
         return []
     ranks = _in_order(usable, prefer)
     if any(slot.sockets for slot in part.slots):
-        ranks = (rank for rank in ranks if _sockets_suffice(sockets(rank, room[rank]), part.slots))
+        ranks = (rank for rank in ranks if _sockets_suffice(sockets(rank, free[rank]), part.slots))
     chosen = list(islice(ranks, part.nodes.maximum))
     del chosen[part.nodes.largest_within(len(chosen)) :]
     number = first.number.minimum
     if chosen and not others and not first.number.fixed:
         number = first.number.largest_within(
-            min(_slots_on(room, r, first, sockets) for r in chosen)
+            min(_slots_on(free, r, first, sockets) for r in chosen)
         )
     numbers = [(first, number), *((slot, slot.number.minimum) for slot in others)]
     return [Piece(rank, slot, n, part.exclusive) for rank in chosen for slot, n in numbers]
@@ -141,12 +130,12 @@ def _in_order(usable: int, prefer: int) -> Iterator[int]:
     return chain(ranks_in(usable & prefer), ranks_in(usable & ~prefer))
 
 
-def _slots_on(room: FreeResources, rank: int, slot: Slot, sockets: FreeSockets) -> int:
-    most = slots_within(room[rank], slot)
+def _slots_on(free: FreeResources, rank: int, slot: Slot, sockets: FreeSockets) -> int:
+    most = times_within(free[rank], slot.amount)
     if not slot.sockets:
         return most
-    free = list(sockets(rank, room[rank]))
-    return next((count for count in range(most) if not take_sockets(free, slot)), most)
+    cores = list(sockets(rank, free[rank]))
+    return next((count for count in range(most) if not take_sockets(cores, slot)), most)
 
 
 def _sockets_suffice(sockets: Sequence[int], slots: Sequence[Slot]) -> bool:
@@ -156,22 +145,14 @@ def _sockets_suffice(sockets: Sequence[int], slots: Sequence[Slot]) -> bool:
 
 
 def _need(slots: Sequence[Slot]) -> Amount:
-    need = NOTHING
-    for slot in slots:
-        need = plus(need, _amount(slot, slot.number.minimum))
-    return need
+    return sum([slot.amount * slot.number.minimum for slot in slots], NOTHING)
 
 
-def _claim_of(pieces: list[Piece], room: FreeResources) -> Claim:
+def _claim_of(pieces: list[Piece], free: FreeResources) -> Claim:
     claim: Claim = {}
     for rank, slot, number, exclusive in pieces:
-        amount = _amount(slot, number)
-        if rank in claim:
-            amount = plus(claim[rank], amount)
-        # With all the cores taken, no other job can come for the rest of the memory.
-        claim[rank] = (*room.size(rank)[:2], amount[2]) if exclusive else amount
+        amount = claim.get(rank, NOTHING) + slot.amount * number
+        if exclusive:  # with all the cores taken, no other job can come for the rest of the memory
+            amount = MEMORY.without(free.size(rank)) + MEMORY.part(amount)
+        claim[rank] = amount
     return claim
-
-
-def _amount(slot: Slot, number: int) -> Amount:
-    return slot.cores * number, slot.gpus * number, slot.memory * number

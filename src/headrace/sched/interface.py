@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace.model.resources.amount import GPUS, Claim
 from headrace.model.resources.rset import NodeShare, ResourceSet
 from headrace.model.resources.shape import Shape
 
@@ -29,7 +30,7 @@ class ResourceRequest:
     shape: Shape
     order: int  # smaller goes first
     others: tuple[Shape, ...] = ()  # equivalent shapes
-    start_at: float = 0.0  # for a booking, which the policy never sees
+    start_at: float = 0.0  # for `--start-at`; the policy never sees such a request
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -41,7 +42,7 @@ class ResourceRequest:
 
     @property
     def ngpus(self) -> int:
-        return self.shape.least.gpus
+        return GPUS.count(self.shape.least.amount)
 
     @property
     def nnodes(self) -> int:
@@ -52,7 +53,7 @@ class ResourceRequest:
 class Grant(NamedTuple):
     id: int  # the request's
     resources: ResourceSet
-    shape: int = 0  # which of the request's
+    shape: int = 0  # an index of the request's shapes
 
 
 class Denial(NamedTuple):
@@ -69,3 +70,13 @@ class Deferral(NamedTuple):
 
 
 Answer = Grant | Denial | Deferral
+
+
+class Reservation(NamedTuple):
+    start: float
+    claim: Claim
+
+
+class NodeState(NamedTuple):
+    spec: NodeSpec
+    free: NodeShare

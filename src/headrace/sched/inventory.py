@@ -1,23 +1,18 @@
-"""The nodes and pools that there are, whatever is held, and what they could never run."""
+"""The instance's nodes and pools, regardless of what is held, and what they could never run."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from headrace.formats.count import Count
-from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
+from headrace.model.resources.amount import CORES, KINDS, NOTHING, UNITS, Amount, covers
 from headrace.model.resources.requirement import describe_requirement, node_test
 from headrace.model.resources.shape import Part, Shape
-from headrace.sched.fitting import fit, slots_within
-from headrace.sched.free import NOTHING, Amount, FreeResources, ranks_in
+from headrace.sched.fitting import fit
+from headrace.sched.free import FreeResources, ranks_in
 from headrace.sched.interface import NodeSpec
 
 _MOST_REMEMBERED = 4096
 _LEAST_SECONDS = 1.0  # for a job without a limit to be worth starting
-_AMOUNTS: tuple[Callable[[int], str], ...] = (
-    lambda count: plural(count, "core"),
-    lambda count: plural(count, "GPU"),
-    lambda size: f"{encode_size(size)} of memory",
-)
 
 
 class Inventory:
@@ -31,10 +26,10 @@ class Inventory:
         self._fits: dict[tuple[Shape, int], bool] = {}
         self.ending: dict[float, int] = {}  # the nodes whose allocation ends at each time
         for name, units in pools.items():
-            self._empty.resize(name, (units, 0, 0))
+            self._empty.resize(name, UNITS.of(units))
 
     def define(self, rank: int, spec: NodeSpec | None) -> Amount:
-        """Returns the node's size."""
+        """Adds or changes a node, or with None removes it. Returns its size."""
         size, bit = NOTHING, 1 << rank
         self.ending = {end: nodes & ~bit for end, nodes in self.ending.items() if nodes != bit}
         if spec:
@@ -42,7 +37,7 @@ class Inventory:
                 self.ending[spec.end] = self.ending.get(spec.end, 0) | bit
             self.specs[rank] = spec
             self._all |= 1 << rank
-            size = len(spec.whole.cores), len(spec.whole.gpus), spec.whole.memory
+            size = spec.whole.amount
         else:
             del self.specs[rank]
             self._all &= ~(1 << rank)
@@ -55,7 +50,7 @@ class Inventory:
         self.up = self.up | 1 << rank if up else self.up & ~(1 << rank)
 
     def lasting(self, start: float, duration: float) -> int:
-        """The nodes whose allocation has time for such a job. As a set, it may be endless."""
+        """The nodes whose allocation has time for such a job. Bits of unknown ranks are set too."""
         if not self.ending:
             return -1
         until = start + (duration or _LEAST_SECONDS)
@@ -66,7 +61,7 @@ class Inventory:
         return max(self.ending, default=0.0)
 
     def end_of(self, ranks: Iterable[int]) -> float:
-        """When the first of these nodes goes, or 0."""
+        """When the first allocation of these nodes ends, or 0 if none does."""
         ends = (self.specs[rank].end for rank in ranks) if self.ending else ()
         return min(filter(None, ends), default=0.0)
 
@@ -88,9 +83,10 @@ class Inventory:
         return self.matching(shape.requirement) & self.up & self.lasting(start, duration)
 
     def sockets_if_idle(self, rank: int, free: Amount) -> Sequence[int]:
-        """Which cores of a shared node will be free is not planned, so it counts for nothing."""
+        """The plan does not know which cores will be free, so only idle nodes offer sockets."""
         spec = self.specs[rank]
-        return (spec.sockets or (free[0],)) if free[0] == len(spec.whole.cores) else ()
+        cores = len(spec.whole.cores)
+        return (spec.sockets or (cores,)) if CORES.count(free) == cores else ()
 
     def could_fit(self, shape: Shape, among: int = -1) -> bool:
         """Whether it would fit if nothing were held."""
@@ -106,7 +102,7 @@ class Inventory:
         """The nodes that it could use, were they up."""
         down = ranks_in(self.matching(shape.requirement) & ~self.up)
         size = self._empty.size
-        return [r for r in down if any(slots_within(size(r), slot) for slot in shape.slots)]
+        return [r for r in down if any(covers(size(r), slot.amount) for slot in shape.slots)]
 
     def lack_of_pools(self, shape: Shape) -> str | None:
         for name, units in shape.pools:
@@ -131,9 +127,9 @@ class Inventory:
 
     def _lack(self, part: Part, ranks: list[int]) -> str | None:
         sizes = [self._empty.size(rank) for rank in ranks]
-        for index, written in enumerate(_AMOUNTS):
-            needs = [(slot.cores, slot.gpus, slot.memory)[index] for slot in part.slots]
-            have = [size[index] for size in sizes]
+        for kind in KINDS:
+            needs = [kind.count(slot.amount) for slot in part.slots]
+            have, written = list(map(kind.count, sizes)), kind.describe
             total = sum(need * s.number.minimum for need, s in zip(needs, part.slots, strict=True))
             together = total if part.nodes else needs[0]
             if together > (most := max(have, default=0)):
@@ -142,7 +138,7 @@ class Inventory:
             if not part.nodes and total > sum(have):
                 bare = written(sum(have)).split()[0]
                 return f"it needs {written(total)}, and the instance has {bare}"
-        return self._lack_of_sockets(part, ranks) or self._lack_of_room(part, ranks)
+        return self._lack_of_sockets(part, ranks) or self._lack_of_capacity(part, ranks)
 
     def _lack_of_sockets(self, part: Part, ranks: list[int]) -> str | None:
         for slot in part.slots:
@@ -154,7 +150,7 @@ class Inventory:
                 return f"it needs {need} on one node, and no node has more than {most}"
         return None
 
-    def _lack_of_room(self, part: Part, ranks: list[int]) -> str | None:
+    def _lack_of_capacity(self, part: Part, ranks: list[int]) -> str | None:
         any_size = Shape((part,)).smallest.sized(Count(1, part.size.minimum))
         found = fit(self._empty, any_size, sum(1 << r for r in ranks), self.sockets_if_idle)
         if part.nodes:

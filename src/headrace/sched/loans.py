@@ -1,10 +1,11 @@
 """What malleable jobs hold beyond their minimum.
 
-The plan counts it as free. So a request can be given what is still lent: it then waits, with the
-resources kept for it, until the borrowers have given back enough.
+The plan counts a loan as free, so it can start a request on resources that are still lent. They
+are then set aside for that request, which waits until the borrowers have given back enough.
 """
 
-from headrace.sched.free import NOTHING, Claim, FreeResources, plus
+from headrace.model.resources.amount import NOTHING, Claim, add_to, is_overdrawn, surplus
+from headrace.sched.free import FreeResources
 
 
 class Loans:
@@ -14,45 +15,40 @@ class Loans:
 
     def spare(self) -> FreeResources:
         """What is neither held nor promised. A negative amount has to be reclaimed."""
-        room = self._planned.copy()
+        spare = self._planned.copy()
         for claim in self.by_grant.values():
-            room.add(claim, -1)
-        return room
+            spare.add(claim, -1)
+        return spare
 
     def without(self, window: FreeResources) -> FreeResources:
-        """The part of a window that needs nothing reclaimed."""
-        spare, room = self.spare(), window.copy()
-        for place in {place for claim in self.by_grant.values() for place in claim}:
-            (a, b, c), (x, y, z) = room[place], spare[place]
-            room.set(place, (min(a, x), min(b, y), min(c, z)))
-        return room
+        """The part of `window` that can be used without reclaiming anything."""
+        spare, free = self.spare(), window.copy()
+        places = {place for claim in self.by_grant.values() for place in claim}
+        free.add({place: surplus(free[place] - spare[place]) for place in places}, -1)
+        return free
 
     def is_clear(self, claim: Claim) -> bool:
-        """Whether what has been promised there is really free."""
+        """Whether nothing remains to be reclaimed in the places of this claim."""
         spare = self.spare() if self.by_grant else self._planned
-        return all(min(spare[place]) >= 0 for place in claim)
+        return not any(is_overdrawn(spare[place]) for place in claim)
 
     def lend(self, grant_id: int, claim: Claim) -> None:
-        loan = self.by_grant.setdefault(grant_id, {})
-        for place, amount in claim.items():
-            loan[place] = plus(loan.get(place, NOTHING), amount)
-        self._tidy(grant_id)
+        add_to(loan := self.by_grant.pop(grant_id, {}), claim)
+        self._record(grant_id, loan)
 
     def repay(self, grant_id: int, claim: Claim) -> Claim:
-        """Takes as much of a claim as has been lent, and returns the rest."""
-        if (loan := self.by_grant.get(grant_id)) is None:
+        """Pays off the grant's loan out of a freed claim, and returns the rest of the claim."""
+        if (loan := self.by_grant.pop(grant_id, None)) is None:
             return claim
         rest: Claim = {}
-        for place, (cores, gpus, memory) in claim.items():
-            had = loan.get(place, NOTHING)
-            loan[place] = max(had[0] - cores, 0), max(had[1] - gpus, 0), max(had[2] - memory, 0)
-            if any(
-                left := (max(cores - had[0], 0), max(gpus - had[1], 0), max(memory - had[2], 0))
-            ):
+        for place, amount in claim.items():
+            balance = loan.get(place, NOTHING) - amount
+            loan[place] = surplus(balance)
+            if left := surplus(-balance):
                 rest[place] = left
-        self._tidy(grant_id)
+        self._record(grant_id, loan)
         return rest
 
-    def _tidy(self, grant_id: int) -> None:
-        if loan := {place: n for place, n in self.by_grant.pop(grant_id).items() if any(n)}:
+    def _record(self, grant_id: int, loan: Claim) -> None:
+        if loan := {place: amount for place, amount in loan.items() if amount}:
             self.by_grant[grant_id] = loan

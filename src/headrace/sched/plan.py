@@ -3,8 +3,9 @@
 Nothing starts that would delay a reservation, and a reservation only ever moves earlier. Whatever
 breaks that promise (a lost node, a longer limit, a job long past its limit) voids them all.
 
-Jobs without a limit are taken to end in the order in which they started. So one that passes a
-waiting request is never counted on to make way for it, and gets only what that request can spare.
+Jobs without a limit are assumed to end in the order in which they started. So when one is started
+ahead of a waiting request (it "passes" the request), the request's reservation does not count on
+its end, and it gets only resources that the request will not need.
 """
 
 import math
@@ -13,17 +14,19 @@ from functools import reduce
 from itertools import count, takewhile
 from operator import or_
 
+from headrace.model.resources.amount import Claim
 from headrace.model.resources.shape import Shape
-from headrace.sched.fitting import Fit, FreeSockets, fit
-from headrace.sched.free import Claim, FreeResources
+from headrace.sched.fitting import Fit, fit
+from headrace.sched.free import FreeResources
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
 from headrace.sched.loans import Loans
+from headrace.sched.pool import Pool
 from headrace.sched.timeline import SOMEDAY, Hold, Timeline
 
 _OVERDUE_SECONDS = 60.0  # past its limit by this much, a job is no longer expected to end
-# A search that visits more nodes is repeated only after that many more frees. So the work for each
-# free is bounded, and the reservation is still kept, if later than it might be.
+# A search for an earlier start is repeated only after one free for every so many nodes it visited.
+# That bounds the work for each free. The reservation still holds, though it might have moved up.
 _VISITS_PER_FREE = 100
 _UNLIMITED = 2 * SOMEDAY
 
@@ -35,20 +38,21 @@ class _Reservation:
         self.order = order
         self.hold: Hold | None = None
         self.first_passer = first_passer  # unlimited grants that end after this came later
-        # Counts of frees: at the last search, and when it is worth another.
+        # Values of `Plan._frees`: at the last search, and from which on another is worthwhile.
         self.sought_at, self.stale_at = -1, 0
 
 
 class Plan:
-    def __init__(self, inventory: Inventory, free_sockets: FreeSockets) -> None:
+    def __init__(self, inventory: Inventory, pool: Pool) -> None:
         self._inventory = inventory
-        self._free_sockets = free_sockets
+        self._free_sockets = pool.free_sockets
         self.timeline = Timeline()
-        self.room = self.timeline.room
-        self.loans = Loans(self.room)
+        self.free = self.timeline.free
+        self.loans = Loans(self.free)
         self.grants: dict[int, Hold] = {}
         self._reservations: dict[int, _Reservation] = {}
-        # By how many reservations they meet, each with the shapes that did not fit on some nodes.
+        # What a job may use from now on, by the number of reservations that begin before it ends.
+        # With each go the shapes that did not fit it, and the nodes on which they were tried.
         self._windows: dict[int, tuple[FreeResources, dict[Shape, int]]] = {}
         self._frees = 0
         self._latest_unlimited = _UNLIMITED
@@ -67,7 +71,7 @@ class Plan:
         self.timeline.add(hold)
         self._windows.clear()
 
-    def free(self, grant_id: int, claim: Claim, final: bool) -> None:
+    def release(self, grant_id: int, claim: Claim, final: bool) -> None:
         self.adjust(grant_id, claim, -1)
         if final:
             self.timeline.remove(self.grants.pop(grant_id))
@@ -82,6 +86,7 @@ class Plan:
         self.void()
 
     def void(self) -> None:
+        """Drops the times of all reservations, which the next cycle finds anew."""
         for key in list(self.timeline.reserved):
             self._set_hold(self._reservations[key], None)
         for reservation in self._reservations.values():
@@ -97,8 +102,8 @@ class Plan:
         return hold.start if hold else None
 
     def fit_now(self, request: ResourceRequest, shape: Shape) -> Fit | None:
-        """Where it can start without delaying another's reservation. That ends its own."""
-        if not _has_enough(self.room, shape):
+        """Where it can start without delaying another's reservation. Success ends its own."""
+        if not _has_enough(self.free, shape):
             return None
         nodes = self._inventory.usable(shape, self._now, request.duration)
         own = self.timeline.reserved.get(request.id)
@@ -110,13 +115,13 @@ class Plan:
             return None
         if own is None or own.start >= self._now + (request.duration or math.inf):
             found = self._fit_in_window(shape, request.duration, nodes)
-        elif found := fit(self.room, shape.smallest, nodes, self._free_sockets):
+        elif found := fit(self.free, shape.smallest, nodes, self._free_sockets):
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
             found = self._fit_in_window(shape, request.duration, nodes)
             # Jobs end a moment late, and that must not cost a request its turn.
-            if not found and own.start <= self._now and self.room.holds(own.claim):
-                found = fit(self.room, shape.smallest, own.nodes & nodes, self._free_sockets)
+            if not found and own.start <= self._now and self.free.holds(own.claim):
+                found = fit(self.free, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
         if found and (met := self._reservations.pop(request.id, None)):
@@ -161,17 +166,17 @@ class Plan:
         end = self._now + (duration or math.inf)
         key = self.timeline.reservations_before(end)
         if key not in self._windows:
-            self._windows[key] = self.timeline.narrowed(self.room, self._now, end), {}
-        room, misfits = self._windows[key]
-        if shape.least.cores > room.cores or misfits.get(shape) == nodes:
+            self._windows[key] = self.timeline.narrowed(self.free, self._now, end), {}
+        free, misfits = self._windows[key]
+        if shape.least.cores > free.cores or misfits.get(shape) == nodes:
             return None
         # Nodes that are reserved for later go first, which saves the others for longer jobs.
         prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
         found = None
         if self.loans.by_grant:  # a job shrinks only for a request that could not start otherwise
-            found = fit(self.loans.without(room), shape, nodes, self._free_sockets, prefer)
+            found = fit(self.loans.without(free), shape, nodes, self._free_sockets, prefer)
         wanted = shape.smallest if self.loans.by_grant else shape
-        if not (found := found or fit(room, wanted, nodes, self._free_sockets, prefer)):
+        if not (found := found or fit(free, wanted, nodes, self._free_sockets, prefer)):
             misfits[shape] = nodes
         return found
 
@@ -191,26 +196,26 @@ class Plan:
         )
 
     def _promote_passers(self, request: ResourceRequest, reservation: _Reservation) -> None:
-        """Once the jobs that passed it would leave it enough, it counts on them to end first.
+        """If a request would fit without the jobs that passed it, expects those to end first.
 
         Otherwise it could wait for ever on a job that never ends, while others come and go.
         """
         changes = reversed(self.timeline.changes)
         later = takewhile(lambda change: change[0] > reservation.first_passer, changes)
         passers = [hold for *_, hold in later if self.grants.get(hold.id) is hold]
-        # Those ahead of it must not come to count on jobs that passed them too.
+        # A request ahead of this one must not end up waiting for jobs that passed it as well.
         ahead = (other.hold for other in self._reservations.values() if other.order < request.order)
         if not passers or any(hold and hold.start >= SOMEDAY for hold in ahead):
             return
-        room, inventory, shape = self.room.copy(), self._inventory, request.shape
+        free, inventory, shape = self.free.copy(), self._inventory, request.shape
         for hold in passers:
-            room.add(hold.claim)
-        if fit(room, shape.smallest, inventory.usable(shape), inventory.sockets_if_idle):
+            free.add(hold.claim)
+        if fit(free, shape.smallest, inventory.usable(shape), inventory.sockets_if_idle):
             end = _UNLIMITED - next(self._promotions)
             for hold in passers:
                 self.timeline.move_end(hold, end)
             for other in self._reservations.values():
-                if other.order > request.order:  # they were promised what it could spare
+                if other.order > request.order:  # their times assumed the old order of ends
                     other.stale_at = 0
                     self._set_hold(other, None)
 
@@ -226,30 +231,30 @@ class Plan:
     def _earliest_as(
         self, request: ResourceRequest, shape: Shape, after: float, before: float
     ) -> tuple[Hold | None, int]:
-        """The hold, and how many visits to nodes the search made. One node counts for none."""
+        """The hold, and how many nodes the search visited. With a single node, that is 0."""
         timeline, inventory = self.timeline, self._inventory
         duration = request.duration or math.inf
-        room, applied, visits, several = self.room.copy(), 0, 0, len(inventory.specs) > 1
-        busy = ~self.room.open_nodes()  # these go first, which leaves the others for backfill
+        free, applied, visits, several = self.free.copy(), 0, 0, len(inventory.specs) > 1
+        busy = ~self.free.open_nodes()  # these go first, which leaves the others for backfill
         for start, done in timeline.openings(shape.least.cores, duration, after):
             if start >= before:
                 break
             for _, begins, _, hold in timeline.changes[applied:done]:
-                room.add(hold.claim, -1 if begins else 1)
+                free.add(hold.claim, -1 if begins else 1)
                 visits += several * len(hold.claim)
             applied = done
-            if not _has_enough(room, shape):
+            if not _has_enough(free, shape):
                 continue
             sockets = self._free_sockets if not done else inventory.sockets_if_idle
             nodes = inventory.usable(shape, start if start < SOMEDAY else after, request.duration)
-            if several and timeline.reserved and not fit(room, shape, nodes, sockets):
+            if several and timeline.reserved and not fit(free, shape, nodes, sockets):
                 continue
-            window = timeline.narrowed(room, start, start + duration)
-            visits += several * (window.changed if window is not room else 0)
+            window = timeline.narrowed(free, start, start + duration)
+            visits += several * (window.changed if window is not free else 0)
             if found := fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
-                    claim = claim | {piece.rank: room.size(piece.rank) for piece in found.pieces}
+                    claim = claim | {piece.rank: free.size(piece.rank) for piece in found.pieces}
                 return Hold(request.id, claim, start + duration, start), visits
         return None, visits
 
@@ -267,8 +272,8 @@ class Plan:
         return expiration or self._latest_unlimited
 
 
-def _has_enough(room: FreeResources, shape: Shape) -> bool:
+def _has_enough(free: FreeResources, shape: Shape) -> bool:
     """A quick test, which most requests fail on a busy machine."""
-    if shape.least.cores > room.cores:
+    if shape.least.cores > free.cores:
         return False
-    return len(shape.parts) > 1 or not shape.exclusive or room.idle.bit_count() >= shape.least.nodes
+    return len(shape.parts) > 1 or not shape.exclusive or free.idle.bit_count() >= shape.least.nodes

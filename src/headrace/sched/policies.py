@@ -1,6 +1,6 @@
 """The interface of scheduling policies, and those that are built in.
 
-A policy only chooses. The cycle keeps the books, so that no choice can overcommit a node.
+A policy only chooses. The cycle does the accounting, so no choice can overcommit a node.
 """
 
 from abc import ABC, abstractmethod
@@ -81,7 +81,7 @@ def _start_in_order(cycle: SchedulingCycle) -> Iterator[ResourceRequest]:
     requests = iter(cycle.queue)
     for request in requests:
         if not cycle.start(request):
-            if cycle.free_cores:  # or there is nothing to keep from others yet
+            if cycle.free_cores:  # with none free, no other job could take its place yet
                 cycle.reserve(request)
             break
     return requests

@@ -1,4 +1,4 @@
-"""The books of the resources: each core and GPU is free, or held by exactly one grant."""
+"""Picks cores and GPUs by id. Each is free, or held by exactly one grant."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -6,10 +6,10 @@ from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
 from headrace.formats import idset
+from headrace.model.resources.amount import MEMORY, Amount
 from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, Piece, take_sockets
-from headrace.sched.free import Amount, Claim
 from headrace.sched.interface import NodeSpec
 
 
@@ -88,7 +88,8 @@ class Pool:
             elif picked[1:]:
                 cores = tuple(sorted(core for share in picked for core in share.cores))
                 gpus = tuple(sorted(gpu for share in picked for gpu in share.gpus))
-            shares.append(NodeShare(rank, whole.host, cores, gpus, found.claim[rank][2]))
+            memory = MEMORY.count(found.claim[rank])
+            shares.append(NodeShare(rank, whole.host, cores, gpus, memory))
         return ResourceSet(
             tuple(shares),
             sum(share.number for share in slots if share.label),
@@ -103,9 +104,3 @@ class Pool:
             for name in self.nodes[share.rank].spec.properties:
                 ranks.setdefault(name, []).append(share.rank)
         return {name: idset.encode(ranks[name]) for name in sorted(ranks)} or None
-
-
-def claim_of(resources: ResourceSet) -> Claim:
-    claim: Claim = {n.rank: (len(n.cores), len(n.gpus), n.memory) for n in resources.nodes}
-    claim.update((name, (units, 0, 0)) for name, units in resources.pools)
-    return claim

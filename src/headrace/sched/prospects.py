@@ -1,4 +1,4 @@
-"""Whether a request that does not fit the nodes that there are may yet fit others."""
+"""Whether a request that does not fit today's nodes may fit nodes that come later."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from headrace.sched.inventory import Inventory
 @dataclass(slots=True, kw_only=True)
 class Prospects:
     grows: bool = False  # nodes may be added while the instance runs
-    outlasts_nodes: bool = False  # the queue is taken up again on other nodes
+    outlasts_nodes: bool = False  # the instance lives on when its nodes end, and may get others
     largest: Inventory | None = None  # the most that it could grow to, once that is known
     longest_seconds: float = math.inf
 

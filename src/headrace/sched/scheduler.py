@@ -1,29 +1,57 @@
-"""The scheduler as the manager sees it.
+"""The scheduler's commands and queries. Its plan, pool, loans and inventory are private.
 
 It is passive. It knows requests and grants, never job states, and it only proposes: the manager
-records a grant before anything runs. A policy that raises stops new grants and nothing else.
+records a grant before anything runs. A command only marks it dirty. Then `schedule`, in this order:
+
+1. denies or defers the requests that cannot run on the nodes that are up,
+2. grants those that were waiting for loans which have now been repaid,
+3. starts or reserves those that have a time to start at, and
+4. gives the policy a cycle for each queue. A policy that raises stops new grants, and nothing else.
 """
 
 import json
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.formats.tree import Tree
-from headrace.model.resources.rset import ResourceSet, expiration_of
+from headrace.model.resources.amount import (
+    KINDS,
+    MEMORY,
+    NOTHING,
+    UNITS,
+    Amount,
+    Claim,
+    Place,
+    counts_of,
+    greater,
+    is_overdrawn,
+    surplus,
+)
+from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of, whole_node
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, fit
-from headrace.sched.free import NOTHING, Claim, FreeResources, Place
-from headrace.sched.interface import Answer, Deferral, Denial, Grant, NodeSpec, ResourceRequest
+from headrace.sched.free import FreeResources, ranks_in
+from headrace.sched.interface import (
+    Answer,
+    Deferral,
+    Denial,
+    Grant,
+    NodeSpec,
+    NodeState,
+    Reservation,
+    ResourceRequest,
+)
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Fcfs, SchedulingPolicy
-from headrace.sched.pool import Pool, PoolNode, claim_of
+from headrace.sched.pool import Pool, PoolNode
 from headrace.sched.prospects import Prospects
-from headrace.sched.timeline import SOMEDAY, Hold
+from headrace.sched.timeline import SOMEDAY
 
 _MOST_ESTIMATED = 100  # requests of each queue
 _ORDER = attrgetter("order")
@@ -38,28 +66,51 @@ class _Start(NamedTuple):
 
 class Scheduler:
     def __init__(self, pools: Mapping[str, int]) -> None:
-        self.inventory = Inventory(pools)
-        self.prospects = Prospects()
-        self.pool = Pool()
-        self.plan = Plan(self.inventory, self.pool.free_sockets)
-        self.loans = self.plan.loans
-        self.awaited: dict[int, _Start] = {}  # started in the plan, and waiting for what is lent
-        self._bookings: list[ResourceRequest] = []
-        self.policy: SchedulingPolicy | None = None
+        self.pools = pools  # the units of each counted pool
+        self._inventory = self.inventory = Inventory(pools)
+        self._prospects = Prospects()
+        self._pool = Pool()
+        self._plan = Plan(self._inventory, self._pool)
+        self._loans = self._plan.loans
+        self._awaited: dict[int, _Start] = {}  # started in the plan, and waiting for what is lent
+        self._timed: list[ResourceRequest] = []  # those with a time to start at
+        self._policy: SchedulingPolicy | None = None
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
         self._queues: dict[str, list[ResourceRequest]] = {}
         self._unchecked: list[ResourceRequest] = []  # not yet known to fit on the nodes up
-        self._recheck_all = self.stirred = False
+        self._recheck_all = self.dirty = False
         self._estimates: dict[int, float] | None = None
         for name, units in pools.items():
-            self.plan.room.resize(name, (units, 0, 0))
+            self._plan.free.resize(name, UNITS.of(units))
+
+    # Commands
+
+    def mark_dirty(self) -> None:
+        """Something has changed, if only the time, so the next `schedule` looks again."""
+        self.dirty, self._estimates = True, None
+
+    def suspend(self, fault: str) -> None:
+        """Grants nothing until a policy is loaded."""
+        self.fault = fault
+
+    def expect(self, grows: bool, outlasts_nodes: bool, longest_seconds: float) -> None:
+        """Says what may become of the nodes, which decides whether a misfit waits or is denied."""
+        self._prospects.grows, self._prospects.outlasts_nodes = grows, outlasts_nodes
+        self._prospects.longest_seconds = longest_seconds
+
+    def expect_at_most(self, nodes: int, size: Amount) -> None:
+        """From now on, denies what so many nodes of that size could not run. 0 lifts the bound."""
+        largest = Inventory(self.pools)
+        for rank in range(nodes):
+            largest.define(rank, NodeSpec(whole_node(rank, "", *counts_of(size))))
+        self._prospects.largest = largest if nodes else None
 
     def load(self, policy: SchedulingPolicy) -> None:
-        self.policy, self.fault = policy, None
+        self._policy, self.fault = policy, None
         for request_id in self._requests:
-            self.plan.unreserve(request_id)
-        self.stir()
+            self._plan.unreserve(request_id)
+        self.mark_dirty()
 
     def hello(self, nodes: Iterable[NodeSpec], held: Iterable[Grant]) -> None:
         """Comes first: the nodes, all down as yet, and what is held on them."""
@@ -70,134 +121,114 @@ class Scheduler:
 
     def node_known(self, spec: NodeSpec) -> None:
         """Its cores and GPUs may have changed only if nothing is held on it."""
-        if self.inventory.specs.get(spec.whole.rank) != spec:
+        if self._inventory.specs.get(spec.whole.rank) != spec:
             self._define(spec)
 
     def set_up(self, rank: int, up: bool) -> None:
         """A node that is down gets no grants. What is held on it is freed in the usual way."""
-        self.inventory.set_up(rank, up)
-        for start in [start for start in self.awaited.values() if rank in start.found.claim]:
+        self._inventory.set_up(rank, up)
+        for start in [start for start in self._awaited.values() if rank in start.found.claim]:
             self.cancel(start.request.id)
             self.alloc(start.request)
-        self.plan.void()
+        self._plan.void()
         self._recheck_all = True
-        self.stir()
+        self.mark_dirty()
 
     def node_gone(self, rank: int) -> None:
         self.set_up(rank, False)
-        del self.pool.nodes[rank]
-        self.plan.room.resize(rank, self.inventory.define(rank, None))
+        del self._pool.nodes[rank]
+        self._plan.free.resize(rank, self._inventory.define(rank, None))
 
     def alloc(self, request: ResourceRequest) -> None:
         """Queues a request, to be answered by a later `schedule`."""
-        for other in list(self.plan.timeline.reserved):
+        for other in list(self._plan.timeline.reserved):
             if self._requests[other].order > request.order:
-                self.plan.unreserve(other)
+                self._plan.unreserve(other)
         insort(self._queue_of(request), request, key=_ORDER)
         self._requests[request.id] = request
         self._unchecked.append(request)
-        self.stir()
+        self.mark_dirty()
 
     def cancel(self, request_id: int) -> None:
-        if start := self.awaited.pop(request_id, None):
-            self.plan.free(request_id, dict(start.found.claim), final=True)
+        if start := self._awaited.pop(request_id, None):
+            self._plan.release(request_id, dict(start.found.claim), final=True)
         else:
-            self.plan.unreserve(request_id)
+            self._plan.unreserve(request_id)
             self._remove(self._requests[request_id])
-        self.stir()
+        self.mark_dirty()
 
     def assume(self, grant: Grant) -> None:
         """These resources are held, though no request was made for them."""
-        self.pool.take(grant.resources.nodes)
-        self.plan.grant(grant.id, claim_of(grant.resources), grant.resources.expiration)
-        self.plan.void()
-        self.stir()
+        self._pool.take(grant.resources.nodes)
+        self._plan.grant(grant.id, grant.resources.claim, grant.resources.expiration)
+        self._plan.void()
+        self.mark_dirty()
 
     def free(self, grant_id: int, part: ResourceSet, final: bool) -> None:
         """Takes back any part of a grant."""
-        self.pool.give_back(part.nodes)
-        self.plan.free(grant_id, self.loans.repay(grant_id, claim_of(part)), final)
-        self.stir()
+        self._pool.give_back(part.nodes)
+        self._plan.release(grant_id, self._loans.repay(grant_id, part.claim), final)
+        self.mark_dirty()
 
     def merge(self, grant_id: int, more: Grant) -> None:
         """Makes a later grant part of an earlier one."""
-        claim = claim_of(more.resources)
-        self.plan.free(more.id, claim, final=True)
-        self.plan.adjust(grant_id, claim, 1)
+        claim = more.resources.claim
+        self._plan.release(more.id, claim, final=True)
+        self._plan.adjust(grant_id, claim, 1)
 
     def lend(
-        self, grant_id: int, shape: Shape, spare: FreeResources, nodes: int
+        self,
+        grant_id: int,
+        shape: Shape,
+        spare: FreeResources,
+        nodes: int,
+        span: tuple[float, float],
     ) -> ResourceSet | None:
-        """Adds to a grant out of `spare`, which is kept up to date, what the plan may take back."""
+        """Adds a loan to a grant, and takes it out of `spare`. `span` is a start and a duration."""
+        nodes &= self._inventory.usable(shape, *span)
         shape = replace(shape, pools=())
-        if not (found := fit(spare, shape, nodes, self.pool.free_sockets)):
+        if not (found := fit(spare, shape, nodes, self._pool.free_sockets)):
             return None
         spare.add(found.claim, -1)
-        self.loans.lend(grant_id, found.claim)
-        return self.pool.pick(shape, found)
+        self._loans.lend(grant_id, found.claim)
+        return self._pool.pick(shape, found)
 
-    def set_core(self, grant_id: int, core: Claim) -> None:
-        """Whatever else the grant has is lent."""
-        if loan := self.loans.by_grant.pop(grant_id, None):
-            self.plan.adjust(grant_id, loan, 1)
+    def set_minimum(self, grant_id: int, minimum: Claim) -> None:
+        """Whatever else the grant has on nodes becomes a loan."""
+        if loan := self._loans.by_grant.pop(grant_id, None):
+            self._plan.adjust(grant_id, loan, 1)
         beyond = {}
-        for place, (cores, gpus, memory) in self.plan.grants[grant_id].claim.items():
-            kept = core.get(place, NOTHING) if isinstance(place, int) else (cores, 0, 0)
-            left = self.plan.room[place]  # below zero by what is already promised to others
-            beyond[place] = (
-                max(cores - kept[0], -left[0], 0),
-                max(gpus - kept[1], -left[1], 0),
-                max(memory - kept[2], -left[2], 0),
-            )
-        self.plan.adjust(grant_id, beyond, -1)
-        self.loans.lend(grant_id, beyond)
-        self.plan.void()
-        self.stir()
+        for place, amount in self._plan.grants[grant_id].claim.items():
+            own = minimum.get(place, NOTHING) if isinstance(place, int) else amount
+            promised = surplus(-self._plan.free[place])  # to others, so it has to stay a loan
+            beyond[place] = greater(amount - own, promised)
+        self._plan.adjust(grant_id, beyond, -1)
+        self._loans.lend(grant_id, beyond)
+        self._plan.void()
+        self.mark_dirty()
 
-    def booked(self) -> list[Hold]:
-        """The reservations of the requests that have a time to start at."""
-        reserved = self.plan.timeline.reserved
-        return [reserved[request.id] for request in self._bookings if request.id in reserved]
-
-    def awaited_places(self) -> list[Place]:
-        return list({place: None for start in self.awaited.values() for place in start.found.claim})
-
-    def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:
-        room, request = self.plan.room.copy(), self._requests[request_id]
-        for claim in freed:
-            room.add(claim)
-        usable, sockets = self.inventory.usable, self.inventory.sockets_if_idle
-        return any(
-            fit(room, s.smallest, usable(s, now, request.duration), sockets) for s in request.shapes
-        )
-
-    def heads(self, now: float) -> list[int]:
-        """The first request of each queue, and the bookings that are due."""
-        due = (request for request in self._bookings if request.start_at <= now)
-        return [request.id for request in (*due, *(q[0] for q in self._queues.values() if q))]
-
-    def expiration(self, grant_id: int, expiration: float) -> None:
+    def set_expiration(self, grant_id: int, expiration: float) -> None:
         """A grant now ends at this time, or never if it is 0."""
-        self.plan.set_end(grant_id, expiration)
-        self.stir()
+        self._plan.set_end(grant_id, expiration)
+        self.mark_dirty()
 
     def schedule(self, now: float) -> list[Answer]:
         """The answers that can be given now."""
-        if not self.stirred or self.fault or self.policy is None:
+        if not self.dirty or self.fault or self._policy is None:
             return []
-        self.stirred = False
+        self.dirty = False
         answers = self._turn_away(now)
-        self.plan.begin(now)
-        for start in list(self.awaited.values()):
-            if self.loans.is_clear(start.found.claim):
-                answers.append(self._grant(self.awaited.pop(start.request.id), now, waited=True))
-        for request in tuple(self._bookings):
-            if request.start_at > now or not self.start(request, now, None, answers):
-                self.plan.reserve(request)
+        self._plan.begin(now)
+        for start in list(self._awaited.values()):
+            if self._loans.is_clear(start.found.claim):
+                answers.append(self._grant(self._awaited.pop(start.request.id), now, waited=True))
+        for request in tuple(self._timed):
+            if request.start_at > now or not self._start(request, now, None, answers):
+                self._plan.reserve(request)
         for queue in sorted(filter(None, self._queues.values()), key=lambda q: q[0].order):
             cycle = _Cycle(self, now, tuple(queue), answers)
             try:
-                self.policy.schedule(cycle)
+                self._policy.schedule(cycle)
             except (Exception, SystemExit) as error:
                 self.fault = f"its policy raised {type(error).__name__}: {error}"
                 break
@@ -205,38 +236,136 @@ class Scheduler:
                 cycle.queue = ()
         return answers
 
+    # Queries. A set of nodes is an integer with a bit for each rank.
+
     def estimate(self, request_id: int, now: float) -> float | None:
         """When a request will start if every job runs to its limit. Worked out only on demand."""
         if self._estimates is None:
-            self.plan.begin(now)
-            self._estimates, in_order = {}, isinstance(self.policy, Fcfs)
-            for queue in (self._bookings, *self._queues.values()):
-                self._estimates |= self.plan.estimates(queue[:_MOST_ESTIMATED], in_order)
+            self._plan.begin(now)
+            self._estimates, in_order = {}, isinstance(self._policy, Fcfs)
+            for queue in (self._timed, *self._queues.values()):
+                self._estimates |= self._plan.estimates(queue[:_MOST_ESTIMATED], in_order)
         return self._estimates.get(request_id)
 
     def shortage(self, shape: Shape) -> str | None:
         """Which kind of resource keeps it from fitting now, or None if it fits."""
-        room, nodes = self.plan.room, self.inventory.usable(shape)
-
-        def fits(**without: int) -> bool:
-            parts = tuple(
-                part._replace(slots=tuple(slot._replace(**without) for slot in part.slots))  # type: ignore[arg-type]
-                for part in shape.parts
-            )
-            return bool(fit(room, replace(shape, parts=parts), nodes, self.pool.free_sockets))
-
+        free, nodes = self._plan.free, self._inventory.usable(shape)
         for name, units in shape.pools:
-            if units > room[name][0]:
+            if units > self.free_units(name):
                 return name
-        if fits():
+        if fit(free, shape, nodes, self._pool.free_sockets):
             return None
-        if fits(memory=0):
-            return "memory"
-        return "gpus" if fits(memory=0, gpus=0) else "nodes" if shape.exclusive else "cores"
+        for kind in reversed(KINDS[1:]):  # does without one more kind, until only cores are left
+            shape = shape.without(kind)
+            if fit(free, shape, nodes, self._pool.free_sockets):
+                return kind.name
+        return "nodes" if shape.exclusive else "cores"
+
+    def why_never(self, shape: Shape, seconds: float, now: float, queued: bool) -> str | None:
+        return self._prospects.why_never(self._inventory, shape, seconds, now, queued)
+
+    def could_fit(self, shape: Shape, among: int = -1) -> bool:
+        """Whether it would fit on those nodes if nothing were held."""
+        return self._inventory.could_fit(shape, among)
+
+    def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:
+        free, request = self._plan.free.copy(), self._requests[request_id]
+        for claim in freed:
+            free.add(claim)
+        usable, sockets = self._inventory.usable, self._inventory.sockets_if_idle
+        return any(
+            fit(free, s.smallest, usable(s, now, request.duration), sockets) for s in request.shapes
+        )
+
+    def heads(self, now: float) -> list[int]:
+        """The first request of each queue, and those whose time to start has come."""
+        due = (request for request in self._timed if request.start_at <= now)
+        return [request.id for request in (*due, *(q[0] for q in self._queues.values() if q))]
+
+    def timed_reservations(self) -> list[Reservation]:
+        """Of the requests that have a time to start at, as far as their start is known."""
+        holds = filter(None, (self._plan.timeline.reserved.get(r.id) for r in self._timed))
+        return [Reservation(hold.start, hold.claim) for hold in holds if hold.start < SOMEDAY]
+
+    def is_awaiting_loans(self, request_id: int) -> bool:
+        return request_id in self._awaited
+
+    def awaited_places(self) -> list[Place]:
+        """Where started requests wait for loans to be repaid."""
+        return list(
+            {place: None for start in self._awaited.values() for place in start.found.claim}
+        )
+
+    def spare(self) -> FreeResources:
+        """A scratch copy of what is neither held nor promised. What is negative is owed."""
+        return self._loans.spare()
+
+    def loan_of(self, grant_id: int) -> Claim:
+        return self._loans.by_grant.get(grant_id, {})
+
+    def minimum_of(self, grant_id: int) -> Claim:
+        """What a grant holds apart from its loan."""
+        return hold.claim if (hold := self._plan.grants.get(grant_id)) else {}
+
+    def free_units(self, pool: str) -> int:
+        return UNITS.count(self._plan.free[pool])
+
+    def node_state(self, rank: int) -> NodeState:
+        node, memory = self._pool.nodes[rank], max(0, MEMORY.count(self._plan.free[rank]))
+        ids = tuple(node.free_cores), tuple(node.free_gpus)
+        return NodeState(node.spec, NodeShare(rank, node.spec.whole.host, *ids, memory))
+
+    def node_sizes(self, requirement: str) -> list[Amount]:
+        return list(map(self._plan.free.size, ranks_in(self._inventory.matching(requirement))))
+
+    def nodes_up(self) -> int:
+        return self._inventory.up
+
+    def nodes_idle(self) -> int:
+        return self._plan.free.idle & self._inventory.up
+
+    def nodes_lasting(self, start: float, duration: float) -> int:
+        return self._inventory.lasting(start, duration)
+
+    def nodes_usable(self, shape: Shape) -> int:
+        return self._inventory.usable(shape)
+
+    def down_for(self, shape: Shape) -> list[int]:
+        """The ranks that it could use, were they up."""
+        return self._inventory.down_for(shape)
+
+    def end_of(self, ranks: Iterable[int]) -> float:
+        """When the first allocation of these nodes ends, or 0 if none does."""
+        return self._inventory.end_of(ranks)
+
+    def last_end(self) -> float:
+        return self._inventory.last_end
+
+    def properties_of(self, shares: Iterable[NodeShare]) -> dict[str, str] | None:
+        return self._pool.properties_of(shares)
+
+    def check(self, held: Iterable[ResourceSet], usable: Collection[int]) -> None:
+        """Asserts that free and held make up the whole, both by id and by amount."""
+        unheld, nodes = self.spare(), self._pool.nodes
+        shares = [self.node_state(rank).free for rank in nodes]
+        for start in self._awaited.values():
+            unheld.add(start.found.claim)
+        for resources in held:
+            unheld.add(resources.claim)
+            shares += resources.nodes
+        whole = _ids_in(node.spec.whole for node in nodes.values())
+        assert _ids_in(shares) == whole, (
+            "each core and GPU must be free, or held by exactly one job"
+        )
+        assert set(ranks_in(self.nodes_up())) == set(usable), "the scheduler is wrong about a node"
+        places: list[Place] = [*nodes, *self.pools]
+        for place in places:
+            assert unheld[place] == unheld.size(place), f"the amounts of {place} do not add up"
+            assert not is_overdrawn(self._plan.free[place]), f"{place} is overcommitted"
 
     def _turn_away(self, now: float) -> list[Answer]:
         """A request that cannot run on the nodes that are up must not hold up the others."""
-        inventory = self.inventory
+        inventory = self._inventory
         requests = (
             list(self._requests.values())
             if self._recheck_all or inventory.ending
@@ -250,28 +379,28 @@ class Scheduler:
             if request.id in self._requests and not any(
                 inventory.could_fit(s, nodes) for s in shapes
             ):
-                reasons = [
-                    self.prospects.why_never(inventory, s, seconds, now, True) for s in shapes
-                ]
+                reasons = [self.why_never(shape, seconds, now, queued=True) for shape in shapes]
                 reason = reasons[0] if all(reasons) else None
                 answers.append(Denial(request.id, reason) if reason else Deferral(request.id))
-                self.plan.unreserve(request.id)
+                self._plan.unreserve(request.id)
                 self._remove(request)
         return answers
 
-    def start(
+    def _start(
         self, request: ResourceRequest, now: float, scheduling: Tree | None, answers: list[Answer]
     ) -> bool:
-        """For the cycle. The grant goes to `answers`, now or once what is lent has come back."""
+        """The grant goes to `answers`, unless it has to wait for loans to be repaid."""
         for index, shape in enumerate(request.shapes if request.id in self._requests else ()):
-            if found := self.plan.fit_now(request, shape):
+            if found := self._plan.fit_now(request, shape):
                 self._remove(request)
-                self.plan.grant(request.id, dict(found.claim), expiration_of(now, request.duration))
+                self._plan.grant(
+                    request.id, dict(found.claim), expiration_of(now, request.duration)
+                )
                 self._estimates, start = None, _Start(request, index, found, scheduling)
-                if not self.loans.by_grant or self.loans.is_clear(found.claim):
+                if not self._loans.by_grant or self._loans.is_clear(found.claim):
                     answers.append(self._grant(start, now))
                 else:
-                    self.awaited[request.id] = start
+                    self._awaited[request.id] = start
                 return True
         return False
 
@@ -279,38 +408,45 @@ class Scheduler:
         request, index, found, scheduling = start
         expiration = expiration_of(now, request.duration)
         if waited and expiration:
-            self.plan.set_end(request.id, expiration)
+            self._plan.set_end(request.id, expiration)
         # The plan goes on treating it as unlimited, since it may end at any time before that.
-        expiration = expiration or self.inventory.end_of(piece.rank for piece in found.pieces)
-        resources = self.pool.pick(request.shapes[index], found)
+        expiration = expiration or self._inventory.end_of(piece.rank for piece in found.pieces)
+        resources = self._pool.pick(request.shapes[index], found)
         resources = resources._replace(starttime=now, expiration=expiration, scheduling=scheduling)
         return Grant(request.id, resources, index)
 
     def _queue_of(self, request: ResourceRequest) -> list[ResourceRequest]:
-        return self._bookings if request.start_at else self._queues.setdefault(request.queue, [])
+        return self._timed if request.start_at else self._queues.setdefault(request.queue, [])
 
     def _remove(self, request: ResourceRequest) -> None:
         queue = self._queue_of(request)
         del queue[bisect_left(queue, request.order, key=_ORDER)], self._requests[request.id]
 
     def _define(self, spec: NodeSpec) -> None:
-        rank = spec.whole.rank
-        known = self.pool.nodes.get(rank)
-        if known and known.spec.whole[2:4] == spec.whole[2:4]:
+        whole, rank = spec.whole, spec.whole.rank
+        known = self._pool.nodes.get(rank)
+        if known and (known.spec.whole.cores, known.spec.whole.gpus) == (whole.cores, whole.gpus):
             known.spec = spec
         else:
-            self.pool.nodes[rank] = PoolNode(spec)
-        self.plan.void()
-        self.plan.room.resize(rank, self.inventory.define(rank, spec))
+            self._pool.nodes[rank] = PoolNode(spec)
+        self._plan.void()
+        self._plan.free.resize(rank, self._inventory.define(rank, spec))
         self._recheck_all = True
-        self.stir()
+        self.mark_dirty()
 
-    def stir(self) -> None:
-        """Something has changed, if only the time, so the next `schedule` looks again."""
-        self.stirred, self._estimates = True, None
+
+def _ids_in(shares: Iterable[NodeShare]) -> Counter[tuple[int, str, int]]:
+    return Counter(
+        (share.rank, kind, unit)
+        for share in shares
+        for kind, units in (("core", share.cores), ("gpu", share.gpus))
+        for unit in units
+    )
 
 
 class _Cycle:
+    """The `SchedulingCycle` that a policy is given. An empty `queue` marks it as over."""
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -321,21 +457,21 @@ class _Cycle:
         self.now = now
         self.queue = queue
         self._scheduler = scheduler
-        self._plan = scheduler.plan
+        self._plan = scheduler._plan
         self._answers = answers
 
     @property
     def free_cores(self) -> int:
-        return self._plan.room.cores
+        return self._plan.free.cores
 
     def start(self, request: ResourceRequest, scheduling: Mapping[str, Any] | None = None) -> bool:
         if not self.queue or (
-            request.shape.least.cores > self._plan.room.cores and not request.others
+            request.shape.least.cores > self._plan.free.cores and not request.others
         ):
             return False
         # A copy through JSON, so that R can be stored and the policy cannot change it later.
-        kept = None if scheduling is None else json.loads(json.dumps(scheduling, allow_nan=False))
-        return self._scheduler.start(request, self.now, kept, self._answers)
+        stored = None if scheduling is None else json.loads(json.dumps(scheduling, allow_nan=False))
+        return self._scheduler._start(request, self.now, stored, self._answers)
 
     def reserve(self, request: ResourceRequest) -> float:
         waiting = self.queue and request.id in self._scheduler._requests

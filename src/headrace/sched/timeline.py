@@ -1,13 +1,14 @@
-"""What will be free when: the room now, the grants that will end, and the reservations.
+"""What will be free when: the free resources now, the grants that will end, and the reservations.
 
-Times from `SOMEDAY` on are not moments. They only put in order the ends of jobs without a limit.
+Times from `SOMEDAY` on are not real. They only order the ends of jobs that have no time limit.
 """
 
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 
-from headrace.sched.free import Amount, Claim, FreeResources, Place
+from headrace.model.resources.amount import CORES, NOTHING, Amount, Claim, Place, lesser, surplus
+from headrace.sched.free import FreeResources
 
 SOMEDAY = 1e14
 _NOW = -math.inf
@@ -16,21 +17,21 @@ _ENDS, _BEGINS = 0, 1  # at one time, what ends comes first
 
 
 class Hold:
-    """A grant, which has begun, or a reservation."""
+    """A claim for a span of time: a grant, which has begun, or a reservation."""
 
     __slots__ = ("claim", "cores", "end", "id", "nodes", "start")
 
     def __init__(self, hold_id: int, claim: Claim, end: float, start: float = _NOW) -> None:
         self.id = hold_id
         self.claim = claim
-        self.cores = sum(amount[0] for place, amount in claim.items() if isinstance(place, int))
+        self.cores = sum([CORES.count(claim[place]) for place in claim if isinstance(place, int)])
         self.start, self.end = start, end
         self.nodes = 0 if start == _NOW else sum(1 << p for p in claim if isinstance(p, int))
 
 
 class Timeline:
     def __init__(self) -> None:
-        self.room = FreeResources()
+        self.free = FreeResources()
         self.reserved: dict[int, Hold] = {}
         # A time, what happens then, the hold's id, and the hold.
         self.changes: list[tuple[float, int, int, Hold]] = []
@@ -39,7 +40,7 @@ class Timeline:
 
     def add(self, hold: Hold) -> None:
         if hold.start == _NOW:
-            self.room.add(hold.claim, -1)
+            self.free.add(hold.claim, -1)
         else:
             self.reserved[hold.id] = hold
             insort(self._starts, (hold.start, hold.id))
@@ -50,25 +51,23 @@ class Timeline:
 
     def remove(self, hold: Hold) -> None:
         if hold.start == _NOW:
-            self.room.add(hold.claim)
+            self.free.add(hold.claim)
         else:
-            del (
-                self.reserved[hold.id],
-                self._starts[bisect_left(self._starts, (hold.start, hold.id))],
-            )
+            del self.reserved[hold.id]
+            del self._starts[bisect_left(self._starts, (hold.start, hold.id))]
             del self.changes[bisect_left(self.changes, (hold.start, _BEGINS, hold.id))]
         del self.changes[bisect_left(self.changes, (hold.end, _ENDS, hold.id))]
         for place in hold.claim:
             del self._at_place[place][hold.id]
 
     def adjust(self, grant: Hold, claim: Claim, sign: int) -> None:
-        """Makes a grant larger or smaller, at a cost that follows the change."""
-        self.room.add(claim, -sign)
-        for place, (cores, gpus, memory) in claim.items():
-            old = grant.claim.pop(place, (0, 0, 0))
-            grant.cores += sign * cores if isinstance(place, int) else 0
+        """Makes a grant larger or smaller, visiting only the places of `claim`."""
+        self.free.add(claim, -sign)
+        for place, amount in claim.items():
+            if isinstance(place, int):
+                grant.cores += sign * CORES.count(amount)
             holds = self._at_place.setdefault(place, {})
-            if any(new := (old[0] + sign * cores, old[1] + sign * gpus, old[2] + sign * memory)):
+            if new := grant.claim.pop(place, NOTHING) + amount * sign:
                 grant.claim[place], holds[grant.id] = new, grant
             else:
                 holds.pop(grant.id, None)
@@ -81,23 +80,27 @@ class Timeline:
     def reservations_before(self, time: float) -> int:
         return bisect_left(self._starts, (time,))
 
-    def narrowed(self, room: FreeResources, start: float, end: float) -> FreeResources:
-        """`room`, less what reservations will take of it in that time."""
+    def narrowed(self, free: FreeResources, start: float, end: float) -> FreeResources:
+        """`free`, less what reservations will take of it in that time."""
         holds = (self.reserved[key] for _, key in self._starts[: self.reservations_before(end)])
         places = {place for hold in holds if hold.end > start for place in hold.claim}
-        room = room.copy() if places else room
-        for place in places:
-            if (free := room[place])[0] > 0:
-                low = self._lowest(place, start, end)
-                room.set(place, (min(free[0], low[0]), min(free[1], low[1]), min(free[2], low[2])))
-        return room
+        if not places:
+            return free
+        taken = {
+            place: surplus(amount - self._lowest(place, start, end))
+            for place in places
+            if CORES.count(amount := free[place]) > 0
+        }
+        free = free.copy()
+        free.add(taken, -1)
+        return free
 
     def openings(self, cores: int, duration: float, start: float) -> Iterator[tuple[float, int]]:
-        """Times from which so many cores stay free for so long, if on any nodes whatever.
+        """Times from which so many cores stay free for so long, counting all nodes together.
 
         Each comes with the number of `changes` that have happened by then.
         """
-        changes, free, done = self.changes, self.room.cores, 0
+        changes, free, done = self.changes, self.free.cores, 0
         total, last_take = len(changes), self._starts[-1][0] if self._starts else _NOW
         while start < math.inf:
             while done < total and (change := changes[done])[0] <= start:
@@ -118,22 +121,22 @@ class Timeline:
             start = changes[done][0] if done < total else math.inf
 
     def _lowest(self, place: Place, start: float, end: float) -> Amount:
-        cores, gpus, memory = self.room[place]
-        later = []
+        """The least that is free there at any moment of that time."""
+        level, later = self.free[place], []
         for hold in self._at_place[place].values():
             amount = hold.claim[place]
             if hold.start == _NOW and hold.end <= start:
-                cores, gpus, memory = cores + amount[0], gpus + amount[1], memory + amount[2]
+                level += amount
             elif hold.end > start and hold.start < end:
                 if hold.start != _NOW:
                     later.append((hold.start, _BEGINS, amount))
                 if hold.end < end:
                     later.append((hold.end, _ENDS, amount))
-        low = cores, gpus, memory
+        low = level
         for _, begins, amount in sorted(later):
             if begins:
-                cores, gpus, memory = cores - amount[0], gpus - amount[1], memory - amount[2]
-                low = min(low[0], cores), min(low[1], gpus), min(low[2], memory)
+                level -= amount
+                low = lesser(low, level)
             else:
-                cores, gpus, memory = cores + amount[0], gpus + amount[1], memory + amount[2]
+                level += amount
         return low

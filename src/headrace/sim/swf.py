@@ -13,6 +13,7 @@ from headrace.core.template import Template
 from headrace.errors import FormatError
 from headrace.formats.count import Count
 from headrace.formats.text import decode_text
+from headrace.model.resources.amount import CORES
 from headrace.model.resources.layout import TaskRule
 from headrace.model.resources.rset import whole_node
 from headrace.model.resources.shape import Part, Shape, Slot
@@ -149,7 +150,7 @@ def _header_number(headers: dict[str, str], *names: str) -> int:
 
 @cache
 def _shape(width: int) -> Shape:
-    return Shape((Part(None, (Slot("task", Count(width, width), 1),)),))
+    return Shape((Part(None, (Slot("task", Count(width, width), CORES.one),)),))
 
 
 def _nodes(cores: int, each: int) -> list[Node]:

@@ -214,7 +214,7 @@ class Instance(RuleBasedStateMachine):
         queued = [
             j
             for j in queued
-            if core.scheduler.inventory.could_fit(j.template.shape, core.scheduler.inventory.up)
+            if core.scheduler.could_fit(j.template.shape, core.scheduler.nodes_up())
         ]
         best = [] if core.queues.stopped else sorted(queued, key=place)[:1]
         assert all(job.priority for job in granted), "a held job was started"

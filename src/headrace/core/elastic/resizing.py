@@ -1,5 +1,9 @@
 """Growing and shrinking a running job. Each is a request and then an answer in its eventlog.
 
+A growth is queued like a job (`grow`), and its new shards start when the scheduler grants it
+(`granted`). A shrink picks the units to leave (`shrink`, `take_back`) and ends their shards, after
+the job has confirmed it if the job is only notified. A job that restarts on a resize is restarted.
+
 One request is under way at a time. A growth that still waits gives way to the next request.
 """
 
@@ -8,7 +12,7 @@ from dataclasses import replace
 
 from headrace.core.elastic.sizes import (
     Unit,
-    beyond_core,
+    beyond_minimum,
     growth_shape,
     leaving_cores,
     shard_plan,
@@ -89,9 +93,9 @@ class Resizing:
         units, noun = units_of(job), _noun(job)
         if strange := set(ranks).difference(unit.rank for unit in units):
             raise RefusedError(f"the job holds nothing on rank {idset.encode(strange)}")
-        if kept := [rank for rank, *_ in job.current.minimum or () if rank in ranks]:
-            raise RefusedError(f"the job's minimum lies on rank {idset.encode(kept)}, and stays")
-        spare = beyond_core(job, units)
+        if staying := [rank for rank, *_ in job.current.minimum or () if rank in ranks]:
+            raise RefusedError(f"the job's minimum lies on rank {idset.encode(staying)}, and stays")
+        spare = beyond_minimum(job, units)
         chosen = [unit for unit in units if unit.rank in ranks] if ranks else spare[:count]
         if (
             max(count, len(chosen)) >= len(units)
@@ -123,7 +127,7 @@ class Resizing:
 
     def confirm(self, job: Job) -> int:
         resize = job.current.resizing.shrinking if job.running else None
-        if not (resize and _is_told_only(job)):
+        if not (resize and _shrinks_itself(job)):
             raise RefusedError("no shrink of the job waits to be confirmed")
         if not resize.confirmed:
             self._ledger.post(job, events.ShrinkConfirm(resize.request))
@@ -150,7 +154,7 @@ class Resizing:
             self._execution.dispatch.rebind(job, (share.rank for share in fragment.nodes))
 
     def give(self, job: Job, count: int, shape: Shape, fragment: ResourceSet) -> None:
-        """The manager's own growth, which never waits."""
+        """Grows a malleable job by resources that have already been lent to it."""
         self._ledger.post(job, events.GrowRequest(_next_request(job), MANAGER, count))
         self.granted(job, shape, fragment)
 
@@ -181,6 +185,7 @@ class Resizing:
         return True
 
     def is_steady(self, job: Job) -> bool:
+        """Whether it runs, with no shrink, prolog or restart under way."""
         attempt = job.attempt
         if job.state is not RUN or attempt is None or attempt.outcome.failure or attempt.tasks_gone:
             return False
@@ -191,13 +196,13 @@ class Resizing:
         live = [
             shard for shard in self._release.dismissed(job) if job.current.shards[shard].is_live
         ]
-        self._execution.dispatch.terminate(job, live, hurried=_is_told_only(job))
+        self._execution.dispatch.terminate(job, live, hurried=_shrinks_itself(job))
         self._release.advance_shrink(job, None)
 
     def _await_confirmation(self, job: Job) -> None:
         attempt, grace = job.current, job.template.elasticity.grace
         resize = attempt.resizing.shrinking
-        if not resize or resize.confirmed or not _is_told_only(job):
+        if not resize or resize.confirmed or not _shrinks_itself(job):
             return
 
         def expire() -> None:
@@ -245,7 +250,8 @@ def _next_request(job: Job) -> int:
     return job.current.resizing.count + 1
 
 
-def _is_told_only(job: Job) -> bool:
+def _shrinks_itself(job: Job) -> bool:
+    """Whether the job is only notified of a shrink, and has to confirm it."""
     return not job.template.starts_tasks and job.template.elasticity.mode != "restart"
 
 

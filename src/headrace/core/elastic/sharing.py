@@ -1,8 +1,9 @@
 """The manager's policy for malleable jobs.
 
-The scheduler plans with each at its minimum. One shrinks only by what a request that the plan has
-started needs, and that is kept for the request. What nobody needs is shared out by weight, but
-never to a job that changed its size a moment ago.
+The scheduler plans with each at its minimum, and whatever else it holds is a loan. After each run
+of the scheduler, `rebalance` first shrinks jobs by just what started requests and imminent
+reservations are owed (`_reclaim`). Then, unless a request is still waiting for that, it shares out
+the spare cores by weight (`_share`), but not to a job that was resized within the resize interval.
 """
 
 import heapq
@@ -16,15 +17,24 @@ from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.formats.count import Count
 from headrace.model.jobspec.elasticity import WANTED_NODES
+from headrace.model.resources.amount import (
+    CORES,
+    Amount,
+    Claim,
+    Place,
+    is_overdrawn,
+    lesser,
+    surplus,
+)
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
-from headrace.sched.free import NOTHING, Claim, FreeResources, Place
-from headrace.sched.pool import claim_of
-from headrace.sched.timeline import SOMEDAY
+from headrace.sched.free import FreeResources
 
 
 @dataclass(slots=True)
 class _Taker:
+    """A job that may be given more. Sizes count its outermost resource."""
+
     job: Job
     shape: Shape  # as its queue confines it
     size: int
@@ -62,7 +72,7 @@ class Sharing:
         self._jobs.pop(job.id, None)
 
     def rebalance(self, starting: dict[Job, tuple[Shape, ResourceSet]]) -> dict[Job, ResourceSet]:
-        """Returns what the jobs that are about to start get in all."""
+        """`starting` has the minimum of each job that is about to start. Returns all they get."""
         if not (self._jobs or starting):
             return {}
         self._jobs = {
@@ -70,26 +80,27 @@ class Sharing:
             for key, job in self._jobs.items()
             if job.running and job.current.holds_resources
         }
-        spare = self._scheduler.loans.spare()
+        spare = self._scheduler.spare()
         takers = [self._taker(job, *start) for job, start in starting.items()]
-        soon = self._booked_soon([*self._jobs.values(), *starting])
+        soon = self._reserved_soon([*self._jobs.values(), *starting])
         for claim in soon:
             spare.add(claim, -1)
-        if owed := [*self._scheduler.awaited_places(), *(p for claim in soon for p in claim)]:
+        awaited = self._scheduler.awaited_places()
+        if owed := [*awaited, *(p for claim in soon for p in claim)]:
             self._reclaim(spare.copy(), owed)
-        if spare.cores > 0 and not self._scheduler.awaited:
+        if spare.cores > 0 and not awaited:
             growing = filter(self._may_grow, self._jobs.values())
             self._share(takers + [self._taker(job, job.shape) for job in growing], spare)
         return {taker.job: taker.start for taker in takers if taker.start}
 
-    def _booked_soon(self, borrowers: list[Job]) -> list[Claim]:
+    def _reserved_soon(self, borrowers: list[Job]) -> list[Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""
         claims = []
-        for hold in self._scheduler.booked():
-            due = hold.start - max((job.template.elasticity.grace for job in borrowers), default=0)
+        for start, claim in self._scheduler.timed_reservations():
+            due = start - max((job.template.elasticity.grace for job in borrowers), default=0)
             if due <= self._ledger.now:
-                claims.append(hold.claim)
-            elif hold.start < SOMEDAY:
+                claims.append(claim)
+            else:
                 self._ledger.timers.wake_by(due, self._ledger.now)
         return claims
 
@@ -119,7 +130,7 @@ class Sharing:
         return ready <= self._ledger.now
 
     def _share(self, takers: list[_Taker], spare: FreeResources) -> None:
-        """Deals out the free cores by weight, and again what some could not place."""
+        """Deals out the free cores by weight. What a job cannot use is dealt to the others."""
         while takers and spare.cores > 0:
             self._set_targets(takers, spare.cores)
             wanting = [taker for taker in takers if taker.target > taker.size]
@@ -152,20 +163,18 @@ class Sharing:
         return min(len(node.cores) for node in (taker.start or taker.job.current.first).nodes)
 
     def _place(self, taker: _Taker, spare: FreeResources) -> bool:
-        """Gives it the largest size up to its target that fits, and says whether that was all."""
+        """Gives it the largest size up to its target that fits. Returns whether it got there."""
         job, size, start = taker.job, taker.target, taker.start
         while size > taker.size:
             count = size - taker.size
             if start:
                 shape = taker.shape.smallest.sized(Count(count, count))
-                # Task 0 goes to the lowest rank, which therefore has to be of the core.
+                # Task 0 goes to the lowest rank, so that has to be part of the minimum.
                 nodes = -1 << start.nodes[0].rank
                 nodes &= ~sum(1 << n.rank for n in start.nodes) if shape.parts[0].nodes else -1
             else:
-                shape, nodes = (
-                    self._queues.shape_in(growth_shape(job, count), self._queues.of(job).name),
-                    -1,
-                )
+                queue = self._queues.of(job).name
+                shape, nodes = self._queues.shape_in(growth_shape(job, count), queue), -1
             until = (
                 (start.expiration if start else job.current.limit.expiration) if job.duration else 0
             )
@@ -181,8 +190,8 @@ class Sharing:
 
     def _reclaim(self, spare: FreeResources, promised: list[Place]) -> None:
         for job in self._jobs.values():
-            spare.add(claim_of(ResourceSet(job.current.shares_of(job.current.leaving))))
-        owed = [place for place in promised if min(spare[place]) < 0]
+            spare.add(ResourceSet(job.current.shares_of(job.current.leaving)).claim)
+        owed = [place for place in promised if is_overdrawn(spare[place])]
         lent = {
             job: self._lent_units(job)
             for job in self._jobs.values()
@@ -190,7 +199,7 @@ class Sharing:
         }
         taken: dict[Job, list[Unit]] = {}
         for place in owed:
-            while min(lack := spare[place]) < 0 and (choice := _next_victim(lent, place, lack)):
+            while (lack := surplus(-spare[place])) and (choice := _next_victim(lent, place, lack)):
                 job, unit = choice
                 for gone in self._down_to_allowed(job, lent[job], taken.setdefault(job, []), unit):
                     spare.add({gone.rank: gone.amount})
@@ -198,19 +207,19 @@ class Sharing:
             self._resizing.take_back(job, units, MANAGER)
 
     def _lent_units(self, job: Job) -> list[Unit]:
-        """Those that came last are first."""
-        loan = dict(self._allocation.loan_of(job))
+        """The units that make up its loan, the latest first."""
+        lent = {place: CORES.count(n) for place, n in self._allocation.loan_of(job).items()}
         units = []
         for unit in reversed(units_of(job)):
-            left = loan.get(unit.rank, NOTHING)
-            if left[0] >= unit.amount[0]:
-                loan[unit.rank] = left[0] - unit.amount[0], 0, 0
+            if lent.get(unit.rank, 0) >= (cores := CORES.count(unit.amount)):
+                lent[unit.rank] -= cores
                 units.append(unit)
         return units
 
     def _down_to_allowed(
         self, job: Job, lent: list[Unit], taken: list[Unit], unit: Unit
     ) -> list[Unit]:
+        """Moves `unit` from `lent` to `taken`, and as many more as give an allowed size."""
         size = len(units_of(job)) - len(taken) - 1
         lent.remove(unit)
         gone = [unit, *lent[: size - (job.shape.parts[0].size.largest_within(size) or size)]]
@@ -219,12 +228,12 @@ class Sharing:
         return gone
 
     def _protect(self, job: Job) -> None:
-        """For `reclaimable-after`, all that it holds counts as its core for a while."""
+        """For `reclaimable-after`, all that it holds counts as its minimum for a while."""
         attempt = job.current
         until = attempt.resizing.grown_at + job.template.elasticity.reclaimable_after
         if until <= self._ledger.now:
             return
-        self._allocation.set_core(job, claim_of(attempt.holding))
+        self._allocation.set_minimum(job, attempt.holding.claim)
 
         def expire() -> None:
             still = (
@@ -232,22 +241,18 @@ class Sharing:
                 > self._ledger.now
             )
             if job.attempt is attempt and attempt.holds_resources and not still:
-                self._allocation.set_core(job, None)
+                self._allocation.set_minimum(job)
 
         self._ledger.timers.at(until, expire)
 
 
 def _next_victim(
-    lent: dict[Job, list[Unit]], place: object, lack: tuple[int, int, int]
+    lent: dict[Job, list[Unit]], place: Place, lack: Amount
 ) -> tuple[Job, Unit] | None:
     """The job that has most beyond its minimum, for its weight, of those that can help."""
     choices = []
     for job, units in lent.items():
-        helps = (
-            u
-            for u in units
-            if u.rank == place and any(a and n < 0 for a, n in zip(u.amount, lack, strict=True))
-        )
+        helps = (unit for unit in units if unit.rank == place and lesser(unit.amount, lack))
         if unit := next(helps, None):
             choices.append((len(units) / job.template.elasticity.weight, job.id, job, unit))
     return max(choices)[2:] if choices else None

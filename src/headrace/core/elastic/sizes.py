@@ -10,21 +10,25 @@ from headrace.formats import idset
 from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
 from headrace.model.job.shard import ShardPlan
+from headrace.model.resources.amount import CORES, Amount, divided
 from headrace.model.resources.layout import count_tasks
 from headrace.model.resources.requirement import both, requirement_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape, shape_of
-from headrace.sched.free import Amount
 
 
 class Unit(NamedTuple):
+    """One node or slot of a job."""
+
     rank: int
     amount: Amount
-    cores: tuple[tuple[int, int], ...]  # how many it has of each shard
+    cores: tuple[
+        tuple[int, int], ...
+    ]  # pairs of a shard, and how many of its cores are in this unit
 
 
 def units_of(job: Job) -> list[Unit]:
-    """Those that are not leaving, from the place of task 0 to the one that came last."""
+    """Those that are not leaving, in the order in which they came. The first has task 0."""
     attempt, part = job.current, job.shape.parts[0]
     staying = [(k, c) for k, c in attempt.shards.items() if c.holds_resources and not c.leaving]
     if part.nodes:
@@ -34,20 +38,20 @@ def units_of(job: Job) -> list[Unit]:
         return [_node_unit(job, shards) for shards in by_rank.values()]
     units = []
     for key, shard in staying:
-        rank, _, cores, gpus, memory = shard.share
         each = shard.slot_cores or part.slots[0].cores
-        slots = len(cores) // each
-        units += [Unit(rank, (each, len(gpus) // slots, memory // slots), ((key, each),))] * slots
+        slots = len(shard.share.cores) // each
+        amount = CORES.without(divided(shard.share.amount, slots)) + CORES.of(each)
+        units += [Unit(shard.share.rank, amount, ((key, each),))] * slots
     return units
 
 
-def beyond_core(job: Job, units: list[Unit]) -> list[Unit]:
+def beyond_minimum(job: Job, units: list[Unit]) -> list[Unit]:
     """Those that are no part of a malleable job's minimum, the latest first."""
-    core = Counter({rank: cores for rank, cores, *_ in job.current.minimum or ()})
+    minimum = Counter({rank: cores for rank, cores, *_ in job.current.minimum or ()})
     beyond = []
     for unit in units:
-        if core[unit.rank] > 0:
-            core[unit.rank] -= unit.amount[0]
+        if minimum[unit.rank] > 0:
+            minimum[unit.rank] -= CORES.count(unit.amount)
         else:
             beyond.append(unit)
     return beyond[::-1]
@@ -96,6 +100,6 @@ def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> ShardPlan:
 
 def _node_unit(job: Job, shards: list[int]) -> Unit:
     attempt = job.current
-    ((rank, _, cores, gpus, memory),) = attempt.shares_of(shards)
+    (share,) = attempt.shares_of(shards)
     parts = tuple((key, len(attempt.shards[key].share.cores)) for key in shards)
-    return Unit(rank, (len(cores), len(gpus), memory), parts)
+    return Unit(share.rank, share.amount, parts)

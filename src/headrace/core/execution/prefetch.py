@@ -21,6 +21,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation
 from headrace.model.orders import FINAL_RETURN, PrefetchedLaunch, PrefetchStarted, Recall
+from headrace.model.resources.amount import GPUS, MEMORY
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
 
@@ -100,10 +101,10 @@ class Prefetch:
         self._execution.started(job, node.rank, start)
 
     def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
-        end = self._allocation.scheduler.inventory.end_of([share.rank])
+        end = self._allocation.scheduler.end_of([share.rank])
         expiration = expiration_of(start, job.duration) or end
         slots = job.template.shape.slots[0].number.minimum
-        properties = self._allocation.scheduler.pool.properties_of([share])
+        properties = self._allocation.scheduler.properties_of([share])
         resources = ResourceSet((share,), slots, start, expiration, properties)
         self._allocation.assume(job, resources)
         self._execution.record_launch(job, resources, start)
@@ -119,7 +120,7 @@ class Prefetch:
             return
         each_core = 1 + int(_AHEAD_SECONDS / self._typical_seconds)
         wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
-        end = self._allocation.scheduler.inventory.end_of([node.rank])
+        end = self._allocation.scheduler.end_of([node.rank])
         before, model = len(self.jobs), None
         while len(self.jobs) < wanted and (job := self._allocation.best()):
             seconds, template = job.duration, job.template
@@ -163,7 +164,8 @@ class Prefetch:
 @lru_cache(maxsize=64)
 def _placeholder(shape: Shape, node: NodeShare) -> ResourceSet | None:
     """Any cores and GPUs of the right number. None if the shape needs more than such a count."""
-    cores, gpus, memory, nodes = shape.least
+    amount, cores, nodes = shape.least
+    gpus, memory = GPUS.count(amount), MEMORY.count(amount)
     slot, *others = shape.slots
     plain = not (memory or nodes or others or slot.sockets or shape.pools or shape.requirement)
     if not (plain and slot.number.fixed) or cores > len(node.cores) or gpus > len(node.gpus):

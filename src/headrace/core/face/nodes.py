@@ -31,13 +31,8 @@ class NodesFace:
         self.remove = core.nodes.remove
         self.set_allocation_end = core.set_allocation_end
         self.expect_at_most = registry.expect_at_most
+        self.expect = core.scheduler.expect
         self.forget_sample = registry.forget_sample
-
-    def expect(self, grows: bool, outlasts_nodes: bool, longest_seconds: float) -> None:
-        """Says what may become of the nodes, so that only jobs that can never run are refused."""
-        prospects = self._core.scheduler.prospects
-        prospects.grows, prospects.outlasts_nodes = grows, outlasts_nodes
-        prospects.longest_seconds = longest_seconds
 
     def set_provider_problem(self, problem: str | None) -> None:
         """Quoted by `why` for jobs that wait for nodes."""
@@ -99,22 +94,20 @@ class NodesFace:
     @property
     def last_end(self) -> float:
         """When the last allocation ends, or 0 if the nodes have no end."""
-        return self._core.scheduler.inventory.last_end
+        return self._core.scheduler.last_end()
 
     def describe_pools(self) -> Tree:
-        core = self._core
-        room, pools = core.scheduler.plan.room, core.scheduler.inventory.pools
-        return {name: {"units": units, "free": room[name][0]} for name, units in pools.items()}
+        scheduler = self._core.scheduler
+        return {
+            name: {"units": units, "free": scheduler.free_units(name)}
+            for name, units in scheduler.pools.items()
+        }
 
     def describe(self, rank: int) -> Tree:
         """The fields of the public `NodeInfo`, except the one that only its agent knows."""
         core = self._core
-        node, drain, jobs = (
-            core.scheduler.pool.nodes[rank],
-            core.registry.drains.get(rank),
-            core.jobs_on(rank),
-        )
-        whole, sockets, properties, end = node.spec
+        (whole, sockets, properties, end), free = core.scheduler.node_state(rank)
+        drain, jobs = core.registry.drains.get(rank), core.jobs_on(rank)
         queues = (rules for rules in core.queues.rules.values() if rules.name and not rules.parent)
         return {
             "rank": rank,
@@ -125,9 +118,9 @@ class NodesFace:
             "ngpus": len(whole.gpus),
             "memory": whole.memory,
             "sockets": sockets or [len(whole.cores)],
-            "free_cores": node.free_cores,
-            "free_gpus": node.free_gpus,
-            "free_memory": max(0, core.scheduler.plan.room[rank][2]),
+            "free_cores": free.cores,
+            "free_gpus": free.gpus,
+            "free_memory": free.memory,
             "properties": sorted(properties),
             "queues": [
                 q.name for q in queues if node_test(q.requirement)(rank, whole.host, properties)

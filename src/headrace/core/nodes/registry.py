@@ -1,4 +1,8 @@
-"""Which nodes the scheduler may use: those that are in touch and not drained."""
+"""The node registry: which nodes there are, which are in touch, and which are drained.
+
+Each change is passed on to the scheduler, which may use the nodes that are in touch and not
+drained. Drains and the ends of allocations are stored with the step, and so survive a restart.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,17 +13,16 @@ from headrace.core.ledger import Ledger, Node
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree
+from headrace.model.resources.amount import NOTHING, amount_of, counts_of, greater
 from headrace.model.resources.requirement import node_test, on_nodes, requirement_of
-from headrace.model.resources.rset import whole_node
 from headrace.sched.interface import NodeSpec
-from headrace.sched.inventory import Inventory
 
 
 class Drain(NamedTuple):
     host: str  # in a later allocation the rank may be another machine, which is not at fault
     timestamp: float
     reason: str
-    job: int | None = None  # the one with which it went wrong
+    job: int | None = None  # the job whose failure drained it
 
 
 class NodeRegistry:
@@ -28,7 +31,7 @@ class NodeRegistry:
         ledger: Ledger,
         allocation: Allocation,
         config: ResourcesConfig,
-        kept: Mapping[str, Tree],
+        metadata: Mapping[str, Tree],
     ) -> None:
         self._ledger = ledger
         self._allocation = allocation
@@ -41,21 +44,21 @@ class NodeRegistry:
         self.known: dict[int, Node] = {}
         self.holders: dict[int, dict[int, Job]] = {}  # the jobs with a part of each node, by id
         self.up: set[int] = set()  # in touch, though perhaps drained
-        self.drains = {int(rank): Drain(*fields) for rank, fields in kept.get("drains", {}).items()}
-        self.ends: dict[str, float] = dict(kept.get("ends", {}))  # by allocation
+        self.drains = {
+            int(rank): Drain(*fields) for rank, fields in metadata.get("drains", {}).items()
+        }
+        self.ends: dict[str, float] = dict(metadata.get("ends", {}))  # by allocation
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
         self.provider_problem: str | None = None
         self._most_nodes = 0
-        # The cores, GPUs and memory of the largest node that a provider has brought.
-        self.sample: tuple[int, ...] | None = tuple(kept.get("sample", {}).get("size", ())) or None
+        # The size of the largest node that a provider has brought, if it has brought any.
+        self.sample = amount_of(*metadata.get("sample", {}).get("size", ())) or None
 
     def expect_at_most(self, nodes: int) -> None:
         """Lets the scheduler refuse what so many nodes like the sample could not run."""
         self._most_nodes = nodes
         if nodes and self.sample:
-            self._scheduler.prospects.largest = largest = Inventory(self._scheduler.inventory.pools)
-            for rank in range(nodes):
-                largest.define(rank, NodeSpec(whole_node(rank, "", *self.sample)))
+            self._scheduler.expect_at_most(nodes, self.sample)
 
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
@@ -64,7 +67,7 @@ class NodeRegistry:
         return not self.holders.get(rank) and self.busy_at.setdefault(rank, self._ledger.now) < time
 
     def note_change(self) -> None:
-        """Makes the step one that those who wait on the nodes hear of."""
+        """Makes this step commit something, which wakes the clients that watch the nodes."""
         self._ledger.step.kept["drains"] = self.drains
 
     def groups_idle_since(self, time: float) -> set[str]:
@@ -72,16 +75,16 @@ class NodeRegistry:
         return {node.group for node in self.known.values()} - busy - {""}
 
     def set_end(self, group: str, end: float) -> bool:
-        """Returns whether that is news."""
+        """Records when an allocation ends, and returns whether that has changed."""
         if self.ends.get(group, 0.0) == end:
             return False
         present = {node.group for node in self.known.values()}
-        kept = {
+        ends = {
             name: time
             for name, time in self.ends.items()
             if name in present or time > self._ledger.now
         }
-        self._ledger.step.kept["ends"] = self.ends = kept | {group: end}
+        self._ledger.step.kept["ends"] = self.ends = ends | {group: end}
         for rank in self.ranks_of(group):
             self._tell_scheduler(rank)
         return True
@@ -104,9 +107,13 @@ class NodeRegistry:
             self._allocation.nodes_changed()
 
     def set_up(self, rank: int, up: bool) -> None:
-        if up or rank in self.up:
-            self.up.add(rank) if up else self.up.remove(rank)
-            self._tell_scheduler(rank)
+        if up:
+            self.up.add(rank)
+        elif rank in self.up:
+            self.up.remove(rank)
+        else:
+            return
+        self._tell_scheduler(rank)
 
     def drain(
         self, rank: int, reason: str, job: int | None = None, at: float | None = None
@@ -120,21 +127,22 @@ class NodeRegistry:
         self._tell_scheduler(rank)
 
     def _take_sample(self, node: Node) -> None:
-        whole = self.spec_of(node).whole
-        size = len(whole.cores), len(whole.gpus), whole.memory
-        largest = tuple(map(max, size, self.sample or size))
+        largest = greater(self.spec_of(node).whole.amount, self.sample or NOTHING)
         if node.group and self._most_nodes and largest != self.sample:
-            self.sample, self._ledger.step.kept["sample"] = largest, {"size": largest}
+            self.sample, self._ledger.step.kept["sample"] = largest, {"size": counts_of(largest)}
             self.expect_at_most(self._most_nodes)
 
     def forget_sample(self) -> None:
         """A new configuration may bring other nodes."""
         if self.sample:
             self.sample, self._ledger.step.kept["sample"] = None, {}
-            self._scheduler.prospects.largest = None
+            self._scheduler.expect_at_most(0, NOTHING)
 
     def _set_drain(self, rank: int, drain: Drain | None) -> None:
-        self.drains.update({rank: drain}) if drain else self.drains.pop(rank, None)
+        if drain:
+            self.drains[rank] = drain
+        else:
+            self.drains.pop(rank, None)
         self._ledger.step.kept["drains"] = self.drains
 
     def _tell_scheduler(self, rank: int) -> None:

@@ -3,6 +3,10 @@
 The whole queue is kept here. The scheduler sees only the best `queue-depth` jobs of each queue,
 so the cost of a decision does not grow with the rest, and a job that outranks one of them takes
 its place.
+
+Each step calls `answers`. That makes a request for each of the best jobs (`_ask`), runs the
+scheduler, matches its answers to jobs (`_accept`), and repeats until no more answers come. The
+scheduler knows only the ids of requests and grants, and this module maps them to jobs.
 """
 
 import math
@@ -17,13 +21,16 @@ from headrace.core.job import Job
 from headrace.core.queue.pending import ID_BITS, PendingQueue
 from headrace.core.queue.queues import Queues
 from headrace.model.job.urgency import MAX_PRIORITY
+from headrace.model.resources.amount import Claim, amount_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
-from headrace.sched.free import Claim, FreeResources
+from headrace.sched.free import FreeResources
 from headrace.sched.interface import Answer, Deferral, Grant, NodeSpec, ResourceRequest
 from headrace.sched.scheduler import Scheduler
 
-_BOOKED = " "  # before a queue's name: its jobs with a time to start at, which have no depth
+# Jobs with a time to start at have a pending queue of their own, with no limit on its depth. Its
+# name is their queue's with this in front, which no real name has.
+_TIMED = " "
 
 
 class Allocation:
@@ -33,31 +40,31 @@ class Allocation:
         self._depth = config.queue_depth or 2**63
         self._aging_ms = round(seconds_in(config.aging) * 1000)
         self._request_ids = count(1)
-        self._lanes: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(self._key))
+        self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(self._key))
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
-        self._unbooked: dict[Job, ResourceSet] = {}
+        self._assumed: dict[Job, ResourceSet] = {}  # not yet reported to the scheduler
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
         running = [job for job in jobs if job.running]
         self.scheduler.hello(nodes, [self._grant(job, job.current.holding) for job in running])
         for job in running:
             if job.current.minimum:
-                self.set_core(job, None)
+                self.set_minimum(job)
 
     def enqueue(self, job: Job) -> None:
-        """Queues a job or its growth, or takes note of a change to it. A held job stays out."""
-        lane = self.withdraw(job)
+        """Queues a job or its growth, or requeues it after a change. A held job stays out."""
+        pending = self.withdraw(job)
         if job.priority:
-            lane.add(job)
+            pending.add(job)
 
     def withdraw(self, job: Job) -> PendingQueue:
-        (lane := self._lane(job)).discard(job)
+        (pending := self._pending_of(job)).discard(job)
         if request_id := self._request_of.pop(job.id, 0):
             del self._asked[request_id]
             self.scheduler.cancel(request_id)
-        return lane
+        return pending
 
     def withdraw_stopped(self) -> None:
         for job in list(self._asked.values()):
@@ -65,31 +72,31 @@ class Allocation:
                 self.enqueue(job)
 
     def nodes_changed(self) -> None:
-        for lane in self._lanes.values():
-            lane.take_back_deferred()
+        for pending in self._pending.values():
+            pending.take_back_deferred()
 
     def compact(self) -> None:
-        for lane in self._lanes.values():
-            lane.behind = dict(lane.behind.items())
+        for pending in self._pending.values():
+            pending.behind = dict(pending.behind.items())
 
     def best(self) -> Job | None:
         """The job at the head of all the queues."""
         heads = [
             *self._asked.values(),
-            *filter(None, map(PendingQueue.best_behind, self._lanes.values())),
+            *filter(None, map(PendingQueue.best_behind, self._pending.values())),
         ]
         return heads[0] if len(heads) == 1 else min(heads, key=self._key, default=None)
 
     def eligible(self) -> Iterator[Job]:
         """Every queued job that only lacks resources, in no order."""
-        for name, lane in self._lanes.items():
+        for name, pending in self._pending.items():
             if self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None:
-                for jobs in (lane.asked, lane.deferred, lane.behind):
+                for jobs in (pending.asked, pending.deferred, pending.behind):
                     yield from jobs.values()
 
     def ahead_of(self, job: Job) -> list[Job]:
-        lane, key = self._lane(job), self._key(job)
-        queued = (*lane.asked.values(), *lane.behind.values())
+        pending, key = self._pending_of(job), self._key(job)
+        queued = (*pending.asked.values(), *pending.behind.values())
         return sorted((other for other in queued if self._key(other) < key), key=self._key)
 
     def outranks(self, job: Job) -> bool:
@@ -103,11 +110,11 @@ class Allocation:
     @property
     def has_news(self) -> bool:
         """Whether asking for answers again might give some."""
-        return bool(self._asked) and self.scheduler.stirred and not self.scheduler.fault
+        return bool(self._asked) and self.scheduler.dirty and not self.scheduler.fault
 
     def is_awaited(self, job: Job) -> bool:
         """Whether it only waits for malleable jobs to give back what has been promised to it."""
-        return self._request_of.get(job.id) in self.scheduler.awaited
+        return self.scheduler.is_awaiting_loans(self._request_of.get(job.id, 0))
 
     def heads(self, now: float) -> list[Job]:
         jobs = (self._asked[request_id] for request_id in self.scheduler.heads(now))
@@ -119,17 +126,17 @@ class Allocation:
         )
 
     def assume(self, job: Job, resources: ResourceSet) -> None:
-        """Most jobs that an agent starts by itself end within the step, and need no booking."""
-        self._unbooked[job] = resources
+        """A prefetched job has started. Most end within the step, so the scheduler hears later."""
+        self._assumed[job] = resources
 
-    def book_assumed(self) -> None:
-        unbooked, self._unbooked = self._unbooked, {}
-        for job, resources in unbooked.items():
+    def report_assumed(self) -> None:
+        assumed, self._assumed = self._assumed, {}
+        for job, resources in assumed.items():
             self.scheduler.assume(self._grant(job, resources))
 
     def free(self, job: Job, part: ResourceSet, final: bool) -> None:
-        if final and job in self._unbooked:
-            del self._unbooked[job]
+        if final and job in self._assumed:
+            del self._assumed[job]
             return
         self.scheduler.free(self._grant_id(job), part, final)
         if final:
@@ -139,63 +146,62 @@ class Allocation:
         self.expect_end(job, expiration if job.duration else 0.0)
 
     def expect_end(self, job: Job, time: float) -> None:
-        self.scheduler.expiration(self._grant_id(job), time)
+        self.scheduler.set_expiration(self._grant_id(job), time)
 
     def lend(
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
-        nodes &= self.scheduler.inventory.usable(shape, now, max(until - now, 0))
-        return self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
+        span = now, max(until - now, 0)
+        return self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)
 
     def loan_of(self, job: Job) -> Claim:
-        return self.scheduler.loans.by_grant.get(self._grant_id(job), {})
+        return self.scheduler.loan_of(self._grant_id(job))
 
-    def core_of(self, job: Job) -> Claim:
-        self.book_assumed()
-        grant = self.scheduler.plan.grants.get(self._grant_of.get(job.id, 0))
-        return grant.claim if grant else {}
+    def minimum_of(self, job: Job) -> Claim:
+        self.report_assumed()
+        return self.scheduler.minimum_of(self._grant_of.get(job.id, 0))
 
-    def set_core(self, job: Job, core: Claim | None) -> None:
-        """None is the job's minimum, as it was first placed."""
-        own: Claim = {rank: (c, g, m) for rank, c, g, m in job.current.minimum or ()}
-        self.scheduler.set_core(self._grant_id(job), core or own)
+    def set_minimum(self, job: Job, minimum: Claim | None = None) -> None:
+        """What the job cannot be made to give back. By default, what it was started with."""
+        own: Claim = {rank: amount_of(*n) for rank, *n in job.current.minimum or ()}
+        self.scheduler.set_minimum(self._grant_id(job), minimum or own)
 
     def answers(self, now: float) -> Iterator[tuple[Job, Grant | str]]:
         """Jobs with their grants, or with the reason why they will never get one."""
         self._ask(now)
         while self._asked and (answers := self.scheduler.schedule(now)):
             for answer in answers:
-                job = self._book(answer)
+                job = self._accept(answer)
                 if not isinstance(answer, Deferral):
                     yield job, answer if isinstance(answer, Grant) else answer.reason
             self._ask(now)
 
-    def _book(self, answer: Answer) -> Job:
+    def _accept(self, answer: Answer) -> Job:
         job = self._asked.pop(answer.id)
-        self._lane(job).discard(job)
+        self._pending_of(job).discard(job)
         del self._request_of[job.id]
         if isinstance(answer, Deferral):
-            self._lane(job).deferred[job.id] = job
+            self._pending_of(job).deferred[job.id] = job
         elif isinstance(answer, Grant) and not job.running:
             self._grant_of[job.id] = answer.id
         elif isinstance(answer, Grant):
             self.scheduler.merge(self._grant_id(job), answer)
             if job.current.minimum:
-                self.set_core(job, None)
+                self.set_minimum(job)
         return job
 
     def _ask(self, now: float) -> None:
         """Brings the best jobs of each queue before the scheduler."""
-        for name, lane in self._lanes.items():
-            rules = self._queues.rules.get(name.removeprefix(_BOOKED)) or QueueRules()
+        for name, pending in self._pending.items():
+            rules = self._queues.rules.get(name.removeprefix(_TIMED)) or QueueRules()
             if self._queues.stopper_of(rules) is not None:
                 continue
-            depth = math.inf if name.startswith(_BOOKED) else self._depth
-            while job := lane.best_behind():
+            depth = math.inf if name.startswith(_TIMED) else self._depth
+            while job := pending.best_behind():
                 worst = None
-                if len(lane.asked) >= depth and not (worst := lane.outranked_by(job)):
+                if len(pending.asked) >= depth and not (worst := pending.outranked_by(job)):
                     break
-                lane.promote(job)
+                pending.promote(job)
                 if worst:
                     self.enqueue(worst)
                 self._request(job, rules, now)
@@ -221,21 +227,21 @@ class Allocation:
         self.scheduler.alloc(request)
 
     def _grant_id(self, job: Job) -> int:
-        if job in self._unbooked:
-            self.book_assumed()
+        if job in self._assumed:
+            self.report_assumed()
         return self._grant_of[job.id]
 
     def _grant(self, job: Job, resources: ResourceSet) -> Grant:
         self._grant_of[job.id] = grant_id = next(self._request_ids)
         return Grant(grant_id, resources if job.duration else resources._replace(expiration=0.0))
 
-    def _lane(self, job: Job) -> PendingQueue:
+    def _pending_of(self, job: Job) -> PendingQueue:
         name = self._queues.of(job).name if self._queues.named else ""
-        return self._lanes[_BOOKED + name if _start_at(job) else name]
+        return self._pending[_TIMED + name if _start_at(job) else name]
 
     def _key(self, job: Job) -> int:
         """By priority, then by id. All jobs age alike, so aging never reorders those queued."""
-        if _start_at(job):  # ahead of all others, and among them the first to be made
+        if _start_at(job):  # ahead of all other jobs, in the order of submission
             return -1 << ID_BITS | job.id
         rank = MAX_PRIORITY - (job.priority or 0)
         if self._aging_ms:

@@ -1,4 +1,8 @@
-"""The pending jobs of one queue, in order. Only the best of them are shown to the scheduler."""
+"""The pending jobs of one queue, in order. Only the best of them are shown to the scheduler.
+
+A job is `behind` until it is among the best, then `asked` while the scheduler has its request, and
+`deferred` if the scheduler finds that the nodes which it needs are down.
+"""
 
 import heapq
 from collections.abc import Callable
@@ -12,7 +16,8 @@ class PendingQueue:
     def __init__(self, key: Callable[[Job], int]) -> None:
         """A job's key ends in its id, and a smaller one goes first."""
         self._key = key
-        # A heap of plain integers is small and quick. Entries that `behind` disowns are stale.
+        # A heap of plain integers is small and quick. An entry is stale once its job has left
+        # `behind` or has another key.
         self._heap: list[int] = []
         self.behind: dict[int, Job] = {}  # these three by job id
         self.asked: dict[int, Job] = {}
@@ -38,12 +43,12 @@ class PendingQueue:
         return None
 
     def promote(self, job: Job) -> None:
-        """Moves the job that `best_behind` gave among the asked."""
+        """Moves the job that `best_behind` has just returned to `asked`."""
         self._worst_asked = max(self._worst_asked, heapq.heappop(self._heap))
         self.asked[job.id] = self.behind.pop(job.id)
 
     def outranked_by(self, job: Job) -> Job | None:
-        """The worst of the asked, if this one is better."""
+        """The worst job in `asked`, if this one is better."""
         if self._key(job) > self._worst_asked:
             return None
         worst = max(self.asked.values(), key=self._key)

@@ -18,19 +18,21 @@ class PolicyChoice:
         scheduler: Scheduler,
         plugins: PolicyLoaders,
         configured: str,
-        kept: Tree,
+        metadata: Tree,
     ) -> None:
         self._ledger = ledger
         self._scheduler = scheduler
         self._plugins = plugins
         self._configured = configured
-        self.name: str = kept["loaded"] if kept.get("configured") == configured else configured
-        if kept and kept["configured"] != configured:
+        self.name = configured
+        if metadata.get("configured") == configured:
+            self.name = metadata["loaded"]
+        elif metadata:
             ledger.step.kept["policy"] = {}
         try:
             scheduler.load(make_policy(self.name, plugins))
         except RefusedError as error:
-            scheduler.fault = str(error)
+            scheduler.suspend(str(error))
 
     def load(self, name: str) -> None:
         self._scheduler.load(make_policy(name, self._plugins))

@@ -6,7 +6,7 @@ Where the configuration names no queue there is one for all, and a job's queue i
 import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from headrace.config.queue_rules import QueueRules, resolve_queues
 from headrace.config.settings import Config
@@ -18,25 +18,26 @@ from headrace.formats import duration
 from headrace.formats.text import plural
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.updates import DURATION_PATH, QUEUE_PATH
+from headrace.model.resources.amount import CORES, GPUS, greater, lesser
 from headrace.model.resources.requirement import both
 from headrace.model.resources.shape import Shape
-from headrace.sched.free import ranks_in
 from headrace.sched.scheduler import Scheduler
 
 _NOUNS = {"nnodes": "node", "ncores": "core", "ngpus": "GPU"}
 
 
 class Queues:
-    def __init__(self, ledger: Ledger, config: Config, scheduler: Scheduler, kept: Tree) -> None:
+    def __init__(
+        self, ledger: Ledger, config: Config, scheduler: Scheduler, metadata: Tree
+    ) -> None:
         self._ledger = ledger
-        self._inventory = scheduler.inventory
-        self._prospects = scheduler.prospects
+        self._scheduler = scheduler
         self.rules = resolve_queues(config.policy, config.queues)
         self.named = "" not in self.rules
         self._default = next((rules for rules in self.rules.values() if rules.is_default), None)
-        # Each with the reason that was given.
-        self.disabled: dict[str, str] = dict(kept.get("disabled", {}))
-        self.stopped: dict[str, str] = dict(kept.get("stopped", {}))
+        # Names of queues, each with the reason that was given.
+        self.disabled: dict[str, str] = dict(metadata.get("disabled", {}))
+        self.stopped: dict[str, str] = dict(metadata.get("stopped", {}))
         self.shape_in = lru_cache(maxsize=1024)(self._shape_in)
 
     def of(self, job: Job) -> QueueRules:
@@ -54,7 +55,7 @@ class Queues:
         return rules
 
     def stopper_of(self, rules: QueueRules) -> str | None:
-        """The queue, itself or its parent, whose being stopped keeps its jobs from starting."""
+        """The name of the queue or of its parent, if that is stopped."""
         if rules.name in self.stopped:
             return rules.name
         return rules.parent if rules.parent and rules.parent in self.stopped else None
@@ -75,12 +76,13 @@ class Queues:
             asked = f"not {duration.encode(seconds)}" if seconds else "so give -t"
             limit = duration.encode(rules.max_duration)
             raise RefusedError(f"{called(rules.name)} allows {limit} at most, {asked}")
-        amounts = self._amounts(shape, rules) if rules.least or rules.most else {}
-        for key, amount in amounts.items():
+        if not (rules.least or rules.most):
+            return
+        for key, count in self._counts(shape, rules).items():
             for bounds, word, sign in ((rules.most, "most", 1), (rules.least, "least", -1)):
-                if key in bounds and sign * amount > sign * bounds[key]:
+                if key in bounds and sign * count > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
-                    raise RefusedError(f"{called(rules.name)} allows {allowed}, not {amount}")
+                    raise RefusedError(f"{called(rules.name)} allows {allowed}, not {count}")
 
     def check_any_fits(self, shapes: tuple[Shape, ...], rules: QueueRules, seconds: float) -> None:
         for shape in shapes[1:]:
@@ -90,7 +92,7 @@ class Queues:
 
     def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
         shape, now = self.shape_in(shape, rules.name), self._ledger.now
-        if reason := self._prospects.why_never(self._inventory, shape, seconds, now, queued=False):
+        if reason := self._scheduler.why_never(shape, seconds, now, queued=False):
             raise RefusedError(never_fits(reason, rules))
 
     def require_enabled(self, rules: QueueRules) -> None:
@@ -108,7 +110,10 @@ class Queues:
     def switch(self, states: dict[str, str], names: list[str], reason: str | None) -> None:
         """Puts queues into `disabled` or `stopped`, or with no reason takes them out."""
         for name in names:
-            states.pop(name, None) if reason is None else states.update({name: reason})
+            if reason is None:
+                states.pop(name, None)
+            else:
+                states[name] = reason
         self._ledger.step.kept["queues"] = {"disabled": self.disabled, "stopped": self.stopped}
 
     def _shape_in(self, shape: Shape, queue: str) -> Shape:
@@ -116,22 +121,23 @@ class Queues:
         rules = self.rules.get(queue, QueueRules())
         shape = replace(shape, requirement=both(shape.requirement, rules.requirement))
         size = shape.parts[0].size
-        for key, amount in self._amounts(shape, rules).items() if not size.fixed else ():
-            if key in rules.most and amount:
-                most = max(rules.most[key] * size.minimum // amount, size.minimum)
+        if size.fixed:
+            return shape
+        for key, count in self._counts(shape, rules).items():
+            if key in rules.most and count:
+                most = max(rules.most[key] * size.minimum // count, size.minimum)
                 size = size._replace(maximum=min(size.maximum, most))
         return shape.sized(size)
 
-    def _amounts(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
-        cores, gpus, _, nodes = shape.least
-        inventory = self._inventory
-        ranks = ranks_in(inventory.matching(both(shape.requirement, rules.requirement)))
-        wholes = [inventory.specs[rank].whole for rank in ranks]
-        if shape.exclusive and wholes:
-            cores = max(cores, nodes * min(len(whole.cores) for whole in wholes))
-            gpus = max(gpus, nodes * min(len(whole.gpus) for whole in wholes))
-        largest = max((len(whole.cores) for whole in wholes), default=cores)
-        return {"nnodes": nodes or -(-cores // largest), "ncores": cores, "ngpus": gpus}
+    def _counts(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
+        """The least that the job would take of what a queue can limit."""
+        amount, _, nodes = shape.least
+        sizes = self._scheduler.node_sizes(both(shape.requirement, rules.requirement))
+        if shape.exclusive and sizes:
+            amount = greater(amount, reduce(lesser, sizes) * nodes)
+        cores = CORES.count(amount)
+        nodes = nodes or -(-cores // max(map(CORES.count, sizes), default=cores))
+        return {"nnodes": nodes, "ncores": cores, "ngpus": GPUS.count(amount)}
 
 
 def called(queue: str) -> str:

@@ -8,13 +8,13 @@ from headrace.core.job import Job
 from headrace.core.queue.queues import called
 from headrace.formats import duration, hostlist
 from headrace.formats.jobid import JobID
-from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
+from headrace.model.resources.amount import CORES, KINDS
 from headrace.model.resources.requirement import describe_requirement
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 
-_SHORTAGES = ("cores", "gpus", "memory", "nodes")
+_SHORTAGES = (*(kind.name for kind in KINDS), "nodes")  # any other is the name of a pool
 
 
 class Reason(NamedTuple):
@@ -25,7 +25,7 @@ class Reason(NamedTuple):
 
 
 class Reasons:
-    """Make a new one for each question."""
+    """Caches what it finds for each shape, so make a new one for each request."""
 
     def __init__(self, core: Core, now: float, instance_runs: bool = True) -> None:
         self._instance_runs = instance_runs
@@ -61,30 +61,30 @@ class Reasons:
             return Reason("start-at", text, estimate)
         if core.allocation.is_awaited(job):
             return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
-        key = core.queues.shape_of(job), core.scheduler.inventory.lasting(self._now, job.duration)
+        key = core.queues.shape_of(job), core.scheduler.nodes_lasting(self._now, job.duration)
         if key not in self._by_shape:
             self._by_shape[key] = self._for_shape(*key)
         reason = self._by_shape[key]
         return reason._replace(estimate=core.allocation.estimate(job, self._now))
 
     def _for_shape(self, shape: Shape, lasting: int) -> Reason:
-        inventory, needs = self._core.scheduler.inventory, describe_needs(shape)
+        scheduler, needs = self._core.scheduler, describe_needs(shape)
         problem = self._core.registry.provider_problem
-        if not inventory.could_fit(shape):
+        if not scheduler.could_fit(shape):
             text = f"waits for {needs}, on nodes that the instance does not have now"
             return Reason("no-nodes", f"{text}: {problem}" if problem else text)
-        if not inventory.could_fit(shape, lasting):
+        if not scheduler.could_fit(shape, lasting):
             text = f"waits for {needs}, in an allocation that has time left for it"
             return Reason("allocation-ends", f"{text}: {problem}" if problem else text)
-        if not inventory.could_fit(shape, inventory.up & lasting):
-            down = inventory.down_for(shape)
+        if not scheduler.could_fit(shape, scheduler.nodes_up() & lasting):
+            down = scheduler.down_for(shape)
             drained = any(rank in self._core.registry.drains for rank in down)
             text = f"waits for {needs}, and {self._describe_down(down)}"
             return Reason("node-drained" if drained else "node-down", text)
-        shortage = self._core.scheduler.shortage(shape)
+        shortage = scheduler.shortage(shape)
         kind = "priority" if shortage is None else shortage if shortage in _SHORTAGES else "pool"
         text = f"waits for {needs}" if shortage else f"waits its turn for {needs}"
-        if down := inventory.down_for(shape):
+        if down := scheduler.down_for(shape):
             text += f", while {self._describe_down(down)}"
         return Reason(kind, text, in_turn=True)
 
@@ -103,11 +103,10 @@ class Reasons:
 
 
 def describe_needs(shape: Shape) -> str:
-    cores, gpus, memory, nodes = shape.least
+    amount, cores, nodes = shape.least
     whole = bool(nodes and shape.exclusive)  # and so with all their cores, however many
     needs = [] if whole and cores == nodes else ["at least " * whole + plural(cores, "core")]
-    needs += [plural(gpus, "GPU")] * bool(gpus)
-    needs += [f"{encode_size(memory)} of memory"] * bool(memory)
+    needs += [kind.describe(count) for kind in KINDS[1:] if (count := kind.count(amount))]
     text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
     if nodes:
         text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
@@ -116,18 +115,19 @@ def describe_needs(shape: Shape) -> str:
 
 def holders_of(core: Core, shape: Shape) -> list[Job]:
     """The running jobs that have what this shape lacks now."""
-    lacking, nodes = core.scheduler.shortage(shape), core.scheduler.inventory.usable(shape)
+    lacking, nodes = core.scheduler.shortage(shape), core.scheduler.nodes_usable(shape)
+    kind = next((kind for kind in KINDS if kind.name == lacking), CORES)
 
     def in_the_way(held: ResourceSet) -> bool:
-        if lacking in core.scheduler.inventory.pools:
+        if lacking in core.scheduler.pools:
             return lacking in dict(held.pools)
-        shares = (share for share in held.nodes if nodes >> share.rank & 1)
-        kind = lacking if lacking in ("gpus", "memory") else "cores"
-        return any(getattr(share, kind) for share in shares)
+        return any(kind.part(share.amount) for share in held.nodes if nodes >> share.rank & 1)
 
     return [job for job in core.running_jobs() if in_the_way(job.current.holding)]
 
 
 def queued_ahead_of(core: Core, job: Job) -> list[Job]:
-    in_line = list(takewhile(lambda other: other is not job, core.prefetch.jobs.values()))
-    return in_line if job.id in core.prefetch.jobs else in_line + core.allocation.ahead_of(job)
+    prefetched = list(takewhile(lambda other: other is not job, core.prefetch.jobs.values()))
+    return (
+        prefetched if job.id in core.prefetch.jobs else prefetched + core.allocation.ahead_of(job)
+    )

@@ -1,4 +1,8 @@
-"""Ends jobs that allow it, where that is what lets the first job of a queue start."""
+"""Ends preemptible jobs when that lets a more urgent job at the head of a queue start.
+
+It runs after the scheduler in each step. Victims get their grace, and jobs that are already ending
+count as freed, so that no more are ended than the waiting job needs.
+"""
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -8,7 +12,6 @@ from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.states import RUN
 from headrace.model.orders import PREEMPT
-from headrace.sched.free import Claim
 
 
 class Preemption:
@@ -31,7 +34,7 @@ class Preemption:
             raise RefusedError("only a running job can be requeued")
         self._lifecycle.fail_attempt(job, PREEMPT, note)
 
-    def make_room(self) -> None:
+    def preempt_for_heads(self) -> None:
         self._jobs = {
             key: job
             for key, job in self._jobs.items()
@@ -57,7 +60,7 @@ class Preemption:
             and self._is_ripe(job)
         ]
         candidates.sort(key=lambda job: (job.priority, -job.current.limit.began))
-        claims: dict[Job, Claim] = {job: allocation.core_of(job) for job in (*ending, *candidates)}
+        claims = {job: allocation.minimum_of(job) for job in (*ending, *candidates)}
 
         def suffice(victims: list[Job]) -> bool:
             return allocation.would_fit(head, [claims[job] for job in (*ending, *victims)], now)
@@ -73,6 +76,7 @@ class Preemption:
         return victims
 
     def _is_ripe(self, job: Job) -> bool:
+        """Whether it has run for its `preemptible-after`. If not, a step is due when it has."""
         ripe = job.current.limit.began + (job.template.elasticity.preemptible_after or 0)
         if ripe > self._ledger.now:
             self._ledger.timers.wake_by(ripe, self._ledger.now)

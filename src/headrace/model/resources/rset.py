@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree
+from headrace.model.resources.amount import UNITS, Amount, Claim, amount_of
 
 
 class NodeShare(NamedTuple):
@@ -19,6 +20,10 @@ class NodeShare(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[int, ...] = ()
     memory: int = 0  # bytes
+
+    @property
+    def amount(self) -> Amount:
+        return amount_of(len(self.cores), len(self.gpus), self.memory)
 
 
 def whole_node(rank: int, host: str, ncores: int, ngpus: int = 0, memory: int = 0) -> NodeShare:
@@ -39,7 +44,7 @@ def merge_shares(shares: Iterable[NodeShare]) -> tuple[NodeShare, ...]:
 
 
 def split_share(share: NodeShare, cores: int) -> tuple[NodeShare, NodeShare]:
-    """The rest, and its highest cores with their part of the GPUs and the memory."""
+    """Splits off the highest `cores`, with GPUs and memory in proportion. The rest comes first."""
     rank, host, all_cores, gpus, memory = share
     kept = len(all_cores) - cores
     cut, rest = len(gpus) * kept // len(all_cores), memory * kept // len(all_cores)
@@ -72,6 +77,13 @@ class ResourceSet(NamedTuple):
     @classmethod
     def of(cls, shares: Iterable[NodeShare]) -> "ResourceSet":
         return cls(merge_shares(shares))
+
+    @property
+    def claim(self) -> Claim:
+        claim: Claim = {node.rank: node.amount for node in self.nodes}
+        for name, units in self.pools:
+            claim[name] = UNITS.of(units)
+        return claim
 
     def plus(self, more: "ResourceSet") -> "ResourceSet":
         properties = dict(self.properties or {})

@@ -1,4 +1,8 @@
-"""What a jobspec asks for, reduced to the numbers that place it."""
+"""What a jobspec asks for, reduced to the numbers that place it.
+
+A shape has a part for each top-level resource of the jobspec. A part is some nodes with slots on
+each, or slots that may fall on any nodes. A slot is an amount that must lie on one node.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -9,11 +13,13 @@ from headrace.errors import FormatError, RefusedError
 from headrace.formats.count import Count, parse_count
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree, get_path
+from headrace.model.resources.amount import CORES, GPUS, MEMORY, NOTHING, Amount, Kind
 from headrace.model.resources.requirement import requirement_of
 
 ONE = Count(1, 1)
 
-_OF_A_NODE = ("socket", "core", "gpu", "memory")
+_KIND_OF_TYPE = {"core": CORES, "gpu": GPUS, "memory": MEMORY}
+_OF_A_NODE = ("socket", *_KIND_OF_TYPE)
 BUILT_IN_TYPES = ("node", "slot", *_OF_A_NODE)
 
 
@@ -22,11 +28,17 @@ class Slot(NamedTuple):
 
     label: str  # empty for what a node has beside its slots
     number: Count  # on each node of its part, or in all if that names no nodes
-    cores: int
-    gpus: int = 0
-    memory: int = 0  # bytes
+    amount: Amount  # of one slot
     sockets: int = 0  # how many share its cores evenly; 0 lets them fall anywhere
     splits: int = 1  # how many of the jobspec's slots it stands for, where sockets hold them
+
+    @property
+    def cores(self) -> int:
+        return CORES.count(self.amount)
+
+    @property
+    def gpus(self) -> int:
+        return GPUS.count(self.amount)
 
 
 class Part(NamedTuple):
@@ -49,9 +61,8 @@ class Part(NamedTuple):
 
 
 class Totals(NamedTuple):
-    cores: int
-    gpus: int
-    memory: int
+    amount: Amount
+    cores: int  # those of `amount`, which the scheduler looks at first
     nodes: int  # 0 if it names none
 
 
@@ -60,7 +71,7 @@ class Shape:
     parts: tuple[Part, ...]
     pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
     requirement: str = ""
-    # Shapes are keys of caches on the way of every job.
+    # Computed once, since every job's shape is looked up in several caches.
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -76,13 +87,10 @@ class Shape:
     @cached_property
     def least(self) -> Totals:
         """At its smallest size, and without the rest of any node that it takes whole."""
-        counted = [(part.least_of(slot), slot) for part in self.parts for slot in part.slots]
-        return Totals(
-            sum(count * slot.cores for count, slot in counted),
-            sum(count * slot.gpus for count, slot in counted),
-            sum(count * slot.memory for count, slot in counted),
-            sum(part.nodes.minimum for part in self.parts if part.nodes),
-        )
+        amounts = (slot.amount * part.least_of(slot) for part in self.parts for slot in part.slots)
+        amount = sum(amounts, NOTHING)
+        nodes = sum(part.nodes.minimum for part in self.parts if part.nodes)
+        return Totals(amount, CORES.count(amount), nodes)
 
     @cached_property
     def exclusive(self) -> bool:
@@ -94,10 +102,21 @@ class Shape:
             return Count(count.minimum, count.minimum)
 
         parts = tuple(
-            Part(
-                nodes and least(nodes), tuple(s._replace(number=least(s.number)) for s in slots), x
+            part._replace(
+                nodes=part.nodes and least(part.nodes),
+                slots=tuple(slot._replace(number=least(slot.number)) for slot in part.slots),
             )
-            for nodes, slots, x in self.parts
+            for part in self.parts
+        )
+        return replace(self, parts=parts)
+
+    def without(self, kind: Kind) -> "Shape":
+        """As if it needed none of that kind."""
+        parts = tuple(
+            part._replace(
+                slots=tuple(s._replace(amount=kind.without(s.amount)) for s in part.slots)
+            )
+            for part in self.parts
         )
         return replace(self, parts=parts)
 
@@ -138,7 +157,7 @@ class _Vertex(NamedTuple):
         return str(self.fields["type"])
 
     @property
-    def amount(self) -> Count:
+    def number(self) -> Count:
         return parse_count(self.fields["count"])
 
     def refuse(self, problem: str) -> NoReturn:
@@ -150,7 +169,7 @@ class _Reader:
         self.pools: Counter[str] = Counter()
 
     def children(self, parent: _Vertex, times: Count) -> list[_Vertex]:
-        """Those of built-in types. The others are counted pools, asked for `times` over."""
+        """Those of built-in types. Others are counted pools: each is added to `pools`."""
         found = []
         for index, fields in enumerate(parent.fields.get("with", ())):
             stem = f"{parent.place}.with" if parent.place else "resources"
@@ -165,13 +184,13 @@ class _Reader:
             if vertex.type not in BUILT_IN_TYPES:
                 if not times.fixed:
                     vertex.refuse("within a range, a pool has no one amount; put it at the top")
-                self.pools[vertex.type] += times.minimum * vertex.amount.minimum
+                self.pools[vertex.type] += times.minimum * vertex.number.minimum
             elif fields["count"] != 0:
                 found.append(vertex)
         return found
 
     def part(self, outer: _Vertex) -> Part:
-        count = outer.amount
+        count = outer.number
         children = self.children(outer, count)
         if outer.type == "node":
             slots = self._slots_of_node(outer, children, count)
@@ -179,7 +198,7 @@ class _Reader:
         if not any(child.type == "node" for child in children):
             return Part(None, (self._slot(outer.fields["label"], count, children),))
         node, *others = children
-        if others or node.amount.minimum > 1:
+        if others or node.number.minimum > 1:
             outer.refuse("a slot that holds a node holds just one, and nothing beside it")
         slots = self._slots_of_node(node, self.children(node, count), count)
         if not any(slot.label for slot in slots):
@@ -193,8 +212,8 @@ class _Reader:
         for child in children:
             inner = child.fields.get("with", ()) if child.type == "socket" else ()
             if child.type == "slot":
-                within = self.children(child, _times(nodes, child.amount))
-                slots.append(self._slot(child.fields["label"], child.amount, within))
+                within = self.children(child, _times(nodes, child.number))
+                slots.append(self._slot(child.fields["label"], child.number, within))
             elif any(vertex["type"] == "slot" for vertex in inner):
                 slots.append(self._slots_in_sockets(child, nodes))
             else:
@@ -204,38 +223,37 @@ class _Reader:
         return tuple(slots)
 
     def _slots_in_sockets(self, socket: _Vertex, nodes: Count) -> Slot:
-        sockets = socket.amount.minimum
-        inner, *others = self.children(socket, _times(nodes, socket.amount))
+        sockets = socket.number.minimum
+        inner, *others = self.children(socket, _times(nodes, socket.number))
         if others:
             socket.refuse("a socket that holds a slot holds nothing beside it")
-        splits = sockets * inner.amount.minimum
+        splits = sockets * inner.number.minimum
         within = self.children(inner, _times(nodes, Count(splits, splits)))
         one = self._slot(inner.fields["label"], ONE, within)
-        cores, gpus, memory = (splits * amount for amount in (one.cores, one.gpus, one.memory))
-        return Slot(one.label, ONE, cores, gpus, memory, sockets, splits)
+        return Slot(one.label, ONE, one.amount * splits, sockets, splits)
 
     def _slot(self, label: str, count: Count, within: list[_Vertex], least_cores: int = 1) -> Slot:
-        amounts: Counter[str] = Counter()
+        amount, sockets = NOTHING, 0
         for vertex in within:
             if vertex.type != "socket":
-                amounts[vertex.type] += _amount(vertex)
+                amount += _amount(vertex)
                 continue
             if sum(other.type in ("socket", "core") for other in within) > 1:
                 vertex.refuse("no other sockets or cores may stand beside a socket")
-            amounts["socket"] = sockets = vertex.amount.minimum
-            for leaf in self.children(vertex, _times(count, vertex.amount)):
-                amounts[leaf.type] += sockets * _amount(leaf)
-        cores = max(amounts["core"], amounts["socket"], least_cores)
-        return Slot(label, count, cores, amounts["gpu"], amounts["memory"], amounts["socket"])
+            sockets = vertex.number.minimum
+            for leaf in self.children(vertex, _times(count, vertex.number)):
+                amount += _amount(leaf) * sockets
+        cores = max(CORES.count(amount), sockets, least_cores)
+        return Slot(label, count, CORES.without(amount) + CORES.of(cores), sockets)
 
 
-def _amount(leaf: _Vertex) -> int:
-    if leaf.type not in ("core", "gpu", "memory"):
+def _amount(leaf: _Vertex) -> Amount:
+    if (kind := _KIND_OF_TYPE.get(leaf.type)) is None:
         leaf.refuse(f"a {leaf.type} cannot stand here")
-    if leaf.type != "memory":
-        return leaf.amount.minimum
+    if kind is not MEMORY:
+        return kind.of(leaf.number.minimum)
     try:
-        return parse_size(f"{leaf.amount.minimum}{leaf.fields.get('unit', '')}")
+        return kind.of(parse_size(f"{leaf.number.minimum}{leaf.fields.get('unit', '')}"))
     except FormatError:
         leaf.refuse("memory needs a unit, such as MB or GB")
 
