@@ -39,7 +39,7 @@ class Step:
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
     prefetch: tuple[int, Collection[int]] | None = None  # a rank's prefetched jobs, if changed
-    kept: dict[str, object] = field(default_factory=dict)  # state that is no job's, by name
+    metadata: dict[str, object] = field(default_factory=dict)  # state of no one job, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 

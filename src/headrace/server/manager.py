@@ -142,7 +142,7 @@ class Manager:
             wake(("dag", dag_id))
         if step.events:
             wake(ANY_EVENT)
-        if step.nodes or step.kept or step.events:
+        if step.nodes or step.metadata or step.events:
             wake(NODES_CHANGE)
         if step.prefetch:
             wake(PREFETCH_CHANGE)

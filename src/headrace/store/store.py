@@ -58,7 +58,7 @@ class Store:
             rank, jobs = step.prefetch
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
             self.database.write(sql, (fastjson.dumps(list(jobs)) if jobs else None, rank))
-        for name, value in step.kept.items():
+        for name, value in step.metadata.items():
             if value is None:
                 self.database.write("DELETE FROM kept WHERE name = ?", (name,))
             else:

@@ -68,7 +68,7 @@ class NodeRegistry:
 
     def note_change(self) -> None:
         """Makes this step commit something, which wakes the clients that watch the nodes."""
-        self._ledger.step.kept["drains"] = self.drains
+        self._ledger.step.metadata["drains"] = self.drains
 
     def groups_idle_since(self, time: float) -> set[str]:
         busy = {node.group for rank, node in self.known.items() if not self.idle_since(rank, time)}
@@ -84,7 +84,7 @@ class NodeRegistry:
             for name, time in self.ends.items()
             if name in present or time > self._ledger.now
         }
-        self._ledger.step.kept["ends"] = self.ends = ends | {group: end}
+        self._ledger.step.metadata["ends"] = self.ends = ends | {group: end}
         for rank in self.ranks_of(group):
             self._tell_scheduler(rank)
         return True
@@ -129,13 +129,16 @@ class NodeRegistry:
     def _take_sample(self, node: Node) -> None:
         largest = greater(self.spec_of(node).whole.amount, self.sample or NOTHING)
         if node.group and self._most_nodes and largest != self.sample:
-            self.sample, self._ledger.step.kept["sample"] = largest, {"size": counts_of(largest)}
+            self.sample, self._ledger.step.metadata["sample"] = (
+                largest,
+                {"size": counts_of(largest)},
+            )
             self.expect_at_most(self._most_nodes)
 
     def forget_sample(self) -> None:
         """A new configuration may bring other nodes."""
         if self.sample:
-            self.sample, self._ledger.step.kept["sample"] = None, {}
+            self.sample, self._ledger.step.metadata["sample"] = None, {}
             self._scheduler.expect_at_most(0, NOTHING)
 
     def _set_drain(self, rank: int, drain: Drain | None) -> None:
@@ -143,7 +146,7 @@ class NodeRegistry:
             self.drains[rank] = drain
         else:
             self.drains.pop(rank, None)
-        self._ledger.step.kept["drains"] = self.drains
+        self._ledger.step.metadata["drains"] = self.drains
 
     def _tell_scheduler(self, rank: int) -> None:
         self._scheduler.node_known(self.spec_of(self.known[rank]))

@@ -28,7 +28,7 @@ class PolicyChoice:
         if metadata.get("configured") == configured:
             self.name = metadata["loaded"]
         elif metadata:
-            ledger.step.kept["policy"] = {}
+            ledger.step.metadata["policy"] = {}
         try:
             scheduler.load(make_policy(self.name, plugins))
         except RefusedError as error:
@@ -37,7 +37,7 @@ class PolicyChoice:
     def load(self, name: str) -> None:
         self._scheduler.load(make_policy(name, self._plugins))
         self.name = name
-        self._ledger.step.kept["policy"] = {"configured": self._configured, "loaded": name}
+        self._ledger.step.metadata["policy"] = {"configured": self._configured, "loaded": name}
 
 
 def make_policy(name: str, plugins: PolicyLoaders) -> SchedulingPolicy:

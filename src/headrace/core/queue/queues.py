@@ -114,7 +114,7 @@ class Queues:
                 states.pop(name, None)
             else:
                 states[name] = reason
-        self._ledger.step.kept["queues"] = {"disabled": self.disabled, "stopped": self.stopped}
+        self._ledger.step.metadata["queues"] = {"disabled": self.disabled, "stopped": self.stopped}
 
     def _shape_in(self, shape: Shape, queue: str) -> Shape:
         """Confined to the queue's nodes, and with no range that reaches past its limits."""

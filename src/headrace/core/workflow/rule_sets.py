@@ -118,7 +118,7 @@ class RuleSets:
                     self._lifecycle.raise_exception(job, "dependency", note, cause=cause)
             if not rule_set.active and rule_set.key in self._rule_sets:
                 del self._rule_sets[rule_set.key]
-                self._ledger.step.kept[f"{_PREFIX}{rule_set.key}"] = None
+                self._ledger.step.metadata[f"{_PREFIX}{rule_set.key}"] = None
 
     def _rule_set_of(self, job: Job) -> RuleSet | None:
         return (
@@ -235,7 +235,7 @@ class RuleSets:
         self._save(rule_set)
 
     def _save(self, rule_set: RuleSet) -> None:
-        self._ledger.step.kept[f"{_PREFIX}{rule_set.key}"] = rule_set.record
+        self._ledger.step.metadata[f"{_PREFIX}{rule_set.key}"] = rule_set.record
 
 
 def _due(rule_set: RuleSet, index: int) -> float | None:
