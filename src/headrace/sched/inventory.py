@@ -62,8 +62,9 @@ class Inventory:
 
     def end_of(self, ranks: Iterable[int]) -> float:
         """When the first allocation of these nodes ends, or 0 if none does."""
-        ends = (self.specs[rank].end for rank in ranks) if self.ending else ()
-        return min(filter(None, ends), default=0.0)
+        if not self.ending:
+            return 0.0
+        return min(filter(None, (self.specs[rank].end for rank in ranks)), default=0.0)
 
     def matching(self, requirement: str) -> int:
         if not requirement:

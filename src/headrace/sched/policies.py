@@ -56,7 +56,9 @@ class Fcfs(SchedulingPolicy):
 class Easy(SchedulingPolicy):
     def schedule(self, cycle: SchedulingCycle) -> None:
         behind = _start_in_order(cycle)
-        for request in self._backfill_order(behind) if cycle.free_cores else ():
+        if not cycle.free_cores:
+            return
+        for request in self._backfill_order(behind):
             if cycle.start(request) and not cycle.free_cores:
                 return
 

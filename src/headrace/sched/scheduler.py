@@ -67,7 +67,7 @@ class _Start(NamedTuple):
 class Scheduler:
     def __init__(self, pools: Mapping[str, int]) -> None:
         self.pools = pools  # the units of each counted pool
-        self._inventory = self.inventory = Inventory(pools)
+        self._inventory = Inventory(pools)
         self._prospects = Prospects()
         self._pool = Pool()
         self._plan = Plan(self._inventory, self._pool)
@@ -390,7 +390,9 @@ class Scheduler:
         self, request: ResourceRequest, now: float, scheduling: Tree | None, answers: list[Answer]
     ) -> bool:
         """The grant goes to `answers`, unless it has to wait for loans to be repaid."""
-        for index, shape in enumerate(request.shapes if request.id in self._requests else ()):
+        if request.id not in self._requests:
+            return False
+        for index, shape in enumerate(request.shapes):
             if found := self._plan.fit_now(request, shape):
                 self._remove(request)
                 self._plan.grant(

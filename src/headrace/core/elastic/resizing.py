@@ -93,7 +93,7 @@ class Resizing:
         units, noun = units_of(job), _noun(job)
         if strange := set(ranks).difference(unit.rank for unit in units):
             raise RefusedError(f"the job holds nothing on rank {idset.encode(strange)}")
-        if staying := [rank for rank, *_ in job.current.minimum or () if rank in ranks]:
+        if staying := _ranks_of_minimum(job).intersection(ranks):
             raise RefusedError(f"the job's minimum lies on rank {idset.encode(staying)}, and stays")
         spare = beyond_minimum(job, units)
         chosen = [unit for unit in units if unit.rank in ranks] if ranks else spare[:count]
@@ -176,9 +176,7 @@ class Resizing:
             return False
         if attempt.resizing.shrinking:
             return all(attempt.shards[shard].leaving for shard in attempt.on_rank[rank])
-        if not job.template.elasticity.malleable or any(
-            rank == r for r, *_ in attempt.minimum or ()
-        ):
+        if not job.template.elasticity.malleable or rank in _ranks_of_minimum(job):
             return False
         if units := [unit for unit in units_of(job) if unit.rank == rank]:
             self.take_back(job, units, "lost node", confirmed=True)
@@ -193,9 +191,7 @@ class Resizing:
         return not (shrinking or attempt.scripts.in_prolog or job.id in self._to_restart)
 
     def _carry_out_shrink(self, job: Job) -> None:
-        live = [
-            shard for shard in self._release.dismissed(job) if job.current.shards[shard].is_live
-        ]
+        live = [key for key in self._release.dismissed(job) if job.current.shards[key].is_live]
         self._execution.dispatch.terminate(job, live, hurried=_shrinks_itself(job))
         self._release.advance_shrink(job, None)
 
@@ -244,6 +240,10 @@ class Resizing:
         allowed = job.shape.parts[0].size
         if job.template.elasticity.malleable and allowed.largest_within(size) != size:
             raise RefusedError(f"{plural(size, _noun(job))} is not among the job's allowed sizes")
+
+
+def _ranks_of_minimum(job: Job) -> set[int]:
+    return {rank for rank, *_ in job.current.minimum or ()}
 
 
 def _next_request(job: Job) -> int:

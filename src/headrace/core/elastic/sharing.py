@@ -8,6 +8,7 @@ the spare cores by weight (`_share`), but not to a job that was resized within t
 
 import heapq
 from dataclasses import dataclass
+from functools import partial
 
 from headrace.core.elastic.resizing import MANAGER, Resizing
 from headrace.core.elastic.sizes import Unit, growth_shape, units_of
@@ -16,6 +17,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.formats.count import Count
+from headrace.model.job.attempt import Attempt
 from headrace.model.jobspec.elasticity import WANTED_NODES
 from headrace.model.resources.amount import (
     CORES,
@@ -116,9 +118,7 @@ class Sharing:
         attempt = job.current
         if attempt.resizing.request or not self._resizing.is_steady(job):
             return False
-        if (
-            job.template.starts_tasks and attempt.some_exited
-        ):  # its workers have begun to run out of work
+        if job.template.starts_tasks and attempt.some_exited:  # its workers are running out of work
             return False
         if job.template.elasticity.reclaimable_after and self._allocation.best():
             return False
@@ -165,6 +165,7 @@ class Sharing:
     def _place(self, taker: _Taker, spare: FreeResources) -> bool:
         """Gives it the largest size up to its target that fits. Returns whether it got there."""
         job, size, start = taker.job, taker.target, taker.start
+        until = (start or job.current.limit).expiration if job.duration else 0
         while size > taker.size:
             count = size - taker.size
             if start:
@@ -175,9 +176,6 @@ class Sharing:
             else:
                 queue = self._queues.of(job).name
                 shape, nodes = self._queues.shape_in(growth_shape(job, count), queue), -1
-            until = (
-                (start.expiration if start else job.current.limit.expiration) if job.duration else 0
-            )
             if more := self._allocation.lend(job, shape, spare, nodes, until, self._ledger.now):
                 if start:
                     taker.start = start.plus(more)
@@ -192,11 +190,10 @@ class Sharing:
         for job in self._jobs.values():
             spare.add(ResourceSet(job.current.shares_of(job.current.leaving)).claim)
         owed = [place for place in promised if is_overdrawn(spare[place])]
-        lent = {
-            job: self._lent_units(job)
-            for job in self._jobs.values()
-            if owed and self._resizing.is_steady(job)
-        }
+        if not owed:
+            return
+        steady = filter(self._resizing.is_steady, self._jobs.values())
+        lent = {job: self._lent_units(job) for job in steady}
         taken: dict[Job, list[Unit]] = {}
         for place in owed:
             while (lack := surplus(-spare[place])) and (choice := _next_victim(lent, place, lack)):
@@ -229,21 +226,19 @@ class Sharing:
 
     def _protect(self, job: Job) -> None:
         """For `reclaimable-after`, all that it holds counts as its minimum for a while."""
-        attempt = job.current
-        until = attempt.resizing.grown_at + job.template.elasticity.reclaimable_after
-        if until <= self._ledger.now:
-            return
-        self._allocation.set_minimum(job, attempt.holding.claim)
+        if (until := _protected_until(job)) > self._ledger.now:
+            self._allocation.set_minimum(job, job.current.holding.claim)
+            self._ledger.timers.at(until, partial(self._end_protection, job, job.current))
 
-        def expire() -> None:
-            still = (
-                attempt.resizing.grown_at + job.template.elasticity.reclaimable_after
-                > self._ledger.now
-            )
-            if job.attempt is attempt and attempt.holds_resources and not still:
-                self._allocation.set_minimum(job)
+    def _end_protection(self, job: Job, attempt: Attempt) -> None:
+        """A later growth has set a timer of its own, so this one then does nothing."""
+        running = job.attempt is attempt and attempt.holds_resources
+        if running and _protected_until(job) <= self._ledger.now:
+            self._allocation.set_minimum(job)
 
-        self._ledger.timers.at(until, expire)
+
+def _protected_until(job: Job) -> float:
+    return job.current.resizing.grown_at + job.template.elasticity.reclaimable_after
 
 
 def _next_victim(

@@ -134,7 +134,7 @@ class Execution:
         """Sets the expiration to the end of its time limit, or of its nodes if that is sooner."""
         attempt = job.current
         own = expiration_of(attempt.limit.ticks_since, job.duration)
-        end = self._allocation.scheduler.inventory.end_of(attempt.on_rank)
+        end = self._allocation.scheduler.end_of(attempt.on_rank)
         expiration = min(own, end) if own and end else own or end
         if expiration != attempt.limit.expiration:
             self._ledger.post(job, events.ResourceUpdate(expiration))

@@ -40,7 +40,9 @@ class Preemption:
             for key, job in self._jobs.items()
             if job.running and job.current.holds_resources
         }
-        for head in self._allocation.heads(self._ledger.now) if self._jobs else ():
+        if not self._jobs:
+            return
+        for head in self._allocation.heads(self._ledger.now):
             for victim in self._victims_for(head):
                 self._preempt(victim, head)
 

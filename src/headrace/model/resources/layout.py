@@ -1,6 +1,6 @@
 """Which tasks run where, once a job has its resources.
 
-Ranks go through the jobspec's tasks in order, and within each through the nodes.
+Task ranks are numbered through the jobspec's tasks in order, and within each through the nodes.
 """
 
 from collections.abc import Sequence
@@ -133,7 +133,7 @@ def _deal(counts: list[int], rank: int, stride: int) -> Sequence[Sequence[int]]:
 
 
 def _spread(total: int, slots: list[int]) -> list[int]:
-    """Deals tasks out evenly, and doubles up on a slot only when all are taken."""
+    """Deals tasks evenly over the nodes. A slot gets a second task only when all have one."""
     rounds, left = divmod(total, sum(slots))
     extra = [0] * len(slots)
     while left:

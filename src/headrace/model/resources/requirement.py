@@ -59,7 +59,7 @@ def on_nodes(targets: str) -> Tree:
 
 @lru_cache(maxsize=256)
 def node_test(requirement: str) -> NodeTest:
-    # Joining a job's requirement and its queue's may pass the limits that each has met.
+    # A job's and its queue's requirements are parsed apart: together they may pass a size limit.
     document = json.loads(requirement or "{}")
     parts = document["and"] if document.keys() == {"and"} else [document]
     term = Term("and", [parse_constraint(part, _READERS) for part in parts])
