@@ -6,6 +6,7 @@ from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 
 from headrace.formats import idset
+from headrace.formats.tree import Tree
 from headrace.model.resources.amount import MEMORY, Amount
 from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare
 from headrace.model.resources.shape import Shape
@@ -73,8 +74,15 @@ class Pool:
         for share in shares:
             self.nodes[share.rank].give_back(share)
 
-    def pick(self, shape: Shape, found: Fit) -> ResourceSet:
-        """Takes the lowest cores and GPUs that make up the fit."""
+    def pick(
+        self,
+        shape: Shape,
+        found: Fit,
+        starttime: float = 0.0,
+        expiration: float = 0.0,
+        scheduling: Tree | None = None,
+    ) -> ResourceSet:
+        """Takes the lowest cores and GPUs that make up the fit. The other values go into R."""
         shares, slots = [], list[SlotShare]()
         in_order = sorted(found.pieces, key=lambda piece: (piece.rank, not piece.slot.sockets))
         for rank, group in groupby(in_order, attrgetter("rank")):
@@ -93,9 +101,12 @@ class Pool:
         return ResourceSet(
             tuple(shares),
             sum(share.number for share in slots if share.label),
-            properties=self.properties_of(shares),
-            pools=shape.pools,
-            slots=tuple(slots) if len(shape.slots) > 1 else (),
+            starttime,
+            expiration,
+            self.properties_of(shares),
+            scheduling,
+            shape.pools,
+            tuple(slots) if len(shape.slots) > 1 else (),
         )
 
     def properties_of(self, shares: Iterable[NodeShare]) -> dict[str, str] | None:

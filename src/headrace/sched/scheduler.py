@@ -413,8 +413,7 @@ class Scheduler:
             self._plan.set_end(request.id, expiration)
         # The plan goes on treating it as unlimited, since it may end at any time before that.
         expiration = expiration or self._inventory.end_of(piece.rank for piece in found.pieces)
-        resources = self._pool.pick(request.shapes[index], found)
-        resources = resources._replace(starttime=now, expiration=expiration, scheduling=scheduling)
+        resources = self._pool.pick(request.shapes[index], found, now, expiration, scheduling)
         return Grant(request.id, resources, index)
 
     def _queue_of(self, request: ResourceRequest) -> list[ResourceRequest]:
