@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.model.resources.amount import GPUS, Claim
+from headrace.model.resources.amount import GPUS
 from headrace.model.resources.rset import NodeShare, ResourceSet
 from headrace.model.resources.shape import Shape
 
@@ -70,11 +70,6 @@ class Deferral(NamedTuple):
 
 
 Answer = Grant | Denial | Deferral
-
-
-class Reservation(NamedTuple):
-    start: float
-    claim: Claim
 
 
 class NodeState(NamedTuple):

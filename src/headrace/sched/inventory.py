@@ -56,7 +56,6 @@ class Inventory:
         until = start + (duration or _LEAST_SECONDS)
         return ~sum(nodes for end, nodes in self.ending.items() if end < until)
 
-    @property
     def last_end(self) -> float:
         return max(self.ending, default=0.0)
 
@@ -80,6 +79,9 @@ class Inventory:
             )
         return self._matching[requirement]
 
+    def sizes(self, requirement: str) -> list[Amount]:
+        return list(map(self._empty.size, ranks_in(self.matching(requirement))))
+
     def usable(self, shape: Shape, start: float = 0.0, duration: float = 0.0) -> int:
         return self.matching(shape.requirement) & self.up & self.lasting(start, duration)
 
@@ -100,7 +102,7 @@ class Inventory:
         return known
 
     def down_for(self, shape: Shape) -> list[int]:
-        """The nodes that it could use, were they up."""
+        """The ranks that it could use, were they up."""
         down = ranks_in(self.matching(shape.requirement) & ~self.up)
         size = self._empty.size
         return [r for r in down if any(covers(size(r), slot.amount) for slot in shape.slots)]

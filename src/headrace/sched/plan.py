@@ -14,7 +14,7 @@ from functools import reduce
 from itertools import count, takewhile
 from operator import or_
 
-from headrace.model.resources.amount import Claim
+from headrace.model.resources.amount import NOTHING, Claim, greater, surplus
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, fit
 from headrace.sched.free import FreeResources
@@ -80,6 +80,18 @@ class Plan:
         self.timeline.adjust(self.grants[grant_id], claim, sign)
         self._windows.clear()
         self._frees += sign < 0
+
+    def set_minimum(self, grant_id: int, minimum: Claim) -> None:
+        if loan := self.loans.by_grant.pop(grant_id, None):
+            self.adjust(grant_id, loan, 1)
+        beyond = {}
+        for place, amount in self.grants[grant_id].claim.items():
+            own = minimum.get(place, NOTHING) if isinstance(place, int) else amount
+            promised = surplus(-self.free[place])  # to others, so it has to stay a loan
+            beyond[place] = greater(amount - own, promised)
+        self.adjust(grant_id, beyond, -1)
+        self.loans.lend(grant_id, beyond)
+        self.void()
 
     def set_end(self, grant_id: int, expiration: float) -> None:
         self.timeline.move_end(self.grants[grant_id], self._end_of(expiration))

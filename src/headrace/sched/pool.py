@@ -1,6 +1,7 @@
 """Picks cores and GPUs by id. Each is free, or held by exactly one grant."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
@@ -21,6 +22,9 @@ class PoolNode:
         self.spec = spec
         self.free_cores = list(spec.whole.cores)  # both ascending
         self.free_gpus = list(spec.whole.gpus)
+
+    def free_ids(self) -> NodeShare:
+        return self.spec.whole._replace(cores=tuple(self.free_cores), gpus=tuple(self.free_gpus))
 
     def free_by_socket(self) -> list[list[int]]:
         free = self.free_cores
@@ -115,3 +119,16 @@ class Pool:
             for name in self.nodes[share.rank].spec.properties:
                 ranks.setdefault(name, []).append(share.rank)
         return {name: idset.encode(ranks[name]) for name in sorted(ranks)} or None
+
+    def check(self, held: list[NodeShare]) -> None:
+        found = _ids_in([*held, *(node.free_ids() for node in self.nodes.values())])
+        whole = _ids_in(node.spec.whole for node in self.nodes.values())
+        assert found == whole, "each core and GPU must be free, or held by exactly one job"
+
+
+def _ids_in(shares: Iterable[NodeShare]) -> Counter[tuple[int, str, int]]:
+    ids: Counter[tuple[int, str, int]] = Counter()
+    for share in shares:
+        ids.update((share.rank, "core", core) for core in share.cores)
+        ids.update((share.rank, "gpu", gpu) for gpu in share.gpus)
+    return ids

@@ -12,27 +12,14 @@ records a grant before anything runs. A command only marks it dirty. Then `sched
 import json
 import math
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.formats.tree import Tree
-from headrace.model.resources.amount import (
-    KINDS,
-    MEMORY,
-    NOTHING,
-    UNITS,
-    Amount,
-    Claim,
-    Place,
-    counts_of,
-    greater,
-    is_overdrawn,
-    surplus,
-)
-from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of, whole_node
+from headrace.model.resources.amount import KINDS, MEMORY, UNITS, Claim, Place, is_overdrawn
+from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, fit
 from headrace.sched.free import FreeResources, ranks_in
@@ -43,7 +30,6 @@ from headrace.sched.interface import (
     Grant,
     NodeSpec,
     NodeState,
-    Reservation,
     ResourceRequest,
 )
 from headrace.sched.inventory import Inventory
@@ -67,8 +53,8 @@ class _Start(NamedTuple):
 class Scheduler:
     def __init__(self, pools: Mapping[str, int]) -> None:
         self.pools = pools  # the units of each counted pool
-        self._inventory = Inventory(pools)
-        self._prospects = Prospects()
+        self._inventory = inventory = Inventory(pools)
+        prospects = Prospects(inventory)
         self._pool = Pool()
         self._plan = Plan(self._inventory, self._pool)
         self._loans = self._plan.loans
@@ -83,6 +69,13 @@ class Scheduler:
         self._estimates: dict[int, float] | None = None
         for name, units in pools.items():
             self._plan.free.resize(name, UNITS.of(units))
+        # Commands and queries that one part serves alone.
+        self.expect, self.expect_at_most = prospects.expect, prospects.expect_at_most
+        self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
+        self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
+        self.node_sizes, self.down_for = inventory.sizes, inventory.down_for
+        self.end_of, self.last_end = inventory.end_of, inventory.last_end
+        self.properties_of, self.spare = self._pool.properties_of, self._loans.spare
 
     # Commands
 
@@ -93,18 +86,6 @@ class Scheduler:
     def suspend(self, fault: str) -> None:
         """Grants nothing until a policy is loaded."""
         self.fault = fault
-
-    def expect(self, grows: bool, outlasts_nodes: bool, longest_seconds: float) -> None:
-        """Says what may become of the nodes, which decides whether a misfit waits or is denied."""
-        self._prospects.grows, self._prospects.outlasts_nodes = grows, outlasts_nodes
-        self._prospects.longest_seconds = longest_seconds
-
-    def expect_at_most(self, nodes: int, size: Amount) -> None:
-        """From now on, denies what so many nodes of that size could not run. 0 lifts the bound."""
-        largest = Inventory(self.pools)
-        for rank in range(nodes):
-            largest.define(rank, NodeSpec(whole_node(rank, "", *counts_of(size))))
-        self._prospects.largest = largest if nodes else None
 
     def load(self, policy: SchedulingPolicy) -> None:
         self._policy, self.fault = policy, None
@@ -195,16 +176,7 @@ class Scheduler:
 
     def set_minimum(self, grant_id: int, minimum: Claim) -> None:
         """Whatever else the grant has on nodes becomes a loan."""
-        if loan := self._loans.by_grant.pop(grant_id, None):
-            self._plan.adjust(grant_id, loan, 1)
-        beyond = {}
-        for place, amount in self._plan.grants[grant_id].claim.items():
-            own = minimum.get(place, NOTHING) if isinstance(place, int) else amount
-            promised = surplus(-self._plan.free[place])  # to others, so it has to stay a loan
-            beyond[place] = greater(amount - own, promised)
-        self._plan.adjust(grant_id, beyond, -1)
-        self._loans.lend(grant_id, beyond)
-        self._plan.void()
+        self._plan.set_minimum(grant_id, minimum)
         self.mark_dirty()
 
     def set_expiration(self, grant_id: int, expiration: float) -> None:
@@ -261,13 +233,6 @@ class Scheduler:
                 return kind.name
         return "nodes" if shape.exclusive else "cores"
 
-    def why_never(self, shape: Shape, seconds: float, now: float, queued: bool) -> str | None:
-        return self._prospects.why_never(self._inventory, shape, seconds, now, queued)
-
-    def could_fit(self, shape: Shape, among: int = -1) -> bool:
-        """Whether it would fit on those nodes if nothing were held."""
-        return self._inventory.could_fit(shape, among)
-
     def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:
         free, request = self._plan.free.copy(), self._requests[request_id]
         for claim in freed:
@@ -282,10 +247,10 @@ class Scheduler:
         due = (request for request in self._timed if request.start_at <= now)
         return [request.id for request in (*due, *(q[0] for q in self._queues.values() if q))]
 
-    def timed_reservations(self) -> list[Reservation]:
-        """Of the requests that have a time to start at, as far as their start is known."""
+    def timed_reservations(self) -> list[tuple[float, Claim]]:
+        """When and where the requests that have a time to start at will start, if known."""
         holds = filter(None, (self._plan.timeline.reserved.get(r.id) for r in self._timed))
-        return [Reservation(hold.start, hold.claim) for hold in holds if hold.start < SOMEDAY]
+        return [(hold.start, hold.claim) for hold in holds if hold.start < SOMEDAY]
 
     def is_awaiting_loans(self, request_id: int) -> bool:
         return request_id in self._awaited
@@ -295,10 +260,6 @@ class Scheduler:
         return list(
             {place: None for start in self._awaited.values() for place in start.found.claim}
         )
-
-    def spare(self) -> FreeResources:
-        """A scratch copy of what is neither held nor promised. What is negative is owed."""
-        return self._loans.spare()
 
     def loan_of(self, grant_id: int) -> Claim:
         return self._loans.by_grant.get(grant_id, {})
@@ -311,12 +272,8 @@ class Scheduler:
         return UNITS.count(self._plan.free[pool])
 
     def node_state(self, rank: int) -> NodeState:
-        node, memory = self._pool.nodes[rank], max(0, MEMORY.count(self._plan.free[rank]))
-        ids = tuple(node.free_cores), tuple(node.free_gpus)
-        return NodeState(node.spec, NodeShare(rank, node.spec.whole.host, *ids, memory))
-
-    def node_sizes(self, requirement: str) -> list[Amount]:
-        return list(map(self._plan.free.size, ranks_in(self._inventory.matching(requirement))))
+        node, memory = self._pool.nodes[rank], MEMORY.count(self._plan.free[rank])
+        return NodeState(node.spec, node.free_ids()._replace(memory=max(0, memory)))
 
     def nodes_up(self) -> int:
         return self._inventory.up
@@ -324,41 +281,17 @@ class Scheduler:
     def nodes_idle(self) -> int:
         return self._plan.free.idle & self._inventory.up
 
-    def nodes_lasting(self, start: float, duration: float) -> int:
-        return self._inventory.lasting(start, duration)
-
-    def nodes_usable(self, shape: Shape) -> int:
-        return self._inventory.usable(shape)
-
-    def down_for(self, shape: Shape) -> list[int]:
-        """The ranks that it could use, were they up."""
-        return self._inventory.down_for(shape)
-
-    def end_of(self, ranks: Iterable[int]) -> float:
-        """When the first allocation of these nodes ends, or 0 if none does."""
-        return self._inventory.end_of(ranks)
-
-    def last_end(self) -> float:
-        return self._inventory.last_end
-
-    def properties_of(self, shares: Iterable[NodeShare]) -> dict[str, str] | None:
-        return self._pool.properties_of(shares)
-
     def check(self, held: Iterable[ResourceSet], usable: Collection[int]) -> None:
         """Asserts that free and held make up the whole, both by id and by amount."""
-        unheld, nodes = self.spare(), self._pool.nodes
-        shares = [self.node_state(rank).free for rank in nodes]
+        unheld, shares = self.spare(), list[NodeShare]()
         for start in self._awaited.values():
             unheld.add(start.found.claim)
         for resources in held:
             unheld.add(resources.claim)
             shares += resources.nodes
-        whole = _ids_in(node.spec.whole for node in nodes.values())
-        assert _ids_in(shares) == whole, (
-            "each core and GPU must be free, or held by exactly one job"
-        )
+        self._pool.check(shares)
         assert set(ranks_in(self.nodes_up())) == set(usable), "the scheduler is wrong about a node"
-        places: list[Place] = [*nodes, *self.pools]
+        places: list[Place] = [*self._pool.nodes, *self.pools]
         for place in places:
             assert unheld[place] == unheld.size(place), f"the amounts of {place} do not add up"
             assert not is_overdrawn(self._plan.free[place]), f"{place} is overcommitted"
@@ -434,15 +367,6 @@ class Scheduler:
         self._plan.free.resize(rank, self._inventory.define(rank, spec))
         self._recheck_all = True
         self.mark_dirty()
-
-
-def _ids_in(shares: Iterable[NodeShare]) -> Counter[tuple[int, str, int]]:
-    return Counter(
-        (share.rank, kind, unit)
-        for share in shares
-        for kind, units in (("core", share.cores), ("gpu", share.gpus))
-        for unit in units
-    )
 
 
 class _Cycle:
