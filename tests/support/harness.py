@@ -14,6 +14,7 @@ import psutil
 
 import headrace
 from headrace.client.instance import pool_of
+from headrace.protocol.requests import AwaitNodes
 
 BIN = Path(sys.executable).parent
 
@@ -75,7 +76,7 @@ class Sandbox:
         self._keepers.append(
             self.spawn("join", *arguments, prefix=prefix, stdout=None, stderr=None)
         )
-        pool_of(self.instance).call("AwaitNodes", count=count)
+        pool_of(self.instance).call(AwaitNodes(count=count))
         return self._keepers[-1]
 
     def api(self):

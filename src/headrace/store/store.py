@@ -145,8 +145,9 @@ class Store:
             for *_, body in group:
                 for event in decode_events(body):
                     job.apply(event)
-            for event in self.events.all_of(job_id, "exec") if job.attempt else ():
-                job.apply_exec(event)
+            if job.attempt:
+                for event in self.events.all_of(job_id, "exec"):
+                    job.apply_exec(event)
             note_counted(job)
             yield job
 

@@ -44,14 +44,14 @@ def test_run_returns_with_the_task_though_a_stray_holds_its_output_open(hr):
 def test_a_daemon_lives_as_long_as_its_own_job_whatever_others_do(hr):
     hr.start("--test-size=1", "--test-cores=2")
     gate = hr.gate()
-    keeper = hr.sh(f"{STRAYS['orphan']}; {gate.wait}")
-    daemon = int(await_lines(keeper)[0])
+    owner = hr.sh(f"{STRAYS['orphan']}; {gate.wait}")
+    daemon = int(await_lines(owner)[0])
     other = hr.sh(STRAYS["orphan"])
     other.wait()
     assert is_gone(int(other.output()))
     assert not is_gone(daemon)
     gate.open()
-    keeper.wait()
+    owner.wait()
     assert is_gone(daemon)
 
 

@@ -129,15 +129,15 @@ def test_a_signal_for_the_script_leaves_it_its_nodes(hr, name, sender):
 
 
 @pytest.mark.parametrize("retries", [0, 1])
-def test_a_keeper_that_dies_fails_the_attempt(hr, retries):
+def test_a_watchdog_that_dies_fails_the_attempt(hr, retries):
     script = "echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999"
     job = batch(hr, script, "-N2", f"--retries={retries}")
     await_lines(job)
-    (keeper,) = [p for p in hr.processes() if "headrace.agent.watchdog" in " ".join(p.cmdline())]
-    kill_and_wait(keeper.pid)
+    (watchdog,) = [p for p in hr.processes() if "headrace.agent.watchdog" in " ".join(p.cmdline())]
+    kill_and_wait(watchdog.pid)
     info = job.wait()
     assert (info.success, info.attempt) == (bool(retries), 1 + retries)
-    assert retries or "lost node1 (rank 1), whose keeper exited with code 137" in job.why()
+    assert retries or "lost node1 (rank 1), whose watchdog exited with code 137" in job.why()
 
 
 def test_an_inner_agent_that_is_stopped_is_replaced(hr):

@@ -86,7 +86,7 @@ def test_what_is_not_a_ticket_is_refused(hr):
 
 @namespaces
 def test_a_far_node_has_input_output_and_the_commands_and_no_key_in_sight(hr, hosts):
-    keeper = two_hosts(hr, hosts)
+    watchdog = two_hosts(hr, hosts)
     script = (
         "cat; headrace job memo self seen=$(headrace jobs -no {nodelist}); echo $HEADRACE_URI >&2"
     )
@@ -98,7 +98,7 @@ def test_a_far_node_has_input_output_and_the_commands_and_no_key_in_sight(hr, ho
     meeting = hr("run", "-N2", "sh", "-c", "echo $MASTER_ADDR").stdout.split()
     assert meeting == [Hosts.ADDRESSES[0]] * 2
     hr("shutdown")
-    assert keeper.wait() == 0
+    assert watchdog.wait() == 0
 
 
 @namespaces
@@ -151,11 +151,11 @@ def test_a_joined_agent_outlives_its_manager_and_is_replaced_if_killed(hr):
 
 def test_jobs_sent_to_a_node_as_it_leaves_are_not_lost(hr):
     hr.start("--test-size=1", "--test-cores=1", config=LOOPBACK)
-    keeper = hr.join("far")
+    watchdog = hr.join("far")
     ids = hr.submit("--cc=1-300", "--retries=1", "true").split()
     hr.instance.job(ids[20]).wait()
-    keeper.terminate()
-    assert keeper.wait() == 0
+    watchdog.terminate()
+    assert watchdog.wait() == 0
     assert all(info.success for info in hr.instance.wait(ids))
 
 

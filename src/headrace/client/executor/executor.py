@@ -112,9 +112,10 @@ class _Calls:
         with self._lock:
             self._closed = True
             unsettled = list(self._unsettled)
-        # The latest first, so that each is canceled before one that it needs could fail it.
-        for future in reversed(unsettled) if cancel else ():
-            future.cancel()
+        if cancel:
+            # The latest first, so that each is canceled before one that it needs could fail it.
+            for future in reversed(unsettled):
+                future.cancel()
         if wait:
             self._endings.join()
         self._let_go()

@@ -3,11 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, overload
 
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
-from headrace.protocol import requests
 from headrace.protocol.requests import Reply, Request
 
 
@@ -31,15 +29,9 @@ class ConnectionPool:
         finally:
             self._idle.append(connection)
 
-    @overload
     def call(
         self, request: Request[Reply], payload: bytes = b"", *, deadline: float | None = None
-    ) -> Reply: ...
-    @overload
-    def call(self, request: str, **fields: Any) -> dict[str, Any]: ...
-    def call(self, request: Any, payload: Any = b"", *, deadline: Any = None, **fields: Any) -> Any:
-        if isinstance(request, str):  # until the last callers name it by type
-            request = getattr(requests, request)(**fields)
+    ) -> Reply:
         with self.borrow() as connection:
             return connection.call(request, payload, deadline=deadline)
 

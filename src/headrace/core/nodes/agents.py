@@ -93,7 +93,9 @@ class Nodes:
             if rank in job.current.on_rank:
                 self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
-        for job in self._prefetch.write_off(node.whole) if self._prefetch.rank == rank else ():
+        if self._prefetch.rank != rank:
+            return
+        for job in self._prefetch.write_off(node.whole):
             self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
             self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
@@ -189,7 +191,9 @@ class Nodes:
             self._lifecycle.fail_attempt(job, "missing-file", note, report.timestamp)
         if report.status and _lends_node(job, shard):
             ending = describe_end(None, report.status)
-            note = f"its instance lost {_named(attempt.shards[shard].share)}, whose keeper {ending}"
+            note = (
+                f"its instance lost {_named(attempt.shards[shard].share)}, whose watchdog {ending}"
+            )
             self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
         self._prefetch.note_exit(job, report.timestamp)
         self._execution.exited(job, shard, report)
