@@ -6,7 +6,7 @@ import pytest
 from support.harness import Sandbox
 from support.shell import Shell
 
-pytest_plugins = ["support.model", "support.hosts"]
+pytest_plugins = ["support.model", "support.hosts", "support.slurm"]
 pytest.register_assert_rewrite("support.steps")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

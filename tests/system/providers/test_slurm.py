@@ -1,132 +1,21 @@
 """Against a real Slurm of three nodes, which runs in a network namespace of its own."""
 
-import os
-import shutil
-import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
 from support.harness import await_lines, kill_and_wait, wait_for_exit
-from support.hosts import Hosts, needs
+from support.slurm import needs_slurm
 
-pytestmark = needs("slurmctld", "slurmd", "munged", "sbatch", "ip", "nsenter", root=True)
+pytestmark = needs_slurm
 
-CONF = """
-ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthType=auth/munge
-AuthInfo=socket={root}/munge.socket
-StateSaveLocation={root}/state
-SlurmdSpoolDir={root}/%n
-SlurmctldPidFile={root}/ctld.pid
-SlurmdPidFile={root}/%n.pid
-SlurmctldLogFile={root}/ctld.log
-SlurmdLogFile={root}/%n.log
-SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core_Memory
-DefMemPerCPU=100
-SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0
-GresTypes=gpu
-MpiDefault=none
-MailProg=/bin/true
-NodeName=DEFAULT CPUs=4 RealMemory=1000 Gres=gpu:2
-NodeName=n[1-3] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003]
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
-"""
 PROVIDER = "[provider]\nlisten = '127.0.0.1'\npoll = '0.5s'\n"
 
 
-class Cluster:
-    def __init__(self):
-        self.root, self._hosts = Path(tempfile.mkdtemp()), Hosts()
-        self.root.chmod(0o755)
-        self.prefix = self._hosts.on(0)
-        self.env = {"SLURM_CONF": str(self.root / "slurm.conf")}
-        self._daemons = []
-
-    def start(self):
-        root = self.root
-        (root / "slurm.conf").write_text(
-            CONF.format(root=root, host=os.uname().nodename.split(".")[0])
-        )
-        (root / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
-        (root / "key").write_bytes(os.urandom(64))
-        (root / "key").chmod(0o600)
-        files = (f"--{name}={root}/munge.{name}" for name in ("socket", "pid-file", "seed-file"))
-        munged = self._daemon(
-            "munged",
-            "--foreground",
-            "--force",
-            f"--key-file={root}/key",
-            *files,
-            stderr=subprocess.PIPE,
-        )
-        next(line for line in munged.stderr if b"work thread" in line)
-        self._daemon("slurmctld", "-D")
-        for node in ("n1", "n2", "n3"):
-            self._daemon("slurmd", "-D", "-N", node)
-        self.until(lambda: self("sinfo", "-h", "-o", "%t %D", check=False) == "idle 3")
-
-    def __call__(self, *command, check=True, env=None, **options):
-        done = subprocess.run(
-            [*self.prefix, *map(str, command)],
-            env=(env or os.environ) | self.env,
-            capture_output=True,
-            text=True,
-            **options,
-        )
-        assert not (check and done.returncode), done.stderr
-        return done.stdout.strip()
-
-    def jobs(self):
-        return self("squeue", "-h", "-o", "%i").split()
-
-    def until(self, condition):
-        """Slurm announces nothing, so it has to be asked."""
-        while not condition():
-            time.sleep(0.2)
-
-    def clear(self):
-        self("scancel", "--user=root")
-        self.until(lambda: not self.jobs())
-
-    def close(self):
-        for daemon in reversed(self._daemons):
-            with daemon:
-                daemon.terminate()
-        self._hosts.close()
-        shutil.rmtree(self.root)
-
-    def _daemon(self, *command, stderr=subprocess.DEVNULL):
-        options = {"env": os.environ | self.env, "stdout": subprocess.DEVNULL, "stderr": stderr}
-        self._daemons.append(subprocess.Popen([*self.prefix, *command], **options))
-        return self._daemons[-1]
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    made = Cluster()
-    try:
-        made.start()
-        yield made
-    finally:
-        made.close()
-
-
 @pytest.fixture
-def slurm(cluster, hr):
-    hr.env |= cluster.env
+def slurm(slurm, hr):
     (hr.cwd / "site.toml").write_text(PROVIDER)
-    yield cluster
-    hr("shutdown", prefix=cluster.prefix)
-    cluster.clear()
+    return slurm
 
 
 def within_sbatch(hr, slurm, *options):
@@ -144,13 +33,13 @@ def within_sbatch(hr, slurm, *options):
 
 
 def test_an_instance_has_just_what_its_allocation_has(hr, slurm):
-    job, done = within_sbatch(hr, slurm, "-N2", "-n3", "--gres=gpu:1", "-t10")
+    job, done = within_sbatch(hr, slurm, "-N2", "-n3", "-c2", "--gres=gpu:1", "-t10")
     nodes = hr.instance.nodes()
     assert [(n.host, n.ncores, n.ngpus, n.memory >> 20) for n in nodes] == [
-        ("n1", 2, 1, 200),
-        ("n2", 1, 1, 100),
+        ("n1", 4, 1, 400),
+        ("n2", 2, 1, 200),
     ]
-    assert "the instance has 3" in hr.refusal("submit", "-n4", "true")
+    assert "the instance has 6" in hr.refusal("submit", "-n7", "true")
     assert hr("run", "-N2", "echo", "{{node.name}}").stdout.count("n") == 2
     assert "SLURM_" not in hr("run", "env").stdout
 
