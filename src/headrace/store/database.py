@@ -9,15 +9,12 @@ from urllib.parse import quote
 
 from headrace.errors import StateError
 from headrace.store import schema
+from headrace.store.checksums import DamageError
 from headrace.store.mark import Mark, MarkFile
 
 WAL_SUFFIX = "-wal"
 
 _REACHED = "SELECT ifnull((SELECT max(seq) FROM events), 0), ifnull(max(job), 0) FROM jobspecs"
-
-
-class DamageError(StateError):
-    """The database is not as it was written."""
 
 
 def is_damage(error: BaseException) -> bool:

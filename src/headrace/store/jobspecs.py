@@ -1,5 +1,9 @@
-"""Submitted jobspecs. Equal environments and templates are kept once, on disk and in memory."""
+"""Submitted jobspecs. Equal environments and templates are kept once, on disk and in memory.
 
+Whatever reads a part verifies it, and raises DamageError if it has changed.
+"""
+
+import sqlite3
 from collections.abc import Iterable
 from hashlib import blake2b
 from weakref import WeakValueDictionary
@@ -8,7 +12,8 @@ from headrace.core.template import Template, read_template
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.parts import JobspecParts
-from headrace.store.database import DamageError, Database
+from headrace.store.checksums import DamageError, checksum, verify
+from headrace.store.database import Database
 
 _RECEIPTS_KEPT = 10_000
 
@@ -21,74 +26,86 @@ class Jobspecs:
 
     def add_environment(self, environment: Tree) -> int:
         body = fastjson.dumps(environment)
-        digest = _digest(body)
-        key = self._database.value("SELECT id FROM environments WHERE digest = ?", (digest,))
-        sql = "INSERT INTO environments VALUES (NULL, ?, ?)"
-        return int(key or self._database.write(sql, (digest, body)).lastrowid or 0)
+        return self._add_once("environments", _digest(body), body=body)
 
     def add_template(self, template: Template, document: Tree, environment: int | None) -> Template:
         """Stores the template unless an equal one exists. Returns the object that jobs share."""
         body = fastjson.dumps(document)
         digest = _template_digest(environment, body)
-        key = self._database.value("SELECT id FROM templates WHERE digest = ?", (digest,))
-        sql = "INSERT INTO templates VALUES (NULL, ?, ?, ?)"
-        template.key = key or self._database.write(sql, (digest, environment, body)).lastrowid or 0
+        template.key = self._add_once("templates", digest, environment=environment, body=body)
         return self._templates.setdefault(template.key, template)
+
+    def _add_once(self, table: str, digest: bytes, **columns: object) -> int:
+        """The id of the row with this digest. If that row is damaged, it is written anew."""
+        names, values = ", ".join(columns), tuple(columns.values())
+        marks = ", ".join("?" * len(values))
+        sql = f"SELECT id, ({names}) IS ({marks}) FROM {table} WHERE digest = ?"
+        key, sound = self._database.read(sql, (*values, digest)).fetchone() or (None, False)
+        if not sound:
+            sql = f"REPLACE INTO {table} (id, digest, {names}) VALUES (?, ?, {marks})"
+            key = self._database.write(sql, (key, digest, *values)).lastrowid
+        return int(key or 0)
 
     def add_jobs(self, rows: Iterable[tuple[int, int, bytes, int | None]]) -> None:
         """Each row is a job's id, its template's key, its command as JSON and its --cc id."""
-        self._database.write_many("INSERT INTO jobspecs VALUES (?, ?, ?, ?)", rows)
+        self._database.write_many(
+            "INSERT INTO jobspecs VALUES (?, ?, ?, ?, ?)",
+            (
+                (job, key, command, copy, checksum(command, job, key, copy))
+                for job, key, command, copy in rows
+            ),
+        )
 
     def copy_job(self, job_id: int, new_id: int) -> None:
-        sql = "INSERT INTO jobspecs SELECT ?, template, command, copy FROM jobspecs WHERE job = ?"
-        self._database.write(sql, (new_id, job_id))
+        self.add_jobs([(new_id, *self._job_row(job_id))])
 
     def template(self, key: int) -> Template:
         template = self._templates.get(key)
         if template is None:
-            body = self._database.value("SELECT body FROM templates WHERE id = ?", (key,))
+            body, _ = template_row(self._database.connection, key)
             self._templates[key] = template = read_template(fastjson.loads(body))
             template.key = key
         return template
 
     def verify_template(self, key: int) -> None:
         """Raises DamageError unless the template and its environment match their digests."""
-        sql = "SELECT digest, environment, body FROM templates WHERE id = ?"
-        row = self._database.read(sql, (key,)).fetchone()
-        if not row or row[0] != _template_digest(*row[1:]):
-            raise DamageError(f"template {key} is damaged")
-        if environment := row[1]:
-            sql = "SELECT digest, body FROM environments WHERE id = ?"
-            row = self._database.read(sql, (environment,)).fetchone()
-            if not row or row[0] != _digest(row[1]):
-                raise DamageError(f"environment {environment} is damaged")
+        if environment := template_row(self._database.connection, key)[1]:
+            self._environment(environment)
 
     def templates_of(self, ids: list[int]) -> tuple[list[int | None], dict[int, bytes]]:
         """The key of each job's template, and the body for each of those keys."""
-        value = self._database.value
+        value, connection = self._database.value, self._database.connection
         keys = [value("SELECT template FROM jobspecs WHERE job = ?", (job,)) for job in ids]
-        sql = "SELECT body FROM templates WHERE id = ?"
-        return keys, {key: value(sql, (key,)) for key in set(keys) if key}
+        return keys, {key: template_row(connection, key)[0] for key in set(keys) if key}
 
     def command(self, job_id: int) -> tuple[bytes, int | None]:
-        sql = "SELECT command, copy FROM jobspecs WHERE job = ?"
-        command, copy = self._database.read(sql, (job_id,)).fetchone()
-        return command, copy
+        return self._job_row(job_id)[1:]
 
     def parts(self, job_id: int) -> JobspecParts:
-        template, environment, command, copy = self._database.read(
-            """
-            SELECT templates.body, environments.body, command, copy FROM jobspecs
-            JOIN templates ON templates.id = template
-            LEFT JOIN environments ON environments.id = environment
-            WHERE job = ?
-            """,
-            (job_id,),
-        ).fetchone()
-        loads = fastjson.loads
+        key, command, copy = self._job_row(job_id)
+        template, environment = template_row(self._database.connection, key)
         return JobspecParts(
-            loads(template), environment and loads(environment), loads(command), copy
+            fastjson.loads(template),
+            self._environment(environment) if environment else None,
+            fastjson.loads(command),
+            copy,
         )
+
+    def _job_row(self, job_id: int) -> tuple[int, bytes, int | None]:
+        sql = "SELECT template, CAST(command AS BLOB), copy, checksum FROM jobspecs WHERE job = ?"
+        if not (row := self._database.read(sql, (job_id,)).fetchone()):
+            raise DamageError(f"the jobspec of job {job_id} is missing")
+        key, command, copy, stored = row
+        verify(stored, command, job_id, key, copy)
+        return key, command, copy
+
+    def _environment(self, key: int) -> Tree:
+        sql = "SELECT digest, CAST(body AS BLOB) FROM environments WHERE id = ?"
+        row = self._database.read(sql, (key,)).fetchone()
+        if not row or row[0] != _digest(row[1]):
+            raise DamageError(f"the stored environment {key} does not match its checksum")
+        environment: Tree = fastjson.loads(row[1])
+        return environment
 
     def receipt(self, token: str) -> int | None:
         """The first id that was issued for this submit, if it has been seen before."""
@@ -105,6 +122,15 @@ class Jobspecs:
                 (_RECEIPTS_KEPT,),
             )
         self._receipts_added += 1
+
+
+def template_row(connection: sqlite3.Connection, key: int) -> tuple[bytes, int | None]:
+    """The template's body, and the key of its environment."""
+    sql = "SELECT digest, environment, CAST(body AS BLOB) FROM templates WHERE id = ?"
+    row = connection.execute(sql, (key,)).fetchone()
+    if not row or row[0] != _template_digest(row[1], row[2]):
+        raise DamageError(f"the stored template {key} does not match its checksum")
+    return row[2], row[1]
 
 
 def _template_digest(environment: int | None, body: bytes) -> bytes:

@@ -9,7 +9,9 @@ from headrace.model.job.eventlog import Event
 from headrace.model.job.fates import CANCELED, FAILED, KNOCK_ON
 from headrace.store.database import json_list
 from headrace.store.events import numbered_events
+from headrace.store.jobspecs import template_row
 
+_DEPENDENCIES = "attributes.system.dependencies"
 _NOT_RERUN = "id NOT IN (SELECT original FROM reruns)"
 _EVENT_ROWS_PER_PAGE = 2000
 
@@ -67,16 +69,13 @@ def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:
 
 
 def declared_dependencies(connection: sqlite3.Connection, ids: Sequence[int]) -> list[list[Tree]]:
-    sql = f"""
-        SELECT job, body FROM jobspecs JOIN templates ON templates.id = template
-        WHERE job IN ({json_list()})
-    """
-    bodies = dict(connection.execute(sql, (str(list(ids)),)))
+    sql = f"SELECT job, template FROM jobspecs WHERE job IN ({json_list()})"
+    keys = dict(connection.execute(sql, (str(list(ids)),)))
     read = {
-        body: get_path(fastjson.loads(body), "attributes.system.dependencies", [])
-        for body in set(bodies.values())
+        key: get_path(fastjson.loads(template_row(connection, key)[0]), _DEPENDENCIES, [])
+        for key in set(keys.values())
     }
-    return [read.get(bodies.get(job_id), []) for job_id in ids]
+    return [read.get(keys.get(job_id), []) for job_id in ids]
 
 
 def event_span(connection: sqlite3.Connection, dag: int) -> tuple[int, int]:
@@ -92,9 +91,10 @@ def dag_events(
 ) -> tuple[list[tuple[int, int, Event]], int]:
     """A page of the journal with only the DAG's events left in, and the cursor after it."""
     sql = """
-        SELECT seq, job, CASE dag WHEN ? THEN body END FROM events JOIN jobs ON jobs.id = job
+        SELECT job, seq, CASE dag WHEN ? THEN CAST(body AS BLOB) END, checksum
+        FROM events JOIN jobs ON jobs.id = job
         WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?
     """
     rows = connection.execute(sql, (dag, after, until, _EVENT_ROWS_PER_PAGE)).fetchall()
-    cursor = rows[-1][0] if len(rows) == _EVENT_ROWS_PER_PAGE else until
+    cursor = rows[-1][1] if len(rows) == _EVENT_ROWS_PER_PAGE else until
     return numbered_events((row for row in rows if row[2]), after), cursor

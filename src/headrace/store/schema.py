@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable
 
 from headrace.errors import StateError
+from headrace.store.checksums import checksum
 
 APPLICATION_ID = 0x48645263  # "HdRc"
 
@@ -176,6 +177,24 @@ ALTER TABLE usage ADD COLUMN epilog_seconds REAL NOT NULL DEFAULT 0;
 CREATE TABLE kept (name TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
 """
 
+_VERSION_3 = """
+ALTER TABLE jobspecs ADD COLUMN checksum INTEGER;
+ALTER TABLE events ADD COLUMN checksum INTEGER;
+ALTER TABLE exec_events ADD COLUMN checksum INTEGER;
+"""
+
+# Rewriting a long history would take minutes, so older jobs that have ended get no checksum.
+_ADD_CHECKSUMS = """
+CREATE TEMP TABLE chosen AS
+SELECT id FROM jobs WHERE status IN ('NEW', 'DEPEND', 'PRIORITY', 'SCHED', 'RUN', 'CLEANUP')
+UNION SELECT * FROM (SELECT job FROM jobspecs ORDER BY job DESC LIMIT 20000);
+UPDATE jobspecs SET checksum = checksum(CAST(command AS BLOB), job, template, copy)
+WHERE job IN chosen;
+UPDATE events SET checksum = checksum(CAST(body AS BLOB), job, seq) WHERE job IN chosen;
+UPDATE exec_events SET checksum = checksum(CAST(body AS BLOB), job, seq) WHERE job IN chosen;
+DROP TABLE chosen;
+"""
+
 
 def run_script(connection: sqlite3.Connection, script: str) -> None:
     """Unlike `executescript`, this stays within the open transaction."""
@@ -187,10 +206,17 @@ def run_script(connection: sqlite3.Connection, script: str) -> None:
             statement = ""
 
 
+def _to_version_3(connection: sqlite3.Connection) -> None:
+    run_script(connection, _VERSION_3)
+    connection.create_function("checksum", -1, checksum)
+    run_script(connection, _ADD_CHECKSUMS)
+
+
 # Entry N takes a database from version N to N + 1. Released entries never change.
 MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
     lambda connection: run_script(connection, _VERSION_1),
     lambda connection: run_script(connection, _VERSION_2),
+    _to_version_3,
 ]
 
 

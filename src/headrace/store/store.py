@@ -13,6 +13,7 @@ from headrace.core.template import default_name
 from headrace.formats import fastjson
 from headrace.model.job.states import ACTIVE
 from headrace.model.resources.rset import whole_node
+from headrace.store.checksums import verify
 from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
 from headrace.store.jobspecs import Jobspecs
@@ -24,11 +25,13 @@ from headrace.store.waitable import Waitable
 from headrace.store.workflows import WorkflowRecords
 
 _FOLD_SQL = """
-SELECT jobs.id, template, command, body FROM jobs
+SELECT jobs.id, template, CAST(command AS BLOB), copy, jobspecs.checksum,
+    seq, CAST(body AS BLOB), events.checksum FROM jobs
 JOIN jobspecs ON jobspecs.job = jobs.id
 JOIN events ON events.job = jobs.id
 WHERE jobs.id IN ({ids}) ORDER BY jobs.id, seq
 """
+_JOBSPEC_COLUMNS = itemgetter(0, 1, 2, 3, 4)
 
 
 class Store:
@@ -139,11 +142,12 @@ class Store:
 
     def _fold(self, ids: str, parameters: tuple[int, ...]) -> Iterator[Job]:
         rows = self.database.read(_FOLD_SQL.format(ids=ids), parameters)
-        for (job_id, template, command), group in groupby(rows, itemgetter(0, 1, 2)):
+        for (job_id, template, command, copy, stored), group in groupby(rows, _JOBSPEC_COLUMNS):
+            verify(stored, command, job_id, template, copy)
             program = intern(default_name(fastjson.loads(command)))
             job = Job(job_id, self.jobspecs.template(template), program)
-            for *_, body in group:
-                for event in decode_events(body):
+            for row in group:
+                for event in decode_events(job_id, row[5], row[6], row[7]):
                     job.apply(event)
             if job.attempt:
                 for event in self.events.all_of(job_id, "exec"):

@@ -115,7 +115,7 @@ class JobRepair:
         self._database.write("DELETE FROM exec_events WHERE job = ?", (record.id,))
         if rows < len(record.events):
             sql = "DELETE FROM events WHERE job = ? AND seq >= ?"
-            self._database.write(sql, (record.id, record.events[rows][0]))
+            self._database.write(sql, (record.id, record.events[rows][1]))
             self._database.set_meta("purged_seq", self._lost.last_seq)  # refuses older cursors
 
     def _drop(self, record: Record) -> None:
@@ -193,7 +193,7 @@ def _active_jobs(database: Database) -> Iterator[Job]:
     for batch in read_records(database):
         for record in batch:
             # Most jobs have ended, which their last event shows without a fold.
-            ended = record.events[-1][1].endswith(b',"clean",null]]')
+            ended = record.events[-1][2].endswith(b',"clean",null]]')
             if not ended and (job := record.sound_job()) and job.state not in (NEW, INACTIVE):
                 yield job
 

@@ -14,7 +14,7 @@ from headrace.model.job.eventlog import Event
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
 from headrace.store.database import Database
-from headrace.store.events import decode_events
+from headrace.store.events import EVENT_COLUMNS, EventRow, decode_events
 from headrace.store.jobspecs import Jobspecs
 
 # What ordinary code raises when it is given damaged data.
@@ -27,14 +27,12 @@ UNION SELECT id FROM main.jobs ORDER BY 1
 """
 _AFTER_ALLOC = {"realloc", "start", "finish", "release", "free", "requeue"}
 
-Rows = list[tuple[int, bytes]]  # of an eventlog, each with the number of its last event
-
 
 @dataclass(slots=True)
 class Record:
     id: int
-    events: Rows
-    exec_events: Rows
+    events: list[EventRow]
+    exec_events: list[EventRow]
     row: bytes | None  # of `jobs`
     template: Template | None  # None unless the whole jobspec is sound
     command: list[str] | None
@@ -50,9 +48,9 @@ class Record:
     def fold(self, template: Template, rows: int | None = None) -> tuple[Job, int]:
         """Folds the main eventlog up to its first bad row. Returns the job and the rows used."""
         job = Job(self.id, template, default_name(self.command) if self.command else "")
-        for count, (_, body) in enumerate(self.events[:rows]):
+        for count, row in enumerate(self.events[:rows]):
             try:
-                for event in decode_events(body):
+                for event in decode_events(*row):
                     _apply(job, event)
             except MALFORMED:
                 return self.fold(template, count)
@@ -62,11 +60,11 @@ class Record:
         """Returns whether the exec eventlog is whole, and tells of the same attempts."""
         launches, last = 0, None
         try:
-            for seq, body in self.exec_events:
-                for event in decode_events(body):
+            for row in self.exec_events:
+                for event in decode_events(*row):
                     job.apply_exec(event)
                     launches, last = launches + (event.name == "starting"), event.name
-                if seq != job.exec_events:
+                if row[1] != job.exec_events:
                     return False
         except MALFORMED:
             return False
@@ -91,7 +89,8 @@ def job_ids(database: Database) -> Sequence[int]:
 
 def read_records(database: Database, newest_first: bool = False) -> Iterator[list[Record]]:
     """In batches of neighbouring ids. The caller may change a batch's jobs before the next."""
-    templates = lru_cache(maxsize=256)(partial(_template, Jobspecs(database)))
+    jobspecs = Jobspecs(database)
+    templates = lru_cache(maxsize=256)(partial(_template, jobspecs))
     all_ids = job_ids(database)[:: -1 if newest_first else 1]
     for start in range(0, len(all_ids), _BATCH_JOBS):
         ids = all_ids[start : start + _BATCH_JOBS]
@@ -99,12 +98,13 @@ def read_records(database: Database, newest_first: bool = False) -> Iterator[lis
         events, exec_events = (_logs(database, table, span) for table in ("events", "exec_events"))
         sql = "SELECT id, CAST(row AS BLOB) FROM main.jobs WHERE id BETWEEN ? AND ?"
         rows = dict(database.read(sql, span))
-        sql = "SELECT job, template, CAST(command AS BLOB) FROM jobspecs WHERE job BETWEEN ? AND ?"
-        jobspecs = {job: (key, _command(body)) for job, key, body in database.read(sql, span)}
+        keys = dict(
+            database.read("SELECT job, template FROM jobspecs WHERE job BETWEEN ? AND ?", span)
+        )
         batch = []
         for job in ids:
-            key, command = jobspecs.get(job, (None, None))
-            template = templates(key) if command else None
+            command = _command(jobspecs, job)
+            template = templates(keys[job]) if command else None
             batch.append(
                 Record(job, events[job], exec_events[job], rows.get(job), template, command)
             )
@@ -132,38 +132,21 @@ def _apply(job: Job, event: Event) -> None:
     ):
         raise ValueError(f"{name} is out of place")
     job.apply(event)
-    if name in ("submit", "exception", "alloc", "realloc") and not _fits_together(job):
-        raise ValueError(f"{name} is malformed")
 
 
-def _fits_together(job: Job) -> bool:
-    """Checks values that the fold stores unread, and that would fail a manager later."""
-    generations, cause = job.binding("rounds", {}), job.cause
-    return (
-        all(type(number) is int for number in (job.userid, job.urgency, job.flags, job.dag or 0))
-        and all(len(generations[use.key]) == 2 for use in job.template.plan.symbols)
-        and (not cause or cause.keys() >= {"name", "result", "end"})
-        and (not job.attempt or job.attempt.shape < len(job.template.shapes))
-    )
-
-
-def _logs(database: Database, table: str, span: tuple[int, int]) -> dict[int, Rows]:
+def _logs(database: Database, table: str, span: tuple[int, int]) -> dict[int, list[EventRow]]:
     logs = defaultdict(list)
-    sql = (
-        f"SELECT job, seq, CAST(body AS BLOB) FROM {table} WHERE job BETWEEN ? AND ? ORDER BY 1, 2"
-    )
-    for job, seq, body in database.read(sql, span):
-        logs[job].append((seq, body))
+    sql = f"SELECT {EVENT_COLUMNS} FROM {table} WHERE job BETWEEN ? AND ? ORDER BY 1, 2"
+    for row in database.read(sql, span):
+        logs[row[0]].append(row)
     return logs
 
 
-def _command(body: bytes) -> list[str] | None:
+def _command(jobspecs: Jobspecs, job_id: int) -> list[str] | None:
     try:
-        command = fastjson.loads(body)
+        return list(fastjson.loads(jobspecs.command(job_id)[0]))
     except MALFORMED:
         return None
-    sound = isinstance(command, list) and all(isinstance(word, str) for word in command)
-    return command if sound and command else None
 
 
 def _template(jobspecs: Jobspecs, key: int) -> Template | None:

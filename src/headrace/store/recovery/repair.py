@@ -16,7 +16,8 @@ from contextlib import closing
 from headrace.errors import StateError
 from headrace.model.job.states import SCHED
 from headrace.store import mark
-from headrace.store.database import WAL_SUFFIX, DamageError, Database
+from headrace.store.checksums import DamageError
+from headrace.store.database import WAL_SUFFIX, Database
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.inspection import Inspection, inspect, is_malformed, structural_damage
 from headrace.store.recovery.jobs import JobRepair
