@@ -276,7 +276,7 @@ class Model:
         template = read_template(document)
         self.face.queues.check_admissible(template)
         admission = self.face.workflows.admission(userid, is_owner=True)
-        admission.check(template)
+        admission.check([template] * copies)
         self.warnings = list(admission.warnings)
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)

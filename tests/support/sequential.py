@@ -61,7 +61,7 @@ class Dag:
 class Symbol:
     producers: list = field(default_factory=list)
     readers: list = field(default_factory=list)
-    round: list = field(default_factory=list)
+    generation: list = field(default_factory=list)
     consumed: bool = False
 
 
@@ -120,7 +120,7 @@ class Sequential:
             symbol.consumed |= kind != "out"
         for symbol, kind in used:
             if kind != "in":
-                symbol.round = [node] if symbol.consumed else [*symbol.round, node]
+                symbol.generation = [node] if symbol.consumed else [*symbol.generation, node]
                 symbol.consumed = False
                 symbol.producers.append(node)
         for symbol, _ in used:
@@ -133,7 +133,7 @@ class Sequential:
     def clear(self, name):
         """Returns whether there was anything to forget."""
         symbol = self._symbol({"value": name}, None)
-        forgotten, symbol.round = symbol.round, []
+        forgotten, symbol.generation = symbol.generation, []
         return bool(forgotten)
 
     def rerun(self, node):
@@ -172,7 +172,7 @@ class Sequential:
         elif dependency["type"] != "out":
             symbol, first = self._symbol(dependency, node.dag), "match" in dependency
             private = node.dag and "scope" not in dependency
-            judges = list(symbol.producers if private else symbol.round)
+            judges = list(symbol.producers if private else symbol.generation)
             delays = [] if first else list(symbol.producers)
             yield Need(judges, delays, first=first, symbol=value, **outcome)
             if dependency["type"] == "inout":

@@ -30,6 +30,7 @@ from headrace.core.queue.queues import Queues, never_fits
 from headrace.core.template import Template
 from headrace.core.timing.deadlines import Deadlines
 from headrace.core.timing.preemption import Preemption
+from headrace.core.workflow.barriers import repeats_many_ids
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.rule_sets import RuleSets
@@ -273,11 +274,12 @@ class Core:
         common: Tree = {"throttle": list(throttle)} if throttle else {}
         context, latest, defaults = common, None, {}
         rule_set, its_tasks = 0, set[str]()
+        share_lists = repeats_many_ids([template for template, _ in jobs])
         for job_id, (template, program) in zip(ids, jobs, strict=True):
             if template is not latest:
                 latest, defaults = template, self.queues.defaults_for(template)
             if template.dag or template.has_dependencies:
-                bound = common | self.workflows.bind(template, userid)
+                bound = common | self.workflows.bind(template, userid, share_lists)
                 context = context if bound == context else bound  # one object serves a generation
             else:
                 context = common

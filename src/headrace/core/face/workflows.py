@@ -19,6 +19,11 @@ class WorkflowsFace:
         self.rerunning = self._dags.rerunning
         self.rerun = core.rerun
 
+    @property
+    def verdicts_pending(self) -> bool:
+        """Whether some job's end has yet to reach those that depend on it."""
+        return self._core.workflows.busy
+
     def admission(self, userid: int, is_owner: bool) -> Admission:
         """Checks the dependencies of one request's templates, in their order."""
         return Admission(self._core.workflows, userid, is_owner)

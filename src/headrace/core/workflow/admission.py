@@ -1,10 +1,15 @@
 """Checks the dependencies of a submit against the instance, before anything is changed."""
 
+from collections.abc import Sequence
+
 from headrace.core.template import Template
+from headrace.core.workflow.barriers import has_long_list, repeats_many_ids
 from headrace.core.workflow.symbols import scope_of
 from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
-from headrace.model.jobspec.dependencies import OnDag, SymbolUse
+from headrace.model.jobspec.dependencies import OnDag, OnJob, SymbolUse
+
+MAX_REPEATED_DEPENDENCIES = 100_000  # of one request, which is one step
 
 
 class Admission:
@@ -16,12 +21,46 @@ class Admission:
         self._is_owner = is_owner
         self._made: set[tuple[str | None, str]] = set()
         self._opened: set[str] = set()
+        self._known_targets: tuple[OnJob, ...] = ()
         self.warnings: dict[str, None] = {}
 
-    def check(self, template: Template) -> None:
+    def check(self, templates: Sequence[Template]) -> None:
+        """Takes the template of each job of the request."""
+        distinct = {id(template): template for template in templates}.values()
+        if any(template.has_dependencies for template in distinct):
+            self._check_size(templates)
+        for template in distinct:
+            self._check_template(template)
+
+    def _check_size(self, templates: Sequence[Template]) -> None:
+        """A dependency costs events and memory for each job, however few bytes asked for it."""
+        share_lists = repeats_many_ids(templates)
+        counts: dict[int, int] = {}
+        repeated, latest = 0, None
+        for template in templates:
+            is_repeat = id(template) in counts or template.plan == latest
+            if id(template) not in counts:
+                counts[id(template)] = self._count(template, share_lists)
+            repeated += counts[id(template)] if is_repeat else 0
+            latest = template.plan
+        if repeated > MAX_REPEATED_DEPENDENCIES:
+            raise RefusedError(
+                f"{len(templates):,} jobs with {max(counts.values()):,} dependencies each are past "
+                f"the limit of {MAX_REPEATED_DEPENDENCIES:,} for one request; let one job have the "
+                "dependencies, and the others wait for that job"
+            )
+
+    def _count(self, template: Template, share_lists: bool) -> int:
+        plan, shared = template.plan, share_lists and has_long_list(template)
+        on_jobs = self._workflows.barriers.lists_of(template) if shared else plan.on_jobs
+        return len(on_jobs) + len(plan.on_dags) + len(plan.symbols) + len(plan.others)
+
+    def _check_template(self, template: Template) -> None:
         plan = template.plan
-        for on_job in plan.on_jobs:
-            self._workflows.by_id.check(on_job, None if self._is_owner else self._userid)
+        if plan.on_jobs != self._known_targets:
+            for on_job in plan.on_jobs:
+                self._workflows.by_id.check(on_job, None if self._is_owner else self._userid)
+            self._known_targets = plan.on_jobs
         for other in plan.others:
             self._workflows.plugins.check(other)
         for on_dag in plan.on_dags:

@@ -1,6 +1,7 @@
 """Dependencies on one job: `afterok`, the other `after...` schemes, and `fluid`."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -8,16 +9,30 @@ from headrace.core.workflow.records import Records
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
 from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
+from headrace.formats.tree import Tree
 from headrace.model.job.states import INACTIVE
 from headrace.model.jobspec.dependencies import Condition, OnJob
+
+_VERBS = {"ok": "succeed", "any": "end", "notok": "fail", "except": "have an exception"}
+
+
+class Follower(Protocol):
+    """Awaits the verdict on one job: a `Wait`, or a barrier."""
+
+    @property
+    def detail(self) -> tuple[int, Condition]: ...
+
+    def satisfy(self) -> None: ...
+
+    def fail(self, why: str, cause: Tree | None = None) -> None: ...
 
 
 class ById:
     def __init__(self, ledger: Ledger, records: Records) -> None:
         self._ledger = ledger
         self._records = records
-        self._for_start: dict[int, list[Wait]] = {}
-        self._for_end: dict[int, list[Wait]] = {}
+        self._for_start: dict[int, list[Follower]] = {}
+        self._for_end: dict[int, list[Follower]] = {}
 
     def find(self, job_id: int) -> Job | None:
         ledger = self._ledger
@@ -48,6 +63,8 @@ class ById:
         return moved
 
     def waits(self, job: Job) -> Iterator[tuple[str, tuple[int, Condition]]]:
+        if job.binding("barriers"):
+            return
         moved = job.binding("targets", {})
         for label, suffix, named, condition in job.template.plan.on_jobs:
             if target := moved.get(named.dec, named):
@@ -58,21 +75,23 @@ class ById:
         return target is not None and _meets(target, wait.detail[1])
 
     def watch(self, wait: Wait) -> None:
-        target_id, condition = wait.detail
-        target = self.find(target_id)
-        if target is None:
-            wait.fail("that job has been purged")
-        elif target.state is INACTIVE or _meets(target, condition):
-            _judge(wait, target)
+        if target := self.find(wait.detail[0]):
+            self.follow(target, wait)
         else:
-            waits = self._for_start if condition.when == "start" else self._for_end
-            waits.setdefault(target_id, []).append(wait)
+            wait.fail("that job has been purged")
+
+    def follow(self, target: Job, follower: Follower) -> None:
+        condition = follower.detail[1]
+        if target.state is INACTIVE or _meets(target, condition):
+            _judge(follower, target)
+        else:
+            followers = self._for_start if condition.when == "start" else self._for_end
+            followers.setdefault(target.id, []).append(follower)
 
     def obstacle(self, wait: Wait) -> Obstacle:
         target_id, condition = wait.detail
         target = self._ledger.jobs.get(target_id)
-        verbs = {"ok": "succeed", "any": "end", "notok": "fail", "except": "have an exception"}
-        phrase = f"{JobID(target_id)} to {verbs.get(condition.when, condition.when)}"
+        phrase = f"{JobID(target_id)} to {verb_of(condition)}"
         return Obstacle(phrase, [target] if target else [], 1)
 
     def started(self, job: Job) -> None:
@@ -85,6 +104,10 @@ class ById:
                 _judge(wait, job)
 
 
+def verb_of(condition: Condition) -> str:
+    return _VERBS.get(condition.when, condition.when)
+
+
 def _meets(target: Job, condition: Condition) -> bool:
     if condition.when == "start":
         return target.started
@@ -93,7 +116,7 @@ def _meets(target: Job, condition: Condition) -> bool:
     return condition.accepts(outcome_of(target))
 
 
-def _judge(wait: Wait, target: Job) -> None:
+def _judge(wait: Follower, target: Job) -> None:
     if _meets(target, wait.detail[1]):
         wait.satisfy()
     else:

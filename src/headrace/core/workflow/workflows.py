@@ -13,6 +13,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.template import Template
+from headrace.core.workflow.barriers import Barriers, has_long_list
 from headrace.core.workflow.by_id import ById
 from headrace.core.workflow.concurrency import (
     SINGLETON,
@@ -46,6 +47,7 @@ class Workflows:
         self._lifecycle = lifecycle
         self._records = records
         self.by_id = ById(ledger, records)
+        self.barriers = Barriers(self.by_id, records)
         self.symbols = Symbols(ledger, records)
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
@@ -60,29 +62,36 @@ class Workflows:
     def busy(self) -> bool:
         return bool(self._verdicts) or self._cycles_possible
 
-    def bind(self, template: Template, userid: int) -> Tree:
+    def bind(self, template: Template, userid: int, share_lists: bool) -> Tree:
         """What a new job's `submit` event must add. The template has passed `Admission`."""
         plan, bindings = template.plan, {}
         dag = self.dags.open(userid, template.dag) if template.dag else None
         if plan.on_dags:
             names = [dependency.name for dependency in plan.on_dags]
             bindings["dags"] = {name: self.dags.named(userid, name).record.id for name in names}
-        others = {
+        others: Tree = {
             "dag": dag,
             "rounds": plan.symbols and self.symbols.bind(plan.symbols, userid, dag),
-            "targets": plan.on_jobs and self.by_id.bind(plan.on_jobs, rerun=False),
         }
+        if share_lists and has_long_list(template):
+            others["barriers"] = self.barriers.bind(template)
+        elif plan.on_jobs:
+            others["targets"] = self.by_id.bind(plan.on_jobs, rerun=False)
         return bindings | {key: value for key, value in others.items() if value}
 
     def bind_rerun(self, original: Job, job_id: int) -> Tree:
         """The same for a job that takes the place of an ended one."""
         self._records.set_replacement(original.id, job_id)
+        self.barriers.replaced(original.id)
         self.dags.withdraw(original)
         self.symbols.withdraw(original)
         bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle")}
         awaited = original.binding("dags", {}).items()
         bindings["dags"] = {name: dag for name, dag in awaited if self._records.has_dag(dag)}
-        bindings["targets"] = self.by_id.bind(original.template.plan.on_jobs, rerun=True)
+        if original.binding("barriers"):
+            bindings["barriers"] = self.barriers.bind(original.template)
+        else:
+            bindings["targets"] = self.by_id.bind(original.template.plan.on_jobs, rerun=True)
         bindings |= {"rerun_of": original.id, "place": original.place}
         return {key: value for key, value in bindings.items() if value}
 
@@ -123,6 +132,7 @@ class Workflows:
         self._cycles_possible = bool(self.dags.awaited())
 
     def act_on_verdicts(self) -> None:
+        self.barriers.forget()
         for _ in range(_VERDICTS_PER_STEP):
             if self._cycles_possible and not self._verdicts:
                 self._break_all_cycles()
@@ -152,7 +162,7 @@ class Workflows:
         def wait(description: str, source: Source, detail: object = None) -> Wait:
             return Wait(self._verdicts, job, description, source, detail)
 
-        for source in (self.by_id, self.symbols, self.dags, self.plugins):
+        for source in (self.by_id, self.barriers, self.symbols, self.dags, self.plugins):
             yield from (
                 wait(description, source, detail) for description, detail in source.waits(job)
             )

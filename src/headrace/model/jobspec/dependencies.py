@@ -2,6 +2,8 @@
 
 import posixpath
 from collections.abc import Collection
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,6 +16,7 @@ from headrace.formats.tree import Tree
 # A job's outcome is this or its exit code, which is 0 only if it completed.
 NEVER_STARTED = -1
 MAX_NAME_LENGTH = 4096
+_LONGEST_LIST_REMEMBERED = 2**18  # in characters
 
 _AFTER = {
     "afterok": ("after-success", "ok"),
@@ -86,13 +89,13 @@ class Plan(NamedTuple):
 
 
 def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
-    on_jobs: list[OnJob] = []
+    on_jobs: list[tuple[OnJob, ...]] = []
     on_dags, symbols, others, singleton = [], [], [], False
     for dependency in dependencies:
         scheme = dependency["scheme"]
         try:
             if scheme in _AFTER or scheme == "fluid":
-                on_jobs += _on_jobs(dependency)
+                on_jobs.append(_on_jobs(dependency))
             elif scheme in _SYMBOL_SCHEMES:
                 symbols.append(_symbol_use(dependency, cwd))
             elif scheme == "dag":
@@ -106,7 +109,8 @@ def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
                 others.append(dependency)
         except FormatError as error:
             raise FormatError(f"the dependency {as_uri(dependency):.200}: {error}") from None
-    return Plan(tuple(on_jobs), tuple(on_dags), tuple(symbols), singleton, tuple(others))
+    targets = on_jobs[0] if len(on_jobs) == 1 else tuple(chain.from_iterable(on_jobs))
+    return Plan(targets, tuple(on_dags), tuple(symbols), singleton, tuple(others))
 
 
 def as_uri(dependency: Tree) -> str:
@@ -143,7 +147,7 @@ def checked_name(name: str, whose: str) -> str:
     return name
 
 
-def _on_jobs(dependency: Tree) -> list[OnJob]:
+def _on_jobs(dependency: Tree) -> tuple[OnJob, ...]:
     if dependency["scheme"] == "fluid":
         check_dependency_keys(dependency, ("state", "when", "exit", "type", "scope"))
         _choice(dependency, "type", "in", "inout")
@@ -160,7 +164,14 @@ def _on_jobs(dependency: Tree) -> list[OnJob]:
     if not dependency["value"]:
         raise FormatError("it needs a job id, as in afterok:f2oLkTLb")
     suffix = _query(dependency, ("type", "scope"))
-    return [OnJob(label, suffix, JobID(text), condition) for text in dependency["value"].split(",")]
+    ids = dependency["value"]
+    read = _read_ids if len(ids) <= _LONGEST_LIST_REMEMBERED else _read_ids.__wrapped__
+    return read(ids, label, suffix, condition)
+
+
+@lru_cache(maxsize=8)  # jobs that differ in a name or a variable still share their list
+def _read_ids(ids: str, label: str, suffix: str, condition: Condition) -> tuple[OnJob, ...]:
+    return tuple(OnJob(label, suffix, JobID(text), condition) for text in ids.split(","))
 
 
 def _on_dag(dependency: Tree) -> OnDag:

@@ -1,7 +1,6 @@
 """Takes in jobs. A request is checked whole before the first id is issued."""
 
 import time
-from itertools import groupby
 from sys import intern
 
 from headrace.config.settings import read_settings
@@ -49,8 +48,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
     admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner)
-    for index, _ in groupby(index for index, _, _ in request.jobs):
-        admission.check(checked[index])
+    admission.check([checked[index] for index, _, _ in request.jobs])
 
     environments = [
         None if environment is None else jobspecs.add_environment(environment)

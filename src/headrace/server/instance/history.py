@@ -31,6 +31,7 @@ def ended_jobs(engine: Engine) -> int:
 def purge_ids(engine: Engine, ids: Sequence[int]) -> Purging:
     removed = 0
     for start in range(0, len(ids), _SLICE_JOBS):
+        yield from _after_verdicts(engine)
         removed += engine.store.purge.remove_jobs(ids[start : start + _SLICE_JOBS])
         yield NEXT_STEP
     yield from _tidy(engine)
@@ -44,6 +45,7 @@ def purge_oldest(engine: Engine, older_than: float, keep: int | None, latest: fl
     """
     removed = 0
     while True:
+        yield from _after_verdicts(engine)
         surplus = 0 if keep is None else ended_jobs(engine) - keep
         oldest = engine.store.purge.oldest(_SLICE_JOBS, latest)
         ids = [job for n, (end, job) in enumerate(oldest) if n < surplus or end < older_than]
@@ -54,6 +56,12 @@ def purge_oldest(engine: Engine, older_than: float, keep: int | None, latest: fl
     if removed:
         yield from _tidy(engine)
     return removed
+
+
+def _after_verdicts(engine: Engine) -> Iterator[Hashable]:
+    """A restart judges dependencies anew, so a job stays until its end has had its effect."""
+    while engine.core.workflows.verdicts_pending:
+        yield NEXT_STEP
 
 
 def _tidy(engine: Engine) -> Iterator[Hashable]:

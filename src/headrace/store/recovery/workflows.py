@@ -95,7 +95,7 @@ class WorkflowReplay:
         symbol = records.symbol(scope, use.name) or records.new_symbol(scope, use.name)
         if symbol.generation < generation:
             records.save_symbol(symbol := SymbolRecord(symbol.id, generation, produced=True))
-            self._findings.add(Kind.REBUILT, f"the latest round of the symbol {use.name}")
+            self._findings.add(Kind.REBUILT, f"the latest generation of the symbol {use.name}")
         # Outside a DAG, the outcomes of an earlier generation may have been cleared or purged.
         ended_by_repair = self._salvaged and job.fatal and job.fatal.type == DAMAGE
         due = generation == symbol.generation or scope.startswith("dag") or ended_by_repair

@@ -45,7 +45,7 @@ def test_a_cycle_through_a_reader_is_found_while_producers_still_run(model):
     assert not model.core.jobs
 
 
-def test_an_older_round_makes_no_cycle_for_a_wait_for_the_first(model):
+def test_an_older_generation_makes_no_cycle_for_a_wait_for_the_first(model):
     submit(model, dag="d")
     submit(model, symbol("out"), ON_THE_DAG)
     submit(model, symbol("in"))
@@ -79,7 +79,7 @@ def test_a_cycle_is_found_again_if_a_restart_loses_the_verdict(model):
     assert "waits in turn" in model.job(member).fatal.note
 
 
-def test_a_consumer_that_a_cleared_round_delays_is_not_told_otherwise(model):
+def test_a_consumer_that_a_cleared_generation_delays_is_not_told_otherwise(model):
     producer = submit(model, symbol("out"))
     model.core.workflows.symbols.clear("global", "s")
     consumer = submit(model, symbol("in"))

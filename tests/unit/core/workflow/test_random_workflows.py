@@ -5,11 +5,13 @@ from contextlib import closing, contextmanager
 from operator import add
 from random import Random
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import hypothesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from headrace.core.workflow import barriers
 from headrace.model.job.fates import SKIPPED
 
 from support.model import Model
@@ -74,7 +76,13 @@ seeds = st.integers(0, 2**32)
 
 @contextmanager
 def running(machine, seed, **options):
-    with TemporaryDirectory() as directory, closing(Model(directory, *machine)) as model:
+    # In half of the runs every list of ids is a barrier, which must not change the outcome.
+    thresholds = {"_SHORT_LIST": 0, "_MOST_REPEATED_IDS": -1} if seed % 2 else {}
+    with (
+        mock.patch.dict(vars(barriers), thresholds),
+        TemporaryDirectory() as directory,
+        closing(Model(directory, *machine)) as model,
+    ):
         yield WorkflowRun(model, Random(seed), **options)
 
 
@@ -137,7 +145,7 @@ def check_order(run, node, when):
 def check_books(run):
     run.check_dag_counts()
     check_dependency_events(run.model)
-    check_gates(run.model)
+    check_concurrency_limits(run.model)
     workflows = run.model.core.workflows
     parts = [workflows.by_id, workflows.symbols, workflows.dags, workflows.plugins]
     for part in (workflows, workflows._singletons, workflows._throttles, *parts):
@@ -157,7 +165,7 @@ def check_dependency_events(model):
             assert sorted(added[job_id]) == sorted(removed[job_id])
 
 
-def check_gates(model):
+def check_concurrency_limits(model):
     through, gates = Counter(), defaultdict(list)
     for job_id, event in model.journal:
         if event.name == "depend":

@@ -84,7 +84,7 @@ def test_nothing_is_found_at_any_moment_of_a_random_workflow(make_model, tmp_pat
         ("UPDATE dags SET counts = x'00'", "the counts of the DAG"),
         ("DELETE FROM dags", "the DAG wave0"),
         ("DELETE FROM outcomes", "how the producers"),
-        ("DELETE FROM symbols", "the latest round of the symbol"),
+        ("DELETE FROM symbols", "the latest generation of the symbol"),
     ],
 )
 def test_a_projection_is_rebuilt_in_place(history, tmp_path, harm, said):
