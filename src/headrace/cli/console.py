@@ -26,11 +26,14 @@ class Parser(argparse.ArgumentParser):
         self._takes_command = False
         self.keeps_words = False  # whether the arguments are kept too, as `given`
         self.takes_rest = False  # whether what follows `--` is kept apart, as `rest`
-        # What a flag stands for when it has no value, so that the next word is not taken as one.
-        self.bare_values: dict[str, str] = {}
+        self._optional_values: dict[str, tuple[str, Callable[[str], bool]]] = {}
 
     def flag(self, *names: str, help: str) -> None:
         self.add_argument(*names, action="store_true", help=help)
+
+    def make_value_optional(self, flag: str, alone: str, is_value: Callable[[str], bool]) -> None:
+        """The flag takes the next word only if that `is_value`. Otherwise it means `alone`."""
+        self._optional_values[flag] = alone, is_value
 
     def take_command(self) -> None:
         """Options end at the first other word. That word and all the rest are the command."""
@@ -44,10 +47,17 @@ class Parser(argparse.ArgumentParser):
                 del args.command[0]
             return args
         cut = arguments.index("--") if "--" in arguments else len(arguments)
-        options, rest = [self.bare_values.get(a, a) for a in arguments[:cut]], arguments[cut + 1 :]
+        options, rest = self._with_values(arguments[:cut]), arguments[cut + 1 :]
         if rest and not self.takes_rest:
             return self.parse_args([*options, "--", *rest])
         return self.parse_intermixed_args(options, Args(rest=rest))
+
+    def _with_values(self, words: list[str]) -> list[str]:
+        whole = []
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            alone, is_value = self._optional_values.get(word, (word, bool))
+            whole.append(word if is_value(following) else alone)
+        return whole
 
     def error(self, message: str) -> NoReturn:
         message = message.replace("unrecognized arguments:", "not offered:")
@@ -129,6 +139,11 @@ def key_and_value(text: str) -> tuple[str, str]:
 
 def comma_list(values: Iterable[str] | None) -> list[str]:
     return [item for value in values or () for item in value.split(",") if item]
+
+
+def is_small_number(word: str) -> bool:
+    """Whether it is too small for a job id, which has a timestamp above its lowest 24 bits."""
+    return word.isdecimal() and len(word) < 8
 
 
 def count(text: str) -> int:

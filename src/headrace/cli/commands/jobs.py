@@ -23,6 +23,7 @@ from headrace.cli.console import (
     comma_list,
     complain,
     count,
+    is_small_number,
     read_id,
     warn,
 )
@@ -52,7 +53,7 @@ def configure(parser: Parser) -> None:
     add("--sort", metavar="[-]KEY,...", help="sort by these fields")
     text = "cut lines to N columns, or with 0 to the terminal's width"
     add("-w", "--width", type=int, default=-1, metavar="N", help=text)
-    parser.bare_values["--width"] = "--width=0"
+    parser.make_value_optional("--width", "--width=0", is_small_number)
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
     parser.flag("--json", help="print JSON")
     add("--attrs", action="append", metavar="KEY,...", help="print JSON with these keys and the id")

@@ -5,6 +5,7 @@ import sys
 
 from headrace.cli.console import Parser
 
+_WHEN = ("always", "never", "auto")
 _CODES = {"red": "1;31", "green": "32", "yellow": "33", "blue": "1;34", "grey": "37"}
 
 
@@ -14,11 +15,12 @@ def add_color_flag(parser: Parser, *short: str) -> None:
         *short,
         "--color",
         metavar="WHEN",
-        choices=("always", "never", "auto"),
+        choices=_WHEN,
         default="auto",
         help=text,
     )
-    parser.bare_values.update(dict.fromkeys((*short, "--color"), "--color=always"))
+    for flag in (*short, "--color"):
+        parser.make_value_optional(flag, "--color=always", _WHEN.__contains__)
 
 
 def wants_color(when: str) -> bool:

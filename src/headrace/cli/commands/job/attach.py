@@ -6,7 +6,7 @@ example:
   headrace job attach ID
 """
 
-from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id
+from headrace.cli.console import Args, Parser, UsageError, about, complain, is_small_number, read_id
 from headrace.cli.interactive.attachment import Attachment
 from headrace.client.instance import connect
 from headrace.formats import idset, mustache
@@ -21,7 +21,7 @@ def configure(parser: Parser) -> None:
     parser.flag("-u", "--unbuffered", help="show output at once, without waiting for whole lines")
     add("-i", "--stdin-ranks", metavar="IDSET", help="send input to these tasks only")
     add("--tail", type=int, metavar="N", help="begin with the last N lines (--tail alone: 10)")
-    parser.bare_values["--tail"] = "--tail=10"
+    parser.make_value_optional("--tail", "--tail=10", is_small_number)
     parser.flag("--read-only", help="pass on neither input nor signals")
     add("-w", "--wait-event", metavar="NAME", help="detach at this event")
     parser.flag("-E", "--show-events", "-v", "--verbose", help="show the job's events on stderr")
