@@ -114,6 +114,14 @@ def test_bulksubmit_takes_inputs_from_stdin_words_and_files(hr):
         assert sorted_lines(done) == expected, words
 
 
+def test_an_input_is_no_template_and_a_shell_keeps_its_variables(hr):
+    text, script = "{{id}} {cc} $HOME", 'cc=gcc; echo "${cc} ${1} $X"'
+    flags = "--quiet", "--watch", "--cc=1", "--env=X={}"
+    done = hr("bulksubmit", *flags, "sh", "-c", script, "sh", "{}", ":::", text)
+    assert done.stdout == f"gcc {text} {text}\n"
+    assert "several jobs write" in hr("submit", "--cc=1-2", "--output=o", "true").stderr
+
+
 def test_bulksubmit_submits_nothing_in_a_dry_run_or_if_an_input_is_bad(hr):
     done = hr("bulksubmit", "--dry-run", "-n{}", "echo", "{}", ":::", "1")
     assert done.stdout == "bulksubmit: submit -n1 echo 1\n"

@@ -4,7 +4,8 @@
   :::: FILE     the file's lines   ::::+ FILE
 
 In the command and in options, {} or {0}, {1}... is the input, {.%} without its extension, {./} its
-base name, {./%} both, {.//} its directory, and {seq} or {seq1} its number from 0 or 1.
+base name, {./%} both, {.//} its directory, and {seq} or {seq1} its number from 0 or 1. Double the
+braces for that text itself, as in {{}}. Other braces, and ${NAME}, stay as they are.
 
 With --table, the inputs are the rows of a CSV or TSV file, and {NAME} is the cell in that column.
 
@@ -18,19 +19,13 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
 
 from headrace.cli.console import Args, Parser, warn
 from headrace.cli.submitting.bulk import submit_planned
-from headrace.cli.submitting.copies import Planned, Planner, count_copies, rewritten
+from headrace.cli.submitting.copies import Planned, Planner, count_copies
+from headrace.cli.submitting.fields import Filler, define_methods, has_field
 from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
-from headrace.cli.submitting.inputs import (
-    check_total,
-    define_methods,
-    fill,
-    has_field,
-    split_command,
-)
+from headrace.cli.submitting.inputs import check_total, split_command
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rows import read_rows, with_cells
 from headrace.formats.text import printable
@@ -65,14 +60,12 @@ def run(args: Args) -> int:
         return 0
     if args.shuffle:
         random.shuffle(inputs)
-    varying = [
-        key for key, value in vars(args).items() if key != "command" and has_field(str(value))
-    ]
+    varying = [key for key, value in vars(args).items() if key != "command" and has_field(value)]
 
     def filled() -> Iterator[Args]:
         for seq, values in enumerate(inputs):
-            filler = partial(fill, inputs=values, seq=seq, methods=methods)
-            yield rewritten(args, filler) if table is None else with_cells(args, filler)
+            filler = Filler(values, seq, methods, are_templates=table is not None)
+            yield filler.flags(args) if table is None else with_cells(args, filler)
 
     def plan(narrate: bool) -> Iterator[Planned]:
         planner = Planner()

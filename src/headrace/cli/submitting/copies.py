@@ -1,9 +1,11 @@
 """The copies that `--cc` and `--bcc` ask for."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from headrace.cli.console import Args, UsageError
+from headrace.cli.submitting.braces import split_at_copy_number
 from headrace.cli.submitting.logs import LogPaths
 from headrace.cli.submitting.translate import translate
 from headrace.client.jobspec.process import os_text
@@ -29,13 +31,14 @@ class Planner:
         flags_vary = any(
             "{cc}" in str(v) for key, v in vars(args).items() if v and key != "command"
         )
+        words = [list(map(os_text, split_at_copy_number(word))) for word in args.command]
         flags = base = None
         for number in (n for span in ranges for n in span) if ranges else [None]:
-            text = "" if number is None else str(number)
+            text = "{cc}" if number is None else str(number)
             if flags is None or base is None or flags_vary:
-                flags = rewritten(args, lambda value, text=text: value.replace("{cc}", text))  # type: ignore[misc]
+                flags = rewritten(args, partial(_numbered, text))
                 base = self._translated(flags)
-            command = [os_text(word.replace("{cc}", text)) for word in args.command]
+            command = list(map(text.join, words))
             copy = None if args.cc is None else number
             parts = base.parts._replace(command=command, copy=copy)
             yield Planned(
@@ -47,6 +50,10 @@ class Planner:
         if self._latest is None or self._latest[0] != flags:
             self._latest = flags, self._translate(args)
         return self._latest[1]
+
+
+def _numbered(number: str, text: str) -> str:
+    return number.join(split_at_copy_number(text))
 
 
 def _copy_ranges(args: Args) -> list[range]:

@@ -3,16 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from headrace.cli.console import Args, UsageError, warn
+from headrace.cli.submitting.braces import Piece, pieces_of
 from headrace.cli.submitting.copies import rewritten
+from headrace.cli.submitting.fields import Filler
 from headrace.client.files import naming, read_text
 from headrace.errors import FormatError
 from headrace.formats.table import column_key, read_table
 
-# Not fields: a {{tag}} is filled in at launch, and ${VARIABLE} by a shell.
-_BRACES = re.compile(r"\$\{[^{}]*\}|\{\{|\}\}|\{([^{}]+)\}")
 _NOT_A_COLUMN = re.compile(r"cc|(\d*|seq1?)(\.[\w%/]+)?(:.*)?")
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*([.:][\w%/<>^.]+)?")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
@@ -30,22 +30,22 @@ def read_rows(
         raise UsageError("with --table, --sep is one character, and not a quote")
     values = (value if isinstance(value, list) else [value] for value in vars(args).values())
     texts = [text for value in values for text in value if isinstance(text, str)]
-    fields = [field for text in texts for field in _BRACES.findall(text)]
+    fields = [text[1:-1] for whole in texts for kind, text in pieces_of(whole) if kind == "braced"]
     wanted = [f for f in fields if _LIKE_A_NAME.fullmatch(f) and not _NOT_A_COLUMN.fullmatch(f)]
 
     def lacks(columns: list[str]) -> list[str]:
         return [field for field in wanted if not _places(field, columns, methods)]
 
-    def numbered(match: re.Match[str]) -> str:
-        places = _places(match[1], table.columns, methods) if match[1] else []
+    def numbered(piece: Piece) -> str:
+        places = _places(piece.text[1:-1], table.columns, methods) if piece.kind == "braced" else []
         if len(places) > 1:
-            raise FormatError(f"{len(places)} columns have the name in {match[0]}")
-        return f"{{{places[0]}}}" if places else match[0]
+            raise FormatError(f"{len(places)} columns have the name in {piece.text}")
+        return f"{{{places[0]}}}" if places else piece.text
 
     text = read_text(path)
     with naming(path):
         table = read_table(text, lacks, None if separator == "\n" else separator)
-        args = rewritten(args, lambda value: _BRACES.sub(numbered, value))
+        args = rewritten(args, lambda value: "".join(map(numbered, pieces_of(value))))
     if stray := re.search("[\udc80-\udcff]", text):
         line = text.count("\n", 0, stray.start()) + 1
         warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")
@@ -54,13 +54,11 @@ def read_rows(
     return args, table.rows
 
 
-def with_cells(args: Args, fill: Callable[..., str]) -> Args:
-    """The flags of one row's job. `fill` is `inputs.fill`, bound to that row."""
-    flags = rewritten(args, fill)
-    if args.env:
-        flags.env = [fill(rule, protect=lambda v, _: v.replace("$", "$$")) for rule in args.env]
+def with_cells(args: Args, filler: Filler) -> Args:
+    """The flags of one row's job."""
+    flags = filler.flags(args)
     if (index := _script_index(args.command)) is not None:
-        flags.command[index] = _filled_script(args.command[index], fill)
+        flags.command[index] = _filled_script(args.command[index], filler)
     return flags
 
 
@@ -86,7 +84,7 @@ def _script_index(command: list[str]) -> int | None:
     return None
 
 
-def _filled_script(script: str, fill: Callable[..., str]) -> str:
+def _filled_script(script: str, filler: Filler) -> str:
     """A cell goes in as a variable, so that it is not run even if its quoting is misjudged."""
     assignments: list[str] = []
 
@@ -99,5 +97,5 @@ def _filled_script(script: str, fill: Callable[..., str]) -> str:
         open_quote = before[closed.end() :][:1] if closed else ""
         return {'"': "${%s}", "'": "'\"${%s}\"'"}.get(open_quote, '"${%s}"') % name
 
-    filled = fill(script, protect=protect)
+    filled = filler.fill(script, protect)
     return "".join(assignments) + filled

@@ -10,6 +10,7 @@ example:
 from headrace.cli.console import Args, Parser, comma_list, print_ids, warn
 from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
+from headrace.cli.submitting.paths import PathCheck
 from headrace.client.instance import connect, pool_of
 from headrace.client.jobspec.files import read_jobs
 from headrace.client.jobspec.jobspec import parts_of
@@ -36,6 +37,9 @@ def run(args: Args) -> None:
             print_jobspec(parts_of(jobspec))
         return
     submissions = [Submission(parts_of(jobspec), urgency, tuple(flags)) for jobspec in jobspecs]
+    check = PathCheck(warn)
+    for submission in submissions:
+        check.see(submission.parts)
     with connect() as instance:
         pool = pool_of(instance)
         with pool.borrow() as connection:

@@ -1,0 +1,73 @@
+"""Warns at submit of paths that would lose a job's output, or fail the job once it starts."""
+
+import os
+from collections.abc import Callable
+
+from headrace.formats import mustache
+from headrace.formats.tree import Tree, get_path
+from headrace.model.jobspec.parts import JobspecParts
+
+_STREAMS = {"--output": "output.stdout.path", "--error": "output.stderr.path"}
+_OF_ONE_JOB = ("id", "jobid", "tmpdir")  # the tags that differ between any two jobs
+
+
+class PathCheck:
+    """Sees the jobs of one command in turn, and gives each kind of warning once."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._template: Tree | None = None
+        self._overwrites: dict[str, str] = {}  # the template's paths, each with its flag
+        self._written: set[str] = set()
+        self._folders: set[str] = set()
+
+    def see(self, parts: JobspecParts) -> None:
+        if parts.template is not self._template:
+            self._template = parts.template
+            self._read(parts.template["attributes"].get("system", {}))
+        if self._overwrites and "shared" not in self._warned:
+            self._check_sharing(parts)
+
+    def _read(self, system: Tree) -> None:
+        cwd, options = system.get("cwd") or "", get_path(system, "shell.options", {})
+        self._overwrites = {}
+        for flag, key in _STREAMS.items():
+            if not isinstance(given := get_path(options, key), str):
+                continue
+            path = os.path.normpath(given if "{{tmpdir}}" in given else os.path.join(cwd, given))
+            self._check_folder(flag, path)
+            subjects = [tag.partition(".")[0] for tag in mustache.TAG.findall(path)]
+            appends = get_path(options, "output.mode") == "append"
+            if not appends and not any(subject in _OF_ONE_JOB for subject in subjects):
+                self._overwrites.setdefault(path, flag)
+
+    def _check_folder(self, flag: str, path: str) -> None:
+        """What follows a tag is known only at launch."""
+        tag = mustache.TAG.search(path)
+        folder = os.path.dirname(path[: tag.start()] if tag else path)
+        if not folder or folder in self._folders or "folder" in self._warned:
+            return
+        self._folders.add(folder)
+        if not os.path.isdir(folder):
+            self._once("folder", f"{flag}: there is no folder {folder}; make it, or jobs will fail")
+
+    def _check_sharing(self, parts: JobspecParts) -> None:
+        name = get_path(parts.template, "attributes.system.job.name")
+        for template, flag in self._overwrites.items():
+            path = template.replace("{{name}}", str(name or os.path.basename(parts.command[0])))
+            if path not in self._written:
+                self._written.add(path)
+            elif os.path.isfile(path) or not os.path.exists(path):
+                self._once(
+                    "shared",
+                    f"{flag}: several jobs write {path}, and each empties it as it starts; put "
+                    "{{id}} in the name, or give -o output.mode=append",
+                )
+            else:  # such as /dev/null
+                self._overwrites = {p: f for p, f in self._overwrites.items() if p != template}
+
+    def _once(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._warn(message)
