@@ -14,6 +14,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -241,6 +242,16 @@ class Scheduler:
         return any(
             fit(free, s.smallest, usable(s, now, request.duration), sockets) for s in request.shapes
         )
+
+    def frees_needed(self, shape: Shape, claims: Iterable[Claim]) -> int | None:
+        """How many of these claims, freed in turn, it takes for the shape to fit."""
+        free, inventory = self._plan.free.copy(), self._inventory
+        nodes = inventory.usable(shape)
+        for freed, claim in enumerate(chain([{}], claims)):
+            free.add(claim)
+            if fit(free, shape.smallest, nodes, inventory.sockets_if_idle):
+                return freed
+        return None
 
     def heads(self, now: float) -> list[int]:
         """The first request of each queue, and those whose time to start has come."""

@@ -17,6 +17,9 @@ class StoredHistory:
         self.rerun_of = engine.store.workflows.replacement
         self.stderr_tail = engine.store.outputs.stderr_tail
 
+    def event_count(self) -> int:
+        return self._engine.store.events.last_seq
+
     def template(self, job_id: int) -> Tree:
         return self._engine.store.jobspecs.parts(job_id).template
 

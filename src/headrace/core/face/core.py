@@ -4,7 +4,7 @@ A command refuses with a `RefusedError` before it changes anything. A query chan
 Where a part's own method is the command, the face names it directly, which costs no call.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from headrace.core.core import Core
 from headrace.core.elastic.sizes import units_of
@@ -15,6 +15,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.core.queue.reasons import Reasons
 from headrace.core.why.explain import explain
+from headrace.core.why.forecast import Forecasts
 from headrace.core.why.inquiry import History, Inquiry
 from headrace.model.job.explanation import Explanation
 from headrace.model.job.urgency import priority_of
@@ -23,6 +24,7 @@ from headrace.model.job.urgency import priority_of
 class CoreFace:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._forecasts = Forecasts()
         self.controls = core.controls
         self.nodes = NodesFace(core)
         self.queues = QueuesFace(core)
@@ -36,7 +38,6 @@ class CoreFace:
 
         self.begin = core.begin
         self.submit = core.submit
-        self.compact = core.compact
         self.call_at = core.timers.span_until
         self.clock_stepped = core.timers.clock_stepped
 
@@ -53,6 +54,11 @@ class CoreFace:
     def next_due(self) -> float | None:
         """The time by which the driver must step again, even with no input."""
         return self._core.timers.next_due
+
+    def compact(self) -> None:
+        """Frees memory after many jobs have ended."""
+        self._forecasts.forget()
+        self._core.compact()
 
     def outranked_by(self, urgency: int) -> Collection[int]:
         """The prefetched jobs that would have to make way for a new job of this urgency."""
@@ -80,7 +86,12 @@ class CoreFace:
         """Why queued jobs wait. It caches, so use it for one listing only."""
         return Reasons(self._core, now, instance_runs)
 
+    def prepare_to_explain(self, job: Job, history: History, now: float) -> Iterator[None]:
+        """The long part of `explain`, in slices. The driver may take steps between them."""
+        return self._forecasts.lineups.prepare(Inquiry(self._core, history, now, True), job)
+
     def explain(
         self, job: Job, history: History, now: float, instance_runs: bool, to_owner: bool
     ) -> Explanation:
-        return explain(Inquiry(self._core, history, now, instance_runs), job, to_owner)
+        inquiry = Inquiry(self._core, history, now, instance_runs)
+        return explain(inquiry, self._forecasts, job, to_owner)

@@ -60,7 +60,7 @@ class Allocation:
             pending.add(job)
 
     def withdraw(self, job: Job) -> PendingQueue:
-        (pending := self._pending_of(job)).discard(job)
+        (pending := self.pending_of(job)).discard(job)
         if request_id := self._request_of.pop(job.id, 0):
             del self._asked[request_id]
             self.scheduler.cancel(request_id)
@@ -94,10 +94,8 @@ class Allocation:
                 for jobs in (pending.asked, pending.deferred, pending.behind):
                     yield from jobs.values()
 
-    def ahead_of(self, job: Job) -> list[Job]:
-        pending, key = self._pending_of(job), self._key(job)
-        queued = (*pending.asked.values(), *pending.behind.values())
-        return sorted((other for other in queued if self._key(other) < key), key=self._key)
+    def pending_queues(self) -> list[PendingQueue]:
+        return list(self._pending.values())
 
     def outranks(self, job: Job) -> bool:
         best = self.best()
@@ -178,10 +176,10 @@ class Allocation:
 
     def _accept(self, answer: Answer) -> Job:
         job = self._asked.pop(answer.id)
-        self._pending_of(job).discard(job)
+        self.pending_of(job).discard(job)
         del self._request_of[job.id]
         if isinstance(answer, Deferral):
-            self._pending_of(job).deferred[job.id] = job
+            self.pending_of(job).deferred[job.id] = job
         elif isinstance(answer, Grant) and not job.running:
             self._grant_of[job.id] = answer.id
         elif isinstance(answer, Grant):
@@ -235,7 +233,7 @@ class Allocation:
         self._grant_of[job.id] = grant_id = next(self._request_ids)
         return Grant(grant_id, resources if job.duration else resources._replace(expiration=0.0))
 
-    def _pending_of(self, job: Job) -> PendingQueue:
+    def pending_of(self, job: Job) -> PendingQueue:
         name = self._queues.of(job).name if self._queues.named else ""
         return self._pending[_TIMED + name if _start_at(job) else name]
 

@@ -15,7 +15,7 @@ ID_BITS = 64
 class PendingQueue:
     def __init__(self, key: Callable[[Job], int]) -> None:
         """A job's key ends in its id, and a smaller one goes first."""
-        self._key = key
+        self.key = key
         # A heap of plain integers is small and quick. An entry is stale once its job has left
         # `behind` or has another key.
         self._heap: list[int] = []
@@ -26,18 +26,25 @@ class PendingQueue:
 
     def add(self, job: Job) -> None:
         self.behind[job.id] = job
-        heapq.heappush(self._heap, self._key(job))
+        heapq.heappush(self._heap, self.key(job))
 
     def discard(self, job: Job) -> None:
         self.asked.pop(job.id, None)
         self.deferred.pop(job.id, None)
         if self.behind.pop(job.id, None) and len(self._heap) > 2 * len(self.behind) + 1000:
-            self._heap = sorted(map(self._key, self.behind.values()))
+            self._heap = sorted(map(self.key, self.behind.values()))
+
+    def in_line(self) -> list[Job]:
+        """Those that others may have to wait for, in no order."""
+        return [*self.asked.values(), *self.behind.values()]
+
+    def is_in_line(self, job_id: int) -> bool:
+        return job_id in self.behind or job_id in self.asked
 
     def best_behind(self) -> Job | None:
         while self._heap:
             job = self.behind.get(self._heap[0] & ((1 << ID_BITS) - 1))
-            if job and self._key(job) == self._heap[0]:
+            if job and self.key(job) == self._heap[0]:
                 return job
             heapq.heappop(self._heap)
         return None
@@ -49,11 +56,11 @@ class PendingQueue:
 
     def outranked_by(self, job: Job) -> Job | None:
         """The worst job in `asked`, if this one is better."""
-        if self._key(job) > self._worst_asked:
+        if self.key(job) > self._worst_asked:
             return None
-        worst = max(self.asked.values(), key=self._key)
-        self._worst_asked = self._key(worst)
-        return worst if self._key(job) < self._worst_asked else None
+        worst = max(self.asked.values(), key=self.key)
+        self._worst_asked = self.key(worst)
+        return worst if self.key(job) < self._worst_asked else None
 
     def take_back_deferred(self) -> None:
         deferred, self.deferred = self.deferred, {}

@@ -1,6 +1,5 @@
 """Why a queued job has not started. Nothing is stored: it is worked out when somebody asks."""
 
-from itertools import takewhile
 from typing import NamedTuple
 
 from headrace.core.core import Core
@@ -124,10 +123,3 @@ def holders_of(core: Core, shape: Shape) -> list[Job]:
         return any(kind.part(share.amount) for share in held.nodes if nodes >> share.rank & 1)
 
     return [job for job in core.running_jobs() if in_the_way(job.current.holding)]
-
-
-def queued_ahead_of(core: Core, job: Job) -> list[Job]:
-    prefetched = list(takewhile(lambda other: other is not job, core.prefetch.jobs.values()))
-    return (
-        prefetched if job.id in core.prefetch.jobs else prefetched + core.allocation.ahead_of(job)
-    )

@@ -5,9 +5,10 @@ from datetime import datetime
 from itertools import islice
 
 from headrace.core.job import Job
-from headrace.core.queue.reasons import Reasons, holders_of, queued_ahead_of
-from headrace.core.why.forecast import Forecast
-from headrace.core.why.inquiry import Inquiry
+from headrace.core.queue.reasons import Reasons, holders_of
+from headrace.core.why.forecast import Forecast, Forecasts, latest
+from headrace.core.why.inquiry import Inquiry, named
+from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
@@ -24,7 +25,7 @@ _OBSTACLES_NAMED = 3
 _STDERR_LINES = 3
 
 
-def explain(inquiry: Inquiry, job: Job, to_owner: bool) -> Explanation:
+def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) -> Explanation:
     facts: Explanation = {
         "why": "",
         "status": job.result or job.state,
@@ -37,15 +38,11 @@ def explain(inquiry: Inquiry, job: Job, to_owner: bool) -> Explanation:
     elif job.state in (RUN, CLEANUP):
         text = _running(job, inquiry.now)
     elif job.state is DEPEND:
-        text = _depending(inquiry, job, facts)
+        text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
-        text = _queued(inquiry, job, facts)
-    facts["why"] = f"{_named(job)} {text}"
+        text = _queued(inquiry, forecasts.for_question(inquiry), job, facts)
+    facts["why"] = f"{named(job)} {text}"
     return facts
-
-
-def _named(job: Job) -> str:
-    return f"{JobID(job.id)} ({job.name})"
 
 
 def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> str:
@@ -116,7 +113,7 @@ def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:
     return describe(attempt.shares_of(shards)).nodelist
 
 
-def _depending(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
+def _depending(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) -> str:
     obstacles = list(islice(inquiry.core.workflows.obstacles(job), 20))
     text = "waits for " + ", and for ".join(map(_phrase, obstacles[:_OBSTACLES_NAMED]))
     if not obstacles and RULE_DEPENDENCY in job.dependencies:
@@ -125,11 +122,7 @@ def _depending(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
         return "has met its dependencies, and is about to be queued"
     if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:
         text += f", and has {more} more to meet"
-    forecast = Forecast(inquiry)
-    estimates = [forecast.until_clear(obstacle) for obstacle in obstacles]
-    known = [seconds for seconds in estimates if seconds is not None]
-    facts["estimate"] = max(known) if len(known) == len(estimates) else None
-    return text + _estimate(facts["estimate"])
+    return text + _estimate(latest(list(map(forecast.until_clear, obstacles))), facts)
 
 
 def _phrase(obstacle: Obstacle) -> str:
@@ -151,7 +144,7 @@ def _phrase(obstacle: Obstacle) -> str:
     return f"{obstacle.phrase}, {link} {shown} ({example.name}, {doing})"
 
 
-def _queued(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
+def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) -> str:
     core, opening = inquiry.core, ""
     if job.attempt:
         failure = describe_end(job.attempt.outcome.failure, job.attempt.outcome.waitstatus)
@@ -163,17 +156,19 @@ def _queued(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
     text = opening + reason.text
     if not reason.in_turn:
         return text
-    if ahead := queued_ahead_of(core, job):
-        text += f", behind {plural(len(ahead), 'queued job')}, first {_named(ahead[0])}"
+    ahead = forecast.ahead_of(job)
+    if ahead.first:
+        count = ("" if ahead.exact else "about ") + plural(ahead.jobs, "queued job")
+        text += f", behind {count}, first {named(ahead.first)}"
     elif running := holders_of(core, core.queues.shape_of(job)):
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
-        text += f", in use by {_named(running[0])}{others}"
-    if reason.estimate is None:
-        facts["estimate"] = Forecast(inquiry).until_start(job)
-    return text + _estimate(facts["estimate"])
+        text += f", in use by {named(running[0])}{others}"
+    planned = facts["estimate"]
+    return text + _estimate(forecast.until_start(job, ahead) if planned is None else planned, facts)
 
 
-def _estimate(seconds: float | None) -> str:
-    if seconds is None:
-        return "; there is no estimate of when"
-    return f"; the estimate is {duration.encode(max(seconds, 0.001))} from now"
+def _estimate(estimate: Estimate, facts: Explanation) -> str:
+    if isinstance(estimate, Unknown):
+        return "; there is no estimate of when" + (estimate.reason and f", since {estimate.reason}")
+    facts["estimate"] = estimate
+    return f"; the estimate is {duration.encode(max(estimate, 0.001))} from now"

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from headrace.core.core import Core
 from headrace.core.job import Job
+from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 
 
@@ -15,6 +16,7 @@ class History(Protocol):
     def stderr_tail(self, job_id: int, attempt: int) -> bytes: ...
     def template(self, job_id: int) -> Tree: ...
     def recent_runtimes(self, userid: int, name: str) -> list[float]: ...
+    def event_count(self) -> int: ...
 
 
 class Inquiry(NamedTuple):
@@ -22,3 +24,7 @@ class Inquiry(NamedTuple):
     history: History
     now: float
     instance_runs: bool
+
+
+def named(job: Job) -> str:
+    return f"{JobID(job.id)} ({job.name})"

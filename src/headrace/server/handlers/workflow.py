@@ -34,8 +34,12 @@ def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) ->
 
 
 @reads(requests.Why)
-def why(context: Context, call: Call, request: requests.Why) -> replies.Why:
+def why(context: Context, call: Call, request: requests.Why) -> Waiting[replies.Why]:
     engine = context.engine
+    job, history = engine.any_job(request.id), StoredHistory(engine)
+    for _ in engine.core.prepare_to_explain(job, history, time.time()):
+        yield NEXT_STEP
+    # Meanwhile the job may have ended, or a failed commit have replaced the core and the store.
     job, history = engine.any_job(request.id), StoredHistory(engine)
     return engine.core.explain(job, history, time.time(), engine.scheduling, call.client.is_owner)
 
