@@ -8,6 +8,7 @@ import sys
 import msgspec
 
 from headrace.agent.agent import Agent
+from headrace.agent.launch.inheritance import prepare_to_borrow, shed_starters_priorities
 from headrace.agent.node import Node, NodeOptions
 from headrace.config.settings import PARENT_GROUP
 from headrace.system.daemon import EXIT_DISK_FULL, become_daemon
@@ -20,6 +21,9 @@ def main() -> None:
     options = msgspec.convert(json.loads(sys.argv[1]), NodeOptions)
     if options.member and options.group == PARENT_GROUP:  # it logs to the outer job's output
         logging.disable(logging.INFO)
+    if not (options.member or options.group):  # elsewhere they are the site's, or the outer job's
+        shed_starters_priorities()
+    prepare_to_borrow()
     try:
         agent = _set_up(options)
     except OSError as error:

@@ -40,6 +40,8 @@ class Node:
         self.cgroups = Cgroups(options.cgroup)
         self.memory = options.memory or find_memory()
         self.member, self.group = options.member, options.group
+        # By a provider or `join`. A nested instance's nodes are its job's, as its submitters are.
+        self.is_lent = bool(self.member) and self.group != PARENT_GROUP
         self.owner, self.multi_user = os.geteuid(), False
         self.ticket = (
             read_ticket(Path(StateDir(options.state_dir).ticket).read_bytes())

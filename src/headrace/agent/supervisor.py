@@ -171,7 +171,7 @@ class Supervisor:
     def _accept(self, run: Run) -> None:
         launch = run.launch
         if run.jobspec is not None:
-            self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node.uri)
+            self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node)
         key = launch.job, launch.attempt
         if (
             key in self._attempts

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from headrace.client.jobspec.process import with_inheritance
 from headrace.client.link.connection import Connection
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
@@ -54,7 +55,7 @@ class _Batch:
         return requests.Submit(
             token=os.urandom(16).hex(),
             environments=self._environments,
-            templates=self._templates,
+            templates=[(with_inheritance(template), n) for template, n in self._templates],
             jobs=self.jobs,
             urgency=self._terms[0],
             flags=self._terms[1],

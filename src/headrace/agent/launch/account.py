@@ -14,11 +14,19 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
+from headrace.agent.launch.inheritance import own_umask
+from headrace.agent.launch.spawn import Credentials
 from headrace.formats.text import to_bytes
 
 
 class Account:
     """The agent's own user."""
+
+    credentials: Credentials | None = None  # for a task to take on
+
+    def __init__(self, umask: int | None = None) -> None:
+        """`umask` is the job's, if it differs from the agent's."""
+        self._umask = umask
 
     def enter(self, directory: bytes) -> None:
         """Makes it the directory of the paths and tasks that follow."""
@@ -26,9 +34,20 @@ class Account:
 
     def open(self, path: str, flags: int) -> int:
         # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
-        fd = os.open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+        fd = self._open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY)
         os.set_blocking(fd, True)
         return fd
+
+    def _open(self, path: bytes, flags: int) -> int:
+        """Creates it as under the job's umask. The agent's stays, since threads share it."""
+        mode = 0o666 & ~(self._umask or 0)
+        if flags & os.O_CREAT and self._umask is not None and mode & own_umask():
+            with contextlib.suppress(FileExistsError):
+                fd = os.open(path, flags | os.O_EXCL, mode)
+                with contextlib.suppress(OSError):  # a file system without modes
+                    os.fchmod(fd, mode)
+                return fd
+        return os.open(path, flags, mode)
 
     def look_up(self, question: Callable[[], bytes]) -> bytes:
         return question()
@@ -42,14 +61,10 @@ class Account:
     def give(self, fd_or_path: int | str) -> None:
         """Hands over something that the agent made for the job."""
 
-    @property
-    def setup(self) -> dict[str, object]:
-        """What the wrapper has to do to start a task as this user."""
-        return {}
-
 
 class Guest(Account):
-    def __init__(self, userid: int) -> None:
+    def __init__(self, userid: int, umask: int | None) -> None:
+        super().__init__(umask)
         if os.geteuid():
             raise OSError(errno.EPERM, "the agent is not root, so it runs only its own user's jobs")
         try:
@@ -58,6 +73,7 @@ class Guest(Account):
             raise OSError(errno.ENOENT, f"there is no user {userid}") from None
         self._user, self._group = userid, user.pw_gid
         self._groups = os.getgrouplist(user.pw_name, user.pw_gid)
+        self.credentials = Credentials(userid, self._group, self._groups)
         self.home = user.pw_dir
         self._directory = "/"
 
@@ -81,10 +97,6 @@ class Guest(Account):
 
     def give(self, fd_or_path: int | str) -> None:
         os.chown(fd_or_path, self._user, self._group)
-
-    @property
-    def setup(self) -> dict[str, object]:
-        return {"user": [self._user, self._group, self._groups], "directory": self._directory}
 
     def _in_child(self, action: Callable[[], bytes | int]) -> tuple[bytes, list[int]]:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -7,10 +7,9 @@ directory.
 import ctypes
 import errno
 import os
-import signal
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
@@ -19,6 +18,7 @@ _SHELL, _DEFAULT_PATH = b"/bin/sh", os.defpath.encode()
 _Vector = ctypes.Array[ctypes.c_char_p]
 
 _libc = ctypes.CDLL(None)
+_execve = ctypes.CDLL(None, use_errno=True).execve
 
 CAN_CHANGE_DIRECTORY = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29
 
@@ -66,13 +66,36 @@ class Invocation:
             ctypes.byref(pid), path, steps.actions, _attributes(), self._argv, self._envp
         )
         if code == errno.ENOEXEC and path != _SHELL:
-            # A script without a #! line, which execvp too would hand to the shell.
-            script = Invocation([_SHELL, path, *self.arguments[1:]], self._shared, self._own)
-            return script.start(_SHELL, descriptors, directory)
-        if code == errno.ENOENT:  # the file itself has been found
-            raise OSError(code, "the interpreter that it names is missing")
-        _check(code)
+            return self._by_the_shell(path).start(_SHELL, descriptors, directory)
+        if code:
+            raise _exec_error(code)
         return pid.value
+
+    def replace_process(self, path: bytes) -> NoReturn:
+        """Unlike `os.execve` it allocates nothing, so it works under a tight memory limit."""
+        _execve(path, self._argv, self._envp)
+        if (code := ctypes.get_errno()) == errno.ENOEXEC and path != _SHELL:
+            self._by_the_shell(path).replace_process(_SHELL)
+        raise _exec_error(code)
+
+    def _by_the_shell(self, path: bytes) -> "Invocation":
+        """For a script without a #! line, as execvp does."""
+        return Invocation([_SHELL, path, *self.arguments[1:]], self._shared, self._own)
+
+
+@cache
+def can_spawn() -> bool:
+    """Before glibc 2.26, `posix_spawn` cannot give a task a session of its own."""
+    attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    _check(_libc.posix_spawnattr_init(attributes))
+    return not _libc.posix_spawnattr_setflags(attributes, _SETSID)
+
+
+def _exec_error(code: int) -> OSError:
+    missing = code == errno.ENOENT  # the file itself has been found
+    return OSError(
+        code, "the interpreter that it names is missing" if missing else os.strerror(code)
+    )
 
 
 class _Steps:
@@ -97,14 +120,11 @@ _steps = lru_cache(maxsize=256)(_Steps)  # the same few descriptor numbers recur
 @cache
 def _attributes() -> object:
     """Signals that Python or `nohup` ignores would otherwise be ignored by a task too."""
-    attributes, ignored = (ctypes.create_string_buffer(_OPAQUE_BYTES) for _ in range(2))
+    attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    no_signal, every_signal = bytes(_OPAQUE_BYTES), b"\xff" * _OPAQUE_BYTES
     _check(_libc.posix_spawnattr_init(attributes))
-    _libc.sigemptyset(ignored)
-    _check(_libc.posix_spawnattr_setsigmask(attributes, ignored))
-    for number in signal.valid_signals():
-        if signal.getsignal(number) == signal.SIG_IGN:
-            _libc.sigaddset(ignored, int(number))
-    _check(_libc.posix_spawnattr_setsigdefault(attributes, ignored))
+    _check(_libc.posix_spawnattr_setsigmask(attributes, no_signal))
+    _check(_libc.posix_spawnattr_setsigdefault(attributes, every_signal))
     _check(_libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID))
     return attributes
 

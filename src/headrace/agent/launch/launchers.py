@@ -10,8 +10,9 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from headrace.agent.launch.inheritance import AS_THE_AGENT
 from headrace.agent.launch.invocation import CAN_CHANGE_DIRECTORY
-from headrace.agent.launch.spawn import NO_LIMITS, Spawn, spawn
+from headrace.agent.launch.spawn import Spawn, spawn
 from headrace.system.reactor import Reactor
 
 _MOST_THREADS = 16
@@ -27,7 +28,7 @@ class Launchers:
         self._results: SimpleQueue[tuple[Done, int | OSError]] = SimpleQueue()
         self._wake = reactor.bell(self.collect)
         self._under_way = self._highest_descriptor = 0
-        self._borrowed = NO_LIMITS  # limits are per process, so all starts under way share them
+        self._borrowed = AS_THE_AGENT  # limits are per process, so starts under way share them
 
     def start_now(self, task: Spawn) -> int:
         self.collect(until=never)
@@ -36,10 +37,10 @@ class Launchers:
     def start_soon(self, task: Spawn, done: Done) -> None:
         """`done` gets the pid or the error, in the loop's thread: now, or from a `collect`."""
         if queue := self._queue_for(task):
-            if task.limits.changes != self._borrowed.changes:
+            if task.inheritance.changes != self._borrowed.changes:
                 self.collect(until=never)
-                task.limits.borrow()
-                self._borrowed = task.limits
+                task.inheritance.borrow()
+                self._borrowed = task.inheritance
             self._under_way += 1
             queue.put((task, done))
             return
@@ -57,15 +58,15 @@ class Launchers:
             self._under_way -= 1
             if self._borrowed.changes and not self._under_way:
                 self._borrowed.give_back()
-                self._borrowed = NO_LIMITS
+                self._borrowed = AS_THE_AGENT
             done(result)
 
     def _queue_for(self, task: Spawn) -> "SimpleQueue[tuple[Spawn, Done]] | None":
         """None if the loop's own thread has to start it."""
         self._highest_descriptor = highest = max(self._highest_descriptor, *task.descriptors)
-        if task.setup or highest + _SPARE_DESCRIPTORS >= task.limits.descriptors:
+        if task.needs_fork() or highest + _SPARE_DESCRIPTORS >= task.inheritance.descriptors:
             return None
-        if not (task.cpus and task.limits.harmless and CAN_CHANGE_DIRECTORY):
+        if not (task.cpus and task.inheritance.harmless and CAN_CHANGE_DIRECTORY):
             return None
         key = min(task.cpus) % _MOST_THREADS
         if key not in self._queues:

@@ -5,7 +5,7 @@ import errno
 import os
 
 from headrace.agent.io.stdio import Stdio
-from headrace.agent.launch.account import OWN, Guest
+from headrace.agent.launch.account import OWN, Account, Guest
 from headrace.agent.launch.cgroups import MemoryGroup
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.spawn import Spawn, find_program
@@ -32,9 +32,11 @@ class Preparation:
 
     def set_up(self, tmpdirs: TmpDirs) -> None:
         placement = self._placement
+        if (umask := placement.program.inheritance.umask) is not None:
+            self._stdio.account = self.account = Account(umask)
         if guest := placement.node.multi_user and placement.launch.userid != placement.node.owner:
             try:
-                self._stdio.account = self.account = Guest(placement.launch.userid)
+                self._stdio.account = self.account = Guest(placement.launch.userid, umask)
             except OSError as error:
                 raise StartError(f"on {placement.node.host}, {error.strerror}") from None
         try:
@@ -44,6 +46,8 @@ class Preparation:
             raise StartError(
                 f"cannot enter the working directory {where}: {error.strerror}"
             ) from None
+        if tmpdir := placement.program.tmpdir:
+            self.account.test(_make_directory, tmpdir)
         try:
             tmpdirs.acquire(placement.tmpdir, guest)
             for name, mode, content in placement.program.files:
@@ -75,17 +79,22 @@ class Preparation:
             raise StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
         if placement.program.verbose:
             self._say_placement(local, descriptors[2], cpus)
-        setup = self.account.setup
-        if self.memory:
-            setup["cgroup"] = self.memory.procs
-        if self._stdio.has_terminal(local):
-            setup["terminal"] = True
         try:
             path = self.account.look_up(lambda: find_program(task))
         except OSError as error:
             raise self.cannot_run(local, error) from None
         program = placement.program
-        return Spawn(path, task, descriptors, program.directory, program.limits, cpus, setup)
+        return Spawn(
+            path,
+            task,
+            descriptors,
+            program.directory,
+            program.inheritance,
+            cpus,
+            cgroup=self.memory.procs if self.memory else None,
+            credentials=self.account.credentials,
+            has_terminal=self._stdio.has_terminal(local),
+        )
 
     def cannot_run(self, local: int, error: OSError) -> StartError:
         name = os.fsdecode(self._placement.invocation(local).arguments[0])
@@ -101,3 +110,10 @@ class Preparation:
         gpus = ",".join(self._placement.gpus(local)) or "none"
         with contextlib.suppress(OSError):
             os.write(stderr, f"headrace: {task}: CPUs {bound}, GPUs {gpus}\n".encode())
+
+
+def _make_directory(path: str) -> bool:
+    """For a TMPDIR, which is often on a disk that only the submitter's machine has."""
+    if not os.path.isdir(name := to_bytes(path)):
+        os.makedirs(name, 0o700, exist_ok=True)
+    return True

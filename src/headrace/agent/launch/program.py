@@ -2,18 +2,20 @@
 
 import os
 
-from headrace.agent.launch.spawn import LimitPlan, plan_limits
+from headrace.agent.launch.inheritance import plan_inheritance
+from headrace.agent.node import Node
 from headrace.formats.jobid import wants_ascii
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.dependencies import read_plan
+from headrace.model.jobspec.inherited import read_inherited
 from headrace.model.jobspec.reactions import read_output_rules
 from headrace.model.jobspec.shell_options import read_files, read_warning
 from headrace.system.variables import pointed_at
 
 
 class Program:
-    def __init__(self, jobspec: Tree, uri: str) -> None:
+    def __init__(self, jobspec: Tree, node: Node) -> None:
         system = jobspec["attributes"].get("system", {})
         options = get_path(system, "shell.options", {})
         self.cwd: str = system.get("cwd") or os.path.expanduser("~")
@@ -21,13 +23,15 @@ class Program:
 
         tasks = jobspec["tasks"]
         self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
-        self.environments = [self._environment(system, task, uri) for task in tasks]
+        self.environments = [self._environment(system, task, node.uri) for task in tasks]
         self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
         self.ascii_ids = wants_ascii(_variables(system, tasks[0]))
 
         self.cpu_affinity: str = options.get("cpu-affinity", "on")
         self.gpu_affinity: str = options.get("gpu-affinity", "on")
-        self.limits: LimitPlan = plan_limits(options.get("rlimit", {}))
+        inherited = read_inherited(system.get("inherited", {}))
+        self.inheritance = plan_inheritance(options.get("rlimit", {}), inherited, node.is_lent)
+        self.tmpdir = _variables(system, tasks[0]).get("TMPDIR")
         self.files = read_files(system.get("files", {}))
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]

@@ -1,77 +1,51 @@
-"""Starts a task with `posix_spawn`: no Python runs between fork and exec, and no memory is copied.
+"""Starts a task. No program of ours runs between the agent and it.
 
-The directory, the CPU binding and most limits are inherited, so the agent takes them on itself
-for the moment of the spawn. `launchers.py` does the same without holding up the loop.
+Most tasks start by `posix_spawn`, which copies no memory. They inherit the directory, the CPU
+binding and the limits, so the agent takes those on for the moment; `launchers.py` does the same
+without holding up the loop. A task that needs more is set up by a forked child, which then execs.
 """
 
 import contextlib
 import errno
-import json
-import math
+import fcntl
+import gc
 import os
-import resource
+import signal
 import stat
-import sys
+import termios
+import warnings
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import NamedTuple, NoReturn
 
-from headrace.agent.launch.invocation import Environment, Invocation
-from headrace.system.limits import RLIMIT_NUMBERS
+from headrace.agent.launch.inheritance import AS_THE_AGENT, Inheritance
+from headrace.agent.launch.invocation import Invocation, can_spawn
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
 
-# To borrow a limit is to set it on the agent during a spawn. These could kill it even so.
-_NOT_TO_BORROW = ("as", "cpu", "data", "nproc", "rttime")
-_LEAST_STACK_TO_BORROW = 2**20
-_WRAPPER = os.path.join(os.path.dirname(__file__), "wrapper.py")
 
-# The limit's number, the soft limit for the task, and the agent's own soft and hard limits.
-_Change = tuple[int, int, int, int]
-
-
-class LimitPlan(NamedTuple):
-    changes: list[_Change]
-    needs_wrapper: bool
-    descriptors: float  # a descriptor this high cannot be passed on while the limit is borrowed
-    harmless: bool  # whether the agent can go on with its work while it has borrowed them
-
-    def borrow(self) -> None:
-        for number, value, _, hard in self.changes:
-            resource.setrlimit(number, (value, hard))
-
-    def give_back(self) -> None:
-        for number, _, soft, hard in self.changes:
-            resource.setrlimit(number, (soft, hard))
-
-
-NO_LIMITS = LimitPlan([], False, math.inf, True)
+class Credentials(NamedTuple):
+    user: int
+    group: int
+    groups: list[int]
 
 
 class Spawn(NamedTuple):
     path: bytes
     invocation: Invocation
     descriptors: tuple[int, ...]
-    directory: bytes = b""  # for launcher threads; `spawn` needs the agent to be there
-    limits: LimitPlan = NO_LIMITS
+    directory: bytes = b""  # for threads and forks; otherwise the agent has to be there
+    inheritance: Inheritance = AS_THE_AGENT
     cpus: frozenset[int] | None = None
-    setup: Mapping[str, object] | None = None  # what else the wrapper has to do
+    cgroup: str | None = None  # the path of its cgroup.procs
+    credentials: Credentials | None = None
+    has_terminal: bool = False
 
-
-def plan_limits(wanted: Mapping[str, int]) -> LimitPlan:
-    """A soft limit above this node's hard limit is cut down to it."""
-    changes, needs_wrapper, descriptors = [], False, math.inf
-    for name, value in wanted.items():
-        soft, hard = resource.getrlimit(RLIMIT_NUMBERS[name])
-        if hard >= 0 and not 0 <= value <= hard:
-            value = hard
-        if value != soft:
-            changes.append((RLIMIT_NUMBERS[name], value, soft, hard))
-            needs_wrapper |= name in _NOT_TO_BORROW
-            needs_wrapper |= name == "stack" and 0 <= value < _LEAST_STACK_TO_BORROW
-            descriptors = value if name == "nofile" else descriptors
-    harms_the_spool = any(change[0] == resource.RLIMIT_FSIZE for change in changes)
-    return LimitPlan(changes, needs_wrapper, descriptors, not (needs_wrapper or harms_the_spool))
+    def needs_fork(self) -> bool:
+        if self.cgroup or self.credentials or self.has_terminal or not can_spawn():
+            return True
+        inheritance = self.inheritance
+        return max(self.descriptors) >= inheritance.descriptors or not inheritance.can_be_borrowed()
 
 
 def find_program(invocation: Invocation) -> bytes:
@@ -91,23 +65,17 @@ def find_program(invocation: Invocation) -> bytes:
 
 def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
     """Returns the pid of the task, which leads a session of its own."""
-    path, invocation, descriptors, _, limits, cpus, setup = task
-    orders = None
-    if setup or limits.needs_wrapper or max(descriptors) >= limits.descriptors:
-        orders = _orders_for_wrapper(path, invocation, limits, setup or {})
-        invocation, descriptors = _wrapper(invocation, len(descriptors)), (*descriptors, orders)
-        path, limits = invocation.arguments[0], NO_LIMITS
+    if task.needs_fork():
+        return _fork(task)
     try:
-        if cpus:
-            os.sched_setaffinity(0, cpus)
-        limits.borrow()
-        return invocation.start(path, descriptors)
+        if task.cpus:
+            os.sched_setaffinity(0, task.cpus)
+        task.inheritance.borrow()
+        return task.invocation.start(task.path, task.descriptors)
     finally:
-        limits.give_back()
-        if cpus:
+        task.inheritance.give_back()
+        if task.cpus:
             os.sched_setaffinity(0, own_cpus)
-        if orders is not None:
-            os.close(orders)
 
 
 def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
@@ -126,24 +94,70 @@ def _along_path(name: bytes, search_path: bytes) -> list[bytes]:
     return [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
 
 
-def _orders_for_wrapper(
-    path: bytes, task: Invocation, limits: LimitPlan, setup: Mapping[str, object]
-) -> int:
-    variables = task.variables.items()
-    orders = {
-        "command": [word.decode("latin-1") for word in (path, *task.arguments)],
-        "variables": {name.decode("latin-1"): value.decode("latin-1") for name, value in variables},
-        "limits": [change[:2] for change in limits.changes],
-        **setup,
-    }
-    with open(os.memfd_create("orders"), "w+") as file:
-        json.dump(orders, file)
-        file.seek(0)
-        return os.dup(file.fileno())
+@cache
+def _handled_signals() -> list[int]:
+    """Those that the agent catches, and those that it, Python or `nohup` ignores."""
+    return [int(n) for n in signal.valid_signals() if signal.getsignal(n) != signal.SIG_DFL]
 
 
-def _wrapper(task: Invocation, descriptors: int) -> Invocation:
-    """It gets the agent's variables, which its Python may need, and the attempt's tag."""
-    command = sys.executable, "-I", "-S", _WRAPPER, str(descriptors)
-    mark = {TAG_VARIABLE: task.variables[TAG_VARIABLE]}
-    return Invocation(list(map(os.fsencode, command)), Environment(dict(os.environb)), mark)
+def _fork(task: Spawn) -> int:
+    """Waits only until the child can be signalled as a task, and never for a file system.
+
+    So a child that cannot exec says why on its stderr, and exits as a shell would.
+    """
+    handled = _handled_signals()
+    detached, attached = os.pipe()
+    try:
+        try:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                if not (pid := os.fork()):  # the child takes no lock that a thread could hold
+                    _become(task, handled)
+        finally:
+            os.close(attached)
+        os.read(detached, 1)
+    finally:
+        os.close(detached)
+    return pid
+
+
+def _become(task: Spawn, handled: Iterable[int]) -> NoReturn:
+    status, step = 126, "cannot set it up: "
+    try:
+        gc.disable()  # finalizers are the agent's business
+        _detach(task.descriptors, handled)
+        if task.cgroup:
+            step = "cannot limit its memory: "
+            os.write(os.open(task.cgroup, os.O_WRONLY), b"0")
+        step = "cannot set it up: "
+        if task.cpus:
+            os.sched_setaffinity(0, task.cpus)
+        if task.has_terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        if task.credentials:
+            os.setgroups(task.credentials.groups)
+            os.setgid(task.credentials.group)
+            os.setuid(task.credentials.user)
+        step = "cannot enter the working directory: "
+        os.chdir(task.directory or b".")
+        step = ""
+        task.inheritance.adopt()
+        task.invocation.replace_process(task.path)
+    except (OSError, ValueError, MemoryError) as error:
+        cause = "its memory limit is too low" if isinstance(error, MemoryError) else error.args[-1]
+        status = 127 if isinstance(error, FileNotFoundError) and not step else 126
+        os.write(2, b"headrace: start failed: %s: %s\n" % (task.path, f"{step}{cause}".encode()))
+    finally:
+        os._exit(status)
+
+
+def _detach(descriptors: tuple[int, ...], handled: Iterable[int]) -> None:
+    """Leaves the child with none of the agent's signal handlers or descriptors, nor its session."""
+    for number in handled:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.setsid()
+    for target, fd in enumerate(descriptors):
+        os.dup2(fd, target)
+        os.set_inheritable(target, True)
+    os.closerange(len(descriptors), len(descriptors) + 1)  # to have one to list the others with
+    os.closerange(len(descriptors), max(map(int, os.listdir("/proc/self/fd"))) + 1)

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import threading
 import time
 from collections.abc import Collection, Container, Iterable
 
@@ -22,7 +23,8 @@ class Strays:
         if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
             raise OSError(ctypes.get_errno(), "cannot become a subreaper")
         try:  # orphans come to this thread, whichever started their ancestor
-            self._children_fd: int | None = os.open("/proc/thread-self/children", os.O_RDONLY)
+            children = f"/proc/self/task/{threading.get_native_id()}/children"
+            self._children_fd: int | None = os.open(children, os.O_RDONLY)
         except FileNotFoundError:
             self._children_fd = None
         # By pid, the attempts that a stray may belong to. It is killed when the last of them ends.

@@ -10,7 +10,7 @@ from fnmatch import translate
 from string import Template
 
 from headrace.client.files import read_bytes, read_text
-from headrace.client.jobspec.process import os_text
+from headrace.client.jobspec.process import Limits, os_text
 from headrace.errors import FormatError
 from headrace.formats.rlimits import PROPAGATED_RLIMITS, RLIMIT_NAMES
 from headrace.formats.text import to_bytes
@@ -40,8 +40,8 @@ def apply_env_rules(rules: Iterable[str], own: Tree) -> tuple[Tree, Tree]:
     return environment, {name: environment.pop(name) for name in tagged}
 
 
-def apply_rlimit_rules(rules: Iterable[str]) -> dict[str, int]:
-    limits = soft_limits(PROPAGATED_RLIMITS)
+def apply_rlimit_rules(rules: Iterable[str]) -> Limits:
+    limits, asked = soft_limits(PROPAGATED_RLIMITS), set()
     for rule in rules:
         pattern, equals, value = rule.lower().removeprefix("-").partition("=")
         names = _matching(pattern, RLIMIT_NAMES, "--rlimit")
@@ -49,6 +49,7 @@ def apply_rlimit_rules(rules: Iterable[str]) -> dict[str, int]:
             raise FormatError(
                 f"--rlimit: {pattern!r} is no limit; known: {', '.join(RLIMIT_NAMES)}"
             )
+        asked.update(names)
         if rule.startswith("-"):
             limits = {name: limit for name, limit in limits.items() if name not in names}
         elif not equals:
@@ -57,7 +58,9 @@ def apply_rlimit_rules(rules: Iterable[str]) -> dict[str, int]:
             limits |= dict.fromkeys(names, int(value) if value.isdecimal() else -1)
         else:
             raise FormatError(f"--rlimit: {value!r} is neither a number nor `unlimited`")
-    return limits
+    result = Limits(limits)
+    result.asked = asked
+    return result
 
 
 def file_entry(argument: str) -> tuple[str, Tree]:

@@ -1,11 +1,15 @@
-"""What a job inherits from the submitting process: its directory and its environment."""
+"""What a job inherits from the submitting process: its directory, variables, limits and umask."""
 
 import os
 import sys
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from headrace.client.link.address import PathLike
 from headrace.errors import FormatError
+from headrace.formats.rlimits import MACHINE_RLIMITS
+from headrace.formats.tree import Tree, get_path
+from headrace.system.limits import UNLIMITED, current_umask, soft_limits
 
 # Variables that describe the job in which the submit runs. They would be wrong in the new job.
 _OWN_JOB_PREFIXES = (
@@ -31,6 +35,34 @@ _TORCH_VARIABLES = (
     "MASTER_ADDR",
     "MASTER_PORT",
 )
+
+
+class Limits(dict[str, int]):
+    """Soft limits, of which only some were asked for. The others are this process's."""
+
+    asked: Collection[str] = ()
+
+
+def with_inheritance(template: Tree) -> Tree:
+    """A copy that records this process's umask and niceness, unless it has another's already."""
+    attributes = template["attributes"]
+    system = attributes.get("system", {})
+    inherited = {
+        "umask": current_umask(),
+        "nice": max(0, os.getpriority(os.PRIO_PROCESS, 0)),
+        "rlimits": machine_limits_in(get_path(system, "shell.options.rlimit", {})),
+    }
+    if isinstance(given := system.get("inherited", {}), dict):  # else the manager refuses it
+        system = system | {"inherited": inherited | given}
+    return template | {"attributes": attributes | {"system": system}}
+
+
+def machine_limits_in(limits: object) -> list[str]:
+    """Those that should stay on this machine, since they merely repeat this process's own."""
+    if not isinstance(limits, Mapping):
+        return []
+    own = soft_limits(MACHINE_RLIMITS)
+    return [name for name, value in own.items() if limits.get(name) == value != UNLIMITED]
 
 
 def working_directory(path: PathLike | None = None) -> str:

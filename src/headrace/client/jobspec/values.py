@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from headrace.client.jobspec.process import os_text, working_directory
+from headrace.client.jobspec.process import Limits, machine_limits_in, os_text, working_directory
 from headrace.client.link.address import PathLike
 from headrace.errors import FormatError
 from headrace.formats import duration, idset
@@ -132,8 +132,17 @@ def lay_out_tasks(draft: Draft, taskmap: str | None) -> None:
 
 
 def set_rlimits(draft: Draft, limits: Mapping[str, int] | None) -> None:
-    if limits := soft_limits(PROPAGATED_RLIMITS) if limits is None else limits:
+    if limits is None:
+        limits = Limits(soft_limits(PROPAGATED_RLIMITS))
+    if limits:
         draft.shell_options["rlimit"] = dict(limits)
+    asked, like_ours = (
+        limits.asked if isinstance(limits, Limits) else limits,
+        machine_limits_in(limits),
+    )
+    if any(name in asked for name in like_ours):  # or it would be taken for inherited at submit
+        unasked = [name for name in like_ours if name not in asked]
+        draft.attributes["system"]["inherited"] = {"rlimits": unasked}
 
 
 def set_shell_options(draft: Draft, settings: Mapping[str, Any] | None) -> None:

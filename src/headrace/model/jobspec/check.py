@@ -35,6 +35,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "dependencies": list,
     "job": dict,
     "shell": dict,
+    "inherited": dict,
     "files": dict,
     "dag": str,
     "retry": dict,

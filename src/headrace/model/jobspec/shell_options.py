@@ -25,6 +25,7 @@ from headrace.model.jobspec.check import (
     expect,
     refuse,
 )
+from headrace.model.jobspec.inherited import read_inherited
 from headrace.model.jobspec.reactions import read_output_rules, read_retry
 
 MAX_MAPPED_IDS = 1_000_000
@@ -36,6 +37,7 @@ _Check = Callable[[Any, str], None]
 def check_launch_settings(jobspec: Tree) -> None:
     """Checks the options, files and reactions of a jobspec that is otherwise well formed."""
     read_files(get_path(jobspec, "attributes.system.files", {}))
+    read_inherited(get_path(jobspec, "attributes.system.inherited", {}))
     read_retry(get_path(jobspec, "attributes.system.retry", {"count": 0}))
     if len(rules := get_path(jobspec, "attributes.system.on-output", [])) > MAX_OUTPUT_RULES:
         refuse("--on-output", f"a job may have {MAX_OUTPUT_RULES} of these at most")
