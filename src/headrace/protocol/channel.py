@@ -1,9 +1,9 @@
 """A ZeroMQ socket on the reactor."""
 
+import struct
 from collections.abc import Callable, Iterator
 
 import zmq
-from zmq.utils.monitor import parse_monitor_message
 
 from headrace.system.reactor import Reactor
 
@@ -73,5 +73,6 @@ class Channel:
 
     def _read_monitor(self) -> None:
         while self._monitor.poll(0):
-            event = parse_monitor_message(self._monitor.recv_multipart())["event"]
+            # pyzmq's own reader imports asyncio, which is a quarter of an agent's start-up time.
+            (event,) = struct.unpack_from("=H", self._monitor.recv_multipart()[0])
             self._on_link(event == zmq.EVENT_HANDSHAKE_SUCCEEDED)

@@ -18,8 +18,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
     """Runs a module of this package."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     # The caller may have found the package by a path that the child would not search.
+    # Imports leave little garbage, and looking for it often would take a tenth of their time.
     boot = (
-        f"import runpy, sys; sys.path.append({package_parent!a}); "
+        f"import gc, runpy, sys; gc.set_threshold(50_000); sys.path.append({package_parent!a}); "
         f"runpy.run_module({module!a}, run_name='__main__', alter_sys=True)"
     )
     return [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments]
