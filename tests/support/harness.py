@@ -16,7 +16,18 @@ import headrace
 from headrace.client.instance import pool_of
 from headrace.protocol.requests import AwaitNodes
 
+from support.fork_server import ForkServer
+
 BIN = Path(sys.executable).parent
+
+
+def _clean_environment():
+    foreign = ("HEADRACE_", "SLURM_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
+    return kept | {"LANG": "C.UTF-8", "PATH": f"{BIN}:{os.environ['PATH']}"}
+
+
+_FORK_SERVER = ForkServer(_clean_environment())
 
 
 class Sandbox:
@@ -27,13 +38,9 @@ class Sandbox:
         self.state = root / "state"
         self.cwd = root / "work"
         self.cwd.mkdir()
-        foreign = ("HEADRACE_", "SLURM_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
-        self.env = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
-        self.env |= {
+        self.env = _clean_environment() | {
             "HEADRACE_STATE": str(self.state),
             "XDG_STATE_HOME": str(root / "xdg"),
-            "LANG": "C.UTF-8",
-            "PATH": f"{BIN}:{os.environ['PATH']}",
             "SANDBOX": str(root),  # marks every process that the test leads to
         }
         self._children = []
@@ -42,14 +49,11 @@ class Sandbox:
 
     def __call__(self, *arguments, status=0, input=None, env=None, prefix=(), text=True):
         """Runs `headrace ARGUMENTS` and checks its exit status, unless `status` is None."""
-        done = subprocess.run(
-            self._command(arguments, prefix),
-            **({"stdin": subprocess.DEVNULL} if input is None else {"input": input}),
-            capture_output=True,
-            text=text,
-            cwd=self.cwd,
-            env=self.env | (env or {}),
-        )
+        command = self._command(arguments, prefix)
+        options = {"cwd": self.cwd, "env": self.env | (env or {}), "text": text}
+        stdin = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
+        done = None if prefix or input is not None else _FORK_SERVER.run(command, **options)
+        done = done or subprocess.run(command, capture_output=True, **stdin, **options)
         stderr = done.stderr if text else done.stderr.decode(errors="replace")
         assert "Traceback" not in stderr and "internal error" not in stderr, stderr
         assert status is None or done.returncode == status, stderr
