@@ -7,6 +7,7 @@ import msgspec
 
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.config.settings import PARENT_GROUP, NodeConfig
+from headrace.formats.allocation_id import qualified
 from headrace.protocol.ticket import read_ticket
 from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
@@ -39,16 +40,17 @@ class Node:
         self.config = NodeConfig()  # until the manager gives its own
         self.cgroups = Cgroups(options.cgroup)
         self.memory = options.memory or find_memory()
-        self.member, self.group = options.member, options.group
+        self.member = options.member
         # By a provider or `join`. A nested instance's nodes are its job's, as its submitters are.
-        self.is_lent = bool(self.member) and self.group != PARENT_GROUP
+        self.is_lent = bool(self.member) and options.group != PARENT_GROUP
         self.owner, self.multi_user = os.geteuid(), False
         self.ticket = (
             read_ticket(Path(StateDir(options.state_dir).ticket).read_bytes())
             if self.member
             else None
         )
-        self.address = self.ticket.own_address() if self.ticket else options.address
+        self.group = qualified(self.ticket.provider if self.ticket else "", options.group)
+        self.address = options.address or (self.ticket.own_address() if self.ticket else "")
         # In a nested instance our tags begin with the outer job's, so its agent finds our strays.
         self.outer_tag = os.environ.get("HEADRACE_TAG", "") if options.group == PARENT_GROUP else ""
         outer_path = os.environ.get(ID_PATH_VARIABLE, "") if self.outer_tag else ""
@@ -63,6 +65,8 @@ class Node:
             each, extra = divmod(len(self.cores), options.sockets)
             self.sockets = tuple(each + (index < extra) for index in range(options.sockets))
         self.gpus = find_gpus() if options.gpus is None else list(map(str, range(options.gpus)))
+        if options.gpus and options.group and len(found := find_gpus()) >= options.gpus:
+            self.gpus = found[: options.gpus]  # a provider's share of those that are visible
 
     def tag(self, own: str) -> bytes:
         return (f"{self.outer_tag}/{own}" if self.outer_tag else own).encode()

@@ -33,6 +33,7 @@ class NodeInfo:
     drained_at: float | None
     drain_reason: str | None
     drain_job: JobID | None  # the one with which it went wrong
+    provider: str | None = None  # the name of the one that supplied it
 
     @property
     def drained(self) -> bool:

@@ -1,13 +1,13 @@
 """The configuration file, and the settings that an instance saves for its next start."""
 
 import json
-import re
 import tomllib
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
+from headrace.config.providers import ProviderConfig, check_providers
 from headrace.config.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
 from headrace.errors import FormatError
 from headrace.formats import duration
@@ -81,36 +81,6 @@ class ResourcesConfig(Section):
         parse_size(self.node_memory or "0B")
 
 
-class ProviderConfig(Section):
-    type: Literal["slurm", "ray"] | None = None
-    listen: str | None = None  # HOST or HOST:PORT, for agents on other machines
-    poll: str | float = "10s"
-    # Slurm, where the manager submits allocations.
-    max_nodes: Annotated[int, Meta(ge=0, le=100_000)] = 0
-    nodes: Annotated[int, Meta(ge=1)] = 1  # in each allocation
-    time_limit: str | float = "1h"
-    options: list[str] = field(default_factory=list)  # for sbatch
-    setup: list[str] = field(default_factory=list)  # shell lines that come before the agents
-    idle_after: str | float = "5m"
-    back_off: str | float = "30s"
-    # Ray.
-    address: str | None = None
-    cores_per_node: Annotated[int, Meta(ge=1)] | None = None
-    gpus_per_node: Annotated[int, Meta(ge=0)] | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("poll", "time_limit", "idle_after", "back_off"):
-            if not 0.1 <= self.seconds(name) <= 1e8:
-                raise ValueError(f"{name.replace('_', '-')} must be from 0.1s to 1e8s")
-        if 0 < self.max_nodes < self.nodes:
-            raise ValueError("max-nodes must be at least nodes, the size of one allocation")
-        if not re.fullmatch(r"(\*|[\w.-]+)(:[0-9]{1,5})?", self.listen or "*"):
-            raise ValueError(f"listen must be HOST or HOST:PORT, not {self.listen!r}")
-
-    def seconds(self, name: str) -> float:
-        return duration.parse(str(getattr(self, name)))
-
-
 class Nest(Section):
     """The settings of an instance that runs inside a job of another instance."""
 
@@ -149,12 +119,14 @@ class Config(Section):
     node: NodeConfig = field(default_factory=NodeConfig)
     policy: Policy = field(default_factory=Policy)
     provider: ProviderConfig = field(default_factory=ProviderConfig)
+    providers: dict[str, ProviderConfig] = field(default_factory=dict)
     queues: dict[str, QueueConfig] = field(default_factory=dict)
     resources: ResourcesConfig = field(default_factory=ResourcesConfig)
     scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
 
     def __post_init__(self) -> None:
         resolve_queues(self.policy, self.queues)
+        check_providers(self.provider, self.providers)
 
 
 class Settings(Section):
@@ -167,7 +139,8 @@ class Settings(Section):
     parent_pid: int | None = None
     temporary: bool = False
 
-    provider: Literal["local", "slurm", "ray"] | None = None  # None leaves it to the configuration
+    # The type of `[provider]`, with None for what that says. "local" turns all providers off.
+    provider: Literal["local", "slurm", "pbs", "ray"] | None = None
     multi_user: bool = False
     nest: Nest | None = None
 
@@ -176,14 +149,27 @@ class Settings(Section):
             raise ValueError(f"the --test options do not go with the provider {self.provider_name}")
 
     @property
+    def providers(self) -> dict[str, ProviderConfig]:
+        """Those in use, by name and each with its type. `[provider]` is first, and has no name."""
+        if self.provider == "local":
+            return {}
+        unnamed, default_poll = self.config.provider, ProviderConfig().poll
+        kind = self.provider or unnamed.kind
+        chosen = {"": structs.replace(unnamed, type=kind)} if kind else {}
+        for name, config in self.config.providers.items():
+            poll = unnamed.poll if config.poll == default_poll else config.poll
+            chosen[name] = structs.replace(config, type=config.kind, poll=poll)
+        return chosen
+
+    @property
     def provider_name(self) -> str | None:
-        config = self.config.provider
-        name = self.provider or config.type or ("slurm" if config.max_nodes else None)
-        return None if name == "local" else name
+        """The type of the first provider."""
+        return next((config.type for config in self.providers.values()), None)
 
     @property
     def local_agents(self) -> int:
-        return 0 if self.provider_name else self.test_size or 1
+        kinds = [config.type for config in self.providers.values()]
+        return kinds.count("local") if kinds else self.test_size or 1
 
 
 def parse_config(text: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from headrace.core.job import Job
 from headrace.core.timing.timers import Timers
+from headrace.formats.allocation_id import provider_of
 from headrace.formats.tree import Tree
 from headrace.model.job.events import MainEvent
 from headrace.model.job.exec_events import ExecEvent
@@ -27,6 +28,11 @@ class Node(NamedTuple):
     member: str = ""  # what a node on another machine is known by, until it has a rank
     group: str = ""  # its allocation
     address: str = ""  # at which other nodes reach it
+
+    @property
+    def provider(self) -> str | None:
+        """The name of the one that brought it, which is empty for `[provider]`."""
+        return provider_of(self.group)
 
 
 @dataclass(slots=True)

@@ -22,6 +22,7 @@ class Ticket(msgspec.Struct):
     public_key: str
     secret_key: str
     anywhere: bool  # the manager listens on all its addresses, so `host` may be replaced
+    provider: str = ""  # the name of the one that hands it to agents
 
     def admit(self, channel: "zmq.Socket[bytes]") -> str:
         """Gives the socket the keys, and returns the endpoint to connect it to."""

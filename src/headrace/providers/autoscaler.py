@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
-from headrace.config.settings import ProviderConfig
+from headrace.config.providers import ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.formats import duration
 from headrace.protocol.ticket import Ticket
@@ -55,7 +55,8 @@ class Autoscaler(Provider):
         self._backend = backend
         self._config = config
         self._clock = clock
-        self.most_nodes = config.max_nodes
+        self.most_nodes = config.max_nodes - config.max_nodes % config.nodes
+        self.order_nodes = config.nodes
         self.longest_seconds = backend.lifetime_seconds - _START_UP_SECONDS
         self._awaited: dict[str, Submitted] = {}  # no agent has joined from these yet
         self._failures = 0
@@ -75,10 +76,11 @@ class Autoscaler(Provider):
                 self._awaited.pop(key, None)
         allowed = (self.most_nodes - sum(each.nodes for each in allocations.values())) // size
         for _ in range(min(wanted - len(coming), allowed)):
-            if self._clock() >= self._not_before:
-                self._submit(ticket)
+            if self._clock() >= self._not_before and (new := self._submit(ticket)):
+                allocations[new] = Allocation(False, size, 0.0)
         ends = {key: each.end for key, each in allocations.items() if each.running}
-        return Supply(ends, problem=self._problem)
+        queued = {key: each.nodes for key, each in allocations.items() if not each.running}
+        return Supply(ends, problem=self._problem, queued=queued)
 
     def stop(self) -> None:
         if allocations := self._backend.status():
@@ -92,13 +94,14 @@ class Autoscaler(Provider):
             lost = self._awaited.pop(key)
             self._back_off(f"{lost.title} ended before an agent joined; see {lost.log}")
 
-    def _submit(self, ticket: Ticket) -> None:
+    def _submit(self, ticket: Ticket) -> str | None:
         try:
             submitted = self._backend.submit(ticket, self._config.nodes)
         except HeadraceError as error:
             self._back_off(str(error))
-        else:
-            self._awaited[submitted.id] = submitted
+            return None
+        self._awaited[submitted.id] = submitted
+        return submitted.id
 
     def _back_off(self, problem: str) -> None:
         seconds = self._config.seconds("back_off") * 2 ** min(self._failures, 20)

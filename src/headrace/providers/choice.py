@@ -1,8 +1,12 @@
 """From an instance's settings to its providers. One that has only local agents has none."""
 
+from typing import Any
+
+from headrace.config.providers import ProviderConfig
 from headrace.config.settings import Settings
 from headrace.providers.autoscaler import Autoscaler
-from headrace.providers.provider import Provider
+from headrace.providers.local import ThisMachine
+from headrace.providers.provider import Provider, files_of
 from headrace.providers.ray.cluster import RayCluster
 from headrace.providers.slurm.allocation import SlurmAllocation
 from headrace.providers.slurm.backend import SlurmBackend
@@ -10,14 +14,19 @@ from headrace.providers.slurm.surroundings import note_surroundings, noted_surro
 from headrace.system.statedir import StateDir
 
 
-def choose_providers(state: StateDir, settings: Settings, by_hand: bool) -> list[Provider]:
-    """`by_hand`: the user ran `start`, so the environment is theirs and not some job's."""
-    config = settings.config.provider
-    if settings.provider_name == "ray":
-        return [RayCluster(state, config)]
-    if settings.provider_name != "slurm":
-        return []
-    noted = note_surroundings(state) if by_hand else noted_surroundings(state)
-    if not config.max_nodes or (settings.provider and noted.get("job")):
-        return [SlurmAllocation(state, noted)]
-    return [Autoscaler(SlurmBackend(state, noted, config), config)]
+def choose_providers(state: StateDir, settings: Settings, by_hand: bool) -> dict[str, Provider]:
+    """By name. `by_hand`: the user ran `start`, so the environment is theirs and not some job's."""
+    noted: dict[str, Any] = {}
+    if any(config.type in ("slurm", "pbs") for config in settings.providers.values()):
+        noted = note_surroundings(state) if by_hand else noted_surroundings(state)
+
+    def choose(name: str, config: ProviderConfig) -> Provider:
+        if config.type == "local":
+            return ThisMachine()
+        if config.type == "ray":
+            return RayCluster(state, name, config)
+        if not config.max_nodes or (not name and settings.provider and noted.get("job")):
+            return SlurmAllocation(state, noted)
+        return Autoscaler(SlurmBackend(files_of(state, name), noted, name, config), config)
+
+    return {name: choose(name, config) for name, config in settings.providers.items()}

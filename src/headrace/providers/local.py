@@ -9,13 +9,30 @@ import subprocess
 import time
 
 from headrace.config.settings import PARENT_GROUP, Settings
+from headrace.formats.allocation_id import qualified
+from headrace.protocol.ticket import Ticket
+from headrace.providers.provider import Demand, Provider, Supply, claimed_size
 from headrace.system.daemon import EXIT_DISK_FULL, spawn_daemon
 from headrace.system.limits import SHORTAGES
 from headrace.system.statedir import StateDir, is_locked
 
+_ALLOCATION = "local"
 _RESTART_PAUSE_SECONDS = 0.5  # between starts of one rank's agent, should it keep dying
 
 log = logging.getLogger(__name__)
+
+
+class ThisMachine(Provider):
+    """`type = "local"`. Its agent is the instance's local one, which the manager keeps running."""
+
+    needs_network = False
+    most_nodes = 1
+
+    def poll(self, ticket: Ticket, demand: Demand) -> Supply:
+        return Supply({_ALLOCATION: 0.0})
+
+    def stop(self) -> None:
+        pass
 
 
 class LocalProvider:
@@ -54,6 +71,7 @@ class LocalProvider:
             "sockets": settings.test_sockets,
             "cgroup": settings.config.node.cgroup,
             "address": self.address,
+            **self._options_as_provider(),
             **(settings.nest.node | {"group": PARENT_GROUP} if settings.nest else {}),
         }
         try:
@@ -70,6 +88,12 @@ class LocalProvider:
             pid = self._live_child(rank) or int(lock.read())
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
+
+    def _options_as_provider(self) -> dict[str, object]:
+        for name, config in self._settings.providers.items():
+            if config.type == "local":
+                return {"group": qualified(name, _ALLOCATION), **claimed_size(config)}
+        return {}
 
     def _live_child(self, rank: int) -> int | None:
         child = self._children.get(rank)

@@ -1,26 +1,36 @@
 """What the manager asks of whatever supplies nodes and starts agents on them.
 
 An allocation is any set of nodes that come and go together: a batch job, or one node of Ray's.
-Its id is the `group` that its agents give when they join.
+Its id is the `group` that a provider gives its agents. They put the provider's name from their
+ticket before it, so ids need only be unique within one provider.
 """
 
 import math
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
+from headrace.config.providers import ProviderConfig
+from headrace.model.resources.amount import Amount
 from headrace.protocol.ticket import Ticket
+from headrace.system.statedir import StateDir
 
 
 class Demand(NamedTuple):
     nodes: int  # how many more the queue could use
     retired: frozenset[str]  # allocations that were idle for too long, and get no more jobs
     joined: frozenset[str]  # allocations from which an agent has joined
+    pieces: tuple[tuple[Amount, int], ...] = ()  # what those jobs need on one node, and how often
+    lost: frozenset[tuple[str, str]] = frozenset()  # nodes given up for lost: allocation and host
 
 
 class Supply(NamedTuple):
     ends: dict[str, float]  # when each running allocation ends; 0 is never
     expected: int = 0  # nodes for which the instance's start should wait
     problem: str | None = None
+    queued: Mapping[str, int] = MappingProxyType({})  # the nodes of each allocation that waits
 
 
 class Provider(ABC):
@@ -28,7 +38,10 @@ class Provider(ABC):
 
     grows = False  # more nodes may come, so a job that fits none yet may wait
     gives_back = False  # it ends allocations that are idle
+    alike = True  # one of its nodes shows what the others are like
+    needs_network = True  # its agents connect to the manager's host themselves
     most_nodes = 0  # 0 if that is not known
+    order_nodes = 0  # how many nodes it gets at a time; 0 if it does not follow the demand
     longest_seconds = math.inf  # the longest time limit that fits in one allocation
 
     @abstractmethod
@@ -38,3 +51,19 @@ class Provider(ABC):
     @abstractmethod
     def stop(self) -> None:
         """Gives back whatever it obtained. Its agents have been dismissed."""
+
+
+def claimed_size(config: ProviderConfig) -> dict[str, object]:
+    """The options of an agent that is to use only so much of a machine that nothing confines."""
+    size = {"cores": config.cores, "gpus": config.gpus, "memory": config.memory_bytes}
+    given: dict[str, object] = {key: value for key, value in size.items() if value is not None}
+    return given | {"bind": not config.cores}
+
+
+def files_of(state: StateDir, name: str) -> StateDir:
+    """Where a provider keeps its ticket and its logs."""
+    if not name:
+        return state
+    for path in (state.join("providers"), own := state.join("providers", name)):
+        os.makedirs(path, mode=0o700, exist_ok=True)
+    return StateDir(own)

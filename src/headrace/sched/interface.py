@@ -13,6 +13,7 @@ class NodeSpec(NamedTuple):
     sockets: tuple[int, ...] = ()  # how many of its cores each has, in order; () is one socket
     properties: frozenset[str] = frozenset()
     end: float = 0.0  # of its allocation; 0 is never
+    provider: str | None = None  # its name, which is empty for `[provider]`
 
 
 @dataclass(frozen=True, slots=True, eq=False)

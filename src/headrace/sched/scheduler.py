@@ -71,7 +71,7 @@ class Scheduler:
         for name, units in pools.items():
             self._plan.free.resize(name, UNITS.of(units))
         # Commands and queries that one part serves alone.
-        self.expect, self.expect_at_most = prospects.expect, prospects.expect_at_most
+        self.expect, self.set_offers = prospects.expect, prospects.set_offers
         self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = inventory.sizes, inventory.down_for

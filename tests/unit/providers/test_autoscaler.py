@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from headrace.config.settings import ProviderConfig
+from headrace.config.providers import ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.providers.autoscaler import Allocation, Autoscaler, Submitted
 from headrace.providers.provider import Demand

@@ -2,6 +2,7 @@
 
 import threading
 
+from headrace.config.providers import ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.providers.provider import Demand, Provider, Supply
 from headrace.server.cluster.poller import Poller
@@ -20,9 +21,10 @@ class Scripted(Provider):
         pass
 
 
-def started(reactor, answer):
-    demand = Demand(0, frozenset(), frozenset())
-    poller = Poller(reactor, Scripted(answer), 0.001, lambda _: demand, lambda *_: None)
+def started(reactor, answer, nodes=0):
+    demand = Demand(nodes, frozenset(), frozenset())
+    config = ProviderConfig(poll=0.1, spill_after=0.1)
+    poller = Poller(reactor, "", config, Scripted(answer), lambda _: demand, lambda *_: None)
     poller.start("a ticket")
     return poller
 
@@ -36,7 +38,7 @@ def test_a_provider_that_hangs_holds_up_no_other_and_is_polled_again_once_it_ans
     reactor, gate = Reactor(), threading.Event()
     slow = started(reactor, lambda: gate.wait() and Supply({"7": 0}))
     quick = started(reactor, lambda: Supply({}))
-    turn_until(reactor, lambda: slow.provider.polls and quick.provider.polls > 5)
+    turn_until(reactor, lambda: slow.is_stalled and quick.provider.polls > 2)
     seen = slow.provider.polls, slow.supply
     gate.set()
     assert seen == (1, None)
@@ -56,4 +58,12 @@ def test_a_failed_poll_is_a_problem_and_leaves_the_last_supply_standing():
     assert (poller.problem, poller.supply.ends) == ("squeue failed", {"7": 0})
     poller.provider.answer = lambda: Supply({})
     turn_until(reactor, lambda: not poller.problem)
-    assert poller.supply.ends == {}
+    assert (poller.supply.ends, poller.failure[1]) == ({}, "squeue failed")
+
+
+def test_a_provider_whose_nodes_do_not_come_has_stalled():
+    reactor = Reactor()
+    poller = started(reactor, lambda: Supply({}, queued={"7": 1}), nodes=1)
+    assert not poller.is_stalled
+    turn_until(reactor, lambda: poller.supply and poller.is_stalled)
+    assert (poller.problem, poller.wanted) == (None, 1)

@@ -47,6 +47,6 @@ def _config(sources: list[str] | None) -> Tree:
         except tomllib.TOMLDecodeError as error:
             raise FormatError(f"--conf: {error}") from None
     read_settings({"config": config})
-    if get_path(config, "provider.type"):
+    if get_path(config, "provider.type") or config.get("providers"):
         raise FormatError("--conf: a nested instance gets its nodes from its job, not a provider")
     return config

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping, Set
 from typing import Literal
 
+from headrace.config.providers import UNNAMED
 from headrace.core.core import Core
 from headrace.core.ledger import Node
-from headrace.core.queue.demand import nodes_wanted
+from headrace.core.nodes.providers import ProviderStatus
+from headrace.core.queue.demand import Wanted, find_demand
 from headrace.errors import RefusedError
 from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree
@@ -30,13 +32,12 @@ class NodesFace:
         self.lost = core.nodes.lost
         self.remove = core.nodes.remove
         self.set_allocation_end = core.set_allocation_end
-        self.expect_at_most = registry.expect_at_most
+        self.declare_offers = registry.providers.declare
         self.expect = core.scheduler.expect
-        self.forget_sample = registry.forget_sample
+        self.forget_sample = registry.providers.forget_samples
 
-    def set_provider_problem(self, problem: str | None) -> None:
-        """Quoted by `why` for jobs that wait for nodes."""
-        self._registry.provider_problem = problem
+    def set_provider_status(self, name: str, status: ProviderStatus) -> None:
+        self._registry.providers.status[name] = status
 
     def lose_all(self, cause: str) -> None:
         for rank in list(self.known):
@@ -83,9 +84,13 @@ class NodesFace:
                 self._registry.drain(rank, "the instance shrinks")
         return [rank for rank in ranks if rank not in self.known]
 
+    def demand(self, now: float) -> dict[str, Wanted]:
+        """What more the queue could use, from each provider that follows the demand."""
+        return find_demand(self._core, now)
+
     def wanted(self, now: float) -> int:
         """How many more nodes the queue could use."""
-        return nodes_wanted(self._core, now)
+        return sum(each.nodes for each in self.demand(now).values())
 
     def members_idle_since(self, time: float) -> list[str]:
         members = ((rank, node.member) for rank, node in self.known.items() if node.member)
@@ -106,7 +111,8 @@ class NodesFace:
     def describe(self, rank: int) -> Tree:
         """The fields of the public `NodeInfo`, except the one that only its agent knows."""
         core = self._core
-        (whole, sockets, properties, end), free = core.scheduler.node_state(rank)
+        spec, free = core.scheduler.node_state(rank)
+        whole, sockets, properties, end = spec.whole, spec.sockets, spec.properties, spec.end
         drain, jobs = core.registry.drains.get(rank), core.jobs_on(rank)
         queues = (rules for rules in core.queues.rules.values() if rules.name and not rules.parent)
         return {
@@ -114,6 +120,7 @@ class NodesFace:
             "host": whole.host,
             "online": rank in core.nodes.up,
             "expiration": end or None,
+            "provider": UNNAMED if spec.provider == "" else spec.provider,
             "ncores": len(whole.cores),
             "ngpus": len(whole.gpus),
             "memory": whole.memory,

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from headrace.config.settings import ResourcesConfig
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
+from headrace.core.nodes.providers import Providers
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree
-from headrace.model.resources.amount import NOTHING, amount_of, counts_of, greater
 from headrace.model.resources.requirement import node_test, on_nodes, requirement_of
 from headrace.sched.interface import NodeSpec
 
@@ -49,16 +49,7 @@ class NodeRegistry:
         }
         self.ends: dict[str, float] = dict(metadata.get("ends", {}))  # by allocation
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
-        self.provider_problem: str | None = None
-        self._most_nodes = 0
-        # The size of the largest node that a provider has brought, if it has brought any.
-        self.sample = amount_of(*metadata.get("sample", {}).get("size", ())) or None
-
-    def expect_at_most(self, nodes: int) -> None:
-        """Lets the scheduler refuse what so many nodes like the sample could not run."""
-        self._most_nodes = nodes
-        if nodes and self.sample:
-            self._scheduler.expect_at_most(nodes, self.sample)
+        self.providers = Providers(ledger, self._scheduler, config.properties, metadata)
 
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
@@ -92,7 +83,9 @@ class NodeRegistry:
     def spec_of(self, node: Node) -> NodeSpec:
         whole = node.whole._replace(memory=self._memory) if self._memory else node.whole
         names = (name for name, on in self._properties.items() if on(whole.rank, whole.host, ()))
-        return NodeSpec(whole, node.sockets, frozenset(names), self.ends.get(node.group, 0.0))
+        properties = frozenset((*names, node.provider) if node.provider else names)
+        end = self.ends.get(node.group, 0.0)
+        return NodeSpec(whole, node.sockets, properties, end, node.provider)
 
     def record(self, rank: int, node: Node | None) -> None:
         self._ledger.step.nodes[rank] = node
@@ -100,7 +93,7 @@ class NodeRegistry:
             self._set_drain(rank, None)
         if node:
             self.known[rank], self.busy_at[rank] = node, self._ledger.now
-            self._take_sample(node)
+            self.providers.take_sample(self.spec_of(node))
         else:
             del self.known[rank]
             self._scheduler.node_gone(rank)
@@ -125,21 +118,6 @@ class NodeRegistry:
     def undrain(self, rank: int) -> None:
         self._set_drain(rank, None)
         self._tell_scheduler(rank)
-
-    def _take_sample(self, node: Node) -> None:
-        largest = greater(self.spec_of(node).whole.amount, self.sample or NOTHING)
-        if node.group and self._most_nodes and largest != self.sample:
-            self.sample, self._ledger.step.metadata["sample"] = (
-                largest,
-                {"size": counts_of(largest)},
-            )
-            self.expect_at_most(self._most_nodes)
-
-    def forget_sample(self) -> None:
-        """A new configuration may bring other nodes."""
-        if self.sample:
-            self.sample, self._ledger.step.metadata["sample"] = None, {}
-            self._scheduler.expect_at_most(0, NOTHING)
 
     def _set_drain(self, rank: int, drain: Drain | None) -> None:
         if drain:

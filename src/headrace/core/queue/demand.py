@@ -1,32 +1,142 @@
-"""How many more nodes the queue could use."""
+"""How many more nodes the queue could use, and from which providers.
+
+Waiting jobs are counted by shape and time limit. Each such class goes to the providers that could
+run it, in the order of preference, and each provider takes as many jobs as its cap leaves room for.
+So a job is counted once. The exception is a provider that has stalled: it keeps its share, lest it
+lose its place in a queue, and the next provider is given those jobs too.
+"""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from headrace.core.core import Core
-from headrace.model.resources.amount import counts_of
+from headrace.model.resources.amount import GPUS, NOTHING, Amount, times_within
+from headrace.model.resources.shape import Shape
+from headrace.sched.free import ranks_in
+from headrace.sched.offer import Offer
 
 _MOST_JOBS_SEEN = 20_000  # enough to fill any cap, and quick to count
+_ROUNDING = 1e-9
 
 
-def nodes_wanted(core: Core, now: float) -> int:
-    scheduler, sample = core.scheduler, core.registry.sample
-    demand = 0.0
-    lacks_a_pool = {}
-    for job in (*core.prefetch.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN)):
-        shape = core.queues.shape_of(job)
-        if shape not in lacks_a_pool:
-            lacks_a_pool[shape] = scheduler.shortage(shape) in scheduler.pools
-        if lacks_a_pool[shape]:
+class Wanted(NamedTuple):
+    nodes: int = 0
+    # For a provider that picks the sizes of its nodes: each amount that must lie on one, how often.
+    pieces: tuple[tuple[Amount, int], ...] = ()
+
+
+def find_demand(core: Core, now: float) -> dict[str, Wanted]:
+    """For each provider that follows the demand, by name."""
+    offers = [offer for offer in core.registry.providers.offers if offer.order_nodes]
+    shares = {offer.name: _Share(core, offer) for offer in offers}
+    status = core.registry.providers.status
+    for (shapes, seconds), count in _waiting(core).items():
+        for shape in shapes:
+            if able := [shares[offer.name] for offer in providers_for(core, shape, seconds)]:
+                break
+        else:
             continue
-        amount, _, nodes = shape.least
-        if sample is None:  # one allocation has to show what its nodes are like
-            return max(nodes, 1)
-        pairs = zip(counts_of(amount), counts_of(sample), strict=True)
-        shares = (need / have for need, have in pairs if have)
-        usable = (scheduler.nodes_up() & scheduler.nodes_lasting(now, job.duration)).bit_count()
-        demand += max(*shares, nodes if shape.exclusive or nodes > usable else 0)
-    # Idle nodes may be part of what a wide job waits for, so they count against the demand.
-    longest = max((job.duration for job in islice(core.allocation.eligible(), 100)), default=0)
-    idle = scheduler.nodes_idle() & scheduler.nodes_lasting(now, longest)
-    return max(0, math.ceil(demand) - idle.bit_count())
+        usable = core.scheduler.nodes_usable(shape, now, seconds)
+        # A wide job goes where there is room for all of it. Failing that, any more nodes help.
+        for share in [share for share in able if share.has_room_for(shape, usable)] or able[:1]:
+            taken = share.take(shape, count, usable)
+            if not status[share.offer.name].stalled and not (count := count - taken):
+                break
+    return {name: share.wanted for name, share in shares.items()}
+
+
+def providers_for(core: Core, shape: Shape, seconds: float) -> list[Offer]:
+    """Those that would be asked for nodes for such a job, the first choice first."""
+    providers, scheduler = core.registry.providers, core.scheduler
+    if scheduler.shortage(shape) in scheduler.pools:
+        return []
+    able = [o for o in providers.offers if o.order_nodes and not o.why_never(shape, seconds)]
+    if shape.requirement:
+        # Where some nodes are known to meet it, do not try other providers on the chance.
+        matching = ranks_in(scheduler.nodes_usable(shape))
+        proven = {core.registry.known[rank].provider for rank in matching}
+        proven.update(offer.name for offer in providers.offers if offer.meets(shape.requirement))
+        able = [offer for offer in able if offer.name in proven or not proven]
+    if GPUS.part(shape.least.amount):
+        return sorted(able, key=lambda offer: offer.gpus is None)
+    # GPUs are dear, so they are left alone while a provider without any is doing well.
+    plain = [offer for offer in able if not offer.gpus]
+    if any(not providers.status[offer.name].stalled for offer in plain):
+        return plain
+    return plain + [offer for offer in able if offer.gpus]
+
+
+def _waiting(core: Core) -> Counter[tuple[tuple[Shape, ...], float]]:
+    jobs = (*core.prefetch.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN))
+    counts = Counter((job.template.shapes, core.queues.of(job).name, job.duration) for job in jobs)
+    classes = Counter[tuple[tuple[Shape, ...], float]]()
+    for (shapes, queue, seconds), count in counts.items():
+        classes[tuple(core.queues.shape_in(shape, queue) for shape in shapes), seconds] += count
+    return classes
+
+
+class _Share:
+    """The jobs that one provider is to bring nodes for."""
+
+    def __init__(self, core: Core, offer: Offer) -> None:
+        self.offer = offer
+        known = core.registry.known
+        own = sum(1 << rank for rank, node in known.items() if node.provider == offer.name)
+        self._idle = self._unclaimed = own & core.scheduler.nodes_idle()
+        left = (offer.most_nodes or _MOST_JOBS_SEEN) - own.bit_count()
+        self._room = max(0, left - left % offer.order_nodes)  # in nodes
+        self._load = 0.0  # in nodes, beyond those that are idle
+        self._least = 0  # what the widest job lacks
+        self._pieces = Counter[Amount]()
+
+    @property
+    def wanted(self) -> Wanted:
+        nodes = max(math.ceil(self._load - _ROUNDING), self._least)
+        return Wanted(min(nodes, self._room), tuple(self._pieces.items()))
+
+    def has_room_for(self, shape: Shape, usable: int) -> bool:
+        return self._width(shape) <= self._room + (self._idle & usable).bit_count()
+
+    def take(self, shape: Shape, count: int, usable: int) -> int:
+        """Takes up to `count` jobs, which could run on the nodes `usable`. Returns how many."""
+        offer, lacking = self.offer, self._width(shape) - (self._idle & usable).bit_count()
+        if offer.alike and not offer.is_sized_for(shape):
+            self._least = max(self._least, lacking)  # the first nodes will show what they are like
+            return count
+        each = self._nodes_for(shape)
+        idle = list(islice(ranks_in(self._unclaimed & usable), math.ceil(each * count)))
+        room = max(0.0, self._room - self._load) + len(idle)
+        taken = min(count, math.ceil(room / each - _ROUNDING))
+        if taken:
+            self._unclaimed &= ~sum(1 << rank for rank in idle)
+            self._load += max(0.0, taken * each - len(idle))
+            self._least = max(self._least, lacking)
+            for amount, number, _ in _pieces_of(shape):
+                self._pieces[amount] += number * taken
+        return taken
+
+    def _nodes_for(self, shape: Shape) -> float:
+        """How much of the provider's nodes one job fills, among others like it."""
+        size, sized = self.offer.size, self.offer.is_sized_for(shape)
+        return sum(
+            number if whole or not sized else number / max(1, times_within(size, amount))
+            for amount, number, whole in _pieces_of(shape)
+        )
+
+    def _width(self, shape: Shape) -> int:
+        """The fewest nodes on which one job can run."""
+        filled = self._nodes_for(shape) if self.offer.is_sized_for(shape) else 1
+        return max(shape.least.nodes, min(math.ceil(filled - _ROUNDING), self.offer.most_nodes), 1)
+
+
+def _pieces_of(shape: Shape) -> Iterator[tuple[Amount, int, bool]]:
+    """Each amount that must lie on one node, how many of it, and whether it takes a node whole."""
+    for part in shape.parts:
+        if part.nodes:
+            amount = sum((slot.amount * slot.number.minimum for slot in part.slots), NOTHING)
+            yield amount, part.nodes.minimum, part.exclusive
+        else:
+            yield part.slots[0].amount, part.slots[0].number.minimum, False

@@ -68,13 +68,12 @@ class Reasons:
 
     def _for_shape(self, shape: Shape, lasting: int) -> Reason:
         scheduler, needs = self._core.scheduler, describe_needs(shape)
-        problem = self._core.registry.provider_problem
         if not scheduler.could_fit(shape):
             text = f"waits for {needs}, on nodes that the instance does not have now"
-            return Reason("no-nodes", f"{text}: {problem}" if problem else text)
+            return Reason("no-nodes", text)
         if not scheduler.could_fit(shape, lasting):
             text = f"waits for {needs}, in an allocation that has time left for it"
-            return Reason("allocation-ends", f"{text}: {problem}" if problem else text)
+            return Reason("allocation-ends", text)
         if not scheduler.could_fit(shape, scheduler.nodes_up() & lasting):
             down = scheduler.down_for(shape)
             drained = any(rank in self._core.registry.drains for rank in down)

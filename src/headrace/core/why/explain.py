@@ -9,6 +9,7 @@ from headrace.core.queue.reasons import Reasons, holders_of
 from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
 from headrace.core.why.runtimes import Estimate, Unknown
+from headrace.core.why.supply import awaited_providers
 from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
@@ -154,8 +155,11 @@ def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) 
     facts["reason"] = reason.kind
     facts["estimate"] = reason.estimate and max(0.0, reason.estimate - now)
     text = opening + reason.text
+    if providers := awaited_providers(core, job, reason):
+        facts["providers"] = list(providers)
+    supply = "".join(f"; {phrase}" for phrase in providers.values())
     if not reason.in_turn:
-        return text
+        return text + supply
     ahead = forecast.ahead_of(job)
     if ahead.first:
         count = ("" if ahead.exact else "about ") + plural(ahead.jobs, "queued job")
@@ -163,7 +167,7 @@ def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) 
     elif running := holders_of(core, core.queues.shape_of(job)):
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {named(running[0])}{others}"
-    planned = facts["estimate"]
+    text, planned = text + supply, facts["estimate"]
     return text + _estimate(forecast.until_start(job, ahead) if planned is None else planned, facts)
 
 

@@ -10,3 +10,4 @@ class Explanation(TypedDict):
     stderr: list[str]
     estimate: float | None  # in seconds from now
     reason: NotRequired[str]
+    providers: NotRequired[list[str]]  # those whose nodes it waits for

@@ -59,11 +59,16 @@ def on_nodes(targets: str) -> Tree:
 
 @lru_cache(maxsize=256)
 def node_test(requirement: str) -> NodeTest:
+    term = _parsed(requirement)
+    return lambda rank, host, properties: _holds(term, rank, host, properties)
+
+
+@lru_cache(maxsize=256)
+def _parsed(requirement: str) -> Term:
     # A job's and its queue's requirements are parsed apart: together they may pass a size limit.
     document = json.loads(requirement or "{}")
     parts = document["and"] if document.keys() == {"and"} else [document]
-    term = Term("and", [parse_constraint(part, _READERS) for part in parts])
-    return lambda rank, host, properties: _holds(term, rank, host, properties)
+    return Term("and", [parse_constraint(part, _READERS) for part in parts])
 
 
 def _holds(term: Term, rank: int, host: str, properties: Collection[str]) -> bool:
@@ -78,6 +83,30 @@ def _holds(term: Term, rank: int, host: str, properties: Collection[str]) -> boo
     if operator == "or":
         return not values or any(results)
     return all(results) == (operator == "and")
+
+
+def might_hold(
+    requirement: str, host: str | None, has: Callable[[str], bool | None]
+) -> bool | None:
+    """For a node that is yet to come, of which only so much is known. None is "perhaps"."""
+    return _might_hold(_parsed(requirement), host, has)
+
+
+def _might_hold(term: Term, host: str | None, has: Callable[[str], bool | None]) -> bool | None:
+    operator, values = term
+    if operator == "ranks" or (operator == "hostlist" and host is None):
+        return None
+    if operator == "hostlist":
+        return any(host in hosts for hosts in values)
+    if operator == "properties":
+        found = ((has(name.removeprefix("^")), name[0] == "^") for name in values)
+        results = {None if there is None else there != negated for there, negated in found}
+    else:
+        results = {_might_hold(child, host, has) for child in values}
+    if operator == "or":
+        return True if True in results or not values else None if None in results else False
+    every = False if False in results else None if None in results else True
+    return None if every is None else every != (operator == "not")
 
 
 def describe_requirement(requirement: str) -> str:

@@ -1,4 +1,7 @@
-"""The process that keeps an agent on each Ray node. Its arguments are the state and the config."""
+"""The process that keeps an agent on each Ray node, and tells Ray's autoscaler of the demand.
+
+Its arguments are the state directory, the provider's name and its configuration.
+"""
 
 import contextlib
 import json
@@ -13,11 +16,13 @@ from typing import Any
 
 import msgspec
 import ray
+from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from headrace.config.settings import ProviderConfig
+from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import read_ticket
-from headrace.providers.ray.cluster import lock_of, status_of
+from headrace.providers.provider import files_of
+from headrace.providers.ray.cluster import demand_of, lock_of, status_of
 from headrace.system.daemon import become_daemon, is_alive, python_command
 from headrace.system.files import write_atomically
 from headrace.system.statedir import StateDir, try_lock
@@ -36,8 +41,9 @@ def _run_agent(ticket: bytes, options: dict[str, Any]) -> int:
 
 
 class _Driver:
-    def __init__(self, state: StateDir, config: ProviderConfig) -> None:
-        self._state = state
+    def __init__(self, instance: StateDir, state: StateDir, config: ProviderConfig) -> None:
+        self._instance, self._state = instance, state
+        self._requested: list[dict[str, int]] = []
         self._config = config
         self._tasks: dict[str, Any] = {}  # by the id of the node
 
@@ -48,14 +54,16 @@ class _Driver:
         manager_seen = time.monotonic()
         while os.path.isdir(self._state.path) and time.monotonic() - manager_seen < _ALONE_SECONDS:
             self._follow_nodes()
+            self._follow_demand()
             report(self._state, nodes=list(self._tasks))
             if stopping.wait(_POLL_SECONDS):
                 break
-            owner = self._state.read_owner()
+            owner = self._instance.read_owner()
             if owner and is_alive(owner.pid):
                 manager_seen = time.monotonic()
         for task in self._tasks.values():
             ray.cancel(task, force=True)
+        self._request([])
         ray.shutdown()
 
     def _follow_nodes(self) -> None:
@@ -72,6 +80,21 @@ class _Driver:
                 gpus = min(gpus, self._config.gpus_per_node)
             if cpus:
                 self._tasks[key] = self._start(alive[key], cpus, gpus)
+
+    def _follow_demand(self) -> None:
+        """Ray takes a request as the size of the whole cluster. A node has one agent, which cannot
+        grow, so each node that is there is asked for whole, and the waiting jobs beside them."""
+        with open(demand_of(self._state), "rb") as file:
+            waiting = json.load(file)
+        present = (node["Resources"] for node in ray.nodes() if waiting and node["Alive"])
+        whole = [{kind: int(has.get(kind, 0)) for kind in ("CPU", "GPU")} for has in present]
+        bundles = ({kind: n for kind, n in each.items() if n} for each in (*whole, *waiting))
+        self._request(list(filter(None, bundles)))
+
+    def _request(self, bundles: list[dict[str, int]]) -> None:
+        if bundles != self._requested:  # each request replaces the last, also another program's
+            request_resources(bundles=bundles)
+            self._requested = bundles
 
     def _start(self, node: dict[str, Any], cpus: int, gpus: int) -> Any:
         with open(self._state.ticket, "rb") as file:
@@ -91,11 +114,12 @@ def report(state: StateDir, **status: object) -> None:
 
 def main() -> None:
     become_daemon("headrace-ray")
-    state = StateDir(sys.argv[1])
+    instance = StateDir(sys.argv[1])
+    state = files_of(instance, sys.argv[2])
     if try_lock(lock_of(state)) is None:
         return
     try:
-        _Driver(state, msgspec.json.decode(sys.argv[2], type=ProviderConfig)).run()
+        _Driver(instance, state, msgspec.json.decode(sys.argv[3], type=ProviderConfig)).run()
     except Exception as error:
         logging.exception("Ray's driver failed")
         report(state, error=f"cannot use Ray: {(str(error) or repr(error)).splitlines()[0]}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.config.settings import ProviderConfig
+from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Backend, Submitted
 from headrace.providers.slurm.commands import Slurm, agent_step
@@ -17,11 +17,11 @@ from headrace.system.statedir import StateDir
 
 class SlurmBackend(Backend):
     def __init__(
-        self, state: StateDir, surroundings: dict[str, Any], config: ProviderConfig
+        self, state: StateDir, surroundings: dict[str, Any], name: str, config: ProviderConfig
     ) -> None:
         self._state = state
         self._config = config
-        self._name = surroundings["name"]
+        self._name = surroundings["name"] + (name and f"-{name}")
         self._slurm = Slurm(surroundings["settings"])
         self._minutes = math.ceil(config.seconds("time_limit") / 60)
         self.lifetime_seconds = self._minutes * 60

@@ -134,8 +134,8 @@ class Agents:
         self._exchange.tidy(self._engine.core)
 
     @property
-    def has_strangers(self) -> bool:
-        return bool(self._strangers)
+    def strangers_groups(self) -> set[str]:
+        return {hello.group for hello, _ in self._strangers.values()}
 
     def greet_strangers(self) -> None:
         """Admits or dismisses the strangers. Call it when `groups` is up to date."""

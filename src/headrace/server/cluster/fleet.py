@@ -4,13 +4,17 @@ Before a provider is polled, its idle allocations are retired and the queue's de
 After it has answered, the nodes of ended allocations are removed and those of new ones admitted.
 """
 
-import math
 import time
 from collections.abc import Callable
 
+from headrace.core.ledger import Node
+from headrace.core.nodes.providers import ProviderStatus
+from headrace.core.queue.demand import Wanted
+from headrace.formats.allocation_id import own_id_of, provider_of, qualified
 from headrace.protocol.ticket import Ticket
 from headrace.providers.local import LocalProvider
-from headrace.providers.provider import Demand, Provider, Supply
+from headrace.providers.provider import Demand, Provider, Supply, files_of
+from headrace.sched.offer import Offer
 from headrace.server.cluster import wire
 from headrace.server.cluster.agents import Agents
 from headrace.server.cluster.poller import Poller
@@ -18,7 +22,7 @@ from headrace.server.engine import Engine
 from headrace.server.instance.ownership import Ownership
 from headrace.system.reactor import Reactor
 
-_QUICK_POLL_SECONDS = 1.0  # while nodes are awaited
+_QUICK_POLL_SECONDS = 1.0  # while the instance starts, or an agent waits to be admitted
 
 
 class Fleet:
@@ -28,7 +32,7 @@ class Fleet:
         ownership: Ownership,
         engine: Engine,
         agents: Agents,
-        providers: list[Provider],
+        providers: dict[str, Provider],
     ) -> None:
         self._reactor = reactor
         self._ownership = ownership
@@ -39,11 +43,10 @@ class Fleet:
         self.local = LocalProvider(ownership.state, settings, ownership.runtime_dir)
         self.local_ranks = range(settings.local_agents)
         self.ticket: Ticket | None = None
-        self._joined: set[str] = set()
-        interval = settings.config.provider.seconds("poll")
-        self._pollers = [
-            Poller(reactor, provider, interval, self._find_demand, self._take_answer)
-            for provider in providers
+        configs = settings.providers
+        self.pollers = [
+            Poller(reactor, name, configs[name], provider, self._find_demand, self._take_answer)
+            for name, provider in providers.items()
         ]
         agents.groups = set() if providers else None
 
@@ -54,43 +57,52 @@ class Fleet:
 
     @property
     def problem(self) -> str | None:
-        return "; ".join(poller.problem for poller in self._pollers if poller.problem) or None
+        return "; ".join(poller.problem for poller in self.pollers if poller.problem) or None
 
     @property
     def start_problem(self) -> str | None:
-        """A problem that fails a start. An autoscaler's does not: it will try again."""
-        return next((p.problem for p in self._pollers if not p.provider.gives_back), None)
+        """A problem that fails a start: that of a sole provider, unless it is an autoscaler."""
+        if len(self.pollers) != 1 or self.pollers[0].provider.gives_back:
+            return None
+        return self.pollers[0].problem
 
     @property
     def complete(self) -> bool:
         """Whether every node has joined that a start should wait for."""
         up = self._engine.core.nodes.up
-        supplies = [poller.supply for poller in self._pollers if poller.supply]
-        if len(supplies) < len(self._pollers) or not up >= set(self.local_ranks):
-            return False
-        return len(up) >= len(self.local_ranks) + sum(supply.expected for supply in supplies)
+        return up >= set(self.local_ranks) and not any(map(self._is_awaited, self.pollers))
 
     def begin(self) -> None:
         if self.is_open and not self.ticket:
-            address = self._settings.config.provider.listen or wire.ANYWHERE
-            channel, state = self._agents.channel, self._ownership.state
-            self.ticket = wire.listen(self._reactor, channel, state, address)
-            self.local.address = self.ticket.host
-            for poller in self._pollers:
-                poller.start(self.ticket)
+            state = self._ownership.state
+            opened = wire.Wire(self._reactor, self._agents.channel, state)
+            direct = [p for p in self.pollers if p.provider.needs_network]
+            needed = any(not poller.config.listen for poller in direct)
+            common = self._settings.config.provider
+            address = (not common.login and common.listen) or (
+                wire.ANYWHERE if needed else wire.LOOPBACK
+            )
+            self.ticket = opened.listen(address, state)
+            for poller in self.pollers:
+                own = poller.config.listen if poller in direct else None
+                ticket = opened.listen(own or address, files_of(state, poller.name), poller.name)
+                if own:
+                    self.local.address = ticket.host
+                poller.start(ticket)
+            if address != wire.LOOPBACK:
+                self.local.address = self.ticket.host
         self.poll_now()
 
     def prepare(self) -> None:
-        """Tells a newly loaded core whether nodes may come and go, how many, and for how long."""
+        """Tells a newly loaded core whether nodes may come and go, and what they may be like."""
         nodes, providers, nest = self._engine.core.nodes, self.providers, self._settings.nest
         outlasts_nodes = self.is_open and nest is None
-        grows = any(provider.grows for provider in providers) if providers else outlasts_nodes
-        longest = max((provider.longest_seconds for provider in providers), default=math.inf)
-        nodes.expect(grows or bool(nest and nest.most_nodes), outlasts_nodes, longest)
+        grows = any(each.grows for each in providers.values()) if providers else outlasts_nodes
+        nodes.expect(grows or bool(nest and nest.most_nodes), outlasts_nodes)
         if nest and nest.most_nodes:
-            nodes.expect_at_most(nest.most_nodes)
-        if providers:
-            nodes.expect_at_most(sum(provider.most_nodes for provider in providers))
+            nodes.declare_offers([Offer(most_nodes=nest.most_nodes, order_nodes=1)])
+        else:
+            nodes.declare_offers(list(map(_offer_of, self.pollers)))
 
     def remove_surplus_nodes(self) -> None:
         nodes = self._engine.core.nodes
@@ -104,32 +116,55 @@ class Fleet:
 
     def stop(self) -> Callable[[], bool]:
         """Returns a function that says whether the providers have finished."""
-        stopping = [poller.stop() for poller in self._pollers if self.ticket]
+        stopping = [poller.stop() for poller in self.pollers if self.ticket]
         return lambda: all(future.done() for future in stopping)
 
     def _is_current(self, group: str) -> bool:
         if not self.providers:
             return not group or self._settings.nest is not None
-        return not group or any(not p.supply or group in p.supply.ends for p in self._pollers)
+        poller = next((p for p in self.pollers if p.name == provider_of(group)), None)
+        if poller is None:
+            return not group
+        return not poller.supply or own_id_of(group) in poller.supply.ends
 
     def poll_now(self) -> None:
-        for poller in self._pollers:
+        for poller in self.pollers:
             poller.poll_in(0)
 
+    def _nodes_of(self, poller: Poller) -> dict[int, Node]:
+        known = self._engine.core.nodes.known
+        return {rank: node for rank, node in known.items() if node.provider == poller.name}
+
+    def _is_awaited(self, poller: Poller) -> bool:
+        """Of several providers, one that fails or hangs holds up no start."""
+        if len(self.pollers) > 1 and poller.is_stalled:
+            return False
+        up = self._engine.core.nodes.up & self._nodes_of(poller).keys()
+        return not poller.supply or len(up) < poller.supply.expected
+
     def _find_demand(self, poller: Poller) -> Demand:
-        core, wanted = self._engine.core, 0
-        self._joined.update(node.group for node in core.nodes.known.values())
-        if poller.provider.gives_back and self._engine.scheduling:
-            if not core.prefetched:
+        core, wanted = self._engine.core, Wanted()
+        poller.joined.update(own_id_of(node.group) for node in self._nodes_of(poller).values())
+        if poller.provider.order_nodes and self._engine.scheduling:
+            if poller.provider.gives_back and not core.prefetched:
                 self._retire_idle_allocations(poller)
-            wanted = core.nodes.wanted(time.time())
-        return Demand(wanted, frozenset(poller.retired), frozenset(self._joined))
+            self._update_statuses()
+            wanted = core.nodes.demand(time.time())[poller.name]
+        lost = (node for node in self._nodes_of(poller).values() if not node.incarnation)
+        return Demand(
+            wanted.nodes,
+            frozenset(poller.retired),
+            frozenset(poller.joined),
+            wanted.pieces,
+            frozenset((own_id_of(node.group), node.whole.host) for node in lost),
+        )
 
     def _retire_idle_allocations(self, poller: Poller) -> None:
-        core = self._engine.core
-        since = time.time() - self._settings.config.provider.seconds("idle_after")
+        core, since = self._engine.core, time.time() - poller.config.seconds("idle_after")
         for group in core.nodes.groups_idle_since(since):
-            poller.retired.add(group)
+            if provider_of(group) != poller.name:
+                continue
+            poller.retired.add(own_id_of(group))
             for rank in core.nodes.ranks_of(group):
                 self._agents.dismiss(rank, "it was idle")
                 core.nodes.remove(rank)
@@ -137,16 +172,42 @@ class Fleet:
 
     def _update_groups(self) -> None:
         """Tells `Agents` from which allocations an agent may join."""
-        current = (p.supply.ends.keys() - p.retired for p in self._pollers if p.supply)
-        self._agents.groups = set[str]().union(*current)
+        self._agents.groups = {
+            qualified(poller.name, key)
+            for poller in self.pollers
+            if poller.supply
+            for key in poller.supply.ends.keys() - poller.retired
+        }
+
+    def _update_statuses(self) -> None:
+        for poller in self.pollers:
+            queued = len(poller.supply.queued) if poller.supply else 0
+            status = ProviderStatus(poller.problem, queued, poller.is_stalled)
+            self._engine.core.nodes.set_provider_status(poller.name, status)
 
     def _take_answer(self, poller: Poller, supply: Supply | None) -> None:
         if supply:
             self._update_groups()
             self.remove_surplus_nodes()
-            for group, end in supply.ends.items():
-                self._engine.core.nodes.set_allocation_end(group, end)
+            for key, end in supply.ends.items():
+                self._engine.core.nodes.set_allocation_end(qualified(poller.name, key), end)
             self._agents.greet_strangers()
-        self._engine.core.nodes.set_provider_problem(self.problem)
-        if not self.complete or self._agents.has_strangers:
+        self._update_statuses()
+        starting = not self._engine.scheduling and self._is_awaited(poller)
+        if starting or (supply and poller.name in map(provider_of, self._agents.strangers_groups)):
             poller.poll_in(_QUICK_POLL_SECONDS)
+
+
+def _offer_of(poller: Poller) -> Offer:
+    config, provider = poller.config, poller.provider
+    # Whoever describes a node that is yet to be ordered, and names no GPUs, means that it has none.
+    gpus = 0 if config.gpus is None and config.cores and provider.gives_back else config.gpus
+    return Offer(
+        name=poller.name,
+        most_nodes=provider.most_nodes,
+        order_nodes=provider.order_nodes,
+        longest_seconds=provider.longest_seconds,
+        alike=provider.alike,
+        hosts=tuple(host.rpartition("@")[2] for host in config.host_names),
+        counts=(config.cores, gpus, config.memory_bytes),
+    )

@@ -4,9 +4,12 @@ The callbacks run in the loop's thread: `find_demand` before each poll, and `on_
 """
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from headrace.config.providers import UNNAMED, ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
@@ -19,24 +22,35 @@ class Poller:
     def __init__(
         self,
         reactor: Reactor,
+        name: str,
+        config: ProviderConfig,
         provider: Provider,
-        interval_seconds: float,
         find_demand: Callable[["Poller"], Demand],
         on_answer: Callable[["Poller", Supply | None], None],  # None if the poll failed
     ) -> None:
         self._reactor = reactor
-        self.provider = provider
-        self._interval_seconds = interval_seconds
+        self.name, self.config, self.provider = name, config, provider
+        self._interval_seconds = config.seconds("poll")
         self._find_demand = find_demand
         self._on_answer = on_answer
         self.supply: Supply | None = None  # from the latest poll that succeeded
         self.problem: str | None = None
-        self.retired: set[str] = set()  # as in `Demand`
+        self.failure: tuple[float, str] | None = None  # the latest problem, and when it began
+        self.wanted = 0  # nodes, at the latest poll
+        self.retired: set[str] = set()  # these two as in `Demand`
+        self.joined: set[str] = set()
+        self._asked_at = self._short_since = math.inf
         self._ticket: Ticket | None = None  # set from `start` until `stop`
         self._thread = ThreadPoolExecutor(1, "provider")
         self._pending: Future[Supply] | None = None
         self._wake = reactor.bell(self._take_answer)
         self._timer: Timer | None = None
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether it fails, hangs, or has for too long had fewer nodes than are wanted."""
+        waited = time.monotonic() - min(self._asked_at, self._short_since)
+        return bool(self.problem) or waited > self.config.spill_seconds
 
     def start(self, ticket: Ticket) -> None:
         self._ticket = ticket
@@ -57,11 +71,13 @@ class Poller:
         self.poll_in(self._interval_seconds)
         if self._pending is None:
             demand = self._find_demand(self)
+            self.wanted, self._asked_at = demand.nodes, time.monotonic()
+            self._short_since = min(self._short_since, self._asked_at) if self.wanted else math.inf
             self._pending = self._thread.submit(self.provider.poll, self._ticket, demand)
             self._pending.add_done_callback(lambda _: self._wake())
 
     def _take_answer(self) -> None:
-        pending, self._pending = self._pending, None
+        pending, self._pending, self._asked_at = self._pending, None, math.inf
         assert pending
         supply, previous = None, self.problem
         try:
@@ -72,5 +88,6 @@ class Poller:
             self.problem = supply.problem
             self.retired &= supply.ends.keys()
         if self.problem and self.problem != previous:
-            log.warning("provider: %s", self.problem)
+            self.failure = time.time(), self.problem
+            log.warning("provider %s: %s", self.name or UNNAMED, self.problem)
         self._on_answer(self, supply)

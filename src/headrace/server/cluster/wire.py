@@ -17,31 +17,44 @@ from headrace.system.files import write_atomically
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import StateDir
 
-ANYWHERE = "*"
+ANYWHERE, LOOPBACK = "*", "127.0.0.1"
 
 
-def listen(reactor: Reactor, channel: Channel, state: StateDir, address: str) -> Ticket:
-    """`address` is HOST or HOST:PORT. Without a port it takes last time's, which agents know."""
-    host, _, port = address.partition(":")
-    keys = _keys(state)
-    _guard(reactor, channel, z85.decode(keys["public_key"].encode()))
-    router = channel.socket
-    router.curve_secretkey, router.curve_server = keys.pop("manager_secret").encode(), True
-    anywhere = host in (ANYWHERE, "0.0.0.0") or not _is_address(host)
-    problem = None
-    for choice in [port] if port else [_last_port(state), "*"]:
-        try:
-            router.bind(f"tcp://{ANYWHERE if anywhere else host}:{choice}")
-            break
-        except zmq.ZMQError as error:
-            problem = error
-    else:
+class Wire:
+    def __init__(self, reactor: Reactor, channel: Channel, state: StateDir) -> None:
+        self._keys = keys = _keys(state)
+        _guard(reactor, channel, z85.decode(keys["public_key"].encode()))
+        self._channel = channel
+        router = channel.socket
+        router.curve_secretkey, router.curve_server = keys.pop("manager_secret").encode(), True
+        self._ports: dict[str, int] = {}  # by address
+
+    def listen(self, address: str, files: StateDir, provider: str = "") -> Ticket:
+        """Writes a ticket for `address`, which is HOST or HOST:PORT, among `files`.
+
+        Without a port it takes that of the last ticket there, which agents know.
+        """
+        host, _, port = address.partition(":")
+        anywhere = host in (ANYWHERE, "0.0.0.0") or not _is_address(host)
+        if address not in self._ports:
+            choices = [port] if port else [_last_port(files), "*"]
+            self._ports[address] = self._bind(address, ANYWHERE if anywhere else host, choices)
+        named = socket.gethostname() if host in (ANYWHERE, "0.0.0.0") else host
+        fields = {"host": named, "port": self._ports[address], "anywhere": anywhere}
+        ticket = msgspec.convert(fields | self._keys | {"provider": provider}, Ticket)
+        write_atomically(files.ticket, msgspec.json.encode(ticket))
+        return ticket
+
+    def _bind(self, address: str, interface: str, ports: list[str]) -> int:
+        router = self._channel.socket
+        for port in ports:
+            try:
+                router.bind(f"tcp://{interface}:{port}")
+            except zmq.ZMQError as error:
+                problem = error
+            else:
+                return int(router.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
         raise StateError(f"cannot listen on {address}: {problem}")
-    bound = int(router.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-    named = socket.gethostname() if host in (ANYWHERE, "0.0.0.0") else host
-    ticket = Ticket(host=named, port=bound, anywhere=anywhere, **keys)
-    write_atomically(state.ticket, msgspec.json.encode(ticket))
-    return ticket
 
 
 def _keys(state: StateDir) -> dict[str, str]:
