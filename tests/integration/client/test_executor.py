@@ -263,6 +263,34 @@ def test_a_script_uses_its_own_modules_and_waits_at_exit(hr):
     assert (done.stdout, done.stderr) == ("42\n", "")
 
 
+WITH_A_POOL = """
+import dataclasses, multiprocessing, headrace
+
+FACTOR = 3
+
+@dataclasses.dataclass
+class Product:
+    value: int
+
+def scale(n):
+    return Product(FACTOR * n)
+
+def in_parallel(method):
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        return pool.map(scale, [1, 2])
+
+with headrace.Executor() as executor:
+    for products in executor.map(in_parallel, ["fork", "spawn", "forkserver"]):
+        print(products == [Product(3), Product(6)])
+"""
+
+
+def test_a_call_hands_the_scripts_functions_to_a_process_pool(hr):
+    (hr.root / "main.py").write_text(WITH_A_POOL)
+    done = subprocess.run([sys.executable, hr.root / "main.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True\n" * 3, "")
+
+
 def test_a_result_passes_between_nodes_and_executors(hr):
     def node(*before):
         return [*before, os.environ["HEADRACE_NODE_RANK"]]

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from headrace.client.executor.outcome import CALL_FILE, CallError, result_of
+from headrace.client.executor.script import is_defined_by_script
 from headrace.client.jobspec.jobspec import Jobspec
 from headrace.client.jobspec.options import JobOptions
 from headrace.errors import FormatError
@@ -37,10 +38,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self._job_of = job_of
         self.needed: list[JobID] = []
+        self.definitions: dict[str, Any] = {}  # of the script, as far as the call uses them
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        if is_defined_by_script(value):
+            self.definitions[value.__qualname__] = value
         if not isinstance(value, Future):
             return super().reducer_override(value)
         if (job_id := self._job_of(value)) is not None:
@@ -75,7 +79,8 @@ def pack_call(
     pickle.dump([os.path.abspath(entry) for entry in sys.path], file)
     pickler = _Pickler(file, job_of)
     try:
-        pickler.dump((function, args, kwargs))
+        # The definitions come last, and so are complete by the time that they are written.
+        pickler.dump((function, args, kwargs, pickler.definitions))
     except Exception as error:
         raise CallError(f"the call of {name} cannot be pickled: {error}") from error
     if file.tell() > _MAX_CALL_BYTES:

@@ -8,6 +8,7 @@ import traceback
 
 import cloudpickle
 
+from headrace.client.executor import script
 from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, encode, unpickle
 
 
@@ -31,9 +32,11 @@ def _call() -> bytes:
     with open(os.path.join(os.environ["FLUX_JOB_TMPDIR"], CALL_FILE), "rb") as file:
         sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
         try:
-            function, args, kwargs = unpickle(file)
+            function, args, kwargs, *rest = unpickle(file)  # version 0.1 stored no rest
         except Exception as error:
             raise CallError(f"the call cannot be unpickled in its job: {error!r}") from error
+    if any(rest):
+        script.install(*rest)
     result = function(*args, **kwargs)
     try:
         return bytes(cloudpickle.dumps(result if is_first else None))
