@@ -12,6 +12,7 @@ from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.core.timing.preemption import Preemption
+from headrace.core.workflow.concurrency import Singletons
 from headrace.core.workflow.rule_sets import RuleSets
 from headrace.errors import RefusedError
 from headrace.formats import duration
@@ -45,12 +46,14 @@ class Controls:
         resizing: Resizing,
         preemption: Preemption,
         rule_sets: RuleSets,
+        singletons: Singletons,
     ) -> None:
         self.grow, self.shrink = resizing.grow, resizing.shrink
         self.confirm_shrink = resizing.confirm
         self.requeue = preemption.requeue
         self.fail_attempt = lifecycle.fail_attempt
         self._rule_sets = rule_sets
+        self._singletons = singletons
         self._allocation = allocation
         self._queues = queues
         self._prefetch = prefetch
@@ -110,9 +113,13 @@ class Controls:
         self._require_recalled(job)
         if QUEUE_PATH in updates or DURATION_PATH in updates:
             self._check_limits(job, updates)
+        if NAME_PATH in updates:
+            self._singletons.check_rename(job, updates[NAME_PATH] or job.program)
         if was_queued := job.state is SCHED:
             self._allocation.withdraw(job)  # before the update, which may change its queue
         self._ledger.post(job, events.JobspecUpdate(updates))
+        if NAME_PATH in updates:
+            self._singletons.renamed(job)
         if job.state is RUN:
             self._execution.apply_duration(job)
         elif was_queued:

@@ -98,6 +98,7 @@ class Core:
             resizing,
             self.preemption,
             self.rule_sets,
+            self.workflows.singletons,
         )
         emit = self.workflows.symbols.emit
         self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, emit)

@@ -9,7 +9,10 @@ import heapq
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.workflow.waits import Obstacle, Wait
+from headrace.errors import RefusedError
+from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
+from headrace.model.jobspec.updates import NAME_PATH
 
 SINGLETON = "singleton"
 
@@ -33,6 +36,7 @@ class Singletons:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._groups: dict[tuple[int, str], _SameName] = {}
+        self._key_of: dict[int, tuple[int, str]] = {}
         self.in_use = False  # jobs are indexed by name only from the first singleton on
 
     def begin(self) -> None:
@@ -42,8 +46,9 @@ class Singletons:
                 self.join(job)
 
     def join(self, job: Job) -> None:
-        if self.in_use and job.template.name:
-            group = self._groups.setdefault((job.userid, job.template.name), _SameName())
+        if self.in_use and (job.template.name or job.updated(NAME_PATH, None)):
+            key = self._key_of[job.id] = job.userid, job.name
+            group = self._groups.setdefault(key, _SameName())
             if job.id not in group.jobs:
                 group.jobs[job.id] = job
                 heapq.heappush(group.order, (job.place, job.id))
@@ -58,14 +63,37 @@ class Singletons:
     def obstacle(self, wait: Wait) -> Obstacle:
         group, job = self._group(wait.job), wait.job
         ahead = [j for j in group.jobs.values() if j.place < job.place or j is group.admitted]
-        return Obstacle(
-            f"{plural(len(ahead), 'other job')} named {job.template.name}", ahead, len(ahead)
-        )
+        return Obstacle(f"{plural(len(ahead), 'other job')} named {job.name}", ahead, len(ahead))
+
+    def check_rename(self, job: Job, name: str) -> None:
+        """A singleton that has been admitted cannot go back to waiting."""
+        key, group = self._key_of.get(job.id), self._groups.get((job.userid, name))
+        if not (key and group) or key[1] == name or self._groups[key].admitted is not job:
+            return
+        if ahead := group.admitted or (group.first().place < job.place and group.first()):
+            raise RefusedError(
+                "the singleton has had its turn, and under that name it would not wait for "
+                f"{JobID(ahead.id)}; cancel it and submit it anew"
+            )
+
+    def renamed(self, job: Job) -> None:
+        wait, was_admitted = None, False
+        if key := self._key_of.get(job.id):
+            if key[1] == job.name:
+                return
+            old = self._groups[key]
+            wait, was_admitted = old.waiting.get(job.id), old.admitted is job
+        self.ended(job)
+        self.join(job)
+        if was_admitted:
+            self._group(job).admitted = job
+        elif wait:
+            self.watch(wait)
 
     def ended(self, job: Job) -> None:
-        if not (self.in_use and job.template.name):
+        if (key := self._key_of.pop(job.id, None)) is None:
             return
-        group = self._group(job)
+        group = self._groups[key]
         del group.jobs[job.id]
         group.waiting.pop(job.id, None)
         if group.admitted is job:
@@ -73,10 +101,10 @@ class Singletons:
         if group.jobs:
             _admit_next(group)
         else:
-            del self._groups[job.userid, job.template.name]
+            del self._groups[key]
 
     def _group(self, job: Job) -> _SameName:
-        return self._groups[job.userid, job.template.name or ""]
+        return self._groups[self._key_of[job.id]]
 
 
 def _admit_next(group: _SameName) -> None:

@@ -29,6 +29,7 @@ from headrace.core.workflow.waits import Obstacle, Source, Verdict, Wait
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.job import events
+from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import DEPEND
 
 _VERDICTS_PER_STEP = 1000
@@ -51,7 +52,7 @@ class Workflows:
         self.symbols = Symbols(ledger, records)
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
-        self._singletons = Singletons(ledger)
+        self.singletons = Singletons(ledger)
         self._throttles = Throttles()
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
@@ -98,7 +99,7 @@ class Workflows:
     def attach(self, job: Job) -> None:
         """For a job that has only its `submit` event."""
         if not (job.bindings or job.template.has_dependencies):
-            self._singletons.join(job)
+            self.singletons.join(job)
             return
         waits = {wait.description: wait for wait in self._all_waits(job)}
         for description in waits:
@@ -143,6 +144,8 @@ class Workflows:
             if self._waits.get(job.id, {}).pop(wait.description, None) is None:
                 continue
             if failure is not None:
+                if cause and wait.source is self.symbols and wait.detail[0].is_global:
+                    cause = self._as_seen_by(job, cause)
                 note = _failure_note(wait.description, failure, cause)
                 self._lifecycle.raise_exception(job, "dependency", note, cause=cause)
                 continue
@@ -167,14 +170,14 @@ class Workflows:
                 wait(description, source, detail) for description, detail in source.waits(job)
             )
         if job.template.plan.singleton:
-            yield wait(SINGLETON, self._singletons)
+            yield wait(SINGLETON, self.singletons)
         if job.binding("throttle"):
             yield wait(throttle_description(job), self._throttles)
 
     def _join(self, job: Job) -> None:
         if job.template.plan.singleton:
-            self._singletons.begin()
-        for concern in (self.symbols, self.dags, self._singletons, self._throttles):
+            self.singletons.begin()
+        for concern in (self.symbols, self.dags, self.singletons, self._throttles):
             concern.join(job)
 
     def _watch(self, job: Job, waits: Iterable[Wait]) -> None:
@@ -199,12 +202,19 @@ class Workflows:
 
     def ended(self, job: Job) -> None:
         self.by_id.ended(job)
-        self._singletons.ended(job)
+        self.singletons.ended(job)
         if job.bindings or job.template.has_dependencies:
             self._waits.pop(job.id, None)
             self._limits.pop(job.id, None)
             for concern in (self.symbols, self.dags, self.plugins, self._throttles):
                 concern.ended(job)
+
+    def _as_seen_by(self, job: Job, cause: Tree) -> Tree:
+        """Only a global symbol links a guest's job to another user's, whose notes are private."""
+        culprit = self.by_id.find(cause["id"]) if job.userid and "id" in cause else None
+        if not (culprit and culprit.fatal and culprit.userid != job.userid):
+            return cause
+        return cause | {"end": describe_end(culprit.fatal._replace(note=""), culprit.waitstatus)}
 
     def _break_all_cycles(self) -> None:
         self._cycles_possible = False
