@@ -60,6 +60,8 @@ def _news(instance: Instance, ids: list[JobID]) -> tuple[dict[str, str], str]:
         "JOBS": str(len(ids)),
         "FAILED": str(len(failed)),
     }
+    if unexplained := len(failed[_MOST_EXPLAINED:]):
+        lines.append(f"and {unexplained} more did not complete")
     if len(ids) > 1:
         lines.insert(0, f"{len(jobs) - len(failed)} of {len(ids)} jobs completed")
     return variables, "".join(line + "\n" for line in lines)

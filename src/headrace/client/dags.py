@@ -13,7 +13,7 @@ from headrace.model.graph import Graph, Member, draw_graph, lay_out_graph
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.protocol import requests
 
-_CAUSES_LISTED = 1000
+CAUSES_LISTED = 1000
 _PAGE_JOBS = 1000
 _PROGRESS_PAUSE_SECONDS = 0.1
 
@@ -39,7 +39,7 @@ class DagStatus:
     canceled: int
     knock_on: int  # never ran, because another job failed or was canceled
     skipped: int  # never ran, because the failure that it was to handle did not happen
-    root_causes: tuple[RootCause, ...] = ()
+    root_causes: tuple[RootCause, ...] = ()  # the first 1,000
 
     @property
     def ended(self) -> int:
@@ -68,7 +68,7 @@ class Dag:
         self._id = dag_id
 
     def status(self) -> DagStatus:
-        return self._status(causes=_CAUSES_LISTED)
+        return self._status(causes=CAUSES_LISTED)
 
     def close(self) -> None:
         """Ends submission. The next job with this name opens a new DAG."""
@@ -77,7 +77,7 @@ class Dag:
     def wait(self, timeout: float | None = None) -> DagStatus:
         """Closes the DAG, and waits until all its jobs have ended. Raises TimeoutError."""
         self.close()
-        return self._status(causes=_CAUSES_LISTED, wait="done", deadline=deadline_after(timeout))
+        return self._status(causes=CAUSES_LISTED, wait="done", deadline=deadline_after(timeout))
 
     def progress(self, timeout: float | None = None) -> Iterator[DagStatus]:
         """The counts, as they change, until the DAG is closed and all its jobs have ended."""

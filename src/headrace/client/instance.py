@@ -102,12 +102,14 @@ class Instance:
         """A handle on the job with this id, in any encoding."""
         return Job(self._pool, _id_of(job))
 
-    def jobs(self, *, limit: int | None = 1000, **wanted: Unpack[JobFilter]) -> list[JobInfo]:
+    def jobs(
+        self, *, limit: int | None = listing.DEFAULT_LIMIT, **wanted: Unpack[JobFilter]
+    ) -> list[JobInfo]:
         """Pending jobs by priority, then running and inactive ones, the latest first.
 
         By default these are the caller's active jobs. A `limit` of None or 0 lists them all.
         """
-        return list(self.iter_jobs(limit=limit, **wanted))
+        return listing.up_to(limit, "jobs", lambda n: list(self.iter_jobs(limit=n, **wanted)))
 
     def iter_jobs(
         self, *, limit: int | None = None, **wanted: Unpack[JobFilter]
@@ -253,9 +255,9 @@ class Instance:
         """The caller's latest DAG of that name."""
         return Dag(self._pool, self._pool.call(requests.FindDag(name=name))["dag"])
 
-    def dags(self, limit: int | None = 1000) -> list[DagStatus]:
+    def dags(self, limit: int | None = listing.DEFAULT_LIMIT) -> list[DagStatus]:
         """The caller's DAGs, the newest first, without their root causes."""
-        return list_dags(self._pool, limit)
+        return listing.up_to(limit, "DAGs", lambda n: list_dags(self._pool, n))
 
     def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Forgets what became of its producers, so that a past failure fails no later consumer."""

@@ -2,8 +2,9 @@
 
 import os
 import pwd
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict, TypeVar
 
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
@@ -18,6 +19,16 @@ Row = list[Any]
 _PAGE_ROWS = 1000
 _RESULT = ROW_FIELDS.index("result")
 _CAPS = {"pending": "max_pending", "running": "max_running", "inactive": "max_inactive"}
+
+
+_Item = TypeVar("_Item")
+
+
+class _Default(int):
+    """A limit that the caller did not choose, and so may not know of."""
+
+
+DEFAULT_LIMIT: int = _Default(1000)
 
 
 class JobFilter(TypedDict, total=False):
@@ -39,9 +50,19 @@ class JobFilter(TypedDict, total=False):
     max_inactive: int | None
 
 
+def up_to(limit: int | None, noun: str, read: Callable[[int | None], list[_Item]]) -> list[_Item]:
+    """Warns if the default limit cuts the list."""
+    if not isinstance(limit, _Default):
+        return read(limit)
+    if len(items := read(limit + 1)) > limit:
+        text = f"the list was cut at {limit} {noun}; limit=None lists them all"
+        warnings.warn(text, stacklevel=3)
+    return items[:limit]
+
+
 def list_rows(pool: ConnectionPool, limit: int | None, wanted: JobFilter) -> Iterator[list[Row]]:
     """Pages of rows. There is always one, though it may be empty."""
-    constraint = constraint_of(wanted)
+    constraint = constraint_of(wanted, lambda: _caller(pool))
     caps = {phase: _cap(key, wanted.get(key)) for phase, key in _CAPS.items()}
     lists = (
         [(constraint, None)]
@@ -70,7 +91,7 @@ def list_pages(
     return (list(map(info_from_row, page)) for page in list_rows(pool, limit, wanted))
 
 
-def constraint_of(wanted: JobFilter) -> Tree:
+def constraint_of(wanted: JobFilter, caller: Callable[[], int] = os.geteuid) -> Tree:
     if unknown := wanted.keys() - JobFilter.__annotations__.keys():
         known = ", ".join(JobFilter.__annotations__)
         raise TypeError(f"{min(unknown)!r} is not a filter; known: {known}")
@@ -82,7 +103,8 @@ def constraint_of(wanted: JobFilter) -> Tree:
         terms.append({"states": statuses})
     elif not (explicit or "since" in given or "max_inactive" in given):
         terms.append({"states": ["active"]})
-    if (userid := userid_of(given.get("user", "all" if explicit else None))) is not None:
+    user = given.get("user", "all" if explicit else None)
+    if (userid := caller() if user is None else userid_of(user)) is not None:
         terms.append({"userid": [userid]})
     operators = {"name": "name", "name_glob": "glob", "dag": "dag", "since": "since"}
     terms += [{operator: [given[key]]} for key, operator in operators.items() if key in given]
@@ -129,6 +151,14 @@ def userid_of(user: int | str | None) -> int | None:
 
 def names_in(names: Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def _caller(pool: ConnectionPool) -> int:
+    """Within a guest's batch job, root acts as that guest."""
+    if userid := os.geteuid():
+        return userid
+    with pool.borrow() as connection:
+        return connection.greeting.get("userid", userid) if connection.open() else userid
 
 
 def _cap(name: str, value: object) -> int | None:

@@ -13,13 +13,16 @@ Entry = Any  # of the journal: its sequence number, a job's id and an event
 
 Why = Explanation
 Done = TypedDict("Done", {})
-Hello = TypedDict("Hello", {"dormant": bool, "pid": int, "host": str})
+Hello = TypedDict("Hello", {"dormant": bool, "pid": int, "host": str, "userid": NotRequired[int]})
 Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})
 Resources = TypedDict("Resources", {"nodes": list[Tree], "pools": Tree, "config": Tree})
 Queues = TypedDict("Queues", {"queues": list[Tree], "scheduler": Tree})
 Stats = TypedDict("Stats", {"counts": Sequence[tuple[str, str, int]], "resources": Tree})
 Appetite = TypedDict("Appetite", {"nodes": int, "more": int, "idle": list[str]})
-Nest = TypedDict("Nest", {"nest": Tree | None, "active": bool, "ended": NotRequired[float | None]})
+Nest = TypedDict(
+    "Nest",
+    {"nest": Tree | None, "active": bool, "ended": NotRequired[float | None], "userid": int | None},
+)
 
 Submitted = TypedDict("Submitted", {"first": int, "warnings": list[str]})
 Count = TypedDict("Count", {"count": int})

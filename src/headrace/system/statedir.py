@@ -13,6 +13,7 @@ from headrace.errors import StateError
 from headrace.system.files import write_atomically
 
 URI_SCHEME = "local://"
+OPENS_SOON = stat.S_ISVTX  # marks a runtime directory that is closed to guests only for a moment
 _LONGEST_SOCKET_PARENT = 60  # a socket's path has room for 107 bytes
 
 
@@ -127,6 +128,16 @@ def is_private_dir(path: str, searchable: bool = False) -> bool:
         0o066 if searchable else 0o077
     )
     return private and stat.S_ISDIR(status.st_mode)
+
+
+def serves_guests(runtime_dir: str) -> bool:
+    """Whether it is that of a multi-user instance. It outlives its manager only in a crash."""
+    try:
+        status = os.lstat(runtime_dir)
+    except OSError:
+        return False
+    is_open = status.st_mode & (stat.S_IXOTH | OPENS_SOON) and not status.st_mode & 0o066
+    return bool(is_open and status.st_uid == 0 and stat.S_ISDIR(status.st_mode))
 
 
 def state_link(runtime_dir: str) -> str:

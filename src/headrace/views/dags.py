@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from headrace.client.dags import DagStatus
+from headrace.client.dags import CAUSES_LISTED, DagStatus
 from headrace.client.instance import Instance
 from headrace.formats.text import plural, printable
 from headrace.model.job.fates import FATES
+from headrace.model.job.info import JobInfo
 from headrace.views.fields import job_as_json
+from headrace.views.gather.detail import why_of
 from headrace.views.ids import with_ids_shown
 
 COUNTS = ("pending", "running", *FATES)
@@ -28,22 +30,39 @@ def describe_dag(instance: Instance, status: DagStatus) -> str:
         lines.append("root causes:")
     for job, took_down in status.root_causes[:_CAUSES_EXPLAINED]:
         effect = f"; it took down {plural(took_down, 'job')}" if took_down else ""
-        lines.append(f"  {with_ids_shown(instance.job(job.id).why())}{effect}")
+        lines.append(f"  {_why(instance, job)}{effect}")
     if len(status.root_causes) > _CAUSES_EXPLAINED:
-        lines.append("  and more, which --json lists")
+        lines.append(f"  and more, {_where_all_are(status)}")
     return "\n".join(lines)
 
 
 def dag_as_json(instance: Instance, status: DagStatus) -> dict[str, Any]:
     causes = [
-        job_as_json(job)
-        | {"took_down": took_down, "why": with_ids_shown(instance.job(job.id).why())}
+        job_as_json(job) | {"took_down": took_down, "why": _why(instance, job)}
         for job, took_down in status.root_causes
     ]
-    return dag_summary(status) | {"root_causes": causes}
+    cut = {"root_causes_cut": True} if _is_cut(status) else {}
+    return dag_summary(status) | {"root_causes": causes} | cut
 
 
 def dag_summary(status: DagStatus) -> dict[str, Any]:
     times = {"t_open": status.t_open, "t_closed": status.t_closed}
     counts = {key: getattr(status, key) for key in ("total", *COUNTS)}
     return {"name": status.name, "state": state_of(status), **times, **counts}
+
+
+def _why(instance: Instance, job: JobInfo) -> str:
+    return with_ids_shown(why_of(instance, job))
+
+
+def _is_cut(status: DagStatus) -> bool:
+    """Whether some of the jobs that went wrong are not accounted for by the causes listed."""
+    listed = sum((job.dag == status.name) + took_down for job, took_down in status.root_causes)
+    is_full = len(status.root_causes) == CAUSES_LISTED
+    return is_full and listed < status.failed + status.canceled + status.knock_on
+
+
+def _where_all_are(status: DagStatus) -> str:
+    if _is_cut(status):
+        return "which `headrace jobs -a --count=0 --dag=NAME` lists"
+    return "which --json lists"

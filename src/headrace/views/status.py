@@ -17,6 +17,8 @@ LABELS = {
     "pending": "pending",
 }
 
+_DEPENDENCIES_NAMED = 3
+
 
 def status_of(job: JobInfo) -> str:
     """A key of LABELS: pending, running, timeout, or else its fate."""
@@ -34,7 +36,9 @@ def summary_of(job: JobInfo) -> str:
     """For a table's row: what it waits for, or where it ran and how it ended."""
     if status_of(job) == "pending":
         if job.state is DEPEND:
-            return f"waits for {', '.join(job.dependencies[:3])}"
+            named = ", ".join(job.dependencies[:_DEPENDENCIES_NAMED]) or "its dependencies"
+            more = job.dependencies[_DEPENDENCIES_NAMED:]
+            return f"waits for {named}" + (" and more" if more else "")
         return "held" if job.priority == 0 else "to be retried" if job.attempt else "queued"
     attempt = f"attempt {job.attempt}" if (job.attempt or 0) > 1 else None
     return ", ".join(filter(None, [job.activity, job.nodelist, attempt, failure_of(job)]))

@@ -1,9 +1,11 @@
 """Several users, with real accounts, through the manager's socket and through an agent's relay."""
 
+import json
 import os
 import pwd
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,22 @@ from support.harness import Sandbox, await_lines
 from support.hosts import needs
 
 pytestmark = needs("useradd", "setpriv", root=True)
+
+# The Python under test may lie in root's home, so a guest's command may read all.
+READING = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+# A guest's batch job runs that Python too, so there the right must outlast the change of user.
+KEEPING_ACCESS = "setpriv", "--securebits=+no_setuid_fixup", *READING
+
+VIEWS_OF_A_JOB = """
+import sys, headrace
+from headrace.views.gather.detail import read_detail
+from headrace.views.gather.report import gather
+
+with headrace.connect() as hr:
+    job, report = hr.job(sys.argv[1]), gather(hr)
+    print(read_detail(hr, job.id))
+    print("spans:", sum(report.jobs[span[0]][0] == job.id.f58 for span in report.spans))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +46,26 @@ def accounts():
     subprocess.run(["groupdel", team], check=True)
 
 
-@pytest.fixture(scope="module")
-def site():
-    """One instance for all these tests, in a directory that guests can enter."""
+def open_sandbox():
+    """In a directory that guests can enter."""
     root = Path(tempfile.mkdtemp())
     root.chmod(0o755)
     hr = Sandbox(root)
     hr.cwd.chmod(0o1777)
+    return hr
+
+
+@pytest.fixture
+def open_hr():
+    yield (hr := open_sandbox())
+    hr.close()
+    shutil.rmtree(hr.root)
+
+
+@pytest.fixture(scope="module")
+def site():
+    """One instance for most of these tests."""
+    hr = open_sandbox()
     hr.start(
         "--multi-user", "--test-size=1", "--test-cores=8", config="provider.listen = '127.0.0.1'"
     )
@@ -45,20 +76,27 @@ def site():
     ]
     yield hr, dict(zip(("socket", "relay"), uris, strict=True))
     hr.close()
-    shutil.rmtree(root)
+    shutil.rmtree(hr.root)
 
 
 class Guest:
     def __init__(self, hr, name, uri, node):
         self.name, self._hr, self._node = name, hr, node
-        # The Python under test may lie in root's home, so the command, and it alone, may read all.
-        rights = ("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search")
         ids = (f"--reuid={name}", f"--regid={pwd.getpwnam(name).pw_gid}", "--init-groups")
-        self._how = {"prefix": ["setpriv", *ids, *rights], "env": {"HEADRACE_URI": uri}}
+        self._how = {"prefix": ["setpriv", *ids, *READING], "env": {"HEADRACE_URI": uri}}
 
     def __call__(self, command, *arguments, **options):
         placed = (f"--requires=rank:{self._node}",) if command in ("run", "submit") else ()
         return self._hr(command, *placed, *arguments, **self._how, **options)
+
+    def spawn(self, command, *arguments, **options):
+        placed = f"--requires=rank:{self._node}"
+        return self._hr.spawn(command, placed, *arguments, **self._how, **options)
+
+    def python(self, script, *arguments):
+        command = [*self._how["prefix"], sys.executable, "-c", script, *arguments]
+        env = self._hr.env | self._how["env"]
+        return subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True)
 
     def denied(self, *arguments):
         done = self(*arguments, status=1)
@@ -160,6 +198,66 @@ def test_a_guests_variables_reach_nothing_that_runs_as_root(users):
     ann("run", "--env=LD_DEBUG=libs", f"--env=LD_DEBUG_OUTPUT={hr.cwd}/loaded", "true")
     written = list(hr.cwd.glob("loaded.*"))
     assert {path.owner() for path in written} == {ann.name}
+
+
+def test_a_guests_views_work_beside_anothers_failure_and_keep_it_private(users):
+    hr, ann, bob = users
+    failed = ann("submit", "--job-name=anns", "--env=T=s3cret", "sleep", "999").stdout.strip()
+    after = ann("submit", f"--dependency=afterok:{failed}", "true").stdout.strip()
+    ann("job", "wait-event", failed, "start")
+    ann("job", "raise", "--type=fault", "-m", "s3cret", failed)
+    ann("job", "wait-event", after, "clean")
+    cause = "jobs", "-no", "{root_cause}", after
+    assert ann(*cause).stdout.strip() and not bob(*cause).stdout.strip()
+    page = hr.cwd / f"{os.urandom(4).hex()}.html"
+    bob("report", f"--output={page}")
+    assert "anns" in page.read_text() and "s3cret" not in page.read_text()
+    simulated = "simulate", "--history", "--json"
+    assert json.loads(bob(*simulated).stdout)["jobs"] == hr.json(*simulated)["jobs"]
+    seen = bob.python(VIEWS_OF_A_JOB, failed).stdout
+    assert "(anns) failed" in seen and "spans: 1" in seen and "s3cret" not in seen
+
+
+def test_the_owners_notes_do_not_reach_a_guest_through_a_global_symbol(site, accounts):
+    hr, uris = site
+    ann = Guest(hr, accounts[0][0], uris["socket"], 0)
+    maker = hr.submit("--urgency=hold", "--dependency=string:g?type=out&scope=global", "true")
+    job = ann("submit", "--dag=g", "--dependency=string:g?type=in&scope=global", "true").stdout
+    hr("cancel", "-m", "s3cret", maker)
+    seen = ann("dag", "wait", "g", status=1).stderr + ann("why", job.strip()).stdout
+    assert seen.count("was canceled") == 2 and "s3cret" not in seen
+
+
+def test_a_killed_manager_comes_back_for_its_guests(users):
+    hr, ann, _ = users
+    script = "echo up; read line; echo $line"
+    with ann.spawn("run", "sh", "-c", script, stdin=subprocess.PIPE) as run:
+        assert run.stdout.readline() == "up\n"
+        hr.kill_manager()
+        assert ann("run", "echo", "new").stdout == "new\n"
+        assert run.communicate("on\n")[0] == "on\n" and run.returncode == 0
+
+
+def test_root_sees_into_a_guests_ended_batch_job_as_that_guest(open_hr, accounts):
+    hr, name = open_hr, accounts[0][0]
+    hr.start("--multi-user", prefix=KEEPING_ACCESS)
+    (home := hr.cwd / "home").mkdir()
+    shutil.chown(home, name)
+    ann = Guest(hr, name, hr.instance.uri, 0)
+    flags = "--wait", "-n1", f"--env=XDG_STATE_HOME={home}", "--output=none"
+    job = ann("batch", *flags, "--wrap", "headrace run --job-name=inner true").stdout.strip()
+    names = "-a", "-no", "{name}"
+    assert "inner" in hr("jobs", "-A", "-R", *names, prefix=KEEPING_ACCESS).stdout
+    assert hr("proxy", job, "headrace", "jobs", *names, prefix=KEEPING_ACCESS).stdout == "inner\n"
+    assert {path.owner() for path in home.rglob("*")} == {name}
+
+
+def test_start_warns_of_a_python_that_guests_cannot_read(open_hr):
+    (closed := open_hr.cwd / "closed").mkdir(0o700)
+    (closed / "venv").symlink_to(sys.prefix)
+    start = closed / "venv/bin/python", "-m", "headrace", "start", "--multi-user", "true"
+    done = subprocess.run(start, env=open_hr.env, capture_output=True, text=True, check=True)
+    assert f"warning: {closed} is not open to every user" in done.stderr
 
 
 def test_without_the_flag_nobody_else_gets_in(hr, accounts):

@@ -9,7 +9,6 @@ examples:
 """
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -145,7 +144,7 @@ def _as_json(
 
 
 def _holds_instance(job: JobInfo) -> bool:
-    return "uri" in job.annotations.get("user", ()) and job.userid == os.geteuid()
+    return "uri" in job.annotations.get("user", ())  # a guest sees no other user's memo
 
 
 def _within(

@@ -11,12 +11,14 @@ examples:
 import contextlib
 import os
 import signal
+import sys
 import threading
 
-from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.console import Args, Parser, UsageError, warn
 from headrace.cli.interactive.initial_program import run_initial_program
 from headrace.client.lifetime import NodeChoice, start_instance, stop_instance
 from headrace.errors import UnreachableError
+from headrace.system.users import closed_to_others
 from headrace.system.variables import pointed_at
 
 
@@ -44,6 +46,11 @@ def run(args: Args) -> int:
         raise UsageError("--detach runs no command; submit it as a job instead")
     nodes = NodeChoice(*(getattr(args, name) for name in NodeChoice._fields))
     address = start_instance(args.state, args.config_path, nodes, args.detach, args.multi_user)
+    if args.multi_user and (closed := closed_to_others(_what_guests_run())):
+        warn(
+            f"{closed} is not open to every user, so guests may be unable to run headrace, and "
+            "their batch jobs would fail; install Python and headrace where all can read them"
+        )
     if args.detach:
         print(address.uri)
         return 0
@@ -56,3 +63,8 @@ def run(args: Args) -> int:
         with contextlib.suppress(UnreachableError):  # it has already been shut down
             stop_instance(address, interrupted=signalled.is_set() or code == 128 + signal.SIGTERM)
     return code
+
+
+def _what_guests_run() -> list[str]:
+    """The interpreter, its standard library, and this package."""
+    return [sys.executable, os.__file__, __file__]

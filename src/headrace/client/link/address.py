@@ -5,7 +5,14 @@ import socket
 
 from headrace.errors import UnreachableError
 from headrace.system.peers import peer_userid
-from headrace.system.statedir import URI_SCHEME, StateDir, is_private_dir, socket_path, state_link
+from headrace.system.statedir import (
+    URI_SCHEME,
+    StateDir,
+    is_private_dir,
+    serves_guests,
+    socket_path,
+    state_link,
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -33,9 +40,19 @@ class Address:
             and os.path.isdir(link)
         ):
             return StateDir(os.readlink(link))
+        if self.is_guest():
+            raise UnreachableError(
+                f"the manager at {self.uri} has died and has not come back; your jobs are kept, "
+                "and any command of root's on that instance starts it again"
+            )
         raise UnreachableError(
             f"no instance answers at {self.uri}; unset HEADRACE_URI to use your default instance"
         )
+
+    def is_guest(self) -> bool:
+        """Whether this is root's multi-user instance, whose manager only root can start."""
+        path = self.uri and self.uri.removeprefix(URI_SCHEME)
+        return bool(path and os.geteuid() and serves_guests(os.path.dirname(path)))
 
     def dial(self) -> socket.socket | None:
         """A socket to the running manager, or None if there is none."""
@@ -49,7 +66,7 @@ class Address:
                 raise PermissionError
         except OSError as error:
             connection.close()
-            if isinstance(error, PermissionError) and self.uri:
+            if isinstance(error, PermissionError) and self.uri and not self.is_guest():
                 raise UnreachableError(f"the instance at {self.uri} is another user's") from None
             return None
         return connection

@@ -69,8 +69,11 @@ class Connection:
         while self._socket is None and not self._greet():
             if self._reason is None:
                 return False
-            if self._was_cut_off and self.address.uri and time.monotonic() < give_up:
-                time.sleep(pause)  # a relay accepts clients again once its own link is back
+            # A relay accepts clients again once its own link is back, and a manager that serves
+            # guests is replaced without their help.
+            comes_back = (self._was_cut_off and self.address.uri) or self.address.is_guest()
+            if comes_back and time.monotonic() < give_up:
+                time.sleep(pause := min(2 * pause, 0.2))
                 continue
             from headrace.client.link.launch import (
                 launch_manager,  # slow to import, and seldom needed

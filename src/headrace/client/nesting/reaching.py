@@ -4,18 +4,16 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
 from headrace.client.link.pool import ConnectionPool
-from headrace.config.settings import NEST_END_FILE
+from headrace.client.nesting.history import address_of_history
 from headrace.errors import RefusedError, UnreachableError
 from headrace.formats.tree import Tree
 from headrace.protocol import requests
 from headrace.system.daemon import python_command
-from headrace.system.files import write_atomically
-from headrace.system.statedir import StateDir
 
 
 def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
@@ -23,7 +21,7 @@ def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
     nest = reply["nest"]
     if not nest or (reply["active"] and not nest["ready"]):
         return None
-    return dict(nest, active=reply["active"], ended=reply.get("ended"))
+    return dict(nest, active=reply["active"], ended=reply.get("ended"), userid=reply.get("userid"))
 
 
 @contextmanager
@@ -32,23 +30,20 @@ def reach(nest: Tree | None) -> Iterator[Address]:
         raise RefusedError(
             "the job holds no instance; only one of `batch` or `alloc` that has run does"
         )
-    if not nest["active"]:
-        if not os.path.exists((state := StateDir(nest["state_dir"])).database):
-            raise UnreachableError(f"its history is in {nest['state_dir']} on {nest['host']}")
-        _note_end(state, nest["ended"])
-        yield Address(state=nest["state_dir"])
-    elif nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
+    # The job itself wrote where its instance is, so root follows no path of a guest's job.
+    is_guests = os.geteuid() == 0 and nest["userid"]
+    if is_guests and not nest["active"]:
+        from headrace.client.nesting.visit import visit
+
+        with visit(nest) as address:
+            yield address
+    elif not nest["active"]:
+        yield address_of_history(nest)
+    elif not is_guests and nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
         yield Address(nest["uri"])
     else:
         with _tunnel(nest) as uri:
             yield Address(uri)
-
-
-def _note_end(state: StateDir, ended: float | None) -> None:
-    """Records when the job ended, so that a killed instance can end its own jobs at that time."""
-    if ended and not os.path.exists(path := state.join(NEST_END_FILE)):
-        with suppress(OSError):
-            write_atomically(path, repr(ended).encode())
 
 
 def _answers(address: Address) -> bool:

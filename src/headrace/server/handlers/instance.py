@@ -26,6 +26,7 @@ def hello(context: Context, call: Call, request: requests.Hello) -> Waiting[repl
         "dormant": phases.phase is Phase.DORMANT,
         "pid": os.getpid(),
         "host": os.uname().nodename,
+        "userid": call.client.userid,
     }
 
 

@@ -11,7 +11,7 @@ from headrace.model.job.info import ROW_FIELDS
 from headrace.model.job.states import SCHED
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
-from headrace.server.rpc.access import visible_row
+from headrace.server.rpc.access import visible_row, visible_template
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, reads
 from headrace.store import listing
@@ -56,7 +56,8 @@ def last_jobs(context: Context, call: Call, request: requests.LastJobs) -> Waiti
 @reads(requests.Templates)
 def templates(context: Context, call: Call, request: requests.Templates) -> replies.Templates:
     keys, bodies = context.engine.store.jobspecs.templates_of(list(request.ids))
-    return {"keys": keys, "templates": [(key, Raw(body)) for key, body in bodies.items()]}
+    shown = [(key, visible_template(body, call.client)) for key, body in bodies.items()]
+    return {"keys": keys, "templates": shown}
 
 
 def _as_shown(

@@ -24,15 +24,17 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
     """While the job is active, only the instance of its running attempt counts."""
     engine = context.engine
     engine.require_known(request.id)
+    userid = engine.user_of(request.id)
     while True:
         nest, job = engine.store.nests.find(request.id), engine.core.jobs.get(request.id)
         if not (job and job.template.nests):
             ended = engine.store.job(request.id) if nest else None
-            return {"nest": nest, "active": False, "ended": ended.t_cleanup if ended else None}
+            when = ended.t_cleanup if ended else None
+            return {"nest": nest, "active": False, "ended": when, "userid": userid}
         if not (nest and job.running and nest["attempt"] == job.current.number):
             nest = None
         if (nest and (nest["ready"] or not request.ready)) or not request.wait:
-            return {"nest": nest, "active": True}
+            return {"nest": nest, "active": True, "userid": userid}
         yield request.id
 
 

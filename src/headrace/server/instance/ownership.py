@@ -16,6 +16,7 @@ from headrace.errors import FormatError, StateError
 from headrace.system.daemon import is_alive
 from headrace.system.files import write_atomically
 from headrace.system.statedir import (
+    OPENS_SOON,
     URI_SCHEME,
     Owner,
     StateDir,
@@ -76,7 +77,9 @@ class Ownership:
         if self.reason == "start":
             with _writing():
                 write_atomically(state.settings, json.dumps(self._saved, indent=2).encode())
-        self.runtime_dir = _runtime_dir(here.runtime_dir if here else None)
+        self.runtime_dir = _runtime_dir(
+            here.runtime_dir if here else None, self.settings.multi_user
+        )
         self.uri = URI_SCHEME + socket_path(self.runtime_dir)
         # systemd-tmpfiles leaves a locked directory alone, however old.
         fcntl.flock(os.open(self.runtime_dir, os.O_RDONLY), fcntl.LOCK_SH)
@@ -134,12 +137,13 @@ def _take_over_resources(crashed: Owner) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = crashed.gpus
 
 
-def _runtime_dir(last: str | None) -> str:
+def _runtime_dir(last: str | None, multi_user: bool) -> str:
     """The same as last time if it can be had, since agents and jobs know it by that name."""
     if last:
         with contextlib.suppress(OSError):
             os.mkdir(last, 0o700)
         if is_private_dir(last, searchable=True):
-            os.chmod(last, 0o700)  # until the sockets in it have their own modes
+            # Private until the sockets in it have their own modes.
+            os.chmod(last, 0o700 | (OPENS_SOON if multi_user else 0))
             return last
     return tempfile.mkdtemp(prefix="headrace-", dir=socket_parent())

@@ -18,6 +18,7 @@ from headrace.server.cluster.agents import Agents
 from headrace.server.cluster.fleet import Fleet
 from headrace.server.engine import Engine
 from headrace.server.instance.ownership import TOUCH_SECONDS, Ownership
+from headrace.server.instance.revival import Reviver
 from headrace.server.rpc.clients import Listener
 from headrace.system.daemon import is_alive
 from headrace.system.reactor import Reactor, Timer
@@ -61,6 +62,7 @@ class Phases:
         self._fleet = fleet
         self._local = fleet.local
         self._ranks = fleet.local_ranks
+        self._reviver = Reviver(ownership.state)
         self._interrupted = False
         self._fleet_stopped: Callable[[], bool] | None = None
         self.phase = Phase.DORMANT
@@ -108,6 +110,8 @@ class Phases:
     def _enter(self, phase: Phase) -> None:
         self.phase, self._since = phase, time.monotonic()
         self._engine.scheduling = phase is Phase.RUNNING
+        if phase is Phase.GONE:
+            self._reviver.stop()
         self._on_change()
         self._check_in(0)
 
@@ -121,6 +125,8 @@ class Phases:
         poll = max(_POLL_SECONDS, self._engine.backoff_seconds)
         self._check_in(min(self._idle_limit() / 4, 5.0) if steady else poll)
         self._replace_dead_agents()
+        if self._settings.multi_user and self.phase in (Phase.STARTING, Phase.RUNNING):
+            self._reviver.ensure_running()
         if steady:
             self._check_whether_needed()
         elif self.phase is Phase.STARTING:
@@ -225,7 +231,9 @@ class Phases:
             log.warning("shutting down, since the starting process or the state is gone")
             self.shut_down()
             return
-        detached = self._ownership.reason == "start" and parent is None
+        # Guests cannot start a manager, so theirs stays even if it only replaced one that died.
+        by_hand = self._ownership.reason == "start" or self._settings.multi_user
+        detached = by_hand and parent is None
         needed = self.phase is Phase.RUNNING and (self._engine.core.jobs or has_parent or detached)
         if needed or listener.clients or listener.connections_made != self._connections_seen:
             self._idle_since, self._connections_seen = now, listener.connections_made

@@ -8,7 +8,7 @@ from msgspec import Raw
 from headrace.config.queue_rules import QueueRules
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
-from headrace.formats.tree import get_path
+from headrace.formats.tree import Tree, get_path, set_path
 from headrace.model.job.info import ROW_FIELDS
 from headrace.model.job.urgency import DEFAULT, parse_urgency
 from headrace.protocol import requests
@@ -21,17 +21,18 @@ _OPEN = (
     *(requests.Hello, requests.Describe, requests.DescribeQueues, requests.DescribeResources),
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
+    requests.Templates,
 )
 _ABOUT_JOBS = (
     requests.Watch,
     requests.CancelJobs,
     requests.Declared,
-    requests.Templates,
     requests.Rerun,
 )
-_USERID, _CWD, _EXCEPTION, _DEPENDENCIES, _ANNOTATIONS = map(
-    ROW_FIELDS.index, ("userid", "cwd", "exception", "dependencies", "annotations")
+_USERID, _CWD, _EXCEPTION, _DEPENDENCIES, _ANNOTATIONS, _ROOT_CAUSE = map(
+    ROW_FIELDS.index, ("userid", "cwd", "exception", "dependencies", "annotations", "root_cause")
 )
+_SIZING = ("constraints", "shell.options.per-resource")
 
 
 def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any]) -> None:
@@ -62,12 +63,26 @@ def visible_row(stored: bytes, client: Client) -> Raw:
     """Hides the private fields of another user's job, notes too, which can quote its output."""
     if client.is_owner or (row := fastjson.loads(stored))[_USERID] == client.userid:
         return Raw(stored)
-    row[_CWD], row[_DEPENDENCIES] = None, []
+    row[_CWD], row[_DEPENDENCIES], row[_ROOT_CAUSE] = None, [], None
     for key in ("user", "metrics"):
         row[_ANNOTATIONS].pop(key, None)
     if row[_EXCEPTION]:
         row[_EXCEPTION][2] = ""
     return Raw(fastjson.dumps(row))
+
+
+def visible_template(stored: bytes, client: Client) -> Raw:
+    """A guest gets only what sizes a job, since several users' jobs may share the template."""
+    if client.is_owner:
+        return Raw(stored)
+    whole = fastjson.loads(stored)
+    system: Tree = {}
+    for path in _SIZING:
+        if (value := get_path(whole, f"attributes.system.{path}")) is not None:
+            set_path(system, path, value)
+    tasks = [{"slot": task["slot"], "count": task["count"]} for task in whole["tasks"]]
+    sizing = {"resources": whole["resources"], "tasks": tasks, "attributes": {"system": system}}
+    return Raw(fastjson.dumps(sizing))
 
 
 def check_access(rules: QueueRules, userid: int) -> None:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from headrace.client.follow.cursors import OutputChunk
 from headrace.client.instance import Instance
-from headrace.errors import UnknownJobError
+from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.eventlog import Event
+from headrace.model.job.info import JobInfo
+from headrace.views.status import failure_of, status_of
 
 _TAIL_EVENTS = 200
 _TAIL_BYTES = 32768
@@ -37,6 +39,17 @@ def read_detail(instance: Instance, job_id: JobID) -> Detail:
         return Detail(job_id, why, events, last_lines(job.chunks(tail_bytes=_TAIL_BYTES)))
     except UnknownJobError:
         return Detail(job_id, f"{job_id} has been purged", [], [])
+    except RefusedError:  # another user's
+        why = f"{why_of(instance, job.info())}; only its user sees its events and output"
+        return Detail(job_id, why, [], [])
+
+
+def why_of(instance: Instance, job: JobInfo) -> str:
+    """Of another user's job, a guest learns only what its row says."""
+    try:
+        return instance.job(job.id).why()
+    except RefusedError:
+        return f"{job.id} ({job.name}) {failure_of(job) or f'is {status_of(job)}'}"
 
 
 def last_lines(chunks: Iterable[OutputChunk]) -> list[Line]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from headrace.client.dags import Dag, DagStatus, graph_of
 from headrace.client.instance import Instance
-from headrace.errors import UnknownJobError
+from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
 from headrace.views.dags import state_of
-from headrace.views.gather.timeline import Holding, holdings_of, lay_out
+from headrace.views.gather.detail import why_of
+from headrace.views.gather.timeline import Holding, holdings_in_row, holdings_of, lay_out
 from headrace.views.gather.values import Diagram, Failure, JobRecord, Report
 from headrace.views.markup import counted
 from headrace.views.status import failure_of, status_of
@@ -69,6 +70,8 @@ def _read_job(instance: Instance, job: JobInfo) -> _Job:
         holdings = holdings_of(job, instance.job(job.id).events)
     except UnknownJobError:  # purged since it was listed
         holdings = []
+    except RefusedError:  # another user's
+        holdings = holdings_in_row(job)
     status = status_of(job)
     detail = failure_of(job) if holdings else ""
     record = JobRecord(job.id.f58, job.name, status, job.t_submit, detail)
@@ -85,9 +88,8 @@ def _failures(instance: Instance, jobs: dict[JobID, _Job]) -> tuple[list[Failure
     failures = []
     for key in causes[:_FAILURES_EXPLAINED]:
         with contextlib.suppress(UnknownJobError):
-            job = instance.job(key)
-            info = job.info()
-            why = job.why().removeprefix(f"{key} ({info.name}) ")
+            info = instance.job(key).info()
+            why = why_of(instance, info).removeprefix(f"{key} ({info.name}) ")
             failures.append(
                 Failure(key.f58, info.name, status_of(info), why, took_down[key], key in rerun)
             )
@@ -97,7 +99,7 @@ def _failures(instance: Instance, jobs: dict[JobID, _Job]) -> tuple[list[Failure
 def _latest_dags(instance: Instance, names: set[str | None]) -> list[DagStatus]:
     """Of DAGs with the same name, only the latest can be drawn."""
     latest: dict[str, DagStatus] = {}
-    for status in instance.dags():
+    for status in instance.dags(limit=None):
         latest.setdefault(status.name, status)
     return [status for status in latest.values() if status.name in names]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from headrace.formats import idset
+from headrace.formats import hostlist, idset
 from headrace.model.job.eventlog import Event
 from headrace.model.job.fold import JobFold
 from headrace.model.job.held import CHANGES
@@ -16,6 +16,7 @@ from headrace.model.resources.rset import NodeShare
 from headrace.views.gather.values import JobRecord, Node, Span
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
+_GROUP = re.compile(r"rank\[?([-,0-9]+)\]?/core\[?([-,0-9]*[0-9])")
 _ORDER = attrgetter("start", "share.rank")
 
 
@@ -36,6 +37,24 @@ def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> lis
     if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
         return [Holding(share, job.t_run, job.t_inactive)]
     return list(holdings_from(read_events()))
+
+
+def holdings_in_row(job: JobInfo) -> list[Holding]:
+    """All that the job had, as if for its whole run. The row knows nothing of releases."""
+    summary = job.annotations.get("sched", {}).get("resource_summary", "")
+    cores = {
+        rank: tuple(idset.parse(some))
+        for ranks, some in _GROUP.findall(summary)
+        for rank in idset.parse(ranks)
+    }
+    if not (job.t_run and job.ranks and job.nodelist and (job.running or job.result)):
+        return []
+    hosts = zip(idset.parse(job.ranks.strip("[]")), hostlist.parse(job.nodelist), strict=False)
+    return [
+        Holding(NodeShare(rank, host, cores[rank]), job.t_run, job.t_inactive, job.attempt or 1)
+        for rank, host in hosts
+        if rank in cores
+    ]
 
 
 def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:

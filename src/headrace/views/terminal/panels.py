@@ -129,7 +129,8 @@ def _resource_map(
 
 def dags(statuses: list[DagStatus], width: int) -> Text:
     """Active DAGs come first in `statuses`."""
-    statuses = statuses[:PANEL_LINES]
+    is_cut = len(statuses) > PANEL_LINES
+    statuses = statuses[: PANEL_LINES - is_cut]
     if not statuses:
         return Text("No DAGs.", FAINT)
     names = min(18, width // 4, max(safe(status.name).cell_len for status in statuses))
@@ -140,6 +141,8 @@ def dags(statuses: list[DagStatus], width: int) -> Text:
     for status, tally in zip(statuses, tallies, strict=True):
         progress = bar([(getattr(status, key), COLOURS[key]) for key in keys], status.total, cells)
         lines.append(Text(" ").join([safe(status.name, width=names), progress, tally]))
+    if is_cut:
+        lines.append(Text("and more, which `dag list` shows", FAINT))
     return Text("\n").join(lines)
 
 

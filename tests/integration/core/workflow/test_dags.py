@@ -76,6 +76,19 @@ def test_after_close_the_name_opens_a_new_dag(hr):
     assert rows == [["NAME", "STATE"], ["d", "open"], ["d", "failed"]]
 
 
+def test_a_list_that_is_cut_says_so(hr):
+    hr.submit("--cc=0-1000", "--dag=d{cc}", "--urgency=hold", "true")
+    done = hr("dag", "list", "-n")
+    assert len(done.stdout.splitlines()) == 1000 and "cut at 1000 DAGs" in done.stderr.replace(
+        ",", ""
+    )
+    assert hr("dag", "list", "--count=1001").stderr == ""
+    for read in (hr.instance.dags, hr.instance.jobs):
+        with pytest.warns(UserWarning, match="limit=None lists them all"):
+            assert len(read()) == 1000
+        assert len(read(limit=None)) == 1001
+
+
 def test_a_job_waits_for_a_whole_dag_until_it_is_closed(hr):
     hr.sh("true", dag="d").wait()
     done = hr("submit", "--dependency=dag:d", "true")

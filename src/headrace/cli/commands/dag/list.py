@@ -5,11 +5,14 @@ example:
 """
 
 import json
+import sys
 import time
 
-from headrace.cli.console import Args, Parser, count
+from headrace.cli.console import Args, Parser, complain, count
 from headrace.cli.display.columns import print_columns
+from headrace.client.dags import DagStatus
 from headrace.client.instance import connect
+from headrace.formats.text import plural
 from headrace.views.dags import COUNTS, dag_summary, state_of
 
 
@@ -22,7 +25,14 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     with connect() as instance:
-        dags = instance.dags(limit=args.count or None)
+        dags = instance.dags(limit=args.count + 1 if args.count else None)
+    _print(args, dags[: args.count or None])
+    if 0 < args.count < len(dags):
+        sys.stdout.flush()
+        complain(f"the list was cut at {plural(args.count, 'DAG')}; --count=0 lists them all")
+
+
+def _print(args: Args, dags: list[DagStatus]) -> None:
     if args.json:
         print(json.dumps({"dags": list(map(dag_summary, dags))}))
         return
