@@ -15,6 +15,7 @@ from headrace.client.history import Stats, Usage, stats_from, usage_from
 from headrace.client.job import Job
 from headrace.client.jobspec.jobspec import Jobspec, parts_of
 from headrace.client.jobspec.options import JobOptions
+from headrace.client.jobspec.paths import PathCheck
 from headrace.client.jobspec.process import working_directory
 from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import deadline_after
@@ -299,19 +300,27 @@ class Instance:
         throttle: int | None = None,
     ) -> list[Job]:
         level, flags = parse_urgency(urgency), ("waitable",) if waitable else ()
-        submissions = (Submission(parts_of(jobspec), level, flags) for jobspec in jobspecs)
         ids: list[JobID] = []
         notes: list[str] = []
+        about_paths: list[str] = []
+        check = PathCheck(about_paths.append)
+
+        def submissions() -> Iterator[Submission]:
+            for parts in map(parts_of, jobspecs):
+                check.see(parts)
+                yield Submission(parts, level, flags)
+
         try:
             with self._pool.borrow() as connection:
                 for batch in submit_all(
-                    connection, submissions, notes.append, new_throttle(throttle)
+                    connection, submissions(), notes.append, new_throttle(throttle)
                 ):
                     ids += batch
         except HeadraceError as error:
             error.submitted = ids
             raise
-        for note in notes:
+        # Whoever submits one job has its handle, which tells of a failure.
+        for note in notes + (about_paths if len(ids) > 1 else []):
             warnings.warn(note, stacklevel=3)
         return [Job(self._pool, job_id) for job_id in ids]
 

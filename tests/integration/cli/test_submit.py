@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from headrace import Jobspec
+
 from support.harness import event_names, sorted_lines
 
 
@@ -120,6 +124,8 @@ def test_an_input_is_no_template_and_a_shell_keeps_its_variables(hr):
     done = hr("bulksubmit", *flags, "sh", "-c", script, "sh", "{}", ":::", text)
     assert done.stdout == f"gcc {text} {text}\n"
     assert "several jobs write" in hr("submit", "--cc=1-2", "--output=o", "true").stderr
+    with pytest.warns(UserWarning, match="several jobs write"):
+        hr.instance.submit_many([Jobspec.from_command(["true"], output=hr.cwd / "o")] * 2)
 
 
 def test_bulksubmit_submits_nothing_in_a_dry_run_or_if_an_input_is_bad(hr):

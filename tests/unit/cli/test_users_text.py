@@ -11,7 +11,7 @@ from headrace.cli.commands import bulksubmit
 from headrace.cli.console import Parser
 from headrace.cli.main import module_of
 from headrace.cli.submitting import bulk
-from headrace.cli.submitting.paths import PathCheck
+from headrace.client.jobspec.paths import PathCheck
 from headrace.errors import HeadraceError
 from headrace.formats import mustache
 from headrace.formats.tree import get_path

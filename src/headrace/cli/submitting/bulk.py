@@ -9,7 +9,7 @@ from headrace.cli.console import Args, warn
 from headrace.cli.submitting.copies import Planned, Planner, count_copies
 from headrace.cli.submitting.logs import LogPaths, Logs
 from headrace.cli.submitting.on_end import submit_follow_up
-from headrace.cli.submitting.paths import PathCheck
+from headrace.client.jobspec.paths import PathCheck
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
 from headrace.client.submission import Submission, new_throttle, submit_all

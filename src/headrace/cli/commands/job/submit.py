@@ -10,10 +10,10 @@ example:
 from headrace.cli.console import Args, Parser, comma_list, print_ids, warn
 from headrace.cli.submitting.dry_run import print_jobspec
 from headrace.cli.submitting.on_end import add_on_end_flag, submit_follow_up
-from headrace.cli.submitting.paths import PathCheck
 from headrace.client.instance import connect, pool_of
 from headrace.client.jobspec.files import read_jobs
 from headrace.client.jobspec.jobspec import parts_of
+from headrace.client.jobspec.paths import PathCheck
 from headrace.client.submission import Submission, submit_all
 from headrace.model.job.urgency import parse_flags, parse_urgency
 

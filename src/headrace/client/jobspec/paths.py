@@ -12,7 +12,7 @@ _OF_ONE_JOB = ("id", "jobid", "tmpdir")  # the tags that differ between any two 
 
 
 class PathCheck:
-    """Sees the jobs of one command in turn, and gives each kind of warning once."""
+    """Sees the jobs of one submission in turn, and gives each kind of warning once."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
