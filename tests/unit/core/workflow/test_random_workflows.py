@@ -148,7 +148,7 @@ def check_books(run):
     check_concurrency_limits(run.model)
     workflows = run.model.core.workflows
     parts = [workflows.by_id, workflows.symbols, workflows.dags, workflows.plugins]
-    for part in (workflows, workflows._singletons, workflows._throttles, *parts):
+    for part in (workflows, workflows.singletons, workflows._throttles, *parts):
         assert not [name for name, table in vars(part).items() if type(table) is dict and table]
 
 
