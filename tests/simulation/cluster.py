@@ -26,6 +26,7 @@ class Cluster:
         self.machines = [Machine(self, rank) for rank in range(scenario.nodes)]
         self.descriptors = {}  # those that daemons have opened, with the daemon and the inode
         self.fork_failure = 0.0  # the chance for each spawn
+        self.start_error = 0.0  # the chance for each step of a job's start
         self.listener = self.manager = None
         self._closed = False
 

@@ -20,7 +20,7 @@ class Faults:
         world, pick = cluster.world, cluster.world.random.choice
         kinds = [self._kill_manager, self._kill_agent, self._stop_agent, self._cut_power]
         kinds += [self._cut_connection, self._partition, self._stall, self._step_clock]
-        kinds += [self._fill_disk, self._fill_spool, None, None]
+        kinds += [self._fill_disk, self._fill_spool, self._stall_files, None, None]
         self._kinds = world.random.sample(kinds, pick([1, 2, 2, 3, 5, len(kinds)]))
         self._left = pick([3, 8, 16])
         self._chance = pick([0.004, 0.01, 0.03])
@@ -29,6 +29,7 @@ class Faults:
         cluster.network.lateness = pick([0, 0.005, 0.03])
         cluster.network.repetition = pick([0, 0, 0.1])
         cluster.fork_failure = pick([0, 0, 0.02])
+        cluster.start_error = pick([0, 0, 0.02])
 
     def at_boundary(self, name):
         world = self._world
@@ -51,6 +52,7 @@ class Faults:
         cluster = self._cluster
         self._left, self._kinds = 0, []
         cluster.network.lateness = cluster.network.repetition = cluster.fork_failure = 0
+        cluster.start_error = 0
         # Times that users gave, and delays, are of the wall clock, so it has to get there again.
         for machine in (cluster.head, *cluster.machines):
             machine.clock_error = max(self._clock_errors)
@@ -130,6 +132,10 @@ class Faults:
             self._clock_errors.append(stepped.clock_error)
             way = "back" if seconds < 0 else "ahead"
             self._world.note("fault", f"clock steps {way}", (stepped.rank, seconds))
+
+    def _stall_files(self, machine):
+        machine.files_stalled_until = self._world.now + self._world.span(0.2, 10)
+        self._world.note("fault", "files stall", (machine.rank, machine.files_stalled_until))
 
     def _fill_disk(self, machine):
         self._cluster.head.full_until = self._world.now + self._outage()

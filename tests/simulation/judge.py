@@ -29,6 +29,7 @@ class Judge:
         self.tasks = defaultdict(dict)  # by job and attempt, then by rank
         self.submits = []  # those that were answered
         self.updated = set()  # jobs whose limit a user may have changed
+        self.stalled = set()  # jobs that have waited on a file, which counts against their limit
         self.reruns_asked = self.shutdown_asked = False
         self.on_shrink_request = lambda job_id: None
         self._scripts = defaultdict(list)  # by job, kind and machine
@@ -97,7 +98,8 @@ class Judge:
 
     def signaled(self, task, number):
         # A shutdown takes a job that is within a second of its limit for one that has reached it.
-        if number == signal.SIGALRM and self._has_fixed_limit(task) and not self.shutdown_asked:
+        exact = not (self.shutdown_asked or task.job in self.stalled)
+        if number == signal.SIGALRM and exact and self._has_fixed_limit(task):
             began = min(other.began for other in self.tasks[task.job, task.attempt].values())
             used = self._world.now - began
             assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"

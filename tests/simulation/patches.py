@@ -16,8 +16,9 @@ from unittest import mock
 
 import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
+from headrace.agent import workers
 from headrace.agent.io import pipes, stdio
-from headrace.agent.launch import cgroups, launchers, spawn, strays, tmpdirs
+from headrace.agent.launch import cgroups, placement, program, spawn, strays, tmpdirs
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
 from headrace.server.engine import Engine
@@ -27,8 +28,18 @@ from headrace.system import machine, statedir
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway
 
-from simulation.fakes import clients, database, kernel, loop, network, provider, streams, tasks
-from simulation.fakes.daemon import this_daemon
+from simulation.fakes import (
+    clients,
+    database,
+    files,
+    kernel,
+    loop,
+    network,
+    provider,
+    streams,
+    tasks,
+)
+from simulation.fakes.daemon import InjectedError, this_daemon
 
 _PACKAGES = ("headrace.agent.", "headrace.server.", "headrace.system.")
 _FAKES = [
@@ -46,9 +57,11 @@ _FAKES = [
     (LocalProvider, provider.Provider),
     (Database, database.FallibleDatabase),
     (Engine, database.WatchedEngine),
-    (launchers.Launchers, tasks.Launchers),
+    (workers.Workers, files.Workers),
+    (program.Program, tasks.Program),
+    (placement.Placement, tasks.Placement),
     (spawn.spawn, tasks.spawn),
-    (spawn.find_program, lambda invocation: invocation.arguments[0]),
+    (spawn.find_program, files.find_program),
     (spawn.rebind_sessions, tasks.rebind_sessions),
     (strays.Strays, tasks.Strays),
     (strays.kill_leftovers, tasks.kill_leftovers),
@@ -77,7 +90,7 @@ class _Log(logging.Handler):
         daemon = this_daemon()
         if daemon.world.show:
             daemon.world.show(f"{'':11} {daemon!s:<12} logs {record.getMessage()}")
-        if record.exc_info:
+        if record.exc_info and not isinstance(record.exc_info[1], InjectedError):
             daemon.world.failure = daemon.world.failure or record.exc_info[1]
 
 

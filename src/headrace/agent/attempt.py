@@ -1,37 +1,54 @@
 """One attempt of a job on this node, from its launch until its last process is gone.
 
-The supervisor calls `start`, then `reaped` for each process that ends, then `finish`, which frees
-everything and returns the one `Exited` report. In between, `terminate` signals the tasks, and
-`kill` follows after the grace. Only the first cause of failure is reported.
+The supervisor calls `start`, then `reaped` for each process that ends, then `wind_up` until that
+is done, then `finish`, which frees everything and returns the one `Exited` report. In between,
+`terminate` signals the tasks, and `kill` follows after the grace. Only the first cause of failure
+is reported.
+
+The start and the winding up may wait on a file for ever. Once the attempt has been told to end, it
+gives up such a wait.
 """
 
 import contextlib
+import logging
 import math
 import os
 import signal
 import time
 from collections.abc import Callable
 from resource import struct_rusage
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.agent.io.pipes import OutputPipes
 from headrace.agent.io.stdio import Stdio
-from headrace.agent.launch.launchers import Launchers
 from headrace.agent.launch.placement import Placement
-from headrace.agent.launch.preparation import Preparation, StartError
-from headrace.agent.launch.spawn import Spawn, rebind_sessions
+from headrace.agent.launch.preparation import Preparation
+from headrace.agent.launch.spawn import rebind_sessions
+from headrace.agent.launch.starter import Starter, StartError
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.pmi import Pmi
+from headrace.agent.workers import STALL_SECONDS, Work, Workers
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
 from headrace.model.job.outcome import describe_end, exit_code_of
-from headrace.model.orders import Exited, FirstExit, Raised, Rebind, Stuck
+from headrace.model.orders import (
+    AboutAttempt,
+    Exited,
+    FirstExit,
+    Output,
+    Raised,
+    Rebind,
+    Stalled,
+    Stuck,
+)
 from headrace.system.reactor import Reactor, Timer
 
 # After the tasks end by themselves, a `tee` or `gzip` that they fed has this long to finish.
 _STRAY_LINGER_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
 
 
 class Services(NamedTuple):
@@ -39,9 +56,15 @@ class Services(NamedTuple):
     link: Link
     pipes: OutputPipes
     tmpdirs: TmpDirs
-    launchers: Launchers
+    workers: Workers
     request_sweep: Callable[[], None]
     on_started: Callable[["Attempt"], None]  # once `start` has succeeded or failed
+
+
+def blame(error: Exception, doing: str, host: str) -> str:
+    """The note for an error that nothing expected, which fails the one job that met it."""
+    log.error("could not %s a job", doing, exc_info=error)
+    return f"its agent on {host} could not {doing} it: {type(error).__name__}: {error}"
 
 
 class Attempt:
@@ -51,7 +74,9 @@ class Attempt:
         self.launch = launch = placement.launch
         self.key = launch.job, launch.attempt
         self.tag = placement.tag
-        self.stdio = Stdio(services.reactor, services.link, services.pipes, placement, self._fail)
+        self.stdio = Stdio(
+            services.reactor, services.link, services.pipes, placement, self._check_stall
+        )
         self.tasks: set[int] = set()  # the pids of those that have not been reaped
         self.sessions: dict[int, int] = {}  # each task's pid, to its local rank
         self._worst_task = 0
@@ -60,14 +85,21 @@ class Attempt:
         self.task_count = len(placement.tasks)
         self.may_wait = True  # for a shortage to pass, rather than fail
         self.shortage = ""  # what kept its first task from starting, if it may try again
-        self._began = 0.0
+        self.starting = False
+        self.deferred: list[AboutAttempt] = []  # orders that need its tasks, until it has started
+        self._work: Work | None = None
+        self._starter: Starter | None = None
+        self._stall = self._missing = ""
+        self._began = self._stalled_at = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
         self._limit: Timer | None = None
         self._kill: Timer | None = None
         self._stuck: Timer | None = None
         self._warning: Timer | None = None
-        self._starting = self._warned = self._one_has_ended = self._interrupted = False
+        self._warned = self._one_has_ended = self._interrupted = self._start_failed = False
+        self._told_to_end = self._out_of_grace = self._drained = self._inspected = False
+        self._signals_due: list[int] = []  # once it has started
         self._kill_at = math.inf
         pmi = placement.speaks_pmi and placement.tasks
         self.pmi = (
@@ -80,23 +112,19 @@ class Attempt:
         self._began = time.monotonic()
         if self.launch.duration:
             self.set_duration(self.launch.duration)
-        try:
-            self._preparation.set_up(self._services.tmpdirs)
-            if self.task_count == 1:
-                task = self._describe_task(0)
-                self._starting = True
-                self._services.launchers.start_soon(task, self._finish_starting)
-                return
-            for local in range(self.task_count):
-                self._start_task(local)
-        except StartError as error:
-            self._fail_to_start(error)
-        self._services.on_started(self)
+        self.starting = True
+        if self._preparation.for_guest:
+            self._do(self._preparation.find_guest, self._start_tasks)
+        else:
+            self._start_tasks(None)
 
-    def await_start(self) -> None:
-        """Waits for the launcher thread, so that `tasks` and `sessions` are complete."""
-        if self._starting:
-            self._services.launchers.collect(until=lambda: not self._starting)
+    @property
+    def stalled(self) -> bool:
+        return bool(self._stall)
+
+    @property
+    def writer_pids(self) -> list[int]:
+        return [writer.pid for writer in self.stdio.file_writers.values() if writer.pid]
 
     @property
     def first_task(self) -> int:
@@ -104,6 +132,7 @@ class Attempt:
 
     def for_another_try(self) -> "Attempt":
         """Frees what this one holds, and returns a copy that has not been started."""
+        self.stdio.close()
         self.finish()
         return Attempt(self._services, self._placement)
 
@@ -119,19 +148,21 @@ class Attempt:
                 self._warning = reactor.after(left - warning[1], lambda: self._warn(warning[0]))
 
     def signal(self, number: int) -> None:
-        self.await_start()
+        if self.starting:
+            self._signals_due.append(number)
         for pid in self.tasks:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, number)
 
     def terminate(self, number: int, grace: float | None = None) -> None:
         """A second order may shorten the grace, as when a job is canceled while it checkpoints."""
-        self.await_start()
+        self._told_to_end = True
         if not self.ending_signal:
             self.ending_signal, self._interrupted = number, bool(self.tasks)
             self.signal(number)
             self.signal(signal.SIGCONT)  # a stopped task could not act on it
         self._kill_after(self._placement.node.config.kill_grace_seconds if grace is None else grace)
+        self._check_stall()
 
     def rebind(self, order: Rebind) -> None:
         launch, node = self.launch, self._placement.node
@@ -143,25 +174,37 @@ class Attempt:
         self.cpus = set().union(*(cpus or node.all_cpus for cpus in bound.values()))
         rebind_sessions({pid: cpus for pid, cpus in bound.items() if cpus})
 
+    def stop(self) -> None:
+        """Ends it with no grace."""
+        self._told_to_end = True
+        self.kill()
+
     def kill(self) -> None:
-        self.ending_signal = signal.SIGKILL
+        self.ending_signal, self._kill_at = signal.SIGKILL, math.inf
+        self._out_of_grace = self._told_to_end
         self.signal(signal.SIGKILL)
+        self._check_stall()
         self._services.request_sweep()
-        if self._stuck is None:
+        if self._stuck is None and not self._drained:
             self._stuck = self._services.reactor.after(
                 self._placement.node.config.script_timeout_seconds,
                 lambda: self._services.link.report(Stuck(*self.key, time.time())),
             )
 
     def reaped(self, pid: int, status: int, usage: struct_rusage) -> None:
-        """A task or a stray has ended."""
+        """A task, a stray or a file's writer has ended."""
+        for path, writer in self.stdio.file_writers.items():
+            if writer.pid == pid:
+                if cause := writer.ended(status):
+                    self.fail(f"cannot write {path}: {cause}")
+                return
         self._cpu_time += usage.ru_utime + usage.ru_stime
         self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
         if pid in self.tasks:
             self.tasks.remove(pid)
             code = exit_code_of(os.waitstatus_to_exitcode(status))
             # Tasks that we end because another could not start must not hide its code.
-            if len(self.sessions) == self.task_count and code > self._exit_code:
+            if not self._start_failed and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
             self._check_memory()
             if not self.ending_signal:
@@ -171,8 +214,34 @@ class Attempt:
         if not self.ending_signal:
             self._kill_after(_STRAY_LINGER_SECONDS)
 
+    def wind_up(self) -> bool:
+        """Call when no process of the job is left. True once all is done with its files."""
+        if not self._drained:
+            self._drained = True
+            if self._stuck:
+                self._stuck.cancel()
+            self.stdio.close()
+        if self.stdio.file_writers and self.writer_pids:
+            return False
+        if not self._inspected:
+            self._inspected = True
+            failed = self.sessions and (self._exit_code or self.ending_signal)
+            wants_tail = bool(failed) and self.stdio.has_stderr_file(self._worst_task)
+            if wants_tail or (self._placement.program.made_files and not self._exit_code):
+                self._do(lambda work: self._inspect(work, wants_tail), self._take_findings)
+        return self._work is None
+
+    def fail(self, note: str) -> None:
+        self._raise("exec", note, signal.SIGTERM)
+
+    def repeat_stall(self) -> None:
+        """For a new manager, since none stores it."""
+        if self._stall:
+            self._services.link.report(Stalled(*self.key, self._stalled_at, self._stall))
+
     def finish(self) -> Exited:
-        self.stdio.close()
+        self.stdio.discard()
+        self._report_stall("")
         if self.pmi:
             self.pmi.close()
         for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
@@ -181,8 +250,6 @@ class Attempt:
             self._check_memory()
             memory.remove()
         self._services.tmpdirs.release(self._placement.tmpdir)
-        if self._exit_code or self.ending_signal:
-            self.stdio.report_stderr_tail(self._worst_task)
         status, cpu_time = self._exit_code << 8, to_microseconds(self._cpu_time)
         without_mpi = bool(self.pmi and not self.pmi.used and self.launch.nnodes > 1)
         return Exited(
@@ -191,16 +258,10 @@ class Attempt:
             status,
             self._max_rss,
             cpu_time,
-            self._missing_file(),
+            self._missing,
             without_mpi,
             self._interrupted,
         )
-
-    def _missing_file(self) -> str:
-        for path in self._placement.program.made_files:
-            if not self._preparation.account.test(os.path.exists, path):
-                return path
-        return ""
 
     def _check_memory(self) -> None:
         if (memory := self._preparation.memory) and memory.ran_out():
@@ -208,47 +269,111 @@ class Attempt:
             note = f"it ran out of its memory, {limit}; ask for more with --mem"
             self._raise("oom", note, signal.SIGTERM)
 
-    def _describe_task(self, local: int) -> Spawn:
-        task = self._preparation.describe_task(local)
-        self.cpus |= task.cpus or self._placement.node.all_cpus
-        return task
+    def _do(self, function: Callable[[Work], object], then: Callable[[Any], None]) -> None:
+        def done(result: object) -> None:
+            self._work = None
+            if work.stalled:
+                self._check_stall()
+            then(result)
 
-    def _start_task(self, local: int) -> None:
-        task = self._describe_task(local)
+        self._work = work = Work(function, done, self._check_stall)
+        self._services.workers.run(work)
+
+    def _start_tasks(self, lookup_error: Exception | None) -> None:
         try:
-            self._add_task(self._services.launchers.start_now(task), local)
-        except OSError as error:
-            raise self._preparation.cannot_run(local, error) from None
-        finally:
-            self.stdio.close_task_ends()
+            if lookup_error:
+                raise lookup_error
+            self._starter = starter = self._preparation.prepare(self._services.tmpdirs)
+        except Exception as error:
+            self._end_start(error)
+            return
+        for plan in starter.plans:
+            self.cpus |= plan.cpus or self._placement.node.all_cpus
+        # The loop will hear of a lone task by its output or its exit.
+        quiet = self.task_count == 1 and not self.stdio.file_writers
+        self._work = Work(starter.start, self._end_start, self._check_stall, quiet)
+        self._services.workers.run(self._work, frozenset(self.cpus))
 
-    def _finish_starting(self, result: int | OSError) -> None:
-        self._starting = False
+    def _end_start(self, error: Exception | None) -> None:
+        self.starting, self._work = False, None
         self.stdio.close_task_ends()
-        if isinstance(result, OSError):
-            self._fail_to_start(self._preparation.cannot_run(0, result))
-        else:
-            self._add_task(result, 0)
+        if self._starter:
+            self.sessions = {pid: local for local, pid in enumerate(self._starter.pids[:])}
+            self.tasks, self._starter = set(self.sessions), None
+        self._report_stall("")
+        if error:
+            self._fail_to_start(error)
         self._services.on_started(self)
+        self._interrupted |= self._told_to_end and bool(self.tasks)
+        while self._signals_due:
+            self.signal(self._signals_due.pop(0))
 
-    def _add_task(self, pid: int, local: int) -> None:
-        self.tasks.add(pid)
-        self.sessions[pid] = local
-
-    def _fail_to_start(self, error: StartError) -> None:
-        if error.transient and self.may_wait and not self.sessions:
+    def _fail_to_start(self, error: Exception) -> None:
+        if not isinstance(error, StartError):
+            error = StartError(blame(error, "start", self._placement.node.host))
+        if error.transient and self.may_wait and not (self.sessions or self._told_to_end):
             self.shortage = printable(error.note)
         else:
-            self._exit_code = error.exit_code
-            self._fail(error.note)
+            self._exit_code, self._start_failed = error.exit_code, True
+            self.fail(error.note)
 
-    def _fail(self, note: str) -> None:
-        self._raise("exec", note, signal.SIGTERM)
+    def _inspect(self, work: Work, wants_tail: bool) -> tuple[str, Output | None]:
+        tail = self.stdio.read_stderr_tail(work, self._worst_task) if wants_tail else None
+        return self._preparation.missing_file(work), tail
+
+    def _take_findings(self, findings: tuple[str, Output | None] | Exception) -> None:
+        if isinstance(findings, Exception):
+            self.fail(blame(findings, "finish", self._placement.node.host))
+        else:
+            self._missing, tail = findings
+            if tail:
+                self._services.link.report(tail, lazily=True)
+        self._services.request_sweep()
+
+    def _check_stall(self) -> None:
+        """Reports what it waits on, or gives up the wait if it has been told to end."""
+        work, activity = self._work, ""
+        if work and work.stalled:
+            activity = printable(f"{work.activity[0]} {os.fsdecode(work.activity[1])}")
+        elif path := self.stdio.stalled_file:
+            activity = printable(f"write to {path}")
+        self._report_stall(activity)
+        if work and work.stalled and self._told_to_end:
+            self._abandon(work)
+        elif activity and self._out_of_grace:
+            for writer in self.stdio.file_writers.values():
+                writer.abandon()
+            self._inspected = self._interrupted = True
+            self._services.request_sweep()
+
+    def _report_stall(self, activity: str) -> None:
+        if activity != self._stall:
+            self._stall, self._stalled_at = activity, time.time() - STALL_SECONDS
+            self._services.link.report(Stalled(*self.key, self._stalled_at, activity))
+
+    def _abandon(self, work: Work) -> None:
+        starter, known = self._starter, len(self._starter.pids) if self._starter else 0
+        ends = self.stdio.take_task_ends()
+
+        def clean_up(result: object) -> None:
+            for fd in ends:
+                os.close(fd)
+            for pid in starter.pids[known:] if starter else ():
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+
+        work.done, work.on_stall = clean_up, lambda: None
+        work.abandon()
+        self._work, self._inspected, self._interrupted = None, True, True
+        if self.starting:
+            self._exit_code = 128 + self.ending_signal
+            self._end_start(None)
+        self._services.request_sweep()
 
     def _time_out(self) -> None:
-        self.await_start()
-        if self.tasks:
-            self._raise("timeout", "resource allocation expired", signal.SIGALRM)
+        if self.tasks or self._work or self.writer_pids:
+            waiting = f" while it waited to {self._stall}" if self._stall else ""
+            self._raise("timeout", f"resource allocation expired{waiting}", signal.SIGALRM)
             self.terminate(signal.SIGALRM)  # a grace to checkpoint in does not extend the limit
 
     def _warn(self, number: int) -> None:
@@ -275,7 +400,7 @@ class Attempt:
         self._raise("mpi", f"{self._placement.task_name(local)} {what}", signal.SIGTERM, code or 1)
 
     def _raise(self, kind: str, note: str, number: int, code: int = 0) -> None:
-        if not self.ending_signal:
+        if not self._told_to_end:
             report = Raised(*self.key, time.time(), kind, printable(note), code << 8)
             self._services.link.report(report)
             self.terminate(number)

@@ -3,27 +3,30 @@
 A launch goes from `_accept`, perhaps by way of the prefetch queue or a wait for a shortage, to
 `Attempt.start` and `_started`. `_sweep` reports its exit once no process of it is left, and starts
 the next prefetched job. A repeated launch is dropped, so an attempt starts at most once.
+An error in making an attempt, or in carrying out an order about it, fails that attempt alone.
 """
 
 import os
 import signal
 import time
-from functools import partial
+from resource import struct_rusage
 
-from headrace.agent.attempt import Attempt, Services
+from headrace.agent.attempt import Attempt, Services, blame
 from headrace.agent.io.pipes import OutputPipes
-from headrace.agent.launch.launchers import Launchers, never
 from headrace.agent.launch.placement import Placement
-from headrace.agent.launch.prefetch import Prefetch
+from headrace.agent.launch.prefetch import Prefetch, Unstartable
 from headrace.agent.launch.program import Program
 from headrace.agent.launch.scripts import Scripts
 from headrace.agent.launch.shortage import Shortage
+from headrace.agent.launch.spawn import spawn
 from headrace.agent.launch.strays import Strays
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.pmi import Pmi
 from headrace.agent.node import Node
+from headrace.agent.workers import Workers
 from headrace.formats import fastjson
+from headrace.formats.text import printable
 from headrace.model.orders import (
     DECLINED,
     FINAL_RETURN,
@@ -58,34 +61,36 @@ class Supervisor:
         self._node = node
         self._link = link
         self._strays = Strays()
-        self._launchers = Launchers(reactor, node.all_cpus)
+        self._workers = Workers(reactor)
         self._services = Services(
             reactor,
             link,
             OutputPipes(reactor),
             TmpDirs(link.identity.incarnation),
-            self._launchers,
+            self._workers,
             self.want_sweep,
             self._started,
         )
-        self._programs: dict[int, Program] = {}
+        self._programs: dict[int, Program | Exception] = {}
         self._attempts: dict[tuple[int, int], Attempt] = {}
         self._owners: dict[int, Attempt] = {}  # by task pid
+        # Children that ended before their thread had told us whose they are.
+        self._unclaimed: dict[int, tuple[int, struct_rusage]] = {}
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
         self._prefetch = Prefetch(node, link)
-        self._scripts = Scripts(reactor, link, node, self._launchers.start_now)
+        self._scripts = Scripts(reactor, link, node, spawn)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = False
         link.before_sending = self._before_sending
-        link.on_welcome = self._repeat_barriers
+        link.on_welcome = self._repeat_waits
 
     @property
     def idle(self) -> bool:
         return not self._attempts
 
     def obey(self, instruction: Instruction) -> None:
-        if not isinstance(instruction, Run) or instruction.jobspec:
-            self._launchers.collect(until=never)  # these need every pid, or the agent's own limits
+        if not isinstance(instruction, Run):
+            self._workers.collect()
         if isinstance(instruction, Run):
             self._accept(instruction)
         elif isinstance(instruction, Recall):
@@ -97,6 +102,14 @@ class Supervisor:
         elif isinstance(instruction, RunScript):
             if not self._leaving:
                 self._scripts.run(instruction)
+        elif (
+            attempt := self._attempts.get((instruction.job, instruction.attempt))
+        ) and attempt.starting:
+            self._workers.hurry()
+            if isinstance(instruction, Terminate | SetDuration):
+                self._apply(instruction)
+            else:
+                attempt.deferred.append(instruction)
         elif wait := self._shortage.waiting.get((instruction.job, instruction.attempt)):
             if isinstance(instruction, Terminate):
                 self._cancel_waiting(wait.attempt, instruction.number)
@@ -114,9 +127,12 @@ class Supervisor:
 
     def catch_up(self) -> None:
         """Call at the end of each turn of the loop."""
-        self._launchers.collect()
+        self._workers.collect()
         while self._sweep_wanted:
             self._sweep()
+            self._workers.collect()
+        if self._unclaimed and not self._workers.busy:
+            self._unclaimed.clear()
 
     def pause_output(self, paused: bool) -> None:
         self._services.pipes.set_paused(paused)
@@ -124,26 +140,38 @@ class Supervisor:
     def stop_all(self, reason: str) -> None:
         self._leaving = True
         self._scripts.kill_all()
-        self._launchers.collect(until=never)
+        self._workers.hurry()
+        self._workers.collect()
         for key, wait in list(self._shortage.waiting.items()):
-            self._decline(key)
-            self._cancel_waiting(wait.attempt, signal.SIGTERM)
-        for attempt in self._attempts.values():
-            if attempt.tasks:
+            if key not in self._attempts:
+                self._decline(key)
+                self._cancel_waiting(wait.attempt, signal.SIGTERM)
+        for attempt in list(self._attempts.values()):
+            if attempt.tasks or attempt.starting or attempt.stalled:
                 note = f"the agent on {self._node.host} stopped: {reason}"
                 self._link.report(Raised(*attempt.key, time.time(), "exec", note))
-            attempt.kill()
+            attempt.stop()
 
     def close(self) -> None:
         self._services.tmpdirs.close()
 
     def _apply(self, instruction: AboutAttempt) -> None:
         key = instruction.job, instruction.attempt
+        try:
+            self._carry_out(key, instruction)
+        except Exception as error:
+            if key not in self._attempts:
+                raise
+            self._attempts[key].fail(blame(error, "steer", self._node.host))
+
+    def _carry_out(self, key: tuple[int, int], instruction: AboutAttempt) -> None:
         match instruction, self._attempts.get(key):
             case Rebind() as order, Attempt() as attempt:
                 self._prefetch.give_back(attempt.launch)
-                attempt.rebind(order)
-                self._prefetch.occupy(attempt.launch)
+                try:
+                    attempt.rebind(order)
+                finally:
+                    self._prefetch.occupy(attempt.launch)
             case Terminate(number=number, grace=grace), Attempt() as attempt:
                 self._reap()  # a task that has ended by itself was not interrupted
                 attempt.terminate(number, grace)
@@ -171,7 +199,10 @@ class Supervisor:
     def _accept(self, run: Run) -> None:
         launch = run.launch
         if run.jobspec is not None:
-            self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node)
+            try:
+                self._programs[launch.template] = Program(fastjson.loads(run.jobspec), self._node)
+            except Exception as error:
+                self._programs[launch.template] = error
         key = launch.job, launch.attempt
         if (
             key in self._attempts
@@ -183,20 +214,30 @@ class Supervisor:
             self._decline(key)
             self._never_launched(key, signal.SIGTERM)
             return
-        program, incarnation = self._programs[launch.template], self._link.identity.incarnation
-        placement = Placement(self._node, program, run, incarnation)
-        attempt = Attempt(self._services, placement)
+        attempt: Attempt | Unstartable
+        try:
+            if isinstance(program := self._programs[launch.template], Exception):
+                raise program.with_traceback(None)
+            placement = Placement(self._node, program, run, self._link.identity.incarnation)
+            attempt, port = Attempt(self._services, placement), placement.port
+        except Exception as error:
+            attempt, port = Unstartable(launch, blame(error, "start", self._node.host)), 0
         if isinstance(launch, PrefetchedLaunch):
             self._prefetch.add(attempt)
             if len(self._prefetch) % _SWEEP_EVERY == 0:
                 self._sweep()
         else:
             # The first node reports the port on which the tasks meet; the others wait for it.
-            port = 0 if launch.node_index else placement.port
+            port = 0 if launch.node_index else port
             self._link.report(Started(*key, time.time(), port), lazily=not launch.awaited)
             self._start(attempt)
 
-    def _start(self, attempt: Attempt) -> None:
+    def _start(self, attempt: Attempt | Unstartable) -> None:
+        if isinstance(attempt, Unstartable):
+            key = attempt.launch.job, attempt.launch.attempt
+            self._link.report(Raised(*key, time.time(), "exec", printable(attempt.note)))
+            self._link.report(Exited(*key, time.time(), 1 << 8, 0, 0.0))
+            return
         self._prefetch.occupy(attempt.launch)
         self._try_to_start(attempt)
 
@@ -211,14 +252,20 @@ class Supervisor:
         if attempt.shortage:
             del self._attempts[attempt.key]
             self._shortage.hold(attempt.for_another_try(), attempt.shortage)
+            self._shortage.waiting[attempt.key].instructions += attempt.deferred
             return
-        for pid in attempt.tasks:
-            self._owners[pid] = attempt
+        for pid in (*attempt.tasks, *attempt.writer_pids):
+            if pid in self._unclaimed and not _is_child(pid):
+                attempt.reaped(pid, *self._unclaimed.pop(pid))
+            else:
+                self._owners[pid] = attempt
         if not attempt.tasks:
             self._ending[attempt] = None
             self.want_sweep()
         if attempt.key in self._shortage.waiting:
             self._end_wait(attempt)
+        while attempt.deferred:
+            self._apply(attempt.deferred.pop(0))
 
     def _cancel_waiting(self, attempt: Attempt, number: int) -> None:
         self._prefetch.give_back(attempt.launch)
@@ -235,10 +282,10 @@ class Supervisor:
     def _before_sending(self) -> None:
         """Lets go of ended jobs' directories before their exits are known, once for a batch."""
         self._services.tmpdirs.set_aside()
-        os.chdir("/")
 
-    def _repeat_barriers(self) -> None:
+    def _repeat_waits(self) -> None:
         for attempt in self._attempts.values():
+            attempt.repeat_stall()
             if attempt.pmi:
                 attempt.pmi.repeat_barriers()
 
@@ -249,14 +296,14 @@ class Supervisor:
         if self._ending:
             self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
         for attempt in list(self._ending):
-            if self._strays.clear(attempt):
+            if not self._strays.clear(attempt):
+                attempt.wait_for_strays()
+            elif attempt.wind_up():
                 del self._ending[attempt], self._attempts[attempt.key]
                 self._prefetch.give_back(attempt.launch)
                 self._link.report(attempt.finish(), lazily=self._prefetch.can_wait)
                 self._shortage.retry_soon()
                 self.start_prefetched()
-            else:
-                attempt.wait_for_strays()
 
     def _reap(self) -> None:
         while True:
@@ -269,9 +316,21 @@ class Supervisor:
             if self._scripts.reaped(pid, status):
                 continue
             if pid not in self._owners:
-                self._launchers.collect(until=partial(self._owners.get, pid))
+                self._workers.collect()
             suspect = self._strays.reaped(pid)  # a task may have been taken for a stray
-            if attempt := self._owners.pop(pid, suspect):
+            if pid not in self._owners and self._workers.busy:
+                self._unclaimed[pid] = status, usage
+                self._workers.hurry()
+            if attempt := self._owners.pop(pid, None if suspect and suspect.starting else suspect):
                 attempt.reaped(pid, status, usage)
-                if not attempt.tasks:
+                if not attempt.tasks and self._attempts.get(attempt.key) is attempt:
                     self._ending[attempt] = None
+
+
+def _is_child(pid: int) -> bool:
+    """So that an old exit is not taken for that of a new task with the same pid."""
+    try:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

@@ -148,6 +148,12 @@ class Stuck(Report):
     """Processes are still there, long after SIGKILL."""
 
 
+class Stalled(Report):
+    """The agent has been waiting on one of the job's files. With no `activity`, that is over."""
+
+    activity: str  # such as "open /data/log"
+
+
 class Matched(Report):
     """A line of output met one of the job's `on-output` rules."""
 
@@ -179,6 +185,7 @@ AnyReport = (
     | Exited
     | ScriptEnded
     | Stuck
+    | Stalled
     | Matched
     | Output
     | Returned

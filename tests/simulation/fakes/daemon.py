@@ -4,7 +4,14 @@ from collections import deque
 
 from greenlet import getcurrent, greenlet
 
-this_daemon = getcurrent
+
+def this_daemon():
+    """The one that runs now, or whose thread does."""
+    return getattr(getcurrent(), "daemon", getcurrent())
+
+
+class InjectedError(Exception):
+    """Stands for any error that the product does not expect."""
 
 
 class Gone(BaseException):

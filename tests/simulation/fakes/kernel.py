@@ -40,6 +40,11 @@ class Os:
         zombies = this_daemon().zombies
         return zombies.popleft() if zombies else (0, 0, None)
 
+    def waitid(self, kind, pid, options):
+        daemon = this_daemon()
+        if pid not in daemon.machine.tasks and all(pid != each for each, *_ in daemon.zombies):
+            raise ChildProcessError
+
     def chmod(self, path, mode):
         with contextlib.suppress(FileNotFoundError):  # a socket, which is not really there
             os.chmod(path, mode)

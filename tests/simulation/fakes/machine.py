@@ -10,7 +10,7 @@ class Machine:
         self.tasks = {}  # the live ones, by pid
         self.boots = 0
         self.clock_error = 0.0
-        self.off_until = self.partitioned_until = self.full_until = 0.0
+        self.off_until = self.partitioned_until = self.full_until = self.files_stalled_until = 0.0
 
     def __str__(self):
         return f"node{self.rank}"

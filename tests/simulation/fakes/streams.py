@@ -6,13 +6,16 @@ from functools import partial
 from headrace.model.orders import Output
 
 from simulation.fakes.daemon import this_daemon
+from simulation.fakes.files import FileWriter, touch_a_file_of
 
 
 class Stdio:
-    def __init__(self, reactor, link, pipes, placement, fail):
+    def __init__(self, reactor, link, pipes, placement, on_stall):
         self._agent = this_daemon()
         self._link, self._placement = link, placement
         self._pipe = deque()
+        self.file_writers = {}
+        self._on_stall = on_stall
 
     def open_for(self, local):
         """In the place of a descriptor, stdout is a function that takes bytes."""
@@ -22,13 +25,31 @@ class Stdio:
         return False
 
     def close_task_ends(self):
-        pass
+        if self._agent.world.chance(0.1):
+            self.file_writers["log"] = FileWriter(self._placement.launch.job, self._on_stall)
 
-    def report_stderr_tail(self, local):
-        pass
+    def take_task_ends(self):
+        return []
+
+    @property
+    def stalled_file(self):
+        return "log" if any(writer.stalled for writer in self.file_writers.values()) else ""
+
+    def has_stderr_file(self, local):
+        return True
+
+    def read_stderr_tail(self, work, local):
+        work.about_to("read", "log")
+        touch_a_file_of(self._placement.launch.job)
 
     def close(self):
         self._read()
+        for writer in self.file_writers.values():
+            writer.close()
+
+    def discard(self):
+        while self.file_writers:
+            self.file_writers.popitem()[1].abandon()
 
     def _write(self, task, data):
         self._pipe.append((task, data))

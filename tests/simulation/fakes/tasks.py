@@ -4,13 +4,14 @@ import errno
 import json
 import os
 import signal
-from collections import deque
 from types import SimpleNamespace
 
+from headrace.agent.launch import placement
+from headrace.agent.launch import program as real_program
 from headrace.agent.launch.spawn import TAG_VARIABLE
 from headrace.formats.jobid import JobID
 
-from simulation.fakes.daemon import this_daemon
+from simulation.fakes.daemon import InjectedError, this_daemon
 
 _USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
 
@@ -75,6 +76,8 @@ def spawn(order, own_cpus=()):
     agent = this_daemon()
     cluster = agent.machine.cluster
     agent.boundary("before a spawn")
+    if own_cpus:  # a job's task, and not a script
+        _perhaps_raise("a spawn")
     if agent.world.chance(cluster.fork_failure):
         agent.world.note(agent, "fork fails")
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
@@ -86,26 +89,24 @@ def spawn(order, own_cpus=()):
     return task.pid
 
 
-class Launchers:
-    """As with the real threads, the loop hears of a start only when it asks, or of a failure."""
+def _perhaps_raise(where):
+    agent = this_daemon()
+    if agent.world.chance(agent.machine.cluster.start_error):
+        agent.world.note(agent, f"{where} raises")
+        raise InjectedError(where)
 
-    start_now = staticmethod(spawn)
 
-    def __init__(self, reactor, own_cpus):
-        self._ring = reactor.bell(self.collect)
-        self._results = deque()
+class Program(real_program.Program):
+    def __init__(self, *arguments):
+        if this_daemon().world.chance(0.2):  # it fails every job of the template
+            _perhaps_raise("reading a jobspec")
+        super().__init__(*arguments)
 
-    def start_soon(self, order, done):
-        try:
-            self._results.append((done, spawn(order)))
-        except OSError as error:
-            self._results.append((done, error))
-            self._ring()
 
-    def collect(self, until=lambda: True):
-        while self._results:
-            done, result = self._results.popleft()
-            done(result)
+class Placement(placement.Placement):
+    def __init__(self, *arguments):
+        _perhaps_raise("placing a task")
+        super().__init__(*arguments)
 
 
 def rebind_sessions(cpus):

@@ -22,6 +22,7 @@ class OutputPipes:
         self._reactor = reactor
         self._sinks: dict[int, Sink] = {}
         self._paused = False
+        self._held: set[int] = set()
 
     def adopt(self, reader: int, sink: Sink) -> None:
         os.set_blocking(reader, False)
@@ -36,12 +37,24 @@ class OutputPipes:
             reads -= 1
         self._reactor.unwatch(reader)
         del self._sinks[reader]
+        self._held.discard(reader)
         os.close(reader)
+
+    def hold(self, reader: int) -> None:
+        """Pauses this pipe alone, until `release`."""
+        self._held.add(reader)
+        self._reactor.unwatch(reader)
+
+    def release(self, reader: int) -> None:
+        if reader in self._held:
+            self._held.remove(reader)
+            if not self._paused:
+                self._reactor.watch(reader, partial(self._read, reader))
 
     def set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
-            for reader in self._sinks:
+            for reader in self._sinks.keys() - self._held:
                 if paused:
                     self._reactor.unwatch(reader)
                 else:

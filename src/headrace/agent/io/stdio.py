@@ -1,8 +1,8 @@
 """The standard streams of one job's tasks on this node.
 
 A file goes to the task as a descriptor. Only output that is captured, labelled or scanned passes
-through the agent. Each task gets `open_for` before its start and `close_task_ends` after it.
-`close` reports what is left in the pipes, so all output comes before the attempt's exit.
+through the agent. `open_for` makes a task's pipes, and only names its files, for a worker thread to
+open. `close` passes on what is left in the pipes, so all output comes before the attempt's exit.
 """
 
 import contextlib
@@ -11,12 +11,15 @@ import termios
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from headrace.agent.io.pipes import InputPipe, OutputPipes, Sink
 from headrace.agent.io.scanner import Scanner
+from headrace.agent.io.writer import FileWriter
 from headrace.agent.launch.account import OWN
 from headrace.agent.launch.placement import Placement
 from headrace.agent.link.connection import Link
+from headrace.agent.workers import Work
 from headrace.formats import idset
 from headrace.formats.lines import LineBuffer
 from headrace.model.orders import STDERR_TAIL, Matched, Output
@@ -28,6 +31,17 @@ _SMALL_OUTPUT_BYTES = 1024
 _INPUT_BUFFER_BYTES = 8 * 2**20
 
 
+class File(NamedTuple):
+    name: str  # as the user gave it
+    path: str
+    flags: int
+    writer: FileWriter | None = None
+    pipe: int = -1  # with a writer, what the task gets in the file's place
+
+
+Streams = tuple[int | File, ...]
+
+
 class Stdio:
     def __init__(
         self,
@@ -35,18 +49,20 @@ class Stdio:
         link: Link,
         pipes: OutputPipes,
         placement: Placement,
-        fail: Callable[[str], None],
+        on_stall: Callable[[], None],
     ) -> None:
+        """`on_stall` is called when `stalled_file` may have changed."""
         self._reactor = reactor
         self._link = link
         self._pipes = pipes
         self._placement = placement
-        self._fail = fail
+        self._on_stall = on_stall
         self.account = OWN
         self._terminal: int | None = None  # our end, for its size
         self._readers: list[int] = []
-        self._files: dict[str, int] = {}
-        self._labelled: list[tuple[str, LineBuffer]] = []
+        self.file_writers: dict[str, FileWriter] = {}  # by path
+        self._held_for: dict[FileWriter, list[int]] = {}  # the pipes that wait for each
+        self._labelled: list[tuple[FileWriter, LineBuffer]] = []
         self._unfired = dict(enumerate(placement.program.matchers))
         self._scanners: list[Scanner] = []
         self._stderr_files: dict[int, str] = {}  # by local task
@@ -57,8 +73,7 @@ class Stdio:
         self._fed: dict[str, int] = {}  # the latest number from each sender
         self._unanswered: list[Feed] = []
 
-    def open_for(self, local: int) -> tuple[int, int, int]:
-        """The task's three descriptors. An OSError names the path at fault."""
+    def open_for(self, local: int) -> Streams:
         if self.has_terminal(local):
             return self._open_terminal(local)
         return self._open_input(local), self._open_output(local, 1), self._open_output(local, 2)
@@ -75,6 +90,17 @@ class Stdio:
         while self._task_ends:
             os.close(self._task_ends.pop())
 
+    def take_task_ends(self) -> list[int]:
+        """For a start that is given up: its thread may yet use them, so they must stay open."""
+        ends = list({*self._task_ends, *self._writers})
+        self._task_ends.clear()
+        self._writers.clear()
+        return ends
+
+    @property
+    def stalled_file(self) -> str:
+        return next((path for path, writer in self.file_writers.items() if writer.stalled), "")
+
     def feed(self, feed: Feed) -> None:
         if feed.window:
             if self._terminal is not None:
@@ -90,17 +116,22 @@ class Stdio:
         self._unanswered.append(feed)
         self._answer_feeds()
 
-    def report_stderr_tail(self, local: int) -> None:
+    def has_stderr_file(self, local: int) -> bool:
+        return local in self._stderr_files
+
+    def read_stderr_tail(self, work: Work, local: int) -> Output | None:
         """So that `why` can quote a failed task's last words, though they went to a file."""
-        path, launch = self._stderr_files.get(local), self._placement.launch
+        work.about_to("read", path := self._stderr_files[local])
+        launch = self._placement.launch
         with contextlib.suppress(OSError):
-            if path and self.account.test(os.path.isfile, path):
+            if self.account.test(os.path.isfile, path):
                 with open(self.account.open(path, os.O_RDONLY), "rb") as file:
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL_OUTPUT_BYTES))
                     tail = file.read(_SMALL_OUTPUT_BYTES)
                 if tail:
                     origin = launch.job, launch.attempt, time.time(), self._placement.rank(local)
-                    self._link.report(Output(*origin, STDERR_TAIL, tail), lazily=True)
+                    return Output(*origin, STDERR_TAIL, tail)
+        return None
 
     def close(self) -> None:
         self.close_task_ends()
@@ -108,22 +139,29 @@ class Stdio:
             os.close(self._writers.pop())
         for reader in self._readers:
             self._pipes.close(reader)
-        for path, lines in self._labelled:
-            self._write(path, lines.flush())
+        self._held_for.clear()
+        for writer, lines in self._labelled:
+            writer.write(lines.flush())
         for scanner in self._scanners:
             scanner.flush()
-        for fd in self._files.values():
-            os.close(fd)
+        for writer in self.file_writers.values():
+            writer.close()
         for pipe in self._inputs.values():
             pipe.close()
         self._answer_feeds()
-        # Break the reference cycles, so that the attempt is freed now and not by the collector.
-        del self._fail, self._inputs
+        self._inputs.clear()
 
-    def _open_input(self, local: int) -> int:
+    def discard(self) -> None:
+        """Drops what has not been written yet."""
+        while self.file_writers:
+            self.file_writers.popitem()[1].abandon()
+        # Break the reference cycle, so that the attempt is freed now and not by the collector.
+        del self._on_stall
+
+    def _open_input(self, local: int) -> int | File:
         if template := self._placement.program.stdin_path:
-            reader = self.account.open(self._placement.render(template, local), os.O_RDONLY)
-        elif self._placement.launch.attempt > 1:  # input is not stored, so it cannot be repeated
+            return self._file(template, local, os.O_RDONLY)
+        if self._placement.launch.attempt > 1:  # input is not stored, so it cannot be repeated
             reader = OWN.open(os.devnull, os.O_RDONLY)
         else:
             reader, writer = os.pipe()
@@ -133,22 +171,33 @@ class Stdio:
         self._task_ends.append(reader)
         return reader
 
-    def _open_output(self, local: int, stream: int) -> int:
+    def _open_output(self, local: int, stream: int) -> int | File:
         program = self._placement.program
         template = program.output_paths[stream]
         if template is None:
             return self._open_pipe(partial(self._capture, local, stream))
-        task = self._placement.rank(local)
-        path = self._open_file(template, local)
+        file = self._file(template, local, self._output_flags(template))
         if stream == 2:
-            self._stderr_files[local] = os.path.join(program.cwd, path)
+            self._stderr_files[local] = file.path
         if not (program.labelled[stream] or program.matchers):
-            return self._files[path]
-        if not program.labelled[stream]:
-            return self._open_pipe(lambda data: self._write(path, data))
-        lines = LineBuffer(b"%d: " % task)
-        self._labelled.append((path, lines))
-        return self._open_pipe(lambda data: self._write(path, lines.feed(data)))
+            return file
+        if (writer := self.file_writers.get(file.path)) is None:
+            writer = FileWriter(self._reactor, program.labelled[stream], self._writer_changed)
+            self.file_writers[file.path] = writer
+            self._task_ends += writer.its_ends
+        lines = LineBuffer(b"%d: " % self._placement.rank(local))
+        if labelled := program.labelled[stream]:
+            self._labelled.append((writer, lines))
+
+        def write(data: bytes) -> None:
+            writer.write(lines.feed(data) if labelled else data)
+            if writer.backed_up:
+                self._pipes.hold(reader)
+                self._held_for.setdefault(writer, []).append(reader)
+
+        pipe = self._open_pipe(write)
+        reader = self._readers[-1]
+        return file._replace(writer=writer, pipe=pipe)
 
     def _open_terminal(self, local: int) -> tuple[int, int, int]:
         self._terminal, theirs = os.openpty()
@@ -185,24 +234,23 @@ class Stdio:
         self._writers.append(writer)
         return writer
 
-    def _open_file(self, template: str, local: int) -> str:
-        placement = self._placement
-        path = placement.render(template, local)
-        if path not in self._files:
-            ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
-            first = placement.launch.attempt_number == 1  # each attempt's output is kept
-            truncate = os.O_TRUNC if placement.program.truncate and ours and first else 0
-            self._files[path] = self.account.open(
-                path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate
-            )
-        return path
+    def _file(self, template: str, local: int, flags: int) -> File:
+        name = self._placement.render(template, local)
+        return File(name, os.path.join("/", self._placement.program.cwd, name), flags)
 
-    def _write(self, path: str, data: bytes) -> None:
-        try:
-            while data:
-                data = data[os.write(self._files[path], data) :]
-        except OSError as error:
-            self._fail(f"cannot write {path}: {error.strerror}")
+    def _output_flags(self, template: str) -> int:
+        placement = self._placement
+        ours = placement.launch.node_index == 0 or "{{node." in template or "{{task" in template
+        first = placement.launch.attempt_number == 1  # each attempt's output is kept
+        truncate = os.O_TRUNC if placement.program.truncate and ours and first else 0
+        return os.O_WRONLY | os.O_CREAT | os.O_APPEND | truncate
+
+    def _writer_changed(self) -> None:
+        for writer in list(self._held_for):
+            if not writer.backed_up:
+                for reader in self._held_for.pop(writer):
+                    self._pipes.release(reader)
+        self._on_stall()
 
     def _answer_feeds(self) -> None:
         if self._unanswered and all(

@@ -1,4 +1,4 @@
-"""Opens and checks a job's paths with only the rights of the job's user.
+"""Opens and checks a job's paths with only the rights of the job's user. Paths are absolute.
 
 For another user, that happens in a forked child that holds none of the agent's descriptors. If the
 agent only changed its own ids for a moment, a path under /proc/self would reach all of them.
@@ -28,12 +28,12 @@ class Account:
         """`umask` is the job's, if it differs from the agent's."""
         self._umask = umask
 
-    def enter(self, directory: bytes) -> None:
-        """Makes it the directory of the paths and tasks that follow."""
-        os.chdir(directory)
+    def check_directory(self, directory: bytes) -> None:
+        """Raises an OSError unless the user can enter it."""
+        self.look_up(lambda: os.stat(directory + b"/.") and b"")
 
     def open(self, path: str, flags: int) -> int:
-        # Opening a FIFO with nobody at its other end would otherwise stop the whole agent.
+        # Opening a FIFO with nobody at its other end would otherwise wait for ever.
         fd = self._open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY)
         os.set_blocking(fd, True)
         return fd
@@ -75,15 +75,6 @@ class Guest(Account):
         self._groups = os.getgrouplist(user.pw_name, user.pw_gid)
         self.credentials = Credentials(userid, self._group, self._groups)
         self.home = user.pw_dir
-        self._directory = "/"
-
-    def enter(self, directory: bytes) -> None:
-        self._directory = directory.decode("utf-8", "surrogateescape")
-        try:
-            self._in_child(lambda: b"")
-        except OSError:
-            self._directory = "/"
-            raise
 
     def open(self, path: str, flags: int) -> int:
         fd = self._in_child(lambda: Account.open(self, path, flags))[1][0]
@@ -106,7 +97,8 @@ class Guest(Account):
                 if not (pid := os.fork()):
                     self._be_child(theirs, action)
             answer, fds, _, _ = socket.recv_fds(ours, 65536, 1)
-        os.waitpid(pid, 0)
+        with contextlib.suppress(ChildProcessError):  # the loop may reap it first
+            os.waitpid(pid, 0)
         for fd in fds:
             os.set_inheritable(fd, False)
         if not answer.startswith(b"+"):
@@ -123,7 +115,6 @@ class Guest(Account):
             os.setgroups(self._groups)
             os.setegid(self._group)
             os.seteuid(self._user)
-            os.chdir(to_bytes(self._directory))
             result = action()
             if isinstance(result, int):
                 socket.send_fds(parent, [b"+"], [result])

@@ -9,6 +9,7 @@ import math
 import os
 import resource
 import signal
+import threading
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -26,6 +27,7 @@ _LEAST_TO_BORROW = {
     "nproc": 1024,
 }
 _SPARE_CPU_SECONDS = 10
+_LOAN_WAIT_SECONDS = 0.01
 
 
 class _Change(NamedTuple):
@@ -47,7 +49,7 @@ class Inheritance(NamedTuple):
     harmless: bool = True  # whether the agent can go on with its work while it has borrowed them
 
     def can_be_borrowed(self) -> bool:
-        if self.too_tight or self.umask is not None or self.nice is not None:
+        if self.too_tight or not self.harmless or self.umask is not None or self.nice is not None:
             return False
         limit = self.cpu_seconds
         return limit == math.inf or limit > time.process_time() + _SPARE_CPU_SECONDS
@@ -66,10 +68,46 @@ class Inheritance(NamedTuple):
             os.umask(self.umask)
         if self.nice is not None:
             os.setpriority(os.PRIO_PROCESS, 0, self.nice)
+        LOAN.borrowed.give_back()  # another thread may have been starting another job's task
         self.borrow()
 
 
 AS_THE_AGENT = Inheritance()
+
+
+class _Loan:
+    """Limits belong to the process, so only starts that want the same ones can overlap."""
+
+    def __init__(self) -> None:
+        self.borrowed = AS_THE_AGENT
+        self._threads: set[int] = set()
+        self._lock = threading.Lock()
+
+    def join(self, thread_id: int, wanted: Inheritance) -> bool:
+        """False if other limits are in use, and not given back in a moment."""
+        give_up_at = 0.0
+        while True:
+            with self._lock:
+                if not self._threads:
+                    self.borrowed = wanted
+                    wanted.borrow()
+                if self.borrowed.changes == wanted.changes:
+                    self._threads.add(thread_id)
+                    return True
+            give_up_at = give_up_at or time.monotonic() + _LOAN_WAIT_SECONDS
+            if time.monotonic() > give_up_at:
+                return False
+            time.sleep(_LOAN_WAIT_SECONDS / 20)
+
+    def leave(self, thread_id: int) -> None:
+        with self._lock:
+            self._threads.discard(thread_id)
+            if not self._threads:
+                self.borrowed.give_back()
+                self.borrowed = AS_THE_AGENT
+
+
+LOAN = _Loan()
 
 
 def plan_inheritance(limits: Mapping[str, int], inherited: Inherited, lent: bool) -> Inheritance:

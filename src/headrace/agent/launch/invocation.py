@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
+_CLONE_FS = 0x200
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
 _SHELL, _DEFAULT_PATH = b"/bin/sh", os.defpath.encode()
 
@@ -91,6 +92,11 @@ def can_spawn() -> bool:
     return not _libc.posix_spawnattr_setflags(attributes, _SETSID)
 
 
+def have_own_directory() -> bool:
+    """Lets this thread change its directory without the others. Containers may forbid that."""
+    return not _libc.unshare(_CLONE_FS)
+
+
 def _exec_error(code: int) -> OSError:
     missing = code == errno.ENOENT  # the file itself has been found
     return OSError(
@@ -107,6 +113,9 @@ class _Steps:
         _check(_libc.posix_spawn_file_actions_init(self.actions))
         for target, fd in enumerate(descriptors):
             _check(_libc.posix_spawn_file_actions_adddup2(self.actions, fd, target))
+        if hasattr(_libc, "posix_spawn_file_actions_addclosefrom_np"):  # glibc 2.34
+            # Now and not at the exec, which may stall: it has a copy of other jobs' pipes.
+            _check(_libc.posix_spawn_file_actions_addclosefrom_np(self.actions, len(descriptors)))
         if directory:
             _check(_libc.posix_spawn_file_actions_addchdir_np(self.actions, directory))
 

@@ -6,11 +6,19 @@ They start in order, and each only after the report of its start is in the spool
 
 import time
 from collections import deque
+from typing import NamedTuple
 
 from headrace.agent.attempt import Attempt
 from headrace.agent.link.connection import Link
 from headrace.agent.node import Node
 from headrace.model.orders import Launch, PrefetchStarted, Returned
+
+
+class Unstartable(NamedTuple):
+    """In the place of an attempt that could not even be made. It fails when its turn comes."""
+
+    launch: Launch
+    note: str
 
 
 class Prefetch:
@@ -19,7 +27,7 @@ class Prefetch:
         # How many jobs hold each. After a reconnection, a launch may name one not yet freed here.
         self._cores, self._gpus = [0] * len(node.cores), [0] * len(node.gpus)
         self._free_cores = len(node.cores)
-        self._waiting: deque[Attempt] = deque()
+        self._waiting: deque[Attempt | Unstartable] = deque()
         self._refill_at = 0
 
     def __len__(self) -> int:
@@ -30,7 +38,7 @@ class Prefetch:
         """Whether an exit's report may be delayed: not at half or empty, when we need a refill."""
         return bool(self._waiting) and len(self._waiting) != self._refill_at
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: Attempt | Unstartable) -> None:
         self._waiting.append(attempt)
         self._refill_at = (len(self._waiting) + 1) // 2
 
@@ -52,7 +60,7 @@ class Prefetch:
         for gpu in launch.gpus:
             self._gpus[gpu] -= 1
 
-    def take_next(self) -> Attempt | None:
+    def take_next(self) -> Attempt | Unstartable | None:
         """The first job, if it fits now. The caller must start it."""
         self._link.has_prefetched = bool(self._waiting)
         if not self._waiting:

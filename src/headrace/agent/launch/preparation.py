@@ -1,25 +1,21 @@
-"""What has to be in place before an attempt's tasks start, and the errors if it cannot be."""
+"""What the loop puts in place for an attempt's tasks, and what is checked after them.
 
-import contextlib
-import errno
+`find_guest` and `missing_file` may block, so they are for a worker thread.
+"""
+
 import os
 
 from headrace.agent.io.stdio import Stdio
 from headrace.agent.launch.account import OWN, Account, Guest
 from headrace.agent.launch.cgroups import MemoryGroup
 from headrace.agent.launch.placement import Placement
-from headrace.agent.launch.spawn import Spawn, find_program
+from headrace.agent.launch.starter import Starter, StartError, TaskPlan
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.mpi.pmi import Pmi
-from headrace.formats import idset
+from headrace.agent.workers import Work
 from headrace.formats.text import to_bytes
 from headrace.system.files import DISK_FULL
 from headrace.system.limits import SHORTAGES
-
-
-class StartError(Exception):
-    def __init__(self, note: str, exit_code: int = 1, transient: bool = False) -> None:
-        self.note, self.exit_code, self.transient = note, exit_code, transient
 
 
 class Preparation:
@@ -27,29 +23,38 @@ class Preparation:
         self._placement = placement
         self._stdio = stdio
         self._pmi = pmi
-        self.account = OWN
+        umask, node = placement.program.inheritance.umask, placement.node
+        self.account = OWN if umask is None else Account(umask)
+        self.for_guest = node.multi_user and placement.launch.userid != node.owner
         self.memory: MemoryGroup | None = None
 
-    def set_up(self, tmpdirs: TmpDirs) -> None:
+    def find_guest(self, work: Work) -> None:
         placement = self._placement
-        if (umask := placement.program.inheritance.umask) is not None:
-            self._stdio.account = self.account = Account(umask)
-        if guest := placement.node.multi_user and placement.launch.userid != placement.node.owner:
-            try:
-                self._stdio.account = self.account = Guest(placement.launch.userid, umask)
-            except OSError as error:
-                raise StartError(f"on {placement.node.host}, {error.strerror}") from None
+        work.about_to("look up", f"user {placement.launch.userid}")
         try:
-            self.account.enter(placement.program.directory)
+            self.account = Guest(placement.launch.userid, placement.program.inheritance.umask)
         except OSError as error:
-            where = f"{placement.program.cwd} on {placement.node.host}"
-            raise StartError(
-                f"cannot enter the working directory {where}: {error.strerror}"
-            ) from None
-        if tmpdir := placement.program.tmpdir:
-            self.account.test(_make_directory, tmpdir)
+            raise StartError(f"on {placement.node.host}, {error.strerror}") from None
+
+    def prepare(self, tmpdirs: TmpDirs) -> Starter:
+        self._stdio.account = self.account
+        self._set_up(tmpdirs)
+        plans = list(map(self._plan_task, range(len(self._placement.tasks))))
+        return Starter(
+            self._placement, self.account, self.memory.procs if self.memory else None, plans
+        )
+
+    def missing_file(self, work: Work) -> str:
+        for path in self._placement.program.made_files:
+            work.about_to("look for", path)
+            if not self.account.test(os.path.exists, path):
+                return path
+        return ""
+
+    def _set_up(self, tmpdirs: TmpDirs) -> None:
+        placement = self._placement
         try:
-            tmpdirs.acquire(placement.tmpdir, guest)
+            tmpdirs.acquire(placement.tmpdir, self.for_guest)
             for name, mode, content in placement.program.files:
                 with open(to_bytes(f"{placement.tmpdir}/{name}"), "wb") as file:
                     file.write(content)
@@ -64,56 +69,14 @@ class Preparation:
         except OSError as error:
             raise StartError(f"cannot limit its memory: {error}") from None
 
-    def describe_task(self, local: int) -> Spawn:
+    def _plan_task(self, local: int) -> TaskPlan:
         placement = self._placement
-        task, cpus = placement.invocation(local), placement.cpus(local)
         try:
-            descriptors: tuple[int, ...] = self._stdio.open_for(local)
+            streams = self._stdio.open_for(local)
             if self._pmi:
-                descriptors += (self._stdio.hand_over(self._pmi.open_for(local)),)
+                streams += (self._stdio.hand_over(self._pmi.open_for(local)),)
         except OSError as error:
-            what = os.fsdecode(error.filename) if error.filename else "a pipe"
-            note = f"{self._placement.task_name(local)}: cannot open {what}: {error.strerror}"
+            note = f"{placement.task_name(local)}: cannot open a pipe: {error.strerror}"
             raise StartError(note, transient=error.errno in SHORTAGES) from None
-        if cpus and not cpus <= placement.node.all_cpus:
-            raise StartError(f"cpu-affinity names CPUs {idset.encode(cpus)}, which are not ours")
-        if placement.program.verbose:
-            self._say_placement(local, descriptors[2], cpus)
-        try:
-            path = self.account.look_up(lambda: find_program(task))
-        except OSError as error:
-            raise self.cannot_run(local, error) from None
-        program = placement.program
-        return Spawn(
-            path,
-            task,
-            descriptors,
-            program.directory,
-            program.inheritance,
-            cpus,
-            cgroup=self.memory.procs if self.memory else None,
-            credentials=self.account.credentials,
-            has_terminal=self._stdio.has_terminal(local),
-        )
-
-    def cannot_run(self, local: int, error: OSError) -> StartError:
-        name = os.fsdecode(self._placement.invocation(local).arguments[0])
-        note = f"{self._placement.task_name(local)}: start failed: {name}: {error.strerror}"
-        if error.errno == errno.EAGAIN:
-            note += " (too many processes; see `ulimit -u`)"
-        code = 127 if error.errno == errno.ENOENT else 126
-        return StartError(note, code, transient=error.errno in SHORTAGES)
-
-    def _say_placement(self, local: int, stderr: int, cpus: frozenset[int] | None) -> None:
-        bound = idset.encode(cpus) if cpus else "any"
-        task = self._placement.task_name(local)
-        gpus = ",".join(self._placement.gpus(local)) or "none"
-        with contextlib.suppress(OSError):
-            os.write(stderr, f"headrace: {task}: CPUs {bound}, GPUs {gpus}\n".encode())
-
-
-def _make_directory(path: str) -> bool:
-    """For a TMPDIR, which is often on a disk that only the submitter's machine has."""
-    if not os.path.isdir(name := to_bytes(path)):
-        os.makedirs(name, 0o700, exist_ok=True)
-    return True
+        has_terminal = self._stdio.has_terminal(local)
+        return TaskPlan(placement.invocation(local), streams, placement.cpus(local), has_terminal)

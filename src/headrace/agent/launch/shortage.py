@@ -99,7 +99,10 @@ class Shortage:
     def _retry(self) -> None:
         if self._tasks:
             self._last_busy = time.monotonic()
-        if wait := next(iter(self.waiting.values()), None):
+        # Try one at a time, since it may well fail again.
+        wait = next((wait for wait in self.waiting.values() if not wait.attempt.stalled), None)
+        if wait and not wait.attempt.starting:
             wait.attempt.may_wait = time.monotonic() - self._last_busy < _PATIENCE_SECONDS
             self._start(wait.attempt)
-            wait.attempt.await_start()  # try one at a time, since it may well fail again
+        if self.waiting:
+            self._retry_in(_RETRY_SECONDS)

@@ -1,8 +1,8 @@
 """Starts a task. No program of ours runs between the agent and it.
 
-Most tasks start by `posix_spawn`, which copies no memory. They inherit the directory, the CPU
-binding and the limits, so the agent takes those on for the moment; `launchers.py` does the same
-without holding up the loop. A task that needs more is set up by a forked child, which then execs.
+Most tasks start by `posix_spawn`, which copies no memory. They inherit the CPU binding and the
+limits, so the calling thread takes those on. A task that needs more is set up by a forked child,
+which then execs. Several worker threads may be in here at once.
 """
 
 import contextlib
@@ -13,15 +13,27 @@ import os
 import signal
 import stat
 import termios
+import threading
+import time
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple, NoReturn
 
-from headrace.agent.launch.inheritance import AS_THE_AGENT, Inheritance
-from headrace.agent.launch.invocation import Invocation, can_spawn
+from headrace.agent.launch.inheritance import AS_THE_AGENT, LOAN, Inheritance
+from headrace.agent.launch.invocation import (
+    CAN_CHANGE_DIRECTORY,
+    Invocation,
+    can_spawn,
+    have_own_directory,
+)
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
+
+_SPARE_DESCRIPTORS = 256  # for the agent's own use, while it has taken on a task's limit
+_RECOUNT_SECONDS = 1.0
+
+_spawning: set[int] = set()  # the threads that are within `posix_spawn`
 
 
 class Credentials(NamedTuple):
@@ -34,7 +46,7 @@ class Spawn(NamedTuple):
     path: bytes
     invocation: Invocation
     descriptors: tuple[int, ...]
-    directory: bytes = b""  # for threads and forks; otherwise the agent has to be there
+    directory: bytes = b""
     inheritance: Inheritance = AS_THE_AGENT
     cpus: frozenset[int] | None = None
     cgroup: str | None = None  # the path of its cgroup.procs
@@ -45,37 +57,98 @@ class Spawn(NamedTuple):
         if self.cgroup or self.credentials or self.has_terminal or not can_spawn():
             return True
         inheritance = self.inheritance
-        return max(self.descriptors) >= inheritance.descriptors or not inheritance.can_be_borrowed()
+        if not _DESCRIPTORS.leave_room(max(self.descriptors), inheritance.descriptors):
+            return True
+        if self.directory and not (CAN_CHANGE_DIRECTORY or _THREAD.has_own_directory):
+            return True
+        return not inheritance.can_be_borrowed()
 
 
-def find_program(invocation: Invocation) -> bytes:
-    """Searches as a shell does, from the current directory."""
+class _Descriptors:
+    """Follows the highest number in use, since listing them for each task would be slow."""
+
+    _highest, _counted_at = 0, 0.0
+
+    def leave_room(self, newest: int, limit: float) -> bool:
+        is_old = self._highest + _SPARE_DESCRIPTORS >= limit
+        if is_old and time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._counted_at = time.monotonic()
+            self._highest = max(map(int, os.listdir("/proc/self/fd")))
+        self._highest = max(self._highest, newest)
+        return self._highest + _SPARE_DESCRIPTORS < limit
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.id = threading.get_native_id()
+        self.cpus: Collection[int] = ()
+        self.has_own_directory = not CAN_CHANGE_DIRECTORY and have_own_directory()
+
+
+_DESCRIPTORS, _THREAD = _Descriptors(), _Thread()
+
+
+def find_program(
+    invocation: Invocation,
+    directory: bytes = b"/",
+    about_to: Callable[[str, bytes], None] = lambda verb, path: None,
+) -> bytes:
+    """Searches as a shell does. The result may be relative to the directory."""
     name = invocation.arguments[0]
-    if b"/" in name:
-        candidates: Iterable[bytes] = (name,)
-    else:
-        candidates = _along_path(name, invocation.search_path)
-    for path in candidates:
-        if os.access(path, os.X_OK, effective_ids=True) and not stat.S_ISDIR(os.stat(path).st_mode):
+    candidates = _candidates(name, invocation.search_path, directory)
+    for path, whole in candidates:
+        about_to("look for", whole)
+        runnable = os.access(whole, os.X_OK, effective_ids=True)
+        if runnable and not stat.S_ISDIR(os.stat(whole).st_mode):
             return path
-    there = os.stat(name) if b"/" in name else any(map(os.path.isfile, candidates))
+    paths = [whole for _, whole in candidates]
+    there = os.stat(paths[0]) if b"/" in name else any(map(os.path.isfile, paths))
     code = errno.EACCES if there else errno.ENOENT
     raise OSError(code, os.strerror(code))
 
 
 def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
-    """Returns the pid of the task, which leads a session of its own."""
-    if task.needs_fork():
+    """Returns the pid of the task, which leads a session of its own. The thread stays bound."""
+    if (cpus := task.cpus or own_cpus) and cpus != _THREAD.cpus:
+        os.sched_setaffinity(0, cpus)
+        _THREAD.cpus = cpus
+    thread_id = _THREAD.id
+    if task.needs_fork() or not LOAN.join(thread_id, task.inheritance):
         return _fork(task)
+    enters = task.directory and not CAN_CHANGE_DIRECTORY
     try:
-        if task.cpus:
-            os.sched_setaffinity(0, task.cpus)
-        task.inheritance.borrow()
-        return task.invocation.start(task.path, task.descriptors)
+        if enters:
+            os.chdir(task.directory)
+        _spawning.add(thread_id)
+        return task.invocation.start(task.path, task.descriptors, b"" if enters else task.directory)
     finally:
-        task.inheritance.give_back()
-        if task.cpus:
-            os.sched_setaffinity(0, own_cpus)
+        _spawning.discard(thread_id)
+        LOAN.leave(thread_id)
+        if enters:
+            os.chdir("/")
+
+
+def stop_lending_to(thread_id: int) -> None:
+    """A child that hangs in its exec has its limits already, so the agent can have its own."""
+    if _unstarted_child(thread_id):
+        LOAN.leave(thread_id)
+
+
+def kill_unstarted(thread_id: int) -> None:
+    if pid := _unstarted_child(thread_id):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _unstarted_child(thread_id: int) -> int:
+    """The process for which `posix_spawn` waits in this thread, or 0."""
+    if thread_id in _spawning:
+        thread = f"/proc/self/task/{thread_id}"
+        with contextlib.suppress(OSError, IndexError), open(f"{thread}/stat") as status:
+            if status.read().rpartition(") ")[2].startswith("D"):
+                with open(f"{thread}/children") as children:
+                    return int(children.read().split()[-1])
+    return 0
 
 
 def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
@@ -90,8 +163,11 @@ def rebind_sessions(cpus: Mapping[int, Collection[int]]) -> None:
 
 
 @lru_cache(maxsize=64)
-def _along_path(name: bytes, search_path: bytes) -> list[bytes]:
-    return [(directory or b".") + b"/" + name for directory in search_path.split(b":")]
+def _candidates(name: bytes, search_path: bytes, directory: bytes) -> list[tuple[bytes, bytes]]:
+    """Each as the task would name it, and as an absolute path."""
+    along_path = [(entry or b".") + b"/" + name for entry in search_path.split(b":")]
+    paths = [name] if b"/" in name else along_path
+    return [(path, os.path.join(directory, path)) for path in paths]
 
 
 @cache
@@ -129,8 +205,6 @@ def _become(task: Spawn, handled: Iterable[int]) -> NoReturn:
             step = "cannot limit its memory: "
             os.write(os.open(task.cgroup, os.O_WRONLY), b"0")
         step = "cannot set it up: "
-        if task.cpus:
-            os.sched_setaffinity(0, task.cpus)
         if task.has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         if task.credentials:

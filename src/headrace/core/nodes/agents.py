@@ -32,6 +32,7 @@ from headrace.model.orders import (
     Report,
     Returned,
     ScriptEnded,
+    Stalled,
     Started,
     Stuck,
 )
@@ -143,6 +144,9 @@ class Nodes:
             self._execution.started(job, shard, report.timestamp, report.port)
         elif isinstance(report, Exited):
             self._exited(job, shard, report)
+        elif isinstance(report, Stalled):
+            stall = (report.activity, report.timestamp) if report.activity else None
+            attempt.shards[shard].stall = stall
         elif isinstance(report, Stuck):
             self._drain(
                 job, attempt.rank_of(shard), f"processes of job {JobID(job.id)} outlive SIGKILL"

@@ -1,6 +1,6 @@
 """A shard: the part of an attempt that lies on one node, and is launched and released as one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class Shard:
     status: int | None = None  # the wait status of its tasks; stays None if the node is lost
     without_mpi: bool = False  # its tasks ended and never spoke PMI
     epilog_began: float | None = None
+    # What it waits to do with a file, and since when. The agent repeats it after a restart.
+    stall: tuple[str, float] | None = field(default=None, compare=False)
 
     @property
     def is_live(self) -> bool:
