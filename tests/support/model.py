@@ -80,6 +80,7 @@ class FakeAgent:
         self.bound = {}
         self.durations = {}
         self.signals = []
+        self.in_grace = set()
         self.inbox = []  # pairs of the number of reports committed, and orders
         self.reports = []  # all that it ever made
         self.sent = self.acknowledged = 0
@@ -119,7 +120,8 @@ class FakeAgent:
         self.durations[key_of(launch)] = launch.duration
 
     def exit(self, job_id, code=0):
-        self._report_exit(self.running.pop(job_id), code)
+        launch = self.running.pop(job_id)
+        self._report_exit(launch, code, interrupted=(job_id, launch.attempt) in self.in_grace)
         self._take_up()
 
     def fail(self, job_id, kind, note=""):
@@ -157,6 +159,8 @@ class FakeAgent:
                 self.scripts[key] = order
             case Terminate(), True if not (order.grace and self._model.lingering):
                 self._report_exit(self.running.pop(key), 128 + order.number, interrupted=True)
+            case Terminate(), True:
+                self.in_grace.add((key, order.attempt))
             case Terminate(), False if not self._has_exited(order):
                 if key in self.scripts and self.scripts[key].kind == "prolog":
                     del self.scripts[key]
@@ -337,7 +341,7 @@ class Model:
 
     # Nodes
 
-    def new_agent(self, rank, cores=None, gpus=None):
+    def new_agent(self, rank, cores=None, gpus=None, group=""):
         """Starts an incarnation, by default of the same size as the one that it replaces."""
         before = self.agents[rank].node.whole if rank in self.agents else NodeShare(0, "", (0,))
         whole = NodeShare(
@@ -349,7 +353,7 @@ class Model:
         )
         sockets = self._sockets if sum(self._sockets) == len(whole.cores) else ()
         incarnation = f"agent{next(self._incarnations)}"
-        self.agents[rank] = FakeAgent(self, Node(whole, incarnation, sockets))
+        self.agents[rank] = FakeAgent(self, Node(whole, incarnation, sockets, group=group))
         self.connect(rank)
 
     def succeed(self, rank):

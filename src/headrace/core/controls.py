@@ -9,6 +9,7 @@ from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.nodes.allocation_ends import AllocationEnds
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.core.timing.preemption import Preemption
@@ -46,12 +47,13 @@ class Controls:
         resizing: Resizing,
         preemption: Preemption,
         rule_sets: RuleSets,
+        ends: AllocationEnds,
         singletons: Singletons,
     ) -> None:
         self.grow, self.shrink = resizing.grow, resizing.shrink
         self.confirm_shrink = resizing.confirm
         self.requeue = preemption.requeue
-        self.fail_attempt = lifecycle.fail_attempt
+        self.fail_attempt = ends.fail_attempt
         self._rule_sets = rule_sets
         self._singletons = singletons
         self._allocation = allocation
@@ -135,7 +137,7 @@ class Controls:
     def end_for_shutdown(self, job: Job, userid: int, cause: tuple[str, str] | None) -> None:
         """Cancels the job. With a `cause` (a type and a note) it fails instead, and may retry."""
         if cause and job.current.live:
-            self._lifecycle.fail_attempt(job, *cause)
+            self.fail_attempt(job, *cause)
         elif not (cause or job.fatal or job.current.outcome.finished):
             self.raise_exception(job, "cancel", 0, "instance shut down", userid)
         self._execution.hurry_epilogs(job)

@@ -23,6 +23,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Saved, Step
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes.agents import Nodes
+from headrace.core.nodes.allocation_ends import AllocationEnds
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.policy_choice import PolicyChoice, PolicyLoaders
@@ -84,6 +85,7 @@ class Core:
         interval = seconds_in(config.scheduler.resize_interval)
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
+        self._ends = ends = AllocationEnds(ledger, lifecycle, registry)
         self.deadlines = Deadlines(ledger, lifecycle)
         self.rule_sets = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
@@ -98,10 +100,11 @@ class Core:
             resizing,
             self.preemption,
             self.rule_sets,
+            ends,
             self.workflows.singletons,
         )
         emit = self.workflows.symbols.emit
-        self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, emit)
+        self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, ends, emit)
         self.timers = ledger.timers
         self.jobs = ledger.jobs
         self.scheduling = self.prefetching = True
@@ -154,6 +157,10 @@ class Core:
     def job_allocated(self, job: Job) -> None:
         self._sharing.adopt(job)
         self.preemption.adopt(job)
+        self._ends.watch(job)
+
+    def job_limit_moved(self, job: Job) -> None:
+        self._ends.watch(job)
 
     def job_started(self, job: Job) -> None:
         self.rule_sets.started(job)
@@ -219,7 +226,9 @@ class Core:
         in_the_way = self.registry.drains or self.queues.stopped or self._execution.has_scripts
         # An agent sees only the cores that tasks use, and cannot preempt: all jobs must be plain.
         holders = self.registry.holders.get(next(iter(self.nodes.up)), {}).values()
-        if not all(job.template.is_plain and not job.current.resizing.count for job in holders):
+        if self.registry.closing or not all(
+            job.template.is_plain and not job.current.resizing.count for job in holders
+        ):
             return False
         return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
+from headrace.config.settings import PARENT_GROUP
 from headrace.core.job import Job
 from headrace.core.timing.timers import Timers
 from headrace.formats.allocation_id import provider_of
@@ -33,6 +34,11 @@ class Node(NamedTuple):
     def provider(self) -> str | None:
         """The name of the one that brought it, which is empty for `[provider]`."""
         return provider_of(self.group)
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether it is in a provider's allocation. A nested instance ends with its nodes."""
+        return self.group not in ("", PARENT_GROUP)
 
 
 @dataclass(slots=True)
@@ -64,6 +70,7 @@ class Milestones(Protocol):
 
     def job_queueing(self, job: Job) -> None: ...
     def job_allocated(self, job: Job) -> None: ...
+    def job_limit_moved(self, job: Job) -> None: ...
     def job_started(self, job: Job) -> None: ...
     def job_ended(self, job: Job) -> None: ...
 

@@ -44,7 +44,9 @@ class Lifecycle:
             del self._ledger.jobs[job.id]
             self._ledger.milestones.job_ended(job)
 
-    def fail_attempt(self, job: Job, kind: str, note: str, at: float | None = None) -> None:
+    def fail_attempt(
+        self, job: Job, kind: str, note: str, at: float | None = None, allocation: str | None = None
+    ) -> None:
         """Ends the running attempt, and the job with it unless it has a retry left."""
         assert job.attempt
         if job.stop_reason or job.attempt.outcome.finished:
@@ -54,7 +56,7 @@ class Lifecycle:
         if job.attempt.tries > job.template.retry.times and kind not in FREE_REPEATS:
             self.raise_exception(job, kind, note, at=at)
         else:
-            self._ledger.post(job, events.Abort(kind, note), at)
+            self._ledger.post(job, events.Abort(kind, note, allocation), at)
             self._execution.terminate(job)
 
     def raise_exception(

@@ -58,6 +58,8 @@ class Template:
     notifies: bool = False  # whether it is the job of an --on-end
     exit_timeout: float | None = None  # how long the others may outlast the first task to end
     warning: int = 0  # the signal that comes before its time limit
+    requeues: bool = True  # when its allocation ends
+    gives_grace: bool = False  # or else that of `elasticity` is the default
     others: tuple[Shape, ...] = ()  # equivalent shapes
     elasticity: Elasticity = RIGID
     timing: Timing = UNTIMED
@@ -107,6 +109,8 @@ def read_template(document: Tree) -> Template:
         notifies=get_path(document, "attributes.user.on-end") is not None,
         exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
         warning=(read_warning(options) or (0, 0))[0],
+        requeues=system.get("requeue", True),
+        gives_grace="grace" in get_path(system, "elastic", {}),
         others=tuple(
             _other_shape(shape, resources) for resources in system.get("or-resources", ())
         ),

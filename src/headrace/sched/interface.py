@@ -14,6 +14,7 @@ class NodeSpec(NamedTuple):
     properties: frozenset[str] = frozenset()
     end: float = 0.0  # of its allocation; 0 is never
     provider: str | None = None  # its name, which is empty for `[provider]`
+    closing: bool = False  # it is too near its end for a job that has no time limit
 
 
 @dataclass(frozen=True, slots=True, eq=False)

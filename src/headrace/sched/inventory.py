@@ -20,7 +20,7 @@ class Inventory:
         self.specs: dict[int, NodeSpec] = {}
         self.pools = pools
         self.up = 0
-        self._all = 0
+        self._all = self._closing = 0
         self._empty = FreeResources()
         self._matching: dict[str, int] = {}
         self._fits: dict[tuple[Shape, int], bool] = {}
@@ -32,6 +32,7 @@ class Inventory:
         """Adds or changes a node, or with None removes it. Returns its size."""
         size, bit = NOTHING, 1 << rank
         self.ending = {end: nodes & ~bit for end, nodes in self.ending.items() if nodes != bit}
+        self._closing = self._closing | bit if spec and spec.closing else self._closing & ~bit
         if spec:
             if spec.end:
                 self.ending[spec.end] = self.ending.get(spec.end, 0) | bit
@@ -54,7 +55,8 @@ class Inventory:
         if not self.ending:
             return -1
         until = start + (duration or _LEAST_SECONDS)
-        return ~sum(nodes for end, nodes in self.ending.items() if end < until)
+        too_short = sum(nodes for end, nodes in self.ending.items() if end < until)
+        return ~(too_short if duration else too_short | self._closing)
 
     def last_end(self) -> float:
         return max(self.ending, default=0.0)

@@ -1,5 +1,7 @@
 """The flags of the commands that submit: the job options, and those that only a command has."""
 
+from argparse import BooleanOptionalAction
+
 from headrace.cli.console import Parser
 from headrace.client.jobspec.options import OPTIONS
 
@@ -12,7 +14,9 @@ def add_job_flags(parser: Parser, slots: bool = False) -> None:
         flags, text = option.flags, option.help
         if slots and option.slot_flag:
             flags, text = [*flags, option.slot_flag], text.replace("task", "slot")
-        if option.metavar is None:
+        if option.negation:
+            add(option.flag, action=BooleanOptionalAction, help=text)
+        elif option.metavar is None:
             add(*flags, action="store_true", help=text)
         else:
             action = "append" if option.repeats else "store"

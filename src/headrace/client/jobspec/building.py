@@ -39,7 +39,7 @@ def _store(system: Tree, path: str, option: Option, given: dict[str, Any]) -> No
     if option.convert and isinstance(value, list):
         if value:  # several options add to the one list of dependencies
             set_path(system, path, get_path(system, path, []) + value)
-    elif value is not False:
+    elif value is not False or option.negation:
         set_path(system, path, value)
 
 

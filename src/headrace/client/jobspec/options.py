@@ -45,6 +45,7 @@ class Option:
         self.metavar = None if self.flags[-1].startswith("-") else self.flags.pop()
         self.repeats = usage.endswith("...")
         self.flag = self.flags[0] if self.flags[0].startswith("--") else self.flags[1]
+        self.negation = next((flag for flag in self.flags[1:] if flag.startswith("--no-")), None)
         self.dest = self.flag[2:].replace("-", "_")
         self.help, self.path, self.convert, self.apply = help, path, convert, apply
         self.always, self.read, self.needs, self.heading = always, read, needs, heading
@@ -206,7 +207,8 @@ class JobOptions(TypedDict, total=False):
         "--preemptible-after DURATION", "after it has run this long, the job may be ended for a "
         "more urgent one", "preemptible-after", values.seconds)]
     requeue: Annotated[bool | None, Option(
-        "--requeue", "queue the job again when it is preempted, without using a retry", "requeue")]
+        "--requeue --no-requeue", "whether the job queues again, without using a retry, when it is "
+        "preempted (default: no) or its allocation ends (default: yes)", "requeue")]
 
     attributes: Annotated[Mapping[str, Any] | None, Option(
         "-S --setattr KEY[=VAL]...", "set a jobspec attribute; VAL is JSON or text, and ^KEY=FILE "

@@ -140,6 +140,7 @@ class Execution:
             self._ledger.post(job, events.ResourceUpdate(expiration))
             self._allocation.set_expiration(job, expiration)
             self.dispatch.set_limit(job, attempt.live)
+            self._ledger.milestones.job_limit_moved(job)
 
     def script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"

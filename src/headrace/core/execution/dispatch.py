@@ -6,6 +6,7 @@ from signal import SIGALRM, SIGTERM
 from msgspec.structs import replace
 
 from headrace.config.settings import NodeConfig
+from headrace.core.execution.retries import INTERRUPTIONS
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
@@ -13,8 +14,6 @@ from headrace.formats.text import storable
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.shard import BY_LAYOUT, CLEANED, Shard
 from headrace.model.orders import (
-    PREEMPT,
-    RESIZE,
     Launch,
     Rebind,
     RunScript,
@@ -54,7 +53,7 @@ class Dispatch:
         """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""
         attempt, reason = job.current, job.stop_reason
         number = SIGALRM if reason and reason.type == "timeout" else SIGTERM
-        checkpoints = reason is None or reason.type in (RESIZE, PREEMPT)
+        checkpoints = reason is None or reason.type in INTERRUPTIONS
         grace = (
             job.template.elasticity.grace
             if checkpoints and not (hurried or attempt.tasks_gone)

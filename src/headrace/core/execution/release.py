@@ -14,10 +14,10 @@ from collections.abc import Callable
 
 from headrace.core.execution.dispatch import Dispatch, about
 from headrace.core.execution.retries import (
-    FREE_REPEATS,
     LOST_STATUS,
     deserves_retry,
     failure_of,
+    repeats_for_free,
     restarts_in_place,
     status_of,
 )
@@ -207,7 +207,7 @@ class Release:
 
     def _requeue(self, job: Job, charge: float | None, at: float | None) -> None:
         requeue = events.Requeue(job.current.number, status_of(job), charge)
-        if (failure := failure_of(job)) and failure.type in FREE_REPEATS:
+        if repeats_for_free(job):
             requeue.free = True
         elif delay := job.template.retry.delay:
             requeue.not_before = round(self._ledger.now + delay, 6)

@@ -3,22 +3,25 @@
 from signal import SIGKILL
 
 from headrace.core.job import Job
-from headrace.model.job.outcome import JobException
+from headrace.model.job.outcome import ALLOCATION_END, JobException
 from headrace.model.job.shard import EPILOG
 from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 
 # The status if no node reported one. A lost node's next agent kills the tasks that it finds.
 LOST_STATUS = (128 + SIGKILL) << 8
-# Retried whatever the exit code: a failed prolog, and an --on-output rule that asks for it.
-_ALWAYS_RETRIED = ("prolog", "output")
-# An attempt that fails for one of these reasons is repeated without using up a retry.
-FREE_REPEATS = (DECLINED, PREEMPT, RESIZE)
+# Retried whatever the exit code. "output" is from an --on-output rule that asks for a retry.
+_ALWAYS_RETRIED = ("prolog", "output", ALLOCATION_END)
+# The tasks are told to checkpoint and end, and get the job's grace for that.
+INTERRUPTIONS = (PREEMPT, RESIZE, ALLOCATION_END)
+# An attempt that fails for one of these reasons may be repeated without using up a retry.
+FREE_REPEATS = (DECLINED, *INTERRUPTIONS)
+MOST_ALLOCATIONS = 3  # in a row, after which a job is taken to be too long for them
 
 
 def failure_of(job: Job) -> JobException | None:
-    """The attempt's failure. A preemption or resize is none if the tasks had ended already."""
+    """The attempt's failure. An interruption is none if the tasks had ended already."""
     outcome = job.current.outcome
-    if outcome.failure and outcome.failure.type in (PREEMPT, RESIZE) and not outcome.interrupted:
+    if outcome.failure and outcome.failure.type in INTERRUPTIONS and not outcome.interrupted:
         return None
     return outcome.failure
 
@@ -53,9 +56,16 @@ def status_of(job: Job) -> int:
     return LOST_STATUS if worst < 0 else worst
 
 
+def repeats_for_free(job: Job) -> bool:
+    failure = failure_of(job)
+    if failure and failure.type == ALLOCATION_END:
+        return job.template.requeues and len(job.current.cut_off_in) < MOST_ALLOCATIONS
+    return failure is not None and failure.type in FREE_REPEATS
+
+
 def deserves_retry(job: Job) -> bool:
     attempt, retry, failure = job.current, job.template.retry, failure_of(job)
-    if failure and failure.type in FREE_REPEATS:
+    if failure and repeats_for_free(job):
         return not job.fatal
     if attempt.tries > retry.times or job.fatal or not (status_of(job) or failure):
         return False

@@ -15,6 +15,7 @@ from headrace.core.execution.prefetch import Prefetch
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
 from headrace.core.lifecycle import Lifecycle
+from headrace.core.nodes.allocation_ends import AllocationEnds
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.formats import duration
 from headrace.formats.duration import to_microseconds
@@ -48,9 +49,11 @@ class Nodes:
         prefetch: Prefetch,
         registry: NodeRegistry,
         resizing: Resizing,
+        ends: AllocationEnds,
         emit: Callable[[Job, str], None],
     ) -> None:
         self._prefetch = prefetch
+        self._ends = ends
         self._emit = emit
         self._resizing = resizing
         self._ledger = ledger
@@ -75,13 +78,22 @@ class Nodes:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
         self._registry.set_up(rank, False)
 
-    def lost(self, rank: int, cause: str) -> None:
+    def lost(self, rank: int, cause: str, for_good: bool = False) -> None:
         node = self.known.get(rank)
         if node is None or not node.incarnation:
             return
         self.disconnected(rank)
         self._registry.record(rank, node._replace(incarnation=""))
         note = f"node failure on {_named(node.whole)}: {cause}"
+        end = self._registry.ends.get(node.group, 0.0)
+        with_allocation = node.is_lent and (for_good or 0 < end <= self._ledger.now)
+
+        def fail(job: Job, note: str) -> None:
+            if with_allocation:
+                self._ends.cut_off(job, node.group)
+            else:
+                self._lifecycle.fail_attempt(job, "exec", note)
+
         for job in self._execution.jobs_on(rank):
             attempt = job.current
             shards = attempt.shards_on(rank)
@@ -90,19 +102,20 @@ class Nodes:
             # A job that was only running its epilog there has not failed.
             in_use = not all(shard.reached_epilog for shard in shards)
             if in_use and not self._resizing.absorb_loss(job, rank):
-                self._lifecycle.fail_attempt(job, "exec", note)
+                fail(job, note)
             if rank in job.current.on_rank:
                 self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
         if self._prefetch.rank != rank:
             return
         for job in self._prefetch.write_off(node.whole):
-            self._lifecycle.fail_attempt(job, "exec", f"{note}; the job may have started there")
+            fail(job, f"{note}; the job may have started there")
             self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
 
     def remove(self, rank: int, cause: str = "it is no longer part of the instance") -> None:
-        self.lost(rank, cause)
+        """A provider's node goes only with its allocation."""
+        self.lost(rank, cause, for_good=True)
         self._registry.record(rank, None)
 
     def report(self, rank: int, report: AnyReport) -> bool:
@@ -163,7 +176,7 @@ class Nodes:
             if report.status and not job.stop_reason:
                 fault = exec_events.TaskFault(*about(attempt, shard), status=report.status)
                 self._ledger.post_exec(job, fault, report.timestamp)
-            self._lifecycle.fail_attempt(job, report.kind, report.note, report.timestamp)
+            self._ends.fail_attempt(job, report.kind, report.note, report.timestamp)
 
     def _script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"

@@ -48,6 +48,7 @@ class NodeRegistry:
             int(rank): Drain(*fields) for rank, fields in metadata.get("drains", {}).items()
         }
         self.ends: dict[str, float] = dict(metadata.get("ends", {}))  # by allocation
+        self.closing: set[str] = set()  # allocations whose end is so near that jobs are stopped
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
         self.providers = Providers(ledger, self._scheduler, config.properties, metadata)
 
@@ -76,16 +77,25 @@ class NodeRegistry:
             if name in present or time > self._ledger.now
         }
         self._ledger.step.metadata["ends"] = self.ends = ends | {group: end}
+        self.closing.discard(group)
         for rank in self.ranks_of(group):
             self._tell_scheduler(rank)
         return True
+
+    def close(self, group: str) -> None:
+        """The allocation takes no more jobs that have no time limit, unless its end moves."""
+        if group not in self.closing:
+            self.closing.add(group)
+            for rank in self.ranks_of(group):
+                self._tell_scheduler(rank)
 
     def spec_of(self, node: Node) -> NodeSpec:
         whole = node.whole._replace(memory=self._memory) if self._memory else node.whole
         names = (name for name, on in self._properties.items() if on(whole.rank, whole.host, ()))
         properties = frozenset((*names, node.provider) if node.provider else names)
         end = self.ends.get(node.group, 0.0)
-        return NodeSpec(whole, node.sockets, properties, end, node.provider)
+        closing = node.group in self.closing
+        return NodeSpec(whole, node.sockets, properties, end, node.provider, closing)
 
     def record(self, rank: int, node: Node | None) -> None:
         self._ledger.step.nodes[rank] = node
@@ -96,6 +106,8 @@ class NodeRegistry:
             self.providers.take_sample(self.spec_of(node))
         else:
             del self.known[rank]
+            if self.closing:
+                self.closing &= {each.group for each in self.known.values()}
             self._scheduler.node_gone(rank)
             self._allocation.nodes_changed()
 

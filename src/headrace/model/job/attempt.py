@@ -82,6 +82,8 @@ class Attempt:
         # These carry over from one attempt to the next.
         self.number: int = last.number + 1 if last else 1
         self.free_repeats: int = last.free_repeats if last else 0  # those that cost no retry
+        # The allocations that ended under it, since it last used up a try.
+        self.cut_off_in: tuple[str, ...] = last.cut_off_in if last else ()
         self.started: bool = last.started if last else False
         self.metrics: dict[str, float] = last.metrics if last else {}
         self.usage: Usage = last.usage if last else Usage()
@@ -168,6 +170,8 @@ class Attempt:
 
     def on_abort(self, event: events.Abort) -> None:
         self.outcome.failure = JobException(str(event.type), 0, str(event.note))
+        if event.allocation is not None and event.allocation not in self.cut_off_in:
+            self.cut_off_in += (event.allocation,)
 
     def on_free(self, event: events.Free) -> None:
         self.outcome.freed = True
@@ -185,6 +189,8 @@ class Attempt:
         outcome.requeued, outcome.waitstatus = True, int(event.status)
         outcome.not_before = event.not_before
         self.free_repeats += bool(event.free)
+        if not event.free:
+            self.cut_off_in = ()
         self._release(self.shards, event)
 
     def on_grow_request(self, event: events.GrowRequest) -> None:

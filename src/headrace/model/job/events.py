@@ -151,6 +151,7 @@ class Abort(MainEvent, name="abort"):
 
     type: str
     note: str
+    allocation: str | None = None  # the one whose end it was
 
 
 class Requeue(MainEvent, name="requeue"):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from headrace.model.job.states import Result
 
 CANCELED_BEFORE_START = -128
+ALLOCATION_END = "allocation-end"  # the type of failure when a provider's nodes go away
 
 
 class JobException(NamedTuple):
@@ -39,6 +40,8 @@ def describe_end(exception: JobException | None, waitstatus: int | None) -> str:
     if exception and exception.severity == 0:
         if exception.type == "timeout":
             return "reached its time limit"
+        if exception.type == ALLOCATION_END:
+            return f"was cut off: {exception.note}"
         if exception.type == "preempt":
             return f"was preempted: {exception.note}"
         if exception.type == "resize" and exception.note.startswith(("it grows", "it shrinks")):

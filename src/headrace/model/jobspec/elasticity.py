@@ -47,8 +47,6 @@ def read_elasticity(system: Tree, shape: Shape, nests: bool) -> Elasticity:
         after,
         requeue,
     )
-    if requeue and after is None:
-        refuse("--requeue", "is for a job that can be preempted; add --preemptible-after")
     if (elasticity.mode or elasticity.malleable) and (problem := why_not_resizable(shape, nests)):
         refuse(place, problem)
     if nests and elasticity.mode:

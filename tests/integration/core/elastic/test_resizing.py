@@ -169,7 +169,6 @@ def test_a_shrink_of_a_batch_job_requeues_the_inner_jobs_there(hr):
         ("--malleable --on-resize=tasks -n1-2 --weight=0", "above zero"),
         ("--weight=2", "goes with --malleable"),
         ("--grace=soon", "--grace"),
-        ("--requeue", "add --preemptible-after"),
         ("--finish-by=+1h", "give -t"),
         ("--finish-by=+1m -t 2m", "too soon"),
         ("--begin-time=+2h --start-by=+1h", "too soon"),
