@@ -344,7 +344,7 @@ def start(
     test_cores: int | None = None,
     test_gpus: int | None = None,
     test_sockets: int | None = None,
-    provider: Literal["local", "slurm", "ray"] | None = None,
+    provider: Literal["local", "slurm", "pbs", "ray"] | None = None,
 ) -> Instance:
     """A new instance, shut down by `close`. Without `state`, nothing of it is kept."""
     from headrace.client.lifetime import NodeChoice, start_instance

@@ -5,6 +5,7 @@ are not needed, and submits what is lacking, up to `max-nodes`. Each failure in 
 pause before the next submit. The back end's list is the only record, so a crash loses nothing.
 """
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Collection
@@ -15,8 +16,11 @@ from headrace.errors import HeadraceError
 from headrace.formats import duration
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
+from headrace.providers.restarts import LONGEST_BACK_OFF_SECONDS
+from headrace.providers.site import Site
 
-_LONGEST_BACK_OFF_SECONDS = 900.0
+_OUR_PREFIX = "headrace: "
+_LONGEST_QUOTE = 600
 _START_UP_SECONDS = 10.0  # of an allocation's time, which go by before its agents can take a job
 
 
@@ -35,6 +39,7 @@ class Submitted(NamedTuple):
 class Backend(Protocol):
     """A batch system. It decides nothing, and raises HeadraceError when a command fails."""
 
+    site: Site
     lifetime_seconds: float  # of each allocation
 
     def submit(self, ticket: Ticket, nodes: int) -> Submitted:
@@ -47,12 +52,17 @@ class Backend(Protocol):
 
 
 class Autoscaler(Provider):
-    grows = gives_back = True
+    grows = gives_back = keeps_trying = True
 
     def __init__(
-        self, backend: Backend, config: ProviderConfig, clock: Callable[[], float] = time.monotonic
+        self,
+        backend: Backend,
+        config: ProviderConfig,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._backend = backend
+        self._site = backend.site
+        self.needs_network = not backend.site.is_remote
         self._config = config
         self._clock = clock
         self.most_nodes = config.max_nodes - config.max_nodes % config.nodes
@@ -64,6 +74,7 @@ class Autoscaler(Provider):
         self._problem: str | None = None
 
     def poll(self, ticket: Ticket, demand: Demand) -> Supply:
+        ticket = self._site.open(ticket)
         allocations, size = self._backend.status(), self._config.nodes
         self._check_awaited(allocations, demand.joined)
         coming = [k for k in allocations if k not in demand.joined and k not in demand.retired]
@@ -83,8 +94,9 @@ class Autoscaler(Provider):
         return Supply(ends, problem=self._problem, queued=queued)
 
     def stop(self) -> None:
-        if allocations := self._backend.status():
-            self._backend.cancel(allocations)
+        with contextlib.closing(self._site):
+            if allocations := self._backend.status():
+                self._backend.cancel(allocations)
 
     def _check_awaited(self, existing: Collection[str], joined: frozenset[str]) -> None:
         for key in joined.intersection(self._awaited):
@@ -92,7 +104,14 @@ class Autoscaler(Provider):
             self._failures, self._problem = 0, None
         for key in self._awaited.keys() - existing:
             lost = self._awaited.pop(key)
-            self._back_off(f"{lost.title} ended before an agent joined; see {lost.log}")
+            self._back_off(f"{lost.title} ended before an agent joined{self._cause(lost.log)}")
+
+    def _cause(self, log: str) -> str:
+        """Our own last words in the log, or else anyone's."""
+        lines = self._site.run(["tail", "-n", "50", log]).stdout.strip().splitlines()
+        ours = [line.removeprefix(_OUR_PREFIX) for line in lines if line.startswith(_OUR_PREFIX)]
+        last = "".join(f": {line[:_LONGEST_QUOTE]}" for line in (ours or lines)[-1:])
+        return f"{last}; see {self._site.name_of(log)}"
 
     def _submit(self, ticket: Ticket) -> str | None:
         try:
@@ -105,7 +124,7 @@ class Autoscaler(Provider):
 
     def _back_off(self, problem: str) -> None:
         seconds = self._config.seconds("back_off") * 2 ** min(self._failures, 20)
-        seconds = min(seconds, _LONGEST_BACK_OFF_SECONDS)
+        seconds = min(seconds, LONGEST_BACK_OFF_SECONDS)
         self._failures += 1
         self._not_before = self._clock() + seconds
         self._problem = f"{problem}; the next try comes after {duration.encode(seconds)}"

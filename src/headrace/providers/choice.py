@@ -6,8 +6,11 @@ from headrace.config.providers import ProviderConfig
 from headrace.config.settings import Settings
 from headrace.providers.autoscaler import Autoscaler
 from headrace.providers.local import ThisMachine
+from headrace.providers.pbs.allocation import PbsAllocation, surrounding_job
+from headrace.providers.pbs.backend import PbsBackend
 from headrace.providers.provider import Provider, files_of
 from headrace.providers.ray.cluster import RayCluster
+from headrace.providers.site import Site
 from headrace.providers.slurm.allocation import SlurmAllocation
 from headrace.providers.slurm.backend import SlurmBackend
 from headrace.providers.slurm.surroundings import note_surroundings, noted_surroundings
@@ -25,8 +28,28 @@ def choose_providers(state: StateDir, settings: Settings, by_hand: bool) -> dict
             return ThisMachine()
         if config.type == "ray":
             return RayCluster(state, name, config)
-        if not config.max_nodes or (not name and settings.provider and noted.get("job")):
+        if config.type == "ssh":
+            from headrace.providers.ssh.hosts import SshHosts  # loads asyncio
+
+            return SshHosts(config)
+        # With max-nodes, only the flag makes it use the job that surrounds it.
+        by_flag = not name and settings.provider
+        if config.type == "pbs":
+            variables = surrounding_job(state, by_hand)
+            if not config.max_nodes or (by_flag and "PBS_JOBID" in variables):
+                return PbsAllocation(state, variables)
+            job_name = noted["name"] + (name and f"-{name}")
+            return Autoscaler(PbsBackend(_site(state, name, config), job_name, config), config)
+        if not config.max_nodes or (by_flag and noted.get("job")):
             return SlurmAllocation(state, noted)
-        return Autoscaler(SlurmBackend(files_of(state, name), noted, name, config), config)
+        return Autoscaler(SlurmBackend(_site(state, name, config), noted, name, config), config)
 
     return {name: choose(name, config) for name, config in settings.providers.items()}
+
+
+def _site(state: StateDir, name: str, config: ProviderConfig) -> Site:
+    if config.login:
+        from headrace.providers.ssh.login import Login  # loads asyncio
+
+        return Login(config.login, config)
+    return Site(files_of(state, name).path, config.python)

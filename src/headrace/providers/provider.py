@@ -38,6 +38,7 @@ class Provider(ABC):
 
     grows = False  # more nodes may come, so a job that fits none yet may wait
     gives_back = False  # it ends allocations that are idle
+    keeps_trying = False  # so a problem of its own does not fail the instance's start
     alike = True  # one of its nodes shows what the others are like
     needs_network = True  # its agents connect to the manager's host themselves
     most_nodes = 0  # 0 if that is not known

@@ -9,12 +9,14 @@ from headrace.config.providers import ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.providers.autoscaler import Allocation, Autoscaler, Submitted
 from headrace.providers.provider import Demand
+from headrace.providers.site import Site
 
 
-class Site:
+class System:
     """A back end, and the clock."""
 
     lifetime_seconds = 600
+    site = Site("")
 
     def __init__(self, **config):
         self.now, self.refusal, self.submits = 0.0, None, 0
@@ -53,21 +55,21 @@ class Site:
     [(1, 0, []), (1, 3, [1, 1, 1]), (1, 9, [1] * 4), (2, 3, [2, 2]), (3, 9, [3])],
 )
 def test_demand_is_met_in_whole_allocations_up_to_the_cap_and_only_once(size, demand, sizes):
-    site = Site(nodes=size)
+    site = System(nodes=size)
     for _ in range(3):
         site.poll(demand)
         assert [each.nodes for each in site.allocations.values()] == sizes
 
 
 def test_only_running_allocations_are_supply():
-    site = Site()
+    site = System()
     assert site.poll(2).ends == {}
     site.run("2")
     assert site.poll(2).ends == {"2": 600}
 
 
 def test_an_allocation_counts_against_the_demand_until_its_agent_joins():
-    site = Site()
+    site = System()
     site.poll(1)
     site.run("1")
     site.poll(1)
@@ -77,7 +79,7 @@ def test_an_allocation_counts_against_the_demand_until_its_agent_joins():
 
 
 def test_when_demand_falls_the_newest_queued_allocations_go_and_that_is_no_failure():
-    site = Site()
+    site = System()
     site.poll(4)
     site.run("3")
     site.poll(1)
@@ -86,7 +88,7 @@ def test_when_demand_falls_the_newest_queued_allocations_go_and_that_is_no_failu
 
 
 def test_a_retired_allocation_is_canceled_and_frees_its_share_of_the_cap_at_once():
-    site = Site(max_nodes=1)
+    site = System(max_nodes=1)
     site.poll(1)
     site.run("1")
     assert site.poll(1, joined=["1"], retired=["1"]).ends == {}
@@ -94,7 +96,7 @@ def test_a_retired_allocation_is_canceled_and_frees_its_share_of_the_cap_at_once
 
 
 def test_each_refusal_doubles_the_pause_up_to_a_limit():
-    site = Site()
+    site = System()
     site.refusal = "no such partition"
     assert site.poll(4).problem == "no such partition; the next try comes after 30s"
     for tries, pause in enumerate([30, 60, 120, 240, 480, 900, 900], 1):
@@ -107,7 +109,7 @@ def test_each_refusal_doubles_the_pause_up_to_a_limit():
 
 
 def test_an_allocation_that_ends_before_an_agent_joins_is_a_failure_until_one_does_join():
-    site = Site()
+    site = System()
     site.poll(1)
     site.cancel(["1"])
     assert site.poll(1).problem.startswith("the job 1 ended before an agent joined; see 1.log;")
@@ -121,14 +123,14 @@ def test_an_allocation_that_ends_before_an_agent_joins_is_a_failure_until_one_do
 
 
 def test_an_allocation_that_ends_after_its_agent_joined_is_no_failure():
-    site = Site()
+    site = System()
     site.poll(1)
     site.cancel(["1"])
     assert site.poll(0, joined=["1"]).problem is None
 
 
 def test_a_new_manager_adopts_the_allocations_of_the_last_and_cancels_them_when_it_stops():
-    site = Site()
+    site = System()
     site.poll(2)
     site.restart_manager()
     site.poll(2)
@@ -138,13 +140,13 @@ def test_a_new_manager_adopts_the_allocations_of_the_last_and_cancels_them_when_
 
 
 def test_the_longest_job_leaves_time_for_the_agents_to_start():
-    assert Site().autoscaler.longest_seconds == 590
+    assert System().autoscaler.longest_seconds == 590
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_happens_the_cap_holds_and_no_allocation_in_use_is_canceled(seed):
     chance, joined = random.Random(seed), set()
-    site = Site(max_nodes=7, nodes=1 + seed % 3, back_off="1s")
+    site = System(max_nodes=7, nodes=1 + seed % 3, back_off="1s")
     for _ in range(200):
         site.now += chance.uniform(0, 20)
         site.refusal = "busy" if chance.random() < 0.1 else None

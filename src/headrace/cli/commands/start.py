@@ -28,8 +28,8 @@ def configure(parser: Parser) -> None:
     add("--state", metavar="DIR", help=text)
     add("--config-path", metavar="FILE", help="read the configuration from this TOML file")
     parser.flag("--detach", help="print the URI and return, leaving the instance running")
-    text = "start an agent on each node of the surrounding Slurm allocation, or of a Ray cluster"
-    add("--provider", choices=("local", "slurm", "ray"), help=text)
+    text = "start an agent on each node of the surrounding Slurm or PBS job, or of a Ray cluster"
+    add("--provider", choices=("local", "slurm", "pbs", "ray"), help=text)
     parser.flag(
         "--multi-user", help="let other users submit, and run their jobs as them; needs root"
     )

@@ -2,27 +2,24 @@
 
 import math
 import os
-import shlex
 from collections.abc import Collection
 from typing import Any
-
-import msgspec
 
 from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Backend, Submitted
+from headrace.providers.site import Site, exec_with_ticket
 from headrace.providers.slurm.commands import Slurm, agent_step
-from headrace.system.statedir import StateDir
 
 
 class SlurmBackend(Backend):
     def __init__(
-        self, state: StateDir, surroundings: dict[str, Any], name: str, config: ProviderConfig
+        self, site: Site, surroundings: dict[str, Any], name: str, config: ProviderConfig
     ) -> None:
-        self._state = state
+        self.site = site
         self._config = config
         self._name = surroundings["name"] + (name and f"-{name}")
-        self._slurm = Slurm(surroundings["settings"])
+        self._slurm = Slurm(surroundings["settings"], site)
         self._minutes = math.ceil(config.seconds("time_limit") / 60)
         self.lifetime_seconds = self._minutes * 60
 
@@ -31,9 +28,7 @@ class SlurmBackend(Backend):
             "#!/bin/bash",
             "unset SLURM_NTASKS SLURM_NPROCS SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK",
             *self._config.setup,
-            f"exec {shlex.join(agent_step(nodes))} <<'TICKET'",
-            msgspec.json.encode(ticket).decode(),
-            "TICKET\n",
+            exec_with_ticket(self.site.for_nodes(agent_step(nodes)), ticket),
         ]
         answer = self._slurm.run(
             *("sbatch", f"--output={self._log('%j')}", *self._config.options, "--parsable"),
@@ -45,11 +40,11 @@ class SlurmBackend(Backend):
         return Submitted(job, f"the Slurm job {job}", self._log(job))
 
     def status(self) -> dict[str, Allocation]:
-        jobs = self._slurm.jobs(f"--name={self._name}", f"--user={os.geteuid()}")
+        jobs = self._slurm.jobs(f"--name={self._name}", f"--user={self.site.userid}")
         return dict(sorted(jobs.items(), key=lambda item: int(item[0])))
 
     def cancel(self, ids: Collection[str]) -> None:
         self._slurm.run("scancel", *ids)
 
     def _log(self, job: str) -> str:
-        return self._state.join(f"slurm-{job}.log")
+        return os.path.join(self.site.directory, f"slurm-{job}.log")

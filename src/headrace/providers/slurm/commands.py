@@ -1,24 +1,22 @@
 """Slurm's commands, as its manual pages describe them."""
 
 import json
-import os
-import subprocess
 
 from headrace.errors import HeadraceError
 from headrace.providers.autoscaler import Allocation
+from headrace.providers.site import Site, own_environment
 from headrace.system.daemon import python_command
 
-_TIMEOUT_SECONDS = 60
-# Variables with these prefixes would give our commands the options of some other job or step.
-_FOREIGN = ("SLURM_", "SRUN_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SALLOC_")
 _UNDER_WAY = ("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING")
 _TO_COME = ("PENDING", "CONFIGURING")
 
 
 class Slurm:
-    def __init__(self, settings: dict[str, str]) -> None:
-        own = {key: value for key, value in os.environ.items() if not key.startswith(_FOREIGN)}
-        self.environment = own | settings
+    def __init__(self, settings: dict[str, str], site: Site | None = None) -> None:
+        """`settings` are variables of this machine's, so they do not hold at a remote site."""
+        self._site = site or Site("")
+        self.variables = {} if self._site.is_remote else settings
+        self.environment = own_environment() | settings
 
     def jobs(self, *selection: str) -> dict[str, Allocation]:
         """The selected jobs that have not ended, by id."""
@@ -36,23 +34,8 @@ class Slurm:
         }
 
     def run(self, *command: str, stdin: str = "") -> str:
-        try:
-            done = subprocess.run(
-                command,
-                input=stdin,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                env=self.environment | {"SLURM_TIME_FORMAT": "%s"},
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except OSError as error:
-            raise HeadraceError(f"cannot run {command[0]}: {error.strerror}") from None
-        except subprocess.TimeoutExpired:
-            raise HeadraceError(f"{command[0]} did not answer in {_TIMEOUT_SECONDS} s") from None
-        if done.returncode:
-            raise HeadraceError(f"{command[0]} failed: {' '.join(done.stderr.split())}")
-        return done.stdout
+        variables = self.variables | {"SLURM_TIME_FORMAT": "%s"}
+        return self._site.run(command, stdin, variables).checked(command[0])
 
 
 def agent_step(nodes: int, *options: str, memory: dict[str, str] | None = None) -> list[str]:

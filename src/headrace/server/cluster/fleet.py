@@ -11,13 +11,13 @@ from headrace.core.ledger import Node
 from headrace.core.nodes.providers import ProviderStatus
 from headrace.core.queue.demand import Wanted
 from headrace.formats.allocation_id import own_id_of, provider_of, qualified
-from headrace.protocol.ticket import Ticket
+from headrace.protocol.ticket import ANYWHERE, LOOPBACK, Ticket
 from headrace.providers.local import LocalProvider
 from headrace.providers.provider import Demand, Provider, Supply, files_of
 from headrace.sched.offer import Offer
-from headrace.server.cluster import wire
 from headrace.server.cluster.agents import Agents
 from headrace.server.cluster.poller import Poller
+from headrace.server.cluster.wire import Wire
 from headrace.server.engine import Engine
 from headrace.server.instance.ownership import Ownership
 from headrace.system.reactor import Reactor
@@ -61,8 +61,8 @@ class Fleet:
 
     @property
     def start_problem(self) -> str | None:
-        """A problem that fails a start: that of a sole provider, unless it is an autoscaler."""
-        if len(self.pollers) != 1 or self.pollers[0].provider.gives_back:
+        """A problem that fails a start: that of a sole provider, unless it will try again."""
+        if len(self.pollers) != 1 or self.pollers[0].provider.keeps_trying:
             return None
         return self.pollers[0].problem
 
@@ -74,24 +74,27 @@ class Fleet:
 
     def begin(self) -> None:
         if self.is_open and not self.ticket:
-            state = self._ownership.state
-            opened = wire.Wire(self._reactor, self._agents.channel, state)
-            direct = [p for p in self.pollers if p.provider.needs_network]
-            needed = any(not poller.config.listen for poller in direct)
-            common = self._settings.config.provider
-            address = (not common.login and common.listen) or (
-                wire.ANYWHERE if needed else wire.LOOPBACK
-            )
-            self.ticket = opened.listen(address, state)
-            for poller in self.pollers:
-                own = poller.config.listen if poller in direct else None
-                ticket = opened.listen(own or address, files_of(state, poller.name), poller.name)
-                if own:
-                    self.local.address = ticket.host
-                poller.start(ticket)
-            if address != wire.LOOPBACK:
-                self.local.address = self.ticket.host
+            self._open_wire()
         self.poll_now()
+
+    def _open_wire(self) -> None:
+        """Listens beyond this machine only if some agent will connect from there by itself."""
+        state, config = self._ownership.state, self._settings.config
+        wire = Wire(self._reactor, self._agents.channel, state)
+        direct = [poller for poller in self.pollers if poller.provider.needs_network]
+        default = ANYWHERE if any(not poller.config.listen for poller in direct) else LOOPBACK
+        # With `login`, `listen` is about the login node.
+        common = (not config.provider.login and config.provider.listen) or default
+        self.ticket = wire.listen(common, state)
+        hosts = [self.ticket.host]
+        for poller in self.pollers:
+            address = (poller in direct and poller.config.listen) or common
+            ticket = wire.listen(address, files_of(state, poller.name), poller.name)
+            if poller.provider.gives_back:
+                ticket.give_up_seconds = config.node.lost_after_seconds
+            hosts.append(ticket.host)
+            poller.start(ticket)
+        self.local.address = next((host for host in hosts if host != LOOPBACK), LOOPBACK)
 
     def prepare(self) -> None:
         """Tells a newly loaded core whether nodes may come and go, and what they may be like."""

@@ -2,9 +2,7 @@
 
 import contextlib
 import hmac
-import ipaddress
 import json
-import socket
 
 import msgspec
 import zmq
@@ -12,12 +10,10 @@ from zmq.utils import z85
 
 from headrace.errors import FormatError, StateError
 from headrace.protocol.channel import Channel
-from headrace.protocol.ticket import Ticket, read_ticket
+from headrace.protocol.ticket import ANYWHERE, Ticket, reach_at, read_ticket
 from headrace.system.files import write_atomically
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import StateDir
-
-ANYWHERE, LOOPBACK = "*", "127.0.0.1"
 
 
 class Wire:
@@ -35,13 +31,13 @@ class Wire:
         Without a port it takes that of the last ticket there, which agents know.
         """
         host, _, port = address.partition(":")
-        anywhere = host in (ANYWHERE, "0.0.0.0") or not _is_address(host)
+        fields = {"host": "", "port": 0, "anywhere": False, "provider": provider}
+        ticket = reach_at(msgspec.convert(fields | self._keys, Ticket), host)
         if address not in self._ports:
             choices = [port] if port else [_last_port(files), "*"]
-            self._ports[address] = self._bind(address, ANYWHERE if anywhere else host, choices)
-        named = socket.gethostname() if host in (ANYWHERE, "0.0.0.0") else host
-        fields = {"host": named, "port": self._ports[address], "anywhere": anywhere}
-        ticket = msgspec.convert(fields | self._keys | {"provider": provider}, Ticket)
+            interface = ANYWHERE if ticket.anywhere else host
+            self._ports[address] = self._bind(address, interface, choices)
+        ticket.port = self._ports[address]
         write_atomically(files.ticket, msgspec.json.encode(ticket))
         return ticket
 
@@ -72,12 +68,6 @@ def _last_port(state: StateDir) -> str:
     with contextlib.suppress(OSError, FormatError), open(state.ticket, "rb") as file:
         return str(read_ticket(file.read()).port)
     return "*"
-
-
-def _is_address(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return bool(ipaddress.ip_address(host))
-    return False
 
 
 def _guard(reactor: Reactor, channel: Channel, allowed: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Nodes from PBS Professional or OpenPBS."""

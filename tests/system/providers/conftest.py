@@ -1,0 +1,1 @@
+from support.sshd import make_sshd  # noqa: F401
