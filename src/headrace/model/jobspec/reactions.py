@@ -32,7 +32,13 @@ class OutputRule(NamedTuple):
             text = to_bytes(self.pattern)
             return lambda data: text in data
         # RE2 takes time in proportion to the text, so no pattern can stall an agent.
-        import re2
+        try:
+            import re2
+        except ImportError:
+            raise FormatError(
+                f"--on-output: {self.pattern} needs RE2, which is not installed; give plain text, "
+                "or run `pip install 'headrace[regex]'`"
+            ) from None
 
         options = re2.Options()
         options.log_errors = False
@@ -74,5 +80,4 @@ def read_output_rules(value: Any) -> tuple[OutputRule, ...]:
                 f"--on-output: {text!r} is not TEXT=emit:SYMBOL, TEXT=retry or TEXT=fail"
             )
         rules.append(OutputRule(match[1], match[2] or match[3], match[4] or ""))
-        rules[-1].matcher()
     return tuple(rules)
