@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from headrace.agent.launch import cgroups
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.system.machine import own_cgroups
 
@@ -11,14 +12,27 @@ GREEDY = [sys.executable, "-c", "print(len(b'x' * (300 << 20)))"]
 
 @pytest.fixture
 def cgroup():
-    """A child of this process's own memory cgroup."""
-    for own in own_cgroups("memory"):
-        if (own / "memory.limit_in_bytes").exists() and os.access(own, os.W_OK):
-            (path := own / f"headrace-test-{os.getpid()}").mkdir()
-            yield path
-            path.rmdir()  # which fails if a job's cgroup was left in it
-            return
-    pytest.skip("this process has no memory cgroup of version 1 that it may write to")
+    """A memory cgroup of the test's own, of the version that has that controller here."""
+    parent = next(filter(None, map(parent_of_memory_groups, own_cgroups("memory"))), None)
+    if parent is None:
+        pytest.skip("this process has no memory cgroup that it may write to")
+    (path := parent / f"headrace-test-{os.getpid()}").mkdir()
+    yield path
+    path.rmdir()  # which fails if a job's cgroup was left in it
+
+
+def parent_of_memory_groups(own):
+    if not os.access(own, os.W_OK):
+        return None
+    if (own / "memory.limit_in_bytes").exists():
+        return own
+    # In version 2 a cgroup that holds processes cannot hand out memory, so use the one above.
+    for level in (own, own.parent):
+        handed_out = level / "cgroup.subtree_control"
+        if os.access(handed_out, os.W_OK) and "memory" in handed_out.read_text().split():
+            return level
+    # A container's top cgroup has none above. Its processes move down a level, as for an agent.
+    return own if (own / "memory.max").exists() and Cgroups(str(own)).enforced else None
 
 
 def test_memory_is_enforced_in_a_delegated_cgroup(cgroup, hr):
@@ -43,3 +57,17 @@ def test_the_files_of_a_version_2_cgroup(tmp_path):
     assert [(tmp_path / name).read_text() for name in written] == ["123", "+memory", "4096"]
     (tmp_path / "job.a/memory.events").write_text("oom 1\noom_kill 1\n")
     assert group.ran_out()
+
+
+@pytest.mark.parametrize(("answer", "enforced"), [("yes", True), ("no", False)])
+def test_a_systemd_that_leaves_no_mark_is_asked(tmp_path, monkeypatch, answer, enforced):
+    (scope := tmp_path / "user@1000.service/run-r1.scope").mkdir(parents=True)
+    for name in ("cgroup.controllers", "cgroup.procs", "memory.max"):
+        (scope / name).touch()
+    script = f'#!/bin/sh\necho "$@" > {tmp_path}/asked; echo Delegate={answer}'
+    (tmp_path / "systemctl").write_text(script)
+    (tmp_path / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(cgroups, "own_cgroups", lambda _: [scope])
+    assert Cgroups(None).enforced == enforced
+    assert (tmp_path / "asked").read_text() == "--user show --property=Delegate -- run-r1.scope\n"

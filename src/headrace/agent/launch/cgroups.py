@@ -3,18 +3,20 @@
 import contextlib
 import logging
 import os
+import subprocess
 from pathlib import Path
 
 from headrace.system.machine import own_cgroups
 
-_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")  # as systemd sets them
+_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")  # as systemd 251 and later set them
+_SYSTEMCTL_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
 
 class MemoryGroup:
     def __init__(self, path: Path, unified: bool, limit: int) -> None:
-        path.mkdir(exist_ok=True)
+        path.mkdir(0o755, exist_ok=True)
         self._path = path
         self._counters = path / ("memory.events" if unified else "memory.oom_control")
         self.procs = str(path / "cgroup.procs")
@@ -91,4 +93,22 @@ def _delegated() -> Path | None:
             with contextlib.suppress(OSError):
                 if os.getxattr(group, mark) == b"1":
                     return group
+        if _systemd_says_delegated(group):
+            return group
     return None
+
+
+def _systemd_says_delegated(group: Path) -> bool:
+    """An older systemd leaves no mark, so ask it about the unit whose cgroup this is."""
+    unit = group.name
+    is_a_unit = unit.endswith((".scope", ".service")) and not unit.startswith("user@")
+    has_memory = any((group / name).exists() for name in ("memory.max", "memory.limit_in_bytes"))
+    if not (is_a_unit and has_memory and os.access(group, os.W_OK)):
+        return False
+    whose = "--user" if any(part.startswith("user@") for part in group.parts) else "--system"
+    question = ["systemctl", whose, "show", "--property=Delegate", "--", unit]
+    try:
+        answer = subprocess.run(question, capture_output=True, timeout=_SYSTEMCTL_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return answer.stdout.strip() == b"Delegate=yes"
