@@ -22,7 +22,7 @@ from headrace.protocol.agent_messages import (
     Run,
 )
 from headrace.protocol.ticket import read_ticket
-from headrace.system.limits import allow_many_descriptors
+from headrace.system.limits import lift_daemons_limits
 
 from benchmarks.measure import Bench, Figure, cpu_seconds, scratch, seconds
 
@@ -80,7 +80,7 @@ def _cpu_of(pids: list[int], action: object) -> tuple[float, float]:
 
 def _stand_in(ticket_path: Path, stop: Event) -> None:
     """Each stand-in agent has its own connection, and ends every job as soon as it gets it."""
-    allow_many_descriptors()
+    lift_daemons_limits()
     ticket, context = read_ticket(ticket_path.read_bytes()), zmq.Context()
     context.max_sockets = 2 * STAND_INS
     encode, decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(FromManager).decode

@@ -20,6 +20,7 @@ from headrace.protocol.ticket import read_ticket
 from headrace.system.daemon import is_alive, python_command
 from headrace.system.files import write_atomically
 from headrace.system.statedir import StateDir, socket_parent
+from headrace.system.variables import GPU_VARIABLES
 
 _RESTART_PAUSE_SECONDS = 0.5
 _QUICK_DEATHS = 10  # in a row, after which it gives up
@@ -31,7 +32,8 @@ def given_by_slurm(memory: dict[str, str]) -> dict[str, Any]:
     variables = memory | os.environ
     cpus = int(variables["SLURM_CPUS_ON_NODE"])
     each, whole = (int(variables.get(f"SLURM_MEM_PER_{unit}", 0)) for unit in ("CPU", "NODE"))
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
+    if not os.environ.keys() & GPU_VARIABLES:  # the job was given none
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     return {
         "group": variables["SLURM_JOB_ID"],
         "host": variables["SLURMD_NODENAME"],

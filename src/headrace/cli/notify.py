@@ -12,6 +12,7 @@ from headrace.formats.jobid import JobID
 from headrace.formats.text import printable, to_bytes
 from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import describe_end, exit_code_of
+from headrace.system.variables import revealed
 from headrace.views.ids import shown, with_ids_shown
 
 _MOST_EXPLAINED = 20
@@ -36,7 +37,8 @@ def _notify() -> int:
         [b"/bin/sh", b"-c", to_bytes(wish["command"])],
         input=to_bytes(report),
         cwd=directory if os.path.isdir(directory) else None,
-        env=os.environb | {f"HEADRACE_END_{k}".encode(): to_bytes(v) for k, v in variables.items()},
+        env=revealed(os.environ)
+        | {f"HEADRACE_END_{k}": os.fsdecode(to_bytes(v)) for k, v in variables.items()},
     ).returncode
     return exit_code_of(status)
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from headrace.system.limits import SHORTAGES, allow_many_descriptors
+from headrace.system.limits import SHORTAGES, lift_daemons_limits
 
 EXIT_DISK_FULL = os.EX_CANTCREAT  # of a daemon that cannot start, and cannot log why either
 
@@ -18,12 +18,15 @@ def python_command(module: str, *arguments: str) -> list[str]:
     """Runs a module of this package."""
     package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     # The caller may have found the package by a path that the child would not search.
+    paths, flags = [package_parent], "-P"
+    if sys.flags.ignore_environment:  # as under the `flux` command
+        paths, flags = list(filter(os.path.isabs, sys.path)), "-EP"
     # Imports leave little garbage, and looking for it often would take a tenth of their time.
     boot = (
-        f"import gc, runpy, sys; gc.set_threshold(50_000); sys.path.append({package_parent!a}); "
+        f"import gc, runpy, sys; gc.set_threshold(50_000); sys.path += {paths!a}; "
         f"runpy.run_module({module!a}, run_name='__main__', alter_sys=True)"
     )
-    return [sys.executable, "-P", "-X", "utf8", "-c", boot, *arguments]
+    return [sys.executable, flags, "-X", "utf8", "-c", boot, *arguments]
 
 
 def become_watchdog(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
@@ -60,7 +63,7 @@ def become_daemon(name: str) -> None:
     )
     logging.raiseExceptions = False  # a full disk must not make logging fatal
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    allow_many_descriptors()
+    lift_daemons_limits()
     with open("/proc/self/comm", "w") as title:
         title.write(name)
 

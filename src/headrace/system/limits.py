@@ -41,6 +41,8 @@ def current_umask() -> int:
     return umask
 
 
-def allow_many_descriptors() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+def lift_daemons_limits() -> None:
+    """Soft limits that suit a shell would in time stop a manager or an agent."""
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE):
+        _, hard = resource.getrlimit(limit)
+        resource.setrlimit(limit, (hard, hard))

@@ -3,11 +3,21 @@
 import glob
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice, takewhile
 from pathlib import Path
 
+from headrace.system.variables import GPU_VARIABLES
+
 _CGROUPS = "/sys/fs/cgroup"
+_DEVICES = "/dev"
+_AMD_TOPOLOGY = "/sys/class/kfd/kfd/topology/nodes"
+
+_ROCR, _HIP, _ZE, _CUDA = GPU_VARIABLES
+_NO_GPUS = "-1"  # an empty list would show Intel's runtime all of them
+_GPU_NAME = re.compile(r"\d+(\.\d+)*|(GPU|MIG)-.*")  # an index, one of Intel's tiles, or a UUID
 
 
 def find_cores() -> list[list[frozenset[int]]]:
@@ -41,18 +51,61 @@ def own_cgroups(controller: str) -> Iterator[Path]:
 
 
 def find_gpus() -> list[str]:
-    """For each logical GPU id, its name in CUDA_VISIBLE_DEVICES."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        usable = [path for path in glob.glob("/dev/nvidia[0-9]*") if os.access(path, os.W_OK)]
-        return [str(index) for index in range(len(usable))]
-    # As CUDA does, stop at the first entry that names no device, such as -1 or NoDevFiles.
-    names = (name.strip() for name in visible.split(","))
-    return list(dict.fromkeys(takewhile(_names_a_gpu, names)))
+    """For each logical GPU id, its name in its maker's variable."""
+    leader = _leading_variable()
+    if leader not in os.environ:
+        return list(map(str, range(_count_amd_gpus() if leader == _ROCR else _count_nvidia_gpus())))
+    names = _named_in(leader)
+    # AMD applies ROCR's list, and then HIP's as positions in that. Slurm makes them equal.
+    picker = next((name for name in (_HIP, _CUDA) if name in os.environ), None)
+    if leader == _ROCR and picker and (picked := _named_in(picker)) != names:
+        places = {str(place): name for place, name in enumerate(names)}
+        return [places.get(name, name) for name in picked if name in places or name in names]
+    return names
 
 
-def _names_a_gpu(name: str) -> bool:
-    return name.isdigit() or name.startswith(("GPU-", "MIG-"))
+def gpu_variables(names: Sequence[str]) -> dict[str, str | None]:
+    """What shows a task only these GPUs. None unsets a variable that would narrow them further."""
+    leader, listed = _leading_variable(), ",".join(names) or _NO_GPUS
+    if leader == _ROCR:
+        places = ",".join(map(str, range(len(names)))) or _NO_GPUS
+        return {_ROCR: listed, _CUDA: places, _HIP: None, "GPU_DEVICE_ORDINAL": None}
+    if leader == _HIP:
+        return {_HIP: listed, _CUDA: listed, _ROCR: None, "GPU_DEVICE_ORDINAL": None}
+    if leader == _ZE:
+        # Slurm sets every maker's variable alike where it has not been told the maker.
+        alike = [name for name in GPU_VARIABLES if os.environ.get(name) == os.environ[_ZE]]
+        return {_CUDA: _NO_GPUS, **dict.fromkeys(alike, listed)}
+    return {_CUDA: listed}
+
+
+def _leading_variable() -> str:
+    """The one that names this machine's GPUs."""
+    given = [name for name in GPU_VARIABLES if name in os.environ]
+    if _count_nvidia_gpus() and (_CUDA in given or not given):
+        return _CUDA
+    if _count_amd_gpus():
+        return next((name for name in given if name != _ZE), _ROCR)
+    return _ZE if os.environ.get(_ZE) else next((name for name in given if name != _ZE), _CUDA)
+
+
+def _named_in(variable: str) -> list[str]:
+    """As CUDA does, stops at the first entry that names no device, such as -1 or NoDevFiles."""
+    names = (name.strip() for name in os.environ[variable].split(","))
+    return list(dict.fromkeys(takewhile(_GPU_NAME.fullmatch, names)))
+
+
+@cache
+def _count_nvidia_gpus() -> int:
+    return sum(os.access(path, os.W_OK) for path in glob.glob(f"{_DEVICES}/nvidia[0-9]*"))
+
+
+@cache
+def _count_amd_gpus() -> int:
+    """The driver lists CPUs too, which have no render device."""
+    nodes = (_read(path) for path in Path(_AMD_TOPOLOGY).glob("*/properties"))
+    minors = re.findall(r"^drm_render_minor ([1-9]\d*)$", "\n".join(nodes), re.MULTILINE)
+    return sum(os.access(f"{_DEVICES}/dri/renderD{minor}", os.W_OK) for minor in minors)
 
 
 def _cpu_quota() -> float | None:

@@ -1,4 +1,4 @@
-"""The environment variables by which a program finds the instances around it."""
+"""The environment variables by which a program finds the instances around it, and a job's own."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,34 @@ ID_PATH_VARIABLE = "HEADRACE_ID_PATH"  # the ids of the jobs that they lie in
 WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs get by themselves
 # From `compat env`: the Python that has Headrace. Where it is set, FLUX_URI is ours to set too.
 COMPAT_VARIABLE = "HEADRACE_PYTHON"
+GPU_VARIABLES = (
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "CUDA_VISIBLE_DEVICES",
+)
+# As Open MPI 4 would take FLUX_JOB_ID for a sign that Flux's PMI library is there.
+OPEN_MPI_ALONE = {"OMPI_MCA_schizo": "^flux", "OMPI_MCA_pmix_flux_priority": "0"}
+
+_HIDING = "HEADRACE_HIDDEN"  # is set where a job's variables are hidden, and begins their names
+_OURS = ("HEADRACE_", "FLUX_")
+# What Headrace reads on the user's behalf, and no interpreter takes for code.
+_HEEDED = ("HOME", "TMPDIR", "XDG_", "LANG", "LC_", "TZ", *GPU_VARIABLES)
+
+
+def hidden(environment: Mapping[str, str]) -> dict[str, str]:
+    """A job's variables for Headrace's own Python, where PYTHONPATH or LD_PRELOAD must not act."""
+    plain = {k: v for k, v in environment.items() if k.startswith(_OURS + _HEEDED)}
+    renamed = {f"{_HIDING}_{k}": v for k, v in environment.items() if not k.startswith(_OURS)}
+    return plain | renamed | {_HIDING: "1"}
+
+
+def revealed(environment: Mapping[str, str]) -> dict[str, str]:
+    """Undoes `hidden`, and keeps what has since been changed in Headrace's own variables."""
+    if _HIDING not in environment:
+        return dict(environment)
+    ours = {k: v for k, v in environment.items() if k.startswith(_OURS) and k != _HIDING}
+    return {name.removeprefix(f"{_HIDING}_"): value for name, value in ours.items()}
 
 
 def pointed_at(uri: str | None, environment: Mapping[str, str]) -> dict[str, str]:

@@ -34,7 +34,17 @@ def test_a_job_and_its_output_have_the_submitters_umask(hr, managers, submitters
     written_elsewhere = hr("submit", "--dry-run", "touch", "from-file").stdout
     job = hr("job", "submit", input=written_elsewhere, prefix=shell).stdout.strip()
     hr("job", "status", job)
+    assert "inherited" not in hr("job", "info", job, "jobspec").stdout
     assert modes(hr, "out", "made", "from-file", "old") == [0o666 & ~submitters] * 3 + [0o640]
+
+
+def test_a_rerun_keeps_the_first_submitters_umask(hr):
+    hr.start()
+    job = hr.submit("sh", "-c", "umask >> seen; false", prefix=after("umask 027"))
+    hr("queue", "drain")
+    hr("rerun", job, prefix=after("umask 0"))
+    hr("queue", "drain")
+    assert (hr.cwd / "seen").read_text() == "0027\n0027\n"
 
 
 def test_a_missing_tmpdir_is_made(hr):

@@ -29,7 +29,8 @@ def test_options_take_paths_and_a_whole_environment(hr):
     options = {"cwd": Path("sub"), "output": Path("out"), "env": {"ONLY": "this"}}
     assert hr.instance.submit([Path("/usr/bin/env")], **options).wait().success
     lines = (hr.cwd / "sub/out").read_text().splitlines()
-    assert [v for v in lines if not v.startswith(("FLUX_", "HEADRACE_", "CUDA_"))] == ["ONLY=this"]
+    ours = "FLUX_", "HEADRACE_", "CUDA_", "OMPI_"
+    assert [v for v in lines if not v.startswith(ours)] == ["ONLY=this"]
 
 
 def test_a_job_gets_the_environment_and_directory_of_the_moment(hr, monkeypatch):

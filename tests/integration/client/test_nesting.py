@@ -4,6 +4,7 @@ import pty
 import re
 import signal
 
+import psutil
 import pytest
 
 from headrace.errors import FormatError
@@ -133,7 +134,7 @@ def test_a_watchdog_that_dies_fails_the_attempt(hr, retries):
     script = "echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999"
     job = batch(hr, script, "-N2", f"--retries={retries}")
     await_lines(job)
-    (watchdog,) = [p for p in hr.processes() if "headrace.agent.watchdog" in " ".join(p.cmdline())]
+    (watchdog,) = psutil.Process(hr.agent_pid(1)).children()
     kill_and_wait(watchdog.pid)
     info = job.wait()
     assert (info.success, info.attempt) == (bool(retries), 1 + retries)

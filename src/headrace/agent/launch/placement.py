@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from headrace.agent.launch.invocation import Environment, Invocation
-from headrace.agent.launch.nesting import nested
+from headrace.agent.launch.own_programs import nested, on_end, shielded
 from headrace.agent.launch.program import Program
 from headrace.agent.launch.spawn import TAG_VARIABLE
 from headrace.agent.launch.tmpdirs import base_of
@@ -16,7 +16,8 @@ from headrace.formats.jobid import ENCODINGS, JobID, base58
 from headrace.formats.text import to_bytes
 from headrace.model.jobspec.shell_options import parse_affinity_map
 from headrace.protocol.agent_messages import Run
-from headrace.system.variables import PARENTS_VARIABLE
+from headrace.system.machine import gpu_variables
+from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE
 
 
 class Placement:
@@ -53,7 +54,13 @@ class Placement:
         return self._first if self._first and not local else self._invocation(local)
 
     def _invocation(self, local: int) -> Invocation:
-        return Invocation(self._arguments(local), *self._environment(local))
+        arguments, (shared, own) = self._arguments(local), self._environment(local)
+        # A guest's --on-end stays with the guest's installation, who may be unable to read ours.
+        if self.program.is_on_end and self.launch.userid == self.node.owner:
+            arguments = list(map(os.fsencode, on_end()))
+        elif self.program.instance is None:
+            return Invocation(arguments, shared, own)
+        return Invocation(arguments, Environment(shielded(shared.variables | own)), {})
 
     def _arguments(self, local: int) -> list[bytes]:
         if not self._has_tags:
@@ -80,7 +87,7 @@ class Placement:
         """The variables that the same task of other jobs has too, and this job's own."""
         launch, program = self.launch, self.program
         group, index = self.tasks[local]
-        gpus = None if program.gpu_affinity == "off" else ",".join(self.gpus(local))
+        gpus = None if program.gpu_affinity == "off" else tuple(self.gpus(local))
         size, place = (launch.total_tasks, launch.nnodes), (group.ranks[index], local)
         shared = _shared(self.node, program, group.task, size, place, launch.attempt_number, gpus)
         shown_id = self._shown_id.encode()
@@ -166,7 +173,7 @@ def _shared(
     size: tuple[int, int],
     place: tuple[int, int],
     attempt: int,
-    gpus: str | None,
+    gpus: tuple[str, ...] | None,
 ) -> Environment:
     variables = program.environments[task] | {
         b"FLUX_JOB_SIZE": b"%d" % size[0],
@@ -179,8 +186,14 @@ def _shared(
     if node.outer_tag and PARENTS_VARIABLE in os.environ:  # as they are on this node
         variables[to_bytes(PARENTS_VARIABLE)] = to_bytes(os.environ[PARENTS_VARIABLE])
     if gpus is not None:
-        variables[b"CUDA_VISIBLE_DEVICES"] = gpus.encode() or b"-1"
+        for name, value in gpu_variables(gpus).items():
+            variables.pop(name.encode(), None)
+            if value is not None:
+                variables[name.encode()] = value.encode()
         variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+    # With PMI, each of several tasks would quietly run as a world of its own.
+    if program.instance is None and not (program.pmi and size[0] > 1):
+        variables = {k.encode(): v.encode() for k, v in OPEN_MPI_ALONE.items()} | variables
     return Environment(variables)
 
 

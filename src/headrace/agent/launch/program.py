@@ -30,12 +30,17 @@ class Program:
         self.cpu_affinity: str = options.get("cpu-affinity", "on")
         self.gpu_affinity: str = options.get("gpu-affinity", "on")
         inherited = read_inherited(system.get("inherited", {}))
+        asked = options.get("rlimit-everywhere", ())
+        inherited = inherited._replace(rlimits=tuple(set(inherited.rlimits).difference(asked)))
         self.inheritance = plan_inheritance(options.get("rlimit", {}), inherited, node.is_lent)
         self.tmpdir = _variables(system, tasks[0]).get("TMPDIR")
         self.files = read_files(system.get("files", {}))
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.instance: Tree | None = options.get("instance")
+        self.is_on_end = get_path(system, "job.name") == "on-end" and "on-end" in jobspec[
+            "attributes"
+        ].get("user", {})
         # Whether anything besides the first command may hold tags, such as {{node.cores}}.
         self.has_templates = bool(self.expanded_variables or self.later_commands) or (
             self.instance is not None

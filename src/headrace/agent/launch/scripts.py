@@ -18,6 +18,7 @@ from headrace.model.job.outcome import describe_end, exit_code_of
 from headrace.model.orders import RunScript, ScriptEnded
 from headrace.system.limits import SHORTAGES
 from headrace.system.reactor import Reactor, Timer
+from headrace.system.variables import revealed
 
 _TAIL_BYTES = 200
 _RETRY_SECONDS = 0.25
@@ -114,7 +115,8 @@ class Scripts:
         return script is not None
 
     def _spawn(self, order: RunScript, output: int) -> int:
-        environment = dict(os.environb) | {
+        inherited = revealed(os.environ)  # in a nested instance, its job's
+        environment = {os.fsencode(k): os.fsencode(v) for k, v in inherited.items()} | {
             b"FLUX_JOB_ID": JobID(order.job).f58plain.encode(),
             b"FLUX_JOB_USERID": b"%d" % order.userid,
             b"HEADRACE_URI": to_bytes(self._node.uri),

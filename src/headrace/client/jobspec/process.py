@@ -10,6 +10,7 @@ from headrace.errors import FormatError
 from headrace.formats.rlimits import MACHINE_RLIMITS
 from headrace.formats.tree import Tree, get_path
 from headrace.system.limits import UNLIMITED, current_umask, soft_limits
+from headrace.system.variables import OPEN_MPI_ALONE
 
 # Variables that describe the job in which the submit runs. They would be wrong in the new job.
 _OWN_JOB_PREFIXES = (
@@ -44,7 +45,7 @@ class Limits(dict[str, int]):
 
 
 def with_inheritance(template: Tree) -> Tree:
-    """A copy that records this process's umask and niceness, unless it has another's already."""
+    """A copy that records what its jobs inherit from this process, and no jobspec says."""
     attributes = template["attributes"]
     system = attributes.get("system", {})
     inherited = {
@@ -52,13 +53,11 @@ def with_inheritance(template: Tree) -> Tree:
         "nice": max(0, os.getpriority(os.PRIO_PROCESS, 0)),
         "rlimits": machine_limits_in(get_path(system, "shell.options.rlimit", {})),
     }
-    if isinstance(given := system.get("inherited", {}), dict):  # else the manager refuses it
-        system = system | {"inherited": inherited | given}
-    return template | {"attributes": attributes | {"system": system}}
+    return template | {"attributes": attributes | {"system": {"inherited": inherited} | system}}
 
 
 def machine_limits_in(limits: object) -> list[str]:
-    """Those that should stay on this machine, since they merely repeat this process's own."""
+    """Those that would stay on this machine, since they merely repeat this process's own."""
     if not isinstance(limits, Mapping):
         return []
     own = soft_limits(MACHINE_RLIMITS)
@@ -98,4 +97,6 @@ def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
     if "HEADRACE_TAG" in decoded and "WORLD_SIZE" in decoded:  # set by us, and not by the user
         for name in _TORCH_VARIABLES:
             decoded.pop(name, None)
+    if "HEADRACE_TAG" in decoded:
+        decoded = {key: value for key, value in decoded.items() if OPEN_MPI_ALONE.get(key) != value}
     return {key: value for key, value in decoded.items() if not key.startswith(_OWN_JOB_PREFIXES)}

@@ -136,13 +136,9 @@ def set_rlimits(draft: Draft, limits: Mapping[str, int] | None) -> None:
         limits = Limits(soft_limits(PROPAGATED_RLIMITS))
     if limits:
         draft.shell_options["rlimit"] = dict(limits)
-    asked, like_ours = (
-        limits.asked if isinstance(limits, Limits) else limits,
-        machine_limits_in(limits),
-    )
-    if any(name in asked for name in like_ours):  # or it would be taken for inherited at submit
-        unasked = [name for name in like_ours if name not in asked]
-        draft.attributes["system"]["inherited"] = {"rlimits": unasked}
+    asked = limits.asked if isinstance(limits, Limits) else limits
+    if would_stay_behind := [name for name in machine_limits_in(limits) if name in asked]:
+        draft.shell_options["rlimit-everywhere"] = would_stay_behind
 
 
 def set_shell_options(draft: Draft, settings: Mapping[str, Any] | None) -> None:

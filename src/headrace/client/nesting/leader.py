@@ -23,7 +23,7 @@ from headrace.model.job.outcome import exit_code_of
 from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
-from headrace.system.variables import WARNING_VARIABLE, pointed_at
+from headrace.system.variables import WARNING_VARIABLE, pointed_at, revealed
 
 _ENDING = (signal.SIGTERM, signal.SIGALRM, signal.SIGHUP)
 # All but those of job control, and those that speak of this process's own faults and children.
@@ -123,7 +123,7 @@ class Leader:
                 pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))
 
     def _run_program(self, command: list[str], uri: str) -> int:
-        environment = pointed_at(uri, os.environ)
+        environment = pointed_at(uri, revealed(os.environ))
         if self._warning:
             environment[WARNING_VARIABLE] = str(self._warning)
         try:

@@ -25,7 +25,7 @@ from headrace.model.jobspec.check import (
     expect,
     refuse,
 )
-from headrace.model.jobspec.inherited import read_inherited
+from headrace.model.jobspec.inherited import check_machine_limits, read_inherited
 from headrace.model.jobspec.reactions import read_output_rules, read_retry
 
 MAX_MAPPED_IDS = 1_000_000
@@ -43,7 +43,8 @@ def check_launch_settings(jobspec: Tree) -> None:
         refuse("--on-output", f"a job may have {MAX_OUTPUT_RULES} of these at most")
     for rule in rules:
         check_label(rule, "--on-output")
-    read_output_rules(rules)
+    for rule in read_output_rules(rules):
+        rule.matcher()
     options = get_path(jobspec, "attributes.system.shell.options", {})
     _check_group(options, "", _OPTIONS)
     for stream in ("output.stdout", "output.stderr", "input.stdin"):
@@ -211,6 +212,7 @@ _OPTIONS: Tree = {
     },
     "per-resource": _per_resource,
     "rlimit": dict.fromkeys(RLIMIT_NAMES, _limit),
+    "rlimit-everywhere": check_machine_limits,
     "exit-on-error": _one_of(True, False),
     "exit-timeout": _exit_timeout,
     "instance": {"waits": _one_of(True, False), "program": _one_of(True, False), "config": _table},

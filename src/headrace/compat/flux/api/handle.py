@@ -18,6 +18,7 @@ from headrace.system.variables import COMPAT_VARIABLE
 
 # Clients choose their calls by Flux's version, so name the release whose interface we offer.
 _FLUX_VERSION = "0.88.0"
+_FLUX_COMMAND = os.path.normpath(os.path.join(__file__, "../../../bin/flux"))
 
 _ATTRIBUTES: dict[str, Callable[[dict[str, Any]], object]] = {
     "version": lambda facts: f"{_FLUX_VERSION}+headrace.{facts['version']}",
@@ -66,9 +67,9 @@ class _AddressForAnyPython(Address):
         python = os.environ.get(COMPAT_VARIABLE) or sys.executable
         if connection or python == sys.executable:
             return connection
-        place = {"HEADRACE_URI": "", "HEADRACE_STATE": str(self.state_dir().path)}
+        place = {"HEADRACE_URI": "", "FLUX_URI": "", "HEADRACE_STATE": str(self.state_dir().path)}
         done = subprocess.run(
-            [python, "-P", "-m", "headrace", "uptime"],
+            ["/bin/sh", _FLUX_COMMAND, "uptime"],
             env=os.environ | place,
             stdin=subprocess.DEVNULL,
             capture_output=True,
