@@ -13,10 +13,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture
-def hr(tmp_path, monkeypatch):
-    """Runs `headrace` commands on an instance of the test's own, which starts on demand."""
-    sandbox = Sandbox(tmp_path)
+def _entered(sandbox, monkeypatch):
     # So that a manager which the API starts, and jobs which it submits, are the sandbox's too.
     for key in os.environ.keys() - sandbox.env.keys():
         monkeypatch.delenv(key)
@@ -25,6 +22,20 @@ def hr(tmp_path, monkeypatch):
     monkeypatch.chdir(sandbox.cwd)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def hr(tmp_path, monkeypatch):
+    """Runs `headrace` commands on an instance of the test's own, which starts on demand."""
+    yield from _entered(Sandbox(tmp_path), monkeypatch)
+
+
+@pytest.fixture
+def simulated(tmp_path, monkeypatch):
+    """Like `hr`, but in this process and on virtual time. Call its `start` first."""
+    from support.simulated.sandbox import SimulatedSandbox  # imports the whole product
+
+    yield from _entered(SimulatedSandbox(tmp_path), monkeypatch)
 
 
 @pytest.fixture

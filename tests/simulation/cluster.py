@@ -12,15 +12,18 @@ from headrace.system.statedir import StateDir, try_lock
 from simulation.fakes.daemon import Daemon
 from simulation.fakes.machine import Machine
 from simulation.fakes.network import Network
+from simulation.fakes.tasks import Task
 from simulation.judge import Judge
 
 
 class Cluster:
+    judge_type, task_type = Judge, Task
+
     def __init__(self, world, scenario, directory):
         self.world, self.scenario, self.directory = world, scenario, directory
         self.state = StateDir(f"{directory}/state")
         self.state.create()
-        self.judge = Judge(world, scenario, self.state.database)
+        self.judge = self.judge_type(world, scenario, self.state.database)
         self.network = Network(world)
         self.head = Machine(self, "-head")
         self.machines = [Machine(self, rank) for rank in range(scenario.nodes)]

@@ -49,11 +49,7 @@ class Sandbox:
 
     def __call__(self, *arguments, status=0, input=None, env=None, prefix=(), text=True):
         """Runs `headrace ARGUMENTS` and checks its exit status, unless `status` is None."""
-        command = self._command(arguments, prefix)
-        options = {"cwd": self.cwd, "env": self.env | (env or {}), "text": text}
-        stdin = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
-        done = None if prefix or input is not None else _FORK_SERVER.run(command, **options)
-        done = done or subprocess.run(command, capture_output=True, **stdin, **options)
+        done = self._run(self._command(arguments, prefix), input, self.env | (env or {}), text)
         stderr = done.stderr if text else done.stderr.decode(errors="replace")
         assert "Traceback" not in stderr and "internal error" not in stderr, stderr
         assert status is None or done.returncode == status, stderr
@@ -127,6 +123,9 @@ class Sandbox:
     def kill_manager(self):
         kill_and_wait(self.json("uptime", "--json")["pid"])
 
+    def kill_agent(self, rank=0):
+        kill_and_wait(self.agent_pid(rank))
+
     def close(self):
         """Shuts the instance down, and fails the test if any process stays behind."""
         for instance in self._instances:
@@ -153,6 +152,14 @@ class Sandbox:
                 if process.environ().get("SANDBOX") == str(self.root):
                     found.append(process)
         return found
+
+    def _run(self, command, input, env, text):
+        options = {"cwd": self.cwd, "env": env, "text": text}
+        is_plain = input is None and command[0] == str(BIN / "headrace")
+        if is_plain and (done := _FORK_SERVER.run(command, **options)):
+            return done
+        stdin = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
+        return subprocess.run(command, capture_output=True, **stdin, **options)
 
     def _command(self, arguments, prefix=()):
         words = [*prefix, BIN / "headrace", *arguments]

@@ -18,8 +18,9 @@ class Stdio:
         self._on_stall = on_stall
 
     def open_for(self, local):
-        """In the place of a descriptor, stdout is a function that takes bytes."""
-        return None, partial(self._write, self._placement.rank(local)), None
+        """In the place of a descriptor, each output is a function that takes bytes."""
+        task = self._placement.rank(local)
+        return None, partial(self._write, task, 1), partial(self._write, task, 2)
 
     def has_terminal(self, local):
         return False
@@ -51,13 +52,13 @@ class Stdio:
         while self.file_writers:
             self.file_writers.popitem()[1].abandon()
 
-    def _write(self, task, data):
-        self._pipe.append((task, data))
+    def _write(self, task, stream, data):
+        self._pipe.append((task, stream, data))
         self._agent.post(self._read)
 
     def _read(self):
         launch, now = self._placement.launch, self._agent.machine.wall_time
         while self._pipe:
-            task, data = self._pipe.popleft()
-            report = Output(launch.job, launch.attempt, now, task, 1, data)
+            task, stream, data = self._pipe.popleft()
+            report = Output(launch.job, launch.attempt, now, task, stream, data)
             self._link.report(report, lazily=len(data) < 1024)

@@ -13,7 +13,7 @@ from headrace.formats.jobid import JobID
 
 from simulation.fakes.daemon import InjectedError, this_daemon
 
-_USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
+USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
 
 
 def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
@@ -60,7 +60,7 @@ class Task:
             del self.machine.tasks[self.pid]
             self.world.note(self.machine, "process ends", f"{self}: {status}")
             self.machine.cluster.judge.ended(self)
-            self.parent.zombies.append((self.pid, status, _USAGE))
+            self.parent.zombies.append((self.pid, status, USAGE))
             self.parent.signal(signal.SIGCHLD)
 
     def _print(self):
@@ -81,7 +81,7 @@ def spawn(order, own_cpus=()):
     if agent.world.chance(cluster.fork_failure):
         agent.world.note(agent, "fork fails")
         raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
-    task = Task(agent, order)
+    task = cluster.task_type(agent, order)
     agent.world.note(agent, f"{task.kind} starts", task)
     cluster.judge.started(task)
     task.start()

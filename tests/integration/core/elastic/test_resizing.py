@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 
 import pytest
 
@@ -93,14 +92,6 @@ def test_a_notified_job_keeps_its_cores_until_it_confirms(hr):
     assert hr("run", "-N1", "echo", "{{node.name}}").stdout == "node1\n"
 
 
-def test_a_shrink_that_is_never_confirmed_is_fatal(hr):
-    job = hr.sh("sleep 999", ntasks=2, on_resize="notify", grace=0.1)
-    job.wait_event("start")
-    job.shrink(1)
-    assert job.wait().result is headrace.Result.FAILED
-    assert "did not confirm" in job.why()
-
-
 def test_a_restart_takes_the_new_size_and_no_retry(hr):
     script = 'trap "echo saved; exit 9" TERM; echo $FLUX_JOB_SIZE; sleep 999 & wait'
     job = hr.sh(script, ntasks=3, on_resize="restart")
@@ -160,27 +151,6 @@ def test_a_shrink_of_a_batch_job_requeues_the_inner_jobs_there(hr):
         assert [info.returncode for info in nest.wait(nest.last(2))] == [0, 0]
 
 
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        ("--malleable -n1-2", "needs --on-resize"),
-        ("--malleable --on-resize=tasks -n2", "needs a range"),
-        ("--on-resize=grow", "must be tasks, notify, restart"),
-        ("--malleable --on-resize=tasks -n1-2 --weight=0", "above zero"),
-        ("--weight=2", "goes with --malleable"),
-        ("--grace=soon", "--grace"),
-        ("--finish-by=+1h", "give -t"),
-        ("--finish-by=+1m -t 2m", "too soon"),
-        ("--begin-time=+2h --start-by=+1h", "too soon"),
-        ("--start-at=2020-01-01", "in the past"),
-        ("--grace=inf", "--grace must be a finite"),
-        ("--if-late=cancel", "goes with --start-at"),
-    ],
-)
-def test_what_cannot_be_is_refused(hr, flags, words):
-    assert words in hr.refusal("submit", *flags.split(), "true")
-
-
 def test_metrics_are_listed(hr):
     job = hr.sh("headrace job metric loss=0.5 epoch=3")
     assert job.wait().returncode == 0
@@ -189,9 +159,3 @@ def test_metrics_are_listed(hr):
     assert "NAME=NUMBER" in hr.refusal("job", "metric", job.id, "loss=low", status=2)
     with pytest.raises(RefusedError):
         job.grow(1)
-
-
-def test_a_job_whose_time_is_past_is_not_rerun(hr):
-    job = hr.sh("sleep 999", kill_at=time.time() + 2)
-    assert job.wait().exception.type == "deadline"
-    assert "--kill-at is too soon" in hr.refusal("rerun", job.id)

@@ -4,9 +4,9 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from headrace import FormatError, Result
+from headrace import Result
 
-from support.harness import await_lines, event_names
+from support.harness import event_names
 from support.paths import ROOT
 
 SCHEMA = json.loads((ROOT / "docs" / "jobspec-v2.schema.json").read_text())
@@ -34,11 +34,6 @@ def submit(hr, *tasks, **more):
     return hr.instance.submit_file("flow.json")
 
 
-def after(source, status, target, **more):
-    trigger = {"trigger": "status", "name": status, "value": source}
-    return trigger | {"action": "submit", "target": target, **more}
-
-
 def test_the_manuals_example_and_the_pool_follow_the_schema(hr):
     text = (ROOT / "docs/jobspec-v2.md").read_text().split("```yaml\n")[1].split("```")[0]
     for source in (text, (ROOT / "examples" / "worker_pool" / "pool.yaml").read_text()):
@@ -48,21 +43,6 @@ def test_the_manuals_example_and_the_pool_follow_the_schema(hr):
     assert dag.name.startswith("stdin-")
 
 
-def test_a_cycle_runs_to_its_limit_through_a_restart(hr):
-    gate = hr.gate()
-    tasks = task("a", f"echo a >> log; {gate.wait}", initial=True), task("b", "echo b >> log")
-    rules = [after("a", "completed", "b", limit=9), after("b", "completed", "a", limit=2)]
-    submit(
-        hr, *tasks, task("unwanted", "false"), actions=[*rules, after("a", "failed", "unwanted")]
-    )
-    for _ in range(3):
-        gate.open()
-        hr.kill_manager()
-    (dag,) = hr.instance.dags()
-    hr("dag", "wait", dag.name)
-    assert (hr.cwd / "log").read_text().split() == list("ababab")
-
-
 def test_a_metric_fails_a_task_and_the_firing_is_an_event(hr):
     rule = {"trigger": "metric", "name": "accuracy", "below": 0.5, "action": "fail", "target": "t"}
     script = "headrace job metric accuracy=0.9 && headrace job metric accuracy=0.4; sleep 999"
@@ -70,41 +50,6 @@ def test_a_metric_fails_a_task_and_the_firing_is_an_event(hr):
     assert job.wait().result is Result.FAILED
     assert "accuracy was 0.4" in job.why()
     assert event_names(job).count("rule") == 1
-
-
-def test_time_shrinks_a_task(hr):
-    rule = {"trigger": "time", "value": "0.1s", "action": "shrink:1", "target": "t"}
-    slot = {"count": 3, "elastic": {"on-resize": "tasks"}}
-    (job,) = submit(hr, task("t", "sleep 999"), slot=slot, actions=[rule])
-    job.wait_event("shrink")
-    assert job.resources().ncores == 2
-
-
-def test_a_group_is_one_job(hr):
-    tasks = [task(name, f"echo {name} $FLUX_JOB_SIZE", group="pair") for name in ("x", "y")]
-    pair, alone = submit(hr, *tasks, task("z", "true"))
-    assert sorted(await_lines(pair, 2)) == ["x 2", "y 2"]
-    assert (pair.info().name, alone.info().name) == ("pair", "z")
-
-
-@pytest.mark.parametrize(
-    ("more", "words"),
-    [
-        ({"actions": [after("t", "completed", "nobody")]}, "policies.actions[0].target: no task"),
-        ({"actions": [after("t", "completed", "t")]}, "initial: true"),
-        ({"duration": "2h", "deadline": {"finish": "1h"}}, "policies.deadline.finish"),
-        (
-            {"deferred": {"type": "start", "period": "2h"}, "deadline": {"start": "1h"}},
-            "policies.deadline.start",
-        ),
-        ({"slot": {"count": {"min": 4, "max": 2}}}, "resources[0].count"),
-        ({"slot": {"elastic": {"malleable": True}}}, "resources[0].elastic"),
-    ],
-)
-def test_a_fault_is_refused_with_its_place(hr, more, words):
-    with pytest.raises(FormatError, match=r"flow\.json: ") as caught:
-        submit(hr, task("t", "true"), **more)
-    assert words in str(caught.value)
 
 
 def test_a_file_is_taken_whole_or_not_at_all(hr):

@@ -2,10 +2,8 @@
 
 import pytest
 
-from headrace import Jobspec
-
-from support.harness import await_lines, event_names, wait_for_exit
-from support.steps import contexts, fates, held, most_at_once, once_each, release, waiting
+from support.harness import await_lines, wait_for_exit
+from support.steps import contexts, fates, held, once_each, release, waiting
 
 pytestmark = pytest.mark.usefixtures("four_cores")
 
@@ -25,15 +23,6 @@ def test_every_kind_of_wait_carries_on(hr):
         assert job.wait().success
         assert once_each(job, "dependency-add", "dependency-remove", "alloc")
     assert waiting(distant)
-
-
-def test_rounds_and_clears_are_remembered(hr):
-    bad = hr.sh("false", makes=["kept", "cleared"])
-    bad.wait()
-    hr.instance.clear_symbol("cleared")
-    hr.kill_manager()
-    assert hr.sh("true", needs="kept").wait().root_cause == bad.id
-    assert hr.sh("true", updates="cleared").wait().success
 
 
 def test_an_emitted_symbol_stays_delivered(hr):
@@ -62,31 +51,6 @@ def test_a_line_printed_while_no_manager_runs_is_acted_on(hr, action, expected):
     info = job.wait()
     assert (info.fate, info.attempt) == expected
     assert len(contexts(job, "emit")) == (action == "emit:s")
-
-
-def test_retries_keep_their_count_and_their_delay(hr):
-    gate = hr.gate()
-    delayed = hr.sh("false", retries=1, retry_delay="1h")
-    job = hr.sh(f"echo $HEADRACE_ATTEMPT; {gate.wait}; false", retries=2)
-    delayed.wait_event("requeue")
-    for attempt in (1, 2, 3):
-        await_lines(job, attempt)
-        hr.kill_manager()
-        gate.open()
-    assert job.wait().attempt == 3
-    assert job.output() == "1\n2\n3\n"
-    assert once_each(job, "alloc", "start", "finish", "free")
-    assert "realloc" not in event_names(delayed)
-
-
-def test_a_throttle_keeps_its_limit(hr):
-    jobs = hr.instance.submit_many([Jobspec.from_command(["true"])] * 8, urgency=0, throttle=2)
-    jobs[1].wait_event("depend")
-    hr.kill_manager()
-    assert waiting(*jobs[2:])
-    release(*reversed(jobs))
-    assert fates(*jobs) == ["completed"] * 8
-    assert most_at_once(hr, jobs) <= 2
 
 
 def test_a_dag_wait_and_a_rerun_outlast_the_manager(hr):

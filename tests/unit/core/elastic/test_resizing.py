@@ -1,0 +1,48 @@
+"""Resizes and times that are refused or missed."""
+
+import time
+
+import pytest
+
+import headrace
+
+
+@pytest.fixture
+def hr(simulated):
+    config = '[scheduler]\nresize-interval = "0s"\n'
+    return simulated.start("--test-size=3", "--test-cores=2", config=config)
+
+
+def test_a_shrink_that_is_never_confirmed_is_fatal(hr):
+    job = hr.sh("sleep 999", ntasks=2, on_resize="notify", grace=0.1)
+    job.wait_event("start")
+    job.shrink(1)
+    assert job.wait().result is headrace.Result.FAILED
+    assert "did not confirm" in job.why()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--malleable -n1-2", "needs --on-resize"),
+        ("--malleable --on-resize=tasks -n2", "needs a range"),
+        ("--on-resize=grow", "must be tasks, notify, restart"),
+        ("--malleable --on-resize=tasks -n1-2 --weight=0", "above zero"),
+        ("--weight=2", "goes with --malleable"),
+        ("--grace=soon", "--grace"),
+        ("--finish-by=+1h", "give -t"),
+        ("--finish-by=+1m -t 2m", "too soon"),
+        ("--begin-time=+2h --start-by=+1h", "too soon"),
+        ("--start-at=2020-01-01", "in the past"),
+        ("--grace=inf", "--grace must be a finite"),
+        ("--if-late=cancel", "goes with --start-at"),
+    ],
+)
+def test_what_cannot_be_is_refused(hr, flags, words):
+    assert words in hr.refusal("submit", *flags.split(), "true")
+
+
+def test_a_job_whose_time_is_past_is_not_rerun(hr):
+    job = hr.sh("sleep 999", kill_at=time.time() + 2)
+    assert job.wait().exception.type == "deadline"
+    assert "--kill-at is too soon" in hr.refusal("rerun", job.id)

@@ -1,0 +1,88 @@
+import json
+
+import jsonschema
+import pytest
+
+from headrace import FormatError
+
+from support.harness import await_lines
+from support.paths import ROOT
+
+SCHEMA = json.loads((ROOT / "docs" / "jobspec-v2.schema.json").read_text())
+
+
+@pytest.fixture
+def hr(simulated):
+    return simulated.start("--test-cores=4")
+
+
+def task(name, script, **more):
+    command = ["sh", "-c", script]
+    return {"name": name, "slot": "one", "command": command, "count": {"per_slot": 1}, **more}
+
+
+def document(*tasks, slot=None, **policies):
+    vertex = {"type": "slot", "label": "one", "count": 1, "with": [{"type": "core", "count": 1}]}
+    resources = [vertex | (slot or {})]
+    return {"version": 2, "resources": resources, "tasks": list(tasks), "policies": policies}
+
+
+def submit(hr, *tasks, **more):
+    jsonschema.validate(spec := document(*tasks, **more), SCHEMA)
+    (hr.cwd / "flow.json").write_text(json.dumps(spec))
+    return hr.instance.submit_file("flow.json")
+
+
+def after(source, status, target, **more):
+    trigger = {"trigger": "status", "name": status, "value": source}
+    return trigger | {"action": "submit", "target": target, **more}
+
+
+def test_a_cycle_runs_to_its_limit_through_a_restart(hr):
+    gate = hr.gate()
+    tasks = task("a", f"echo a >> log; {gate.wait}", initial=True), task("b", "echo b >> log")
+    rules = [after("a", "completed", "b", limit=9), after("b", "completed", "a", limit=2)]
+    submit(
+        hr, *tasks, task("unwanted", "false"), actions=[*rules, after("a", "failed", "unwanted")]
+    )
+    for _ in range(3):
+        gate.open()
+        hr.kill_manager()
+    (dag,) = hr.instance.dags()
+    hr("dag", "wait", dag.name)
+    assert (hr.cwd / "log").read_text().split() == list("ababab")
+
+
+def test_time_shrinks_a_task(hr):
+    rule = {"trigger": "time", "value": "0.1s", "action": "shrink:1", "target": "t"}
+    slot = {"count": 3, "elastic": {"on-resize": "tasks"}}
+    (job,) = submit(hr, task("t", "sleep 999"), slot=slot, actions=[rule])
+    job.wait_event("shrink")
+    assert job.resources().ncores == 2
+
+
+def test_a_group_is_one_job(hr):
+    tasks = [task(name, f"echo {name} $FLUX_JOB_SIZE", group="pair") for name in ("x", "y")]
+    pair, alone = submit(hr, *tasks, task("z", "true"))
+    assert sorted(await_lines(pair, 2)) == ["x 2", "y 2"]
+    assert (pair.info().name, alone.info().name) == ("pair", "z")
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"actions": [after("t", "completed", "nobody")]}, "policies.actions[0].target: no task"),
+        ({"actions": [after("t", "completed", "t")]}, "initial: true"),
+        ({"duration": "2h", "deadline": {"finish": "1h"}}, "policies.deadline.finish"),
+        (
+            {"deferred": {"type": "start", "period": "2h"}, "deadline": {"start": "1h"}},
+            "policies.deadline.start",
+        ),
+        ({"slot": {"count": {"min": 4, "max": 2}}}, "resources[0].count"),
+        ({"slot": {"elastic": {"malleable": True}}}, "resources[0].elastic"),
+    ],
+)
+def test_a_fault_is_refused_with_its_place(hr, more, words):
+    with pytest.raises(FormatError, match=r"flow\.json: ") as caught:
+        submit(hr, task("t", "true"), **more)
+    assert words in str(caught.value)

@@ -1,0 +1,155 @@
+"""Named DAGs and the `dag` commands."""
+
+import json
+
+import pytest
+
+import headrace
+
+from support.steps import fates, held, release, submitted, waiting
+
+
+@pytest.fixture
+def hr(simulated):
+    return simulated.start("--test-cores=4")
+
+
+def study(hr):
+    """Two of three simulations fail, and take the last two stages down."""
+    hr.sh("true", dag="study", name="prepare", makes="inputs")
+    options = {"dag": "study", "name": "simulate", "needs": "inputs", "makes": "runs"}
+    runs = [hr.sh(f"echo bad input {n} >&2; exit {n}", **options) for n in range(3)]
+    hr.sh("true", dag="study", name="combine", needs="runs", makes="table")
+    hr.sh("true", dag="study", name="plot", needs="table")
+    return runs
+
+
+def test_wait_and_status_set_root_causes_apart_from_knock_on_failures(hr):
+    _, *bad = study(hr)
+    report = hr("dag", "wait", "study", status=1).stderr
+    assert report == hr("dag", "status", "study").stdout
+    head, title, *causes = report.splitlines()
+    assert head == "study: failed, 6 jobs: 2 completed, 2 failed, 2 knock-on"
+    assert title == "root causes:"
+    for n, (job, line) in enumerate(zip(bad, causes, strict=True), 1):
+        assert str(job.id) in line and f"bad input {n}" in line
+    facts = hr.json("dag", "status", "--json", "study")
+    assert [cause["id"] for cause in facts["root_causes"]] == [job.id for job in bad]
+    assert sum(cause["took_down"] for cause in facts["root_causes"]) == 2
+    status = hr.instance.dag("study").status()
+    assert (status.done, status.success, status.total) == (True, False, 6)
+
+
+def test_an_unused_handler_is_skipped_and_fails_no_wait(hr):
+    work = hr.sh("true", dag="d")
+    handler = hr.sh("true", dag="d", dependencies=f"afternotok:{work.id}")
+    facts = hr.json("dag", "wait", "--json", "d")
+    assert (facts["state"], facts["skipped"], facts["root_causes"]) == ("completed", 1, [])
+    assert handler.info().result == "FAILED"
+
+
+def test_a_dags_symbols_are_private_and_need_a_producer(hr):
+    hr.sh("false", makes="s").wait()
+    assert "submit its producer first" in hr.refusal("submit", "--dag=a", "--needs=s", "true")
+    assert hr.instance.dags() == []
+    hr.sh("true", dag="a", makes="s")
+    held(hr, dag="b", makes="s")
+    assert hr.sh("true", dag="a", needs="s").wait().success
+
+
+def test_every_producer_in_a_dag_counts_until_it_is_rerun(hr):
+    hr.sh("false", dag="d", makes="s")
+    hr.sh("true", dag="d", needs="s")
+    hr.sh("true", dag="d", makes="s")
+    assert fates(hr.sh("true", dag="d", needs="s")) == ["knock_on"]
+
+
+def test_after_close_the_name_opens_a_new_dag(hr):
+    hr.sh("false", dag="d", makes="s").wait()
+    hr("dag", "close", "d")
+    with pytest.raises(headrace.RefusedError, match="producer"):
+        hr.sh("true", dag="d", needs="s")
+    held(hr, dag="d")
+    listed = hr.json("dag", "list", "--json")["dags"]
+    assert [(dag["state"], dag["total"]) for dag in listed] == [("open", 1), ("failed", 1)]
+    rows = [line.split()[:2] for line in hr("dag", "list").stdout.splitlines()]
+    assert rows == [["NAME", "STATE"], ["d", "open"], ["d", "failed"]]
+
+
+def test_a_list_that_is_cut_says_so(hr):
+    hr.submit("--cc=0-1000", "--dag=d{cc}", "--urgency=hold", "true")
+    done = hr("dag", "list", "-n")
+    assert len(done.stdout.splitlines()) == 1000 and "cut at 1000 DAGs" in done.stderr.replace(
+        ",", ""
+    )
+    assert hr("dag", "list", "--count=1001").stderr == ""
+    for read in (hr.instance.dags, hr.instance.jobs):
+        with pytest.warns(UserWarning, match="limit=None lists them all"):
+            assert len(read()) == 1000
+        assert len(read(limit=None)) == 1001
+
+
+def test_a_job_waits_for_a_whole_dag_until_it_is_closed(hr):
+    hr.sh("true", dag="d").wait()
+    done = hr("submit", "--dependency=dag:d", "true")
+    assert "dag close d" in done.stderr
+    after = hr.instance.job(done.stdout.strip())
+    handler = submitted(hr, "--dependency=dag:d?when=notok", "true")
+    late = held(hr, "false", dag="d")
+    hr.instance.dag("d").close()
+    assert waiting(after, handler)
+    release(late)
+    assert fates(after, handler) == ["knock_on", "completed"]
+    assert after.info().root_cause == late.id
+
+
+@pytest.mark.filterwarnings("ignore:the DAG")
+def test_dags_cannot_wait_for_themselves_or_each_other(hr):
+    hr.sh("true", dag="a")
+    assert "whole of it" in hr.refusal("submit", "--dag=a", "--dependency=dag:a", "true")
+    hr.sh("true", dag="b", dependencies="dag:a")
+    circular = hr.sh("true", dag="a", dependencies="dag:b")
+    assert "waits in turn" in circular.wait().exception.note
+
+
+def test_the_eventlog_has_the_members_events_between_open_and_close(hr):
+    member = hr.sh("true", dag="d")
+    hr.instance.wait([member, hr.sh("true")])
+    hr.instance.dag("d").close()
+    lines = hr("dag", "eventlog", "--format=json", "d").stdout.splitlines()
+    names = [event.name for event in member.events()]
+    assert [json.loads(line)["name"] for line in lines] == ["dag-open", *names, "dag-close"]
+    assert {entry.id for entry in hr.instance.dag("d").events()} == {member.id}
+
+
+def test_a_graph_links_jobs_through_their_symbols(hr):
+    study(hr)
+    dag = hr.instance.dag("study")
+    dag.wait()
+    mermaid, dot = (hr("dag", "graph", *flags, "study").stdout for flags in ([], ["--dot"]))
+    assert (mermaid, dot) == (dag.graph(), dag.graph("dot"))
+    assert mermaid.startswith("flowchart") and dot.startswith("digraph")
+    assert mermaid.count(" --> ") == dot.count(" -> ") == 10
+    assert mermaid.count("knock-on") == 2
+
+
+def test_a_large_graph_draws_like_jobs_as_one(hr):
+    hr.submit("--dag=d", "--cc=1-50", "--urgency=hold", "--job-name=sim{cc}", "--makes=s", "true")
+    graph = hr.instance.dag("d").graph("dot")
+    assert "50 pending" in graph
+    assert graph.count(" -> ") == 1
+
+
+def test_progress_yields_the_counts_until_the_end(hr):
+    job = held(hr, dag="d")
+    dag = hr.instance.dag("d")
+    dag.close()
+    progress = dag.progress()
+    assert next(progress).pending == 1
+    release(job)
+    assert list(progress)[-1].completed == 1
+
+
+def test_every_command_refuses_an_unknown_name(hr):
+    for command in ("status", "wait", "cancel", "close", "eventlog", "graph"):
+        assert "dag list" in hr.refusal("dag", command, "nothing")
