@@ -45,9 +45,10 @@ def requests_of(hr, monkeypatch, action):
     """The bytes that the real client sends."""
     sent, send = [], Connection.send
 
-    def note(self, op, payload=b"", **fields):
-        sent.append(frame(json.dumps({"op": op, **fields}).encode(), payload))
-        send(self, op, payload, **fields)
+    def note(self, request, payload=b""):
+        message = json.dumps({"op": type(request).__name__, **vars(request)})
+        sent.append(frame(message.encode(), payload))
+        send(self, request, payload)
 
     with monkeypatch.context() as patch:
         patch.setattr(Connection, "send", note)
