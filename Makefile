@@ -3,7 +3,7 @@ FUZZ_SECONDS ?= 30
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo docs test clients lint soak fuzz bench install-check clean compiled
+.PHONY: demo docs test clients mpi lint soak fuzz bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
@@ -13,6 +13,9 @@ test: .venv/.test compiled
 
 # Without these, the tests of Flux's clients are skipped.
 clients: .venv/clients/.installed
+
+# Without these, the tests of conda-forge's Open MPI are skipped. It needs micromamba.
+mpi: .venv/openmpi-4.1 .venv/openmpi-5.0
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -53,6 +56,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv --clear .venv/clients
 	.venv/clients/bin/pip install --quiet --no-compile --requirement $< --constraint $(word 2,$^)
 	touch $@
+
+.venv/openmpi-%: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge openmpi=$* mpi4py
 
 # Where PYTHONDONTWRITEBYTECODE is set, every command would compile its modules anew.
 compiled: | $(BIN)/python

@@ -87,7 +87,8 @@ def pmi_lines(data: bytes) -> None:
     link: Any = SimpleNamespace(send=msgspec.msgpack.encode)
     launch = SimpleNamespace(job=1, attempt=1, total_tasks=4, nodes_with_tasks=2, mapping="")
     placement: Any = SimpleNamespace(launch=launch, tasks=[(TaskGroup((0, 1)), n) for n in (0, 1)])
-    pmi = Pmi(reactor, link, placement, lambda local, what, code: None)
+    placement.rank, placement.task_name = int, str
+    pmi = Pmi(reactor, link, placement, lambda cause, code: None)
     tasks = [socket.socket(fileno=pmi.open_for(local)) for local in (0, 1)]
     ours = list(readers)
     try:

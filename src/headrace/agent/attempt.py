@@ -27,7 +27,7 @@ from headrace.agent.launch.spawn import rebind_sessions
 from headrace.agent.launch.starter import Starter, StartError
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
-from headrace.agent.mpi.pmi import Pmi
+from headrace.agent.mpi.service import MpiService
 from headrace.agent.workers import STALL_SECONDS, Work, Workers
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
@@ -101,11 +101,11 @@ class Attempt:
         self._told_to_end = self._out_of_grace = self._drained = self._inspected = False
         self._signals_due: list[int] = []  # once it has started
         self._kill_at = math.inf
-        pmi = placement.speaks_pmi and placement.tasks
-        self.pmi = (
-            Pmi(services.reactor, services.link, placement, self._fail_by_mpi) if pmi else None
-        )
-        self._preparation = Preparation(placement, self.stdio, self.pmi)
+        self.mpi: MpiService | None = None
+        if placement.speaks_pmi and placement.tasks:
+            parts = services.reactor, services.link, services.workers
+            self.mpi = MpiService(*parts, placement, self._fail_by_mpi)
+        self._preparation = Preparation(placement, self.stdio, self.mpi)
 
     def start(self) -> None:
         """Nothing is held before this, so an attempt that never starts needs no cleaning up."""
@@ -209,6 +209,8 @@ class Attempt:
             self._check_memory()
             if not self.ending_signal:
                 self._task_ended(self.sessions[pid], code)
+            if self.mpi and not self.tasks:
+                self.mpi.close()  # its PMIx server would stay as a stray
 
     def wait_for_strays(self) -> None:
         if not self.ending_signal:
@@ -242,8 +244,8 @@ class Attempt:
     def finish(self) -> Exited:
         self.stdio.discard()
         self._report_stall("")
-        if self.pmi:
-            self.pmi.close()
+        if self.mpi:
+            self.mpi.close()
         for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
             timer.cancel()
         if memory := self._preparation.memory:
@@ -251,7 +253,7 @@ class Attempt:
             memory.remove()
         self._services.tmpdirs.release(self._placement.tmpdir)
         status, cpu_time = self._exit_code << 8, to_microseconds(self._cpu_time)
-        without_mpi = bool(self.pmi and not self.pmi.used and self.launch.nnodes > 1)
+        without_mpi = bool(self.mpi and not self.mpi.pmi.used and self.launch.nnodes > 1)
         return Exited(
             *self.key,
             time.time(),
@@ -385,8 +387,8 @@ class Attempt:
 
     def _task_ended(self, local: int, code: int) -> None:
         program = self._placement.program
-        if self.pmi:
-            self.pmi.task_ended(local, code)
+        if self.mpi:
+            self.mpi.pmi.task_ended(local, code)
         if code and program.exit_on_error:
             note = f"{self._placement.task_name(local)} {describe_end(None, code << 8)}"
             self._raise("exec", note, signal.SIGTERM, code)
@@ -394,10 +396,8 @@ class Attempt:
             self._one_has_ended = True
             self._services.link.report(FirstExit(*self.key, time.time()))
 
-    def _fail_by_mpi(self, local: int, when: str, code: int) -> None:
-        ending = describe_end(None, code << 8) if code else "exited"
-        what = f"{ending} {when}" if when else f"called MPI_Abort with code {code}"
-        self._raise("mpi", f"{self._placement.task_name(local)} {what}", signal.SIGTERM, code or 1)
+    def _fail_by_mpi(self, note: str, code: int) -> None:
+        self._raise("mpi", note, signal.SIGTERM, code)
 
     def _raise(self, kind: str, note: str, number: int, code: int = 0) -> None:
         if not self._told_to_end:

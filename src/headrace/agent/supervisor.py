@@ -22,7 +22,7 @@ from headrace.agent.launch.spawn import spawn
 from headrace.agent.launch.strays import Strays
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
-from headrace.agent.mpi.pmi import Pmi
+from headrace.agent.mpi.service import MpiService
 from headrace.agent.node import Node
 from headrace.agent.workers import Workers
 from headrace.formats import fastjson
@@ -183,8 +183,8 @@ class Supervisor:
                 attempt.signal(number)
             case SetDuration(duration=seconds), Attempt() as attempt:
                 attempt.set_duration(seconds)
-            case PastBarrier() as barrier, Attempt(pmi=Pmi() as pmi):
-                pmi.passed(barrier)
+            case PastBarrier() as barrier, Attempt(mpi=MpiService() as mpi):
+                mpi.pmi.passed(barrier)
             case Feed() as feed, Attempt() as attempt:
                 attempt.stdio.feed(feed)
             case Feed() as feed, None:
@@ -286,8 +286,8 @@ class Supervisor:
     def _repeat_waits(self) -> None:
         for attempt in self._attempts.values():
             attempt.repeat_stall()
-            if attempt.pmi:
-                attempt.pmi.repeat_barriers()
+            if attempt.mpi:
+                attempt.mpi.pmi.repeat_barriers()
 
     def _sweep(self) -> None:
         """Reaps children, and finishes each attempt of which no process is left."""

@@ -15,6 +15,8 @@ GPU_VARIABLES = (
 )
 # As Open MPI 4 would take FLUX_JOB_ID for a sign that Flux's PMI library is there.
 OPEN_MPI_ALONE = {"OMPI_MCA_schizo": "^flux", "OMPI_MCA_pmix_flux_priority": "0"}
+OPEN_MPI_TOGETHER = {"OMPI_MCA_pmix": "^flux"}
+OPEN_MPI_MEMORY_VARIABLE = "OMPI_MCA_btl_vader_backing_directory"
 
 _HIDING = "HEADRACE_HIDDEN"  # is set where a job's variables are hidden, and begins their names
 _OURS = ("HEADRACE_", "FLUX_")

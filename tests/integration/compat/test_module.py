@@ -52,10 +52,10 @@ def test_each_future_gets_its_exit_code_or_exception(hr):
 
 
 def test_a_refusal_goes_to_the_future(hr):
-    (jobspec := sh("true")).setattr_shell_option("pmi", "pmix")
+    (jobspec := sh("true")).setattr_shell_option("pmi", "cray-pals")
     with FluxExecutor() as executor:
         refused, unknown = executor.submit(jobspec), executor.attach(12345)
-    with pytest.raises(Exception, match="pmix"):
+    with pytest.raises(Exception, match="cray-pals"):
         refused.jobid()
     assert refused.exception(0) and unknown.exception(0).errno == errno.ENOENT
 

@@ -75,18 +75,6 @@ def test_a_task_that_never_joins_does_not_hang_the_rest(hr, hello, absent):
     assert done.returncode and "before MPI_Init" in done.stderr
 
 
-@needs("mpicc.openmpi", "mpirun.openmpi")
-def test_hostlist_feeds_open_mpis_own_launcher(hr):
-    hr("shutdown")
-    hr.start("--test-cores=2")
-    program = compiled(hr.cwd, "mpicc.openmpi")
-    flags = "--allow-run-as-root --mca btl self,vader --mca oob_tcp_if_include lo --bind-to none"
-    line = f'mpirun.openmpi {flags} --host "$(headrace hostlist -le -d:2,):2" {program}'
-    assert sorted_lines(hr("alloc", "-N1", "sh", "-c", line)) == [
-        f"{rank} of 2, 2 here, sum 1" for rank in range(2)
-    ]
-
-
 @pytest.mark.parametrize(
     ("taskmap", "mapping"), [("block", "(vector,(0,2,2))"), ("cyclic", "(vector,(0,2,1),(0,2,1))")]
 )
@@ -154,6 +142,8 @@ def test_the_surrounding_managers_variables_are_not_passed_on(hr):
     [
         ("instance", "node[0-1]"),
         ("-e -d, avail a[9-10]", "node0,node1,a9,a10"),
+        ("--slots instance", "node0:2,node1:2"),
+        ("--slots -x0 avail", "node1:2"),
         ("-u a10 a9 a10", "a[9-10]"),
         ("-i a[1-3] a[2-5]", "a[2-3]"),
         ("-m a[1-3] a2", "a[1,3]"),

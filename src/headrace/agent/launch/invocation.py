@@ -56,6 +56,9 @@ class Invocation:
     def variables(self) -> dict[bytes, bytes]:
         return self._shared.variables | self._own
 
+    def with_variables(self, more: dict[bytes, bytes]) -> "Invocation":
+        return Invocation(self.arguments, self._shared, self._own | more)
+
     @property
     def search_path(self) -> bytes:
         return self._own.get(b"PATH", self._shared.variables.get(b"PATH", _DEFAULT_PATH))

@@ -11,7 +11,7 @@ from headrace.agent.launch.cgroups import MemoryGroup
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.starter import Starter, StartError, TaskPlan
 from headrace.agent.launch.tmpdirs import TmpDirs
-from headrace.agent.mpi.pmi import Pmi
+from headrace.agent.mpi.service import MpiService
 from headrace.agent.workers import Work
 from headrace.formats.text import to_bytes
 from headrace.system.files import DISK_FULL
@@ -19,10 +19,10 @@ from headrace.system.limits import SHORTAGES
 
 
 class Preparation:
-    def __init__(self, placement: Placement, stdio: Stdio, pmi: Pmi | None) -> None:
+    def __init__(self, placement: Placement, stdio: Stdio, mpi: MpiService | None) -> None:
         self._placement = placement
         self._stdio = stdio
-        self._pmi = pmi
+        self._mpi = mpi
         umask, node = placement.program.inheritance.umask, placement.node
         self.account = OWN if umask is None else Account(umask)
         self.for_guest = node.multi_user and placement.launch.userid != node.owner
@@ -72,11 +72,12 @@ class Preparation:
     def _plan_task(self, local: int) -> TaskPlan:
         placement = self._placement
         try:
-            streams = self._stdio.open_for(local)
-            if self._pmi:
-                streams += (self._stdio.hand_over(self._pmi.open_for(local)),)
+            streams, invocation = self._stdio.open_for(local), placement.invocation(local)
+            if self._mpi:
+                streams += (self._stdio.hand_over(self._mpi.pmi.open_for(local)),)
+                invocation = self._mpi.pmix.offer_to(local, invocation, self.account)
         except OSError as error:
             note = f"{placement.task_name(local)}: cannot open a pipe: {error.strerror}"
             raise StartError(note, transient=error.errno in SHORTAGES) from None
         has_terminal = self._stdio.has_terminal(local)
-        return TaskPlan(placement.invocation(local), streams, placement.cpus(local), has_terminal)
+        return TaskPlan(invocation, streams, placement.cpus(local), has_terminal)

@@ -1,4 +1,8 @@
-"""The PMI-1 wire protocol (RFC 13), by which the tasks of an MPI program find each other."""
+"""The PMI-1 wire protocol (RFC 13), by which the tasks of an MPI program find each other.
+
+Each task has a connection. A job that uses PMIx has one more, from `pmix_host.py`, which speaks
+for all the node's tasks: it names one with `task=`, and enters a barrier for them all.
+"""
 
 import contextlib
 import re
@@ -7,6 +11,7 @@ from collections.abc import Callable
 
 from headrace.agent.launch.placement import Placement
 from headrace.agent.link.connection import Link
+from headrace.model.job.outcome import describe_end
 from headrace.model.resources.taskmap import MAX_VALUE_BYTES
 from headrace.protocol.agent_messages import AtBarrier, PastBarrier
 from headrace.system.reactor import Reactor
@@ -22,7 +27,10 @@ _REFUSED = {
     "endcmd": "spawn_result",
 }
 
-Fail = Callable[[int, str, int], None]  # a local task, what it did, and the job's exit code
+_PMIX_HOST = -1  # in the place of a local rank
+_CURE = "start it with its own mpirun inside `batch`, or pass `-o pmi=off` to run separate copies"
+
+Fail = Callable[[str, int], None]  # the cause, and the job's exit code
 
 
 class _Peer:
@@ -30,7 +38,6 @@ class _Peer:
         self.local, self.socket = local, connection
         self.inbox = b""
         self.keys = 0
-        self.began = self.finalized = False
 
 
 class Pmi:
@@ -43,6 +50,9 @@ class Pmi:
         self._values = {"PMI_process_mapping": placement.launch.mapping}
         self._fresh: dict[str, str] = {}  # put since the last barrier
         self._waiting: list[_Peer] = []
+        self._began: set[int] = set()
+        self._finalized: set[int] = set()
+        self._on_behalf = {str(placement.rank(n)): n for n in range(len(placement.tasks))}
         self._barriers: list[AtBarrier] = []  # the last two, to repeat to a new manager
         self._early_exit: tuple[int, int] | None = None  # the first unfinalized task and its code
         self.used = False
@@ -55,13 +65,19 @@ class Pmi:
         self._reactor.watch(ours.fileno(), lambda: self._read(peer))
         return theirs.detach()
 
+    def open_for_pmix_host(self) -> int:
+        return self.open_for(_PMIX_HOST)
+
+    def cannot_serve_pmix(self, cause: str) -> None:
+        self._fail(f"its MPI cannot start on {self._placement.node.host}: {cause}; {_CURE}", 1)
+
     def task_ended(self, local: int, code: int) -> None:
         peer = self._peers[local]
         # Read its last requests, but only so many: a child that it left may write for ever.
         for _ in range(_LAST_READS):
             if not self._read(peer):
                 break
-        if not peer.finalized:
+        if local not in self._finalized:
             self._early_exit = self._early_exit or (local, code)
             self._check_early_exit()
 
@@ -70,7 +86,7 @@ class Pmi:
             self._link.send(barrier)
 
     def passed(self, message: PastBarrier) -> None:
-        if len(self._waiting) == len(self._peers) and message.number == self._barriers[-1].number:
+        if self._all_are_waiting and message.number == self._barriers[-1].number:
             self._values |= message.keys
             self._let_through()
 
@@ -78,11 +94,17 @@ class Pmi:
         for peer in self._peers.values():
             self._hang_up(peer)
 
+    @property
+    def _all_are_waiting(self) -> bool:
+        by_proxy = self._peers.get(_PMIX_HOST) in self._waiting
+        return by_proxy or len(self._waiting) == len(self._placement.tasks)
+
     def _check_early_exit(self) -> None:
         if self.used and self._early_exit:
             local, code = self._early_exit
-            step = "MPI_Finalize" if self._peers[local].began else "MPI_Init"
-            self._fail(local, f"before {step}", code)
+            step = "MPI_Finalize" if local in self._began else "MPI_Init"
+            ending = describe_end(None, code << 8) if code else "exited"
+            self._fail(f"{self._placement.task_name(local)} {ending} before {step}", code or 1)
 
     def _read(self, peer: _Peer) -> bool:
         try:
@@ -94,6 +116,8 @@ class Pmi:
         *lines, peer.inbox = (peer.inbox + data).split(b"\n")
         if not data or max(map(len, (*lines, peer.inbox))) > _MAX_LINE_BYTES:
             self._hang_up(peer)
+            if peer.local == _PMIX_HOST:
+                self.cannot_serve_pmix("its PMIx server ended")
             return False
         for line in lines:
             self._serve(peer, line.decode(errors="replace"))
@@ -105,13 +129,20 @@ class Pmi:
         command = fields.get("cmd") or line.strip()
         if command in _REFUSED:
             self._answer(peer, f"cmd={_REFUSED[command]} rc=1 msg=not_offered")
+        elif command == "refuse" and peer.local == _PMIX_HOST:
+            self.cannot_serve_pmix(value)
         elif "cmd" in fields:  # the other lines of a spawn need no answer
             self._answer(peer, self._respond(peer, command, fields) or self._tell(peer, command))
 
     def _respond(self, peer: _Peer, command: str, fields: dict[str, str]) -> str | None:
         """For the commands that change something."""
+        local = peer.local
+        if local == _PMIX_HOST:
+            local = self._on_behalf.get(fields.get("task", ""), local)
         if command == "init":
-            peer.began = self.used = True
+            self.used = True
+            self._began.add(local)
+            self._finalized.discard(local)  # a task may run one MPI program after another
             self._check_early_exit()
             code = 0 if fields.get("pmi_version") == "1" else -1
             return f"cmd=response_to_init rc={code} pmi_version=1 pmi_subversion=1"
@@ -126,15 +157,16 @@ class Pmi:
                 "rc=-1 msg=no_such_key" if value is None else f"rc=0 value={value}"
             )
         if command == "finalize":
-            peer.finalized = True
+            self._finalized.add(local)
             return "cmd=finalize_ack rc=0"
         if command == "barrier_in":
             self._arrive(peer)
         elif command == "abort":
             given = fields.get("exitcode", "")
             status = int(given) % 256 if re.fullmatch(r"-?[0-9]{1,10}", given) else 1
-            peer.finalized = True
-            self._fail(peer.local, "", status)
+            self._finalized.add(local)
+            task = self._placement.task_name(local)
+            self._fail(f"{task} called MPI_Abort with code {status}", status or 1)
         return None
 
     def _tell(self, peer: _Peer, command: str) -> str | None:
@@ -154,7 +186,7 @@ class Pmi:
     def _arrive(self, peer: _Peer) -> None:
         if peer not in self._waiting:
             self._waiting.append(peer)
-        if len(self._waiting) < len(self._placement.tasks):
+        if not self._all_are_waiting:
             return
         launch = self._placement.launch
         if len(self._placement.tasks) == launch.total_tasks:

@@ -4,7 +4,7 @@ A SOURCE is a job's id, a hostlist, `instance`, `avail`, `local` (the surroundin
 instance) or `-` (standard input, the default).
 
 example:
-  mpirun --host "$(headrace hostlist -le -d,)" ./solve
+  mpirun --host "$(headrace hostlist -l --slots)" ./solve
 """
 
 import json
@@ -17,6 +17,10 @@ from headrace.client.files import read_text
 from headrace.client.instance import connect
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import hostlist, idset
+from headrace.model.resources.rset import ResourceSet
+
+_OF_THE_INSTANCE = ("instance", "avail", "available")
+_JOB = re.compile(r"self|[fƒ][1-9A-HJ-NP-Za-km-z]+|[0-9]+")
 
 
 def configure(parser: Parser) -> None:
@@ -28,6 +32,7 @@ def configure(parser: Parser) -> None:
     parser.flag("-e", "--expand", help="print every host, instead of a hostlist")
     text = "with --expand, put S between the hosts (default: a space)"
     add("-d", "--delimiter", default=" ", metavar="S", help=text)
+    parser.flag("--slots", help="print HOST:CORES for each host, as `mpirun --host` takes them")
     parser.flag("-c", "--count", help="print the number of hosts")
     text = "keep only the hosts at these indices; -IDS counts from the end"
     add("-n", "--nth", metavar="IDS", help=text)
@@ -47,7 +52,9 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> int:
-    sources = args.sources or ["local" if args.local else "-"]
+    local = "self" if "FLUX_JOB_ID" in os.environ else "instance"
+    named = args.sources or ["local" if args.local else "-"]
+    sources = [local if source == "local" else source for source in named]
     hosts = _narrowed(args, _combined(args, [_read(source, args.fallback) for source in sources]))
     if args.quiet:
         return not hosts
@@ -57,6 +64,10 @@ def run(args: Args) -> int:
         print(*map(hosts.index, wanted))
     elif args.count:
         print(len(hosts))
+    elif args.slots:
+        cores = sum(map(_cores_by_host, sources), Counter[str]())
+        slots = {host: cores[host] for host in hosts}
+        print(json.dumps(slots) if args.json else ",".join(f"{h}:{n}" for h, n in slots.items()))
     elif args.json:
         print(json.dumps(hosts))
     elif args.expand:
@@ -71,13 +82,11 @@ def _read(source: str, fallback: bool) -> list[str]:
         if os.isatty(0):
             raise FormatError("name a source, such as `instance` or a job's id, or pipe hosts in")
         return hostlist.parse(",".join(read_text("-").split()))
-    if source == "local":
-        source = "self" if "FLUX_JOB_ID" in os.environ else "instance"
-    if source in ("instance", "avail", "available"):
+    if source in _OF_THE_INSTANCE:
         with connect() as instance:
             nodes = instance.nodes()
         return [n.host for n in nodes if source == "instance" or (n.online and not n.drained)]
-    if not re.fullmatch(r"self|[fƒ][1-9A-HJ-NP-Za-km-z]+|[0-9]+", source):
+    if not _JOB.fullmatch(source):
         return hostlist.parse(source)
     try:
         with connect() as instance, about(job_id := read_id(source)):
@@ -86,6 +95,17 @@ def _read(source: str, fallback: bool) -> list[str]:
         if fallback:
             return [source]
         raise
+
+
+def _cores_by_host(source: str) -> Counter[str]:
+    if source not in _OF_THE_INSTANCE and not _JOB.fullmatch(source):
+        raise RefusedError(f"--slots needs a job or the instance as its source, not {source}")
+    with connect() as instance:
+        if source in _OF_THE_INSTANCE:
+            return Counter({node.host: node.ncores for node in instance.nodes()})
+        with about(job_id := read_id(source)):
+            held = ResourceSet.from_dict(instance.job(job_id).resource_set())
+    return Counter(share.host for share in held.nodes for _ in share.cores)
 
 
 def _combined(args: Args, lists: list[list[str]]) -> list[str]:

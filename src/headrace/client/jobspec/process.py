@@ -10,7 +10,7 @@ from headrace.errors import FormatError
 from headrace.formats.rlimits import MACHINE_RLIMITS
 from headrace.formats.tree import Tree, get_path
 from headrace.system.limits import UNLIMITED, current_umask, soft_limits
-from headrace.system.variables import OPEN_MPI_ALONE
+from headrace.system.variables import OPEN_MPI_ALONE, OPEN_MPI_MEMORY_VARIABLE, OPEN_MPI_TOGETHER
 
 # Variables that describe the job in which the submit runs. They would be wrong in the new job.
 _OWN_JOB_PREFIXES = (
@@ -98,5 +98,7 @@ def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
         for name in _TORCH_VARIABLES:
             decoded.pop(name, None)
     if "HEADRACE_TAG" in decoded:
-        decoded = {key: value for key, value in decoded.items() if OPEN_MPI_ALONE.get(key) != value}
+        ours = OPEN_MPI_ALONE | OPEN_MPI_TOGETHER
+        ours[OPEN_MPI_MEMORY_VARIABLE] = decoded.get("FLUX_JOB_TMPDIR", "")
+        decoded = {key: value for key, value in decoded.items() if ours.get(key) != value}
     return {key: value for key, value in decoded.items() if not key.startswith(_OWN_JOB_PREFIXES)}

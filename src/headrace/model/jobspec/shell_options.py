@@ -217,7 +217,7 @@ _OPTIONS: Tree = {
     "exit-timeout": _exit_timeout,
     "instance": {"waits": _one_of(True, False), "program": _one_of(True, False), "config": _table},
     "mpi": _one_of("none", "mpich"),
-    "pmi": _one_of("simple", "pmi1", "pmi2", "off"),
+    "pmi": _one_of("simple", "pmi1", "pmi2", "pmix", "off"),
     "pty": _window,
     "signal": _warning,
     "torch": _one_of("on", "off"),
