@@ -122,7 +122,8 @@ def graph_of(dag: Dag) -> Graph:
         ids = dag._pool.call(requests.DagMembers(dag=dag._id))["ids"]
         for start in range(0, len(ids), _PAGE_JOBS):
             reply = dag._pool.call(requests.Declared(ids=ids[start : start + _PAGE_JOBS]))
-            yield from (Member(info_from_row(row), declared) for row, declared in reply["jobs"])
+            for row, index in reply["jobs"]:
+                yield Member(info_from_row(row), reply["dependencies"][index])
 
     return lay_out_graph(members())
 

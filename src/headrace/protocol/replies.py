@@ -45,7 +45,7 @@ DagId = TypedDict("DagId", {"dag": int})
 Dags = TypedDict("Dags", {"dags": list[Tree]})
 DagStatus = TypedDict("DagStatus", {"dag": Tree, "causes": list[tuple[Row, int]]})
 DagEvents = TypedDict("DagEvents", {"entries": list[Entry], "span": tuple[int, int] | None})
-Declared = TypedDict("Declared", {"jobs": list[tuple[Row, Any]]})
+Declared = TypedDict("Declared", {"jobs": list[tuple[Row, int]], "dependencies": list[list[Tree]]})
 
 
 class Describe(TypedDict):

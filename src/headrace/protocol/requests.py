@@ -166,7 +166,7 @@ class CancelAll(Request["replies.Count"]):
 class Watch(Request["replies.Watch"]):
     """Adds jobs to those that this connection waits for, and collects news of them."""
 
-    ids: Sequence[Number]
+    ids: Annotated[Sequence[Number], Meta(max_length=5 * PAGE_ROWS)]
     log: Log
     event: str
     output: bool

@@ -68,14 +68,20 @@ def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:
     return [job_id for (job_id,) in connection.execute(sql, (dag,))]
 
 
-def declared_dependencies(connection: sqlite3.Connection, ids: Sequence[int]) -> list[list[Tree]]:
+def declared_dependencies(
+    connection: sqlite3.Connection, ids: Sequence[int]
+) -> tuple[list[int], list[list[Tree]]]:
+    """For each job an index into the lists of dependencies, which many jobs may share."""
     sql = f"SELECT job, template FROM jobspecs WHERE job IN ({json_list()})"
     keys = dict(connection.execute(sql, (str(list(ids)),)))
-    read = {
-        key: get_path(fastjson.loads(template_row(connection, key)[0]), _DEPENDENCIES, [])
-        for key in set(keys.values())
-    }
-    return [read.get(keys.get(job_id), []) for job_id in ids]
+    lists: list[list[Tree]] = [[]]
+    place_of: dict[int | None, int] = {None: 0}
+    for key in dict.fromkeys(keys.values()):
+        found = get_path(fastjson.loads(template_row(connection, key)[0]), _DEPENDENCIES, [])
+        if found != lists[-1]:
+            lists.append(found)
+        place_of[key] = len(lists) - 1
+    return [place_of[keys.get(job_id)] for job_id in ids], lists
 
 
 def event_span(connection: sqlite3.Connection, dag: int) -> tuple[int, int]:

@@ -1,5 +1,8 @@
 """Commands and queries about dependencies, symbols, DAGs and reruns."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.workflow.admission import Admission
@@ -58,11 +61,14 @@ class WorkflowsFace:
     def active_members(self, dag_id: int) -> list[Job]:
         return list(self._dags.get(dag_id).members.values())
 
-    def describe_dag(self, dag_id: int) -> Tree:
-        """Its id, and the fields of the public `DagStatus`."""
+    def describe_dags(self, ids: Iterable[int]) -> list[Tree]:
+        """Each one's id, and the fields of the public `DagStatus`."""
+        running = Counter(job.dag for job in self._core.running_jobs())
+        return [self._describe_dag(dag_id, running[dag_id]) for dag_id in ids]
+
+    def _describe_dag(self, dag_id: int, running: int) -> Tree:
         dag = self._dags.get(dag_id)
         record = dag.record
-        running = sum(job.dag == record.id for job in self._core.running_jobs())
         return {
             "id": record.id,
             "name": record.name,

@@ -20,13 +20,20 @@ from headrace.store.listing import rows_by_id
 # These are in the job's row, which is written with its every step and read by every listing.
 MAX_MEMO_BYTES = 256 * 1024
 MAX_NOTE_LENGTH = 65_536
+MAX_NOTES_LENGTH = 2**26  # of one cancel, over all its jobs
+_SHORT_NOTE_LENGTH = 1024  # is taken for any number of jobs
 
 _SLICE_JOBS = 1000
 
 
-def check_note(note: str) -> None:
+def check_note(note: str, jobs: int = 1) -> None:
     if len(note) > MAX_NOTE_LENGTH:
         raise RefusedError(f"a note may have {MAX_NOTE_LENGTH:,} characters at most")
+    if len(note) > _SHORT_NOTE_LENGTH and len(note) * jobs > MAX_NOTES_LENGTH:
+        raise RefusedError(
+            f"the note is stored with each of the {jobs:,} jobs, so it may have "
+            f"{max(_SHORT_NOTE_LENGTH, MAX_NOTES_LENGTH // jobs):,} characters at most"
+        )
 
 
 @writes(requests.Raise)
@@ -46,6 +53,7 @@ def raise_exception(context: Context, call: Call, request: requests.Raise) -> re
 def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> replies.Urgency:
     job = context.engine.active_job(request.id)
     before = job.urgency
+    call.client.quotas.rates.spend(job.id, "updates", 0)
     context.engine.core.controls.set_urgency(job, request.urgency, call.client.userid)
     return {"before": before}
 
@@ -79,6 +87,7 @@ def update(context: Context, call: Call, request: requests.Update) -> replies.Do
         check_label(value, path)
     if isinstance(queue := request.updates.get(QUEUE_PATH), str):
         check_access(context.engine.core.queues.find(queue), job.userid)
+    call.client.quotas.rates.spend(job.id, "updates", len(fastjson.dumps(request.updates)))
     context.engine.core.controls.update(job, request.updates)
     return {}
 
@@ -115,7 +124,7 @@ def cancel_in_slices(
     engine: Engine, ids: list[int], note: str, userid: int
 ) -> Generator[Hashable, None, None]:
     """The ids ascend, and none of the jobs may be prefetched."""
-    check_note(note)
+    check_note(note, len(ids))
     # Hold scheduling, or a core that one canceled job frees would start a job of a later slice.
     # Cancel the newest first, so that a job ends as canceled, not as failed by its dependency.
     engine.scheduling_holds += 1

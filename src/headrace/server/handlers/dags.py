@@ -3,7 +3,7 @@
 from msgspec import Raw
 
 from headrace.protocol import replies, requests
-from headrace.server.handlers.control import cancel_in_slices
+from headrace.server.handlers.control import cancel_in_slices, check_note
 from headrace.server.rpc.access import visible_row
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
@@ -19,7 +19,7 @@ def find_dag(context: Context, call: Call, request: requests.FindDag) -> replies
 def list_dags(context: Context, call: Call, request: requests.ListDags) -> replies.Dags:
     engine = context.engine
     ids = engine.store.workflows.dags_of(call.client.userid, request.before, request.limit)
-    return {"dags": [engine.core.workflows.describe_dag(dag) for dag in ids]}
+    return {"dags": engine.core.workflows.describe_dags(ids)}
 
 
 @reads(requests.DagStatus)
@@ -32,7 +32,7 @@ def dag_status(
         if request.wait == "change" and ended != request.ended:
             break
         yield "dag", request.dag
-    summary = engine.core.workflows.describe_dag(request.dag)
+    (summary,) = engine.core.workflows.describe_dags([request.dag])
     causes = []
     if request.causes and any(summary[fate] for fate in ("failed", "canceled", "knock_on")):
         causes = yield from context.readers.run(
@@ -50,8 +50,9 @@ def close_dag(context: Context, call: Call, request: requests.CloseDag) -> repli
 @writes(requests.CancelDag)
 def cancel_dag(context: Context, call: Call, request: requests.CancelDag) -> Waiting[replies.Count]:
     engine = context.engine
-    engine.core.workflows.close_dag(request.dag)
     chosen = [job.id for job in engine.core.workflows.active_members(request.dag) if not job.fatal]
+    check_note(request.note, len(chosen))
+    engine.core.workflows.close_dag(request.dag)
     yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
     return {"count": len(chosen)}
 
@@ -67,8 +68,9 @@ def declared(context: Context, call: Call, request: requests.Declared) -> replie
     connection = context.engine.database.connection
     rows = listing.rows_by_id(connection, request.ids)
     ids = [job_id for job_id in request.ids if job_id in rows]
-    dependencies = lineage.declared_dependencies(connection, ids)
-    return {"jobs": [(Raw(rows[i]), found) for i, found in zip(ids, dependencies, strict=True)]}
+    places, lists = lineage.declared_dependencies(connection, ids)
+    jobs = [(Raw(rows[job_id]), place) for job_id, place in zip(ids, places, strict=True)]
+    return {"jobs": jobs, "dependencies": lists}
 
 
 @reads(requests.DagEvents)

@@ -79,12 +79,15 @@ def journal(context: Context, call: Call, request: requests.Journal) -> Waiting[
 def watch(context: Context, call: Call, request: requests.Watch) -> Waiting[replies.Watch]:
     engine = context.engine
     watched = context.watches.of(call.client, request.log, request.event, request.output)
-    for job_id in dict.fromkeys(request.ids):  # a repeated id would hold a row each time
-        _add(engine, watched, job_id)
-    while request.wait and watched.waiting and not (watched.settled or watched.printed):
+    # What has already happened goes into this reply and is not kept, so repeats hold nothing.
+    outcomes = {job_id: _outcome(engine, watched, job_id) for job_id in set(request.ids)}
+    watched.add(job_id for job_id, reached in outcomes.items() if reached is None)
+    past = {i: reached for i in request.ids if (reached := outcomes[i]) is not None}
+    rows = rows_by_id(engine.database.connection, list(past))
+    settled = [(rows[job_id], reached) for job_id, reached in past.items()]
+    while request.wait and watched.waiting and not (settled or watched.settled or watched.printed):
         yield watched
-    settled = watched.settled[:PAGE_ROWS]
-    del watched.settled[: len(settled)]
+    settled += watched.take_settled(PAGE_ROWS)
     printed, watched.printed = sorted(watched.printed), set()
     return {
         "settled": [(Raw(row), reached) for row, reached in settled],
@@ -92,7 +95,8 @@ def watch(context: Context, call: Call, request: requests.Watch) -> Waiting[repl
     }
 
 
-def _add(engine: Engine, watched: Watch, job_id: int) -> None:
+def _outcome(engine: Engine, watched: Watch, job_id: int) -> bool | None:
+    """Whether the job has had the event, or None if it still may. Notes any output."""
     job = engine.core.jobs.get(job_id)
     if job is None:
         engine.require_known(job_id)
@@ -103,10 +107,7 @@ def _add(engine: Engine, watched: Watch, job_id: int) -> None:
         reached = any(event.name == watched.event for event in events)
     if watched.output and (job is None or job.attempt) and engine.store.outputs.exists(job_id):
         watched.printed.add(job_id)
-    if reached or job is None:
-        watched.settled.append((rows_by_id(engine.database.connection, [job_id])[job_id], reached))
-    else:
-        watched.waiting.add(job_id)
+    return reached if reached or job is None else None
 
 
 @reads(requests.Document)

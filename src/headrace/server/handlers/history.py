@@ -11,6 +11,8 @@ from headrace.server.rpc.context import Context, reads, writes
 from headrace.store import usage
 from headrace.store.purge import count_older
 
+_SLICE_JOBS = 5000
+
 
 @reads(requests.Stats)
 def stats(context: Context, call: Call, request: requests.Stats) -> replies.Stats:
@@ -46,14 +48,16 @@ def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiti
 def purge(context: Context, call: Call, request: requests.Purge) -> Waiting[replies.Purged]:
     engine, now = context.engine, time.time()
     yield NEXT_STEP  # jobs that ended in this step are not in the tables yet
-    for job_id in request.ids or ():
+    ids = sorted(set(request.ids or ()))
+    for number, job_id in enumerate(ids, 1):
+        if number % _SLICE_JOBS == 0:
+            yield NEXT_STEP
         if job_id in engine.core.jobs or not engine.store.has_job(job_id):
             problem = "the job is active" if job_id in engine.core.jobs else "no such job"
             raise RefusedError(f"{JobID(job_id)}: {problem}, so nothing was purged")
     ended = history.ended_jobs(engine)
     older_than = 0 if request.age_limit is None else now - request.age_limit
     if request.ids is not None:
-        ids = sorted(set(request.ids))
         count = len(ids) if request.dry_run else (yield from history.purge_ids(engine, ids))
     elif request.dry_run:
         too_old = yield from context.readers.run(

@@ -57,7 +57,7 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[repl
             lambda connection: lineage.failed_jobs(connection, userid, dag, request.canceled)
         )
     else:
-        roots = [_latest_ended(engine, job_id) for job_id in request.ids]
+        roots = [_latest_ended(engine, job_id) for job_id in dict.fromkeys(request.ids)]
     chosen = yield from context.readers.run(
         lambda connection: lineage.with_those_taken_down(connection, roots)
     )

@@ -55,7 +55,7 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
 
 
 def require_own(engine: Engine, userid: int, ids: Iterable[int]) -> None:
-    if any(engine.user_of(job_id) not in (None, userid) for job_id in ids):
+    if any(engine.user_of(job_id) not in (None, userid) for job_id in set(ids)):
         raise RefusedError("permission denied: the job is another user's")
 
 

@@ -1,4 +1,4 @@
-"""What clients may take of the manager: connections, memory for requests, and events for a job.
+"""What clients may take of the manager: connections, memory, watches, and events for a job.
 
 Each guest has a part of the guests' share, and that leaves room for the owner.
 """
@@ -13,6 +13,8 @@ MAX_CONNECTIONS = 65_536
 MAX_CONNECTIONS_OF_A_GUEST = 4096
 MAX_HELD_MIB = 512
 MAX_HELD_MIB_OF_A_GUEST = 128
+MAX_WATCHED_JOBS = 20_000_000  # twice the largest bulk submit
+MAX_WATCHED_JOBS_OF_A_GUEST = 5_000_000
 UNCOUNTED_BYTES = 4096  # of each request, so that `jobs` and `cancel` always get through
 
 BURST = 10_000
@@ -84,4 +86,5 @@ class Quotas:
         self.held_bytes = Quota(
             "MiB of requests under way", MAX_HELD_MIB, MAX_HELD_MIB_OF_A_GUEST, unit=2**20
         )
+        self.watched_jobs = Quota("watched jobs", MAX_WATCHED_JOBS, MAX_WATCHED_JOBS_OF_A_GUEST)
         self.rates = Rates()

@@ -1,19 +1,42 @@
 """Clients that wait on many jobs at once. A step costs by its events, not by the jobs watched."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 
-from headrace.core.job import Job
 from headrace.core.ledger import Step
-from headrace.model.job.typed_event import TypedEvent
+from headrace.errors import RefusedError
 from headrace.server.rpc.clients import Client
 
 
 class Watch:
-    def __init__(self, log: str, event: str, output: bool) -> None:
+    """A job counts against the client's quota from `add` until its news is taken."""
+
+    def __init__(self, client: Client, log: str, event: str, output: bool) -> None:
         self.log, self.event, self.output = log, event, output
+        self._quota = client.quotas.watched_jobs
+        self._guest = None if client.is_owner else client.userid
         self.waiting: set[int] = set()
         self.settled: list[tuple[bytes, bool]] = []  # each job's row, and whether it had the event
         self.printed: set[int] = set()
+
+    def add(self, ids: Iterable[int]) -> None:
+        new = set(ids) - self.waiting
+        self._quota.take(self._guest, len(new))
+        self.waiting |= new
+
+    def settle(self, places: dict[int, int], reached: bool, rows: dict[int, bytes]) -> None:
+        ids = self.waiting.intersection(places)
+        self.waiting -= ids
+        # Taken now, since the jobs may be purged before the client asks.
+        self.settled += [(rows[job_id], reached) for job_id in sorted(ids, key=places.__getitem__)]
+
+    def take_settled(self, most: int) -> list[tuple[bytes, bool]]:
+        taken = self.settled[:most]
+        del self.settled[:most]
+        self._quota.give_back(self._guest, len(taken))
+        return taken
+
+    def close(self) -> None:
+        self._quota.give_back(self._guest, len(self.waiting) + len(self.settled))
 
 
 class Watches:
@@ -22,30 +45,28 @@ class Watches:
         self._by_client: dict[Client, Watch] = {}
 
     def of(self, client: Client, log: str, event: str, output: bool) -> Watch:
+        if client.closed:  # nothing would ever give its quota back
+            raise RefusedError("the connection is closed")
         if client not in self._by_client:
-            self._by_client[client] = Watch(log, event, output)
-            client.on_close.append(lambda: self._forget(client))
+            self._by_client[client] = Watch(client, log, event, output)
+            client.on_close.append(lambda: self._by_client.pop(client).close())
         return self._by_client[client]
 
     def notify(self, step: Step, printed: Iterable[int], rows: dict[int, bytes]) -> None:
+        found: dict[tuple[str, str], dict[int, int]] = {}
+
+        def jobs_with(log: str, name: str) -> dict[int, int]:
+            """Each with the place of its event in the step. All watches share the search."""
+            if (log, name) not in found:
+                events = enumerate(step.events if log == "main" else step.exec_events)
+                found[log, name] = {job.id: at for at, (job, e) in events if e.name == name}
+            return found[log, name]
+
         for watch in self._by_client.values():
             if watch.output:
                 watch.printed.update(watch.waiting.intersection(printed))
             if not watch.waiting.isdisjoint(step.jobs):
-                events = step.events if watch.log == "main" else step.exec_events
-                settled = dict.fromkeys(_had(watch, events, watch.event), True)
-                settled |= dict.fromkeys(_had(watch, step.events, "clean"), False)
-                # Taken now, since the jobs may be purged before the client asks.
-                watch.settled += [(rows[job_id], reached) for job_id, reached in settled.items()]
+                watch.settle(jobs_with(watch.log, watch.event), True, rows)
+                watch.settle(jobs_with("main", "clean"), False, rows)
             if watch.settled or watch.printed:
                 self._wake(watch)
-
-    def _forget(self, client: Client) -> None:
-        del self._by_client[client]
-
-
-def _had(watch: Watch, events: Iterable[tuple[Job, TypedEvent]], name: str) -> Iterator[int]:
-    for job, event in events:
-        if event.name == name and job.id in watch.waiting:
-            watch.waiting.remove(job.id)
-            yield job.id

@@ -1,8 +1,14 @@
 """Parts that are each within a limit, and together far past it."""
 
+from headrace import JobID
+
 from support.capped import CAPS
 
 HUNDRED = [":::", *range(100)]
+
+
+def held_jobs(capped, count, *flags):
+    return capped("submit", "--urgency=0", f"--cc=1-{count}", *flags, "true").stdout.split()
 
 
 def test_a_bulksubmit_may_make_ten_million_jobs(capped):
@@ -38,7 +44,30 @@ def test_a_job_is_watched_once_however_often_it_is_named(capped):
     job = capped.start().hr.sh("true")
     job.wait()
     watch = {"log": "main", "event": "clean", "output": False, "wait": False}
-    assert len(capped.raw().ask("Watch", ids=[job.id] * 3_000_000, **watch)["settled"]) == 1
+    raw = capped.raw()
+    assert len(raw.ask("Watch", ids=[job.id] * 5000, **watch)["settled"]) == 1
+    assert "5000" in raw.ask("Watch", ids=[job.id] * 3_000_000, **watch)["error"]
+
+
+def test_repeated_watches_of_ended_jobs_leave_nothing_behind(capped):
+    ids = [int(JobID(text)) for text in held_jobs(capped.start(), 1500)]
+    capped("cancel", "--all")
+    watch, raw = {"log": "main", "event": "clean", "output": False, "wait": False}, capped.raw()
+    for _ in range(3):
+        assert len(raw.ask("Watch", ids=ids, **watch)["settled"]) == 1500
+    assert raw.ask("Watch", ids=[], **watch)["settled"] == []
+
+
+def test_a_note_times_the_jobs_that_it_cancels_has_a_limit(capped):
+    held_jobs(capped.start(), 2048, "--dag=d")
+    long = "-m", "x" * 32_769
+    assert "2,048 jobs, so it may have 32,768 characters" in capped.refusal(
+        "cancel", "--all", *long
+    )
+    refusal = capped.raw().ask("CancelDag", dag=1, note=long[1])["error"]
+    assert "32,768 characters" in refusal
+    assert capped.hr.instance.dag("d").status().t_closed is None
+    capped("cancel", "--all", "-m", "x" * 1024)
 
 
 def test_a_time_may_have_500_characters(capped):
