@@ -10,12 +10,13 @@ from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.environments import Splitter, characters_in
 from headrace.model.jobspec.parts import JobspecParts
 from headrace.protocol import requests
 
 _BATCH_JOBS = 1000
 _BATCH_TEMPLATES = 200
-_BATCH_COMMAND_BYTES = 2**22
+_BATCH_CHARACTERS = 2**23  # JSON takes up to six bytes for most, and a request may have 64 MiB
 
 
 class Submission(NamedTuple):
@@ -25,11 +26,15 @@ class Submission(NamedTuple):
 
 
 class _Batch:
-    def __init__(self, first: Submission) -> None:
+    def __init__(self, first: Submission, splitter: Splitter) -> None:
         self._terms = first.urgency, first.flags
+        self._splitter = splitter
         self._environments: list[Tree | None] = []
+        self._latest: list[Tree | None] = []  # the last of those, with its base's variables
+        self._base_index = 0
+        self._bases: list[tuple[int, int]] = []
         self._templates: list[tuple[Tree, int]] = []
-        self._command_bytes = 0
+        self._characters = 0
         self.jobs: list[tuple[int, list[str], int | None]] = []
 
     def takes(self, submission: Submission) -> bool:
@@ -37,25 +42,41 @@ class _Batch:
             (submission.urgency, submission.flags) == self._terms
             and len(self.jobs) < _BATCH_JOBS
             and len(self._templates) < _BATCH_TEMPLATES
-            and self._command_bytes < _BATCH_COMMAND_BYTES
+            and self._characters < _BATCH_CHARACTERS
         )
 
     def add(self, parts: JobspecParts) -> None:
         environments, templates = self._environments, self._templates
-        if environments[-1:] != [parts.environment]:
-            environments.append(parts.environment)
+        if self._latest != [parts.environment]:
+            self._latest = [parts.environment]
+            self._add_environment(parts.environment)
         template = parts.template, len(environments) - 1
         # By identity, since == would take 1 for true and 1.0 in a user's attributes.
         if not templates or templates[-1][0] is not template[0] or templates[-1] != template:
             templates.append(template)
+            self._characters += len(repr(parts.template))
         self.jobs.append((len(templates) - 1, parts.command, parts.copy))
-        self._command_bytes += sum(map(len, parts.command))
+        self._characters += sum(map(len, parts.command))
+
+    def _add_environment(self, environment: Tree | None) -> None:
+        base, own = self._splitter.split(environment) if environment else (None, environment)
+        if base:
+            if not self._bases or self._environments[self._base_index] is not base:
+                self._base_index = self._append(base)
+            self._bases.append((len(self._environments), self._base_index))
+        self._append(own)
+
+    def _append(self, variables: Tree | None) -> int:
+        self._environments.append(variables)
+        self._characters += characters_in(variables or {})
+        return len(self._environments) - 1
 
     def request(self, throttle: tuple[str, int] | None) -> requests.Submit:
         return requests.Submit(
             token=os.urandom(16).hex(),
             environments=self._environments,
             templates=[(with_inheritance(template), n) for template, n in self._templates],
+            bases=self._bases,
             jobs=self.jobs,
             urgency=self._terms[0],
             flags=self._terms[1],
@@ -103,12 +124,12 @@ def new_throttle(limit: int | None) -> tuple[str, int] | None:
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:
-    batch = None
+    batch, splitter = None, Splitter()
     for submission in submissions:
         if batch and not batch.takes(submission):
             yield batch
             batch = None
-        batch = batch or _Batch(submission)
+        batch = batch or _Batch(submission, splitter)
         batch.add(submission.parts)
     if batch:
         yield batch

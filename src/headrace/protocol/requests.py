@@ -103,6 +103,8 @@ class Submit(Request["replies.Submitted"]):
     jobs: Annotated[list[tuple[Number, Any, Number | None]], Meta(min_length=1)]
     urgency: int
     flags: Sequence[str]
+    # Pairs of indexes: an environment, and an earlier one whose variables it has too.
+    bases: Sequence[tuple[Number, Number]] = ()
     # A group's name, and how many of its jobs may be past their dependencies at once.
     throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
 

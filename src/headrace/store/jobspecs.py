@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from headrace.core.template import Template, read_template
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.environments import Splitter
 from headrace.model.jobspec.parts import JobspecParts
 from headrace.store.checksums import DamageError, checksum, verify
 from headrace.store.database import Database
@@ -22,11 +23,18 @@ class Jobspecs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._templates: WeakValueDictionary[int, Template] = WeakValueDictionary()
+        self._splitter = Splitter()
         self._receipts_added = 0
 
     def add_environment(self, environment: Tree) -> int:
-        body = fastjson.dumps(environment)
-        return self._add_once("environments", _digest(body), body=body)
+        """One that is much like those before it is stored as a base and the rest."""
+        base, own = self._splitter.split(environment)
+        return self.add_variables(own, self.add_variables(base) if base else None)
+
+    def add_variables(self, variables: Tree, base: int | None = None) -> int:
+        """Stores an environment that has already been split, or its base."""
+        body = fastjson.dumps(variables)
+        return self._add_once("environments", _environment_digest(base, body), base=base, body=body)
 
     def add_template(self, template: Template, document: Tree, environment: int | None) -> Template:
         """Stores the template unless an equal one exists. Returns the object that jobs share."""
@@ -100,12 +108,12 @@ class Jobspecs:
         return key, command, copy
 
     def _environment(self, key: int) -> Tree:
-        sql = "SELECT digest, CAST(body AS BLOB) FROM environments WHERE id = ?"
+        sql = "SELECT digest, base, CAST(body AS BLOB) FROM environments WHERE id = ?"
         row = self._database.read(sql, (key,)).fetchone()
-        if not row or row[0] != _digest(row[1]):
+        if not row or row[0] != _environment_digest(row[1], row[2]):
             raise DamageError(f"the stored environment {key} does not match its checksum")
-        environment: Tree = fastjson.loads(row[1])
-        return environment
+        variables: Tree = fastjson.loads(row[2])
+        return self._environment(row[1]) | variables if row[1] else variables
 
     def receipt(self, token: str) -> int | None:
         """The first id that was issued for this submit, if it has been seen before."""
@@ -131,6 +139,10 @@ def template_row(connection: sqlite3.Connection, key: int) -> tuple[bytes, int |
     if not row or row[0] != _template_digest(row[1], row[2]):
         raise DamageError(f"the stored template {key} does not match its checksum")
     return row[2], row[1]
+
+
+def _environment_digest(base: int | None, body: bytes) -> bytes:
+    return _digest(body if base is None else f"{base}:".encode() + body)
 
 
 def _template_digest(environment: int | None, body: bytes) -> bytes:

@@ -166,11 +166,15 @@ class Purge:
             "NOT EXISTS (SELECT 1 FROM jobspecs WHERE template = templates.id)",
             chosen,
         )
-        database.write(
-            f"DELETE FROM environments WHERE id {_AMONG} AND "
-            "NOT EXISTS (SELECT 1 FROM templates WHERE environment = environments.id)",
-            (str(environments),),
-        )
+        sql = f"SELECT DISTINCT base FROM environments WHERE id {_AMONG} AND base NOTNULL"
+        bases = [key for (key,) in database.read(sql, (str(environments),))]
+        for candidates in (environments, bases):
+            database.write(
+                f"DELETE FROM environments WHERE id {_AMONG} AND "
+                "NOT EXISTS (SELECT 1 FROM templates WHERE environment = environments.id) AND "
+                "NOT EXISTS (SELECT 1 FROM environments AS more WHERE more.base = environments.id)",
+                (str(candidates),),
+            )
 
 
 def count_older(connection: sqlite3.Connection, time: float) -> int:

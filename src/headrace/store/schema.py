@@ -181,6 +181,9 @@ _VERSION_3 = """
 ALTER TABLE jobspecs ADD COLUMN checksum INTEGER;
 ALTER TABLE events ADD COLUMN checksum INTEGER;
 ALTER TABLE exec_events ADD COLUMN checksum INTEGER;
+-- An environment with a base has that one's variables too. A base has no base itself.
+ALTER TABLE environments ADD COLUMN base INTEGER;
+CREATE INDEX environments_by_base ON environments (base) WHERE base NOTNULL;
 """
 
 # Rewriting a long history would take minutes, so older jobs that have ended get no checksum.

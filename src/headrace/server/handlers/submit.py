@@ -25,6 +25,7 @@ from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, writes
 from headrace.server.rpc.preconditions import until_running
+from headrace.store.jobspecs import Jobspecs
 from headrace.system.plugins import SCHEDULERS, Installed
 
 MAX_JOBS = 1000  # of one request, which is one step
@@ -50,10 +51,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner)
     admission.check([checked[index] for index, _, _ in request.jobs])
 
-    environments = [
-        None if environment is None else jobspecs.add_environment(environment)
-        for environment in request.environments
-    ]
+    environments = _store_environments(jobspecs, request)
     templates = [
         jobspecs.add_template(template, document, environments[index])
         for template, (document, index) in zip(checked, request.templates, strict=True)
@@ -77,10 +75,29 @@ def _check_parts(request: requests.Submit) -> None:
         index >= len(request.templates) for index, _, _ in request.jobs
     ):
         raise RefusedError("malformed request: an index is out of range")
-    for environment in request.environments:
+    base_of, environments = dict(request.bases), request.environments
+    for index, base in base_of.items():
+        if not base < index < len(environments) or base in base_of or not environments[base]:
+            raise RefusedError("malformed request: a base must be an earlier, whole environment")
+    for environment in environments:
         check_environment(environment or {})
     for _, command, _ in request.jobs:
         check_command(command)
+
+
+def _store_environments(jobspecs: Jobspecs, request: requests.Submit) -> list[int | None]:
+    base_of, keys = dict(request.bases), list[int | None]()
+    bases = set(base_of.values())
+    for index, environment in enumerate(request.environments):
+        if environment is None:
+            keys.append(None)
+        elif index in base_of:
+            keys.append(jobspecs.add_variables(environment, keys[base_of[index]]))
+        elif index in bases:
+            keys.append(jobspecs.add_variables(environment))
+        else:
+            keys.append(jobspecs.add_environment(environment))
+    return keys
 
 
 def _read(engine: Engine, document: Tree, warnings: dict[str, None], userid: int) -> Template:

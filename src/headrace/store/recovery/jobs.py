@@ -183,10 +183,9 @@ class JobRepair:
         write("DELETE FROM purged_output")
         # Or a new submit would find a damaged part by its digest, and share it.
         write("DELETE FROM templates WHERE id NOT IN (SELECT template FROM jobspecs)")
-        write(
-            "DELETE FROM environments WHERE id NOT IN "
-            "(SELECT environment FROM templates WHERE environment NOTNULL)"
-        )
+        used = "SELECT environment FROM templates WHERE environment NOTNULL"
+        bases = f"SELECT base FROM environments WHERE id IN ({used}) AND base NOTNULL"
+        write(f"DELETE FROM environments WHERE id NOT IN ({used} UNION {bases})")
 
 
 def _active_jobs(database: Database) -> Iterator[Job]:

@@ -1,6 +1,6 @@
 """Parts that are each within a limit, and together far past it."""
 
-from headrace import JobID
+from headrace import JobID, Jobspec
 
 from support.capped import CAPS
 
@@ -73,3 +73,31 @@ def test_a_note_times_the_jobs_that_it_cancels_has_a_limit(capped):
 def test_a_time_may_have_500_characters(capped):
     capped("submit", "--dry-run", "--begin-time=+" + "1".zfill(499), "true")
     assert "500 characters" in capped.refusal("submit", "--begin-time=" + "5 pm " * 20_000, "true")
+
+
+def stored_megabytes(capped):
+    capped("backup", copy := capped.hr.state.with_name("copy"))
+    return (copy / "headrace.db").stat().st_size / 1e6
+
+
+def test_copies_of_a_large_environment_are_sent_and_stored_as_differences(capped):
+    capped.start()
+    large = {f"V{number}": "x" * 100_000 for number in range(10)}
+    capped.hr.env.update(large)
+    script = 'echo "$X" "${#V9}"'
+    ids = capped("submit", "--urgency=0", "--cc=1-100", "--env=X={cc}", "sh", "-c", script).stdout
+    capped("bulksubmit", "--urgency=0", "--env=X={}", "true", *HUNDRED)
+    instance = capped.hr.instance
+    specs = (Jobspec.from_command(["true"], env=large | {"X": str(n)}) for n in range(100))
+    assert len(instance.submit_many(specs, urgency=0)) == 100
+    for number in range(20):
+        instance.submit(["true"], env=large | {"Y": str(number)}, urgency=0)
+    assert stored_megabytes(capped) < 8
+    capped("job", "urgency", last := ids.split()[-1], "default")
+    assert capped("job", "attach", last).stdout == "100 100000\n"
+
+
+def test_large_jobspecs_go_in_smaller_requests(capped, tmp_path):
+    (tmp_path / "data").write_text("x" * 700_000)
+    flags = f"--add-file={tmp_path / 'data'}", "--job-name=n{cc}"
+    assert len(held_jobs(capped.start(), 100, *flags)) == 100

@@ -61,8 +61,9 @@ def job(capped):
         ("memo", {"op": "Memo", "memo": {"text": "x" * 19 * 1024}}, 20),
         ("metric", {"op": "Metrics", "values": {f"{n:064}": 1.0 for n in range(100)}}, 7),
         ("exception", {"op": "Raise", "type": "odd", "severity": 5, "note": "x" * 19 * 1024}, 20),
+        ("jobspec-update", {"op": "Update", "updates": {"attributes.system.duration": 999}}, 1),
     ],
-    ids=["memo", "metric", "exception"],
+    ids=["memo", "metric", "exception", "update"],
 )
 def test_a_flood_is_refused_after_the_burst(capped, job, event, fields, tokens):
     """It comes on many connections, which share a commit and must not each have a burst."""
