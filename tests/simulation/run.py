@@ -2,6 +2,9 @@
 
 import os
 import tempfile
+from unittest import mock
+
+from headrace.core.workflow import barriers
 
 from simulation.audit import audit
 from simulation.cluster import Cluster
@@ -12,6 +15,7 @@ from simulation.users import Users
 from simulation.world import World
 
 _PATIENCE_SECONDS = 300.0
+_SHORT_LISTS_AS_BARRIERS = {"_SHORT_LIST": 1, "_MOST_REPEATED_IDS": -1}
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
@@ -25,7 +29,7 @@ def simulate(seed, crash_at=None, show=None, make_faults=Faults):
     world.note("scenario", "is", scenario)
     with tempfile.TemporaryDirectory(prefix="headrace-simulation-", dir=_IN_MEMORY) as directory:
         cluster = Cluster(world, scenario, directory)
-        with simulated_system():
+        with simulated_system(), mock.patch.multiple(barriers, **_SHORT_LISTS_AS_BARRIERS):
             try:
                 _play(cluster, make_faults(cluster) if crash_at is None else OneCrash(crash_at))
                 audit(cluster)

@@ -70,8 +70,9 @@ def _dependencies(world, earlier, habits):
         return {"needs": submit.habits["makes"]}
     if world.chance(0.5):
         scheme, job = pick(["afterok", "afterany", "afternotok", "afterstart"]), pick(submit.ids)
-        habits["after"] = [scheme, [job]]
-        return {"dependencies": f"{scheme}:{job}"}
+        ids = [other for other in submit.ids if other <= job]
+        habits["after"] = [scheme, ids]
+        return {"dependencies": f"{scheme}:{','.join(map(str, ids))}"}
     symbol = pick(["a", "b"])
     uses = [{"makes": symbol}, {"updates": symbol}, {"needs": symbol}]
     uses += [{"needs": f"{symbol}?when=any"}, {"needs": f"{symbol}?match=any"}]

@@ -1,11 +1,13 @@
 """Many jobs that depend on one long list of ids."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
+from headrace.server.instance.history import purge_ids
 
 MANY = 120  # on each side, which is enough for the list to be shared
 
@@ -103,12 +105,15 @@ def test_a_target_that_was_purged_after_its_success_still_counts(model, targets)
     assert model.running() == jobs
 
 
-def test_a_failure_reaches_the_rest_after_a_restart_in_the_middle(model, targets):
+def test_a_failure_reaches_the_rest_despite_a_purge_and_a_restart_in_the_middle(model, targets):
     jobs = depend(model, after(targets), copies=1500)  # more verdicts than one step takes
     model.agents[0].exit(targets[0], 1)
     model.deliver(0)
     model.step()
-    assert model.face.workflows.verdicts_pending
+    engine = SimpleNamespace(core=model.face, store=model.store)
+    next(purge_ids(engine, targets[:1]))
+    model.database.commit()
+    assert model.job(targets[0])
     restart(model)
     assert model.core.jobs.keys().isdisjoint(jobs)
 
