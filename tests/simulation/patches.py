@@ -22,8 +22,10 @@ from headrace.agent.launch import cgroups, placement, program, spawn, strays, tm
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
 from headrace.server.engine import Engine
+from headrace.server.instance.upkeep import Upkeep
 from headrace.server.rpc.clients import Listener
 from headrace.store.database import Database
+from headrace.store.reserve import Reserve
 from headrace.system import machine, statedir
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway
@@ -56,6 +58,8 @@ _FAKES = [
     (Doorway, kernel.Inert),
     (LocalProvider, provider.Provider),
     (Database, database.FallibleDatabase),
+    (Reserve, database.EndlessReserve),
+    (Upkeep, clients.SocketlessUpkeep),
     (Engine, database.WatchedEngine),
     (workers.Workers, files.Workers),
     (program.Program, tasks.Program),

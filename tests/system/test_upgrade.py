@@ -1,12 +1,13 @@
-"""A release stores jobs that name its own files, and they run after an upgrade in place.
+"""An upgrade in place: stored jobs name a release's own files, and its processes may still run.
 
 The release is taken from this repository's history, and installed in an environment of its own.
 """
 
 import json
+import re
 import shutil
 import subprocess
-import sysconfig
+import sys
 import venv
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import pytest
 
 import headrace
 
+from support.harness import kill_and_wait, wait_for_exit
+from support.observing import await_condition
 from support.paths import ROOT
 
 RELEASES = ["e3f8f7b"]
@@ -56,7 +59,8 @@ class Installation:
         venv.create(root, symlinks=True)
         self.bin = root / "bin"
         (self._packages,) = root.glob("lib/*/site-packages")
-        (self._packages / "others.pth").write_text(sysconfig.get_path("purelib"))
+        others = (path for path in sys.path if path.endswith("-packages"))
+        (self._packages / "others.pth").write_text("\n".join(others))
         command = self.bin / "headrace"
         command.write_text(f'#!/bin/sh\nexec {self.bin}/python -m headrace "$@"\n')
         command.chmod(0o755)
@@ -100,3 +104,71 @@ def test_pending_calls_notices_and_scripts_run_after_an_upgrade(hr, release):
         "flux.txt": "5\n",
         "module.txt": "6\n",
     }
+
+
+class Upgrade:
+    """An instance of a release with a job at a gate and one behind it, upgraded as it runs."""
+
+    def __init__(self, hr, release):
+        self._hr, installation = hr, Installation(hr.root / "venv")
+        self._environment = hr.env | {"PATH": f"{installation.bin}:{hr.env['PATH']}"}
+        self._environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        installation.install_release(release)
+        self.gate = hr.gate()
+        self.sh("headrace start --detach --test-size=1 --test-cores=1")
+        script = f"{self.gate.wait}; echo last words; exit 7"
+        self.running = self.sh(
+            f"headrace submit --wait-event=start sh -c '{script}'"
+        ).stdout.strip()
+        self.pending = self.sh("headrace submit echo ran").stdout.strip()
+        self.uptime = json.loads(self.sh("headrace uptime --json").stdout)
+        installation.upgrade()
+
+    def sh(self, script, check=True):
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+        done = subprocess.run(["sh", "-c", script], env=self._environment, **options)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    def check_nothing_is_lost(self):
+        instance = self._hr.instance
+        running, pending = instance.job(self.running), instance.job(self.pending)
+        assert (running.wait().returncode, running.output()) == (7, "last words\n")
+        assert (pending.wait().returncode, pending.output()) == (0, "ran\n")
+        assert all(wait_for_exit(old["pid"]) for old in (self.uptime, *self.uptime["agents"]))
+        assert "damaged" not in (self._hr.state / "headrace.log").read_text()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_advice_about_a_running_manager_of_a_release_loses_nothing(hr, release):
+    upgrade = Upgrade(hr, release)
+    refusal = upgrade.sh("headrace jobs", check=False).stderr
+    assert "another version" in refusal and "kill" not in refusal
+    stop, idle, shutdown, start = re.findall("`(.*?)`", refusal)
+    upgrade.sh(stop)
+    upgrade.gate.open()
+    upgrade.sh(f"{idle} && {shutdown} && {start}")
+    hr.start()
+    upgrade.check_nothing_is_lost()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_what_an_agent_of_a_release_has_spooled_is_delivered(hr, release):
+    upgrade = Upgrade(hr, release)
+    kill_and_wait(upgrade.uptime["pid"])
+    upgrade.gate.open()
+    (spool,) = (hr.state / "spool/0").glob("*.1")
+    await_condition(lambda: b"Exited" in spool.read_bytes())
+    upgrade.check_nothing_is_lost()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_client_of_a_release_is_told_a_command_that_works(hr, release):
+    installation = Installation(hr.root / "venv")
+    installation.install_release(release)
+    manager = hr.start().instance.uptime()["pid"]
+    command = [installation.bin / "headrace", "jobs"]
+    refusal = subprocess.run(command, env=hr.env, capture_output=True, text=True).stderr
+    (advice,) = re.findall("`(.*?)`", refusal)
+    subprocess.run(["sh", "-c", advice], env=hr.env, check=True)
+    assert wait_for_exit(manager)

@@ -24,6 +24,7 @@ from headrace.protocol.agent_messages import (
     Farewell,
     Instruction,
 )
+from headrace.system.files import has_left
 from headrace.system.reactor import Reactor
 
 _ALONE_SECONDS = 600.0  # with no manager and nothing running, the agent leaves after this long
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 class Agent:
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._spool_fd = os.open(node.spool_dir, os.O_PATH)
         self._reactor = reactor = Reactor()
         self._link = Link(reactor, node)
         self._supervisor = Supervisor(reactor, self._link, node)
@@ -59,7 +61,7 @@ class Agent:
         while not (self._leaving and self._supervisor.idle and self._may_exit()):
             self._turn()
         self._supervisor.close()
-        if os.path.isdir(self._node.spool_dir):
+        if not self._spool_has_left():  # or its path may be another instance's by now
             link.close()
         if link.dismissed:
             return _EXIT_STATUSES[link.dismissed.outcome]
@@ -99,10 +101,13 @@ class Agent:
         since = self._link.alone_since
         if since is None:
             return
-        if not os.path.isdir(self._node.spool_dir):
+        if self._spool_has_left():
             self._leave("its state directory is gone")
         elif self._supervisor.idle and time.monotonic() - since > _ALONE_SECONDS:
             self._leave("no manager came")
+
+    def _spool_has_left(self) -> bool:
+        return has_left(self._node.spool_dir, self._spool_fd)
 
     def _leave(self, reason: str) -> None:
         if self._leaving:

@@ -75,6 +75,7 @@ def stop_instance(address: Address, wait: bool = True, interrupted: bool = False
         if owner is None or owner.ended == "shutdown":
             return False
         connection = Connection(address, reason="shutdown")
+        connection.open()
     with contextlib.closing(connection):
         try:
             connection.call(requests.Shutdown(wait=wait, interrupted=interrupted))
@@ -99,9 +100,9 @@ def _launch(state: StateDir, settings: dict[str, Any]) -> str:
             else:
                 raise StateError(
                     f"a manager (pid {connection.greeting['pid']}) is already running on "
-                    f"{state.path}; use it, or stop it with `headrace shutdown`"
+                    f"{state.path}; use it, or stop it with {state.command('shutdown')}"
                 )
-    raise StateError(f"another manager holds {state.path} and does not answer")
+    raise StateError(state.describe_silence())
 
 
 def _read_config(path: PathLike) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from headrace.model.orders import (
     Terminate,
 )
 
-AGENT_PROTOCOL = 2
+AGENT_PROTOCOL = 3
 UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise
 
 # The exit codes by which a dismissed agent tells its watchdog what to do.

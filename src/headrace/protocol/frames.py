@@ -8,7 +8,9 @@ import struct
 
 from headrace.errors import RefusedError
 
-CLIENT_PROTOCOL = 2
+CLIENT_PROTOCOL = 3
+# From this protocol on, a manager greets any client and names its own, for the client to compare.
+FIRST_TO_COMPARE = 3
 HEADER = struct.Struct("!II")
 MAX_REQUEST_BYTES = 64 * 2**20
 

@@ -15,7 +15,9 @@ from headrace.core.face.core import CoreFace
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError, UnknownJobError
+from headrace.server.captured_output import CapturedOutput
 from headrace.store.database import Database
+from headrace.store.reserve import Reserve
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
@@ -30,10 +32,12 @@ log = logging.getLogger(__name__)
 class Engine:
     core: CoreFace
     store: Store
+    output: CapturedOutput
 
     def __init__(self, database: Database, settings: Settings, wake: Callable[[], None]) -> None:
         self._wake = wake
         self.database = database
+        self.reserve = Reserve(database)
         self._settings = settings
         self._peak_jobs = 0
         self._backoff_until = -math.inf
@@ -58,6 +62,7 @@ class Engine:
             wake=self._wake_unless_backing_off,
         )
         self.core = CoreFace(core)
+        self.output = CapturedOutput(self.core, store, self.reserve)
 
     def reload(self) -> None:
         """Loads after a failed commit, and then backs off, since a retry would fail at once."""
@@ -82,10 +87,11 @@ class Engine:
 
     def commit(self) -> Step:
         fault = self.core.queues.fault
-        step = self.core.end(self.scheduling and not self.scheduling_holds)
+        step = self.core.end(self.scheduling and not self.scheduling_holds, self.reserve.spent)
         if self.core.queues.fault != fault:
             log.error("scheduling is suspended: %s", self.core.queues.fault)
         self.store.commit(step)
+        self.reserve.grow()
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0

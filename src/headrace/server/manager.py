@@ -11,6 +11,7 @@ So nothing is acknowledged, launched or shown before the commit that records it.
 import gc
 import logging
 import os
+import shlex
 import signal
 import sqlite3
 import time
@@ -19,7 +20,7 @@ from functools import partial
 
 import headrace.server.handlers  # noqa: F401 (registers them)
 from headrace.core.ledger import Step
-from headrace.errors import HeadraceError, StateError, UnreachableError
+from headrace.errors import HeadraceError, UnreachableError
 from headrace.protocol.agent_messages import agents_endpoint
 from headrace.providers.choice import choose_providers
 from headrace.server.cluster.agents import Agents
@@ -28,7 +29,8 @@ from headrace.server.engine import Engine
 from headrace.server.instance.backup import take_over_backup
 from headrace.server.instance.history import HistoryPolicy
 from headrace.server.instance.ownership import Ownership
-from headrace.server.instance.phases import Phase, Phases
+from headrace.server.instance.phases import DISPLACED, Phase, Phases
+from headrace.server.instance.upkeep import Upkeep
 from headrace.server.rpc.calls import (
     ANY_EVENT,
     NO_ACTIVE_JOB,
@@ -39,14 +41,12 @@ from headrace.server.rpc.calls import (
 )
 from headrace.server.rpc.clients import Listener
 from headrace.server.rpc.context import HANDLERS, Context
-from headrace.server.rpc.preconditions import prepare
+from headrace.server.rpc.preconditions import cannot_write, prepare
 from headrace.server.rpc.readers import Readers
 from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database, is_damage
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path
-
-_SHUT_DOWN = "the instance is shut down; its pending jobs wait for `headrace start --detach`"
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,7 @@ class Manager:
             started_at=time.time(),
             awaiting_exit=[],
         )
+        Upkeep(reactor, ownership, engine, self._phases, calls, listener, agents)
         HistoryPolicy(reactor, engine, ownership.settings.config.history)
         reactor.on_signals(
             (signal.SIGTERM, signal.SIGINT), lambda _: self._phases.shut_down(interrupted=True)
@@ -132,7 +133,7 @@ class Manager:
             self._wake_waiters(step)
         calls.run_readers()
         if self._phases.phase is Phase.DORMANT:
-            calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
+            calls.refuse_waiting(self._cannot_wait())
 
     def _wake_waiters(self, step: Step) -> None:
         wake, agents = self._calls.wake, self._agents
@@ -157,15 +158,20 @@ class Manager:
         if is_damage(error):
             raise error  # for the next manager to repair
         state = self._context.ownership.state
+        reserve = self._engine.reserve
+        was_spent = reserve.spent
         refusal: HeadraceError
         if isinstance(error, sqlite3.OperationalError | OSError):
-            refusal = StateError(f"cannot write to {state.path}: {error}; free some space there")
+            reserve.commit_failed = True
+            if self._phases.phase in (Phase.CLOSING, Phase.LEAVING):
+                reserve.spend_if_full()
+            refusal = cannot_write(state.path, error)
             log.error("%s", refusal)
         else:
             refusal = HeadraceError(f"the manager failed at this ({error!r}); see {state.log}")
             log.exception("a step failed")
         self._calls.commit_failed(refusal)
-        while self._context.awaiting_exit:
+        while self._context.awaiting_exit and reserve.spent == was_spent:
             message = f"{refusal}, and the shutdown will go on"
             self._context.awaiting_exit.pop().reply({"error": message, "kind": "StateError"})
         self._engine.reload()
@@ -185,13 +191,27 @@ class Manager:
             self._announce(uri=self._context.ownership.uri)
             self._announce = None
 
+    def _cannot_wait(self) -> UnreachableError:
+        state = self._context.ownership.state
+        if self._phases.abandoned:
+            return UnreachableError(f"the instance has stopped, since {state.path} {DISPLACED}")
+        start = f"headrace start --detach --state {shlex.quote(state.path)}"
+        return UnreachableError(f"the instance is shut down; its pending jobs wait for `{start}`")
+
     def _leave(self) -> None:
         context = self._context
         context.readers.close()
-        self._engine.database.close()
+        if context.ownership.is_displaced():
+            # Closing would remove the WAL by its name, which may be another database's by now.
+            self._engine.database.checkpoint("TRUNCATE")
+        else:
+            self._engine.database.close()
+        self._engine.reserve.close(keep=not context.ownership.settings.nest)
         context.ownership.release(self._phases.ended)
         for client in context.awaiting_exit:
             client.reply({"pid": os.getpid()})
-        self._calls.refuse_waiting(UnreachableError(_SHUT_DOWN))
-        self._agents.channel.close(linger_ms=500 if context.fleet.ticket else 0)
+        self._calls.refuse_waiting(self._cannot_wait())
+        self._agents.channel.close(
+            linger_ms=500 if context.fleet.ticket or self._phases.abandoned else 0
+        )
         os._exit(0)  # freeing a long queue object by object would only take time

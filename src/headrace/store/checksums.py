@@ -4,6 +4,8 @@ from zlib import crc32
 
 from headrace.errors import StateError
 
+DAMAGE = "damage"  # the type of the exception, and the key of the memo
+
 _PRIME_BELOW_2_32 = 2**32 - 5
 
 

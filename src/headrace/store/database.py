@@ -56,6 +56,7 @@ class Database:
             kind = DamageError if is_damage(error) else StateError
             raise kind(f"cannot open {path}: {error}") from None
         self.read = self.connection.execute
+        self._page_bytes = self.value("PRAGMA page_size")
 
     def _prepare(self) -> None:
         execute = self.connection.execute
@@ -69,6 +70,8 @@ class Database:
         execute("PRAGMA wal_autocheckpoint = 4000")
         execute("PRAGMA temp_store = MEMORY")
         execute("PRAGMA cache_size = -16384")
+        # Some builds zero every freed page, so a purge would write as much as it removes.
+        execute("PRAGMA secure_delete = FAST")
         schema.migrate(self.connection, version)
 
     def value(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
@@ -99,9 +102,21 @@ class Database:
             self._write_mark(reached)
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
-            # A checkpoint can fail on a full disk. The commit is durable without it.
-            with contextlib.suppress(sqlite3.OperationalError):
-                self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            self.checkpoint("TRUNCATE")
+
+    def checkpoint(self, mode: str = "PASSIVE") -> None:
+        """This can fail on a full disk, but commits are durable without it."""
+        with contextlib.suppress(sqlite3.OperationalError):
+            self.connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def size(self) -> int:
+        return int(self.value("PRAGMA page_count") * self._page_bytes)
+
+    def bytes_to_checkpoint(self) -> int:
+        """By how much the next checkpoint will lengthen the database's file."""
+        with contextlib.suppress(OSError):
+            return max(0, self.size() - os.path.getsize(self.path))
+        return 0
 
     def rollback(self) -> None:
         self.connection.rollback()

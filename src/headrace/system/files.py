@@ -1,11 +1,41 @@
-"""Files that must outlast a power cut."""
+"""Files that must outlast a power cut, or be written on a full disk."""
 
 import contextlib
 import errno
 import os
+import sys
+from typing import NamedTuple
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _BLOCK_BYTES = 4096
+_MARGIN_BYTES = 64 * 2**20
+
+
+class DiskSpace(NamedTuple):
+    free: int
+    total: int  # 0 if the file system does not say
+
+
+def disk_space(file: str | int) -> DiskSpace:
+    try:
+        status = os.statvfs(file)
+    except OSError:
+        return DiskSpace(0, 0)
+    return DiskSpace(status.f_bavail * status.f_frsize, status.f_blocks * status.f_frsize)
+
+
+def spare_bytes(path: str) -> int:
+    """How much space jobs' output may take there. The last is kept for the jobs' records."""
+    free, total = disk_space(path)
+    return free - min(_MARGIN_BYTES, total // 4) if total else sys.maxsize
+
+
+def has_left(path: str, fd: int) -> bool:
+    """Whether the open file was moved, replaced or deleted. Other errors are no sign of that."""
+    try:
+        return not os.path.samestat(os.stat(path), os.fstat(fd))
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENOTDIR)
 
 
 def sync(*paths: str) -> None:

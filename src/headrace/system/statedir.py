@@ -36,7 +36,7 @@ class StateDir:
         self.settings = self.join("settings.json")
         self.log = self.join("headrace.log")
         self.ticket = self.join("ticket.json")
-        self._owner = self.join("owner.json")
+        self.owner_record = self.join("owner.json")
 
     @classmethod
     def default(cls) -> "StateDir":
@@ -53,6 +53,16 @@ class StateDir:
 
     def join(self, *names: str) -> str:
         return os.path.join(self.path, *names)
+
+    def command(self, words: str) -> str:
+        """For advice: a command that has `--state`, as it must be typed here to reach this one."""
+        import shlex
+
+        where = "" if self.is_implied() else f" --state {shlex.quote(self.path)}"
+        return f"`headrace {words}{where}`"
+
+    def is_implied(self) -> bool:
+        return not os.environ.get("HEADRACE_URI") and self.path == self.default().path
 
     def spool(self, rank: int) -> str:
         return self.join("spool", str(rank))
@@ -84,7 +94,7 @@ class StateDir:
 
     def read_owner(self) -> Owner | None:
         try:
-            with open(self._owner, "rb") as file:
+            with open(self.owner_record, "rb") as file:
                 record: dict[str, Any] = json.load(file)
             return Owner(**{name: record[name] for name in Owner._fields if name in record})
         except PermissionError:
@@ -92,14 +102,21 @@ class StateDir:
         except (OSError, ValueError, TypeError):
             return None
 
+    def describe_silence(self) -> str:
+        """For a state whose lock is held, while nothing answers at its socket."""
+        return (
+            f"{self.path} is held by a check, a backup, or a manager that does not answer; "
+            f"try again later, or see {self.log}"
+        )
+
     def write_owner(self, owner: Owner) -> None:
-        write_atomically(self._owner, json.dumps(owner._asdict()).encode())
+        write_atomically(self.owner_record, json.dumps(owner._asdict()).encode())
 
     def touch_owner(self) -> None:
-        os.utime(self._owner)
+        os.utime(self.owner_record)
 
     def owner_touched_at(self) -> float:
-        return os.stat(self._owner).st_mtime
+        return os.stat(self.owner_record).st_mtime
 
 
 def socket_path(runtime_dir: str) -> str:

@@ -85,23 +85,25 @@ class Doorway:
         self._refusal = refusal
         self._retry: Timer | None = None
         self._reactor = reactor
-        self._path = path
+        self.socket_path = path
         self._on_connection = on_connection
         self._to_all = False
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(path)
-        os.chmod(path, 0o600)
-        self._socket.listen(socket.SOMAXCONN)
-        self._socket.setblocking(False)
+        self._socket = _listen(path)
+
+    def bind_again(self) -> None:
+        """For an open doorway whose socket was removed."""
+        new = _listen(self.socket_path)
+        self.pause()
+        self._socket.close()
+        self._socket = new
+        self.open(self._to_all)
 
     def open(self, to_all: bool) -> None:
         """With `to_all`, everything else in the socket's directory must be private by itself."""
         self._to_all = to_all
         if to_all:
-            os.chmod(self._path, 0o666)
-            os.chmod(os.path.dirname(self._path), 0o711)
+            os.chmod(self.socket_path, 0o666)
+            os.chmod(os.path.dirname(self.socket_path), 0o711)
         self._reactor.watch(self._socket.fileno(), self._accept)
 
     def pause(self) -> None:
@@ -132,3 +134,14 @@ class Doorway:
             )
             with connection, contextlib.suppress(OSError):
                 connection.send(self._refusal(reason), socket.MSG_DONTWAIT)
+
+
+def _listen(path: str) -> socket.socket:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    os.chmod(path, 0o600)
+    listener.listen(socket.SOMAXCONN)
+    listener.setblocking(False)
+    return listener

@@ -182,3 +182,21 @@ def test_with_its_identity_damaged_an_agents_processes_are_still_killed(hr, dama
     assert job.wait().result == "FAILED"
     assert is_gone(pid)
     check_reported_and_kept(hr, path.with_name("identity.json.damaged"), data)
+
+
+def test_a_spool_from_before_end_marks_is_delivered_and_not_called_damaged(hr):
+    hr.start()
+    gate = hr.gate()
+    job = hr.sh(f"echo; {gate.wait}; echo last words; exit 7")
+    await_lines(job)
+    agent = hr.agent_pid()
+    hr.kill_manager()
+    gate.open()
+    await_spooled(hr, b"Exited", count=1)
+    kill_and_wait(agent)
+    spoil(hr, cut, lambda data: -8)
+    identity = hr.state / "spool/0/identity.json"
+    identity.write_text(identity.read_text().replace(',"end_marks":true', ""))
+    hr("check")
+    assert (job.wait().returncode, job.output()) == (7, "\nlast words\n")
+    assert "damaged" not in (hr.state / "headrace.log").read_text()

@@ -20,6 +20,7 @@ from headrace.system.statedir import StateDir
 
 from support.damage import PAGE, files_in, pages_of, query, zero
 from support.harness import Sandbox, await_lines, is_gone
+from support.observing import await_condition
 
 
 @pytest.fixture
@@ -197,3 +198,18 @@ def test_a_refused_backup_leaves_nothing(hr):
 def test_only_the_owner_may_ask_for_one():
     with pytest.raises(RefusedError, match="only the instance's owner may"):
         authorize_guest(None, os.geteuid() + 1, Backup(destination="/anywhere"))
+
+
+@pytest.mark.parametrize("then", [["jobs"], ["check"], ["backup", "other"]], ids=" ".join)
+def test_the_draft_of_a_killed_backup_is_removed(hr, then):
+    hr.start()
+    (settings := hr.state / "settings.json").rename(hr.root / "settings.json")
+    os.mkfifo(settings)  # at which the backup waits, with its database copied
+    command = hr.spawn("backup", "copy")
+    await_condition(lambda: list(hr.cwd.glob(".copy.*/headrace.db")))
+    command.kill()
+    hr.kill_manager()
+    (hr.root / "settings.json").rename(settings)
+    hr(*then)
+    assert [path.name for path in hr.cwd.iterdir()] == then[1:]
+    assert not list(hr.state.glob("unfinished-backup*"))

@@ -84,7 +84,7 @@ def test_a_manager_loads_what_is_intact_and_keeps_the_damage_aside(hr, harm):
     damaged = database.read_bytes()
     warning = hr("start", "--detach").stderr
     (aside,) = hr.state.glob("damaged-*")
-    assert "the state was damaged and has been mended" in warning and str(aside) in warning
+    assert "the state was damaged and has been repaired" in warning and str(aside) in warning
     assert (aside / "headrace.db").read_bytes() == damaged
     assert (aside / "report.txt").read_text().startswith("damaged: the database")
     assert statuses(hr).count("COMPLETED") >= 40
@@ -94,7 +94,7 @@ def test_a_manager_loads_what_is_intact_and_keeps_the_damage_aside(hr, harm):
 
 
 @pytest.mark.parametrize("table", ["output", "receipts"], ids=["a read", "a write"])
-def test_damage_that_is_met_later_is_mended_while_jobs_run_on(hr, table):
+def test_damage_that_is_met_later_is_repaired_while_jobs_run_on(hr, table):
     database, _ = stopped_with_history(hr, jobs=3)
     (page,) = pages_of(database, table)
     zero(database, page, PAGE)
@@ -108,7 +108,7 @@ def test_damage_that_is_met_later_is_mended_while_jobs_run_on(hr, table):
         assert running.wait().success
     else:
         done = hr("run", "true")
-    assert "the state was damaged and has been mended" in done.stderr
+    assert "the state was damaged and has been repaired" in done.stderr
     assert statuses(hr) == ["SCHED"] + ["COMPLETED"] * 4
     assert "Traceback" not in (hr.state / "headrace.log").read_text()
 
@@ -116,7 +116,7 @@ def test_damage_that_is_met_later_is_mended_while_jobs_run_on(hr, table):
 def test_an_event_that_cannot_be_read_does_not_stop_a_manager(hr):
     database, held = stopped_with_history(hr, jobs=1)
     sql(database, "UPDATE events SET body = x'5b5b00' WHERE seq = (SELECT max(seq) FROM events)")
-    assert "has been mended" in hr("start", "--detach").stderr
+    assert "has been repaired" in hr("start", "--detach").stderr
     assert hr.instance.job(held).info().exception.type == "damage"
     assert "Traceback" not in (hr.state / "headrace.log").read_text()
 

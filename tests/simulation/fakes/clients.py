@@ -5,9 +5,15 @@ from functools import partial
 
 from headrace.protocol.agent_messages import Relayed
 from headrace.protocol.frames import HEADER, frame
+from headrace.server.instance.upkeep import Upkeep
 from headrace.server.rpc.clients import Listener
 
 from simulation.fakes.daemon import this_daemon
+
+
+class SocketlessUpkeep(Upkeep):
+    def _restore_files(self):
+        pass
 
 
 class SocketlessListener(Listener):

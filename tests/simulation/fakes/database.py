@@ -13,24 +13,55 @@ class FallibleDatabase(Database):
         super().__init__(*arguments, **options)
         self.connection.execute("PRAGMA synchronous = OFF")  # no power is really lost
         self._manager = this_daemon()
+        self.reserve_spent = False
         self._manager.at_exit.append(self.close)  # which rolls back
 
     def write(self, *arguments):
         # A write reaches the disk before its commit only when the cache spills.
-        if self._manager.machine.disk_is_full and self._manager.world.chance(0.1):
+        if self._is_full() and self._manager.world.chance(0.1):
             self._fail("write fails")
         return super().write(*arguments)
 
     def commit(self):
         if self.connection.in_transaction:
             self._manager.boundary("before a commit")
-            if self._manager.machine.disk_is_full:
+            if self._is_full():
                 self._fail("commit fails")
         super().commit()
+
+    def _is_full(self):
+        return self._manager.machine.disk_is_full and not self.reserve_spent
 
     def _fail(self, what):
         self._manager.world.note(self._manager, what)
         raise sqlite3.OperationalError("database or disk is full")
+
+
+class EndlessReserve:
+    """Once it is spent, every commit succeeds though the disk is full."""
+
+    def __init__(self, database):
+        self._database, self._manager = database, this_daemon()
+        self.commit_failed = False
+
+    @property
+    def spent(self):
+        return self._database.reserve_spent
+
+    def spend_if_full(self):
+        if self._manager.machine.disk_is_full and not self.spent:
+            self._manager.world.note(self._manager, "reserve spent")
+            self._database.reserve_spent = True
+
+    def refill(self):
+        self._database.reserve_spent &= self._manager.machine.disk_is_full
+        return not self.spent
+
+    def grow(self):
+        pass
+
+    def close(self, keep):
+        pass
 
 
 class WatchedEngine(Engine):

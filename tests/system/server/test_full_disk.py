@@ -1,5 +1,8 @@
 """The state on a small file system of its own, which really fills."""
 
+import os
+import shutil
+import signal
 import subprocess
 import time
 
@@ -178,12 +181,64 @@ def test_work_that_falls_due_meanwhile_waits_without_spinning(hr, disk):
     assert job.wait().success
 
 
-def test_a_shutdown_says_that_it_has_to_wait_and_then_goes_on(hr, disk):
+@pytest.mark.parametrize("how", ["command", "signal"])
+def test_a_shutdown_works_and_so_does_a_purge_after_it(hr, disk, how):
     job, manager = hr.sh("echo; exec sleep 999"), hr.instance.uptime()["pid"]
     await_lines(job)
     disk.fill()
-    assert says_full(hr, hr.refusal("shutdown"))
-    check_not_spinning(manager)
-    disk.free()
+    hr("shutdown") if how == "command" else os.kill(manager, signal.SIGTERM)
     wait_for_exit(manager)
     assert job.info().result == "CANCELED"
+    hr("shutdown")
+    disk.fill()
+    hr("job", "purge", "--force", "--num-limit=0")
+    assert hr.instance.last(None) == []
+
+
+def test_a_job_that_prints_without_end_leaves_space_for_the_others(hr, disk):
+    hr.start("--test-size=1", "--test-cores=2")
+    flood = hr.sh("exec yes")
+    flood.wait_event("memo")
+    assert "output was dropped" in hr("why", flood.id).stdout
+    assert hr("run", "echo", "bystander").stdout == "bystander\n"
+    hr("cancel", flood.id)
+    assert flood.wait().result == "CANCELED"
+    assert "output was dropped" in hr("why", flood.id).stdout
+    assert flood.output().startswith("y\n" * 2**20)
+    assert "output is dropped from here on" in flood.output("stderr")
+    assert "cannot write to" not in (hr.state / "headrace.log").read_text()
+    hr("job", "purge", "--force", flood.id)
+    assert len(hr("run", "head", "-c3000000", "/dev/zero").stdout) == 3000000
+
+
+def test_following_the_advice_leads_out_though_nobody_else_frees_space(hr, disk):
+    hr.start("--test-size=1", "--test-cores=1")
+    hr.sh("head -c 20000000 /dev/zero").wait()
+    gate = hr.gate()
+    flood, waiting = hr.sh(f"echo; {gate.wait}; exec yes"), hr.sh("echo ran")
+    await_lines(flood)
+    hr.instance.submit(["true"]).cancel()
+    disk.fill()
+    gate.open()
+    while not (refused := hr("submit", "--cc=1-5000", "--urgency=0", "true", status=None).stderr):
+        pass  # the WAL may have had some space left
+    assert "`headrace cancel` and `headrace job purge`" in refused
+    hr("cancel", flood.id)
+    assert flood.wait().result == "CANCELED"
+    assert "the state's disk is full" in hr("why", waiting.id).stdout
+    assert says_full(hr, hr.refusal("submit", "true"))
+    hr("job", "purge", "--force", "--num-limit=0")
+    assert waiting.wait().success
+    assert hr("run", "echo", "fine").stdout == "fine\n"
+
+
+def test_without_a_manager_the_spool_stops_short_of_the_last_space(hr, disk):
+    gate = hr.gate()
+    flood = hr.sh(f"echo; {gate.wait}; exec yes")
+    await_lines(flood)
+    hr.kill_manager()
+    gate.open()
+    await_condition(lambda: "nearly full" in (hr.state / "headrace.log").read_text())
+    assert shutil.disk_usage(hr.state).free > 2**23
+    hr("cancel", flood.id)
+    assert flood.wait().result == "CANCELED"

@@ -8,7 +8,7 @@ import msgspec
 import psutil
 import zmq
 
-from headrace.protocol.agent_messages import Dismiss, FromManager, Hello, Welcome
+from headrace.protocol.agent_messages import AGENT_PROTOCOL, Dismiss, FromManager, Hello, Welcome
 
 from support.harness import await_lines, kill_and_wait, wait_for_exit
 from support.hosts import Hosts, needs
@@ -39,7 +39,7 @@ def test_nothing_listens_unless_asked(hr):
     assert listening(hr.json("uptime", "--json")["pid"]) == ["127.0.0.1"]
 
 
-def greet(ticket, keys, protocol=2):
+def greet(ticket, keys, protocol=AGENT_PROTOCOL):
     """The manager's answer to a greeting, or None if the handshake fails."""
     with zmq.Context() as context, context.socket(zmq.DEALER) as peer:
         peer.linger = 0
@@ -71,7 +71,7 @@ def test_only_a_peer_with_the_key_and_the_protocol_gets_anything(hr):
     with socket.create_connection(("127.0.0.1", ticket["port"])) as raw:
         raw.sendall(b"GET / HTTP/1.0\r\n\r\n")
     assert greet(ticket, keys, protocol=99) == Dismiss(
-        "it speaks protocol 99, and the manager 2", "refused"
+        f"it speaks protocol 99, and the manager {AGENT_PROTOCOL}", "refused"
     )
     assert len(hr.instance.nodes()) == 1
     assert isinstance(greet(ticket, keys), Welcome)

@@ -1,6 +1,7 @@
 """Which requests wait for prefetched jobs to come back."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -35,7 +36,8 @@ def test_a_request_waits_only_for_jobs_that_it_would_change_or_overtake(
     prefetched = stream_until_in_line(model)
     request = make_request(prefetched[-1], model.running()[0])
     waits = 0
-    for _ in prepare(SimpleNamespace(core=model.face), SimpleNamespace(is_owner=True), request):
+    engine = SimpleNamespace(core=model.face, reserve=Mock())
+    for _ in prepare(engine, SimpleNamespace(is_owner=True), request):
         waits += 1
         model.settle()
         assert waits == 1, "the jobs did not come back"

@@ -10,7 +10,15 @@ import os
 
 import msgspec
 
-from headrace.agent.link.spool import DAMAGED, Spool, begin_spool, files_in
+from headrace.agent.link.spool import (
+    DAMAGED,
+    Spool,
+    add_end_mark,
+    begin_spool,
+    damaged_files,
+    files_in,
+    files_without_end_mark,
+)
 from headrace.system.files import write_atomically
 
 _FILE_NAME = "identity.json"
@@ -25,6 +33,7 @@ class Identity(msgspec.Struct):
     predecessor: str | None = None  # one that died, whose last reports are still to be delivered
     boot: str = ""
     spool_survived: bool = False  # no reboot can have cost the predecessor's spool a write
+    end_marks: bool = False  # whether the spool's files are sure to have been written with them
 
     def save(self, directory: str) -> None:
         write_atomically(os.path.join(directory, _FILE_NAME), msgspec.json.encode(self))
@@ -32,14 +41,20 @@ class Identity(msgspec.Struct):
 
 def assume_identity(directory: str) -> Identity:
     with open("/proc/sys/kernel/random/boot_id") as boot_id:
-        identity = Identity(os.urandom(8).hex(), boot=boot_id.read().strip())
+        identity = Identity(os.urandom(8).hex(), boot=boot_id.read().strip(), end_marks=True)
     last = _last_identity(directory)
+    for path in _early_files(directory):
+        add_end_mark(path)
+        if last:  # nothing shows that it is whole, as after a reboot
+            last.boot, last.left_in_order = "", False
     # If a report were missing from the spool, a repeated launch could be run a second time.
     carries_on = last and last.left_in_order and Spool(directory, last.incarnation).whole
     if last:
         survived = last.boot == identity.boot and (last.spool_survived or not last.predecessor)
         if carries_on:
-            identity = msgspec.structs.replace(last, left_in_order=False, boot=identity.boot)
+            identity = msgspec.structs.replace(
+                last, left_in_order=False, boot=identity.boot, end_marks=True
+            )
         else:
             identity.predecessor = last.predecessor or last.incarnation
         identity.spool_survived = survived
@@ -50,6 +65,22 @@ def assume_identity(directory: str) -> Identity:
     if not carries_on:
         begin_spool(directory, identity.incarnation)
     return identity
+
+
+def damage_in(directory: str) -> list[str]:
+    """The spool's files that the next agent will set aside. This changes nothing."""
+    early = _early_files(directory)
+    return [path for path in damaged_files(directory) if path not in early]
+
+
+def _early_files(directory: str) -> list[str]:
+    with (
+        contextlib.suppress(OSError, ValueError, msgspec.DecodeError),
+        open(os.path.join(directory, _FILE_NAME), "rb") as file,
+    ):
+        if not msgspec.json.decode(file.read(), type=Identity).end_marks:
+            return files_without_end_mark(directory)
+    return []
 
 
 def _last_identity(directory: str) -> Identity | None:

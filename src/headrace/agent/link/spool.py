@@ -14,10 +14,13 @@ import struct
 from array import array
 from zlib import crc32
 
+from headrace.system.files import spare_bytes
+
 _RECORD_HEADER = struct.Struct("!II")  # length, checksum
 _END = _RECORD_HEADER.pack(0, 0x454E4421)
 _SEGMENT_BYTES = 8 * 2**20
 _TRIM_BYTES = 2**17  # a smaller file stays in use though it is all committed, to save making one
+_UNCHECKED_BYTES = 2**17  # of a file, which are written without a look at the free space
 DAMAGED = ".damaged"  # ends the name of a file that is kept for a person to look at
 
 log = logging.getLogger(__name__)
@@ -108,7 +111,11 @@ class _Segment:
                 os.unlink(self.path)
 
     def _write(self, data: bytes) -> None:
+        assert self.path
         fd, start = self._descriptor(), self.offsets[-1]
+        grows = (start + len(data)) // _UNCHECKED_BYTES > start // _UNCHECKED_BYTES
+        if grows and spare_bytes(self.path) < len(data):
+            raise OSError("the disk is nearly full")
         if os.pwrite(fd, data, start) < len(data):
             os.pwrite(fd, _END, start)
             os.ftruncate(fd, start + len(_END))
@@ -139,6 +146,21 @@ def damaged_files(directory: str) -> list[str]:
     """Damaged files that no agent has set aside yet. This changes nothing."""
     unseen = ((n, path) for _, n, path in files_in(directory) if not path.endswith(DAMAGED))
     return [path for first, path in unseen if not _Segment(first, path).load()]
+
+
+def files_without_end_mark(directory: str) -> list[str]:
+    """Those that end with a whole record, as an early version wrote them."""
+    found = []
+    for _, first, path in files_in(directory):
+        (segment := _Segment(first, path)).load()
+        if segment.offsets[-1] == os.path.getsize(path) and not path.endswith(DAMAGED):
+            found.append(path)
+    return found
+
+
+def add_end_mark(path: str) -> None:
+    with open(path, "ab") as file:
+        file.write(_END)
 
 
 def begin_spool(directory: str, incarnation: str) -> None:

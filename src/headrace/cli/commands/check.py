@@ -20,7 +20,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from headrace.agent.link.spool import damaged_files
+from headrace.agent.link.identity import damage_in
 from headrace.cli.console import Args, Parser
 from headrace.client.lifetime import stop_instance
 from headrace.client.link.address import Address
@@ -70,9 +70,10 @@ def _refuse_if_running(address: Address) -> None:
         if not connection.open():
             return
     if not connection.greeting["dormant"]:
+        command = address.state_dir().command
         raise StateError(
             f"a manager (pid {connection.greeting['pid']}) is running; stop it with "
-            "`headrace shutdown`, or check a copy from `headrace backup`"
+            f"{command('shutdown')}, or check a copy from {command('backup DEST')}"
         )
     stop_instance(address)  # it was up only to answer questions
 
@@ -88,7 +89,7 @@ def _other_problems(state: StateDir, lock: int) -> Iterator[str]:
     for name in sorted(os.listdir(spools)):
         # Skip the spool of a running agent, which may be in the middle of a write.
         if name.isdecimal() and not _has_agent(state, int(name)):
-            for path in damaged_files(state.spool(int(name))):
+            for path in damage_in(state.spool(int(name))):
                 yield f"{path} is not whole; the next agent delivers what is, and keeps it aside"
 
 
@@ -111,7 +112,8 @@ def _print(state: StateDir, findings: Findings, dry_run: bool) -> None:
     elif earlier := kept_aside(state.database):
         print(f"an earlier repair is described in {os.path.join(earlier[-1], REPORT)}")
     if findings.counts[Kind.HELD] and not dry_run:
-        print("release a held job with `headrace job urgency ID default`, or cancel it")
+        where = "" if state.is_implied() else f", with HEADRACE_STATE={state.path}"
+        print(f"release a held job with `headrace job urgency ID default`, or cancel it{where}")
 
 
 def _print_json(state: StateDir, findings: Findings, dry_run: bool) -> None:

@@ -11,6 +11,7 @@ from headrace.client.link.address import Address
 
 
 def configure(parser: Parser) -> None:
+    parser.add_argument("--state", metavar="DIR", help="stop the instance of this state directory")
     parser.flag("--background", help="return without waiting until it has stopped")
     parser.flag("--quiet", help="say nothing if it was not running")
     parser.flag(
@@ -19,5 +20,5 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    if not stop_instance(Address(), wait=not args.background) and not args.quiet:
+    if not stop_instance(Address(state=args.state), wait=not args.background) and not args.quiet:
         complain("the instance was not running")

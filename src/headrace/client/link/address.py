@@ -45,9 +45,9 @@ class Address:
                 f"the manager at {self.uri} has died and has not come back; your jobs are kept, "
                 "and any command of root's on that instance starts it again"
             )
-        raise UnreachableError(
-            f"no instance answers at {self.uri}; unset HEADRACE_URI to use your default instance"
-        )
+        inherited = self.uri == os.environ.get("HEADRACE_URI")
+        advice = "; unset HEADRACE_URI to use your default instance" if inherited else ""
+        raise UnreachableError(f"no instance answers at {self.uri}{advice}")
 
     def is_guest(self) -> bool:
         """Whether this is root's multi-user instance, whose manager only root can start."""

@@ -9,12 +9,23 @@ from headrace import errors
 from headrace.client.link.address import Address
 from headrace.errors import FormatError, RefusedError, UnreachableError
 from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size, frame
-from headrace.protocol.requests import Hello, Reply, Request
+from headrace.protocol.requests import (
+    DescribeQueues,
+    Drain,
+    Hello,
+    Reply,
+    Request,
+    SetQueues,
+    Shutdown,
+)
 
 if TYPE_CHECKING:
     from headrace.protocol import replies
 
 _CONNECT_SECONDS = 120.0
+# These never change, so that a manager of another version can be emptied and stopped.
+_OF_ANY_VERSION = (DescribeQueues, SetQueues, Drain, Shutdown)
+_EARLY_MISMATCH = "which this version cannot talk to"  # how managers before protocol 3 refuse
 MANAGER_DEATHS = 10  # within one request, before giving up on it
 
 
@@ -33,7 +44,7 @@ class Connection:
         self._reason = reason
         self._socket: socket.socket | None = None
         self._request = b""
-        self._was_cut_off = False
+        self._was_cut_off = self._suits_any_version = False
 
     def call(
         self, request: Request[Reply], payload: bytes = b"", *, deadline: float | None = None
@@ -48,6 +59,7 @@ class Connection:
 
     def send(self, request: Request[Any], payload: bytes = b"") -> None:
         self._request = _encode(request, payload)
+        self._suits_any_version = isinstance(request, _OF_ANY_VERSION)
         self._deliver()
 
     def receive(self, request: Request[Reply], deadline: float | None = None) -> Reply:
@@ -81,7 +93,7 @@ class Connection:
 
             state = self.address.state_dir()
             if time.monotonic() > give_up:
-                raise UnreachableError(f"the manager of {state.path} does not answer")
+                raise UnreachableError(state.describe_silence())
             if not launch_manager(state, self._reason):
                 time.sleep(pause := min(2 * pause, 1.0))  # another is just starting, or leaving
         return True
@@ -96,8 +108,7 @@ class Connection:
         self._was_cut_off = self._socket is not None
         try:
             if self._socket:
-                self._write(_encode(hello := Hello(protocol=CLIENT_PROTOCOL)))
-                self.greeting = self.receive_once(hello)
+                self.greeting = self._say_hello(CLIENT_PROTOCOL)
         except OSError:
             self.close()
         except RefusedError:
@@ -105,11 +116,30 @@ class Connection:
             raise
         return self._socket is not None
 
+    def _say_hello(self, protocol: int) -> "replies.Hello":
+        self._write(_encode(hello := Hello(protocol=protocol)))
+        try:
+            return self.receive_once(hello)
+        except RefusedError as error:
+            if _EARLY_MISMATCH not in str(error) or protocol == 1:
+                raise
+        return self._say_hello(protocol - 1)
+
+    def _refuse_other_version(self) -> None:
+        if self.greeting.get("protocol") != CLIENT_PROTOCOL and not self._suits_any_version:
+            raise RefusedError(
+                f"the running manager (pid {self.greeting['pid']}) is another version of Headrace; "
+                "to lose nothing, run `headrace queue stop --all`, `headrace queue idle`, "
+                "`headrace shutdown` and `headrace queue start --all`. "
+                "A shutdown alone cancels the running jobs"
+            )
+
     def _deliver(self) -> None:
         """A request that was not sent whole has done nothing, so it can always be sent again."""
         for _ in range(MANAGER_DEATHS):
             if not self.open():
                 break
+            self._refuse_other_version()
             assert self._socket
             try:
                 self._socket.settimeout(None)

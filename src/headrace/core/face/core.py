@@ -41,9 +41,10 @@ class CoreFace:
         self.call_at = core.timers.span_until
         self.clock_stepped = core.timers.clock_stepped
 
-    def end(self, scheduling: bool = True) -> Step:
-        """Ends the step. Without `scheduling`, no job starts in it."""
-        self._core.scheduling = scheduling
+    def end(self, scheduling: bool = True, disk_full: bool = False) -> Step:
+        """Ends the step. Without `scheduling`, or with a full disk, no job starts in it."""
+        self._core.scheduling = scheduling and not disk_full
+        self._core.queues.disk_full = disk_full
         return self._core.end()
 
     @property

@@ -38,6 +38,7 @@ class Queues:
         # Names of queues, each with the reason that was given.
         self.disabled: dict[str, str] = dict(metadata.get("disabled", {}))
         self.stopped: dict[str, str] = dict(metadata.get("stopped", {}))
+        self.disk_full = False  # which stops them all
         self.shape_in = lru_cache(maxsize=1024)(self._shape_in)
 
     def of(self, job: Job) -> QueueRules:

@@ -1,5 +1,6 @@
 """Why a queued job has not started. Nothing is stored: it is worked out when somebody asks."""
 
+import shlex
 from typing import NamedTuple
 
 from headrace.core.core import Core
@@ -44,9 +45,12 @@ class Reasons:
         if not self._instance_runs:
             cure = "headrace start --detach"
             return Reason("instance-stopped", f"waits for the instance to be started with `{cure}`")
+        if core.queues.disk_full:
+            cure = "free some space there, perhaps with `headrace job purge`"
+            return Reason("disk-full", f"waits because the state's disk is full; {cure}")
         if (queue := core.queues.stopper_of(core.queues.of(job))) is not None:
             note = core.queues.stopped[queue]
-            cure = f"`headrace queue start{queue and f' {queue}'}` starts it"
+            cure = f"`headrace queue start{queue and f' {shlex.quote(queue)}'}` starts it"
             text = f"waits because {called(queue)} is stopped{note and f' ({note})'}; {cure}"
             return Reason("queue-stopped", text)
         if fault := core.scheduler.fault:

@@ -17,7 +17,7 @@ from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
-from headrace.model.job.explanation import Explanation
+from headrace.model.job.explanation import OUTPUT_LOST, Explanation
 from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.model.resources.rset import describe
@@ -42,6 +42,8 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
         text = _queued(inquiry, forecasts.for_question(inquiry), job, facts)
+    if job.memo and OUTPUT_LOST in job.memo:
+        text += f"; {job.memo[OUTPUT_LOST]}"
     facts["why"] = f"{named(job)} {text}"
     return facts
 

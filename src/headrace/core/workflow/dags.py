@@ -1,5 +1,6 @@
 """Named DAGs: their members, their counts, and the jobs that wait for a whole one."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -120,7 +121,7 @@ class Dags:
         dag = self.get(wait.detail[1])
         name, count = dag.record.name, len(dag.members)
         parts = [f"the last {plural(count, 'job')} of the DAG {name}"] if count else []
-        parts += [f"`headrace dag close {name}`"] if dag.is_open else []
+        parts += [f"`headrace dag close {shlex.quote(name)}`"] if dag.is_open else []
         return Obstacle(" and for ".join(parts) or f"the DAG {name}", dag.members.values(), count)
 
     def _hold(self, dag_id: int) -> Dag:

@@ -2,6 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+OUTPUT_LOST = "output_lost"  # the key of a memo that says why, which `why` repeats
+
 
 class Explanation(TypedDict):
     why: str

@@ -45,6 +45,7 @@ from headrace.protocol.channel import Channel
 from headrace.server.cluster.exchange import Exchange
 from headrace.server.engine import Engine
 from headrace.server.rpc.clients import Listener
+from headrace.store.checksums import DAMAGE, DamageError
 from headrace.system.reactor import Reactor, Timer
 
 _HEARTBEATS_BEFORE_LOST = 6
@@ -104,12 +105,18 @@ class Agents:
         self._to_greet: set[bytes] = set()  # peers that are ignored until the back-off is over
         self._greeting: Timer | None = None
         self.dirty: set[int] = set()  # jobs whose waiters must be woken, though no event came
+        self.outdated: set[int] = set()  # ranks whose local agents are of another version
         self.printed: set[int] = set()
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(FromAgent).decode
         self.channel = Channel(reactor, zmq.ROUTER, lambda up: None if up else on_disconnect())
-        self.channel.socket.bind(endpoint)
-        os.chmod(endpoint.removeprefix("ipc://"), 0o600)
+        self.socket_path = endpoint.removeprefix("ipc://")
+        self.bind()
+
+    def bind(self) -> None:
+        """Call it again if the socket was removed. Links that exist stay."""
+        self.channel.socket.bind("ipc://" + self.socket_path)
+        os.chmod(self.socket_path, 0o600)
 
     def receive(self) -> None:
         for peer, data in self.channel.receive(256):
@@ -222,6 +229,9 @@ class Agents:
 
     def _greeted(self, peer: bytes, hello: Hello) -> None:
         core = self._engine.core
+        if hello.protocol != AGENT_PROTOCOL and not hello.member:
+            self.outdated.add(hello.rank)  # a dismissal would make it discard its spool
+            return
         if (
             hello.member
             and hello.group
@@ -271,7 +281,7 @@ class Agents:
             return
         for report in fresh:
             if engine.core.nodes.report(rank, report) and isinstance(report, Output):
-                engine.store.outputs.append(report)
+                engine.output.add(report)
                 self.printed.add(report.job)
         link.received = message.first + len(message.reports) - 1
         # Store the count only for reports that do harm if repeated after a restart: output would
@@ -298,7 +308,14 @@ class Agents:
         if len(link.templates) > _TEMPLATES_PER_AGENT:
             link.templates.clear()
             instructions.append(ForgetTemplates())
-        instructions += [self._run(link, o) if isinstance(o, Launch) else o for o in orders]
+        for order in orders:
+            if not isinstance(order, Launch):
+                instructions.append(order)
+                continue
+            try:
+                instructions.append(self._run(link, order))
+            except DamageError as error:
+                self._reactor.after(0, partial(self._fail_damaged, order.job, str(error)))
         if link.leaving:
             link.leaving = False
             instructions.append(Farewell())
@@ -307,9 +324,19 @@ class Agents:
     def _run(self, link: AgentLink, launch: Launch) -> Run:
         jobspecs, jobspec = self._engine.store.jobspecs, None
         if launch.template not in link.templates:
-            link.templates.add(launch.template)
             jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
-        return Run(launch, *jobspecs.command(launch.job), jobspec)
+        run = Run(launch, *jobspecs.command(launch.job), jobspec)
+        link.templates.add(launch.template)
+        return run
+
+    def _fail_damaged(self, job_id: int, cause: str) -> None:
+        """Its launch was not sent. A prefetched job comes back, to fail when its turn comes."""
+        core = self._engine.core
+        core.recall([job_id])
+        if (job := core.jobs.get(job_id)) and job.running and not job.fatal:
+            log.error("job %d is damaged: %s", job.id, cause)
+            note = f"{cause}; submit the job again"
+            core.controls.raise_exception(job, DAMAGE, 0, note, os.geteuid())
 
 
 def _rank_for(hello: Hello, known: Mapping[int, Node], local_agents: int) -> int:

@@ -1,10 +1,12 @@
 """Requests about the instance as a whole."""
 
 import os
+import shlex
+import sys
 
 from headrace.errors import RefusedError
 from headrace.protocol import replies, requests
-from headrace.protocol.frames import CLIENT_PROTOCOL
+from headrace.protocol.frames import CLIENT_PROTOCOL, FIRST_TO_COMPARE
 from headrace.server.instance.backup import write_backup
 from headrace.server.instance.phases import Phase
 from headrace.server.rpc.calls import EXIT, Call, Waiting
@@ -14,15 +16,17 @@ from headrace.version import __version__
 
 @reads(requests.Hello)
 def hello(context: Context, call: Call, request: requests.Hello) -> Waiting[replies.Hello]:
-    if request.protocol != CLIENT_PROTOCOL:
+    if request.protocol < FIRST_TO_COMPARE:
+        stop = shlex.join([sys.executable, "-m", "headrace", "shutdown"])
         raise RefusedError(
-            f"the running manager is Headrace {__version__}, which this version cannot talk to; "
-            f"kill -9 {os.getpid()}, which loses nothing, and try again"
+            f"the running manager is a newer Headrace, {__version__}; upgrade this one too. "
+            f"`{stop}` stops the manager, and cancels its running jobs"
         )
     phases = context.phases
-    if phases.phase in (Phase.LEAVING, Phase.GONE):
+    if phases.phase in (Phase.LEAVING, Phase.GONE) or context.ownership.is_displaced():
         yield EXIT  # the client sees us go, and starts another manager
-    return {
+    return {  # type: ignore[typeddict-unknown-key]
+        "protocol": CLIENT_PROTOCOL,
         "dormant": phases.phase is Phase.DORMANT,
         "pid": os.getpid(),
         "host": os.uname().nodename,

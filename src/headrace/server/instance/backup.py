@@ -7,9 +7,8 @@ processes or machines: no spool, keys, socket or Slurm job name. So both can run
 import contextlib
 import json
 import os
-import shutil
+import shlex
 import sqlite3
-import tempfile
 import time
 from contextlib import closing
 
@@ -17,6 +16,7 @@ from headrace.config.settings import NEST_END_FILE
 from headrace.errors import RefusedError, StateError
 from headrace.providers.slurm.surroundings import copy_surroundings
 from headrace.server.engine import Engine
+from headrace.server.instance.backup_drafts import draft_for, remove_abandoned_drafts
 from headrace.server.instance.offline import stopped
 from headrace.store.database import connect
 from headrace.store.recovery.inspection import connect_read_only, inspect
@@ -35,23 +35,18 @@ def write_backup(
     Returns the nested instances that it could not open, each with where its copy belongs.
     """
     _check_destination(state, destination)
-    parent, draft = os.path.dirname(destination), None
     try:
-        os.makedirs(parent, mode=0o700, exist_ok=True)
-        draft = tempfile.mkdtemp(prefix=f".{os.path.basename(destination)[:200]}.", dir=parent)
-        copy = StateDir(draft)
-        _copy_database(source, state, copy)
-        _copy_settings(state, copy, nested)
-        left_out = _copy_nests(state, copy)
-        sync(draft)
-        os.rename(draft, destination)
-        sync(parent)
+        with draft_for(state, destination) as draft:
+            copy = StateDir(draft)
+            _copy_database(source, state, copy)
+            _copy_settings(state, copy, nested)
+            left_out = _copy_nests(state, copy)
+            sync(draft)
+            os.rename(draft, destination)
+        sync(os.path.dirname(destination))
     except (OSError, sqlite3.Error) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise StateError(f"cannot back up to {destination}: {cause}") from None
-    finally:
-        if draft:
-            shutil.rmtree(draft, ignore_errors=True)
     return [(os.path.join(state.path, n), os.path.join(destination, n)) for n in left_out]
 
 
@@ -60,9 +55,10 @@ def back_up_stopped(
 ) -> list[tuple[str, str]]:
     """The same, with no manager. It changes nothing of the state, not even an older format."""
     with stopped(state):
+        remove_abandoned_drafts(state)
         seen = inspect(state.database)
         if seen.damage:
-            raise StateError(f"{state.path}: {seen.damage}; run `headrace check` first")
+            raise StateError(f"{state.path}: {seen.damage}; run {state.command('check')} first")
         if not seen.version:
             raise StateError(f"there is no state in {state.path}")
         with closing(connect_read_only(state.database, seen.wal)) as source:
@@ -108,7 +104,7 @@ def _copy_database(source: sqlite3.Connection, state: StateDir, copy: StateDir) 
             if not _is_whole(target):
                 raise StateError(
                     f"the database in {state.path} is damaged; stop the instance, and run "
-                    "`headrace check` first"
+                    f"`headrace check --state {shlex.quote(state.path)}` first"
                 )
             target.execute("PRAGMA secure_delete = ON")
             target.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (_TAKEN_AT, taken_at))
@@ -143,7 +139,7 @@ def _copy_settings(state: StateDir, copy: StateDir, nested: bool) -> None:
         try:
             settings = dict(json.load(file))
         except (ValueError, TypeError) as error:
-            raise StateError(f"{state.settings}: {error}; mend or remove it") from None
+            raise StateError(f"{state.settings}: {error}; correct or remove it") from None
         # These tie an instance to a process or a job, and the copy would go when that does.
         for key in ("parent-pid", "temporary", *(() if nested else ("nest",))):
             settings.pop(key, None)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.errors import StateError, UnreachableError
+from headrace.server.instance.backup_drafts import remove_abandoned_drafts
 from headrace.server.instance.offline import NEEDS_CHECK, check
 from headrace.server.instance.ownership import Ownership, Reason
 from headrace.server.manager import Manager
@@ -37,6 +38,7 @@ def run_manager(
     finish_replacing(state.database)
     seen = inspect(state.database)  # first, since the settings of a newer format may be strange too
     ownership, ready = Ownership(state, lock, reason, changes), False
+    remove_abandoned_drafts(state)
     checked = bool(seen.damage or seen.suspect or os.path.exists(state.join(NEEDS_CHECK)))
     warning = _repair(state) if checked and seen.version else {}
 
@@ -56,7 +58,7 @@ def run_manager(
             log.error("the state cannot be loaded", exc_info=error)
             raise StateError(
                 f"the state in {state.path} cannot be loaded ({error!r}), though a check finds "
-                f"nothing more to mend; see {state.log}"
+                f"nothing more to repair; see {state.log}"
             ) from None
         log.error("leaving, for the next manager to check the database: %r", error)
         os.close(os.open(state.join(NEEDS_CHECK), os.O_WRONLY | os.O_CREAT, 0o600))
@@ -71,7 +73,7 @@ def _repair(state: StateDir) -> dict[str, str]:
         return {}
     details = os.path.join(findings.kept_in, REPORT) if findings.kept_in else state.log
     outcome = findings.tally() if findings.has_losses else "no job was lost"
-    return {"warning": f"the state was damaged and has been mended ({outcome}); see {details}"}
+    return {"warning": f"the state was damaged and has been repaired ({outcome}); see {details}"}
 
 
 def _remove_unrecorded_runtime_dir(ownership: Ownership) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from headrace.errors import StateError
+from headrace.server.instance.backup_drafts import remove_abandoned_drafts
 from headrace.server.instance.ownership import refuse_if_owned_elsewhere
 from headrace.store.recovery.findings import Findings
 from headrace.store.recovery.repair import repair
@@ -38,6 +39,7 @@ def stopped(state: StateDir) -> Iterator[int]:
 
 def check(state: StateDir) -> Findings:
     """The caller holds the lock."""
+    remove_abandoned_drafts(state)
     findings = repair(state.database)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(state.join(NEEDS_CHECK))

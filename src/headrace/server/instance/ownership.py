@@ -14,7 +14,7 @@ from typing import Any, Literal
 from headrace.config.settings import NEST_END_FILE, Settings, read_settings
 from headrace.errors import FormatError, StateError
 from headrace.system.daemon import is_alive
-from headrace.system.files import write_atomically
+from headrace.system.files import has_left, write_atomically
 from headrace.system.statedir import (
     OPENS_SOON,
     URI_SCHEME,
@@ -24,6 +24,7 @@ from headrace.system.statedir import (
     socket_parent,
     socket_path,
     state_link,
+    try_lock,
 )
 
 Reason = Literal["start", "demand", "shutdown"]
@@ -67,6 +68,8 @@ class Ownership:
         )
         self.was_shut_down = self.is_over or bool(last and last.ended == "shutdown")
         self.runtime_dir = self.uri = ""
+        self._runtime_fd = self._database_fd = -1
+        self._ended: str | None = None  # as last recorded
 
     def claim(self) -> None:
         """The first write. Call it once the database is known to be one that we can read."""
@@ -81,11 +84,36 @@ class Ownership:
             here.runtime_dir if here else None, self.settings.multi_user
         )
         self.uri = URI_SCHEME + socket_path(self.runtime_dir)
-        # systemd-tmpfiles leaves a locked directory alone, however old.
-        fcntl.flock(os.open(self.runtime_dir, os.O_RDONLY), fcntl.LOCK_SH)
+        self._hold_runtime_dir()
         for name in os.listdir(self.runtime_dir):
             os.unlink(os.path.join(self.runtime_dir, name))
         os.symlink(state.path, state_link(self.runtime_dir))
+        # Closing any other kind of descriptor would release SQLite's lock.
+        self._database_fd = os.open(state.database, os.O_PATH)
+
+    def is_displaced(self) -> bool:
+        """Whether the database that the manager has open is no longer the one at its path."""
+        return has_left(self.state.database, self._database_fd)
+
+    def restore_files(self) -> None:
+        """Makes anew those that were removed, apart from the sockets."""
+        state = self.state
+        if has_left(state.manager_lock, self._lock) and (lock := try_lock(state.manager_lock)):
+            os.close(self._lock)
+            self._lock = lock
+        if has_left(self.runtime_dir, self._runtime_fd):
+            os.mkdir(self.runtime_dir, 0o700)  # this fails if someone else has taken the name
+            os.close(self._runtime_fd)
+            self._hold_runtime_dir()
+        if not os.path.islink(link := state_link(self.runtime_dir)):
+            os.symlink(state.path, link)
+        if not os.path.exists(state.owner_record):
+            self.record(self._ended)
+
+    def _hold_runtime_dir(self) -> None:
+        """systemd-tmpfiles leaves a locked directory alone, however old. So do other managers."""
+        self._runtime_fd = os.open(self.runtime_dir, os.O_RDONLY)
+        fcntl.flock(self._runtime_fd, fcntl.LOCK_SH)
 
     def over_since(self) -> float:
         """When the enclosing job ended. If that is unknown, when a manager was last alive."""
@@ -98,9 +126,13 @@ class Ownership:
         owner = Owner(os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpus)
         with _writing():
             self.state.write_owner(owner)
+        self._ended = ended
 
     def release(self, ended: str) -> None:
         shutil.rmtree(self.runtime_dir, ignore_errors=True)
+        if self.is_displaced():
+            os.close(self._lock)
+            return
         if self.settings.temporary:
             shutil.rmtree(self.state.path, ignore_errors=True)
         else:
@@ -116,7 +148,7 @@ class Ownership:
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, FormatError) as error:
-            raise StateError(f"{self.state.settings}: {error}; mend or remove it") from None
+            raise StateError(f"{self.state.settings}: {error}; correct or remove it") from None
         return saved
 
 
@@ -142,8 +174,20 @@ def _runtime_dir(last: str | None, multi_user: bool) -> str:
     if last:
         with contextlib.suppress(OSError):
             os.mkdir(last, 0o700)
-        if is_private_dir(last, searchable=True):
+        if is_private_dir(last, searchable=True) and not _is_held(last):
             # Private until the sockets in it have their own modes.
             os.chmod(last, 0o700 | (OPENS_SOON if multi_user else 0))
             return last
     return tempfile.mkdtemp(prefix="headrace-", dir=socket_parent())
+
+
+def _is_held(runtime_dir: str) -> bool:
+    """By a live manager, as when this state is a copy of that one's."""
+    fd = os.open(runtime_dir, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(fd)
+    return False

@@ -23,6 +23,8 @@ from headrace.server.rpc.clients import Listener
 from headrace.system.daemon import is_alive
 from headrace.system.reactor import Reactor, Timer
 
+DISPLACED = "was moved, replaced or deleted"
+
 _KNOWN_AGENTS_SECONDS = 5.0  # how long to wait for agents whose nodes are on record
 _NEW_AGENTS_SECONDS = 60.0
 _DORMANT_SECONDS = 1.0
@@ -67,6 +69,7 @@ class Phases:
         self._fleet_stopped: Callable[[], bool] | None = None
         self.phase = Phase.DORMANT
         self.ended = "shutdown"
+        self.abandoned = False
         self._since = self._idle_since = self._touched = time.monotonic()
         self._connections_seen = 0
         self._tick: Timer | None = None
@@ -102,6 +105,17 @@ class Phases:
             self._interrupted = interrupted
             self._enter(Phase.CLOSING)
 
+    def abandon(self) -> None:
+        """Leaves a state that is no longer at its path, through which agents cannot be watched."""
+        if not self.abandoned:
+            log.warning("stopping, since the state %s", DISPLACED)
+            self.abandoned, self._ranks = True, range(0)
+            self._agents.dismiss_all(f"the state {DISPLACED}")
+            for rank in list(self._agents.links):
+                self._agents.drop(rank)
+            self._engine.core.nodes.lose_all(f"the instance's state {DISPLACED}")
+            self._enter(Phase.LEAVING)
+
     def check_soon(self) -> None:
         """Looks for a dead agent several times, since its lock may outlast its connection."""
         for seconds in (0, 0.05, 0.6):
@@ -121,10 +135,10 @@ class Phases:
         self._tick = self._reactor.after(seconds, self._check)
 
     def _check(self) -> None:
+        self._replace_dead_agents()
         steady = self.phase in (Phase.RUNNING, Phase.DORMANT)
         poll = max(_POLL_SECONDS, self._engine.backoff_seconds)
         self._check_in(min(self._idle_limit() / 4, 5.0) if steady else poll)
-        self._replace_dead_agents()
         if self._settings.multi_user and self.phase in (Phase.STARTING, Phase.RUNNING):
             self._reviver.ensure_running()
         if steady:
@@ -144,7 +158,13 @@ class Phases:
     def _replace_dead_agents(self) -> None:
         """The jobs of a dead agent are failed when its successor says hello."""
         core = self._engine.core
+        if self._ownership.is_displaced():
+            self.abandon()
         for rank in self._ranks:
+            if rank in self._agents.outdated:  # it leaves its spool for its successor to deliver
+                self._agents.outdated.remove(rank)
+                log.warning("replacing the agent of rank %d, which is of another version", rank)
+                self._local.stop(rank)
             wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
                 self.phase is Phase.CLOSING and (core.nodes.jobs_on(rank) or core.prefetched)
             )
@@ -227,8 +247,8 @@ class Phases:
         parent = self._settings.parent_pid
         has_parent = parent is not None and is_alive(parent)
         tied = self._settings.temporary or (self._settings.nest and self.phase is Phase.RUNNING)
-        if (tied and not has_parent) or not os.path.exists(state.database):
-            log.warning("shutting down, since the starting process or the state is gone")
+        if tied and not has_parent:
+            log.warning("shutting down, since the starting process is gone")
             self.shut_down()
             return
         # Guests cannot start a manager, so theirs stays even if it only replaced one that died.

@@ -148,6 +148,8 @@ class Calls:
             reply: Reply | None = finished.value
             return reply
         except HeadraceError as error:
+            if is_damage(error):
+                raise
             return _refusal(error)
         # Long work goes on if its client has gone, but a wait for news is dropped.
         if call.key == NEXT_STEP or not call.client.closed:

@@ -121,10 +121,10 @@ class Listener:
         # By relay, then by stream. A client that we close stays here until the relay confirms it,
         # or the rest of its request would be read as the start of a new client's.
         self._relayed: dict[bytes, dict[int, Client]] = {}
-        self._doorway = Doorway(reactor, path, self._accept, refusal_frame)
+        self.doorway = Doorway(reactor, path, self._accept, refusal_frame)
 
     def open(self) -> None:
-        self._doorway.open(to_all=self._multi_user)
+        self.doorway.open(to_all=self._multi_user)
 
     def relayed(self, peer: bytes, message: Relayed, send: Callable[[Relayed], None]) -> None:
         """A relay holds the instance's key, so we trust it to name the client's user."""

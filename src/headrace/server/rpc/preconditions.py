@@ -1,14 +1,15 @@
 """What a request may have to wait for before it acts. Each is for `yield from`.
 
-`prepare` runs before every handler. It checks a guest's rights, and then recalls the prefetched
-jobs that the request would change or overtake. So a handler never races with an agent.
+`prepare` runs before every handler. It checks a guest's rights, makes space on a full disk if the
+request leads out of that, and recalls the prefetched jobs that the request would change or
+overtake. So a handler never races with an agent.
 """
 
 from collections.abc import Collection, Generator, Hashable
 from typing import Any
 
 from headrace.core.face.core import CoreFace
-from headrace.errors import RefusedError
+from headrace.errors import RefusedError, StateError
 from headrace.model.job.urgency import parse_urgency
 from headrace.protocol import requests
 from headrace.server.engine import Engine
@@ -28,6 +29,11 @@ _RECALL_ALL = (
     *(requests.CancelAll, requests.CancelJobs, requests.CancelDag, requests.SetUrgency),
     *(requests.Grow, requests.Shrink, requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
 )
+# These are the ways out of a full disk, so they may spend the reserve.
+_FREE_SPACE = (
+    *(requests.Raise, requests.Kill, requests.CancelAll, requests.CancelJobs, requests.CancelDag),
+    *(requests.Purge, requests.Shutdown),
+)
 
 
 def prepare(
@@ -35,6 +41,8 @@ def prepare(
 ) -> Generator[Hashable, None, None]:
     if not client.is_owner:
         authorize_guest(engine, client.userid, request)
+    if isinstance(request, _FREE_SPACE):
+        engine.reserve.spend_if_full()
     while engine.core.prefetched and (ids := _jobs_to_recall(engine.core, request)):
         engine.core.recall(ids)
         yield PREFETCH_CHANGE
@@ -48,9 +56,18 @@ def _jobs_to_recall(core: CoreFace, request: requests.Request[Any]) -> Collectio
     return core.prefetched if isinstance(request, _RECALL_ALL) else ()
 
 
+def cannot_write(state_path: str, cause: object) -> StateError:
+    return StateError(
+        f"cannot write to {state_path}: {cause}; free some space there, perhaps with "
+        "`headrace cancel` and `headrace job purge`, which still work"
+    )
+
+
 def until_running(context: Context) -> Generator[Hashable, None, None]:
     """Resumes an instance that was shut down."""
     phases = context.phases
+    if not context.engine.reserve.refill():
+        raise cannot_write(context.ownership.state.path, "the disk is full")
     phases.resume()
     while phases.phase is Phase.STARTING:
         yield PHASE_CHANGE

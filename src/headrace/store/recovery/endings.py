@@ -9,8 +9,8 @@ from headrace.model.job.info import JobInfo
 from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY
 from headrace.model.job.urgency import HOLD
 from headrace.model.resources.rset import ResourceSet, whole_node
+from headrace.store.checksums import DAMAGE
 
-DAMAGE = "damage"  # the type of the exception, and the key of the memo
 STAND_IN_COMMAND = ["sh", "-c", "echo 'the jobspec was lost to damage' >&2; exit 1"]
 
 

@@ -37,7 +37,7 @@ REPORT = "report.txt"
 
 _ASIDE = "damaged-"
 _DRAFT = ".draft"  # the new database while it is written
-_REPAIRED = ".mended"  # and once it is complete
+_REPAIRED = ".mended"  # and once it is complete; a release may have left one of this name
 _SUFFIXES = (WAL_SUFFIX, mark.SUFFIX, "")
 
 

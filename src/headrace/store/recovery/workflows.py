@@ -14,8 +14,8 @@ from headrace.formats import fastjson
 from headrace.formats.text import storable
 from headrace.model.job.fates import GOOD_FATES, fate_of
 from headrace.model.jobspec.dependencies import SymbolUse
+from headrace.store.checksums import DAMAGE
 from headrace.store.database import Database
-from headrace.store.recovery.endings import DAMAGE
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.records import MALFORMED
 from headrace.store.workflows import WorkflowRecords
