@@ -1,6 +1,7 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 30
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo docs test clients mpi lint soak fuzz bench install-check clean compiled
@@ -8,8 +9,11 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh
 
+quick: .venv/.test compiled
+	$(PYTEST) -m 'not slow' $(or $(ARGS),tests/unit)
+
 test: .venv/.test compiled
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # Without these, the tests of Flux's clients are skipped.
 clients: .venv/clients/.installed
@@ -23,11 +27,13 @@ lint: .venv/.lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# ARGS picks seeds of the simulation, and then the real kills are left out.
+SCALED_TESTS = $(shell grep -rlE --include='test_*.py' 'support\.(soak|damage)' tests)
+
+# ARGS picks seeds of the simulation, and then the rest is left out.
 soak: .venv/.test compiled
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 	$(if $(ARGS),,SOAK_KILLS=200 SOAK_JOBS=50000 $(BIN)/pytest -s tests/integration/server/test_random_kills.py)
-	$(if $(ARGS),,HEADRACE_DAMAGE_SEEDS=200 $(BIN)/pytest tests/unit/store/recovery)
+	$(if $(ARGS),,HEADRACE_SOAK=1 $(PYTEST) $(SCALED_TESTS))
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)

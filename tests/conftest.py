@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -6,7 +7,7 @@ import pytest
 from support.harness import Sandbox
 from support.shell import Shell
 
-pytest_plugins = ["support.model", "support.hosts", "support.slurm"]
+pytest_plugins = ["support.model", "support.hosts", "support.skips", "support.slurm"]
 pytest.register_assert_rewrite("support.steps")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -45,10 +46,7 @@ def shell(hr):
     made.close()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    report = yield
-    if report.skipped and os.environ.get("HEADRACE_FORBID_SKIPS"):
-        report.outcome = "failed"
-        report.longrepr = f"no test may be skipped here: {report.longrepr}"
-    return report
+def pytest_collection_finish():
+    # The in-process tests make many objects, and each collection would scan every module too.
+    gc.freeze()
+    gc.set_threshold(50_000)

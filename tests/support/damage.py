@@ -1,7 +1,6 @@
 """Ways to damage a database, and a history on the real core and store to do it to."""
 
 import copy
-import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,11 +10,12 @@ from headrace.store.database import Database
 from headrace.store.recovery.repair import repair
 
 from support.model import Model
+from support.soak import scaled
 
 PAGE = 4096
 FRAME = 24 + PAGE
 WAL_HEADER = 32
-SEEDS = int(os.environ.get("HEADRACE_DAMAGE_SEEDS", "6"))  # `make soak` runs many more
+SEEDS = scaled(6, 200)
 
 
 def zero(path, start, length=None):

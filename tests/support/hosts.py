@@ -9,7 +9,8 @@ import pytest
 
 def needs(*programs, root=False):
     missing = [program for program in programs if not shutil.which(program)]
-    missing += ["root"] if root and os.geteuid() else []
+    if root and os.geteuid():  # no package would help, so the summary puts these together
+        missing = ["root"]
     return pytest.mark.skipif(bool(missing), reason=f"this needs {', '.join(missing)}")
 
 

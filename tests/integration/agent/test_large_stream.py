@@ -1,4 +1,4 @@
-"""A gigabyte through `run cat`."""
+"""More than any process may hold, through `run cat`."""
 
 import hashlib
 import random
@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-MEGABYTES = 1024
+from support.soak import scaled
+
+MEGABYTES = scaled(300, 1024)
 MOST_MEMORY = 200 * 2**20
 
 
@@ -39,7 +41,7 @@ def receive(pipe, megabytes, digest):
 
 
 @pytest.mark.timeout(1200)
-def test_a_gigabyte_passes_whole_in_bounded_memory_while_others_are_served(big):
+def test_a_large_stream_passes_whole_in_bounded_memory_while_others_are_served(big):
     run, live, later = big.spawn("run", "cat", text=False), hashlib.sha1(), hashlib.sha1()
     with ThreadPoolExecutor() as threads:
         try:

@@ -17,6 +17,7 @@ from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH
 from headrace.sched.policies import BUILT_IN
 
 from support.model import Model
+from support.soak import scaled
 
 NODES = 3
 SIZES = [
@@ -280,5 +281,7 @@ class Instance(RuleBasedStateMachine):
 
 TestInstance = Instance.TestCase
 TestInstance.settings = settings(
-    max_examples=150, stateful_step_count=40, suppress_health_check=[HealthCheck.too_slow]
+    max_examples=scaled(75, 150),
+    stateful_step_count=40,
+    suppress_health_check=[HealthCheck.too_slow],
 )

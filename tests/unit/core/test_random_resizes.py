@@ -1,6 +1,5 @@
 """Resizes race with ends, cancels, each other, lost nodes, swaps and crashes, from a seed."""
 
-import os
 import random
 from contextlib import suppress
 
@@ -12,8 +11,10 @@ from headrace.errors import RefusedError
 from headrace.model.job.states import INACTIVE, SCHED
 from headrace.sched.policies import BUILT_IN
 
+from support.soak import scaled
+
 NODES = 4
-SEEDS = int(os.environ.get("HEADRACE_SEEDS", "150"))
+SEEDS = scaled(75, 150)
 RIGID = [{}, {"ntasks": 3}, {"nodes": 2}, {"cores_per_task": 2}, {"gpus_per_task": 1}]
 RANGES = [
     {"ntasks": "1-6"},

@@ -43,6 +43,7 @@ def swf(jobs, header="; MaxProcs: 4\n"):
 SMALL = [(0, 10, 3, 10), (1, 10, 4, 10), (2, 5, 1, 5)]
 
 
+@pytest.mark.slow
 @needs_data
 def test_kth_under_fcfs_gives_every_start_exactly(simulate):
     summary, starts = simulate(KTH, "--policy=fcfs", "--queue-depth=0")
@@ -51,6 +52,7 @@ def test_kth_under_fcfs_gives_every_start_exactly(simulate):
     assert (summary["jobs"], summary["skipped"]) == (28481, 8)
 
 
+@pytest.mark.slow
 @needs_data
 @pytest.mark.parametrize("policy", PUBLISHED)
 def test_kth_under_backfill_is_within_half_a_percent(simulate, policy):

@@ -4,13 +4,20 @@ import os
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import count
+from string import digits
+from types import SimpleNamespace
 
 import pytest
 
+from simulation.fakes.daemon import this_daemon
 from simulation.planted import BUGS
 from simulation.run import replay_command, simulate
+from simulation.scenario import Scenario
+from simulation.world import World
 from support.paths import TESTS
+from support.soak import scaled
 
 QUICK_SEEDS = range(200)
 BOUNDARIES = {
@@ -63,33 +70,49 @@ def run_module(*arguments, **variables):
     ).stdout
 
 
+@pytest.mark.slow
 def test_the_quick_set_passes_and_meets_every_fault_and_feature():
     reached = sum(map(reached_by, QUICK_SEEDS), Counter())
     assert [what for what in (*FAULTS, *FEATURES) if not reached[what]] == []
     assert len(reached.keys() & CRASHES) > len(CRASHES) / 2  # the next test has them all
 
 
-def first_seed_with(*features, most_boundaries):
+def first_seed_with(*features, suits, most_boundaries):
     for seed in range(1000):
-        reached = reached_by(seed, crash_at=0)
-        if all(map(reached.get, features)) and reached["boundary"] <= most_boundaries:
-            return seed, reached["boundary"]
+        if suits(Scenario(World(seed))):
+            reached = reached_by(seed, crash_at=0)
+            if all(map(reached.get, features)) and reached["boundary"] <= most_boundaries:
+                return seed
     raise AssertionError(f"no small run has {features}")
 
 
+def boundaries_by_kind(seed):
+    """The numbers of a faultless run's boundaries, by the daemon that passes them and how."""
+    found, numbers = defaultdict(list), count(1)
+
+    def note(name):
+        found[this_daemon().role.rstrip(digits), name].append(next(numbers))
+
+    simulate(seed, make_faults=lambda _: SimpleNamespace(at_boundary=note, heal=lambda: None))
+    return found
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "features",
+    ("features", "suits"),
     [
-        ("started from the line", "Recall order"),
-        ("grow", "shrink"),
-        ("prolog starts", "partial release"),
+        (("started from the line", "Recall order"), lambda it: it.stream),
+        (("grow", "shrink"), lambda it: it.elastic),
+        (("prolog starts", "partial release"), lambda it: "prolog" in it.scripts),
     ],
     ids=["in line", "resized", "with scripts"],
 )
-def test_a_crash_at_each_boundary_of_a_run_in_turn(features):
-    seed, boundaries = first_seed_with(*features, most_boundaries=350)
-    reached = sum((reached_by(seed, number) for number in range(1, boundaries + 1)), Counter())
-    assert sum(reached[crash] for crash in CRASHES) == boundaries
+def test_a_crash_at_each_boundary_of_a_run_in_turn(features, suits):
+    seed = first_seed_with(*features, suits=suits, most_boundaries=350)
+    kinds = boundaries_by_kind(seed).values()
+    chosen = [number for numbers in kinds for number in numbers[:: scaled(5, 1)]]
+    reached = sum((reached_by(seed, number) for number in chosen), Counter())
+    assert sum(reached[crash] for crash in CRASHES) == len(chosen)
     assert [crash for crash in CRASHES if not reached[crash]] == []
 
 
@@ -107,6 +130,7 @@ def test_a_seed_gives_the_same_run_in_any_process(seed):
         ]
 
 
+@pytest.mark.slow
 def test_the_soak_sums_up_its_workers():
     jobs = sum(reached_by(seed)["submit"] for seed in range(5, 17))
     summary = run_module("--first=5", "--seeds=12", "--workers=2")
@@ -115,6 +139,7 @@ def test_the_soak_sums_up_its_workers():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught_and_its_seed_is_named(name):
     with BUGS[name].planted(), pytest.raises(AssertionError, match=BUGS[name].symptom) as caught:

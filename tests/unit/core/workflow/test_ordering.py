@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.soak import scaled
+
 ON_THE_DAG = {"scheme": "dag", "value": "d"}
 
 
@@ -91,7 +93,7 @@ def test_a_consumer_that_a_cleared_generation_delays_is_not_told_otherwise(model
 
 
 def test_many_producers_and_consumers_add_two_events_a_consumer(make_model):
-    model, count = make_model(cores=50, checked=False), 10_000
+    model, count = make_model(cores=50, checked=False), scaled(2000, 10_000)
     submit(model, symbol("out"), copies=count)
     submit(model, symbol("in"), copies=count)
     order = []
