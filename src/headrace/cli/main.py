@@ -96,6 +96,7 @@ COMMANDS: dict[str, Any] = {
     "uptime": "describe the instance",
     "backup": "copy the instance's state, even while it runs",
     "check": "verify a stopped instance's state, and repair it",
+    "service": {"install": "write a systemd unit that starts the instance at boot"},
     "shutdown": "stop the instance",
 }
 

@@ -46,12 +46,10 @@ def start_instance(
         "multi-user": multi_user,
     }
     if config is not None:
-        settings["config"] = _read_config(config)
+        settings["config"] = read_config(config)
     if nodes != NodeChoice():
         settings |= {name.replace("_", "-"): value for name, value in nodes._asdict().items()}
-    policy = read_settings(settings).config.scheduler.policy
-    if config is not None:
-        _check_policy(policy, config)
+    read_settings(settings)
 
     if temporary:
         state = tempfile.mkdtemp(prefix="headrace-state-")
@@ -105,14 +103,17 @@ def _launch(state: StateDir, settings: dict[str, Any]) -> str:
     raise StateError(state.describe_silence())
 
 
-def _read_config(path: PathLike) -> dict[str, Any]:
-    from headrace.config.settings import parse_config
+def read_config(path: PathLike) -> dict[str, Any]:
+    """Refuses a file with which no instance could start."""
+    from headrace.config.settings import parse_config, read_settings
 
     text = read_text(path)
     try:
-        return parse_config(text)
+        config = parse_config(text)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
+    _check_policy(read_settings({"config": config}).config.scheduler.policy, path)
+    return config
 
 
 def _check_policy(name: str, path: PathLike) -> None:
