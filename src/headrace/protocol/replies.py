@@ -13,7 +13,16 @@ Entry = Any  # of the journal: its sequence number, a job's id and an event
 
 Why = Explanation
 Done = TypedDict("Done", {})
-Hello = TypedDict("Hello", {"dormant": bool, "pid": int, "host": str, "userid": NotRequired[int]})
+Hello = TypedDict(
+    "Hello",
+    {
+        "dormant": bool,
+        "pid": int,
+        "host": str,
+        "userid": NotRequired[int],
+        "protocol": NotRequired[int],
+    },
+)
 Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})
 Resources = TypedDict("Resources", {"nodes": list[Tree], "pools": Tree, "config": Tree})
 Queues = TypedDict("Queues", {"queues": list[Tree], "scheduler": Tree})

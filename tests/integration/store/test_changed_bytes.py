@@ -25,6 +25,7 @@ def submit_victim(hr, *flags):
 def test_a_changed_jobspec_fails_its_job_and_no_other(hr, part, checked):
     victim = submit_victim(hr, "--urgency=hold")
     first = hr.submit("--urgency=hold", "true")
+    second = hr.submit(f"--dependency=afterok:{first}", "true")
     hr("shutdown")
     change(hr, f"in_{part}".encode(), f"on_{part}".encode())
     if checked:
@@ -33,7 +34,7 @@ def test_a_changed_jobspec_fails_its_job_and_no_other(hr, part, checked):
     for job in (victim, first):
         hr("job", "urgency", job, "default", status=None)
     assert hr.instance.job(victim).wait().exception.type == "damage"
-    assert hr.instance.job(first).wait().success
+    assert hr.instance.job(second).wait().success
     assert list(hr.cwd.iterdir()) == []
     hr("job", "status", submit_victim(hr))  # it shares no damaged part
 

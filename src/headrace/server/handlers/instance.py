@@ -25,7 +25,7 @@ def hello(context: Context, call: Call, request: requests.Hello) -> Waiting[repl
     phases = context.phases
     if phases.phase in (Phase.LEAVING, Phase.GONE) or context.ownership.is_displaced():
         yield EXIT  # the client sees us go, and starts another manager
-    return {  # type: ignore[typeddict-unknown-key]
+    return {
         "protocol": CLIENT_PROTOCOL,
         "dormant": phases.phase is Phase.DORMANT,
         "pid": os.getpid(),

@@ -75,6 +75,9 @@ class JobRepair:
         if not (rows or info):
             self._drop(record)
             return
+        if not (record.template or (info and info.result)):
+            # The jobspec named the job's symbols. Without it, their consumers would see no failure.
+            self._lost.dependencies |= not rows or bool(job.bindings)
         template = record.template or self._replace_jobspec(record, info)
         job, rows = record.fold(template)
         if job.state is INACTIVE and not self._listing_is_ahead(info, job):
@@ -134,8 +137,6 @@ class JobRepair:
         self._jobspecs.add_jobs([(record.id, template.key, fastjson.dumps(STAND_IN_COMMAND), None)])
         command = f"; its command was {' '.join(record.command)[:200]}" if record.command else ""
         self._findings.add(Kind.LOST, f"its jobspec{command}", record.id)
-        # The jobspec named the job's symbols. Without it, their consumers would see no failure.
-        self._lost.dependencies |= not (info and info.result)
         return template
 
     def _settle_active_jobs(self) -> None:
