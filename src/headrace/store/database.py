@@ -42,6 +42,7 @@ class Database:
         self.path = path
         self._mark: MarkFile | None = None
         self.checkpoint_wanted = False  # only a checkpoint makes the files shorter
+        self._wal_removed = False
         try:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))  # the WAL copies this mode
             self.connection = connect(path)
@@ -99,6 +100,8 @@ class Database:
         if self.connection.in_transaction:
             reached = self._reached()  # a read costs less inside the open transaction
             self.connection.execute("COMMIT")
+            if self._wal_removed:
+                self.checkpoint()
             self._write_mark(reached)
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
@@ -108,6 +111,13 @@ class Database:
         """This can fail on a full disk, but commits are durable without it."""
         with contextlib.suppress(sqlite3.OperationalError):
             self.connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def notice_removed_wal(self) -> bool:
+        """Commits in a removed WAL would not outlast a crash, so from now on each is copied out."""
+        if self._wal_removed or os.path.exists(self.path + WAL_SUFFIX):
+            return False
+        self._wal_removed = self.checkpoint_wanted = True
+        return True
 
     def size(self) -> int:
         return int(self.value("PRAGMA page_count") * self._page_bytes)

@@ -103,3 +103,13 @@ def test_a_deleted_state_leaves_no_process(hr, manager_lives):
     assert hr("run", "echo", "anew").stdout == "anew\n"
     assert all(map(wait_for_exit, pids))
     shutil.rmtree(directory, ignore_errors=True)
+
+
+def test_commits_outlast_a_crash_though_the_wal_was_removed(hr):
+    before = hr.submit("--urgency=hold", "true")
+    (hr.state / "headrace.db-wal").unlink()
+    await_condition(lambda: "WAL was removed" in (hr.state / "headrace.log").read_text())
+    after = hr.submit("--urgency=hold", "true")
+    hr.kill_manager()
+    assert hr("check").stdout == "checked 2 jobs: nothing is wrong\n"
+    assert [hr.info(job)["state"] for job in (before, after)] == ["SCHED", "SCHED"]

@@ -55,6 +55,8 @@ class Upkeep:
                 log.error("cannot restore the manager's files: %s", error)
 
     def _restore_files(self) -> None:
+        if self._engine.database.notice_removed_wal():
+            log.warning("the database's WAL was removed, so commits are slower until a restart")
         self._ownership.restore_files()
         doorway, agents = self._listener.doorway, self._agents
         for path, bind in (
