@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -52,6 +53,34 @@ def test_a_missing_tmpdir_is_made(hr):
     made = hr("run", "mktemp", env={"TMPDIR": f"{hr.cwd}/gone/too"}).stdout
     assert made.startswith(f"{hr.cwd}/gone/too/") and modes(hr, "gone/too") == [0o700]
     hr("run", "true", env={"TMPDIR": "/proc/cannot/be/made"})
+
+
+def test_jobs_outlive_the_tmpdir_of_the_managers_shell(hr):
+    (theirs := hr.root / ("too-long-for-a-socket" * 3)).mkdir()
+    hr.start(env={"TMPDIR": str(theirs)})
+    hr("run", "true")
+    shutil.rmtree(theirs)
+    hr("run", "sh", "-c", "touch $FLUX_JOB_TMPDIR/file")
+
+
+def test_jobs_that_start_together_keep_their_own_umasks(hr):
+    hr.start()
+    hr("queue", "stop")
+    for umask in ("077", "022", "002"):
+        line = f"umask > {umask}.{{cc}}"
+        hr.submit(
+            "--cc=1-10",
+            f"--output=out.{umask}.{{cc}}",
+            "sh",
+            "-c",
+            line,
+            prefix=after(f"umask {umask}"),
+        )
+    hr("queue", "start")
+    hr("queue", "drain")
+    for umask in ("077", "022", "002"):
+        names = [f"{kind}{umask}.{copy}" for kind in ("", "out.") for copy in range(1, 11)]
+        assert set(modes(hr, *names)) == {0o666 & ~int(umask, 8)}
 
 
 def test_no_limit_or_signal_comes_from_the_managers_shell(hr):

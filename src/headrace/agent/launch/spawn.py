@@ -1,8 +1,8 @@
 """Starts a task. No program of ours runs between the agent and it.
 
-Most tasks start by `posix_spawn`, which copies no memory. They inherit the CPU binding and the
-limits, so the calling thread takes those on. A task that needs more is set up by a forked child,
-which then execs. Several worker threads may be in here at once.
+Most tasks start by `posix_spawn`, which copies no memory. They inherit the CPU binding, the umask
+and the limits, so the calling thread takes those on. A task that needs more is set up by a forked
+child, which then execs. Several worker threads may be in here at once.
 """
 
 import contextlib
@@ -15,12 +15,11 @@ import stat
 import termios
 import threading
 import time
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, NoReturn
 
-from headrace.agent.launch.inheritance import AS_THE_AGENT, LOAN, Inheritance
+from headrace.agent.launch.inheritance import AS_THE_AGENT, LOAN, Inheritance, own_umask
 from headrace.agent.launch.invocation import (
     CAN_CHANGE_DIRECTORY,
     Invocation,
@@ -61,6 +60,8 @@ class Spawn(NamedTuple):
             return True
         if self.directory and not (CAN_CHANGE_DIRECTORY or _THREAD.has_own_directory):
             return True
+        if inheritance.umask is not None and _THREAD.has_own_directory:
+            inheritance = inheritance._replace(umask=None)
         return not inheritance.can_be_borrowed()
 
 
@@ -82,7 +83,11 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.id = threading.get_native_id()
         self.cpus: Collection[int] = ()
-        self.has_own_directory = not CAN_CHANGE_DIRECTORY and have_own_directory()
+
+    @cached_property
+    def has_own_directory(self) -> bool:
+        """And with that, a umask of its own."""
+        return have_own_directory()
 
 
 _DESCRIPTORS, _THREAD = _Descriptors(), _Thread()
@@ -115,8 +120,10 @@ def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
     thread_id = _THREAD.id
     if task.needs_fork() or not LOAN.join(thread_id, task.inheritance):
         return _fork(task)
-    enters = task.directory and not CAN_CHANGE_DIRECTORY
+    enters, umask = task.directory and not CAN_CHANGE_DIRECTORY, task.inheritance.umask
     try:
+        if umask is not None:
+            os.umask(umask)
         if enters:
             os.chdir(task.directory)
         _spawning.add(thread_id)
@@ -126,6 +133,8 @@ def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
         LOAN.leave(thread_id)
         if enters:
             os.chdir("/")
+        if umask is not None:
+            os.umask(own_umask())
 
 
 def stop_lending_to(thread_id: int) -> None:
@@ -185,9 +194,8 @@ def _fork(task: Spawn) -> int:
     detached, attached = os.pipe()
     try:
         try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                if not (pid := os.fork()):  # the child takes no lock that a thread could hold
-                    _become(task, handled)
+            if not (pid := os.fork()):  # the child takes no lock that a thread could hold
+                _become(task, handled)
         finally:
             os.close(attached)
         os.read(detached, 1)

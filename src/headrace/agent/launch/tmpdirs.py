@@ -36,7 +36,7 @@ class TmpDirs:
         if not for_guest and self._vacated and self._move(self._vacated.pop(), path):
             return
         if not is_private_dir(self._base, searchable=True):  # not made yet, or swept out of /tmp
-            os.mkdir(self._base, 0o700)
+            os.makedirs(self._base, 0o700)
         if for_guest:
             os.chmod(self._base, 0o711)
         while self._spares:
