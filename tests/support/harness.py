@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ import psutil
 import headrace
 from headrace.client.instance import pool_of
 from headrace.protocol.requests import AwaitNodes
+from headrace.system.variables import revealed
 
 from support.fork_server import ForkServer
 
@@ -22,7 +24,18 @@ BIN = Path(sys.executable).parent
 
 
 def _clean_environment():
-    foreign = ("HEADRACE_", "SLURM_", "FLUX_", "CUDA_", "LC_", "LANG", "XDG_")
+    foreign = (
+        "HEADRACE_",
+        "SLURM_",
+        "FLUX_",
+        "CUDA_",
+        "HIP_",
+        "ROCR_",
+        "ZE_",
+        "LC_",
+        "LANG",
+        "XDG_",
+    )
     kept = {key: value for key, value in os.environ.items() if not key.startswith(foreign)}
     return kept | {"LANG": "C.UTF-8", "PATH": f"{BIN}:{os.environ['PATH']}"}
 
@@ -149,7 +162,7 @@ class Sandbox:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("SANDBOX") == str(self.root):
+                if revealed(process.environ()).get("SANDBOX") == str(self.root):
                     found.append(process)
         return found
 
@@ -199,6 +212,8 @@ def sorted_lines(done):
 
 def wait_for_exit(pid, timeout=None):
     """Works for any process, not just a child. A zombie counts as gone."""
+    if not hasattr(os, "pidfd_open"):  # conda-forge's Python is built for older systems
+        return _poll_for_exit(pid, timeout)
     try:
         fd = os.pidfd_open(pid)
     except ProcessLookupError:
@@ -207,6 +222,20 @@ def wait_for_exit(pid, timeout=None):
         return bool(select.select([fd], [], [], timeout)[0])
     finally:
         os.close(fd)
+
+
+def _poll_for_exit(pid, timeout):
+    began = time.monotonic()
+    while True:
+        try:
+            process = psutil.Process(pid)
+            if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        if timeout is not None and time.monotonic() - began >= timeout:
+            return False
+        time.sleep(0.01)
 
 
 def is_gone(pid):
