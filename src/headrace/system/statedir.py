@@ -25,7 +25,8 @@ class Owner(NamedTuple):
     runtime_dir: str
     ended: str | None = None  # "idle" or "shutdown"
     cpus: list[int] | None = None
-    gpus: str | None = None  # its CUDA_VISIBLE_DEVICES
+    gpus: str | None = None  # its CUDA_VISIBLE_DEVICES, which is all that version 0.1 recorded
+    gpu_variables: dict[str, str] | None = None
 
 
 class StateDir:

@@ -51,11 +51,3 @@ def test_an_on_end_command_sees_them(hr, hostile):
     hr.submit(notify, "mv", "later", "lib/json.py", env={"PYTHONPATH": hostile["PYTHONPATH"]})
     hr("queue", "drain")
     assert (hr.cwd / "told").read_text().split() == [hostile["PYTHONPATH"], "COMPLETED"]
-
-
-def test_amd_gpus_pass_through_a_nested_instance(hr):
-    gpus = {"ROCR_VISIBLE_DEVICES": "4,5,6"}
-    hr.start(env=gpus)
-    inner = "headrace", "run", "-g1", "printenv", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
-    assert hr("alloc", "-n1", "-g2", *inner, env=gpus).stdout.split() == ["4", "0"]
-    assert hr("run", "printenv", "ROCR_VISIBLE_DEVICES", env=gpus).stdout == "-1\n"

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from headrace.errors import RefusedError
 from headrace.formats.tree import set_path
+from headrace.model.jobspec.inherited import as_written
 from headrace.model.jobspec.parts import join_jobspec
 from headrace.protocol import replies, requests
 from headrace.protocol.fields import PAGE_ROWS
@@ -115,7 +116,7 @@ def document(context: Context, call: Call, request: requests.Document) -> replie
     engine = context.engine
     job = engine.any_job(request.id)
     if request.key == "jobspec":
-        jobspec = join_jobspec(engine.store.jobspecs.parts(request.id))
+        jobspec = as_written(join_jobspec(engine.store.jobspecs.parts(request.id)))
         for path, value in ({} if request.base else job.updates or {}).items():
             set_path(jobspec, path, value)
         return {"document": jobspec}

@@ -26,6 +26,7 @@ from headrace.system.statedir import (
     state_link,
     try_lock,
 )
+from headrace.system.variables import GPU_VARIABLES
 
 Reason = Literal["start", "demand", "shutdown"]
 
@@ -122,8 +123,11 @@ class Ownership:
         return self.state.owner_touched_at() if self._last else time.time()
 
     def record(self, ended: str | None) -> None:
-        cpus, gpus = sorted(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES")
-        owner = Owner(os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpus)
+        cpus = sorted(os.sched_getaffinity(0))
+        gpus = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}
+        owner = Owner(
+            os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpu_variables=gpus
+        )
         with _writing():
             self.state.write_owner(owner)
         self._ended = ended
@@ -164,7 +168,9 @@ def _take_over_resources(crashed: Owner) -> None:
     """The command that revives a manager may be a job, bound to one core and blind to GPUs."""
     with contextlib.suppress(OSError):
         os.sched_setaffinity(0, crashed.cpus or ())
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    for name in GPU_VARIABLES:
+        os.environ.pop(name, None)
+    os.environ.update(crashed.gpu_variables or {})
     if crashed.gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = crashed.gpus
 
