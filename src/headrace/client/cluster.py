@@ -1,7 +1,7 @@
 """The public values for nodes and queues."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from headrace.formats.jobid import JobID
 from headrace.protocol import replies
@@ -34,6 +34,7 @@ class NodeInfo:
     drain_reason: str | None
     drain_job: JobID | None  # the one with which it went wrong
     provider: str | None = None  # the name of the one that supplied it
+    groups: dict[str, str] = field(default_factory=dict)  # by level, such as its rack
 
     @property
     def drained(self) -> bool:

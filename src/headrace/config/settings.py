@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field, structs
 
+from headrace.config.groups import check_groups
 from headrace.config.providers import ProviderConfig, check_providers
 from headrace.config.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
 from headrace.errors import FormatError
@@ -70,6 +71,7 @@ class ResourcesConfig(Section):
     # Each with its hosts, its ranks, or "all".
     properties: dict[str, str] = field(default_factory=dict)
     pools: dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]] = field(default_factory=dict)
+    groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by level
     node_memory: str | None = None  # overrides what agents detect
 
     def __post_init__(self) -> None:
@@ -78,6 +80,7 @@ class ResourcesConfig(Section):
             requirement_of(on_nodes(targets))
         if taken := self.pools.keys() & BUILT_IN_TYPES:
             raise ValueError(f"a pool cannot be called {min(taken)}")
+        check_groups(self.groups, self.pools)
         parse_size(self.node_memory or "0B")
 
 

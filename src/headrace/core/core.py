@@ -12,6 +12,7 @@ from types import MappingProxyType
 from headrace.config.queue_rules import seconds_in
 from headrace.config.settings import Config
 from headrace.core.controls import Controls
+from headrace.core.elastic.joining import Joining
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.elastic.sharing import Sharing
 from headrace.core.elastic.sizes import wanted_growth
@@ -84,6 +85,7 @@ class Core:
         self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, queues)
         interval = seconds_in(config.scheduler.resize_interval)
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
+        self._joining = Joining(ledger, lifecycle, allocation, queues, registry, resizing, interval)
         self.preemption = Preemption(ledger, lifecycle, allocation)
         self._ends = ends = AllocationEnds(ledger, lifecycle, registry)
         self.deadlines = Deadlines(ledger, lifecycle)
@@ -156,6 +158,7 @@ class Core:
 
     def job_allocated(self, job: Job) -> None:
         self._sharing.adopt(job)
+        self._joining.adopt(job)
         self.preemption.adopt(job)
         self._ends.watch(job)
 
@@ -170,6 +173,7 @@ class Core:
         # Rules come before workflows, so that a job which a rule submits finds its DAG still open.
         self.rule_sets.ended(job)
         self._sharing.forget(job)
+        self._joining.forget(job)
         self.preemption.forget(job)
         self.workflows.ended(job)
 
@@ -191,6 +195,7 @@ class Core:
             for job, reason in denied:  # last, since the end of one job may bring down others
                 self._deny(job, reason)
             self.preemption.preempt_for_heads()
+            self._joining.join_split_jobs()
         self.resizing.restart_grown()
         self._scheduler_has_more = (
             self.scheduling and not self.prefetch.jobs and self.allocation.has_news

@@ -37,6 +37,9 @@ class InvariantChecker:
             _check_waits_for_something(job)
         self._check_launches(core, step)
         check_resources(core)
+        for job, event in step.events:
+            if isinstance(event, (events.Alloc, events.Grow)) and job.running:
+                _check_groups(core, job)
 
     def _replay(self, step: Step) -> None:
         latest: dict[int, float] = {}
@@ -75,6 +78,20 @@ def _check_waits_for_something(job: Job) -> None:
         assert job.attempt and job.attempt.holds_resources, (
             f"a job rests in {job.state} with no node"
         )
+
+
+def _check_groups(core: Core, job: Job) -> None:
+    """For a job that has just started or grown."""
+    grouping, known = job.shape.grouping, core.registry.known
+    nodes = [known[rank] for rank in job.current.on_rank if rank in known]
+    providers = {node.provider for node in nodes} - {None}
+    assert grouping.span or len(providers) < 2, "a job was split without --span"
+    most = 1
+    for level, count in grouping.tiers:
+        most *= count
+        names = {core.registry.groups.with_provider(node).get(level) for node in nodes}
+        assert None not in names, f"a job has a node that is in no {level}"
+        assert len(names) <= most, f"a job lies in more than {most} of the level {level}"
 
 
 def check_resources(core: Core) -> None:

@@ -19,8 +19,9 @@ from headrace.model.jobspec.elasticity import (
 from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rules, read_retry
 from headrace.model.jobspec.rules import Rule, read_rules
 from headrace.model.jobspec.shell_options import read_warning
+from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.layout import Rules, least_tasks, read_task_rules
-from headrace.model.resources.shape import Shape, read_shape, shape_of
+from headrace.model.resources.shape import Shape, read_placement, read_shape, shape_of
 
 MAX_TASKS = 1_000_000
 
@@ -112,7 +113,8 @@ def read_template(document: Tree) -> Template:
         requeues=system.get("requeue", True),
         gives_grace="grace" in get_path(system, "elastic", {}),
         others=tuple(
-            _other_shape(shape, resources) for resources in system.get("or-resources", ())
+            _other_shape(shape, resources, read_placement(document))
+            for resources in system.get("or-resources", ())
         ),
         elasticity=read_elasticity(system, shape, "instance" in options),
         timing=read_timing(system),
@@ -122,12 +124,12 @@ def read_template(document: Tree) -> Template:
     return template
 
 
-def _other_shape(first: Shape, resources: list[Tree]) -> Shape:
-    shape = shape_of(resources, first.requirement)
+def _other_shape(first: Shape, resources: list[Tree], placement: Grouping) -> Shape:
+    shape = shape_of(resources, first.requirement, placement)
     if len(first.slots) > 1 or len(shape.slots) > 1:
         raise RefusedError("--or-shape goes with one kind of slot in each shape")
     part = shape.parts[0]._replace(slots=(shape.slots[0]._replace(label=first.slots[0].label),))
-    return Shape((part,), shape.pools or first.pools, shape.requirement)
+    return Shape((part,), shape.pools or first.pools, shape.requirement, shape.grouping)
 
 
 def _read_rule_set(table: Tree) -> RuleSetMember:

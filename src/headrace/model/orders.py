@@ -54,6 +54,8 @@ class Launch(AboutAttempt):
     mapping: str = ""
     meeting: tuple[str, int] = ("", 0)  # the first node's address and port; 0 for it to choose
     awaited: bool = False  # others may be waiting for its `Started`
+    location: tuple[tuple[str, str], ...] = ()  # the node's group at each level, and its provider
+    providers: tuple[str, ...] = ()  # of all the job's nodes
 
 
 class PrefetchedLaunch(Launch, tag="NextInLine"):

@@ -62,6 +62,17 @@ def fit(
     return Fit(claim, pieces)
 
 
+def capacities(free: FreeResources, part: Part, nodes: int) -> list[tuple[int, int]]:
+    """How many of the part's nodes or slots each of some nodes may hold, and those nodes."""
+    if part.nodes:
+        usable = sum(map(free.classes.__getitem__, covering(free.classes, _need(part.slots))))
+        usable &= nodes & free.idle if part.exclusive else nodes
+        return [(1, usable)] if usable else []
+    need = part.slots[0].amount
+    classes = ((amount, free.classes[amount] & nodes) for amount in covering(free.classes, need))
+    return [(times_within(amount, need), members) for amount, members in classes if members]
+
+
 def take_sockets(free: list[int], slot: Slot) -> list[int] | None:
     """Takes one slot's cores out of the emptiest sockets, and returns which those are."""
     each = slot.cores // slot.sockets
@@ -88,14 +99,14 @@ def _anywhere(
             total += times_within(amount, slot.amount) * (members & nodes).bit_count()
     if total < slot.number.minimum:
         return []
-    capacities, total = [], 0
+    room, total = [], 0
     for rank in _in_order(usable & nodes, prefer):
         if each := _slots_on(free, rank, slot, sockets):
-            capacities.append((rank, each))
+            room.append((rank, each))
             if (total := total + each) >= slot.number.maximum:
                 break
     wanted, pieces = slot.number.largest_within(total), []
-    for rank, each in capacities:
+    for rank, each in room:
         if wanted > 0:
             pieces.append(Piece(rank, slot, min(each, wanted), False))
             wanted -= each

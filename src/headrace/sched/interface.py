@@ -15,6 +15,7 @@ class NodeSpec(NamedTuple):
     end: float = 0.0  # of its allocation; 0 is never
     provider: str | None = None  # its name, which is empty for `[provider]`
     closing: bool = False  # it is too near its end for a job that has no time limit
+    groups: tuple[tuple[str, str], ...] = ()  # each level that it is in a group of, and that group
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,6 +10,7 @@ from headrace.model.resources.shape import Part, Shape
 from headrace.sched.fitting import fit
 from headrace.sched.free import FreeResources, ranks_in
 from headrace.sched.interface import NodeSpec
+from headrace.sched.topology import Topology
 
 _MOST_REMEMBERED = 4096
 _LEAST_SECONDS = 1.0  # for a job without a limit to be worth starting
@@ -19,6 +20,7 @@ class Inventory:
     def __init__(self, pools: Mapping[str, int]) -> None:
         self.specs: dict[int, NodeSpec] = {}
         self.pools = pools
+        self.topology = Topology()
         self.up = 0
         self._all = self._closing = 0
         self._empty = FreeResources()
@@ -43,6 +45,7 @@ class Inventory:
             del self.specs[rank]
             self._all &= ~(1 << rank)
         self._empty.resize(rank, size)
+        self.topology.define(rank, spec)
         self._matching.clear()
         self._fits.clear()
         return size
@@ -99,7 +102,7 @@ class Inventory:
             if len(self._fits) > _MOST_REMEMBERED:
                 self._fits.clear()
             nodes = self.matching(shape.requirement) & among
-            known = bool(fit(self._empty, shape.smallest, nodes, self.sockets_if_idle))
+            known = self.topology.fits(self._empty, shape, nodes, self.sockets_if_idle)
             self._fits[shape, among] = known
         return known
 
@@ -127,8 +130,17 @@ class Inventory:
         if wanted and not ranks:
             return f"it requires {wanted}, which no node has"
         lacks = (self._lack(part, ranks) for part in shape.parts)
-        reason = next(filter(None, lacks), "its parts do not fit on the nodes together")
+        reason = next(filter(None, lacks), None) or self._lack_of_groups(shape)
         return f"{reason}, counting only nodes with {wanted}" if wanted else reason
+
+    def _lack_of_groups(self, shape: Shape) -> str:
+        nodes, where = self.matching(shape.requirement), shape.grouping.describe()
+        if fullest := self.topology.fullest_fit(self._empty, shape, nodes):
+            where = where if fullest.level in shape.grouping.levels else "within one provider"
+            return f"it must lie {where}, and {fullest.describe()}"
+        if not fit(self._empty, shape.smallest, nodes, self.sockets_if_idle):
+            return "its parts do not fit on the nodes together"
+        return f"it does not fit {where or 'within one provider; --span lets it be split'}"
 
     def _lack(self, part: Part, ranks: list[int]) -> str | None:
         sizes = [self._empty.size(rank) for rank in ranks]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from headrace.formats import duration
@@ -62,7 +62,7 @@ class Offer:
             return f"it needs {duration.encode(seconds)}, and an allocation lasts {longest}"
         if not self.most_nodes or (self.sockets is None and any(s.sockets for s in shape.slots)):
             return None
-        reason = self._largest.why_never(replace(shape, requirement="", pools=()))
+        reason = self._largest.why_never(Shape(shape.parts))
         return reason and f"{reason} at its largest"
 
     @cached_property

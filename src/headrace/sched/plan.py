@@ -16,7 +16,7 @@ from operator import or_
 
 from headrace.model.resources.amount import NOTHING, Claim, greater, surplus
 from headrace.model.resources.shape import Shape
-from headrace.sched.fitting import Fit, fit
+from headrace.sched.fitting import Fit
 from headrace.sched.free import FreeResources
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
@@ -45,6 +45,7 @@ class _Reservation:
 class Plan:
     def __init__(self, inventory: Inventory, pool: Pool) -> None:
         self._inventory = inventory
+        self._fit, self._fits = inventory.topology.fit, inventory.topology.fits
         self._free_sockets = pool.free_sockets
         self.timeline = Timeline()
         self.free = self.timeline.free
@@ -127,13 +128,15 @@ class Plan:
             return None
         if own is None or own.start >= self._now + (request.duration or math.inf):
             found = self._fit_in_window(shape, request.duration, nodes)
-        elif found := fit(self.free, shape.smallest, nodes, self._free_sockets):
+        elif not self._fits(self.free, shape, nodes, self._free_sockets):
+            return None
+        else:
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
             found = self._fit_in_window(shape, request.duration, nodes)
             # Jobs end a moment late, and that must not cost a request its turn.
             if not found and own.start <= self._now and self.free.holds(own.claim):
-                found = fit(self.free, shape.smallest, own.nodes & nodes, self._free_sockets)
+                found = self._fit(self.free, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
         if found and (met := self._reservations.pop(request.id, None)):
@@ -186,9 +189,9 @@ class Plan:
         prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
         found = None
         if self.loans.by_grant:  # a job shrinks only for a request that could not start otherwise
-            found = fit(self.loans.without(free), shape, nodes, self._free_sockets, prefer)
+            found = self._fit(self.loans.without(free), shape, nodes, self._free_sockets, prefer)
         wanted = shape.smallest if self.loans.by_grant else shape
-        if not (found := found or fit(free, wanted, nodes, self._free_sockets, prefer)):
+        if not (found := found or self._fit(free, wanted, nodes, self._free_sockets, prefer)):
             misfits[shape] = nodes
         return found
 
@@ -222,7 +225,7 @@ class Plan:
         free, inventory, shape = self.free.copy(), self._inventory, request.shape
         for hold in passers:
             free.add(hold.claim)
-        if fit(free, shape.smallest, inventory.usable(shape), inventory.sockets_if_idle):
+        if self._fits(free, shape, inventory.usable(shape), inventory.sockets_if_idle):
             end = _UNLIMITED - next(self._promotions)
             for hold in passers:
                 self.timeline.move_end(hold, end)
@@ -259,11 +262,11 @@ class Plan:
                 continue
             sockets = self._free_sockets if not done else inventory.sockets_if_idle
             nodes = inventory.usable(shape, start if start < SOMEDAY else after, request.duration)
-            if several and timeline.reserved and not fit(free, shape, nodes, sockets):
+            if several and timeline.reserved and not self._fits(free, shape, nodes, sockets):
                 continue
             window = timeline.narrowed(free, start, start + duration)
             visits += several * (window.changed if window is not free else 0)
-            if found := fit(window, shape, nodes, sockets, busy):
+            if found := self._fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
                     claim = claim | {piece.rank: free.size(piece.rank) for piece in found.pieces}

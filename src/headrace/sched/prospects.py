@@ -1,10 +1,15 @@
 """Whether a request that does not fit today's nodes may fit nodes that come later."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from headrace.config.providers import UNNAMED
 from headrace.formats import duration
-from headrace.model.resources.shape import Shape
+from headrace.formats.count import Count
+from headrace.formats.text import plural
+from headrace.model.resources.grouping import PROVIDER
+from headrace.model.resources.shape import Part, Shape
 from headrace.sched.inventory import Inventory
 from headrace.sched.offer import Offer
 
@@ -13,11 +18,16 @@ class Prospects:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._offers: Sequence[Offer] = ()
+        self.declare_levels({}, complete=True)
         self.expect(grows=False, outlasts_nodes=False)
 
     def expect(self, grows: bool, outlasts_nodes: bool) -> None:
         self._grows = grows  # nodes may be added while the instance runs
         self._outlasts_nodes = outlasts_nodes  # it lives on when its nodes end, and may get others
+
+    def declare_levels(self, sizes: Mapping[str, Sequence[int]], complete: bool) -> None:
+        """The nodes that each group may have. Unless `complete`, a provider may bring others."""
+        self._group_sizes, self._levels_complete = sizes, complete
 
     def set_offers(self, offers: Sequence[Offer]) -> None:
         """With any, an instance that grows denies what none of them could run."""
@@ -25,11 +35,13 @@ class Prospects:
 
     def why_never(self, shape: Shape, seconds: float, now: float, queued: bool) -> str | None:
         inventory = self._inventory
-        if reason := inventory.lack_of_pools(shape):
+        if reason := inventory.lack_of_pools(shape) or self._lack_of_levels(shape):
             return reason
         in_time = inventory.lasting(now, seconds)
         if self._grows and self._offers:
-            return None if inventory.could_fit(shape, in_time) else self._why_none(shape, seconds)
+            if inventory.could_fit(shape, in_time):
+                return None
+            return self._lack_of_large_groups(shape) or self._why_none(shape, seconds)
         if self._grows or (self._outlasts_nodes and (queued or not inventory.specs)):
             return None
         reason = inventory.why_never(shape)
@@ -39,7 +51,49 @@ class Prospects:
         need = duration.encode(seconds) if seconds else "time"
         return f"it needs {need}, and the instance ends in {left}"
 
+    def _lack_of_levels(self, shape: Shape) -> str | None:
+        for level in shape.grouping.levels if self._levels_complete else ():
+            if level != PROVIDER and level not in self._group_sizes:
+                known = ", ".join((*self._group_sizes, PROVIDER))
+                return (
+                    f"this instance has no {level!r} that holds nodes, only {known}; "
+                    "[resources.groups] in its configuration adds levels"
+                )
+        return None
+
+    def _lack_of_large_groups(self, shape: Shape) -> str | None:
+        """Whichever of a group's nodes may come."""
+        groups = 1
+        for level, count in shape.grouping.tiers if self._levels_complete else ():
+            groups *= count
+            each = max(shape.least.nodes // groups, 1)
+            sizes = self._group_sizes.get(level, [each] * len(self._offers))
+            if (enough := sum(size >= each for size in sizes)) < groups:
+                need = f"{plural(groups, level)} of {plural(each, 'node')}"
+                return f"it needs {need}, and the instance can have {enough} of that size"
+        return None
+
     def _why_none(self, shape: Shape, seconds: float) -> str | None:
+        reason = self._why_none_alone(shape, seconds)
+        if not (reason and self._offers[1:] and self._could_share(shape, seconds)):
+            return reason
+        return None if shape.grouping.span else f"{reason}; --span lets it be split"
+
+    def _could_share(self, shape: Shape, seconds: float) -> bool:
+        """Whether the providers together could hold each of its parts."""
+        for part in shape.smallest.parts:
+
+            def lacks(offer: Offer, size: int, part: Part = part) -> bool:
+                share = Shape((part.sized(Count(size, size)),), requirement=shape.requirement)
+                return bool(self._why_not(offer, share, seconds))
+
+            sizes = range(1, part.size.minimum + 1)
+            most = (bisect_left(sizes, True, key=partial(lacks, offer)) for offer in self._offers)
+            if sum(most) < part.size.minimum:
+                return False
+        return True
+
+    def _why_none_alone(self, shape: Shape, seconds: float) -> str | None:
         names_by_reason: dict[str, list[str]] = {}
         for offer in self._offers:
             if not (reason := self._why_not(offer, shape, seconds)):

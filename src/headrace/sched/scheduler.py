@@ -19,10 +19,20 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.formats.tree import Tree
-from headrace.model.resources.amount import KINDS, MEMORY, UNITS, Claim, Place, is_overdrawn
+from headrace.model.resources.amount import (
+    KINDS,
+    MEMORY,
+    NOTHING,
+    UNITS,
+    Claim,
+    Place,
+    is_overdrawn,
+    surplus,
+)
+from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
-from headrace.sched.fitting import Fit, fit
+from headrace.sched.fitting import Fit
 from headrace.sched.free import FreeResources, ranks_in
 from headrace.sched.interface import (
     Answer,
@@ -39,6 +49,7 @@ from headrace.sched.policies import Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
 from headrace.sched.prospects import Prospects
 from headrace.sched.timeline import SOMEDAY
+from headrace.sched.topology import FullestFit
 
 _MOST_ESTIMATED = 100  # requests of each queue
 _ORDER = attrgetter("order")
@@ -56,10 +67,12 @@ class Scheduler:
         self.pools = pools  # the units of each counted pool
         self._inventory = inventory = Inventory(pools)
         prospects = Prospects(inventory)
+        self._topology = inventory.topology
         self._pool = Pool()
         self._plan = Plan(self._inventory, self._pool)
         self._loans = self._plan.loans
         self._awaited: dict[int, _Start] = {}  # started in the plan, and waiting for what is lent
+        self._kept: dict[int, Claim] = {}  # by grant: set aside until it ends, for its next start
         self._timed: list[ResourceRequest] = []  # those with a time to start at
         self._policy: SchedulingPolicy | None = None
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
@@ -72,6 +85,7 @@ class Scheduler:
             self._plan.free.resize(name, UNITS.of(units))
         # Commands and queries that one part serves alone.
         self.expect, self.set_offers = prospects.expect, prospects.set_offers
+        self.declare_levels = prospects.declare_levels
         self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = inventory.sizes, inventory.down_for
@@ -112,6 +126,8 @@ class Scheduler:
         for start in [start for start in self._awaited.values() if rank in start.found.claim]:
             self.cancel(start.request.id)
             self.alloc(start.request)
+        for grant_id in [key for key, claim in self._kept.items() if rank in claim]:
+            self._stop_keeping(grant_id)
         self._plan.void()
         self._recheck_all = True
         self.mark_dirty()
@@ -149,6 +165,8 @@ class Scheduler:
     def free(self, grant_id: int, part: ResourceSet, final: bool) -> None:
         """Takes back any part of a grant."""
         self._pool.give_back(part.nodes)
+        if final and self._kept:
+            self._stop_keeping(grant_id)
         self._plan.release(grant_id, self._loans.repay(grant_id, part.claim), final)
         self.mark_dirty()
 
@@ -169,7 +187,7 @@ class Scheduler:
         """Adds a loan to a grant, and takes it out of `spare`. `span` is a start and a duration."""
         nodes &= self._inventory.usable(shape, *span)
         shape = replace(shape, pools=())
-        if not (found := fit(spare, shape, nodes, self._pool.free_sockets)):
+        if not (found := self._topology.fit(spare, shape, nodes, self._pool.free_sockets)):
             return None
         spare.add(found.claim, -1)
         self._loans.lend(grant_id, found.claim)
@@ -177,7 +195,15 @@ class Scheduler:
 
     def set_minimum(self, grant_id: int, minimum: Claim) -> None:
         """Whatever else the grant has on nodes becomes a loan."""
+        self._stop_keeping(grant_id)
         self._plan.set_minimum(grant_id, minimum)
+        self.mark_dirty()
+
+    def keep(self, grant_id: int, claim: Claim) -> None:
+        """Lets nothing start on these spare resources until the grant has ended."""
+        self._kept[grant_id] = claim
+        self._plan.adjust(grant_id, claim, 1)
+        self._plan.void()
         self.mark_dirty()
 
     def set_expiration(self, grant_id: int, expiration: float) -> None:
@@ -226,22 +252,45 @@ class Scheduler:
         for name, units in shape.pools:
             if units > self.free_units(name):
                 return name
-        if fit(free, shape, nodes, self._pool.free_sockets):
+        fits, sockets = self._topology.fits, self._pool.free_sockets
+        if fits(free, shape, nodes, sockets):
             return None
+        if fits(free, replace(shape, grouping=Grouping(span=True)), nodes, sockets):
+            return "groups"
         for kind in reversed(KINDS[1:]):  # does without one more kind, until only cores are left
             shape = shape.without(kind)
-            if fit(free, shape, nodes, self._pool.free_sockets):
+            if fits(free, shape, nodes, sockets):
                 return kind.name
         return "nodes" if shape.exclusive else "cores"
+
+    def fullest_fit(self, shape: Shape) -> FullestFit | None:
+        """If no group has room for it now, those that come closest."""
+        return self._topology.fullest_fit(self._plan.free, shape, self._inventory.usable(shape))
+
+    def room_to_move(self, held: Claim, shape: Shape, span: tuple[float, float]) -> Claim | None:
+        """What a job would take besides `held` to start anew, of what is neither lent nor reserved.
+
+        `span` is a start and a duration. None if it would not fit.
+        """
+        start, duration = span
+        window = self._plan.timeline.narrowed(
+            self._plan.free, start, start + (duration or math.inf)
+        )
+        free, inventory = self._loans.without(window), self._inventory
+        free.add(held)
+        nodes = inventory.usable(shape, *span)
+        if not (found := self._topology.fit(free, shape, nodes, inventory.sockets_if_idle)):
+            return None
+        more = {place: surplus(n - held.get(place, NOTHING)) for place, n in found.claim.items()}
+        return {place: amount for place, amount in more.items() if amount}
 
     def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:
         free, request = self._plan.free.copy(), self._requests[request_id]
         for claim in freed:
             free.add(claim)
         usable, sockets = self._inventory.usable, self._inventory.sockets_if_idle
-        return any(
-            fit(free, s.smallest, usable(s, now, request.duration), sockets) for s in request.shapes
-        )
+        fits = self._topology.fits
+        return any(fits(free, s, usable(s, now, request.duration), sockets) for s in request.shapes)
 
     def frees_needed(self, shape: Shape, claims: Iterable[Claim]) -> int | None:
         """How many of these claims, freed in turn, it takes for the shape to fit."""
@@ -249,7 +298,7 @@ class Scheduler:
         nodes = inventory.usable(shape)
         for freed, claim in enumerate(chain([{}], claims)):
             free.add(claim)
-            if fit(free, shape.smallest, nodes, inventory.sockets_if_idle):
+            if self._topology.fits(free, shape, nodes, inventory.sockets_if_idle):
                 return freed
         return None
 
@@ -295,8 +344,8 @@ class Scheduler:
     def check(self, held: Iterable[ResourceSet], usable: Collection[int]) -> None:
         """Asserts that free and held make up the whole, both by id and by amount."""
         unheld, shares = self.spare(), list[NodeShare]()
-        for start in self._awaited.values():
-            unheld.add(start.found.claim)
+        for claim in (*self._kept.values(), *(s.found.claim for s in self._awaited.values())):
+            unheld.add(claim)
         for resources in held:
             unheld.add(resources.claim)
             shares += resources.nodes
@@ -359,6 +408,10 @@ class Scheduler:
         expiration = expiration or self._inventory.end_of(piece.rank for piece in found.pieces)
         resources = self._pool.pick(request.shapes[index], found, now, expiration, scheduling)
         return Grant(request.id, resources, index)
+
+    def _stop_keeping(self, grant_id: int) -> None:
+        if claim := self._kept.pop(grant_id, None):
+            self._plan.adjust(grant_id, claim, -1)
 
     def _queue_of(self, request: ResourceRequest) -> list[ResourceRequest]:
         return self._timed if request.start_at else self._queues.setdefault(request.queue, [])

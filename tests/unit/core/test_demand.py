@@ -180,3 +180,45 @@ def test_the_sample_of_version_0_1_is_that_of_the_unnamed_provider(make_site):
     site.declare()
     site.submit(5)
     assert site.demand == {"": 2}
+
+
+def test_a_job_too_wide_for_any_provider_is_dealt_to_several_only_with_span(make_model):
+    site = Site(make_model(nodes=0), [CPU, BIG])
+    with pytest.raises(RefusedError, match="--span lets it be split"):
+        site.submit(nodes=6)
+    with pytest.raises(RefusedError, match="no provider could run it"):
+        site.model.submit(nodes=8, system={"placement": {"span": True}})
+    job = site.model.start(nodes=6, ntasks=6, system={"placement": {"span": True}})
+    assert site.demand == {"cpu": 4, "big": 2}
+    for group in ("cpu/1",) * 4 + ("big/1",):
+        site.bring(group)
+    assert site.demand == {"big": 1}
+    site.bring("big/2")
+    assert (site.model.running(), site.demand) == ([job], {})
+
+
+def test_idle_nodes_of_two_providers_do_not_make_up_one_job(make_model):
+    site = Site(make_model(nodes=0), [CPU, BIG])
+    for group in ("cpu/1", "cpu/1", "big/1", "big/1"):
+        site.bring(group)
+    site.submit(nodes=4)
+    assert (site.model.running(), site.demand) == ([], {"cpu": 2})
+
+
+def test_a_shape_of_two_providers_asks_each_for_its_share(make_model):
+    site = Site(make_model(nodes=0), [CPU, BIG])
+    with pytest.raises(RefusedError, match="it needs 3 providers"):
+        site.submit(shape="provider=3/slot/node")
+    site.submit(shape="provider=2/slot=2/node")
+    assert site.demand == {"cpu": 2, "big": 2}
+
+
+def test_idle_nodes_in_other_racks_do_not_count(make_model):
+    racks = {"rack": {"r0": "node[0,2]", "r1": "node[1,3]"}}
+    site, same = Site(make_model(nodes=0, resources={"groups": racks}), [CPU]), {"same": ["rack"]}
+    with pytest.raises(RefusedError, match="it needs 1 rack of 3 nodes"):
+        site.model.submit(nodes=3, system={"placement": same})
+    site.bring("cpu/1")
+    site.bring("cpu/2")
+    site.model.start(nodes=2, system={"placement": same})
+    assert site.demand == {"cpu": 1}

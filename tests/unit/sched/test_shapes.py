@@ -155,14 +155,14 @@ def test_memory_without_a_unit_is_refused():
 
 
 @needs_data
-def test_the_use_cases_of_rfc_14_are_read_unless_they_need_racks_or_switches():
+def test_the_use_cases_of_rfc_14_are_read_unless_a_group_has_a_range():
     refused = set()
     for path in DATA.glob("jobspec/valid*/*.yaml"):
         try:
             assert read_template(Jobspec.from_file(path).to_dict()).shape.least.cores
         except RefusedError:
             refused.add(path.stem.removeprefix("use_case_"))
-    assert refused == {"1.5", "1.6", "1.7", "1.10"}
+    assert refused == {"1.5"}
 
 
 @pytest.mark.parametrize(

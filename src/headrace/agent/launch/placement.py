@@ -99,6 +99,8 @@ class Placement:
         }
         if self._copy is not None:
             own[b"FLUX_JOB_CC"] = b"%d" % self._copy
+        if launch.location or launch.providers:
+            own |= _whereabouts(launch.location, launch.providers)
         if self.speaks_pmi or self._for_torch:
             own |= self._for_parallel_tasks(local, shared.variables)
         for name, template in program.expanded_variables.items():
@@ -195,6 +197,16 @@ def _shared(
     if program.instance is None and not (program.pmi and size[0] > 1):
         variables = {k.encode(): v.encode() for k, v in OPEN_MPI_ALONE.items()} | variables
     return Environment(variables)
+
+
+@lru_cache(maxsize=64)
+def _whereabouts(
+    location: tuple[tuple[str, str], ...], providers: tuple[str, ...]
+) -> dict[bytes, bytes]:
+    values = {f"HEADRACE_NODE_{level.upper().replace('-', '_')}": name for level, name in location}
+    if providers:
+        values["HEADRACE_JOB_PROVIDERS"] = ",".join(providers)
+    return {to_bytes(name): to_bytes(value) for name, value in values.items()}
 
 
 def _mapped(mode: str, local: int) -> list[int]:

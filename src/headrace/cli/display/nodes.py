@@ -69,6 +69,7 @@ _FIELDS = _SUMMED | {
         "PROPERTIES",
         _of_node(lambda node: ",".join(p for p in node.properties if p not in node.queues)),
     ),
+    "groups": Field("GROUPS", _of_node(lambda node: ",".join(map("=".join, node.groups.items())))),
     "timestamp": Field("TIME", _of_node(lambda node: node.drained_at)),
     "reason": Field("REASON", _of_node(lambda node: with_ids_shown(node.drain_reason or ""))),
     "job": Field("JOB", _of_node(_stuck_on)),

@@ -106,6 +106,13 @@ class JobOptions(TypedDict, total=False):
     requires: Annotated[Names, Option(
         "--requires CONSTRAINT...", "run only on nodes with these properties, names or ranks, such "
         "as 'ssd and not host:node3'", "constraints", values.constraints)]
+    same: Annotated[Names, Option(
+        "--same LEVEL...", "keep all of the job's nodes in one group of this level, such as rack",
+        "placement.same", values.texts)]
+    spread: Annotated[str | None, Option(
+        "--spread LEVEL", "use as many groups of this level as have room", "placement.spread")]
+    span: Annotated[bool | None, Option(
+        "--span", "let the job be split over the nodes of several providers", "placement.span")]
 
     input: Annotated[PathLike | None, Option(
         "--input FILE", "read standard input from FILE", "shell.options.input.stdin", values.file,

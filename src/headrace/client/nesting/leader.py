@@ -101,13 +101,22 @@ class Leader:
         return settings
 
     def _inherited_resources(self) -> Tree:
-        """The job's pools, and the properties of all the parent's nodes, since it may grow."""
+        """The job's pools, and the properties and groups of all the parent's nodes, for growth."""
         hosts: dict[str, list[str]] = {}
-        for node in self._parent.nodes():
+        levels: dict[str, dict[str, list[str]]] = {}
+        nodes = self._parent.nodes()
+        for node in {node.host: node for node in nodes}.values():
+            for level, name in node.groups.items():
+                levels.setdefault(level, {}).setdefault(name, []).append(node.host)
+        for node in nodes:
             for name in node.properties:
                 hosts.setdefault(name, []).append(node.host)
         properties = {name: hostlist.encode(names) for name, names in hosts.items()}
-        return {"pools": self._job.resources().pools, "properties": properties}
+        groups = {
+            level: {name: hostlist.encode(names) for name, names in members.items()}
+            for level, members in levels.items()
+        }
+        return {"pools": self._job.resources().pools, "properties": properties, "groups": groups}
 
     def _register(self, uri: str, ready: bool) -> None:
         pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))

@@ -231,7 +231,7 @@ class Resizing:
             )
         self._check_size(job, size + count)
         rules = self._queues.of(job)
-        whole = own.smallest.sized(Count(size + count, size + count))
+        whole = own.smallest.sized(Count(size + count, size + count)).beside(job.current.on_rank)
         self._queues.check(whole, rules, job.duration, entering=False)
         for needed in (shape,) if text else (shape, replace(whole, pools=())):
             self._queues.check_fit(needed, rules, 0)

@@ -170,6 +170,7 @@ class Sharing:
             count = size - taker.size
             if start:
                 shape = taker.shape.smallest.sized(Count(count, count))
+                shape = shape.beside(node.rank for node in start.nodes)
                 # Task 0 goes to the lowest rank, so that has to be part of the minimum.
                 nodes = -1 << start.nodes[0].rank
                 nodes &= ~sum(1 << n.rank for n in start.nodes) if shape.parts[0].nodes else -1

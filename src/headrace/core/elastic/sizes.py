@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from headrace.core.job import Job
+from headrace.errors import RefusedError
 from headrace.formats import idset
 from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
@@ -69,13 +70,16 @@ def growth_shape(job: Job, count: int, text: str | None = None, same_nodes: bool
     own = job.shape
     if text:
         shape = shape_of(parse_shape_text(text)).smallest
+        if shape.grouping.tiers:
+            raise RefusedError("a growth keeps the job's groups, so leave them out of --shape")
         count *= shape.parts[0].size.minimum
     else:
         shape = own.smallest
     held = {"ranks": [idset.encode(job.current.on_rank)]}
     where = held if same_nodes else {"not": [held]} if shape.parts[0].nodes else {}
-    shape = replace(shape, pools=(), requirement=both(own.requirement, requirement_of(where)))
-    return shape.sized(Count(count, count))
+    requirement = both(own.requirement, requirement_of(where))
+    shape = replace(shape, pools=(), requirement=requirement, grouping=own.grouping)
+    return shape.sized(Count(count, count)).beside(job.current.on_rank)
 
 
 def wanted_growth(job: Job) -> Shape:

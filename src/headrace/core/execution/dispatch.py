@@ -5,6 +5,7 @@ from signal import SIGALRM, SIGTERM
 
 from msgspec.structs import replace
 
+from headrace.config.providers import UNNAMED
 from headrace.config.settings import NodeConfig
 from headrace.core.execution.retries import INTERRUPTIONS
 from headrace.core.job import Job
@@ -46,8 +47,21 @@ class Dispatch:
             and rank in (None, attempt.rank_of(key))
         ]
         if due:
-            for shard, launch in self._launches(job, due):
-                self._ledger.order(attempt.rank_of(shard), launch)
+            orders = [(attempt.rank_of(key), launch) for key, launch in self._launches(job, due)]
+            self.locate(orders, attempt.on_rank)
+            for to, launch in orders:
+                self._ledger.order(to, launch)
+
+    def locate(self, orders: list[tuple[int, Launch]], ranks: Iterable[int]) -> None:
+        """Tells each launch where its node lies. `ranks` are all those of its job."""
+        known, groups, providers = self._registry.known, self._registry.groups, None
+        for rank, launch in orders:
+            if (node := known.get(rank)) and (node.group or groups.exist):
+                if providers is None:
+                    names = (known[each].provider for each in sorted(ranks) if each in known)
+                    providers = tuple({name or UNNAMED: None for name in names if name is not None})
+                launch.location = tuple(groups.with_provider(node).items())
+                launch.providers = providers
 
     def terminate(self, job: Job, shards: Iterable[int], hurried: bool = False) -> None:
         """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""

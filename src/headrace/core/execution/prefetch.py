@@ -133,6 +133,7 @@ class Prefetch:
                 if resources is None or (backfill and template.shape != self._latest_shape):
                     break
                 ((_, first),) = launches(job, resources, 0, 0, ("", 0), PrefetchedLaunch)
+                self._execution.dispatch.locate([(node.rank, first)], [node.rank])
                 model = template, first
             self._allocation.withdraw(job)
             self.jobs[job.id], self.rank = job, node.rank
@@ -168,6 +169,7 @@ def _placeholder(shape: Shape, node: NodeShare) -> ResourceSet | None:
     gpus, memory = GPUS.count(amount), MEMORY.count(amount)
     slot, *others = shape.slots
     plain = not (memory or nodes or others or slot.sockets or shape.pools or shape.requirement)
+    plain = plain and not shape.grouping.tiers
     if not (plain and slot.number.fixed) or cores > len(node.cores) or gpus > len(node.gpus):
         return None
     return ResourceSet((NodeShare(node.rank, node.host, node.cores[:cores], node.gpus[:gpus]),))

@@ -33,6 +33,7 @@ class NodesFace:
         self.remove = core.nodes.remove
         self.set_allocation_end = core.set_allocation_end
         self.declare_offers = registry.providers.declare
+        self.set_topology = registry.set_topology
         self.expect = core.scheduler.expect
         self.forget_sample = registry.providers.forget_samples
 
@@ -129,6 +130,7 @@ class NodesFace:
             "free_gpus": free.gpus,
             "free_memory": free.memory,
             "properties": sorted(properties),
+            "groups": dict(spec.groups),
             "queues": [
                 q.name for q in queues if node_test(q.requirement)(rank, whole.host, properties)
             ],

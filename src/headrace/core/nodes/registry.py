@@ -7,9 +7,11 @@ drained. Drains and the ends of allocations are stored with the step, and so sur
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from headrace.config.groups import Levels
 from headrace.config.settings import ResourcesConfig
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
+from headrace.core.nodes.groups import NodeGroups
 from headrace.core.nodes.providers import Providers
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.sizes import parse_size
@@ -51,6 +53,7 @@ class NodeRegistry:
         self.closing: set[str] = set()  # allocations whose end is so near that jobs are stopped
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
         self.providers = Providers(ledger, self._scheduler, config.properties, metadata)
+        self.groups = NodeGroups(ledger, self._scheduler, config.groups, metadata)
 
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
@@ -95,7 +98,15 @@ class NodeRegistry:
         properties = frozenset((*names, node.provider) if node.provider else names)
         end = self.ends.get(node.group, 0.0)
         closing = node.group in self.closing
-        return NodeSpec(whole, node.sockets, properties, end, node.provider, closing)
+        groups = tuple(self.groups.of(node).items())
+        return NodeSpec(whole, node.sockets, properties, end, node.provider, closing, groups)
+
+    def set_topology(self, provider: str, levels: Levels | None) -> None:
+        """The groups that a provider has found at its site. None says that it is looking."""
+        if self.groups.set_topology(provider, levels):
+            for rank in [rank for rank, node in self.known.items() if node.provider == provider]:
+                self._tell_scheduler(rank)
+            self._allocation.nodes_changed()
 
     def record(self, rank: int, node: Node | None) -> None:
         self._ledger.step.nodes[rank] = node

@@ -152,6 +152,9 @@ class Allocation:
         span = now, max(until - now, 0)
         return self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)
 
+    def keep(self, job: Job, claim: Claim) -> None:
+        self.scheduler.keep(self._grant_id(job), claim)
+
     def loan_of(self, job: Job) -> Claim:
         return self.scheduler.loan_of(self._grant_id(job))
 
@@ -210,7 +213,7 @@ class Allocation:
             seconds = seconds and max(job.current.limit.expiration - now, 1.0)
             shapes = (wanted_growth(job),)
         elif job.template.elasticity.malleable:
-            shapes = (shapes[0].smallest,)
+            shapes = (shapes[0].seed,)
         first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
         request = ResourceRequest(
             *(job.id, job.userid, job.priority or 0, job.t_submit, seconds),

@@ -4,6 +4,9 @@ Waiting jobs are counted by shape and time limit. Each such class goes to the pr
 run it, in the order of preference, and each provider takes as many jobs as its cap leaves room for.
 So a job is counted once. The exception is a provider that has stalled: it keeps its share, lest it
 lose its place in a queue, and the next provider is given those jobs too.
+
+A job needs all its nodes from one provider. One that may span several, and for which none has room,
+is counted as so many jobs of one node or slot.
 """
 
 import math
@@ -14,7 +17,8 @@ from typing import NamedTuple
 
 from headrace.core.core import Core
 from headrace.model.resources.amount import GPUS, NOTHING, Amount, times_within
-from headrace.model.resources.shape import Shape
+from headrace.model.resources.grouping import PROVIDER
+from headrace.model.resources.shape import ONE, Shape
 from headrace.sched.free import ranks_in
 from headrace.sched.offer import Offer
 
@@ -33,23 +37,53 @@ def find_demand(core: Core, now: float) -> dict[str, Wanted]:
     offers = [offer for offer in core.registry.providers.offers if offer.order_nodes]
     shares = {offer.name: _Share(core, offer) for offer in offers}
     status = core.registry.providers.status
-    for (shapes, seconds), count in _waiting(core).items():
-        for shape in shapes:
-            if able := [shares[offer.name] for offer in providers_for(core, shape, seconds)]:
-                break
-        else:
-            continue
-        usable = core.scheduler.nodes_usable(shape, now, seconds)
-        # A wide job goes where there is room for all of it. Failing that, any more nodes help.
-        for share in [share for share in able if share.has_room_for(shape, usable)] or able[:1]:
+
+    def deal(takers: list[_Share], shape: Shape, count: int, usable: int) -> None:
+        for share in takers:
             taken = share.take(shape, count, usable)
             if not status[share.offer.name].stalled and not (count := count - taken):
                 break
+
+    for (shapes, seconds), count in _waiting(core).items():
+        if not (shape := next((s for s in shapes if providers_for(core, s, seconds)), None)):
+            continue
+        usable = core.scheduler.nodes_usable(shape, now, seconds)
+        if (fullest := core.scheduler.fullest_fit(shape)) and fullest.level != PROVIDER:
+            usable &= fullest.nodes  # idle nodes in other racks are of no use to it
+        able = [shares[offer.name] for offer in _able_alone(core, shape, seconds)]
+        roomy = [share for share in able if share.has_room_for(shape, usable)]
+        if sites := dict(shape.grouping.tiers).get(PROVIDER):
+            each = shape.divided(sites)
+            for offer in _able_alone(core, each, seconds)[:sites]:
+                shares[offer.name].take(each, count, usable)
+        elif shape.grouping.span and not roomy:
+            elsewhere = usable & core.scheduler.nodes_idle() & ~sum(s.own for s in shares.values())
+            for unit, number in _units_of(shape):
+                lacking = number * count - elsewhere.bit_count() * bool(unit.least.nodes)
+                able = [shares[offer.name] for offer in _able_alone(core, unit, seconds)]
+                deal(able, unit, max(lacking, 1), usable)
+        else:
+            # A wide job goes where there is room for all of it. Failing that, any more nodes help.
+            deal(roomy or able[:1], shape, count, usable)
     return {name: share.wanted for name, share in shares.items()}
 
 
 def providers_for(core: Core, shape: Shape, seconds: float) -> list[Offer]:
     """Those that would be asked for nodes for such a job, the first choice first."""
+    if (able := _able_alone(core, shape, seconds)) or not shape.grouping.span:
+        return able
+    offers = (offer for unit, _ in _units_of(shape) for offer in _able_alone(core, unit, seconds))
+    return list({offer.name: offer for offer in offers}.values())
+
+
+def _units_of(shape: Shape) -> Iterator[tuple[Shape, int]]:
+    """For each part: one of its slots or nodes, which no other of them may share, and how many."""
+    for part in shape.smallest.parts:
+        unit = part.sized(ONE)._replace(exclusive=bool(part.nodes))
+        yield Shape((unit,), shape.pools, shape.requirement), part.size.minimum
+
+
+def _able_alone(core: Core, shape: Shape, seconds: float) -> list[Offer]:
     providers, scheduler = core.registry.providers, core.scheduler
     if scheduler.shortage(shape) in scheduler.pools:
         return []
@@ -85,6 +119,7 @@ class _Share:
         self.offer = offer
         known = core.registry.known
         own = sum(1 << rank for rank, node in known.items() if node.provider == offer.name)
+        self.own = own
         self._idle = self._unclaimed = own & core.scheduler.nodes_idle()
         left = (offer.most_nodes or _MOST_JOBS_SEEN) - own.bit_count()
         self._room = max(0, left - left % offer.order_nodes)  # in nodes

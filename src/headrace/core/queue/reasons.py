@@ -14,7 +14,7 @@ from headrace.model.resources.requirement import describe_requirement
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 
-_SHORTAGES = (*(kind.name for kind in KINDS), "nodes")  # any other is the name of a pool
+_SHORTAGES = (*(kind.name for kind in KINDS), "nodes", "groups")  # any other is the name of a pool
 
 
 class Reason(NamedTuple):
@@ -86,6 +86,8 @@ class Reasons:
         shortage = scheduler.shortage(shape)
         kind = "priority" if shortage is None else shortage if shortage in _SHORTAGES else "pool"
         text = f"waits for {needs}" if shortage else f"waits its turn for {needs}"
+        if shortage and (fullest := scheduler.fullest_fit(shape)):
+            text += f" ({fullest.describe()})"
         if down := scheduler.down_for(shape):
             text += f", while {self._describe_down(down)}"
         return Reason(kind, text, in_turn=True)
@@ -112,6 +114,8 @@ def describe_needs(shape: Shape) -> str:
     text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
     if nodes:
         text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
+    if where := shape.grouping.describe():
+        text += f" {where}"
     return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text
 
 

@@ -32,6 +32,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "project": str,
     "environment": dict,
     "constraints": dict,
+    "placement": dict,
     "dependencies": list,
     "job": dict,
     "shell": dict,

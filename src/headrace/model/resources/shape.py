@@ -1,19 +1,22 @@
 """What a jobspec asks for, reduced to the numbers that place it.
 
 A shape has a part for each top-level resource of the jobspec. A part is some nodes with slots on
-each, or slots that may fall on any nodes. A slot is an amount that must lie on one node.
+each, or slots that may fall on any nodes. A slot is an amount that must lie on one node. Where
+groups such as racks hold the parts, a part's size is that of all the groups together.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 from headrace.errors import FormatError, RefusedError
-from headrace.formats.count import Count, parse_count
+from headrace.formats.count import MAX_COUNT, Count, parse_count
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree, get_path
 from headrace.model.resources.amount import CORES, GPUS, MEMORY, NOTHING, Amount, Kind
+from headrace.model.resources.grouping import ANYWHERE, Grouping, Tier, read_grouping
 from headrace.model.resources.requirement import requirement_of
 
 ONE = Count(1, 1)
@@ -71,11 +74,13 @@ class Shape:
     parts: tuple[Part, ...]
     pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
     requirement: str = ""
+    grouping: Grouping = ANYWHERE
     # Computed once, since every job's shape is looked up in several caches.
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_hash", hash((self.parts, self.pools, self.requirement)))
+        fields = self.parts, self.pools, self.requirement, self.grouping
+        object.__setattr__(self, "_hash", hash(fields))
 
     def __hash__(self) -> int:
         return self._hash
@@ -97,6 +102,12 @@ class Shape:
         return any(part.exclusive for part in self.parts)
 
     @cached_property
+    def ignores_groups(self) -> bool:
+        """Whether it lies on one node, which may be any."""
+        single = len(self.parts) == 1 and self.parts[0].size.maximum == 1
+        return single and self.grouping._replace(span=False) == ANYWHERE
+
+    @cached_property
     def smallest(self) -> "Shape":
         def least(count: Count) -> Count:
             return Count(count.minimum, count.minimum)
@@ -109,6 +120,11 @@ class Shape:
             for part in self.parts
         )
         return replace(self, parts=parts)
+
+    @cached_property
+    def seed(self) -> "Shape":
+        """What a malleable job starts as: its minimum, where it has the most room to grow."""
+        return replace(self.smallest, grouping=self.grouping._replace(grows=True))
 
     def without(self, kind: Kind) -> "Shape":
         """As if it needed none of that kind."""
@@ -124,6 +140,17 @@ class Shape:
         """With another count for its outermost resource."""
         return replace(self, parts=(self.parts[0].sized(size), *self.parts[1:]))
 
+    def divided(self, count: int) -> "Shape":
+        """One of so many equal shares of its smallest size."""
+        sizes = (part.size.minimum // count for part in self.parts)
+        parts = (part.sized(Count(n, n)) for part, n in zip(self.parts, sizes, strict=True))
+        return replace(self, parts=tuple(parts))
+
+    def beside(self, ranks: Iterable[int]) -> "Shape":
+        """As a growth of a job that holds these nodes."""
+        held = sum(1 << rank for rank in set(ranks))
+        return replace(self, grouping=self.grouping._replace(beside=held))
+
 
 def read_shape(document: Tree) -> Shape:
     """Reduces a well-formed jobspec, or says why it asks for something that is not offered."""
@@ -131,19 +158,28 @@ def read_shape(document: Tree) -> Shape:
         requirement = requirement_of(get_path(document, "attributes.system.constraints", {}))
     except FormatError as error:
         raise FormatError(f"attributes.system.constraints: {error}") from None
-    return shape_of(document["resources"], requirement)
+    return shape_of(document["resources"], requirement, read_placement(document))
 
 
-def shape_of(resources: list[Tree], requirement: str = "") -> Shape:
+def read_placement(document: Tree) -> Grouping:
+    table = get_path(document, "attributes.system.placement")
+    return ANYWHERE if table is None else read_grouping(table)
+
+
+def shape_of(resources: list[Tree], requirement: str = "", grouping: Grouping = ANYWHERE) -> Shape:
     reader = _Reader()
     parts = []
-    for vertex in reader.children(_Vertex({"with": resources}, ""), ONE):
+    for vertex in reader.within_groups(_Vertex({"with": resources}, "")):
         if vertex.type in _OF_A_NODE:
             vertex.refuse(f"a {vertex.type} must lie within a slot or a node")
-        parts.append(reader.part(vertex))
+        part = reader.part(vertex)
+        parts.append(part.sized(_in_each(vertex, reader.shares)) if reader.shares > 1 else part)
     if not parts:
         raise RefusedError("resources: a job needs a slot")
-    shape = Shape(tuple(parts), tuple(sorted(reader.pools.items())), requirement)
+    if grouping.spread and parts[1:]:
+        raise RefusedError("--spread deals out one kind of node or slot, and the job has several")
+    pools = tuple(sorted(reader.pools.items()))
+    shape = Shape(tuple(parts), pools, requirement, grouping.divided_by(reader.tiers))
     # With several kinds of slot, there is no one size to make as large as it can be.
     return shape if sum(bool(slot.label) for slot in shape.slots) == 1 else shape.smallest
 
@@ -160,6 +196,10 @@ class _Vertex(NamedTuple):
     def number(self) -> Count:
         return parse_count(self.fields["count"])
 
+    @property
+    def is_group(self) -> bool:
+        return "with" in self.fields and self.type not in BUILT_IN_TYPES
+
     def refuse(self, problem: str) -> NoReturn:
         raise RefusedError(f"{self.place}: {problem}")
 
@@ -167,24 +207,48 @@ class _Vertex(NamedTuple):
 class _Reader:
     def __init__(self) -> None:
         self.pools: Counter[str] = Counter()
+        self.tiers: list[Tier] = []
+        self.shares = 1  # the product of the tiers' counts
 
-    def children(self, parent: _Vertex, times: Count) -> list[_Vertex]:
-        """Those of built-in types. Others are counted pools: each is added to `pools`."""
+    def within_groups(self, parent: _Vertex) -> list[_Vertex]:
+        """Descends through the groups at the top, such as racks, and adds each to `tiers`."""
+        found = self.children(parent, ONE, groups=True)
+        if not (group := next((vertex for vertex in found if vertex.is_group), None)):
+            return found
+        if found[1:]:
+            group.refuse(f"a {group.type} holds all of the job's nodes, with none beside it")
+        if not group.number.fixed:
+            group.refuse(f"a {group.type} takes a number, not a range; --spread takes the most")
+        if group.fields.get("exclusive"):
+            group.refuse(f"a {group.type} cannot be exclusive; ask for all of its nodes")
+        if group.type in dict(self.tiers):
+            group.refuse(f"a {group.type} cannot lie within a {group.type}")
+        self.tiers.append((group.type, group.number.minimum))
+        self.shares *= group.number.minimum
+        return self.within_groups(group)
+
+    def children(self, parent: _Vertex, times: Count, groups: bool = False) -> list[_Vertex]:
+        """Those that are no counted pools. Each of those is added to `pools`."""
         found = []
         for index, fields in enumerate(parent.fields.get("with", ())):
             stem = f"{parent.place}.with" if parent.place else "resources"
             vertex = _Vertex(fields, f"{stem}[{index}]")
             if "id" in fields:
                 vertex.refuse("choosing resources by id is not offered")
-            if "with" in fields and vertex.type not in ("node", "slot", "socket"):
+            if "with" in fields and vertex.type in _KIND_OF_TYPE:
                 vertex.refuse(
                     f"the job can never fit, since this instance has no {vertex.type!r} "
                     "that holds other resources; nodes, sockets and slots do"
                 )
-            if vertex.type not in BUILT_IN_TYPES:
+            if vertex.is_group and not groups:
+                vertex.refuse(
+                    f"the job can never fit, since a {vertex.type!r} that holds other resources "
+                    f"is a group of nodes, which goes outermost: {vertex.type}=2/slot=2/node"
+                )
+            if vertex.type not in BUILT_IN_TYPES and not vertex.is_group:
                 if not times.fixed:
                     vertex.refuse("within a range, a pool has no one amount; put it at the top")
-                self.pools[vertex.type] += times.minimum * vertex.number.minimum
+                self.pools[vertex.type] += self.shares * times.minimum * vertex.number.minimum
             elif fields["count"] != 0:
                 found.append(vertex)
         return found
@@ -245,6 +309,17 @@ class _Reader:
                 amount += _amount(leaf) * sockets
         cores = max(CORES.count(amount), sockets, least_cores)
         return Slot(label, count, CORES.without(amount) + CORES.of(cores), sockets)
+
+
+def _in_each(vertex: _Vertex, groups: int) -> Count:
+    """The total, if each of so many groups has the vertex."""
+    count = vertex.number
+    if count.minimum * groups > MAX_COUNT:
+        vertex.refuse(f"the groups together may have {MAX_COUNT:,} at most")
+    if not count.fixed and (count.choices or count.operator != "+"):
+        vertex.refuse("in several groups, the count is a number or a plain range such as 2-8")
+    most = min(count.maximum * groups, MAX_COUNT)
+    return Count(count.minimum * groups, most, "+", count.operand * groups)
 
 
 def _amount(leaf: _Vertex) -> Amount:
