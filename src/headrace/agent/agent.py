@@ -94,7 +94,7 @@ class Agent:
         if number == signal.SIGCHLD:
             self._supervisor.want_sweep()
         else:
-            self._leave(f"it received {signal.Signals(number).name}")
+            self._leave(f"it received {signal.Signals(number).name}", self._node.in_allocation)
 
     def _check_alone(self) -> None:
         self._reactor.after(_CHECK_SECONDS, self._check_alone)
@@ -109,11 +109,13 @@ class Agent:
     def _spool_has_left(self) -> bool:
         return has_left(self._node.spool_dir, self._spool_fd)
 
-    def _leave(self, reason: str) -> None:
+    def _leave(self, reason: str, with_allocation: bool = False) -> None:
         if self._leaving:
+            if self._link.dismissed:  # its jobs may run elsewhere by now, so their grace is over
+                self._supervisor.stop_all(reason)
             return
         self._leaving = True
         log.info("leaving: %s", reason)
         self._link.send(Farewell())
         self._reactor.after(_FAREWELL_SECONDS, lambda: setattr(self, "_farewell_timed_out", True))
-        self._supervisor.stop_all(reason)
+        self._supervisor.stop_all(reason, with_allocation)

@@ -32,7 +32,7 @@ from headrace.agent.workers import STALL_SECONDS, Work, Workers
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
-from headrace.model.job.outcome import describe_end, exit_code_of
+from headrace.model.job.outcome import ALLOCATION_END, describe_end, exit_code_of
 from headrace.model.orders import (
     AboutAttempt,
     Exited,
@@ -173,6 +173,13 @@ class Attempt:
         bound = {pid: self._placement.cpus(local) for pid, local in self.sessions.items()}
         self.cpus = set().union(*(cpus or node.all_cpus for cpus in bound.values()))
         rebind_sessions({pid: cpus for pid, cpus in bound.items() if cpus})
+
+    def cut_off(self) -> None:
+        """The allocation is ending. The tasks have their grace, or as much as it leaves them."""
+        if (self.tasks or self.starting or self.stalled) and not self._told_to_end:
+            report = Raised(*self.key, time.time(), ALLOCATION_END, "its allocation ended")
+            self._services.link.report(report)
+            self.terminate(signal.SIGTERM, self._placement.program.grace)
 
     def stop(self) -> None:
         """Ends it with no grace."""

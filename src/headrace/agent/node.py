@@ -43,6 +43,7 @@ class Node:
         self.member = options.member
         # By a provider or `join`. A nested instance's nodes are its job's, as its submitters are.
         self.is_lent = bool(self.member) and options.group != PARENT_GROUP
+        self.in_allocation = options.group not in ("", PARENT_GROUP)
         self.owner, self.multi_user = os.geteuid(), False
         self.ticket = (
             read_ticket(Path(StateDir(options.state_dir).ticket).read_bytes())

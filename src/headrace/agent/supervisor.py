@@ -9,6 +9,7 @@ An error in making an attempt, or in carrying out an order about it, fails that 
 import os
 import signal
 import time
+from functools import partial
 from resource import struct_rusage
 
 from headrace.agent.attempt import Attempt, Services, blame
@@ -27,6 +28,7 @@ from headrace.agent.node import Node
 from headrace.agent.workers import Workers
 from headrace.formats import fastjson
 from headrace.formats.text import printable
+from headrace.model.job.outcome import exit_code_of
 from headrace.model.orders import (
     DECLINED,
     FINAL_RETURN,
@@ -53,6 +55,7 @@ from headrace.protocol.agent_messages import (
 )
 from headrace.system.reactor import Reactor
 
+_SIGNAL_SKEW_SECONDS = 1.0
 _SWEEP_EVERY = 6  # prefetched jobs accepted, so that no core idles while a long batch is read
 
 
@@ -137,7 +140,7 @@ class Supervisor:
     def pause_output(self, paused: bool) -> None:
         self._services.pipes.set_paused(paused)
 
-    def stop_all(self, reason: str) -> None:
+    def stop_all(self, reason: str, with_allocation: bool = False) -> None:
         self._leaving = True
         self._scripts.kill_all()
         self._workers.hurry()
@@ -147,6 +150,9 @@ class Supervisor:
                 self._decline(key)
                 self._cancel_waiting(wait.attempt, signal.SIGTERM)
         for attempt in list(self._attempts.values()):
+            if with_allocation:
+                attempt.cut_off()
+                continue
             if attempt.tasks or attempt.starting or attempt.stalled:
                 note = f"the agent on {self._node.host} stopped: {reason}"
                 self._link.report(Raised(*attempt.key, time.time(), "exec", note))
@@ -322,9 +328,27 @@ class Supervisor:
                 self._unclaimed[pid] = status, usage
                 self._workers.hurry()
             if attempt := self._owners.pop(pid, None if suspect and suspect.starting else suspect):
-                attempt.reaped(pid, status, usage)
-                if not attempt.tasks and self._attempts.get(attempt.key) is attempt:
-                    self._ending[attempt] = None
+                if self._may_herald_the_end(attempt, pid, status):
+                    later = partial(self._reaped_late, attempt, pid, status, usage)
+                    self._services.reactor.after(_SIGNAL_SKEW_SECONDS, later)
+                else:
+                    self._reaped(attempt, pid, status, usage)
+
+    def _may_herald_the_end(self, attempt: Attempt, pid: int, status: int) -> bool:
+        """A batch system that ends an allocation may signal the tasks before it signals us."""
+        if not (status and self._node.in_allocation) or attempt.ending_signal:
+            return False
+        code = exit_code_of(os.waitstatus_to_exitcode(status))
+        return pid in attempt.tasks and code - 128 in (signal.SIGTERM, signal.SIGKILL)
+
+    def _reaped_late(self, attempt: Attempt, pid: int, status: int, usage: struct_rusage) -> None:
+        self._reaped(attempt, pid, status, usage)
+        self.want_sweep()
+
+    def _reaped(self, attempt: Attempt, pid: int, status: int, usage: struct_rusage) -> None:
+        attempt.reaped(pid, status, usage)
+        if not attempt.tasks and self._attempts.get(attempt.key) is attempt:
+            self._ending[attempt] = None
 
 
 def _is_child(pid: int) -> bool:

@@ -15,6 +15,7 @@ import time
 from typing import Any
 
 from headrace.errors import HeadraceError
+from headrace.formats import hostlist
 from headrace.protocol.agent_messages import EXIT_REFUSED
 from headrace.protocol.ticket import read_ticket
 from headrace.system.daemon import is_alive, python_command
@@ -27,19 +28,19 @@ _QUICK_DEATHS = 10  # in a row, after which it gives up
 _IGNORED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM)
 
 
-def given_by_slurm(memory: dict[str, str]) -> dict[str, Any]:
-    """Slurm may not confine the job, so read what is ours from its variables."""
-    variables = memory | os.environ
-    cpus = int(variables["SLURM_CPUS_ON_NODE"])
-    each, whole = (int(variables.get(f"SLURM_MEM_PER_{unit}", 0)) for unit in ("CPU", "NODE"))
+def given_by_slurm(node: dict[str, Any]) -> dict[str, Any]:
+    """Slurm may not confine the job, so what is ours is in its variables and from our launcher."""
+    host, cpus = os.environ["SLURMD_NODENAME"], int(os.environ["SLURM_CPUS_ON_NODE"])
+    confined = cpus == len(os.sched_getaffinity(0))
     if not os.environ.keys() & GPU_VARIABLES:  # the job was given none
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     return {
-        "group": variables["SLURM_JOB_ID"],
-        "host": variables["SLURMD_NODENAME"],
-        "rank": int(variables["SLURM_NODEID"]),
-        "cpus": cpus,
-        "memory": (whole or each * cpus) << 20 or None,
+        "group": node["group"],
+        "host": host,
+        "rank": hostlist.parse(node["hosts"]).index(host),
+        "cpus": cpus if confined else max(cpus // node["cpus_per_core"], 1),
+        "bind": confined,
+        "memory": node["mebibytes"] << 20 or None,
     }
 
 

@@ -1,5 +1,6 @@
 """Against a real Slurm of three nodes, which runs in a network namespace of its own."""
 
+import shutil
 import time
 
 import pytest
@@ -25,10 +26,9 @@ def within_sbatch(hr, slurm, *options):
     script = (
         f"#!/bin/sh\n{start} sh -c 'echo up > {up.path}; {done.wait}' || echo failed > {up.path}"
     )
-    job = slurm("sbatch", "--parsable", *options, input=script, env=hr.env, cwd=hr.cwd)
-    assert up.path.read_text() == "up\n", (hr.cwd / f"slurm-{job}.out").read_text() + (
-        hr.state / "headrace.log"
-    ).read_text()
+    job = slurm("sbatch", "--parsable", "-oout", *options, input=script, env=hr.env, cwd=hr.cwd)
+    logs = hr.cwd / "out", hr.state / "headrace.log"
+    assert up.path.read_text() == "up\n", "".join(log.read_text() for log in logs)
     return job, done
 
 
@@ -58,6 +58,28 @@ def test_an_instance_has_just_what_its_allocation_has(hr, slurm):
     slurm.until(lambda: not slurm.jobs())
 
 
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ("-N2 --exclusive", [(8, 4, 800), (8, 4, 800)]),
+        ("-N1 --ntasks-per-node=4 --gpus-per-task=1", [(4, 4, 400)]),
+        ("-N2 --gpus=3 --cpus-per-gpu=2", [(2, 1, 200), (4, 2, 400)]),
+        ("--gpus=2 --ntasks-per-gpu=1 --mem-per-gpu=150", [(2, 2, 300)]),
+        ("-n2 --hint=nomultithread --mem-per-cpu=50", [(2, 0, 100)]),
+        ("--array=1-2 -N1 --exclusive -p gpu", [(8, 4, 800)]),
+        ("-wn1 --mem=150 : -n1 -c4 -p gpu --gpus=2 --mem=300", [(2, 0, 150), (4, 2, 300)]),
+    ],
+)
+def test_nodes_have_what_slurm_gave_however_it_was_asked_for(hr, slurm, options, sizes):
+    _, done = within_sbatch(hr, slurm, *options.split())
+    assert sorted((n.ncores, n.ngpus, n.memory >> 20) for n in hr.instance.nodes()) == sizes
+    if gpus := sizes[-1][1]:
+        visible = hr("run", f"-g{gpus}", "printenv", "CUDA_VISIBLE_DEVICES").stdout
+        assert len(set(visible.strip().split(","))) == gpus
+    slurm("scancel", "--state=pending", "--user=root")
+    done.open()
+
+
 def test_salloc_will_do_too(hr, slurm):
     start = ("headrace", "start", "--provider=slurm", "--config-path=site.toml")
     printed = slurm(
@@ -70,7 +92,7 @@ def test_salloc_will_do_too(hr, slurm):
 def test_a_queue_resumes_in_the_next_allocation(hr, slurm):
     job, _ = within_sbatch(hr, slurm, "-N2", "-n2", "-t10")
     manager = hr.instance.uptime()["pid"]
-    cut = [hr.sh("echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999", retries=1) for _ in range(2)]
+    cut = [hr.sh("echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999") for _ in range(2)]
     queued = [hr.sh("true") for _ in range(20)]
     for each in cut:
         await_lines(each)
@@ -107,6 +129,37 @@ def test_allocations_come_as_the_queue_needs_them_and_go_when_idle(hr, slurm):
     hr.instance.cancel_all()
     slurm.until(lambda: not slurm.jobs())
     assert hr.sh("true", nodes=2).wait().success
+    hr("shutdown")
+    slurm.until(lambda: not slurm.jobs())
+
+
+def test_allocations_may_be_asked_for_by_their_gpus(hr, slurm):
+    on_demand(hr, slurm, options=["--gpus=2", "--ntasks-per-gpu=1"])
+    assert hr("run", "-g2", "printenv", "CUDA_VISIBLE_DEVICES").stdout.count(",") == 1
+
+
+# Slurm's own --clusters needs its database. Here only commands that name `test` reach the cluster.
+BY_CLUSTER = """#!/bin/bash
+for word; do [[ $word = --clusters=* ]] && wanted=${{word#*=}} || rest+=("$word"); done
+[[ $wanted = *test* ]] || exit 0
+case $0 in
+*sbatch) echo "$({real} "${{rest[@]}}");test" ;;
+*) echo "CLUSTER: test"; exec {real} "${{rest[@]}}" ;;
+esac
+"""
+
+
+@pytest.mark.parametrize("clusters", ["test", "other,test"])
+def test_allocations_on_another_cluster_are_followed_and_canceled(hr, slurm, clusters):
+    (directory := hr.root / "bin").mkdir()
+    for name in ("sbatch", "squeue", "scancel"):
+        (directory / name).write_text(BY_CLUSTER.format(real=shutil.which(name)))
+        (directory / name).chmod(0o755)
+    hr.env["PATH"] = f"{directory}:{hr.env['PATH']}"
+    on_demand(hr, slurm, options=[f"--clusters={clusters}"], **{"idle-after": "'1h'"})
+    assert hr.sh("true").wait().success
+    [job] = slurm.jobs()
+    slurm("scontrol", "suspend", job)  # so that it cannot end by itself
     hr("shutdown")
     slurm.until(lambda: not slurm.jobs())
 

@@ -8,6 +8,7 @@ from headrace.formats.jobid import wants_ascii
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.dependencies import read_plan
+from headrace.model.jobspec.elasticity import RIGID
 from headrace.model.jobspec.inherited import read_inherited
 from headrace.model.jobspec.reactions import read_output_rules
 from headrace.model.jobspec.shell_options import read_files, read_warning
@@ -47,6 +48,7 @@ class Program:
         )
         self.exit_on_error = bool(options.get("exit-on-error"))
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
+        self.grace: float = get_path(system, "elastic.grace", RIGID.grace)
         self.warning = read_warning(options)
         independent = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
         self.pmi = options.get("pmi") != "off" and not independent

@@ -1,6 +1,8 @@
 """An agent on each node of the Slurm allocation in which the instance was started."""
 
+import contextlib
 import os
+import signal
 import subprocess
 from typing import Any
 
@@ -9,8 +11,11 @@ import msgspec
 from headrace.errors import HeadraceError, StateError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
-from headrace.providers.slurm.commands import Slurm, agent_step
+from headrace.providers.slurm.commands import Slurm, agent_launcher
+from headrace.providers.slurm.surroundings import allocation_id
 from headrace.system.statedir import StateDir, try_lock
+
+_STOP_SECONDS = 3
 
 
 class SlurmAllocation(Provider):
@@ -22,46 +27,59 @@ class SlurmAllocation(Provider):
             )
         self._state = state
         self._job: str = surroundings["job"]
-        self._memory = surroundings["memory"]
+        self._components: list[str] = surroundings.get("components") or [self._job]
+        self._id = allocation_id(self._job, surroundings.get("restarts"))
         self._slurm = Slurm(surroundings["settings"])
-        self._step: subprocess.Popen[bytes] | None = None
+        self._launcher: subprocess.Popen[bytes] | None = None
+        self._has_ended = False
 
     def poll(self, ticket: Ticket, demand: Demand) -> Supply:
-        job = self._slurm.jobs(f"--jobs={self._job}").get(self._job)
-        if job is None or not job.running:
+        found = {} if self._has_ended else self._slurm.jobs(f"--jobs={self._job}")
+        parts = [found[job] for job in self._components if job in found and found[job].running]
+        if not parts:
+            self._has_ended = True
             return Supply({}, problem=f"the Slurm job {self._job} is not running")
-        if self._step and self._step.poll() and self._job not in demand.joined:
-            code, self._step = self._step.returncode, None
+        if self._launcher and self._launcher.poll() and self._id not in demand.joined:
+            code, self._launcher = self._launcher.returncode, None
             raise HeadraceError(f"srun exited with code {code}; see {self._state.log}")
-        self._ensure_step(ticket, job.nodes)
-        return Supply({self._job: job.end}, job.nodes)
+        self._ensure_launcher(ticket)
+        end = min((part.end for part in parts if part.end), default=0.0)
+        return Supply({self._id: end}, sum(part.nodes for part in parts))
 
     def stop(self) -> None:
-        if self._step:
+        if self._launcher:
             try:
-                self._step.wait(3)
+                self._launcher.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
-                self._step.terminate()
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._launcher.pid, signal.SIGTERM)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._launcher.wait(_STOP_SECONDS)
 
-    def _ensure_step(self, ticket: Ticket, nodes: int) -> None:
-        """srun holds the lock, so that a later manager can tell whether it still runs."""
-        if (lock := try_lock(self._state.join(f"srun-{self._job}.lock"))) is None:
+    def _ensure_launcher(self, ticket: Ticket) -> None:
+        """The launcher holds the lock, so that a later manager can tell whether it still runs."""
+        if (lock := try_lock(self._state.join(f"srun-{self._id}.lock"))) is None:
             return
         try:
+            self._launcher = self._launch(ticket, agent_launcher(self._job), lock)
+        finally:
+            os.close(lock)
+
+    def _launch(self, ticket: Ticket, command: list[str], *held: int) -> "subprocess.Popen[bytes]":
+        try:
             with open(self._state.log, "ab") as log:
-                self._step = subprocess.Popen(
-                    agent_step(nodes, f"--jobid={self._job}", memory=self._memory),
+                launcher = subprocess.Popen(
+                    command,
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
                     env=self._slurm.environment,
-                    pass_fds=[lock],
+                    pass_fds=held,
                     start_new_session=True,
                 )
-            assert self._step.stdin
-            with self._step.stdin as stdin:
+            assert launcher.stdin
+            with launcher.stdin as stdin:
                 stdin.write(msgspec.json.encode(ticket))
         except OSError as error:
-            raise HeadraceError(f"cannot run srun: {error.strerror}") from None
-        finally:
-            os.close(lock)
+            raise HeadraceError(f"cannot start the agents: {error.strerror}") from None
+        return launcher

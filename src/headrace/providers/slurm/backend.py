@@ -1,5 +1,10 @@
-"""Slurm as a back end of the autoscaler. Its jobs are found by their name, which is ours alone."""
+"""Slurm as a back end of the autoscaler. Its jobs are found by their name, which is ours alone.
 
+With `--clusters` among the options, the jobs are on other clusters. If it names several, whose ids
+may be the same, an allocation's id is `JOB@CLUSTER`.
+"""
+
+import argparse
 import math
 import os
 from collections.abc import Collection
@@ -9,7 +14,7 @@ from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Backend, Submitted
 from headrace.providers.site import Site, exec_with_ticket
-from headrace.providers.slurm.commands import Slurm, agent_step
+from headrace.providers.slurm.commands import Slurm, agent_launcher
 
 
 class SlurmBackend(Backend):
@@ -22,13 +27,16 @@ class SlurmBackend(Backend):
         self._slurm = Slurm(surroundings["settings"], site)
         self._minutes = math.ceil(config.seconds("time_limit") / 60)
         self.lifetime_seconds = self._minutes * 60
+        self._clusters = _clusters_in(config.options)
+        self._several = len(self._clusters) > 1 or self._clusters == ["all"]
 
     def submit(self, ticket: Ticket, nodes: int) -> Submitted:
         script = [
             "#!/bin/bash",
-            "unset SLURM_NTASKS SLURM_NPROCS SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK",
             *self._config.setup,
-            exec_with_ticket(self.site.for_nodes(agent_step(nodes)), ticket),
+            exec_with_ticket(
+                self.site.for_nodes(agent_launcher(names_cluster=self._several)), ticket
+            ),
         ]
         answer = self._slurm.run(
             *("sbatch", f"--output={self._log('%j')}", *self._config.options, "--parsable"),
@@ -36,15 +44,51 @@ class SlurmBackend(Backend):
             *("--no-requeue", "--no-kill"),
             stdin="\n".join(script),
         )
-        job = answer.strip().partition(";")[0]
-        return Submitted(job, f"the Slurm job {job}", self._log(job))
+        job, _, cluster = answer.strip().rpartition("\n")[2].partition(";")
+        if cluster and not self._several:
+            self._clusters = [cluster]
+        title = f"the Slurm job {job}" + (cluster and f" on {cluster}")
+        return Submitted(self._id(job, cluster), title, self._log(job))
 
     def status(self) -> dict[str, Allocation]:
-        jobs = self._slurm.jobs(f"--name={self._name}", f"--user={self.site.userid}")
-        return dict(sorted(jobs.items(), key=lambda item: int(item[0])))
+        if self._clusters == ["all"]:
+            listing = (
+                "sacctmgr",
+                "--noheader",
+                "--parsable2",
+                "list",
+                "clusters",
+                "format=Cluster",
+            )
+            self._clusters = self._slurm.run(*listing).split()
+        ours = f"--name={self._name}", f"--user={self.site.userid}"
+        return {
+            self._id(job, cluster): allocation
+            for cluster in self._clusters or [""]
+            for job, allocation in sorted(
+                self._slurm.jobs(*ours, *_on(cluster)).items(), key=lambda item: int(item[0])
+            )
+        }
 
     def cancel(self, ids: Collection[str]) -> None:
-        self._slurm.run("scancel", *ids)
+        for cluster in self._clusters or [""]:
+            jobs = (key.partition("@")[0] for key in ids)
+            if there := [job for job in jobs if self._id(job, cluster) in ids]:
+                self._slurm.run("scancel", *_on(cluster), *there)
+
+    def _id(self, job: str, cluster: str) -> str:
+        return f"{job}@{cluster}" if self._several else job
 
     def _log(self, job: str) -> str:
         return os.path.join(self.site.directory, f"slurm-{job}.log")
+
+
+def _clusters_in(options: list[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-M", "--clusters", "--cluster", nargs="?")
+    names: str = parser.parse_known_args(options)[0].clusters or ""
+    return [name for name in names.split(",") if name]
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []

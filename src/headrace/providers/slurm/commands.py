@@ -21,12 +21,13 @@ class Slurm:
     def jobs(self, *selection: str) -> dict[str, Allocation]:
         """The selected jobs that have not ended, by id."""
         try:
-            listing = self.run("squeue", "--noheader", "--all", *selection, "--format=%i %T %D %e")
+            listing = self.run("squeue", "--noheader", "--all", *selection, "--format=%A %T %D %e")
         except HeadraceError as error:
             if "Invalid job id" in str(error):  # it ended so long ago that Slurm has forgotten it
                 return {}
             raise
-        rows = (line.split(None, 3) for line in listing.splitlines() if line.strip())
+        # With --clusters there are headings too.
+        rows = (line.split(None, 3) for line in listing.splitlines() if line[:1].isdigit())
         return {
             job: Allocation(state in _UNDER_WAY, int(nodes), float(end) if end.isdigit() else 0.0)
             for job, state, nodes, end in rows
@@ -38,13 +39,9 @@ class Slurm:
         return self._site.run(command, stdin, variables).checked(command[0])
 
 
-def agent_step(nodes: int, *options: str, memory: dict[str, str] | None = None) -> list[str]:
-    """The srun that starts an agent on each node of a job. It must get the ticket on stdin."""
-    return [
-        *("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *options),
-        *("--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL", "--input=all"),
-        # The loss of one node or agent must not end the others.
-        *("--no-kill", "--kill-on-bad-exit=0", "--wait=0"),
-        *("--job-name=headrace", "--chdir=/"),
-        *python_command("headrace.agent.watchdog", json.dumps({"slurm": memory or {}})),
-    ]
+def agent_launcher(
+    job: str | None = None, host: str | None = None, names_cluster: bool = False
+) -> list[str]:
+    """Starts the agents of a job, by default the surrounding one. It needs the ticket on stdin."""
+    options = json.dumps({"job": job, "host": host, "names_cluster": names_cluster})
+    return python_command("headrace.providers.slurm.launcher", options)

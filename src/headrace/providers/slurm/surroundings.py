@@ -11,16 +11,32 @@ from headrace.system.statedir import StateDir
 _FILE_NAME = "slurm.json"
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
-_MEMORY = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
+
+
+def allocation_id(job: str, restarts: str | None) -> str:
+    """A job that Slurm requeues, as after a preemption, comes back with its id but other nodes."""
+    return f"{job}.{restarts}" if restarts not in (None, "0") else job
+
+
+def connection_settings() -> dict[str, str]:
+    return _variables(*_CONNECTION)
+
+
+def surroundings() -> dict[str, Any]:
+    parts = range(int(os.environ.get("SLURM_HET_SIZE") or 0))
+    components = list(_variables(*(f"SLURM_JOB_ID_HET_GROUP_{part}" for part in parts)).values())
+    return {
+        "job": components[0] if components else os.environ.get("SLURM_JOB_ID"),
+        "components": components,
+        "restarts": os.environ.get("SLURM_RESTART_COUNT"),
+        # The shell of salloc runs on a login node, and outlives the job.
+        "host": os.uname().nodename if "SLURMD_NODENAME" in os.environ else None,
+        "settings": _variables(*_CONNECTION, *_SITE_DEFAULTS),
+    }
 
 
 def note_surroundings(state: StateDir) -> dict[str, Any]:
-    noted = {
-        "job": os.environ.get("SLURM_JOB_ID"),
-        "settings": _variables(*_CONNECTION, *_SITE_DEFAULTS),
-        "memory": _variables(*_MEMORY),
-        "name": noted_surroundings(state).get("name") or _new_job_name(),
-    }
+    noted = surroundings() | {"name": noted_surroundings(state).get("name") or _new_job_name()}
     write_atomically(state.join(_FILE_NAME), json.dumps(noted).encode())
     return noted
 

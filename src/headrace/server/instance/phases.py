@@ -14,6 +14,7 @@ from enum import StrEnum
 
 from headrace.core.job import Job
 from headrace.errors import RefusedError, StateError, UnreachableError
+from headrace.model.job.outcome import ALLOCATION_END
 from headrace.server.cluster.agents import Agents
 from headrace.server.cluster.fleet import Fleet
 from headrace.server.engine import Engine
@@ -206,7 +207,7 @@ class Phases:
         if 0 < job.current.limit.expiration < time.time() + 1:
             return "timeout", "resource allocation expired"
         lent = self._interrupted and self._fleet.providers
-        return ("exec", "the instance was stopped with its allocation") if lent else None
+        return (ALLOCATION_END, "its allocation ended") if lent else None
 
     def _check_left(self) -> None:
         self._agents.dismiss_all("the instance is stopping")
