@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo docs test clients mpi lint soak fuzz bench install-check clean compiled
+.PHONY: demo docs quick test clients mpi lint soak fuzz bench install-check clean compiled
 
 demo: .venv/.run compiled
 	$(BIN)/headrace start examples/pipeline/run.sh

@@ -8,7 +8,7 @@ from support.harness import Sandbox
 from support.shell import Shell
 
 pytest_plugins = ["support.model", "support.hosts", "support.skips", "support.slurm"]
-pytest.register_assert_rewrite("support.steps")
+pytest.register_assert_rewrite("support.fake_agent", "support.steps")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -4,7 +4,6 @@ Inputs take effect in memory. `step` commits them and checks the invariants, `se
 messages flow until there are none, and `restart` drops whatever was not committed.
 """
 
-import signal
 from collections import Counter
 from itertools import count
 
@@ -24,27 +23,14 @@ from headrace.model.jobspec.sizing import Size, size_job
 from headrace.model.jobspec.updates import DURATION_PATH
 from headrace.model.orders import (
     FINAL_RETURN,
-    Exited,
-    Launch,
-    Matched,
-    PrefetchedLaunch,
-    PrefetchStarted,
-    Raised,
-    Rebind,
-    Recall,
     Returned,
-    RunScript,
-    ScriptEnded,
-    SetDuration,
-    Signal,
-    Started,
-    Terminate,
-    split_token,
 )
 from headrace.model.resources.rset import NodeShare
 from headrace.store import lineage
 from headrace.store.database import Database
 from headrace.store.store import Store
+
+from support.fake_agent import FakeAgent
 
 START = 1_700_000_000.0
 USERID = 1000
@@ -59,131 +45,6 @@ def jobspec(command=("app",), system=None, **size):
         "tasks": [{"command": list(command), "slot": slot, "count": task_count}],
         "attributes": {"system": {"duration": 0, **(system or {})}},
     }
-
-
-def key_of(order):
-    """The job's id, or for a shard that growth or a pool of workers added, the id and the shard."""
-    shard = split_token(order.attempt)[1]
-    return (order.job, shard) if shard else order.job
-
-
-class FakeAgent:
-    """One incarnation. Its tasks run until they are told to exit, or are terminated."""
-
-    def __init__(self, model, node):
-        self._model = model
-        self.node = node
-        self.linked = self.welcomed = False
-        self.running = {}  # by `key_of`, the launch
-        self.in_line = []
-        self.scripts = {}  # by `key_of`, the order
-        self.bound = {}
-        self.durations = {}
-        self.signals = []
-        self.in_grace = set()
-        self.inbox = []  # pairs of the number of reports committed, and orders
-        self.reports = []  # all that it ever made
-        self.sent = self.acknowledged = 0
-
-    def obey(self):
-        inbox, self.inbox = self.inbox, []
-        for self.acknowledged, orders in inbox:
-            for order in orders:
-                if isinstance(order, PrefetchedLaunch):
-                    self.in_line.append(order)
-                elif isinstance(order, Recall):
-                    self.in_line.clear()
-                    self.reports.append(Returned(order.token))
-                else:
-                    self._obey(order)
-        self._take_up()
-
-    def _take_up(self):
-        while self.in_line:
-            launch, held = self.in_line[0], self.running.values()
-            cores = sorted(set(self.node.whole.cores).difference(*(job.cores for job in held)))
-            gpus = sorted(set(self.node.whole.gpus).difference(*(job.gpus for job in held)))
-            if len(cores) < len(launch.cores) or len(gpus) < len(launch.gpus):
-                return
-            launch.cores = tuple(cores[: len(launch.cores)])
-            launch.gpus = tuple(gpus[: len(launch.gpus)])
-            self._start(self.in_line.pop(0))
-            self.reports.append(
-                PrefetchStarted(
-                    launch.job, launch.attempt, self._model.now, launch.cores, launch.gpus
-                )
-            )
-
-    def _start(self, launch):
-        self._model.note_launch(self.node.whole.rank, launch)
-        self.running[key_of(launch)] = launch
-        self.durations[key_of(launch)] = launch.duration
-
-    def exit(self, job_id, code=0):
-        launch = self.running.pop(job_id)
-        self._report_exit(launch, code, interrupted=(job_id, launch.attempt) in self.in_grace)
-        self._take_up()
-
-    def fail(self, job_id, kind, note=""):
-        launch = self.running[job_id]
-        self.reports.append(Raised(launch.job, launch.attempt, self._model.now, kind, note))
-
-    def end_script(self, job_id, code=0):
-        order = self.scripts.pop(job_id)
-        ending = order.kind, code << 8, f"exited with code {code}"
-        self.reports.append(ScriptEnded(order.job, order.attempt, self._model.now, *ending))
-
-    def _has_ended(self, order):
-        return any(
-            isinstance(report, ScriptEnded)
-            and (report.job, report.attempt, report.kind) == (order.job, order.attempt, order.kind)
-            for report in self.reports[self.acknowledged :]
-        )
-
-    def match(self, job_id, rule):
-        attempt = self.running[job_id].attempt
-        self.reports.append(Matched(job_id, attempt, self._model.now, rule, "a line"))
-
-    def _obey(self, order):
-        key = key_of(order)
-        if (held := self.running.get(key)) and held.attempt != order.attempt:
-            assert not isinstance(order, Launch), "two attempts of a job at once"
-            return
-        match order, key in self.running:
-            case Launch(), False if not self._has_exited(order):
-                self._start(order)
-                self.reports.append(Started(order.job, order.attempt, self._model.now))
-            case RunScript(), _ if not self._has_ended(order):
-                if key not in self.scripts:
-                    self._model.note_launch((self.node.whole.rank, order.kind), order)
-                self.scripts[key] = order
-            case Terminate(), True if not (order.grace and self._model.lingering):
-                self._report_exit(self.running.pop(key), 128 + order.number, interrupted=True)
-            case Terminate(), True:
-                self.in_grace.add((key, order.attempt))
-            case Terminate(), False if not self._has_exited(order):
-                if key in self.scripts and self.scripts[key].kind == "prolog":
-                    del self.scripts[key]
-                self._report_exit(order, 128 + order.number, interrupted=True)
-            case Signal(), True:
-                self.signals.append((order.job, signal.Signals(order.number)))
-            case SetDuration(), True:
-                self.durations[key] = order.duration
-            case Rebind(), True:
-                self.bound[key] = order.cores
-
-    def _report_exit(self, order, code, interrupted=False):
-        report = Exited(order.job, order.attempt, self._model.now, code << 8, 1024, 0.5)
-        report.interrupted = interrupted
-        self.reports.append(report)
-
-    def _has_exited(self, order):
-        """Like a real agent, it forgets an attempt once the exit is committed."""
-        return any(
-            isinstance(report, Exited)
-            and (report.job, report.attempt) == (order.job, order.attempt)
-            for report in self.reports[self.acknowledged :]
-        )
 
 
 class Model:

@@ -9,7 +9,7 @@ from headrace.model.resources.requirement import parse_query
 from headrace.model.resources.rset import whole_node
 from headrace.sched.offer import Offer
 
-from support.model import FakeAgent
+from support.fake_agent import FakeAgent
 
 GIB = 2**30
 CPU = Offer("cpu", 4, 1, longest_seconds=3600, counts=(4, 0, 8 * GIB))
