@@ -29,6 +29,7 @@ from headrace.views.fields import compact
 from headrace.views.ids import shown
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)
+_INPUT_GONE = "its piped input is gone, so it cannot be tried again; give it as a file with --input"
 _SECOND_PRESS_SECONDS = 2.0
 _SAY_PENDING_AFTER_SECONDS = 2.0
 
@@ -53,6 +54,7 @@ class Attachment:
         info = self.job.info()
         self._submitted_at = info.t_submit
         self._failure: JobException | None = None  # of the current attempt
+        self._input_taken = self._input_gone = False
         self._on_terminal = info.result is None and self._shares_terminal()
         if info.result is None:
             self._stand_by(info)
@@ -72,6 +74,9 @@ class Attachment:
         info = self.job.info()
         if reached and self.until not in ("finish", "clean"):
             return 0
+        if self._input_gone:
+            complain(f"{shown(info.id)} failed: {_INPUT_GONE}")
+            return exit_code(info) or 1
         if not info.success:
             complain(f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}")
         return exit_code(info)
@@ -138,11 +143,26 @@ class Attachment:
                 self._failure = JobException(context["type"], 0, context["note"])
             elif name == "requeue" and context:
                 end, self._failure = describe_end(self._failure, context["status"]), None
-                complain(f"attempt {context['attempt']} {end}; trying again")
+                if self._input_taken:
+                    self._lose_input(f"attempt {context['attempt']} {end}")
+                else:
+                    complain(f"attempt {context['attempt']} {end}; trying again")
+
+    def _lose_input(self, news: str) -> None:
+        """The next attempt would read nothing, and might take that for all of its input."""
+        complain(news)
+        self._input_gone = True
+        if self.owns_job:
+            self.cancel(_INPUT_GONE)
 
     def _feed(self) -> None:
         with contextlib.suppress(HeadraceError):  # the main thread will report the same error
-            self.job.feed(_read_stdin(), tasks=self.stdin_ranks)
+            self.job.feed(self._watched_stdin(), tasks=self.stdin_ranks)
+
+    def _watched_stdin(self) -> Iterator[bytes]:
+        for data in _read_stdin():
+            self._input_taken = not os.isatty(0)
+            yield data
 
     def _say_pending(self) -> None:
         with contextlib.suppress(HeadraceError):

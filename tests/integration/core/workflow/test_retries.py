@@ -51,10 +51,18 @@ def test_the_next_attempt_follows_the_delay(hr):
     assert job.wait_event("realloc").timestamp >= contexts(job, "requeue")[0]["not_before"]
 
 
-def test_later_attempts_get_an_empty_stdin_but_read_an_input_file_again(hr):
+def test_run_fails_if_piped_input_cannot_be_given_again(hr):
+    run = hr.spawn("run", "--retries=1", "tee", "copy")
+    print("typed", file=run.stdin, flush=True)
+    assert run.stdout.readline() == "typed\n"
+    kill_and_wait(hr.agent_pid())
+    assert run.wait() != 0
+    assert "its piped input is gone" in run.stderr.read()
+
+
+def test_a_job_is_tried_again_with_no_input_or_an_input_file(hr):
     script = "cat; [ $HEADRACE_ATTEMPT = 2 ]"
-    done = hr("run", "--retries=1", "sh", "-c", script, input="typed\n")
-    assert done.stdout == "typed\n"
+    assert "trying again" in hr("run", "--retries=1", "sh", "-c", script, input="").stderr
     (hr.cwd / "in").write_text("filed\n")
     assert hr("run", "--retries=1", "--input=in", "sh", "-c", script).stdout == "filed\n" * 2
 
