@@ -35,6 +35,10 @@ class Stream:
         connection.setblocking(False)
         reactor.watch(connection.fileno(), self._read)
 
+    @property
+    def unsent_bytes(self) -> int:
+        return len(self._outbox)
+
     def send(self, data: bytes) -> None:
         self._outbox = memoryview(bytes(self._outbox) + data if self._outbox else data)
         self._write()
