@@ -42,6 +42,16 @@ def test_a_script_whose_interpreter_is_missing(hr):
     assert "interpreter" in hr.refusal("run", "./script", status=127)
 
 
+@pytest.mark.parametrize(
+    "options", [["--output=x"], ["-l", "--output=x"], ["--error=x"], ["-n2", "--output=x"]], ids=str
+)
+def test_the_error_is_in_the_output_file_too(hr, options):
+    (hr.cwd / "x").write_text("of an earlier run\n")
+    hr.refusal("run", *options, "nosuch", status=127)
+    (line,) = (hr.cwd / "x").read_text().splitlines()
+    assert line.endswith("start failed: nosuch: No such file or directory")
+
+
 def test_an_argument_too_long_for_the_kernel(hr):
     info = hr.instance.submit(["true", "x" * 2**22]).wait()
     assert info.result == "FAILED"

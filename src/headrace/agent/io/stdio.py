@@ -76,7 +76,13 @@ class Stdio:
     def open_for(self, local: int) -> Streams:
         if self.has_terminal(local):
             return self._open_terminal(local)
-        return self._open_input(local), self._open_output(local, 1), self._open_output(local, 2)
+        program = self._placement.program
+        stdin, stdout = self._open_input(local), self._open_output(local, 1)
+        shared = program.output_paths[1] == program.output_paths[2] and not program.labelled[2]
+        if shared and isinstance(stdout, File) and not stdout.writer:
+            self._stderr_files[local] = stdout.path
+            return stdin, stdout, stdout
+        return stdin, stdout, self._open_output(local, 2)
 
     def has_terminal(self, local: int) -> bool:
         return bool(self._placement.program.window) and self._placement.rank(local) == 0

@@ -155,6 +155,7 @@ def shed_starters_priorities() -> None:
 def prepare_to_borrow() -> None:
     """A start that hangs must not let a borrowed CPU limit kill the agent."""
     signal.signal(signal.SIGXCPU, signal.SIG_IGN)
+    _own_limits()
 
 
 own_umask = cache(current_umask)

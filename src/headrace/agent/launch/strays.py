@@ -16,6 +16,7 @@ from headrace.agent.attempt import Attempt
 from headrace.agent.launch.spawn import TAG_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
+_DYING_SECONDS = 10.0
 
 
 class Strays:
@@ -76,13 +77,17 @@ class Strays:
 
 
 def kill_leftovers(incarnation: str) -> None:
-    """Kills what a dead agent's tasks left running, and returns when it is all gone."""
+    """Kills what a dead agent's tasks left running, and returns when it is all gone.
+
+    It does not wait long for a process that hangs on a file system. That one can only die.
+    """
     import psutil
 
     prefix = b"/" + incarnation.encode() + b"."
     sessions: set[int] = set()
+    killed_at: dict[int, float] = {}
     while True:
-        found = []
+        waiting = False
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
                 session = os.getsid(process.pid)
@@ -90,8 +95,9 @@ def kill_leftovers(incarnation: str) -> None:
                 if marked and process.status() != psutil.STATUS_ZOMBIE:
                     sessions.add(session)
                     process.kill()
-                    found.append(process)
-        if not found:
+                    since = killed_at.setdefault(process.pid, time.monotonic())
+                    waiting |= time.monotonic() - since < _DYING_SECONDS
+        if not waiting:
             return
         time.sleep(0.01)
 

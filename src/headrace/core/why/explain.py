@@ -90,6 +90,13 @@ def _running(job: Job, now: float) -> str:
     attempt = job.attempt
     assert attempt and job.t_run
     hosts = _hosts(attempt, attempt.held)
+    for key in attempt.live:
+        if stall := attempt.shards[key].stall:
+            seconds = duration.encode(max(0, now - stall[1]))
+            waits = f"has been waiting on {_hosts(attempt, [key])} for {seconds} to {stall[0]}"
+            return (
+                f"{describe_end(job.stop_reason, None)}, and {waits}" if job.stop_reason else waits
+            )
     if reason := job.stop_reason:
         what = "its tasks" if attempt.live else "the epilog"
         return f"{describe_end(reason, None)}, and waits for {what} on {hosts} to end"
