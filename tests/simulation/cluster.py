@@ -30,6 +30,8 @@ class Cluster:
         self.descriptors = {}  # those that daemons have opened, with the daemon and the inode
         self.fork_failure = 0.0  # the chance for each spawn
         self.start_error = 0.0  # the chance for each step of a job's start
+        self.report_error = 0.0  # the chance that a report raises in the core
+        self.bad_reports = set()
         self.listener = self.manager = None
         self._closed = False
 

@@ -30,6 +30,7 @@ class Faults:
         cluster.network.repetition = pick([0, 0, 0.1])
         cluster.fork_failure = pick([0, 0, 0.02])
         cluster.start_error = pick([0, 0, 0.02])
+        cluster.report_error = pick([0, 0, 0, 0.01])
 
     def at_boundary(self, name):
         world = self._world
@@ -52,7 +53,7 @@ class Faults:
         cluster = self._cluster
         self._left, self._kinds = 0, []
         cluster.network.lateness = cluster.network.repetition = cluster.fork_failure = 0
-        cluster.start_error = 0
+        cluster.start_error = cluster.report_error = 0
         # Times that users gave, and delays, are of the wall clock, so it has to get there again.
         for machine in (cluster.head, *cluster.machines):
             machine.clock_error = max(self._clock_errors)

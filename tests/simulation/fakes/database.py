@@ -5,7 +5,7 @@ import sqlite3
 from headrace.server.engine import Engine
 from headrace.store.database import Database
 
-from simulation.fakes.daemon import this_daemon
+from simulation.fakes.daemon import InjectedError, this_daemon
 
 
 class FallibleDatabase(Database):
@@ -69,7 +69,20 @@ class WatchedEngine(Engine):
 
     def load(self):
         super().load()
-        this_daemon().machine.cluster.judge.reloaded(self)
+        cluster, report = this_daemon().machine.cluster, self.core.nodes.report
+        cluster.judge.reloaded(self)
+
+        def report_or_raise(rank, what):
+            """A bad report raises each time that it comes, and after it has had its effect."""
+            key = type(what), getattr(what, "job", 0), getattr(what, "token", "")
+            is_live = report(rank, what)
+            if key in cluster.bad_reports or cluster.world.chance(cluster.report_error):
+                cluster.bad_reports.add(key)
+                cluster.world.note("manager", "a report raises", type(what).__name__)
+                raise InjectedError("a report")
+            return is_live
+
+        self.core.nodes.report = report_or_raise
 
     def commit(self):
         manager, changes = this_daemon(), self.database.connection.total_changes

@@ -40,11 +40,12 @@ FAULTS = [
     *("connection cut", "short partition", "long partition"),
     *("clock steps back", "clock steps ahead"),
     *("commit fails", "write fails", "spool write fails", "fork fails"),
+    *("file stalls", "placing a task raises", "a spawn raises", "a report raises"),
 ]
 FEATURES = [
     *("started from the line", "Recall order", "request about a job in line", "line written off"),
     *("dependency kept", "dependency failure", "Rerun done", "submit repeated"),
-    *("prolog starts", "epilog starts", "prolog failure", "partial release"),
+    *("prolog starts", "epilog starts", "prolog failure", "internal failure", "partial release"),
     *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
     *("grow", "shrink", "shrink-confirm", "resize-lapse", "resize failure", "task rebound"),
     *("Raise done", "SetUrgency done", "Update done", "Kill done", "Shutdown done"),

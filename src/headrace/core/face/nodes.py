@@ -29,6 +29,7 @@ class NodesFace:
         self.connected = core.nodes.connected
         self.disconnected = core.nodes.disconnected
         self.report = core.nodes.report
+        self.refuse_report = core.nodes.refuse_report
         self.lost = core.nodes.lost
         self.remove = core.nodes.remove
         self.set_allocation_end = core.set_allocation_end

@@ -137,6 +137,23 @@ class Nodes:
             self._about_tasks(job, shard, report)
         return True
 
+    def refuse_report(self, rank: int, report: AnyReport, cause: str) -> bool:
+        """Fails the job of a report that raised. False if there is no such job to fail."""
+        if isinstance(report, Returned | PrefetchStarted):
+            return False
+        if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:
+            return True
+        job, shard = found
+        self._lifecycle.raise_exception(job, "internal", cause)
+        # An end is reported only once, so a plain one has to stand in for it.
+        header = report.job, report.attempt, self._ledger.now
+        if isinstance(report, Exited) and job.current.shards[shard].is_live:
+            self._execution.exited(job, shard, Exited(*header, 1 << 8, 0, 0.0))
+            self._lifecycle.advance(job)
+        elif isinstance(report, ScriptEnded):
+            self._script_ended(job, shard, ScriptEnded(*header, report.kind, 0, ""))
+        return True
+
     def watch_exit_timeout(self, job: Job) -> None:
         attempt, seconds = job.current, job.template.exit_timeout
         if attempt.outcome.first_exit is None or seconds is None:

@@ -43,6 +43,7 @@ from headrace.protocol.agent_messages import (
 )
 from headrace.protocol.channel import Channel
 from headrace.server.cluster.exchange import Exchange
+from headrace.server.cluster.faulty_reports import FaultyReports, UnusableAgentError
 from headrace.server.engine import Engine
 from headrace.server.rpc.clients import Listener
 from headrace.store.checksums import DAMAGE, DamageError
@@ -91,6 +92,7 @@ class Agents:
         self._settings = settings
         self._listener = listener
         self._exchange = Exchange(self._pass_barrier)
+        self._faulty = FaultyReports()
         self.groups: set[str] | None = None  # the provider's allocations, if there is a provider
         self.retired: set[str] = set()  # members that are not to come back
         self._on_stranger = on_stranger
@@ -279,8 +281,16 @@ class Agents:
         fresh = message.reports[max(0, link.received + 1 - message.first) :]
         if not fresh:
             return
-        for report in fresh:
-            if engine.core.nodes.report(rank, report) and isinstance(report, Output):
+        first = message.first + len(message.reports) - len(fresh)
+        for number, report in enumerate(fresh, first):
+            try:
+                is_live = self._faulty.feed(engine.core, rank, (link.incarnation, number), report)
+            except UnusableAgentError as error:
+                self._send(Dismiss(str(error), "rejoin"), link.peer)
+                self.drop(rank)
+                engine.core.nodes.lost(rank, str(error))
+                return
+            if is_live and isinstance(report, Output):
                 engine.output.add(report)
                 self.printed.add(report.job)
         link.received = message.first + len(message.reports) - 1
