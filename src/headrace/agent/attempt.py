@@ -16,8 +16,9 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from resource import struct_rusage
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.agent.io.pipes import OutputPipes
 from headrace.agent.io.stdio import Stdio
@@ -28,7 +29,8 @@ from headrace.agent.launch.starter import Starter, StartError
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.service import MpiService
-from headrace.agent.workers import STALL_SECONDS, Work, Workers
+from headrace.agent.waits import FileWait
+from headrace.agent.workers import Work, Workers
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
@@ -40,7 +42,6 @@ from headrace.model.orders import (
     Output,
     Raised,
     Rebind,
-    Stalled,
     Stuck,
 )
 from headrace.system.reactor import Reactor, Timer
@@ -87,10 +88,10 @@ class Attempt:
         self.shortage = ""  # what kept its first task from starting, if it may try again
         self.starting = False
         self.deferred: list[AboutAttempt] = []  # orders that need its tasks, until it has started
-        self._work: Work | None = None
+        self.wait = FileWait(services.link, services.workers, self.key)
         self._starter: Starter | None = None
-        self._stall = self._missing = ""
-        self._began = self._stalled_at = 0.0
+        self._missing = ""
+        self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
         self._limit: Timer | None = None
@@ -114,13 +115,13 @@ class Attempt:
             self.set_duration(self.launch.duration)
         self.starting = True
         if self._preparation.for_guest:
-            self._do(self._preparation.find_guest, self._start_tasks)
+            self.wait.begin(self._preparation.find_guest, self._start_tasks, self._check_stall)
         else:
             self._start_tasks(None)
 
     @property
     def stalled(self) -> bool:
-        return bool(self._stall)
+        return bool(self.wait.activity)
 
     @property
     def writer_pids(self) -> list[int]:
@@ -237,20 +238,15 @@ class Attempt:
             failed = self.sessions and (self._exit_code or self.ending_signal)
             wants_tail = bool(failed) and self.stdio.has_stderr_file(self._worst_task)
             if wants_tail or (self._placement.program.made_files and not self._exit_code):
-                self._do(lambda work: self._inspect(work, wants_tail), self._take_findings)
-        return self._work is None
+                inspect = partial(self._inspect, wants_tail)
+                self.wait.begin(inspect, self._take_findings, self._check_stall)
+        return self.wait.work is None
 
     def fail(self, note: str) -> None:
         self._raise("exec", note, signal.SIGTERM)
 
-    def repeat_stall(self) -> None:
-        """For a new manager, since none stores it."""
-        if self._stall:
-            self._services.link.report(Stalled(*self.key, self._stalled_at, self._stall))
-
     def finish(self) -> Exited:
         self.stdio.discard()
-        self._report_stall("")
         if self.mpi:
             self.mpi.close()
         for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
@@ -278,16 +274,6 @@ class Attempt:
             note = f"it ran out of its memory, {limit}; ask for more with --mem"
             self._raise("oom", note, signal.SIGTERM)
 
-    def _do(self, function: Callable[[Work], object], then: Callable[[Any], None]) -> None:
-        def done(result: object) -> None:
-            self._work = None
-            if work.stalled:
-                self._check_stall()
-            then(result)
-
-        self._work = work = Work(function, done, self._check_stall)
-        self._services.workers.run(work)
-
     def _start_tasks(self, lookup_error: Exception | None) -> None:
         try:
             if lookup_error:
@@ -300,16 +286,15 @@ class Attempt:
             self.cpus |= plan.cpus or self._placement.node.all_cpus
         # The loop will hear of a lone task by its output or its exit.
         quiet = self.task_count == 1 and not self.stdio.file_writers
-        self._work = Work(starter.start, self._end_start, self._check_stall, quiet)
-        self._services.workers.run(self._work, frozenset(self.cpus))
+        binding = frozenset(self.cpus)
+        self.wait.begin(starter.start, self._end_start, self._check_stall, binding, quiet)
 
     def _end_start(self, error: Exception | None) -> None:
-        self.starting, self._work = False, None
+        self.starting = False
         self.stdio.close_task_ends()
         if self._starter:
             self.sessions = {pid: local for local, pid in enumerate(self._starter.pids[:])}
             self.tasks, self._starter = set(self.sessions), None
-        self._report_stall("")
         if error:
             self._fail_to_start(error)
         self._services.on_started(self)
@@ -326,7 +311,7 @@ class Attempt:
             self._exit_code, self._start_failed = error.exit_code, True
             self.fail(error.note)
 
-    def _inspect(self, work: Work, wants_tail: bool) -> tuple[str, Output | None]:
+    def _inspect(self, wants_tail: bool, work: Work) -> tuple[str, Output | None]:
         tail = self.stdio.read_stderr_tail(work, self._worst_task) if wants_tail else None
         return self._preparation.missing_file(work), tail
 
@@ -341,47 +326,39 @@ class Attempt:
 
     def _check_stall(self) -> None:
         """Reports what it waits on, or gives up the wait if it has been told to end."""
-        work, activity = self._work, ""
-        if work and work.stalled:
-            activity = printable(f"{work.activity[0]} {os.fsdecode(work.activity[1])}")
-        elif path := self.stdio.stalled_file:
-            activity = printable(f"write to {path}")
-        self._report_stall(activity)
-        if work and work.stalled and self._told_to_end:
-            self._abandon(work)
-        elif activity and self._out_of_grace:
+        self.wait.update(self.stdio.stalled_file)
+        if self.wait.work:
+            has_failed = self._drained and self._exit_code  # only its last words are awaited
+            if self.wait.work.stalled and (self._told_to_end or has_failed):
+                self._abandon_wait()
+        elif self.stalled and self._out_of_grace:
             for writer in self.stdio.file_writers.values():
                 writer.abandon()
             self._inspected = self._interrupted = True
             self._services.request_sweep()
 
-    def _report_stall(self, activity: str) -> None:
-        if activity != self._stall:
-            self._stall, self._stalled_at = activity, time.time() - STALL_SECONDS
-            self._services.link.report(Stalled(*self.key, self._stalled_at, activity))
-
-    def _abandon(self, work: Work) -> None:
+    def _abandon_wait(self) -> None:
         starter, known = self._starter, len(self._starter.pids) if self._starter else 0
         ends = self.stdio.take_task_ends()
 
-        def clean_up(result: object) -> None:
+        def clean_up() -> None:
             for fd in ends:
                 os.close(fd)
             for pid in starter.pids[known:] if starter else ():
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)
 
-        work.done, work.on_stall = clean_up, lambda: None
-        work.abandon()
-        self._work, self._inspected, self._interrupted = None, True, True
+        self.wait.abandon(clean_up)
+        self._inspected = True
+        self._interrupted |= self._told_to_end
         if self.starting:
             self._exit_code = 128 + self.ending_signal
             self._end_start(None)
         self._services.request_sweep()
 
     def _time_out(self) -> None:
-        if self.tasks or self._work or self.writer_pids:
-            waiting = f" while it waited to {self._stall}" if self._stall else ""
+        if self.tasks or self.wait.work or self.writer_pids:
+            waiting = f" while it waited to {self.wait.activity}" if self.stalled else ""
             self._raise("timeout", f"resource allocation expired{waiting}", signal.SIGALRM)
             self.terminate(signal.SIGALRM)  # a grace to checkpoint in does not extend the limit
 

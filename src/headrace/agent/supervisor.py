@@ -291,7 +291,7 @@ class Supervisor:
 
     def _repeat_waits(self) -> None:
         for attempt in self._attempts.values():
-            attempt.repeat_stall()
+            attempt.wait.repeat()
             if attempt.mpi:
                 attempt.mpi.pmi.repeat_barriers()
 
