@@ -17,7 +17,7 @@ from headrace.errors import (
 from headrace.version import __version__
 
 if TYPE_CHECKING:
-    from headrace.client.cluster import NodeInfo, QueueInfo
+    from headrace.client.cluster import AllocationInfo, NodeInfo, ProviderInfo, QueueInfo
     from headrace.client.dags import Dag, DagStatus, RootCause
     from headrace.client.executor.executor import Executor
     from headrace.client.executor.outcome import CallError
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from headrace.sched.policies import SchedulingCycle, SchedulingPolicy
 
 __all__ = [
+    "AllocationInfo",
     "CallError",
     "Dag",
     "DagStatus",
@@ -61,6 +62,7 @@ __all__ = [
     "NodeInfo",
     "OutputChunk",
     "PendingDependency",
+    "ProviderInfo",
     "QueueInfo",
     "RefusedError",
     "Replay",
@@ -99,7 +101,7 @@ _HOMES = {
     "formats.jobid": ("JobID",),
     "model.job.info": ("JobInfo",),
     "model.job.replay": ("Replay", "replay"),
-    "client.cluster": ("NodeInfo", "QueueInfo"),
+    "client.cluster": ("AllocationInfo", "NodeInfo", "ProviderInfo", "QueueInfo"),
     "model.job.held": ("JobResources",),
     "sched.interface": ("ResourceRequest",),
     "sched.policies": ("SchedulingCycle", "SchedulingPolicy"),

@@ -82,6 +82,7 @@ COMMANDS: dict[str, Any] = {
         "drain": "keep new jobs off nodes",
         "undrain": "let nodes take jobs again",
     },
+    "provider": {"list": "list providers with their allocations and failures"},
     "sched": {"load": "swap the scheduling policy", "status": "name the policy that is loaded"},
     "simulate": "run a workload through the scheduler on virtual time",
     "top": "watch resources, the queue and jobs, live",

@@ -1,4 +1,4 @@
-"""The public values for nodes and queues."""
+"""The public values for nodes, providers and queues."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -42,6 +42,31 @@ class NodeInfo:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class AllocationInfo:
+    """Nodes that a provider gets and loses together, such as those of one Slurm job."""
+
+    id: str
+    running: bool  # or else queued
+    nnodes: int  # those that are up, or while it is queued, those that it asks for
+    expiration: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProviderInfo:
+    """A provider as of its latest poll. The name of `[provider]` is "default"."""
+
+    name: str
+    type: str
+    nnodes: int  # those that are up
+    max_nodes: int | None
+    wanted_nodes: int  # how many more it is asked for
+    allocations: list[AllocationInfo]
+    failing: bool  # whether `failure` still holds
+    failure: str | None  # the latest
+    failed_at: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class QueueInfo:
     """A queue at one moment. Its name is empty where the configuration names none."""
 
@@ -67,6 +92,12 @@ def targets_text(targets: Targets) -> str:
         return targets
     names = set(map(str, targets if isinstance(targets, Iterable) else [targets]))
     return ",".join(sorted(names, key=lambda name: (len(name), name)))  # an idset must ascend
+
+
+def providers_from(reply: replies.Providers) -> list[ProviderInfo]:
+    for provider in reply["providers"]:
+        provider["allocations"] = [AllocationInfo(**each) for each in provider["allocations"]]
+    return [ProviderInfo(**provider) for provider in reply["providers"]]
 
 
 def nodes_from(reply: replies.Resources) -> list[NodeInfo]:

@@ -7,7 +7,15 @@ from itertools import chain
 from typing import Any, Literal, Self, Unpack
 
 from headrace.client import listing
-from headrace.client.cluster import NodeInfo, QueueInfo, Targets, nodes_from, targets_text
+from headrace.client.cluster import (
+    NodeInfo,
+    ProviderInfo,
+    QueueInfo,
+    Targets,
+    nodes_from,
+    providers_from,
+    targets_text,
+)
 from headrace.client.dags import Dag, DagStatus, list_dags
 from headrace.client.follow.journal import Journal
 from headrace.client.follow.watching import watch_jobs
@@ -203,6 +211,9 @@ class Instance:
 
     def nodes(self) -> list[NodeInfo]:
         return nodes_from(self._pool.call(requests.DescribeResources()))
+
+    def providers(self) -> list[ProviderInfo]:
+        return providers_from(self._pool.call(requests.DescribeProviders()))
 
     def drain_nodes(self, targets: Targets, reason: str = "") -> None:
         """Keeps new jobs off hosts or ranks (a hostlist, idset or list) until `undrain_nodes`."""

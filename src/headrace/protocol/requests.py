@@ -60,6 +60,10 @@ class DescribeResources(Request["replies.Resources"]):
     pass
 
 
+class DescribeProviders(Request["replies.Providers"]):
+    pass
+
+
 class DrainNodes(Request["replies.Done"]):
     targets: str
     reason: str

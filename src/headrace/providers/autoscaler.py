@@ -16,7 +16,7 @@ from headrace.errors import HeadraceError
 from headrace.formats import duration
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
-from headrace.providers.restarts import LONGEST_BACK_OFF_SECONDS
+from headrace.providers.restarts import LONGEST_BACK_OFF_SECONDS, Restarts
 from headrace.providers.site import Site
 
 _OUR_PREFIX = "headrace: "
@@ -50,6 +50,9 @@ class Backend(Protocol):
 
     def cancel(self, ids: Collection[str]) -> None: ...
 
+    def restart(self, ticket: Ticket, key: str, host: str) -> None:
+        """Starts the agent of one node of a running allocation again, unless it is still there."""
+
 
 class Autoscaler(Provider):
     grows = gives_back = keeps_trying = True
@@ -69,6 +72,7 @@ class Autoscaler(Provider):
         self.order_nodes = config.nodes
         self.longest_seconds = backend.lifetime_seconds - _START_UP_SECONDS
         self._awaited: dict[str, Submitted] = {}  # no agent has joined from these yet
+        self._restarts = Restarts(clock)
         self._failures = 0
         self._not_before = 0.0
         self._problem: str | None = None
@@ -90,6 +94,8 @@ class Autoscaler(Provider):
             if self._clock() >= self._not_before and (new := self._submit(ticket)):
                 allocations[new] = Allocation(False, size, 0.0)
         ends = {key: each.end for key, each in allocations.items() if each.running}
+        for key, host in self._restarts.due([place for place in demand.lost if place[0] in ends]):
+            self._backend.restart(ticket, key, host)
         queued = {key: each.nodes for key, each in allocations.items() if not each.running}
         return Supply(ends, problem=self._problem, queued=queued)
 

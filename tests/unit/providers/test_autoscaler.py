@@ -139,6 +139,17 @@ def test_a_new_manager_adopts_the_allocations_of_the_last_and_cancels_them_when_
     assert not site.allocations
 
 
+def test_a_lost_nodes_agent_is_started_again_at_once_and_then_ever_more_seldom():
+    site, tries = System(), []
+    site.restart = lambda ticket, key, host: tries.append((site.now, key, host))
+    site.poll(1)
+    site.run("1")
+    lost = frozenset([("1", "n2"), ("ended", "n3")])
+    for site.now in range(100):
+        site.autoscaler.poll(None, Demand(0, frozenset(), frozenset("1"), lost=lost))
+    assert tries == [(time, "1", "n2") for time in (0, 10, 30, 70)]
+
+
 def test_the_longest_job_leaves_time_for_the_agents_to_start():
     assert System().autoscaler.longest_seconds == 590
 

@@ -44,6 +44,9 @@ class PbsBackend(Backend):
     def cancel(self, ids: Collection[str]) -> None:
         self._pbs.run("qdel", *ids)
 
+    def restart(self, ticket: Ticket, key: str, host: str) -> None:
+        """`pbsdsh` works only within the job, so the launcher there sees to this."""
+
 
 def _resource_request(config: ProviderConfig) -> list[str]:
     """One chunk a node, each on a host of its own, unless `options` say what to ask for."""

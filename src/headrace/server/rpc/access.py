@@ -19,6 +19,7 @@ from headrace.system.users import group_names, username
 # Open to all. Their handlers show a guest only its own jobs, or what a listing shows of others'.
 _OPEN = (
     *(requests.Hello, requests.Describe, requests.DescribeQueues, requests.DescribeResources),
+    requests.DescribeProviders,
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
     requests.Templates,

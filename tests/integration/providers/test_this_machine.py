@@ -1,0 +1,51 @@
+"""`type = "local"`, beside a provider whose commands fail."""
+
+import time
+
+CONFIG = """
+[provider]
+listen = "127.0.0.1"
+poll = "0.2s"
+[providers.here]
+type = "local"
+cores = 3
+memory = "1G"
+[providers.gpu]
+type = "slurm"
+max-nodes = 2
+cores = 4
+gpus = 2
+"""
+
+
+def test_a_failing_provider_is_named_and_holds_up_no_other(hr):
+    (tools := hr.root / "bin").mkdir()
+    (tools / "squeue").write_text("#!/bin/sh\necho the controller is down >&2; exit 1")
+    (tools / "squeue").chmod(0o755)
+    hr.env["PATH"] = f"{tools}:{hr.env['PATH']}"
+    hr.start(config=CONFIG)
+    (node,) = hr.instance.nodes()
+    assert (node.provider, node.properties, node.ncores, node.memory) == (
+        "here",
+        ["here"],
+        3,
+        2**30,
+    )
+    assert hr.sh("true", requires="here").wait().success
+    assert "with here, it needs 5 cores on one" in hr.refusal("submit", "-c5", "true")
+
+    job = hr.sh("true", gpus_per_task=1)
+    while not hr.instance.providers()[1].wanted_nodes:
+        time.sleep(0.1)
+    assert job.why().endswith("; provider gpu fails: squeue failed: the controller is down")
+    here, gpu = hr.json("provider", "list", "--json")["providers"]
+    assert here["allocations"] == [
+        {"id": "local", "running": True, "nnodes": 1, "expiration": None}
+    ]
+    assert (gpu["name"], gpu["wanted_nodes"], gpu["failing"]) == ("gpu", 1, True)
+    lines = hr("provider", "list").stdout.splitlines()
+    assert lines[2].split() == ["gpu", "slurm", "0", "2", "1", "0", "0"]
+    assert lines[-1].startswith("gpu: fails (")
+
+    hr.kill_manager()
+    assert hr.sh("true").wait().success and job.info().state == "SCHED"
