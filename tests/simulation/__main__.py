@@ -8,7 +8,9 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
+from simulation.providers import replay_providers, simulate_providers
 from simulation.run import replay_command, simulate
 
 
@@ -20,7 +22,11 @@ def main():
     parser.add_argument("--counts", action="store_true", help="show how often each thing happened")
     parser.add_argument("--trace", type=int, metavar="SEED", help="run one, and show all it does")
     parser.add_argument("--crash-at", type=int, metavar="N", help="with --trace: the only fault")
+    parser.add_argument("--providers", action="store_true", help="get nodes from batch systems")
     options = parser.parse_args()
+    if options.trace is not None and options.providers:
+        print(f"passed, with digest {simulate_providers(options.trace, print).digest}")
+        return 0
     if options.trace is not None:
         print(f"passed, with digest {simulate(options.trace, options.crash_at, print).digest}")
         return 0
@@ -30,10 +36,12 @@ def main():
 def soak(seeds, options):
     began, reached, failures = time.monotonic(), Counter(), 0
     with ProcessPoolExecutor(options.workers, initializer=collect_less_garbage) as pool:
-        for seed, outcome in zip(seeds, pool.map(try_seed, seeds, chunksize=10), strict=True):
+        attempt = partial(try_seed, simulate_providers if options.providers else simulate)
+        for seed, outcome in zip(seeds, pool.map(attempt, seeds, chunksize=10), strict=True):
             if isinstance(outcome, str):
                 failures += 1
-                print(f"seed {seed} failed: {outcome}\n    {replay_command(seed)}", flush=True)
+                replay = replay_providers(seed) if options.providers else replay_command(seed)
+                print(f"seed {seed} failed: {outcome}\n    {replay}", flush=True)
             else:
                 reached += outcome
     for what, times in sorted(reached.items()) if options.counts else ():
@@ -50,10 +58,10 @@ def collect_less_garbage():
     gc.set_threshold(50_000)
 
 
-def try_seed(seed):
+def try_seed(run, seed):
     """Returns what the run reached, or a line on how it failed."""
     try:
-        return simulate(seed).reached
+        return run(seed).reached
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{error!r:.300} in {os.path.basename(place.filename)}:{place.lineno}"
