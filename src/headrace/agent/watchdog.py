@@ -10,17 +10,19 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from typing import Any
 
+import msgspec
+
+from headrace.agent.directory import node_directory
 from headrace.errors import HeadraceError
 from headrace.formats import hostlist
 from headrace.protocol.agent_messages import EXIT_REFUSED
-from headrace.protocol.ticket import read_ticket
+from headrace.protocol.ticket import reachable, read_ticket
 from headrace.system.daemon import is_alive, python_command
 from headrace.system.files import write_atomically
-from headrace.system.statedir import StateDir, socket_parent
+from headrace.system.statedir import StateDir
 from headrace.system.variables import GPU_VARIABLES
 
 _RESTART_PAUSE_SECONDS = 0.5
@@ -44,14 +46,13 @@ def given_by_slurm(node: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def node_options(options: dict[str, Any], directory: str) -> dict[str, Any]:
+def node_options(options: dict[str, Any]) -> dict[str, Any]:
     if "slurm" in options:
         options |= given_by_slurm(options.pop("slurm"))
     # A count does not say which CPUs are ours, so bind only if it covers all that we can see.
     if (cpus := options.pop("cpus", None)) and cpus != len(os.sched_getaffinity(0)):
         options |= {"cores": cpus, "bind": False}
-    defaults = {"rank": 0, "host": os.uname().nodename, "bind": True, "member": os.urandom(8).hex()}
-    return defaults | options | {"state_dir": directory, "runtime_dir": directory}
+    return {"rank": 0, "host": os.uname().nodename, "bind": True} | options
 
 
 def watch(options: dict[str, Any], parent: int | None, patient: bool) -> int:
@@ -91,13 +92,15 @@ def _ended(agent: "subprocess.Popen[bytes]") -> bool:
 
 
 def main() -> int:
-    options, ticket = json.loads(sys.argv[1]), sys.stdin.buffer.read()
+    options, text = json.loads(sys.argv[1]), sys.stdin.buffer.read()
     parent, patient = options.pop("parent", None), options.pop("patient", False)
     try:
-        read_ticket(ticket)
-        with tempfile.TemporaryDirectory(prefix="headrace-", dir=socket_parent()) as directory:
-            write_atomically(StateDir(directory).ticket, ticket)
-            return watch(node_options(options, directory), parent, patient)
+        ticket = reachable(read_ticket(text))
+        with node_directory(ticket, node_options(options)) as placed:
+            if placed is None:
+                return 0
+            write_atomically(StateDir(placed["state_dir"]).ticket, msgspec.json.encode(ticket))
+            return watch(placed, parent, patient)
     except (HeadraceError, OSError) as error:
         print(f"headrace: {error}", file=sys.stderr)
         return 1

@@ -11,7 +11,6 @@ from headrace.formats.sizes import parse_size
 
 UNNAMED = "default"  # what users see `[provider]` called
 
-_POLLS_BEFORE_SPILL = 6
 _OF_ALL = ("type", "poll", "cores", "gpus", "memory")
 _OF_BATCH_SYSTEMS = (
     *("listen", "max_nodes", "nodes", "time_limit", "options", "setup"),
@@ -42,7 +41,7 @@ class ProviderConfig(Section):
     setup: list[str] = field(default_factory=list)  # shell lines that come before the agents
     idle_after: str | float = "5m"
     back_off: str | float = "30s"
-    spill_after: str | float | None = None  # the wait for its nodes until others are asked too
+    spill_after: str | float = "30s"  # the wait for its nodes until others are asked too
     # Over ssh.
     login: str | None = None
     hosts: str | None = None
@@ -54,7 +53,7 @@ class ProviderConfig(Section):
 
     def __post_init__(self) -> None:
         for name in ("poll", "time_limit", "idle_after", "back_off", "spill_after"):
-            if getattr(self, name) is not None and not 0.1 <= self.seconds(name) <= 1e8:
+            if not 0.1 <= self.seconds(name) <= 1e8:
                 raise ValueError(f"{name.replace('_', '-')} must be from 0.1s to 1e8s")
         if 0 < self.max_nodes < self.nodes:
             raise ValueError("max-nodes must be at least nodes, the size of one allocation")
@@ -81,12 +80,6 @@ class ProviderConfig(Section):
     @property
     def memory_bytes(self) -> int | None:
         return None if self.memory is None else parse_size(self.memory)
-
-    @property
-    def spill_seconds(self) -> float:
-        if self.spill_after is None:
-            return _POLLS_BEFORE_SPILL * self.seconds("poll")
-        return self.seconds("spill_after")
 
     def seconds(self, name: str) -> float:
         return duration.parse(str(getattr(self, name)))

@@ -97,6 +97,9 @@ def test_a_stalled_provider_keeps_its_share_and_the_next_is_asked_too(make_site)
     site.status("cpu", stalled=True)
     assert site.demand == {"cpu": 2, "big": 1}
     site.status("big", stalled=True)
+    assert site.demand == {"cpu": 2, "big": 1}
+    for name in ("cpu", "big"):
+        site.status(name, stalled=True, problem="sbatch failed")
     assert site.demand == {"cpu": 2, "big": 1, "gpu": 2}
     site.bring("big/7", cores=8)
     assert site.demand == {}

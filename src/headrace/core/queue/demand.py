@@ -96,9 +96,9 @@ def _able_alone(core: Core, shape: Shape, seconds: float) -> list[Offer]:
         able = [offer for offer in able if offer.name in proven or not proven]
     if GPUS.part(shape.least.amount):
         return sorted(able, key=lambda offer: offer.gpus is None)
-    # GPUs are dear, so they are left alone while a provider without any is doing well.
+    # GPUs are dear, so they are left alone while a provider without any works, however slowly.
     plain = [offer for offer in able if not offer.gpus]
-    if any(not providers.status[offer.name].stalled for offer in plain):
+    if any(not providers.status[offer.name].problem for offer in plain):
         return plain
     return plain + [offer for offer in able if offer.gpus]
 

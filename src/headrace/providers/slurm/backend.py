@@ -10,6 +10,8 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
+
 from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Backend, Submitted
@@ -75,6 +77,11 @@ class SlurmBackend(Backend):
             jobs = (key.partition("@")[0] for key in ids)
             if there := [job for job in jobs if self._id(job, cluster) in ids]:
                 self._slurm.run("scancel", *_on(cluster), *there)
+
+    def restart(self, ticket: Ticket, key: str, host: str) -> None:
+        if not self._clusters:  # srun cannot add a step to a job of another cluster
+            launcher = self.site.for_nodes(agent_launcher(key, host))
+            self.site.start(launcher, msgspec.json.encode(ticket).decode(), self._slurm.variables)
 
     def _id(self, job: str, cluster: str) -> str:
         return f"{job}@{cluster}" if self._several else job

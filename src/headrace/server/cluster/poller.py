@@ -50,7 +50,7 @@ class Poller:
     def is_stalled(self) -> bool:
         """Whether it fails, hangs, or has for too long had fewer nodes than are wanted."""
         waited = time.monotonic() - min(self._asked_at, self._short_since)
-        return bool(self.problem) or waited > self.config.spill_seconds
+        return bool(self.problem) or waited > self.config.seconds("spill_after")
 
     def start(self, ticket: Ticket) -> None:
         self._ticket = ticket
