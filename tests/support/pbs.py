@@ -21,11 +21,12 @@ _LINE_WIDTH = 60
 
 
 def install(directory):
-    """Returns the directory to put on PATH."""
+    """Returns the directory to put on PATH. Its file `calls` lists the commands that were run."""
     (spool := directory / "spool").mkdir(parents=True)
     for name in COMMANDS:
         (directory / name).write_text(
-            f'#!/bin/sh\nexec {sys.executable} -P {__file__} {spool} {name} "$@"\n'
+            f"#!/bin/sh\necho {name} >>{directory}/calls\n"
+            f'exec {sys.executable} -P {__file__} {spool} {name} "$@"\n'
         )
         (directory / name).chmod(0o755)
     return directory

@@ -24,15 +24,20 @@ def run(hr):
     return run
 
 
-def test_an_instance_has_just_what_its_job_has_and_gets_a_killed_agent_back(hr, run):
-    (hr.cwd / "site.toml").write_text(COMMON)
-    assert "no PBS job" in hr.refusal("start", "--provider=pbs", "--config-path=site.toml", "true")
+def within_qsub(hr, run, config, select):
+    """Returns a gate that ends the job, once an instance is up within it."""
+    (hr.cwd / "site.toml").write_text(config)
     up, done = hr.gate("up"), hr.gate("done")
     start = f"headrace start --provider=pbs --state={hr.state} --config-path=site.toml"
     script = f"{start} sh -c 'echo up > {up.path}; {done.wait}' || echo failed > {up.path}"
-    size = "select=3:ncpus=3:ngpus=1:mem=1gb"  # two of which fall on one host
-    run("qsub", "-N", "mine", "-l", size, "-l", "walltime=00:10:00", input=script)
+    run("qsub", "-N", "mine", "-l", f"select={select}", "-l", "walltime=00:10:00", input=script)
     assert up.path.read_text() == "up\n"
+    return done
+
+
+def test_an_instance_has_just_what_its_job_has_and_gets_a_killed_agent_back(hr, run):
+    assert "no PBS job" in hr.refusal("start", "--provider=pbs", "true")
+    done = within_qsub(hr, run, COMMON, "3:ncpus=3:ngpus=1:mem=1gb")  # two fall on one host
     sizes = [(n.host, n.ncores, n.ngpus, n.memory >> 30) for n in hr.instance.nodes()]
     assert sizes == [("pbs0", 6, 2, 2), ("pbs1", 3, 1, 1)]
     assert 300 < int(hr("run", "headrace", "job", "timeleft").stdout) <= 600
@@ -46,6 +51,21 @@ def test_an_instance_has_just_what_its_job_has_and_gets_a_killed_agent_back(hr, 
     done.open()
     wait_for_exit(manager)
     await_condition(lambda: not list(hr.root.glob("xdg/headrace/.pbs-*")))
+
+
+def test_a_node_that_is_down_makes_the_polls_no_more_frequent(hr, run):
+    done = within_qsub(hr, run, "provider.listen = '127.0.0.1'\nprovider.poll = '1h'", "2")
+    agent = psutil.Process(hr.agent_pid(1))
+    agent.terminate()
+    wait_for_exit(agent.pid)
+    hr.kill_manager()  # the next one polls at once, and finds a node missing
+    hr("uptime")
+    polls = (hr.root / "pbs/calls").read_text().count("qstat")
+    assert hr.sh("sleep 4").wait().success
+    assert (hr.root / "pbs/calls").read_text().count("qstat") <= polls + 1
+    manager = hr.instance.uptime()["pid"]
+    done.open()
+    wait_for_exit(manager)
 
 
 def test_queues_that_are_slow_or_refuse_hold_up_no_other(hr, run):

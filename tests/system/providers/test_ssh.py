@@ -53,6 +53,19 @@ def test_a_job_outlives_a_dropped_tunnel_and_its_manager(hr, hosts, make_sshd):
     assert (job.wait().success, job.output(), job.info().attempt) == (True, "1\n2\n3\n", 1)
 
 
+def test_a_session_that_falls_silent_is_replaced(hr, hosts, make_sshd):
+    make_sshd(hosts, 1, "lab1").start()
+    hr.start(config=LAB + "hosts = 'lab1'\n[node]\nlost-after = '10m'", prefix=hosts.on(0))
+    gate = hr.gate()
+    job = hr.sh(f"echo before; {gate.wait}; echo during")
+    await_lines(job)
+    hosts.set_link(False)
+    gate.open()
+    await_condition(lambda: hr.instance.providers()[0].failing)
+    hosts.set_link(True)
+    assert (job.wait().success, job.output(), job.info().attempt) == (True, "before\nduring\n", 1)
+
+
 def test_a_host_that_loses_its_agent_and_watchdog_gets_them_back_and_its_rank(hr, hosts, make_sshd):
     make_sshd(hosts, 1, "lab1").start()
     hr.start(config=LAB + "hosts = 'lab1'", prefix=hosts.on(0))

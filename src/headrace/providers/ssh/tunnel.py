@@ -97,12 +97,12 @@ class Tunnel:
     async def _keep(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while not self._stopping:
-            with tempfile.TemporaryFile() as stderr:  # a pipe would be held by a ControlMaster
-                try:
+            try:
+                with tempfile.TemporaryFile() as stderr:  # a ControlMaster would hold a pipe
                     await self._hold_session(stderr)
-                    pause, self.problem = _FIRST_PAUSE_SECONDS, self._dropped
-                except HeadraceError as error:
-                    self.problem = f"ssh to {self.host} failed: {_last_line(stderr) or error}"
+                pause, self.problem = _FIRST_PAUSE_SECONDS, self._dropped
+            except (HeadraceError, OSError) as error:
+                self.problem = f"ssh to {self.host} failed: {error}"
             self._tried.set()
             longest = self._config.seconds("back_off")
             if "Permission denied" in self.problem:  # sites ban an address that keeps on trying
@@ -129,16 +129,16 @@ class Tunnel:
             self._session.send(self._open)
             while True:
                 await self._take(self._session, await self._session.receive())
-        except (EOFError, OSError, ValueError, msgspec.DecodeError) as error:
-            if not self.ready:
-                silent = isinstance(error, TimeoutError)
-                raise HeadraceError("it did not answer" if silent else "it ended at once") from None
+        except (EOFError, OSError, asyncio.LimitOverrunError, msgspec.DecodeError) as error:
+            began, silent = bool(self.ready), isinstance(error, TimeoutError)
         finally:
             self._forget_session()
             try:
                 await asyncio.wait_for(ssh.wait(), 1)  # for its last words
             except TimeoutError:
                 ssh.kill()
+        if not began:
+            raise HeadraceError("it did not answer" if silent else _last_line(stderr) or "it ended")
 
     def _forget_session(self) -> None:
         if self._session:
