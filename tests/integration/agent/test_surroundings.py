@@ -87,7 +87,10 @@ def test_a_tight_limit_binds_the_job_and_not_the_agent(hr):
 
 
 def test_an_address_space_limit_changes_nothing_else_about_a_task(hr):
-    script = "env | grep -v -e ^FLUX_JOB_ -e _TAG= | sort; grep ^SigIgn /proc/$$/status; exit 3"
+    # Signals 32 and 33 are glibc's own. It ignores them in what `make` starts, and a fork cannot
+    # reset them.
+    ignored = "$((0x$(grep ^SigIgn /proc/$$/status | cut -f2) & ~(3 << 31)))"
+    script = f"env | grep -v -e ^FLUX_JOB_ -e _TAG= | sort; echo {ignored}; exit 3"
     env = {"PATH": os.defpath, "ODD": "\udcff"}
     plain, limited = (hr.sh(script, env=env, rlimits=rlimits) for rlimits in ({}, {"as": 2**34}))
     assert plain.wait().returncode == limited.wait().returncode == 3

@@ -17,7 +17,8 @@ ARCHIVES = sorted(RELEASED.glob("state-*.tar.xz"))
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def released(hr, request):
     with tarfile.open(request.param) as archive:
-        archive.extractall(hr.root, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        archive.extractall(hr.root)
     return hr
 
 
