@@ -10,9 +10,11 @@ from headrace.config.settings import SchedulerConfig
 from headrace.core.ledger import Node
 from headrace.core.template import Template
 from headrace.model.jobspec.sizing import Size, size_job
+from headrace.model.resources.grouping import ANYWHERE, Grouping
 from headrace.model.resources.layout import TaskRule
 from headrace.model.resources.rset import whole_node
 from headrace.model.resources.shape import shape_of
+from headrace.sim.racks import put_in_racks
 from headrace.sim.simulation import Simulation
 from headrace.sim.workload import SimulatedJob, Workload
 
@@ -24,12 +26,17 @@ DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
 KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
 SIZES = [Size(ntasks=n) for n in (1, 1, 4, 16)] + [Size(nodes=n) for n in (1, 1, 2, 8)]
 SIZES += [Size(ntasks=2, gpus_per_task=1), Size(ntasks=4, mem="8G")]
+RACK_NODES = 20
+SAME_RACK = Grouping((("rack", 1),))
+IN_RACKS = [(Size(nodes=n), SAME_RACK) for n in (2, 8)] + [(Size(ntasks=32), SAME_RACK)]
+IN_RACKS += [(Size(nodes=3), Grouping(spread="rack")), (Size(shape="rack=2/slot=2/node"), ANYWHERE)]
 
 
 def figures() -> Iterator[Figure]:
     for policy in DECISIONS:
         for what, ours, baseline, limit in (
             ("at 10,000 nodes / at 100", (10_000, 1000), (100, 1000), 3),
+            ("at 10,000 nodes in racks / at 100", (10_000, 1000, True), (100, 1000, True), 3),
             ("with 100,000 queued / with 1,000", (100, 100_000), (100, 1000), 1.2),
         ):
             sides = (_Machine(policy, *size).decision_seconds for size in (ours, baseline))
@@ -62,10 +69,12 @@ def _throughput() -> Iterator[Figure]:
 class _Machine:
     """Full, with a queue of the given length that is topped up as jobs start."""
 
-    def __init__(self, policy: str, nodes: int, queued: int) -> None:
+    def __init__(self, policy: str, nodes: int, queued: int, racks: bool = False) -> None:
         self._queued, self._random = queued, random.Random(0)
         self._decisions = DECISIONS[policy]
         shapes = [shape_of(size_job(size).resources) for size in SIZES]
+        if racks:
+            shapes += [shape_of(size_job(size).resources, "", rule) for size, rule in IN_RACKS]
         self._templates = [
             Template(shape=shape, tasks=(TaskRule("task", "slot", 1),), duration=limit)
             for shape in shapes
@@ -73,6 +82,8 @@ class _Machine:
         ]
         machine = [Node(whole_node(r, f"n{r}", 16, 2, 64 << 30), "simulated") for r in range(nodes)]
         workload = Workload(nodes=machine, jobs=[], epoch=1e9)
+        if racks:
+            put_in_racks(workload, RACK_NODES)
         self._simulation = simulation = Simulation(workload, SchedulerConfig(policy=policy), {})
         self._spent = 0.0
         self._time_calls(simulation.core._core.scheduler, "alloc", "free", "schedule")

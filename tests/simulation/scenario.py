@@ -26,6 +26,15 @@ class Scenario:
         scheduler = {"policy": pick(list(BUILT_IN)), "queue-depth": pick([2, 32])}
         scheduler["resize-interval"] = 0.3
         self.settings = {"test-size": self.nodes, "config": {"node": node, "scheduler": scheduler}}
+        # The rack of each node. Where they alternate, the scheduler cannot index them.
+        self.racks = pick([None, "aabb", "abab", "aaab"]) if self.nodes > 1 else None
+        if self.racks:
+            self.racks = self.racks[-self.nodes :]
+            ranks = {rack: [] for rack in self.racks}
+            for rank, rack in enumerate(self.racks):
+                ranks[rack].append(str(rank))
+            table = {rack: ",".join(members) for rack, members in ranks.items()}
+            self.settings["config"]["resources"] = {"groups": {"rack": table}}
 
     def __str__(self):
         return str(vars(self))

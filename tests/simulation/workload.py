@@ -44,9 +44,15 @@ def _size(world, scenario):
     pick, nodes, cores = world.random.choice, scenario.nodes, scenario.cores
     sizes = [{}, {}, {"ntasks": min(3, nodes * cores)}, {"cores_per_task": min(2, cores)}]
     sizes += [{"nodes": min(2, nodes)}, {"nodes": nodes}, {"gpus_per_task": scenario.gpus or None}]
+    rule = pick([{}, {"same": "rack"}, {"spread": "rack"}]) if scenario.racks else {}
+    if "same" in rule:
+        most = max(map(scenario.racks.count, scenario.racks))
+        sizes[2:6] = [{"ntasks": most * cores}, {"nodes": most}]
+    elif scenario.racks and not rule:
+        sizes.insert(0, {"shape": f"rack={len(set(scenario.racks))}/slot/core"})
     if not (scenario.elastic and world.chance(0.7)):
-        return pick(sizes)
-    elastic = {"on_resize": pick(["tasks", "notify", "restart"]), "grace": pick([0.3, 1.0])}
+        return pick(sizes) | rule
+    elastic = {"on_resize": pick(["tasks", "notify", "restart"]), "grace": pick([0.3, 1.0])} | rule
     if world.chance(0.5):
         return pick(sizes[:-1]) | elastic
     elastic |= pick([{}, {"weight": 3}, {"reclaimable_after": 0.5}]) | {"malleable": True}

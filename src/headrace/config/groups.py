@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from headrace.formats import hostlist, idset
 from headrace.model.resources.grouping import PROVIDER
@@ -33,6 +33,18 @@ class GroupIndex:
     def sizes(self) -> dict[str, list[int]]:
         """By level, how many nodes each group lists."""
         return {level: [*Counter(names.values()).values()] for level, names in self._levels.items()}
+
+
+def levels_of(nodes: Iterable[tuple[int, Mapping[str, str]]]) -> dict[str, dict[str, str]]:
+    """The table that gives each of these ranks its groups."""
+    levels: dict[str, dict[str, list[int]]] = {}
+    for rank, groups in nodes:
+        for level, name in groups.items():
+            levels.setdefault(level, {}).setdefault(name, []).append(rank)
+    return {
+        level: {name: idset.encode(ranks) for name, ranks in groups.items()}
+        for level, groups in levels.items()
+    }
 
 
 def check_groups(levels: Levels, pools: Collection[str]) -> None:

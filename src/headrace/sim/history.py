@@ -8,10 +8,13 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from headrace.config.groups import levels_of
 from headrace.config.settings import Config
 from headrace.core.ledger import Node
 from headrace.core.template import Template, read_template
+from headrace.formats.allocation_id import qualified
 from headrace.model.job.info import JobInfo
 from headrace.model.job.urgency import DEFAULT
 from headrace.model.resources.rset import whole_node
@@ -53,10 +56,13 @@ def read_history(
             whole_node(*(node[key] for key in ("rank", "host", "ncores", "ngpus", "memory"))),
             "simulated",
             tuple(node["sockets"]),
+            group=qualified(node["provider"], "simulated") if node.get("provider") else "",
         )
         for node in resources["nodes"]
     ]
     ordered = [job for *_, job in sorted(jobs)]
     config = msgspec.convert(resources["config"], Config)
+    groups = levels_of((node["rank"], node.get("groups", {})) for node in resources["nodes"])
+    config = replace(config, resources=replace(config.resources, groups=groups))
     epoch = ordered[0].submit if ordered else 0.0
     return Workload(nodes=nodes, jobs=ordered, epoch=epoch, skipped=skipped, config=config)

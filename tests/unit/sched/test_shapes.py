@@ -155,7 +155,7 @@ def test_memory_without_a_unit_is_refused():
 
 
 @needs_data
-def test_the_use_cases_of_rfc_14_are_read_unless_a_group_has_a_range():
+def test_the_use_cases_of_rfc_14_are_read_unless_groups_lie_side_by_side():
     refused = set()
     for path in DATA.glob("jobspec/valid*/*.yaml"):
         try:

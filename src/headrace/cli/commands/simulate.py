@@ -25,6 +25,7 @@ from headrace.core.queue.policy_choice import make_policy
 from headrace.protocol import requests
 from headrace.sim.history import read_history
 from headrace.sim.malleable import make_malleable
+from headrace.sim.racks import LEVEL, keep_jobs_in_one_rack, put_in_racks
 from headrace.sim.simulation import Run, Simulation
 from headrace.sim.swf import read_swf
 from headrace.sim.workload import Workload
@@ -51,6 +52,8 @@ def configure(parser: Parser) -> None:
     text = "the number of processors (default: the trace's MaxProcs)"
     add("--procs", type=count, metavar="N", help=text)
     add("--node-cores", type=count, metavar="C", help="split the machine into nodes of C cores")
+    add("--rack-nodes", type=count, metavar="N", help="put those nodes into racks of N")
+    add("--same", choices=[LEVEL], help="keep each job that fits in one rack within one")
     add("--report", metavar="FILE", help="write an HTML report to FILE")
     add("--starts", metavar="FILE", help="write each job's submit, start and end as CSV")
     parser.flag("--check", help="check the core's invariants after every step, which is slow")
@@ -62,6 +65,8 @@ def run(args: Args) -> None:
         raise UsageError("name a trace, or give --history")
     if (args.procs or args.node_cores) if args.history else args.since:
         raise UsageError("--procs and --node-cores go with a trace, and --since with --history")
+    if (args.rack_nodes and not args.node_cores) or (args.same and not args.rack_nodes):
+        raise UsageError("--same needs --rack-nodes, and that needs --node-cores")
     if not 0 <= args.malleable <= 1:
         raise UsageError("--malleable is a fraction from 0 to 1")
     table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
@@ -73,6 +78,10 @@ def run(args: Args) -> None:
         warn(warning)
     if args.malleable:
         make_malleable(workload, args.malleable, args.seed)
+    if args.rack_nodes:
+        put_in_racks(workload, args.rack_nodes)
+    if args.same:
+        keep_jobs_in_one_rack(workload, args.rack_nodes)
     simulation = Simulation(
         workload, scheduler, policies, keep_events=bool(args.report), check=args.check
     )
