@@ -19,6 +19,7 @@ import headrace.server.manager  # noqa: F401
 from headrace.agent import workers
 from headrace.agent.io import pipes, stdio
 from headrace.agent.launch import cgroups, placement, program, spawn, strays, tmpdirs
+from headrace.model.resources.numa import UNIFORM
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
 from headrace.server.engine import Engine
@@ -26,7 +27,7 @@ from headrace.server.instance.upkeep import Upkeep
 from headrace.server.rpc.clients import Listener
 from headrace.store.database import Database
 from headrace.store.reserve import Reserve
-from headrace.system import machine, statedir
+from headrace.system import machine, numa, statedir
 from headrace.system.reactor import Reactor
 from headrace.system.streams import Doorway
 
@@ -52,6 +53,7 @@ _FAKES = [
     (os, kernel.Os()),
     (gc, kernel.Inert()),
     (machine.find_cores, kernel.find_cores),
+    (numa.find_numa, lambda cores, gpus: UNIFORM),
     (statedir.socket_parent, lambda: this_daemon().machine.cluster.directory),
     (Channel, network.Channel),
     (Listener, clients.SocketlessListener),

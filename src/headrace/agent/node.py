@@ -8,8 +8,10 @@ import msgspec
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.config.settings import PARENT_GROUP, NodeConfig
 from headrace.formats.allocation_id import qualified
+from headrace.model.resources.numa import UNIFORM, numa_map
 from headrace.protocol.ticket import read_ticket
 from headrace.system.machine import find_cores, find_gpus, find_memory
+from headrace.system.numa import find_numa
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
 from headrace.system.variables import ID_PATH_VARIABLE
 
@@ -68,6 +70,12 @@ class Node:
         self.gpus = find_gpus() if options.gpus is None else list(map(str, range(options.gpus)))
         if options.gpus and options.group and len(found := find_gpus()) >= options.gpus:
             self.gpus = found[: options.gpus]  # a provider's share of those that are visible
+        if options.sockets:  # each of these made-up sockets is a domain, with its share of GPUs
+            cores = [index for index, size in enumerate(self.sockets) for _ in range(size)]
+            gpus = [gpu * options.sockets // len(self.gpus) for gpu in range(len(self.gpus))]
+            self.numa = numa_map(cores, gpus)
+        else:
+            self.numa = UNIFORM if options.cores else find_numa(self.cores, self.gpus)
 
     def tag(self, own: str) -> bytes:
         return (f"{self.outer_tag}/{own}" if self.outer_tag else own).encode()

@@ -22,6 +22,7 @@ from headrace.model.orders import (
     Signal,
     Terminate,
 )
+from headrace.model.resources.numa import UNIFORM, NumaMap
 
 AGENT_PROTOCOL = 3
 UNREADABLE = (DecodeError, RecursionError)  # what decoding a message may raise
@@ -53,6 +54,7 @@ class Hello(Message):
     group: str = ""
     address: str = ""
     number: int = 0  # counts this process's greetings
+    numa: NumaMap = UNIFORM
 
 
 class Reports(Message):

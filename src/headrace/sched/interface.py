@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.model.resources.amount import GPUS
+from headrace.model.resources.numa import UNIFORM, NumaMap
 from headrace.model.resources.rset import NodeShare, ResourceSet
 from headrace.model.resources.shape import Shape
 
@@ -16,6 +17,7 @@ class NodeSpec(NamedTuple):
     provider: str | None = None  # its name, which is empty for `[provider]`
     closing: bool = False  # it is too near its end for a job that has no time limit
     groups: tuple[tuple[str, str], ...] = ()  # each level that it is in a group of, and that group
+    numa: NumaMap = UNIFORM
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,6 +9,7 @@ from operator import attrgetter
 from headrace.formats import idset
 from headrace.formats.tree import Tree
 from headrace.model.resources.amount import MEMORY, Amount
+from headrace.model.resources.numa import by_domain
 from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, Piece, take_sockets
@@ -33,11 +34,12 @@ class PoolNode:
 
     def pick(self, piece: Piece) -> SlotShare:
         slot, number = piece.slot, piece.number
-        if slot.sockets:
-            cores = self._pick_by_socket(piece)
+        if self.spec.numa.cores and not piece.exclusive:
+            cores, gpus = self._pick_by_domain(piece)
         else:
-            cores = tuple(self.free_cores[: number * slot.cores])
-        gpus = tuple(self.free_gpus[: number * slot.gpus])
+            lowest = self.free_cores[: number * slot.cores]
+            cores = self._pick_by_socket(piece) if slot.sockets else tuple(lowest)
+            gpus = tuple(self.free_gpus[: number * slot.gpus])
         self.take(cores, gpus)
         return SlotShare(slot.label, piece.rank, number * slot.splits, cores, gpus)
 
@@ -52,6 +54,29 @@ class PoolNode:
         for free, units in ((self.free_cores, share.cores), (self.free_gpus, share.gpus)):
             free += units
             free.sort()
+
+    def _pick_by_domain(self, piece: Piece) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """All slots from one NUMA domain if any has room, and else each from the best for it."""
+        slot, numa = piece.slot, self.spec.numa
+        domains = *numa.cores, *numa.gpus
+        bound = self._pick_by_socket(piece) if slot.sockets else None
+        cores = by_domain(bound or self.free_cores, numa.cores, domains)
+        gpus = by_domain(self.free_gpus, numa.gpus, domains)
+        ncores, ngpus, times = slot.cores * piece.number, slot.gpus * piece.number, 1
+        if not any(len(cores[d]) >= ncores and len(gpus[d]) >= ngpus for d in cores):
+            ncores, ngpus, times = slot.cores, slot.gpus, piece.number
+
+        def lack(domain: int) -> tuple[int, int, int]:
+            # A slot without GPUs leaves the cores beside free GPUs for last.
+            near = len(gpus[domain])
+            return -min(near, ngpus), -min(len(cores[domain]), ncores), 0 if ngpus else near
+
+        taken_cores, taken_gpus = list[int](), list[int]()
+        for _ in range(times):
+            order = sorted(cores, key=lack)
+            taken_cores += _draw([cores[domain] for domain in order], ncores)
+            taken_gpus += _draw([gpus[domain] for domain in order], ngpus)
+        return tuple(sorted(taken_cores)), tuple(sorted(taken_gpus))
 
     def _pick_by_socket(self, piece: Piece) -> tuple[int, ...]:
         sockets, cores = self.free_by_socket(), []
@@ -86,7 +111,7 @@ class Pool:
         expiration: float = 0.0,
         scheduling: Tree | None = None,
     ) -> ResourceSet:
-        """Takes the lowest cores and GPUs that make up the fit. The other values go into R."""
+        """Takes the cores and GPUs that make up the fit. The other values go into R."""
         shares, slots = [], list[SlotShare]()
         in_order = sorted(found.pieces, key=lambda piece: (piece.rank, not piece.slot.sockets))
         for rank, group in groupby(in_order, attrgetter("rank")):
@@ -124,6 +149,16 @@ class Pool:
         found = _ids_in([*held, *(node.free_ids() for node in self.nodes.values())])
         whole = _ids_in(node.spec.whole for node in self.nodes.values())
         assert found == whole, "each core and GPU must be free, or held by exactly one job"
+
+
+def _draw(piles: list[list[int]], count: int) -> list[int]:
+    """Takes so many from the fronts of the piles, in turn."""
+    drawn: list[int] = []
+    for pile in piles:
+        wanted = count - len(drawn)
+        drawn += pile[:wanted]
+        del pile[:wanted]
+    return drawn
 
 
 def _ids_in(shares: Iterable[NodeShare]) -> Counter[tuple[int, str, int]]:

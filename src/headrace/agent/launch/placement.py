@@ -80,7 +80,8 @@ class Placement:
             return None
         if mode.startswith("map:"):
             return frozenset(_mapped(mode, local))
-        cores = self._portion(self.tasks[local][0].cores or self.launch.cores, mode, local)
+        own = self.tasks[local][0].cores or self.launch.cores
+        cores = self._portion(own, self.node.numa.cores, mode, local)
         return frozenset().union(*[self.node.cores[core] for core in cores])
 
     def _environment(self, local: int) -> tuple[Environment, dict[bytes, bytes]]:
@@ -114,7 +115,9 @@ class Placement:
         if not self.launch.gpus:
             return []
         own = self.tasks[local][0].gpus
-        gpus = self._portion(self.launch.gpus if own is None else own, mode, local)
+        gpus = self._portion(
+            self.launch.gpus if own is None else own, self.node.numa.gpus, mode, local
+        )
         return [self.node.gpus[gpu] for gpu in gpus]
 
     def render(self, template: str, local: int) -> str:
@@ -135,9 +138,13 @@ class Placement:
             values |= {name: value for name, value in meeting.items() if name.encode() not in given}
         return {name.encode(): str(value).encode() for name, value in values.items()}
 
-    def _portion(self, units: Sequence[int], mode: str, local: int) -> Sequence[int]:
+    def _portion(
+        self, units: Sequence[int], domains: Sequence[int], mode: str, local: int
+    ) -> Sequence[int]:
         if mode != "per-task":
             return units
+        if domains:  # so that a task's cores and its GPUs come from the same one
+            units = sorted(units, key=domains.__getitem__)
         group, index = self.tasks[local]
         first = index * len(units) // len(group.ranks)
         stop = (index + 1) * len(units) // len(group.ranks)

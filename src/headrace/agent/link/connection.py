@@ -192,6 +192,7 @@ class Link:
                 node.group,
                 node.address,
                 self._hellos,
+                node.numa,
             )
         )
 

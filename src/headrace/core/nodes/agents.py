@@ -70,6 +70,8 @@ class Nodes:
         if known is None or (known.whole, known.incarnation) != (node.whole, node.incarnation):
             self.lost(rank, "its agent died")
             self._registry.record(rank, node)
+        elif known.numa != node.numa:
+            self.known[rank] = known._replace(numa=node.numa)
         self._registry.set_up(rank, True)
         self._execution.repeat_orders(rank)
         self._prefetch.recall(again=True)

@@ -98,8 +98,8 @@ class NodeRegistry:
         properties = frozenset((*names, node.provider) if node.provider else names)
         end = self.ends.get(node.group, 0.0)
         closing = node.group in self.closing
-        groups = tuple(self.groups.of(node).items())
-        return NodeSpec(whole, node.sockets, properties, end, node.provider, closing, groups)
+        place = tuple(self.groups.of(node).items()), node.numa
+        return NodeSpec(whole, node.sockets, properties, end, node.provider, closing, *place)
 
     def set_topology(self, provider: str, levels: Levels | None) -> None:
         """The groups that a provider has found at its site. None says that it is looking."""

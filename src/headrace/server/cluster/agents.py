@@ -260,7 +260,7 @@ class Agents:
         if link.takes_orders:
             whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
             origin = hello.member, hello.group, hello.address
-            core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin))
+            core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin, hello.numa))
             self.dirty.update(job.id for job in core.nodes.jobs_on(rank))
 
     def _refusal(self, hello: Hello, on_record: str) -> Dismiss | None:
