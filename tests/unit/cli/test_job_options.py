@@ -24,7 +24,8 @@ def test_every_option_reaches_the_jobspec_in_one_way():
         ("--retries=2 --retry-on=3,1", {"retries": 2, "retry_on": [1, 3]}),
         ("-n1-4 --malleable --weight=2", {"ntasks": "1-4", "malleable": True, "weight": 2}),
         ("--kill-at=@4000000000 -Suser.a", {"kill_at": 4e9, "attributes": {"user.a": 1}}),
-        ("", {"needs": [], "requeue": False, "preemptible_after": False, "queue": None}),
+        ("--no-requeue", {"requeue": False}),
+        ("", {"needs": [], "preemptible_after": False, "queue": None}),
     ],
 )
 def test_flags_and_keywords_give_the_same_jobspec(capsys, flags, keywords):
