@@ -7,6 +7,7 @@ from types import FunctionType, ModuleType
 
 from headrace.agent.attempt import Attempt
 from headrace.core.job import Job
+from headrace.model.job.explanation import OUTPUT_LOST
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import INACTIVE, Result
 from headrace.store.listing import rows_by_id
@@ -87,7 +88,10 @@ def _check_result(judge, job):
 
 
 def _check_output(judge, job, exec_events):
-    """Nothing is doubled or out of order. Only with a lost node may the end be missing."""
+    """Nothing is doubled or out of order. Only with a lost node may the end be missing.
+
+    A full disk may leave gaps, which the job's memo must own up to.
+    """
     stored, cursor, more = defaultdict(bytes), 0, True
     while more:
         chunks, data, cursor, more = judge.disk.outputs.page(job.id, cursor)
@@ -101,6 +105,11 @@ def _check_output(judge, job, exec_events):
     for attempt in range(1, job.next_attempt):
         for task in judge.tasks.get((job.id, attempt), {}).values():
             kept = stored.pop((attempt, task.rank), b"")
+            if OUTPUT_LOST in (job.memo or ()):
+                printed = iter(task.printed.splitlines())
+                lines = [line for line in kept.splitlines() if line.startswith(b"line")]
+                assert all(line in printed for line in lines), f"the output of {task} is garbled"
+                continue
             assert task.printed.startswith(kept), f"the output of {task} is garbled"
             whole = kept == task.printed
             assert whole or (attempt, task.machine.rank) in lost, f"{task} lost output"
