@@ -30,7 +30,8 @@ class Account:
 
     def check_directory(self, directory: bytes) -> None:
         """Raises an OSError unless the user can enter it."""
-        self.look_up(lambda: os.stat(directory + b"/.") and b"")
+        if not os.access(directory + b"/.", os.X_OK, effective_ids=True):
+            os.stat(directory + b"/.")  # which is slower, and names the cause
 
     def open(self, path: str, flags: int) -> int:
         # Opening a FIFO with nobody at its other end would otherwise wait for ever.
@@ -75,6 +76,9 @@ class Guest(Account):
         self._groups = os.getgrouplist(user.pw_name, user.pw_gid)
         self.credentials = Credentials(userid, self._group, self._groups)
         self.home = user.pw_dir
+
+    def check_directory(self, directory: bytes) -> None:
+        self.look_up(lambda: os.stat(directory + b"/.") and b"")
 
     def open(self, path: str, flags: int) -> int:
         fd = self._in_child(lambda: Account.open(self, path, flags))[1][0]

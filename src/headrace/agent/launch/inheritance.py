@@ -88,7 +88,7 @@ class _Loan:
         give_up_at = 0.0
         while True:
             with self._lock:
-                if not self._threads:
+                if wanted.changes and not self._threads:
                     self.borrowed = wanted
                     wanted.borrow()
                 if self.borrowed.changes == wanted.changes:
@@ -102,7 +102,7 @@ class _Loan:
     def leave(self, thread_id: int) -> None:
         with self._lock:
             self._threads.discard(thread_id)
-            if not self._threads:
+            if self.borrowed.changes and not self._threads:
                 self.borrowed.give_back()
                 self.borrowed = AS_THE_AGENT
 

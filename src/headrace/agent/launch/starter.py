@@ -53,7 +53,6 @@ class Starter:
                 self._write_error(work, self.plans[local].streams, error.note)
             raise
         finally:
-            self._close_input()
             for path, fd in self._outputs.items():
                 work.activity = "close", path
                 with contextlib.suppress(OSError):
@@ -103,7 +102,9 @@ class Starter:
         except OSError as error:
             raise self._cannot_run(local, plan, error) from None
         finally:
-            self._close_input()
+            if self._input >= 0:
+                fd, self._input = self._input, -1
+                os.close(fd)
 
     def _open_streams(self, work: Work, local: int, streams: Streams) -> tuple[int, ...]:
         descriptors = []
@@ -136,11 +137,6 @@ class Starter:
             work.about_to("open", file.path)
             self._outputs[file.path] = self._account.open(file.path, file.flags)
         return self._outputs[file.path]
-
-    def _close_input(self) -> None:
-        if self._input >= 0:
-            fd, self._input = self._input, -1
-            os.close(fd)
 
     def _write_error(self, work: Work, streams: Sequence[int | File], note: str) -> None:
         """The output is emptied too, or an earlier run's would pass for this one's."""
