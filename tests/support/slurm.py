@@ -7,6 +7,7 @@ is the default and has them all; `gpu` has n3.
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +16,9 @@ import pytest
 
 from support.hosts import Hosts, needs
 
-needs_slurm = needs("slurmctld", "slurmd", "munged", "sbatch", "ip", "nsenter", root=True)
+needs_slurm = needs(
+    "slurmctld", "slurmd", "munged", "sbatch", "ip", "nsenter", "unshare", root=True
+)
 
 CONF = """
 ClusterName={name}
@@ -142,3 +145,33 @@ def slurm(slurm_cluster, hr):
     yield slurm_cluster
     hr("shutdown", prefix=slurm_cluster.prefix)
     slurm_cluster.clear()
+
+
+class LoginNode:
+    """The cluster's other host, with a name and a /tmp of its own. It shares only `shared`."""
+
+    def __init__(self, cluster, *shared):
+        ours = Path(__file__).parents[2], Path(sys.prefix).resolve(), cluster.root
+        paths = sorted({str(path) for path in (*ours, *shared) if path.is_relative_to("/tmp")})
+        script = """set -e; hostname login; mount -t tmpfs none /mnt
+            for path; do to=/mnt/${path#/tmp}; mkdir -p "$to"; mount --bind "$path" "$to"; done
+            mount --rbind /mnt /tmp; echo up; read line"""
+        command = [*cluster.hosts.on(1), "unshare", "--uts", "--mount", "sh", "-c", script, "sh"]
+        pipe = subprocess.PIPE
+        self._holder = subprocess.Popen([*command, *paths], stdin=pipe, stdout=pipe)
+        assert self._holder.stdout.readline() == b"up\n"
+        self.prefix = ["nsenter", f"--target={self._holder.pid}", "--net", "--uts", "--mount"]
+        self.prefix += ["env", f"--chdir={shared[0] / 'work'}"]
+
+    def close(self):
+        with self._holder:
+            pass
+
+
+@pytest.fixture
+def login(slurm, hr):
+    """What goes before a command to run it on a login node."""
+    node = LoginNode(slurm, hr.root)
+    yield node.prefix
+    hr("shutdown", prefix=node.prefix)
+    node.close()

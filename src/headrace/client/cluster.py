@@ -34,6 +34,7 @@ class NodeInfo:
     drain_reason: str | None
     drain_job: JobID | None  # the one with which it went wrong
     provider: str | None = None  # the name of the one that supplied it
+    allocation: str | None = None  # its id, after the provider's name if that has one
     groups: dict[str, str] = field(default_factory=dict)  # by level, such as its rack
 
     @property

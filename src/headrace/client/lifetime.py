@@ -5,18 +5,31 @@ import os
 import shutil
 import tempfile
 import time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.client.files import read_text
 from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import Connection
-from headrace.client.link.launch import launch_manager
+from headrace.client.link.launch import HeldElsewhereError, launch_manager
 from headrace.errors import FormatError, RefusedError, StateError, UnreachableError
 from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir
 
-_LOCK_TRIES = 50
+if TYPE_CHECKING:
+    from headrace.protocol import replies
+    from headrace.providers.provider import Provider
+
+_SETTLING_SECONDS = 10.0  # for a manager that is just starting or leaving
+_HANDOVER_SECONDS = 900.0  # its running jobs get their grace first
+
+
+class WelcomesNodesError(StateError):
+    """The state has a manager, which the nodes of the surrounding batch job can join."""
+
+    state: StateDir
+    allocation: "Provider"
+    host: str
 
 
 class NodeChoice(NamedTuple):
@@ -86,21 +99,56 @@ def stop_instance(address: Address, wait: bool = True, interrupted: bool = False
 
 
 def _launch(state: StateDir, settings: dict[str, Any]) -> str:
-    address = Address(state=state.path)
-    for _ in range(_LOCK_TRIES):
-        if uri := launch_manager(state, "start", settings):
-            return uri
-        with contextlib.closing(Connection(address, reason=None)) as connection:
-            if not connection.open():
-                time.sleep(0.1)  # it is just starting, or just leaving
-            elif connection.greeting["dormant"]:
+    allocation = None
+    if settings.get("provider") in ("slurm", "pbs"):
+        from headrace.providers import surrounding
+
+        if not surrounding.was_started_in_this_job(state):
+            allocation = surrounding.surrounding_allocation(state, settings["provider"])
+    began = time.monotonic()
+    with contextlib.closing(Address(state=state.path)) as address:
+        while True:
+            problem, patience = state.describe_silence(), _SETTLING_SECONDS
+            try:
+                if uri := launch_manager(state, "start", settings):
+                    return uri
+            except HeldElsewhereError as error:
+                problem, patience = str(error), error.patience_seconds
+                if not (allocation or patience):
+                    raise StateError(problem) from None
+            greeting, waited = _greet(address), time.monotonic() - began
+            if waited > (_HANDOVER_SECONDS if allocation else patience):
+                raise StateError(problem)
+            if allocation and not (greeting and greeting.get("takes_nodes")):
+                if greeting or waited > _SETTLING_SECONDS:
+                    state.ask_for_handover()
+            elif greeting and greeting["dormant"]:
                 stop_instance(address)
-            else:
-                raise StateError(
-                    f"a manager (pid {connection.greeting['pid']}) is already running on "
-                    f"{state.path}; use it, or stop it with {state.command('shutdown')}"
-                )
-    raise StateError(state.describe_silence())
+            elif greeting:
+                raise _in_use(state, greeting, allocation)
+            time.sleep(0.5 if allocation else 0.1)
+
+
+def _greet(address: Address) -> "replies.Hello | None":
+    with contextlib.closing(Connection(address, reason=None)) as connection:
+        return connection.greeting if connection.open() else None
+
+
+def _in_use(
+    state: StateDir, greeting: "replies.Hello", allocation: "Provider | None"
+) -> StateError:
+    host = greeting["host"]
+    where = "" if host == os.uname().nodename else f" on {host}"
+    text = (
+        f"a manager (pid {greeting['pid']}{where}) is already running on {state.path}; use it, or "
+        f"stop it with {state.command('shutdown')}"
+    )
+    if allocation is None:
+        return StateError(text)
+    state.end_handover()
+    error = WelcomesNodesError(text)
+    error.state, error.allocation, error.host = state, allocation, host
+    return error
 
 
 def read_config(path: PathLike) -> dict[str, Any]:

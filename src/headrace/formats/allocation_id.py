@@ -1,5 +1,7 @@
 """An allocation's id within an instance: `PROVIDER/ID`, or `ID` if its provider has no name."""
 
+JOINED = "joined"  # in the place of a provider, for a batch job that came to a running manager
+
 
 def qualified(provider: str, own_id: str) -> str:
     return f"{provider}/{own_id}" if provider else own_id

@@ -21,6 +21,7 @@ Hello = TypedDict(
         "host": str,
         "userid": NotRequired[int],
         "protocol": NotRequired[int],
+        "takes_nodes": NotRequired[bool],
     },
 )
 Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})

@@ -300,6 +300,7 @@ class FindNest(AboutJob["replies.Nest"]):
 
 class SetEnd(Request["replies.Done"]):
     end: Annotated[float, Meta(ge=0)]
+    allocation: str | None = None  # one that has joined; by default, the enclosing job
 
 
 class AwaitNodes(Request["replies.Done"]):

@@ -37,6 +37,7 @@ class Provider(ABC):
     """Its methods run on a thread of its own, one call at a time, so they may block."""
 
     grows = False  # more nodes may come, so a job that fits none yet may wait
+    surrounds = False  # it is the batch job in which the instance was started
     gives_back = False  # it ends allocations that are idle
     keeps_trying = False  # so a problem of its own does not fail the instance's start
     alike = True  # one of its nodes shows what the others are like

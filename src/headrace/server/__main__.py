@@ -41,7 +41,7 @@ def main() -> None:
 
         run_manager(state, lock, options["reason"], options["settings"], announce)
     except HeadraceError as error:
-        announce(error=str(error))
+        announce(error=str(error), patience=getattr(error, "patience", None))
     except Exception as error:
         logging.exception("the manager failed")
         announce(error=f"the manager failed: {error}; see {state.log}")

@@ -195,6 +195,8 @@ class Manager:
         state = self._context.ownership.state
         if self._phases.abandoned:
             return UnreachableError(f"the instance has stopped, since {state.path} {DISPLACED}")
+        if awaited := self._context.fleet.describe_next_allocation():
+            return UnreachableError(f"the instance is shut down; its jobs wait for {awaited}")
         start = f"headrace start --detach --state {shlex.quote(state.path)}"
         return UnreachableError(f"the instance is shut down; its pending jobs wait for `{start}`")
 
@@ -210,7 +212,8 @@ class Manager:
         context.ownership.release(self._phases.ended)
         for client in context.awaiting_exit:
             client.reply({"pid": os.getpid()})
-        self._calls.refuse_waiting(self._cannot_wait())
+        if self._phases.ended == "shutdown":  # or else they ask again, of the next manager
+            self._calls.refuse_waiting(self._cannot_wait())
         self._agents.channel.close(
             linger_ms=500 if context.fleet.ticket or self._phases.abandoned else 0
         )

@@ -3,10 +3,12 @@
 Every client loads this module, so it imports little.
 """
 
+import contextlib
 import fcntl
 import json
 import os
 import stat
+import time
 from typing import Any, NamedTuple
 
 from headrace.errors import StateError
@@ -14,6 +16,9 @@ from headrace.system.files import write_atomically
 
 URI_SCHEME = "local://"
 OPENS_SOON = stat.S_ISVTX  # marks a runtime directory that is closed to guests only for a moment
+TOUCH_SECONDS = 20.0  # how often a manager shows other hosts that it is alive
+STALE_SECONDS = 3 * TOUCH_SECONDS
+_HANDOVER_SECONDS = 60.0
 _LONGEST_SOCKET_PARENT = 60  # a socket's path has room for 107 bytes
 
 
@@ -38,6 +43,7 @@ class StateDir:
         self.log = self.join("headrace.log")
         self.ticket = self.join("ticket.json")
         self.owner_record = self.join("owner.json")
+        self._handover = self.join("handover")
 
     @classmethod
     def default(cls) -> "StateDir":
@@ -51,6 +57,23 @@ class StateDir:
         # The XDG rule, which takes less time to follow than platformdirs takes to import.
         home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         return os.path.join(home, "headrace")
+
+    def others_at_work(self) -> list[tuple[str, "StateDir"]]:
+        """If this is the default for this host: those of other hosts that have a manager now."""
+        found = []
+        if self.path == os.path.join(self.home(), host := os.uname().nodename):
+            for name in sorted(set(os.listdir(self.home())) - {host}):
+                with contextlib.suppress(StateError, OSError):
+                    if (other := StateDir(os.path.join(self.home(), name))).has_fresh_owner():
+                        found.append((name, other))
+        return found
+
+    def has_fresh_owner(self) -> bool:
+        owner = self.read_owner()
+        return (
+            bool(owner and not owner.ended)
+            and time.time() - self.owner_touched_at() < STALE_SECONDS
+        )
 
     def join(self, *names: str) -> str:
         return os.path.join(self.path, *names)
@@ -112,6 +135,21 @@ class StateDir:
 
     def write_owner(self, owner: Owner) -> None:
         write_atomically(self.owner_record, json.dumps(owner._asdict()).encode())
+
+    def ask_for_handover(self) -> None:
+        """A file, since the manager may be out of reach. It holds only while it is renewed."""
+        os.close(os.open(self._handover, os.O_WRONLY | os.O_CREAT, 0o600))
+        os.utime(self._handover)
+
+    def is_asked_for(self) -> bool:
+        try:
+            return time.time() - os.stat(self._handover).st_mtime < _HANDOVER_SECONDS
+        except OSError:
+            return False
+
+    def end_handover(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._handover)
 
     def touch_owner(self) -> None:
         os.utime(self.owner_record)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from typing import TYPE_CHECKING
 
 from headrace.errors import UnreachableError
 from headrace.system.peers import peer_userid
@@ -14,6 +15,9 @@ from headrace.system.statedir import (
     state_link,
 )
 
+if TYPE_CHECKING:
+    from headrace.client.link.tunnel import Tunnel
+
 PathLike = str | os.PathLike[str]
 
 
@@ -25,6 +29,7 @@ class Address:
         if uri is not None and not uri.startswith(URI_SCHEME + "/"):
             raise UnreachableError(f"{uri!r} is not a Headrace URI, which begins with local:///")
         self.uri = uri
+        self._tunnel: Tunnel | None = None
         self._state = StateDir(state) if state is not None else None if uri else StateDir.default()
 
     def state_dir(self) -> StateDir:
@@ -71,9 +76,28 @@ class Address:
             return None
         return connection
 
+    def close(self) -> None:
+        """Lets go of the way to another host, which `dial` opens again if need be."""
+        if self._tunnel:
+            self._tunnel.close()
+
     def _socket_path(self) -> str | None:
         if self.uri:
             return self.uri.removeprefix(URI_SCHEME)
         owner = self.state_dir().read_owner()
-        here = owner and owner.host == os.uname().nodename
-        return socket_path(owner.runtime_dir) if owner and here else None
+        if owner and owner.host == os.uname().nodename:
+            return socket_path(owner.runtime_dir)
+        return self._tunnel_path() if owner and owner.ended is None else None
+
+    def _tunnel_path(self) -> str | None:
+        """To a manager on another host. Whoever can read its ticket is its owner."""
+        from headrace.client.link.tunnel import Tunnel  # slow to import, and seldom needed
+
+        try:
+            with open(self.state_dir().ticket, "rb") as file:
+                ticket = file.read()
+        except OSError:
+            return None
+        self._tunnel = self._tunnel or Tunnel()
+        uri = self._tunnel.open(ticket)
+        return uri and uri.removeprefix(URI_SCHEME)

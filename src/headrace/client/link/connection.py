@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headrace import errors
 from headrace.client.link.address import Address
-from headrace.errors import FormatError, RefusedError, UnreachableError
+from headrace.errors import FormatError, RefusedError, StateError, UnreachableError
 from headrace.protocol.frames import CLIENT_PROTOCOL, HEADER, check_request_size, frame
 from headrace.protocol.requests import (
     DescribeQueues,
@@ -78,6 +78,7 @@ class Connection:
     def open(self) -> bool:
         """Returns whether there is a manager at the other end."""
         give_up, pause = time.monotonic() + _CONNECT_SECONDS, 0.02
+        held_since = 0.0
         while self._socket is None and not self._greet():
             if self._reason is None:
                 return False
@@ -87,15 +88,19 @@ class Connection:
             if comes_back and time.monotonic() < give_up:
                 time.sleep(pause := min(2 * pause, 0.2))
                 continue
-            from headrace.client.link.launch import (
-                launch_manager,  # slow to import, and seldom needed
-            )
+            from headrace.client.link import launch  # slow to import, and seldom needed
 
             state = self.address.state_dir()
             if time.monotonic() > give_up:
                 raise UnreachableError(state.describe_silence())
-            if not launch_manager(state, self._reason):
-                time.sleep(pause := min(2 * pause, 1.0))  # another is just starting, or leaving
+            try:
+                if launch.launch_manager(state, self._reason):
+                    continue
+            except launch.HeldElsewhereError as error:
+                held_since = held_since or time.monotonic()
+                if time.monotonic() - held_since >= error.patience_seconds:
+                    raise StateError(str(error)) from None
+            time.sleep(pause := min(2 * pause, 1.0))  # another is just starting, or leaving
         return True
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Starts a manager process."""
 
 import json
+import shlex
 import sys
 from typing import Any
 
@@ -11,6 +12,14 @@ from headrace.system.statedir import StateDir
 _TRIES = 5  # a manager that is killed as it starts is replaced like any other
 
 
+class HeldElsewhereError(StateError):
+    """A manager on another host does not answer, and may be starting, leaving or dead."""
+
+    def __init__(self, message: str, patience_seconds: float) -> None:
+        super().__init__(message)
+        self.patience_seconds = patience_seconds
+
+
 def launch_manager(
     state: StateDir, reason: str, settings: dict[str, Any] | None = None
 ) -> str | None:
@@ -19,6 +28,8 @@ def launch_manager(
     `reason` is start, demand or shutdown. `settings` are laid over the saved ones.
     """
     state.create()
+    if reason == "demand" and state.is_asked_for():
+        return None
     options = json.dumps({"state_dir": state.path, "reason": reason, "settings": settings})
     for _ in range(_TRIES):
         try:
@@ -33,8 +44,20 @@ def launch_manager(
         raise UnreachableError(f"the manager stopped while it was starting; see {state.log}")
     outcome = json.loads(line)
     if "warning" in outcome:
-        print(f"headrace: warning: {outcome['warning']}", file=sys.stderr, flush=True)
+        _warn(outcome["warning"])
+    if outcome.get("patience") is not None:
+        raise HeldElsewhereError(outcome["error"], outcome["patience"])
     if "error" in outcome:
         raise StateError(outcome["error"])
     uri: str | None = outcome.get("uri")
+    if uri and reason == "demand":
+        for host, other in state.others_at_work():
+            _warn(
+                f"you also have an instance on {host}, whose jobs this one does not show; "
+                f"use it there, or set HEADRACE_STATE={shlex.quote(other.path)}"
+            )
     return uri
+
+
+def _warn(text: str) -> None:
+    print(f"headrace: warning: {text}", file=sys.stderr, flush=True)

@@ -42,3 +42,4 @@ class ConnectionPool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+        self.address.close()

@@ -2,18 +2,19 @@
 
 import json
 import os
-import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
 from headrace.client.link.pool import ConnectionPool
+from headrace.client.link.tunnel import Tunnel
 from headrace.client.nesting.history import address_of_history
 from headrace.errors import RefusedError, UnreachableError
 from headrace.formats.tree import Tree
 from headrace.protocol import requests
-from headrace.system.daemon import python_command
+
+_PATIENCE_SECONDS = 15  # for a nested manager that died to be replaced
 
 
 def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
@@ -42,7 +43,9 @@ def reach(nest: Tree | None) -> Iterator[Address]:
     elif not is_guests and nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
         yield Address(nest["uri"])
     else:
-        with _tunnel(nest) as uri:
+        with closing(Tunnel(_PATIENCE_SECONDS)) as tunnel:
+            if not (uri := tunnel.open(json.dumps(nest["ticket"]).encode())):
+                raise UnreachableError(f"its instance on {nest['host']} does not answer")
             yield Address(uri)
 
 
@@ -54,18 +57,3 @@ def _answers(address: Address) -> bool:
         return False
     finally:
         connection.close()
-
-
-@contextmanager
-def _tunnel(nest: Tree) -> Iterator[str]:
-    command, pipe = python_command("headrace.agent.link.tunnel"), subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, process_group=0) as tunnel:
-        assert tunnel.stdin and tunnel.stdout
-        print(json.dumps(nest["ticket"]), file=tunnel.stdin, flush=True)
-        if not (uri := tunnel.stdout.readline().strip()):
-            raise UnreachableError(f"its instance on {nest['host']} does not answer")
-        try:
-            yield uri
-        finally:
-            tunnel.stdin.close()
-            tunnel.wait()

@@ -41,6 +41,13 @@ class NodesFace:
     def set_provider_status(self, name: str, status: ProviderStatus) -> None:
         self._registry.providers.status[name] = status
 
+    def await_allocation(self, which: str | None) -> None:
+        """For `why`, while the instance is between allocations."""
+        self._registry.awaited_allocation = which
+
+    def end_of(self, group: str) -> float:
+        return self._registry.ends.get(group, 0.0)
+
     def lose_all(self, cause: str) -> None:
         for rank in list(self.known):
             self.lost(rank, cause)
@@ -123,6 +130,7 @@ class NodesFace:
             "online": rank in core.nodes.up,
             "expiration": end or None,
             "provider": UNNAMED if spec.provider == "" else spec.provider,
+            "allocation": self.known[rank].group if self.known[rank].is_lent else None,
             "ncores": len(whole.cores),
             "ngpus": len(whole.gpus),
             "memory": whole.memory,

@@ -51,6 +51,7 @@ class NodeRegistry:
         }
         self.ends: dict[str, float] = dict(metadata.get("ends", {}))  # by allocation
         self.closing: set[str] = set()  # allocations whose end is so near that jobs are stopped
+        self.awaited_allocation: str | None = None  # in words
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
         self.providers = Providers(ledger, self._scheduler, config.properties, metadata)
         self.groups = NodeGroups(ledger, self._scheduler, config.groups, metadata)

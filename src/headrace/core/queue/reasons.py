@@ -42,6 +42,8 @@ class Reasons:
         if not job.priority:
             cure = f"headrace job urgency {JobID(job.id)} default"
             return Reason("held", f"is held; `{cure}` releases it")
+        if (awaited := core.registry.awaited_allocation) and not core.registry.up:
+            return Reason("instance-stopped", f"waits for {awaited}")
         if not self._instance_runs:
             cure = "headrace start --detach"
             return Reason("instance-stopped", f"waits for the instance to be started with `{cure}`")

@@ -33,6 +33,8 @@ def surrounding_job(state: StateDir, by_hand: bool) -> dict[str, str]:
 
 
 class PbsAllocation(Provider):
+    surrounds = True
+
     def __init__(self, state: StateDir, variables: dict[str, str]) -> None:
         if "PBS_JOBID" not in variables:
             raise StateError(

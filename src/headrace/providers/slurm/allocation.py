@@ -12,13 +12,15 @@ from headrace.errors import HeadraceError, StateError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
 from headrace.providers.slurm.commands import Slurm, agent_launcher
-from headrace.providers.slurm.surroundings import allocation_id
+from headrace.providers.slurm.surroundings import allocation_id, noted_successor
 from headrace.system.statedir import StateDir, try_lock
 
 _STOP_SECONDS = 3
 
 
 class SlurmAllocation(Provider):
+    surrounds = True
+
     def __init__(self, state: StateDir, surroundings: dict[str, Any]) -> None:
         if not surroundings.get("job"):
             raise StateError(
@@ -38,7 +40,8 @@ class SlurmAllocation(Provider):
         parts = [found[job] for job in self._components if job in found and found[job].running]
         if not parts:
             self._has_ended = True
-            return Supply({}, problem=f"the Slurm job {self._job} is not running")
+            problem = f"the Slurm job {self._job} is not running"
+            return Supply({}, problem=problem, queued=self._queued_successor())
         if self._launcher and self._launcher.poll() and self._id not in demand.joined:
             code, self._launcher = self._launcher.returncode, None
             raise HeadraceError(f"srun exited with code {code}; see {self._state.log}")
@@ -55,6 +58,11 @@ class SlurmAllocation(Provider):
                     os.killpg(self._launcher.pid, signal.SIGTERM)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._launcher.wait(_STOP_SECONDS)
+
+    def _queued_successor(self) -> dict[str, int]:
+        job = noted_successor(self._state)
+        found = self._slurm.jobs(f"--jobs={job}") if job else {}
+        return {key: each.nodes for key, each in found.items() if key == job}
 
     def _ensure_launcher(self, ticket: Ticket) -> None:
         """The launcher holds the lock, so that a later manager can tell whether it still runs."""

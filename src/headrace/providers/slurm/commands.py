@@ -20,19 +20,27 @@ class Slurm:
 
     def jobs(self, *selection: str) -> dict[str, Allocation]:
         """The selected jobs that have not ended, by id."""
+        return {
+            job: Allocation(state in _UNDER_WAY, int(nodes), float(end) if end.isdigit() else 0.0)
+            for job, state, nodes, end in self._rows(*selection)
+            if state in (*_UNDER_WAY, *_TO_COME)
+        }
+
+    def is_over(self, job: str) -> bool:
+        """Whether none of its processes is left."""
+        states = [state for listed, state, *_ in self._rows(f"--jobs={job}") if listed == job]
+        return not {*_UNDER_WAY, "COMPLETING"}.intersection(states)
+
+    def _rows(self, *selection: str) -> list[list[str]]:
+        """`%A` is the job's own id, where `%i` would be that of its array or heterogeneous job."""
         try:
             listing = self.run("squeue", "--noheader", "--all", *selection, "--format=%A %T %D %e")
         except HeadraceError as error:
             if "Invalid job id" in str(error):  # it ended so long ago that Slurm has forgotten it
-                return {}
+                return []
             raise
         # With --clusters there are headings too.
-        rows = (line.split(None, 3) for line in listing.splitlines() if line[:1].isdigit())
-        return {
-            job: Allocation(state in _UNDER_WAY, int(nodes), float(end) if end.isdigit() else 0.0)
-            for job, state, nodes, end in rows
-            if state in (*_UNDER_WAY, *_TO_COME)
-        }
+        return [line.split(None, 3) for line in listing.splitlines() if line[:1].isdigit()]
 
     def run(self, *command: str, stdin: str = "") -> str:
         variables = self.variables | {"SLURM_TIME_FORMAT": "%s"}

@@ -9,6 +9,7 @@ from headrace.system.files import write_atomically
 from headrace.system.statedir import StateDir
 
 _FILE_NAME = "slurm.json"
+_SUCCESSOR_FILE_NAME = "slurm-successor"
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _SITE_DEFAULTS = ("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION")
 
@@ -45,6 +46,17 @@ def noted_surroundings(state: StateDir) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError), open(state.join(_FILE_NAME), "rb") as file:
         return dict(json.load(file))
     return {}
+
+
+def note_successor(state: StateDir, job: str | None) -> None:
+    write_atomically(state.join(_SUCCESSOR_FILE_NAME), (job or "").encode())
+
+
+def noted_successor(state: StateDir) -> str | None:
+    """The job that `--resubmit` queued last."""
+    with contextlib.suppress(OSError), open(state.join(_SUCCESSOR_FILE_NAME), "rb") as file:
+        return file.read().decode(errors="replace") or None
+    return None
 
 
 def copy_surroundings(state: StateDir, copy: StateDir) -> None:

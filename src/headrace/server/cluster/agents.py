@@ -18,6 +18,7 @@ import zmq
 from headrace.config.settings import Settings
 from headrace.core.ledger import Node, Step
 from headrace.formats import duration, fastjson
+from headrace.formats.allocation_id import JOINED, provider_of
 from headrace.model.jobspec.parts import join_jobspec
 from headrace.model.orders import Launch, Order, Output, Returned
 from headrace.model.resources.rset import whole_node
@@ -239,6 +240,7 @@ class Agents:
             and hello.group
             and self.groups is not None
             and hello.group not in self.groups
+            and provider_of(hello.group) != JOINED
         ):
             _, since = self._strangers.get(peer, (hello, time.monotonic()))
             self._strangers[peer] = hello, since

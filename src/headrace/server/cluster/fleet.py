@@ -4,13 +4,14 @@ Before a provider is polled, its idle allocations are retired and the queue's de
 After it has answered, the nodes of ended allocations are removed and those of new ones admitted.
 """
 
+import shlex
 import time
 from collections.abc import Callable
 
 from headrace.core.ledger import Node
 from headrace.core.nodes.providers import ProviderStatus
 from headrace.core.queue.demand import Wanted
-from headrace.formats.allocation_id import own_id_of, provider_of, qualified
+from headrace.formats.allocation_id import JOINED, own_id_of, provider_of, qualified
 from headrace.protocol.ticket import ANYWHERE, LOOPBACK, Ticket
 from headrace.providers.local import LocalProvider
 from headrace.providers.provider import Demand, Provider, Supply, files_of
@@ -72,8 +73,40 @@ class Fleet:
         up = self._engine.core.nodes.up
         return up >= set(self.local_ranks) and not any(map(self._is_awaited, self.pollers))
 
+    @property
+    def lives_in_allocation(self) -> bool:
+        return any(provider.surrounds for provider in self.providers.values())
+
+    @property
+    def between_allocations(self) -> bool:
+        """Whether it has no nodes, and gets none until a batch job starts it again."""
+        if not self.pollers or self._engine.core.nodes.up:
+            return False
+        ended = (not self.ticket or (p.supply and not p.supply.ends) for p in self.pollers)
+        return all(ended) and all(provider.surrounds for provider in self.providers.values())
+
+    @property
+    def takes_nodes(self) -> bool:
+        """Whether a batch job's nodes can join, and would find the instance at work."""
+        listens = self.ticket and (self.ticket.anywhere or self._settings.config.provider.listen)
+        return bool(listens) and not (self.between_allocations or self._settings.nest)
+
+    def describe_next_allocation(self) -> str | None:
+        """What pending jobs wait for between allocations."""
+        if not self.between_allocations:
+            return None
+        if queued := [job for p in self.pollers if p.supply for job in p.supply.queued]:
+            return f"the next allocation, which is the batch job {queued[0]}"
+        state = shlex.quote(self._ownership.state.path)
+        start = f"headrace start --provider={self._settings.provider_name} --state={state}"
+        return f"the next allocation; run `{start} headrace queue drain` in a batch job"
+
     def begin(self) -> None:
         if self.is_open and not self.ticket:
+            nodes = self._engine.core.nodes
+            if not self._ownership.continues_here:  # their agents look for the manager elsewhere
+                for rank in [rank for rank, n in nodes.known.items() if n.provider == JOINED]:
+                    nodes.remove(rank)
             self._open_wire()
         self.poll_now()
 
@@ -101,6 +134,7 @@ class Fleet:
         nodes, providers, nest = self._engine.core.nodes, self.providers, self._settings.nest
         outlasts_nodes = self.is_open and nest is None
         grows = any(each.grows for each in providers.values()) if providers else outlasts_nodes
+        nodes.await_allocation(self.describe_next_allocation())
         nodes.expect(grows or bool(nest and nest.most_nodes), outlasts_nodes)
         if nest and nest.most_nodes:
             nodes.declare_offers([Offer(most_nodes=nest.most_nodes, order_nodes=1)])
@@ -113,7 +147,7 @@ class Fleet:
             if not node.member and rank not in self.local_ranks:
                 self.local.stop(rank)
                 nodes.remove(rank)
-            elif node.member and not (self.is_open and self._is_current(node.group)):
+            elif node.member and not (self.is_open and self._is_current(node)):
                 self._agents.dismiss(rank, "its allocation has ended")
                 nodes.remove(rank, "its allocation ended")
 
@@ -122,7 +156,11 @@ class Fleet:
         stopping = [poller.stop() for poller in self.pollers if self.ticket]
         return lambda: all(future.done() for future in stopping)
 
-    def _is_current(self, group: str) -> bool:
+    def _is_current(self, node: Node) -> bool:
+        group, nodes = node.group, self._engine.core.nodes
+        if node.provider == JOINED:
+            is_over = 0 < nodes.end_of(group) <= time.time() and not nodes.jobs_on(node.whole.rank)
+            return bool(node.incarnation) and not is_over
         if not self.providers:
             return not group or self._settings.nest is not None
         poller = next((p for p in self.pollers if p.name == provider_of(group)), None)
@@ -183,6 +221,7 @@ class Fleet:
         }
 
     def _update_statuses(self) -> None:
+        self._engine.core.nodes.await_allocation(self.describe_next_allocation())
         for poller in self.pollers:
             queued = len(poller.supply.queued) if poller.supply else 0
             status = ProviderStatus(poller.problem, queued, poller.is_stalled)

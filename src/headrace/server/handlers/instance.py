@@ -28,6 +28,7 @@ def hello(context: Context, call: Call, request: requests.Hello) -> Waiting[repl
     return {
         "protocol": CLIENT_PROTOCOL,
         "dormant": phases.phase is Phase.DORMANT,
+        "takes_nodes": phases.takes_nodes,
         "pid": os.getpid(),
         "host": os.uname().nodename,
         "userid": call.client.userid,
@@ -67,7 +68,8 @@ def describe(context: Context, call: Call, request: requests.Describe) -> replie
 @writes(requests.Shutdown)
 def shutdown(context: Context, call: Call, request: requests.Shutdown) -> Waiting[replies.Done]:
     context.phases.shut_down(request.interrupted)
-    context.phases.ended = "shutdown"
+    if not request.interrupted:
+        context.phases.ended = "shutdown"
     if request.wait:
         context.awaiting_exit.append(call.client)
         yield EXIT  # answered as the manager's last act

@@ -40,7 +40,9 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
 
 @writes(requests.SetEnd)
 def set_end(context: Context, call: Call, request: requests.SetEnd) -> replies.Done:
-    context.engine.core.nodes.set_allocation_end(PARENT_GROUP, request.end)
+    context.engine.core.nodes.set_allocation_end(request.allocation or PARENT_GROUP, request.end)
+    if request.allocation:
+        context.fleet.remove_surplus_nodes()
     return {}
 
 

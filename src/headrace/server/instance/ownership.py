@@ -13,10 +13,12 @@ from typing import Any, Literal
 
 from headrace.config.settings import NEST_END_FILE, Settings, read_settings
 from headrace.errors import FormatError, StateError
+from headrace.providers.surrounding import ended_with_its_job
 from headrace.system.daemon import is_alive
 from headrace.system.files import has_left, write_atomically
 from headrace.system.statedir import (
     OPENS_SOON,
+    STALE_SECONDS,
     URI_SCHEME,
     Owner,
     StateDir,
@@ -30,8 +32,11 @@ from headrace.system.variables import GPU_VARIABLES
 
 Reason = Literal["start", "demand", "shutdown"]
 
-TOUCH_SECONDS = 20.0
-_STALE_SECONDS = 3 * TOUCH_SECONDS
+_SETTLING_SECONDS = 10.0  # for a manager that is just starting or leaving
+
+
+class OwnedElsewhereError(StateError):
+    patience = 0.0  # how long it is worth trying again
 
 
 def refuse_if_owned_elsewhere(state: StateDir, locked_out: bool) -> None:
@@ -39,12 +44,16 @@ def refuse_if_owned_elsewhere(state: StateDir, locked_out: bool) -> None:
     owner = state.read_owner()
     if owner is None or owner.host == os.uname().nodename:
         return
-    fresh = owner.ended is None and time.time() - state.owner_touched_at() < _STALE_SECONDS
-    if locked_out or fresh:
-        raise StateError(
-            f"the state in {state.path} is in use by a manager on {owner.host}; run the command "
-            f"there, or if that host is down, try again in {_STALE_SECONDS:.0f} seconds"
-        )
+    if not locked_out and (not state.has_fresh_owner() or ended_with_its_job(state, owner.host)):
+        return
+    error = OwnedElsewhereError(
+        f"the state in {state.path} is in use by a manager on {owner.host}, which cannot be "
+        "reached from here; run the command there, or start it with a `listen` in [provider] that "
+        f"this host can reach. If that host is down, try again in {STALE_SECONDS:.0f} seconds"
+    )
+    if os.path.exists(state.ticket):  # it would have answered, unless it is coming or going
+        error.patience = _SETTLING_SECONDS + (0 if locked_out else STALE_SECONDS)
+    raise error
 
 
 class Ownership:
@@ -68,6 +77,7 @@ class Ownership:
             and is_alive(parent or 0)
         )
         self.was_shut_down = self.is_over or bool(last and last.ended == "shutdown")
+        self.continues_here = bool(reason != "start" and last and last.host == os.uname().nodename)
         self.runtime_dir = self.uri = ""
         self._runtime_fd = self._database_fd = -1
         self._ended: str | None = None  # as last recorded
@@ -80,6 +90,7 @@ class Ownership:
             _take_over_resources(here)
         if self.reason == "start":
             with _writing():
+                state.end_handover()
                 write_atomically(state.settings, json.dumps(self._saved, indent=2).encode())
         self.runtime_dir = _runtime_dir(
             here.runtime_dir if here else None, self.settings.multi_user

@@ -15,14 +15,16 @@ from enum import StrEnum
 from headrace.core.job import Job
 from headrace.errors import RefusedError, StateError, UnreachableError
 from headrace.model.job.outcome import ALLOCATION_END
+from headrace.model.orders import PREEMPT
 from headrace.server.cluster.agents import Agents
 from headrace.server.cluster.fleet import Fleet
 from headrace.server.engine import Engine
-from headrace.server.instance.ownership import TOUCH_SECONDS, Ownership
+from headrace.server.instance.ownership import Ownership
 from headrace.server.instance.revival import Reviver
 from headrace.server.rpc.clients import Listener
 from headrace.system.daemon import is_alive
 from headrace.system.reactor import Reactor, Timer
+from headrace.system.statedir import TOUCH_SECONDS
 
 DISPLACED = "was moved, replaced or deleted"
 
@@ -66,7 +68,7 @@ class Phases:
         self._local = fleet.local
         self._ranks = fleet.local_ranks
         self._reviver = Reviver(ownership.state)
-        self._interrupted = False
+        self._interrupted = self._hands_over = False
         self._fleet_stopped: Callable[[], bool] | None = None
         self.phase = Phase.DORMANT
         self.ended = "shutdown"
@@ -104,7 +106,13 @@ class Phases:
     def shut_down(self, interrupted: bool = False) -> None:
         if self.phase in (Phase.DORMANT, Phase.STARTING, Phase.RUNNING):
             self._interrupted = interrupted
+            if interrupted and self._fleet.lives_in_allocation and self.phase is not Phase.DORMANT:
+                self.ended = "idle"  # nobody meant to stop it, so commands go on working
             self._enter(Phase.CLOSING)
+
+    @property
+    def takes_nodes(self) -> bool:
+        return self.phase in (Phase.STARTING, Phase.RUNNING) and self._fleet.takes_nodes
 
     def abandon(self) -> None:
         """Leaves a state that is no longer at its path, through which agents cannot be watched."""
@@ -206,6 +214,8 @@ class Phases:
     def _cause_for(self, job: Job) -> tuple[str, str] | None:
         if 0 < job.current.limit.expiration < time.time() + 1:
             return "timeout", "resource allocation expired"
+        if self._hands_over:
+            return PREEMPT, "the instance was handed over to a batch job"
         lent = self._interrupted and self._fleet.providers
         return (ALLOCATION_END, "its allocation ended") if lent else None
 
@@ -245,6 +255,14 @@ class Phases:
             self._touched = now
             with contextlib.suppress(OSError):
                 state.touch_owner()
+        if state.is_asked_for():
+            log.warning("handing the state over to a batch job")
+            self._hands_over, self.ended = (
+                True,
+                "idle" if self.phase is Phase.RUNNING else "shutdown",
+            )
+            self.shut_down()
+            return
         parent = self._settings.parent_pid
         has_parent = parent is not None and is_alive(parent)
         tied = self._settings.temporary or (self._settings.nest and self.phase is Phase.RUNNING)
@@ -255,7 +273,8 @@ class Phases:
         # Guests cannot start a manager, so theirs stays even if it only replaced one that died.
         by_hand = self._ownership.reason == "start" or self._settings.multi_user
         detached = by_hand and parent is None
-        needed = self.phase is Phase.RUNNING and (self._engine.core.jobs or has_parent or detached)
+        has_work = self._engine.core.jobs and not self._fleet.between_allocations
+        needed = self.phase is Phase.RUNNING and (has_work or has_parent or detached)
         if needed or listener.clients or listener.connections_made != self._connections_seen:
             self._idle_since, self._connections_seen = now, listener.connections_made
         elif now - self._idle_since > self._idle_limit():
