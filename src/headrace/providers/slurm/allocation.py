@@ -11,6 +11,7 @@ import msgspec
 from headrace.errors import HeadraceError, StateError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
+from headrace.providers.restarts import Restarts
 from headrace.providers.slurm.commands import Slurm, agent_launcher
 from headrace.providers.slurm.surroundings import allocation_id, noted_successor
 from headrace.system.statedir import StateDir, try_lock
@@ -34,6 +35,8 @@ class SlurmAllocation(Provider):
         self._slurm = Slurm(surroundings["settings"])
         self._launcher: subprocess.Popen[bytes] | None = None
         self._has_ended = False
+        self._restarts = Restarts()
+        self._restarted: list[subprocess.Popen[bytes]] = []
 
     def poll(self, ticket: Ticket, demand: Demand) -> Supply:
         found = {} if self._has_ended else self._slurm.jobs(f"--jobs={self._job}")
@@ -46,6 +49,9 @@ class SlurmAllocation(Provider):
             code, self._launcher = self._launcher.returncode, None
             raise HeadraceError(f"srun exited with code {code}; see {self._state.log}")
         self._ensure_launcher(ticket)
+        self._restarted = [each for each in self._restarted if each.poll() is None]
+        for _, host in self._restarts.due([place for place in demand.lost if place[0] == self._id]):
+            self._restarted.append(self._launch(ticket, agent_launcher(self._job, host)))
         end = min((part.end for part in parts if part.end), default=0.0)
         return Supply({self._id: end}, sum(part.nodes for part in parts))
 
