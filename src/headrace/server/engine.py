@@ -91,7 +91,7 @@ class Engine:
         if self.core.queues.fault != fault:
             log.error("scheduling is suspended: %s", self.core.queues.fault)
         self.store.commit(step)
-        self.reserve.grow()
+        self.reserve.adjust()
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
         if self._peak_jobs > 8 * len(self.core.jobs) + 5000:
             self._peak_jobs = 0

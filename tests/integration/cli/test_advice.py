@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+import headrace
+
 from support.damage import PAGE, cut
 from support.harness import await_lines
 
@@ -111,3 +113,19 @@ def test_a_missing_database_can_be_put_back_or_its_log_removed(hr, put_back):
     (hr.root / "away").rename(database) if put_back else (hr.state / "headrace.db-wal").unlink()
     assert hr("run", "true").stderr == ""
     assert len(hr.instance.last(None)) == 1 + put_back
+
+
+def test_a_stale_uri_is_to_be_unset_only_if_it_came_from_the_environment(hr):
+    uri = f"local://{hr.root}/gone/manager"
+    assert "unset HEADRACE_URI" in hr.refusal("jobs", env={"HEADRACE_URI": uri})
+    hr("jobs")
+    with pytest.raises(headrace.UnreachableError) as refusal:
+        headrace.connect(uri)
+    assert "unset" not in str(refusal.value)
+
+
+def test_a_job_that_is_held_or_not_waitable_says_what_to_run(hr):
+    job = hr.submit("--urgency=hold", "true")
+    follow(hr, hr("why", job).stdout)
+    assert "`headrace job status`" in hr.refusal("job", "wait", job, status=None)
+    hr("job", "status", job)

@@ -57,7 +57,7 @@ class EndlessReserve:
         self._database.reserve_spent &= self._manager.machine.disk_is_full
         return not self.spent
 
-    def grow(self):
+    def adjust(self):
         pass
 
     def close(self, keep):

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from headrace.store.database import Database
-from headrace.store.reserve import SUFFIX, Reserve
+from headrace.store.reserve import FILE_NAME, Reserve
 
 MIB = 2**20
 
@@ -17,7 +17,7 @@ def database(tmp_path):
 
 
 def reserved(database):
-    return os.path.getsize(database.path + SUFFIX) // MIB
+    return os.path.getsize(os.path.join(os.path.dirname(database.path), FILE_NAME)) // MIB
 
 
 def failing(number):
@@ -27,15 +27,16 @@ def failing(number):
     return fail
 
 
-def test_it_grows_with_the_database_up_to_a_limit(database):
+def test_it_follows_the_size_of_the_database_up_to_a_limit(database):
     reserve, sizes = Reserve(database), []
-    for size in (0, 3 * MIB, 20 * MIB):
+    for size in (0, 3 * MIB, 20 * MIB, 0):
         database.set_meta("large", bytes(size))
         database.commit()
-        reserve.grow()
+        database.connection.executescript("PRAGMA incremental_vacuum")
+        reserve.adjust()
         sizes.append(reserved(database))
     reserve.close(keep=False)
-    assert (sizes, reserved(database)) == ([2, 8, 32], 0)
+    assert (sizes, reserved(database)) == ([2, 8, 32, 2], 0)
 
 
 def test_a_quota_shows_only_by_a_failed_commit(database, monkeypatch):

@@ -104,7 +104,7 @@ def _copy_database(source: sqlite3.Connection, state: StateDir, copy: StateDir) 
             if not _is_whole(target):
                 raise StateError(
                     f"the database in {state.path} is damaged; stop the instance, and run "
-                    f"`headrace check --state {shlex.quote(state.path)}` first"
+                    f"`headrace check` first, with --state {shlex.quote(state.path)}"
                 )
             target.execute("PRAGMA secure_delete = ON")
             target.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (_TAKEN_AT, taken_at))
