@@ -97,6 +97,11 @@ def print_ids(ids: Iterable[int], as_json: bool) -> None:
 
 
 def read_id(text: str) -> JobID:
+    if text.startswith("slurm:"):
+        from headrace.client.instance import connect
+
+        with connect() as instance:
+            return instance.job(text).id
     if text != "self":
         return JobID(os.fsencode(text).decode("utf-8", "replace"))
     if "FLUX_JOB_ID" not in os.environ:

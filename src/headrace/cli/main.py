@@ -92,7 +92,7 @@ COMMANDS: dict[str, Any] = {
     "start": "start an instance",
     "join": "lend this machine to an instance",
     "hostlist": "print the hosts of jobs or of the instance",
-    "compat": {"env": "print what puts a `flux` command and module on the path"},
+    "compat": {"env": "print what puts Flux's or Slurm's commands on the path"},
     "completion": "print a completion script for bash, zsh or fish",
     "uptime": "describe the instance",
     "backup": "copy the instance's state, even while it runs",

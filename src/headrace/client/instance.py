@@ -29,6 +29,7 @@ from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
+from headrace.client.numbers import PREFIX, id_of
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
@@ -108,7 +109,9 @@ class Instance:
         return jobs
 
     def job(self, job: JobRef) -> Job:
-        """A handle on the job with this id, in any encoding."""
+        """A handle on the job with this id, in any encoding or as `slurm:NUMBER`."""
+        if isinstance(job, str) and job.startswith(PREFIX):
+            job = id_of(self._pool, job)
         return Job(self._pool, _id_of(job))
 
     def jobs(

@@ -71,7 +71,7 @@ class _Batch:
         self._characters += characters_in(variables or {})
         return len(self._environments) - 1
 
-    def request(self, throttle: tuple[str, int] | None) -> requests.Submit:
+    def request(self, throttle: tuple[str, int] | None, continues: int | None) -> requests.Submit:
         return requests.Submit(
             token=os.urandom(16).hex(),
             environments=self._environments,
@@ -81,6 +81,7 @@ class _Batch:
             urgency=self._terms[0],
             flags=self._terms[1],
             throttle=throttle,
+            continues=continues,
         )
 
 
@@ -93,15 +94,16 @@ def submit_all(
     """Yields the ids of each batch once it is on disk. A batch is taken whole or not at all."""
     warned: set[str] = set()
     batches = _batches(submissions)
-    batch = next(batches, None)
+    batch, previous = next(batches, None), None
     while batch:
-        connection.send(request := batch.request(throttle))
+        connection.send(request := batch.request(throttle, previous))
         count, failure = len(batch.jobs), None
         try:
             batch = next(batches, None)
         except BaseException as error:  # the batch under way must be accounted for first
             failure = error
         reply = connection.receive(request)
+        previous = reply["first"]
         for warning in reply["warnings"]:
             if warning not in warned:
                 warned.add(warning)

@@ -56,6 +56,7 @@ class Template:
     retry: Retry = _NO_RETRY
     output_rules: tuple[OutputRule, ...] = ()
     nests: bool = False  # whether its tasks are an instance
+    numbered: bool = False  # whether its jobs get numbers, for Slurm's commands
     notifies: bool = False  # whether it is the job of an --on-end
     exit_timeout: float | None = None  # how long the others may outlast the first task to end
     warning: int = 0  # the signal that comes before its time limit
@@ -107,6 +108,7 @@ def read_template(document: Tree) -> Template:
         retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
         output_rules=read_output_rules(system.get("on-output", [])),
         nests="instance" in options,
+        numbered="slurm" in system,
         notifies=get_path(document, "attributes.user.on-end") is not None,
         exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
         warning=(read_warning(options) or (0, 0))[0],

@@ -44,6 +44,7 @@ Input = TypedDict("Input", {"open": bool})
 Reruns = TypedDict("Reruns", {"reruns": Sequence[tuple[int, Any]]})  # None in a dry run
 
 Ids = TypedDict("Ids", {"ids": list[int]})
+Numbers = TypedDict("Numbers", {"numbers": Sequence[tuple[int, int, int | None, int | None]]})
 Rows = TypedDict("Rows", {"rows": list[Row]})
 Page = TypedDict("Page", {"rows": list[Row], "cursor": tuple[int, float, int] | None})
 Reaped = TypedDict("Reaped", {"row": Row | None})

@@ -111,6 +111,7 @@ class Submit(Request["replies.Submitted"]):
     bases: Sequence[tuple[Number, Number]] = ()
     # A group's name, and how many of its jobs may be past their dependencies at once.
     throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
+    continues: Number | None = None  # an earlier job of the array that these copies belong to
 
 
 class AboutJob(Request[Reply]):
@@ -194,6 +195,19 @@ class Journal(Request["replies.Journal"]):
 
 class GetJobs(Request["replies.Rows"]):
     ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
+
+
+class GetNumbers(Request["replies.Numbers"]):
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
+
+
+class FindNumber(Request["replies.Numbers"]):
+    """The job with this number, or the jobs of that array whose numbers come after `after`."""
+
+    number: Number
+    element: Number | None
+    after: Number
+    limit: PageSize
 
 
 class ListJobs(Request["replies.Page"]):

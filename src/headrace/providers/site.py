@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.errors import HeadraceError
 from headrace.protocol.ticket import Ticket
+from headrace.system.variables import without_our_slurm
 
 COMMAND_SECONDS = 60
 # Variables with these prefixes would give our commands the options of some other job or step.
@@ -65,7 +66,8 @@ class Site:
 
 
 def own_environment() -> dict[str, str]:
-    return {key: value for key, value in os.environ.items() if not key.startswith(_FOREIGN)}
+    variables = {key: value for key, value in os.environ.items() if not key.startswith(_FOREIGN)}
+    return variables | {"PATH": without_our_slurm(variables.get("PATH", os.defpath))}
 
 
 def run_command(command: Sequence[str], stdin: str, environment: Mapping[str, str]) -> Outcome:

@@ -184,6 +184,15 @@ ALTER TABLE exec_events ADD COLUMN checksum INTEGER;
 -- An environment with a base has that one's variables too. A base has no base itself.
 ALTER TABLE environments ADD COLUMN base INTEGER;
 CREATE INDEX environments_by_base ON environments (base) WHERE base NOTNULL;
+-- The numbers by which Slurm's commands know jobs. A rerun has the same as its original.
+CREATE TABLE numbers (
+    job INTEGER PRIMARY KEY,
+    number INTEGER NOT NULL,
+    array INTEGER,
+    element INTEGER
+);
+CREATE INDEX numbers_by_number ON numbers (number);
+CREATE INDEX numbers_by_element ON numbers (array, element) WHERE array NOTNULL;
 """
 
 # Rewriting a long history would take minutes, so older jobs that have ended get no checksum.

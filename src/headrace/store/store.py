@@ -18,6 +18,7 @@ from headrace.store.database import Database
 from headrace.store.events import Events, decode_events
 from headrace.store.jobspecs import Jobspecs
 from headrace.store.nests import Nests
+from headrace.store.numbers import Numbers
 from headrace.store.output import Outputs
 from headrace.store.projection import Projection, note_counted
 from headrace.store.purge import Purge
@@ -43,6 +44,7 @@ class Store:
         self.events = Events(database)
         self.outputs = Outputs(database)
         self.nests = Nests(database)
+        self.numbers = Numbers(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
         self.latest_rows: dict[int, bytes] = {}  # the listing rows that were written last, by job

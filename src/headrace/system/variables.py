@@ -1,5 +1,6 @@
 """The environment variables by which a program finds the instances around it, and a job's own."""
 
+import os
 from collections.abc import Mapping
 
 PARENTS_VARIABLE = "HEADRACE_PARENT_URIS"  # the enclosing instances, the nearest first
@@ -7,6 +8,9 @@ ID_PATH_VARIABLE = "HEADRACE_ID_PATH"  # the ids of the jobs that they lie in
 WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs get by themselves
 # From `compat env`: the Python that has Headrace. Where it is set, FLUX_URI is ours to set too.
 COMPAT_VARIABLE = "HEADRACE_PYTHON"
+SLURM_PYTHON_VARIABLE = "HEADRACE_SLURM_PYTHON"  # the same, from `compat env --slurm`
+# In a job from our own sbatch or salloc: how many instances lie around the one that holds it.
+SLURM_JOB_VARIABLE = "SLURM_HEADRACE_DEPTH"
 GPU_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
@@ -37,6 +41,20 @@ def revealed(environment: Mapping[str, str]) -> dict[str, str]:
         return dict(environment)
     ours = {k: v for k, v in environment.items() if k.startswith(_OURS) and k != _HIDING}
     return {name.removeprefix(f"{_HIDING}_"): value for name, value in ours.items()}
+
+
+def slurm_instances(environment: Mapping[str, str]) -> list[str]:
+    """Inside a job from our own sbatch or salloc: its instance's URI, and then those around it."""
+    depth = environment.get(SLURM_JOB_VARIABLE, "")
+    uris = [environment.get("HEADRACE_URI", ""), *environment.get(PARENTS_VARIABLE, "").split()]
+    return uris[-int(depth) - 2 :] if depth.isdecimal() and len(uris) >= int(depth) + 2 else []
+
+
+def without_our_slurm(search_path: str) -> str:
+    """A PATH on which Slurm's names are the real commands, whichever Headrace put its own there."""
+    ours = os.path.join("headrace", "compat", "slurm", "bin")
+    folders = search_path.split(os.pathsep)
+    return os.pathsep.join(each for each in folders if not os.path.realpath(each).endswith(ours))
 
 
 def pointed_at(uri: str | None, environment: Mapping[str, str]) -> dict[str, str]:

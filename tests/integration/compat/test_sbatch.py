@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.compat.slurm.directives import read_sbatch
+from headrace.compat.slurm.jobs.directives import read_sbatch
 from headrace.errors import FormatError
 
 GIB = 2**30

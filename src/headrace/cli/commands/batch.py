@@ -25,7 +25,7 @@ from headrace.cli.submitting.rules import stored_file
 from headrace.client.files import naming, read_text
 from headrace.client.jobspec.process import working_directory
 from headrace.client.submission import Submission
-from headrace.compat.slurm.directives import Sbatch, read_sbatch
+from headrace.compat.slurm.jobs.directives import Sbatch, read_sbatch
 from headrace.errors import FormatError
 from headrace.formats.directives import broken_continuations, read_directives, runnable
 from headrace.formats.text import to_bytes

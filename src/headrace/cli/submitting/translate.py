@@ -61,7 +61,9 @@ def _pools(texts: list[str]) -> dict[str, object]:
 
 
 def _with_own_id(uri: str) -> str:
-    """Inside a job, `self` is that job."""
+    """Inside a job, `self` is that job. `slurm:NUMBER` is the job with that number."""
+    if "slurm:" in uri and uri.startswith(("after", "fluid:")):
+        uri = re.sub(r"(?<=[:,])slurm:\w+", lambda match: read_id(match[0]).dec, uri)
     if "FLUX_JOB_ID" not in os.environ or not uri.startswith(("after", "fluid:")):
         return uri
     return re.sub(r"(?<=[:,])self(?=[,?]|$)", lambda _: read_id("self").dec, uri)

@@ -46,6 +46,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "requeue": bool,
     "rules": dict,
     "or-resources": list,
+    "slurm": dict,
 }
 _SYSTEM_DURATIONS = ("duration", "preemptible-after")
 

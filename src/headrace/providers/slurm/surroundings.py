@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.system.files import write_atomically
 from headrace.system.statedir import StateDir
+from headrace.system.variables import SLURM_JOB_VARIABLE
 
 _FILE_NAME = "slurm.json"
 _SUCCESSOR_FILE_NAME = "slurm-successor"
@@ -26,8 +27,9 @@ def connection_settings() -> dict[str, str]:
 def surroundings() -> dict[str, Any]:
     parts = range(int(os.environ.get("SLURM_HET_SIZE") or 0))
     components = list(_variables(*(f"SLURM_JOB_ID_HET_GROUP_{part}" for part in parts)).values())
+    job = None if SLURM_JOB_VARIABLE in os.environ else os.environ.get("SLURM_JOB_ID")
     return {
-        "job": components[0] if components else os.environ.get("SLURM_JOB_ID"),
+        "job": components[0] if components else job,
         "components": components,
         "restarts": os.environ.get("SLURM_RESTART_COUNT"),
         # The shell of salloc runs on a login node, and outlives the job.

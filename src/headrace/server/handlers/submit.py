@@ -62,10 +62,21 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
     )
+    if any(template.numbered for template in templates):
+        _issue_numbers(engine, request, ids, templates)
     jobspecs.add_receipt(request.token, ids.start)
     if len(ids) >= 100:
         engine.bulk_submitted_at = time.monotonic()
     return {"first": ids.start, "warnings": [*warnings, *admission.warnings]}
+
+
+def _issue_numbers(
+    engine: Engine, request: requests.Submit, ids: range, templates: list[Template]
+) -> None:
+    numbers, pairs = engine.store.numbers, zip(ids, request.jobs, strict=True)
+    earlier = numbers.of(request.continues) if request.continues else None
+    jobs = [(job_id, copy) for job_id, (index, _, copy) in pairs if templates[index].numbered]
+    numbers.issue(jobs, earlier.array if earlier else None)
 
 
 def _check_parts(request: requests.Submit) -> None:

@@ -89,6 +89,7 @@ def _rerun_all(engine: Engine, ids: list[int], by_owner: bool) -> Iterator[tuple
         if original and not engine.store.workflows.replacement(job_id):
             new_id = engine.core.workflows.rerun(original, EXPEDITE if by_owner else DEFAULT)
             engine.store.jobspecs.copy_job(job_id, new_id)
+            engine.store.numbers.pass_on(job_id, new_id)
             yield job_id, new_id
 
 

@@ -22,7 +22,7 @@ _OPEN = (
     requests.DescribeProviders,
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
-    requests.Templates,
+    *(requests.Templates, requests.GetNumbers, requests.FindNumber),
 )
 _ABOUT_JOBS = (
     requests.Watch,
@@ -47,6 +47,7 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
             raise RefusedError("permission denied: the DAG is another user's")
     elif isinstance(request, requests.Submit):
         _check_urgency(request.urgency, DEFAULT)
+        require_own(engine, userid, filter(None, [request.continues]))
         if any(get_path(t, "attributes.system.timing.start-at") for t, _ in request.templates):
             raise _for_the_owner("reserve a time with --start-at")
         if "waitable" in request.flags:

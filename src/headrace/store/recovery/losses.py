@@ -18,6 +18,7 @@ LOST_WITH = {
     "exec_events": "some exec eventlogs, with the jobs' CPU time and memory",
     "kept": "drains, stopped queues, the loaded policy or what rules have fired",
     "nests": "where the instances of some batch and alloc jobs are",
+    "numbers": "the numbers by which Slurm's commands know some jobs",
     "usage": "the usage of some purged jobs, if there were any",
     "waitable": "which results of waitable jobs are still to be taken",
     "receipts": None,

@@ -117,7 +117,7 @@ def test_an_affinity_map_may_name_a_million_ids(capped):
 
 def test_an_sbatch_array_has_the_limit_of_cc(capped):
     code = (
-        "from headrace.compat.slurm.directives import read_sbatch; "
+        "from headrace.compat.slurm.jobs.directives import read_sbatch; "
         "print(*read_sbatch({!r} * 1000).words)"
     )
     assert capped.python(code.format("#SBATCH --array=1-10000000\n")) == "--cc=1-10000000\n"

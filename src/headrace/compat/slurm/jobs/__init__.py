@@ -1,0 +1,1 @@
+"""Jobs in Slurm's terms: their options, ids and facts."""
