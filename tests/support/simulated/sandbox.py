@@ -108,7 +108,7 @@ class SimulatedSandbox(Sandbox):
             (Address, "dial", self._dial),
             (time, "time", lambda: cluster.head.wall_time),
             (time, "sleep", self._run_for),
-            (attempt, "Pmi", lambda *_: None),
+            (attempt, "MpiService", lambda *_: None),
             (gc, "freeze", lambda: None),
         ):
             self._patches.enter_context(mock.patch.object(owner, name, fake))
