@@ -30,6 +30,7 @@ class Judge:
         self.submits = []  # those that were answered
         self.updated = set()  # jobs whose limit a user may have changed
         self.stalled = set()  # jobs that have waited on a file, which counts against their limit
+        self.limits_move = False  # as they do with the end of an allocation
         self.reruns_asked = self.shutdown_asked = False
         self.on_shrink_request = lambda job_id: None
         self._scripts = defaultdict(list)  # by job, kind and machine
@@ -136,7 +137,7 @@ class Judge:
                 self._world.reached["dependency kept"] += 1
 
     def _has_fixed_limit(self, task):
-        if not task.habits.get("limit") or task.job in self.updated:
+        if not task.habits.get("limit") or task.job in self.updated or self.limits_move:
             return False
         job = self.disk.job(task.job)
         return not (job.updates or job.current.resizing.count) if job.attempt else True

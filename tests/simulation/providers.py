@@ -3,6 +3,9 @@
 One system has GPUs, one has none, and one is stuck: it queues allocations and never starts them.
 All number their allocations from 1, and their commands fail now and then. Every job must end all
 the same, no cap may be passed, and in the end every allocation must have been given back.
+
+Allocations are preempted, with notice or without, and the manager may die with them. That must cost
+a job no retry until it is the third time.
 """
 
 import contextlib
@@ -19,6 +22,7 @@ import msgspec
 from headrace.agent.agent import Agent
 from headrace.agent.node import Node, NodeOptions
 from headrace.errors import HeadraceError
+from headrace.model.job.outcome import ALLOCATION_END
 from headrace.protocol.agent_messages import EXIT_REFUSED
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Autoscaler, Submitted
@@ -59,6 +63,7 @@ def simulate_providers(seed, show=None):
             try:
                 _play(cluster, systems.values())
                 audit(cluster)
+                _audit_cut_offs(cluster, systems.values())
             finally:
                 cluster.close()
     return world
@@ -92,6 +97,25 @@ def _play(cluster, systems):
         assert world.now < deadline, f"no progress after healing: {left}"
         users.clear_the_way()
         world.run_for(0.5)
+
+
+def _audit_cut_offs(cluster, systems):
+    disk = cluster.judge.disk
+    for task in (task for system in systems for task in system.signaled):
+        job = disk.job(task.job)
+        is_last = job.current.number == task.attempt and not job.current.resizing.count
+        if is_last and task.status == signal.SIGTERM:
+            assert job.fatal, f"{task} was taken to have failed by itself"
+    for job_id in {job_id for job_id, _ in cluster.judge.tasks}:
+        allocations, cut_off = set(), False
+        for _, name, context in disk.events.all_of(job_id, "main"):
+            if name == "abort" and (cut_off := context["type"] == ALLOCATION_END):
+                allocations.add(context["allocation"])
+            elif name == "exception" and context["type"] == ALLOCATION_END:
+                assert len(allocations) >= 3, f"{job_id} failed with its allocation"
+            elif name == "requeue":
+                cluster.world.reached["requeued with its allocation"] += cut_off
+                cut_off = False
 
 
 def _left_over(cluster, users, systems):
@@ -151,6 +175,7 @@ class BatchSystem:
         cluster.machines += self._free
         self.failure = self._world.random.choice([0, 0.03, 0.15])  # the chance for each command
         self.allocations = {}
+        self.signaled = []  # the tasks that were running when their allocation ended
         self._machines = {}  # of each running allocation
         self._ids = map(str, count(1))
 
@@ -201,12 +226,37 @@ class BatchSystem:
             self._watch(machine, key, ticket)
         self._world.after(_LIFETIME_SECONDS, self._end, key, "allocation expires")
         if self._world.chance(self.failure * 2):
-            self._world.after(self._world.span(0.01, 4), self._end, key, "allocation preempted")
+            self._world.after(self._world.span(0.01, 4), self._preempt, key)
+
+    def _preempt(self, key):
+        world, cluster = self._world, self._cluster
+        notice = world.random.choice([0, world.span(0.5, 3)])
+        if notice and key in self.allocations:
+            world.note("provider", "preemption announced", (self.name, key))
+            end = cluster.head.wall_time + notice
+            self.allocations[key] = self.allocations[key]._replace(end=end)
+            cluster.judge.limits_move = True
+        world.after(notice, self._end, key, "allocation preempted")
+        if world.chance(0.3):
+            world.after(notice, lambda: cluster.manager.kill())
+
+    def _terminate(self, machine):
+        """As Slurm does before it kills them: the tasks and the agent, in either order."""
+        for task in list(machine.tasks.values()):
+            if task.kind == "task":
+                self.signaled.append(task)
+                task.signal(signal.SIGTERM)
+        if machine.has_agent:
+            self._world.after(self._world.span(1e-4, 0.25), machine.agent.signal, signal.SIGTERM)
 
     def _end(self, key, how):
         if self.allocations.pop(key, None):
             self._world.note("provider", how, (self.name, key))
-        self._world.after(self._world.span(0.001, 0.3), self._clear, self._machines.pop(key, ()))
+        machines = self._machines.pop(key, ())
+        if self._world.chance(0.7):
+            for machine in machines:
+                self._terminate(machine)
+        self._world.after(self._world.span(0.001, 0.6), self._clear, machines)
 
     def _clear(self, machines):
         for machine in machines:

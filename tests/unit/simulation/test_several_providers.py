@@ -7,6 +7,7 @@ from simulation.providers import replay_providers, simulate_providers
 EXPECTED = [
     *("cpu is asked", "gpu is asked", "stuck is asked", "submit fails", "status fails"),
     *("allocation canceled", "allocation preempted", "job COMPLETED", "manager killed"),
+    *("preemption announced", "requeued with its allocation"),
 ]
 
 
