@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+from functools import partial
 
 from benchmarks import (
     elastic,
@@ -12,11 +13,14 @@ from benchmarks import (
     jobs,
     nodes,
     others,
+    rates,
     scheduling,
     workflows,
 )
 
+RATES = {f"rate-{name}": partial(rates.figures, name) for name in rates.ROWS}
 SUITES = {
+    **RATES,
     "jobs": jobs.figures,
     "endurance": endurance.figures,
     "others": others.figures,
@@ -32,8 +36,9 @@ SUITES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench")
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-    names = parser.parse_args().suites or list(SUITES)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(["rates", *SUITES]))
+    asked = parser.parse_args().suites or list(SUITES)
+    names = [name for each in asked for name in (RATES if each == "rates" else [each])]
     if unknown := set(names) - SUITES.keys():
         parser.error(f"no such suite: {', '.join(unknown)}")
     print(f"{len(os.sched_getaffinity(0))} CPUs, Python {platform.python_version()}")

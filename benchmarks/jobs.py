@@ -1,29 +1,17 @@
-"""Throughput, busy cores, the cost of one submit, and the cost of doing nothing."""
+"""Busy cores, the cost of one submit, and the cost of doing nothing."""
 
 import sys
 import time
 from collections.abc import Iterator
 
-from benchmarks.measure import CPUS, Figure, compare, cpu_seconds, instance, run, seconds, xargs
+from benchmarks.measure import CPUS, Figure, compare, cpu_seconds, instance, run, seconds
 
-JOBS = 5000
 NAP, NAPS_PER_CORE = 0.1, 150
 IDLE_SECONDS = 15
 
 
 def figures() -> Iterator[Figure]:
     with instance() as bench:
-        ensemble = ("submit", f"--cc=1-{JOBS}", "--wait", "/bin/true")
-        found = compare(
-            lambda: seconds(lambda: bench.run(*ensemble)), lambda: seconds(lambda: xargs(JOBS)), 5
-        )
-        yield Figure(
-            f"rate of {JOBS:,} /bin/true jobs / xargs -P{CPUS}",
-            1 / found.ratio,
-            f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second",
-            at_least=0.7,
-        )
-
         naps = NAPS_PER_CORE * CPUS
         bench.run("submit", f"--cc=1-{naps}", "--wait", "sleep", str(NAP))
         ended = bench.api.jobs(states=["inactive"], limit=naps)

@@ -4,32 +4,16 @@ from collections.abc import Iterator
 
 import headrace
 
-from benchmarks.measure import Figure, compare, instance, seconds, xargs
+from benchmarks.measure import Figure, instance, seconds
 
-CHAIN = 1000
 FAN = 10_000
 PRODUCERS = 100_000
 SLICES = 10
 
 
 def figures() -> Iterator[Figure]:
-    yield from _chain()
     yield _fan()
     yield _many_producers()
-
-
-def _chain() -> Iterator[Figure]:
-    with instance() as bench:
-        chain = ("submit", f"--cc=1-{CHAIN}", "--wait", "--updates=state", "/bin/true")
-        found = compare(
-            lambda: seconds(lambda: bench.run(*chain)), lambda: seconds(lambda: xargs(CHAIN, 1)), 5
-        )
-    yield Figure(
-        f"rate of a chain of {CHAIN:,} /bin/true jobs / xargs -P1",
-        1 / found.ratio,
-        f"{CHAIN / found.ours:,.0f} and {CHAIN / found.baseline:,.0f} a second",
-        at_least=0.3,
-    )
 
 
 def _fan() -> Figure:

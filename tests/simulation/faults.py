@@ -36,7 +36,7 @@ class Faults:
         world = self._world
         self._aftershock -= 1
         chance = 0.04 if self._aftershock > 0 else self._chance
-        if self._cluster.scenario.stream:  # leave the line time to form, and then go for it
+        if self._cluster.scenario.stream:  # leave prefetch time to begin, and then go for it
             chance = 0.04 if self._cluster.judge.core.prefetch.jobs else chance / 3
         if self._left and world.chance(chance):
             self._left, self._aftershock = self._left - 1, _AFTERSHOCK_BOUNDARIES

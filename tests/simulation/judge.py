@@ -64,7 +64,7 @@ class Judge:
                 self.on_shrink_request(job.id)
             elif event.name in ("abort", "exception"):
                 reached[f"{event.context['type']} failure"] += 1
-                reached["line written off"] += "may have started" in event.context["note"]
+                reached["prefetched job written off"] += "may have started" in event.context["note"]
                 reached["node silent"] += "was silent" in event.context["note"]
             elif event.name == "release" and not event.context["final"]:
                 reached["partial release"] += 1
@@ -84,11 +84,14 @@ class Judge:
         job = self._seen[task.job] = self.disk.job(task.job)
         assert job, f"{task} started before its job was committed"
         if job.next_attempt <= task.attempt:
-            in_line = job.next_attempt == task.attempt and job.id in self.disk.saved().prefetched[1]
-            assert in_line, f"{task} started before its launch was committed"
+            sent = any(job.id in ids for ids in self.disk.saved().prefetched.values())
+            assert sent and job.next_attempt == task.attempt, f"{task} started off the record"
             assert job.urgency, f"{task} started while it was held"
             assert not job.fatal, f"{task} started after its cancel"
-            self._world.reached["started from the line"] += 1
+            self._world.reached["prefetched start"] += 1
+            self._world.reached["prefetched start on several nodes"] += self._scenario.nodes > 1
+            self._world.reached["prefetched dependent"] += "chain" in task.habits
+            self._world.reached["prefetched under a throttle"] += bool(job.binding("throttle"))
         if task.kind == "task":
             self._task_started(task)
         else:
@@ -130,11 +133,32 @@ class Judge:
         if "prolog" in self._scenario.scripts:
             prologs = self._scripts[task.job, "prolog", task.machine]
             assert any(run.status == 0 for run in prologs), f"{task} started without its prolog"
-        if "after" in task.habits and not self.reruns_asked:
+        if not self.reruns_asked:
+            self._check_turn(task)
+
+    def _check_turn(self, task):
+        submitted = self._seen[task.job]
+        if "chain" in task.habits and self.disk.has_job(task.job - 1):
+            before = self.disk.job(task.job - 1)
+            if before.template is submitted.template:
+                assert self._has_met("afterok", before), f"{task} started out of its chain's order"
+        if throttle := submitted.binding("throttle"):
+            # A node that was given up for lost may still run a job that no longer counts.
+            others = (self._seen[each.job] for each in task.machine.tasks.values())
+            admitted = {job.id for job in others if job.binding("throttle") == throttle}
+            counted = [key for key in admitted | {task.job} if not self.disk.job(key).fatal]
+            assert len(counted) <= throttle[1], f"{task} started beyond its throttle"
+        if "after" in task.habits:
             scheme, ids = task.habits["after"]
             for other in map(self.disk.job, ids):
-                assert _MEETS[scheme](other), f"{task} started against {scheme}:{other.id}"
+                assert self._has_met(scheme, other), f"{task} started against {scheme}:{other.id}"
                 self._world.reached["dependency kept"] += 1
+
+    def _has_met(self, scheme, job):
+        """An agent may start a dependent before the manager knows of the success."""
+        tasks = self.tasks.get((job.id, 1), {}).values()
+        succeeded = tasks and all(task.status == 0 for task in tasks) and not job.fatal
+        return _MEETS[scheme](job) or (scheme in ("afterok", "afterany") and succeeded)
 
     def _has_fixed_limit(self, task):
         if not task.habits.get("limit") or task.job in self.updated or self.limits_move:

@@ -33,11 +33,11 @@ class Bug(NamedTuple):
 
 
 BUGS = {
-    "the core requeues the line of a lost node": Bug(
+    "the core requeues the jobs that were sent to a lost node": Bug(
         Prefetch,
         "write_off",
-        "for job in self._empty():",
-        "self.returned(FINAL_RETURN)\n    for job in self._empty():",
+        "for job_id in list(",
+        "self.returned(node.rank, FINAL_RETURN)\n    for job_id in list(",
         "started twice|off the record",
     ),
     "the store forgets how many reports it has": Bug(

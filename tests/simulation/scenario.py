@@ -11,12 +11,12 @@ KILL_GRACE_SECONDS = 0.5
 class Scenario:
     def __init__(self, world):
         pick = world.random.choice
-        # A stream is many short jobs on one node, which is when jobs are sent ahead in line.
+        # A stream is many short jobs, which is when jobs are prefetched.
         self.stream = world.chance(0.35)
-        self.nodes = 1 if self.stream else pick([1, 2, 2, 3, 3, 4])
+        self.nodes = pick([1, 1, 2, 3] if self.stream else [1, 2, 2, 3, 3, 4])
         self.cores, self.gpus = pick([1, 2, 2, 4]), pick([0, 0, 1])
         self.scripts = () if self.stream else pick([(), (), ("epilog",), ("prolog", "epilog")])
-        self.elastic = not self.stream and world.chance(0.5)
+        self.elastic = world.chance(0.15 if self.stream else 0.5)
         self.requests = pick([5, 8]) if self.stream else pick([8, 14, 20])
         node = {"lost-after": LOST_AFTER_SECONDS, "kill-grace": KILL_GRACE_SECONDS}
         node["script-timeout"] = 1.5

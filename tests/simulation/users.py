@@ -19,7 +19,7 @@ class Users:
         self.waiting = 0  # requests that have had no answer yet
         self._acknowledged = []
         self._moves = [self._submit] * 8 + [self._cancel, self._set_urgency] * 2
-        if not scenario.stream:
+        if not scenario.stream or self._world.chance(0.3):
             self._moves += [self._submit] * 3 + [self._requeue, self._update, self._drain]
         if scenario.elastic:
             self._moves += [self._grow, self._shrink] * 4
@@ -28,7 +28,7 @@ class Users:
         self._act_in_time()
 
     def at_boundary(self):
-        # A line forms only after several jobs in a row have ended undisturbed.
+        # Prefetch begins only after several jobs in a row have ended undisturbed.
         if self._world.chance(0.01 if self._scenario.stream else 0.05):
             self._world.after(0, self._act)
 
@@ -88,8 +88,9 @@ class Users:
         jobs = list(core.jobs.values())
         apt = [job for job in jobs if running in (None, job.running)]
         if core.prefetch.jobs and self._world.chance(0.7):
-            self._world.reached["request about a job in line"] += 1
-            apt = list(core.prefetch.jobs.values())
+            self._world.reached["request about a prefetched job"] += 1
+            followed = [core.jobs[job_id] for job_id in core.prefetch.holding]
+            apt = followed if self._world.chance(0.3) else list(core.prefetch.jobs.values())
         return self._world.random.choice(apt or jobs)
 
     def _submit(self):
@@ -113,7 +114,9 @@ class Users:
             jobs=[[0, command, None]] * copies,
             urgency=pick([DEFAULT] * 6 + [0, 10, 20, 31]),
             flags=[],
-            throttle=[token, 2] if self._world.chance(0.1) else None,
+            throttle=[token, 2]
+            if self._world.chance(0.2 if self._scenario.stream else 0.1)
+            else None,
         )
 
     def _cancel(self):

@@ -16,10 +16,15 @@ def draw_jobs(cluster, earlier):
     options = {"retries": pick([None, None, 1, 2])}
     if options["retries"]:
         options["retry_delay"] = pick([None, None, 0.3])
+    is_chain = False
     if scenario.stream and (not earlier or world.chance(0.7)):
         copies, seconds = pick([14, 24]), pick([0.002, 0.01, 0.03])
         options["time_limit"] = pick([None, None, 30])
         habits["lines"] = pick([0, 0, 0, 1])
+        options |= pick([{}, {}, {"gpus_per_task": scenario.gpus or None}, {"nodes": 1}])
+        if is_chain := world.chance(0.3):
+            habits["chain"], habits["failing"] = True, pick([0, 0, 0.05])
+            options = {"time_limit": options["time_limit"], "retries": None}
     else:
         copies, seconds = pick([1, 1, 1, 2, 3]), pick([0.003, 0.05, 0.3, 1.0])
         options |= _size(world, scenario) | _times(world, cluster.head.wall_time)
@@ -28,7 +33,9 @@ def draw_jobs(cluster, earlier):
             seconds = _FOR_EVER_SECONDS
         elif options.get("on_resize"):
             seconds = pick([0.3, 1.5])
-    if earlier and world.chance(0.4):
+    if is_chain:
+        options["updates"] = f"state{world.random.getrandbits(32)}"
+    elif earlier and world.chance(0.4):
         options |= _dependencies(world, earlier, habits)
     elif world.chance(0.3):
         habits["makes"] = options["makes"] = f"result{world.random.getrandbits(32)}"

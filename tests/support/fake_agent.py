@@ -3,11 +3,12 @@
 import signal
 
 from headrace.model.orders import (
+    PREFETCH_KEEPS_SECONDS,
     Exited,
     Launch,
     Matched,
+    PassOn,
     PrefetchedLaunch,
-    PrefetchStarted,
     Raised,
     Rebind,
     Recall,
@@ -36,7 +37,9 @@ class FakeAgent:
         self.node = node
         self.linked = self.welcomed = False
         self.running = {}  # by `key_of`, the launch
-        self.in_line = []
+        self.prefetched = []
+        self._keeps_until = {}
+        self._stopped = set()
         self.scripts = {}  # by `key_of`, the order
         self.bound = {}
         self.durations = {}
@@ -51,29 +54,25 @@ class FakeAgent:
         for self.acknowledged, orders in inbox:
             for order in orders:
                 if isinstance(order, PrefetchedLaunch):
-                    self.in_line.append(order)
+                    self.prefetched.append(order)
+                    self._keeps_until[order.job] = self._model.now + PREFETCH_KEEPS_SECONDS
                 elif isinstance(order, Recall):
-                    self.in_line.clear()
+                    self.prefetched = [p for p in self.prefetched if p.job not in order.jobs]
                     self.reports.append(Returned(order.token))
+                elif isinstance(order, PassOn):
+                    if (held := self.running.get(order.job)) and held.attempt == order.attempt:
+                        held.stream = order.stream
                 else:
                     self._obey(order)
-        self._take_up()
 
-    def _take_up(self):
-        while self.in_line:
-            launch, held = self.in_line[0], self.running.values()
-            cores = sorted(set(self.node.whole.cores).difference(*(job.cores for job in held)))
-            gpus = sorted(set(self.node.whole.gpus).difference(*(job.gpus for job in held)))
-            if len(cores) < len(launch.cores) or len(gpus) < len(launch.gpus):
-                return
-            launch.cores = tuple(cores[: len(launch.cores)])
-            launch.gpus = tuple(gpus[: len(launch.gpus)])
-            self._start(self.in_line.pop(0))
-            self.reports.append(
-                PrefetchStarted(
-                    launch.job, launch.attempt, self._model.now, launch.cores, launch.gpus
-                )
-            )
+    def _hand_over(self, ended, code):
+        heir = next((launch for launch in self.prefetched if launch.stream == ended.stream), None)
+        if not heir or heir.after not in (0, 0 if code else ended.job):
+            return
+        if self._model.now <= self._keeps_until[heir.job]:
+            self.prefetched.remove(heir)
+            heir.cores, heir.gpus, self.reports[-1].successor = ended.cores, ended.gpus, heir.job
+            self._start(heir)
 
     def _start(self, launch):
         self._model.note_launch(self.node.whole.rank, launch)
@@ -83,10 +82,12 @@ class FakeAgent:
     def exit(self, job_id, code=0):
         launch = self.running.pop(job_id)
         self._report_exit(launch, code, interrupted=(job_id, launch.attempt) in self.in_grace)
-        self._take_up()
+        if (job_id, launch.attempt) not in self.in_grace | self._stopped:
+            self._hand_over(launch, code)
 
     def fail(self, job_id, kind, note=""):
         launch = self.running[job_id]
+        self._stopped.add((job_id, launch.attempt))
         self.reports.append(Raised(launch.job, launch.attempt, self._model.now, kind, note))
 
     def end_script(self, job_id, code=0):

@@ -176,14 +176,17 @@ class Model:
         """What the server does before it touches a prefetched job, or submits a better one."""
         self.step()
         while self.face.prefetched:
-            rank = self.core.prefetch.rank
-            if not self.agents[rank].linked:
-                self.connect(rank)
-            self.face.recall(self.face.prefetched)
-            self.step()
-            self.agents[rank].obey()
-            self.deliver(rank)
-            self.step()
+            ranks = list(self.core.prefetch.by_rank)
+            with self.face.prefetch_paused():
+                for rank in ranks:
+                    if not self.agents[rank].linked:
+                        self.connect(rank)
+                self.face.recall(self.face.prefetched)
+                self.step()
+                for rank in ranks:
+                    self.agents[rank].obey()
+                    self.deliver(rank)
+                self.step()
 
     def raise_exception(self, job_id, kind, severity=0, note=""):
         self.face.controls.raise_exception(self.face.jobs[job_id], kind, severity, note, USERID)
@@ -234,6 +237,8 @@ class Model:
             return
         self.disconnect(rank)
         agent.linked = True
+        for launch in agent.running.values():
+            launch.stream = 0
         self.face.nodes.connected(agent.node)
 
     def connect_all(self):

@@ -1,7 +1,7 @@
 """The agent's loop.
 
 It first cleans up after a predecessor that died. Then each turn handles ready descriptors and
-timers, obeys new orders, starts prefetched jobs, reaps children, and sends reports.
+timers, obeys new orders, reaps children, and sends reports.
 It outlives its manager: tasks go on, time limits still fire, and reports wait in the spool.
 """
 
@@ -75,7 +75,6 @@ class Agent:
             link.receive(self._obey)
             if link.dismissed:
                 self._leave("dismissed")
-            supervisor.start_prefetched()
         supervisor.catch_up()
         link.flush()
         supervisor.pause_output(link.congested)

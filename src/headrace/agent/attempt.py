@@ -124,6 +124,11 @@ class Attempt:
         return bool(self.wait.activity)
 
     @property
+    def was_stopped(self) -> bool:
+        """Whether it was told to end, or failed for another reason than its exit code."""
+        return self._told_to_end
+
+    @property
     def writer_pids(self) -> list[int]:
         return [writer.pid for writer in self.stdio.file_writers.values() if writer.pid]
 

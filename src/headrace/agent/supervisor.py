@@ -34,6 +34,7 @@ from headrace.model.orders import (
     FINAL_RETURN,
     AboutAttempt,
     Exited,
+    PassOn,
     PrefetchedLaunch,
     Raised,
     Rebind,
@@ -80,12 +81,13 @@ class Supervisor:
         # Children that ended before their thread had told us whose they are.
         self._unclaimed: dict[int, tuple[int, struct_rusage]] = {}
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
-        self._prefetch = Prefetch(node, link)
+        self._prefetch = Prefetch(link)
         self._scripts = Scripts(reactor, link, node, spawn)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = False
+        self._accepted = 0
         link.before_sending = self._before_sending
-        link.on_welcome = self._repeat_waits
+        link.on_welcome = self._welcomed
 
     @property
     def idle(self) -> bool:
@@ -97,7 +99,7 @@ class Supervisor:
         if isinstance(instruction, Run):
             self._accept(instruction)
         elif isinstance(instruction, Recall):
-            self._prefetch.recall(instruction.token)
+            self._prefetch.recall(instruction.token, instruction.jobs)
         elif isinstance(instruction, ForgetTemplates):
             self._programs.clear()
         elif isinstance(instruction, Farewell):
@@ -105,25 +107,28 @@ class Supervisor:
         elif isinstance(instruction, RunScript):
             if not self._leaving:
                 self._scripts.run(instruction)
-        elif (
-            attempt := self._attempts.get((instruction.job, instruction.attempt))
-        ) and attempt.starting:
+        else:
+            self._steer(instruction)
+
+    def _steer(self, instruction: AboutAttempt) -> None:
+        key = instruction.job, instruction.attempt
+        attempt, wait = self._attempts.get(key), self._shortage.waiting.get(key)
+        if isinstance(instruction, PassOn):
+            if holder := wait.attempt if wait else attempt:
+                holder.launch.stream = instruction.stream
+        elif attempt and attempt.starting:
             self._workers.hurry()
             if isinstance(instruction, Terminate | SetDuration):
                 self._apply(instruction)
             else:
                 attempt.deferred.append(instruction)
-        elif wait := self._shortage.waiting.get((instruction.job, instruction.attempt)):
+        elif wait:
             if isinstance(instruction, Terminate):
                 self._cancel_waiting(wait.attempt, instruction.number)
             else:
                 wait.instructions.append(instruction)
         else:
             self._apply(instruction)
-
-    def start_prefetched(self) -> None:
-        while not self._leaving and (taken := self._prefetch.take_next()):
-            self._start(taken)
 
     def want_sweep(self) -> None:
         self._sweep_wanted = True
@@ -173,11 +178,7 @@ class Supervisor:
     def _carry_out(self, key: tuple[int, int], instruction: AboutAttempt) -> None:
         match instruction, self._attempts.get(key):
             case Rebind() as order, Attempt() as attempt:
-                self._prefetch.give_back(attempt.launch)
-                try:
-                    attempt.rebind(order)
-                finally:
-                    self._prefetch.occupy(attempt.launch)
+                attempt.rebind(order)
             case Terminate(number=number, grace=grace), Attempt() as attempt:
                 self._reap()  # a task that has ended by itself was not interrupted
                 attempt.terminate(number, grace)
@@ -230,7 +231,8 @@ class Supervisor:
             attempt, port = Unstartable(launch, blame(error, "start", self._node.host)), 0
         if isinstance(launch, PrefetchedLaunch):
             self._prefetch.add(attempt)
-            if len(self._prefetch) % _SWEEP_EVERY == 0:
+            self._accepted += 1
+            if self._accepted % _SWEEP_EVERY == 0:
                 self._sweep()
         else:
             # The first node reports the port on which the tasks meet; the others wait for it.
@@ -244,7 +246,6 @@ class Supervisor:
             self._link.report(Raised(*key, time.time(), "exec", printable(attempt.note)))
             self._link.report(Exited(*key, time.time(), 1 << 8, 0, 0.0))
             return
-        self._prefetch.occupy(attempt.launch)
         self._try_to_start(attempt)
 
     def _try_to_start(self, attempt: Attempt) -> None:
@@ -274,7 +275,6 @@ class Supervisor:
             self._apply(attempt.deferred.pop(0))
 
     def _cancel_waiting(self, attempt: Attempt, number: int) -> None:
-        self._prefetch.give_back(attempt.launch)
         self._never_launched(attempt.key, number)
         self._end_wait(attempt)
 
@@ -289,9 +289,12 @@ class Supervisor:
         """Lets go of ended jobs' directories before their exits are known, once for a batch."""
         self._services.tmpdirs.set_aside()
 
-    def _repeat_waits(self) -> None:
+    def _welcomed(self) -> None:
+        for wait in self._shortage.waiting.values():
+            wait.attempt.launch.stream = 0
         for attempt in self._attempts.values():
             attempt.wait.repeat()
+            attempt.launch.stream = 0  # a new manager counts its streams anew
             if attempt.mpi:
                 attempt.mpi.pmi.repeat_barriers()
 
@@ -306,10 +309,11 @@ class Supervisor:
                 attempt.wait_for_strays()
             elif attempt.wind_up():
                 del self._ending[attempt], self._attempts[attempt.key]
-                self._prefetch.give_back(attempt.launch)
-                self._link.report(attempt.finish(), lazily=self._prefetch.can_wait)
+                if self._leaving:
+                    attempt.launch.stream = 0
+                if heir := self._prefetch.report_exit(attempt, attempt.finish()):
+                    self._start(heir)
                 self._shortage.retry_soon()
-                self.start_prefetched()
 
     def _reap(self) -> None:
         while True:

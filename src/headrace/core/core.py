@@ -19,6 +19,7 @@ from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.dispatch import script_has_ended
 from headrace.core.execution.prefetch import Prefetch
+from headrace.core.execution.refill import Refill
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Saved, Step
@@ -91,7 +92,12 @@ class Core:
         self.deadlines = Deadlines(ledger, lifecycle)
         self.rule_sets = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
         self.workflows = Workflows(ledger, lifecycle, records, schemes, wake)
-        self.prefetch = prefetch = Prefetch(ledger, allocation, execution)
+        self.prefetch = prefetch = Prefetch(
+            ledger, lifecycle, allocation, execution, self.workflows
+        )
+        self.refill = Refill(
+            ledger, prefetch, allocation, queues, registry, execution.dispatch, self.workflows
+        )
         self.controls = Controls(
             ledger,
             lifecycle,
@@ -125,15 +131,16 @@ class Core:
         self.allocation.hello(
             map(self.registry.spec_of, self.nodes.known.values()), self.jobs.values()
         )
-        rank, prefetched = saved.prefetched
-        self.prefetch.restore(rank, (self.jobs[job_id] for job_id in prefetched))
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
+        self.prefetch.restore(saved.prefetched)
+        for job in self.jobs.values():
+            if job.running:
                 self.nodes.watch_exit_timeout(job)
                 self.resizing.restore(job)
                 self.job_allocated(job)
-            elif job.state is SCHED and job.id not in self.prefetch.jobs:
+            elif job.state is SCHED:
                 self._lifecycle.queue(job)
             if not job.template.is_plain:
                 self._watch_times(job)
@@ -154,9 +161,12 @@ class Core:
         return step
 
     def job_queueing(self, job: Job) -> None:
+        if job.id in self.prefetch.jobs:  # it need no longer wait for the job that it was to follow
+            self.prefetch.recall([job.id])
         self.deadlines.watch(job)
 
     def job_allocated(self, job: Job) -> None:
+        self.refill.forget(job)
         self._sharing.adopt(job)
         self._joining.adopt(job)
         self.preemption.adopt(job)
@@ -172,17 +182,19 @@ class Core:
     def job_ended(self, job: Job) -> None:
         # Rules come before workflows, so that a job which a rule submits finds its DAG still open.
         self.rule_sets.ended(job)
+        self.prefetch.ended(job)
+        self.refill.forget(job)
         self._sharing.forget(job)
         self._joining.forget(job)
         self.preemption.forget(job)
         self.workflows.ended(job)
 
     def _schedule(self) -> None:
-        self.allocation.report_assumed()
-        if self.scheduling and not self.prefetch.jobs:
+        least_priority = self.refill.least_priority()
+        if self.scheduling:
             starting: dict[Job, tuple[Shape, ResourceSet]] = {}
             denied = []
-            for job, answer in self.allocation.answers(self._ledger.now):
+            for job, answer in self.allocation.answers(self._ledger.now, least_priority):
                 if isinstance(answer, str):
                     denied.append((job, never_fits(answer, self.queues.of(job))))
                 elif job.template.elasticity.malleable and not job.running:
@@ -197,20 +209,19 @@ class Core:
             self.preemption.preempt_for_heads()
             self._joining.join_split_jobs()
         self.resizing.restart_grown()
-        self._scheduler_has_more = (
-            self.scheduling and not self.prefetch.jobs and self.allocation.has_news
-        )
-        if self.scheduling and self.prefetching and self._head_runs_next():
-            (node,) = self.nodes.known.values()
-            self.prefetch.refill(node.whole, backfill=self.policy.name != "fcfs")
-        else:
-            self.prefetch.recall()
+        # Prefetch takes the head of a queue to be next, which a site's own policy may not.
+        in_order = self.policy.name in BUILT_IN and not self.scheduler.fault
+        wanted = self.scheduling and self.prefetching and not self._execution.has_scripts
+        new_head = self.refill.run(allowed=wanted and in_order)
+        new_head |= least_priority > 0 and self.refill.least_priority() < least_priority
+        self._scheduler_has_more = self.scheduling and (new_head or self.allocation.has_news)
 
     def _take_grant(self, job: Job, grant: Grant) -> None:
         if job.running:
             self.resizing.granted(job, wanted_growth(job), grant.resources)
         else:
             self._execution.launch(job, grant.resources, shape=grant.shape)
+            self.prefetch.note_launch(job)
 
     def _deny(self, job: Job, reason: str) -> None:
         if job.running:
@@ -222,20 +233,6 @@ class Core:
         self.timers.at(0, lambda: self.deadlines.watch(job))
         if start_at := job.template.timing.start_at:
             self.timers.at(start_at, self.scheduler.mark_dirty)
-
-    def _head_runs_next(self) -> bool:
-        """Whether nothing but free cores stands between the best job and its start."""
-        if not len(self.nodes.known) == len(self.nodes.up) == len(self.queues.rules) == 1:
-            return False
-        (rules,) = self.queues.rules.values()
-        in_the_way = self.registry.drains or self.queues.stopped or self._execution.has_scripts
-        # An agent sees only the cores that tasks use, and cannot preempt: all jobs must be plain.
-        holders = self.registry.holders.get(next(iter(self.nodes.up)), {}).values()
-        if self.registry.closing or not all(
-            job.template.is_plain and not job.current.resizing.count for job in holders
-        ):
-            return False
-        return self.policy.name in BUILT_IN and not (in_the_way or rules.requirement)
 
     def _still_due(self, rank: int, order: Order) -> bool:
         """Whether an order is still due: its attempt may have ended later in the same step."""
@@ -262,8 +259,9 @@ class Core:
     def set_allocation_end(self, group: str, end: float) -> None:
         """Moves the end of an allocation, and so that of its jobs that have no time limit."""
         if self.registry.set_end(group, end):
-            self.prefetch.recall()
             ranks = self.registry.ranks_of(group)
+            for rank in ranks:
+                self.prefetch.recall_from(rank)
             for job in {job.id: job for rank in ranks for job in self.jobs_on(rank)}.values():
                 if job.state is RUN:
                     self._execution.apply_duration(job)

@@ -36,6 +36,7 @@ class InvariantChecker:
         for job in core.jobs.values():
             _check_waits_for_something(job)
         self._check_launches(core, step)
+        _check_prefetch(core)
         check_resources(core)
         for job, event in step.events:
             if isinstance(event, (events.Alloc, events.Grow)) and job.running:
@@ -58,7 +59,7 @@ class InvariantChecker:
     def _check_launches(self, core: Core, step: Step) -> None:
         for rank, order in step.orders:
             if isinstance(order, PrefetchedLaunch):
-                assert core.jobs[order.job].state is SCHED, "a prefetched job is not pending"
+                assert order.job in step.prefetch[rank], "a job was sent ahead off the record"
             elif isinstance(order, Launch):
                 assert order.job not in core.prefetch.jobs, "a prefetched job was launched too"
                 incarnation = core.nodes.known[rank].incarnation
@@ -92,6 +93,19 @@ def _check_groups(core: Core, job: Job) -> None:
         names = {core.registry.groups.with_provider(node).get(level) for node in nodes}
         assert None not in names, f"a job has a node that is in no {level}"
         assert len(names) <= most, f"a job lies in more than {most} of the level {level}"
+
+
+def _check_prefetch(core: Core) -> None:
+    prefetch = core.prefetch
+    entries = {key: entry for node in prefetch.by_rank.values() for key, entry in node.items()}
+    assert entries.keys() == prefetch.jobs.keys(), "a prefetched job is on no node"
+    for job in prefetch.jobs.values():
+        stream, recalled = entries[job.id].stream, entries[job.id].recall
+        assert job.state in (DEPEND, SCHED) and job.urgency, "a prefetched job may not start"
+        assert not core.allocation.pending_of(job).is_in_line(job.id), "it is queued as well"
+        assert recalled or stream.holders or not stream.flow, "it has no job to follow"
+    for job_id, stream in prefetch.holding.items():
+        assert job_id in core.registry.holders[stream.rank], "a stream's holder holds nothing"
 
 
 def check_resources(core: Core) -> None:

@@ -52,7 +52,7 @@ class Step:
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
-    prefetch: tuple[int, Collection[int]] | None = None  # a rank's prefetched jobs, if changed
+    prefetch: dict[int, Collection[int]] = field(default_factory=dict)  # jobs by rank, if changed
     metadata: dict[str, object] = field(default_factory=dict)  # state of no one job, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
@@ -63,7 +63,7 @@ class Saved(NamedTuple):
 
     nodes: Iterable[Node] = ()
     jobs: Iterable[Job] = ()  # the active ones, folded from their events
-    prefetched: tuple[int, Iterable[int]] = (0, ())  # a rank, and the jobs that were sent to it
+    prefetched: Mapping[int, Iterable[int]] = MappingProxyType({})  # the jobs sent to each rank
     metadata: Mapping[str, Tree] = MappingProxyType({})
 
 

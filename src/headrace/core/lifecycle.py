@@ -24,14 +24,14 @@ class Lifecycle:
         self._execution = execution
         self._delayed: set[int] = set()  # jobs that wait out their retry's delay
 
-    def advance(self, job: Job) -> None:
+    def advance(self, job: Job, at: float | None = None) -> None:
         post = self._ledger.post
         if job.state is NEW:
             post(job, events.Validate())
         if job.state is DEPEND and not job.dependencies:
-            post(job, events.Depend())
+            post(job, events.Depend(), at)
         if job.state is PRIORITY:
-            post(job, events.Priority(priority_of(job.urgency)))
+            post(job, events.Priority(priority_of(job.urgency)), at)
         if job.state is SCHED:
             self._ledger.milestones.job_queueing(job)  # which may end it
         if job.state is SCHED:
@@ -40,7 +40,7 @@ class Lifecycle:
             self._allocation.withdraw(job)
             if job.attempt and job.attempt.outcome.requeued:
                 self._execution.release.close_out(job)
-            post(job, events.Clean())
+            post(job, events.Clean(), at)
             del self._ledger.jobs[job.id]
             self._ledger.milestones.job_ended(job)
 

@@ -69,6 +69,7 @@ class Template:
 
     # These follow from the rest. They are fields because the core asks for them with every job.
     is_plain: bool = field(init=False)  # it has no rules, times, resizes or other shapes
+    passes_on: bool = field(init=False)  # another such job could start on the very same resources
     has_dependencies: bool = field(init=False)
     starts_tasks: bool = field(init=False)  # growth starts tasks, and a shrink ends them
     keeps_nodes: bool = field(init=False)  # a node stays with the job when its tasks there end
@@ -79,6 +80,9 @@ class Template:
         self.has_dependencies = self.plan is not _NO_PLAN
         self.starts_tasks = mode == "tasks" or (self.nests and bool(self.shape.parts[0].nodes))
         self.keeps_nodes = self.nests or mode in ("notify", "restart")
+        shape = self.shape
+        one_size = len(shape.slots) == 1 and shape.least.nodes <= 1 and shape == shape.smallest
+        self.passes_on = self.is_plain and one_size and not (self.nests or shape.grouping.tiers)
 
     @property
     def shapes(self) -> tuple[Shape, ...]:

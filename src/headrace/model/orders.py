@@ -14,6 +14,8 @@ from headrace.model.resources.layout import TaskGroup
 ScriptKind = Literal["prolog", "epilog"]
 
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
+# An agent starts no prefetched job that it has had for longer, so the plan knows when all will end.
+PREFETCH_KEEPS_SECONDS = 10.0
 
 
 def token_of(attempt: int, shard: int) -> int:
@@ -56,16 +58,25 @@ class Launch(AboutAttempt):
     awaited: bool = False  # others may be waiting for its `Started`
     location: tuple[tuple[str, str], ...] = ()  # the node's group at each level, and its provider
     providers: tuple[str, ...] = ()  # of all the job's nodes
+    stream: int = 0  # whose next job gets its resources when it ends
+    after: int = 0  # for a prefetched job: one whose success it depends on
 
 
 class PrefetchedLaunch(Launch, tag="NextInLine"):
-    """Start this as soon as as many cores and GPUs are free, whichever they are."""
+    """Start this on the resources of the next job of its stream to end, or not at all."""
+
+
+class PassOn(AboutAttempt):
+    """This running job now belongs to the stream."""
+
+    stream: int
 
 
 class Recall(Struct, array_like=True, tag=True):
-    """Start none of the prefetched jobs, and answer with `Returned`."""
+    """Start none of these prefetched jobs, and answer with `Returned`."""
 
     token: str
+    jobs: list[int]
 
 
 class SetDuration(AboutAttempt):
@@ -99,7 +110,17 @@ class Rebind(AboutAttempt):
     memory: int
 
 
-Order = Launch | PrefetchedLaunch | Rebind | Recall | RunScript | SetDuration | Signal | Terminate
+Order = (
+    Launch
+    | PrefetchedLaunch
+    | PassOn
+    | Rebind
+    | Recall
+    | RunScript
+    | SetDuration
+    | Signal
+    | Terminate
+)
 
 
 class Report(AboutAttempt):
@@ -115,7 +136,7 @@ class FirstExit(Report):
 
 
 class PrefetchStarted(Report, tag="TookUp"):
-    """The first of the prefetched jobs has been started on these cores and GPUs."""
+    """Only in spools of version 0.1: a prefetched job has started on these cores and GPUs."""
 
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
@@ -138,6 +159,7 @@ class Exited(Report):
     missing: str = ""  # a file that the job was to make, and that is not there
     without_mpi: bool = False  # its tasks were offered PMI, and none spoke it
     interrupted: bool = False  # a task was still there when it was told to end
+    successor: int = 0  # the prefetched job that has been started on its resources
 
 
 class ScriptEnded(Report):
@@ -170,7 +192,7 @@ class Output(Report):
 
 
 class Returned(Struct, array_like=True, tag=True):
-    """No prefetched job has been started, apart from those that earlier reports name."""
+    """No recalled job has been started, apart from those that earlier reports name."""
 
     token: str
 

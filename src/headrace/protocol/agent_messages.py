@@ -14,6 +14,7 @@ from headrace.model.orders import (
     AboutAttempt,
     AnyReport,
     Launch,
+    PassOn,
     PrefetchedLaunch,
     Rebind,
     Recall,
@@ -129,6 +130,7 @@ class Feed(AboutAttempt):
 
 Instruction = (
     Run
+    | PassOn
     | Rebind
     | Recall
     | RunScript

@@ -328,6 +328,21 @@ class Scheduler:
         """What a grant holds apart from its loan."""
         return hold.claim if (hold := self._plan.grants.get(grant_id)) else {}
 
+    def free_cores(self) -> int:
+        return self._plan.free.cores
+
+    def fits_now(self, shape: Shape, now: float, duration: float) -> bool:
+        """In what is free, whatever is reserved."""
+        nodes = self._inventory.usable(shape, now, duration)
+        if any(units > self.free_units(name) for name, units in shape.pools):
+            return False
+        return bool(self._topology.fits(self._plan.free, shape, nodes, self._pool.free_sockets))
+
+    def reserved_before(self, time: float, places: Collection[Place]) -> list[int]:
+        """The requests that are to start by then in any of these places."""
+        holds = self._plan.timeline.reserved.values()
+        return [h.id for h in holds if h.start < time and not h.claim.keys().isdisjoint(places)]
+
     def free_units(self, pool: str) -> int:
         return UNITS.count(self._plan.free[pool])
 

@@ -59,8 +59,7 @@ class Store:
             self.project(step.jobs.values())
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
-        if step.prefetch:
-            rank, jobs = step.prefetch
+        for rank, jobs in step.prefetch.items():
             sql = "UPDATE nodes SET in_line = ? WHERE rank = ?"
             self.database.write(sql, (fastjson.dumps(list(jobs)) if jobs else None, rank))
         for name, value in step.metadata.items():
@@ -110,9 +109,9 @@ class Store:
             )
         ]
 
-    def _prefetched(self) -> tuple[int, list[int]]:
-        row = self.database.read("SELECT rank, in_line FROM nodes WHERE in_line NOTNULL").fetchone()
-        return (row[0], fastjson.loads(row[1])) if row else (0, [])
+    def _prefetched(self) -> dict[int, list[int]]:
+        rows = self.database.read("SELECT rank, in_line FROM nodes WHERE in_line NOTNULL")
+        return {rank: fastjson.loads(jobs) for rank, jobs in rows}
 
     def reports_committed(self, rank: int, incarnation: str) -> int:
         sql = "SELECT reports FROM nodes WHERE rank = ? AND incarnation = ?"

@@ -130,9 +130,9 @@ def children_of(pid):
 
 
 def start_a_job_unknown_to_the_manager(hr):
-    """The last of 32 jobs starts from the line, after the one before it has killed the manager.
+    """The last of 32 jobs is prefetched, and starts after the one before it has killed the manager.
 
-    Returns the jobs and the last one's pid, or None if they ran too slowly for a line to form.
+    Returns the jobs and the last one's pid, or None if they ran too slowly for prefetch.
     """
     agent, manager = hr.agent_pid(), hr.instance.uptime()["pid"]
     (hr.cwd / "ran").write_text("")
@@ -154,7 +154,7 @@ def start_a_job_unknown_to_the_manager(hr):
 
 
 @either_damage
-def test_a_job_in_line_is_not_repeated_when_the_record_of_its_start_is_lost(hr, damage):
+def test_a_prefetched_job_is_not_repeated_when_the_record_of_its_start_is_lost(hr, damage):
     hr.start("--test-size=1", "--test-cores=1")
     agent = hr.agent_pid()
     while not (started := start_a_job_unknown_to_the_manager(hr)):
@@ -162,10 +162,10 @@ def test_a_job_in_line_is_not_repeated_when_the_record_of_its_start_is_lost(hr, 
     jobs, pid = started
     kill_and_wait(agent)
     # To the end of the record before, so that what is left looks complete.
-    kept = spoil(hr, damage, lambda data: data.rindex(b"TookUp") - 10)
+    kept = spoil(hr, damage, lambda data: data.rindex(b"Exited") - 10)
     infos = hr.instance.wait(jobs, timeout=120)
     assert "may have started" in infos[-1].exception.note
-    assert all(info.success for info in infos[:-1])
+    assert all(info.success for info in infos[:-2])  # that record has the exit before it too
     assert (hr.cwd / "ran").read_text().split() == list(map(str, range(32)))
     assert is_gone(pid)
     check_reported_and_kept(hr, *kept)

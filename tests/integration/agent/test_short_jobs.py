@@ -59,7 +59,7 @@ def test_a_killed_agent_takes_down_only_the_jobs_that_it_had_started(hr, manager
 
 
 def test_hold_cancel_and_expedite_reach_jobs_in_mid_stream(hr):
-    # Both cores stop at a gate, with the next jobs in line behind them.
+    # Both cores stop at a gate, with the next jobs prefetched behind them.
     gates = {number: hr.gate(f"gate{number}") for number in (100, 101)}
     jobs = stream(hr, {number: gate.wait for number, gate in gates.items()})
     jobs[101].wait_event("start")
@@ -76,7 +76,7 @@ def test_hold_cancel_and_expedite_reach_jobs_in_mid_stream(hr):
     assert sorted(ran(hr)) == [number for number in range(COUNT) if number != 102]
 
 
-def test_an_urgent_submit_overtakes_the_jobs_in_line(hr):
+def test_an_urgent_submit_overtakes_prefetched_jobs(hr):
     gates = {number: hr.gate(f"gate{number}") for number in (100, 101)}
     jobs = stream(hr, {number: gate.wait for number, gate in gates.items()})
     jobs[101].wait_event("start")

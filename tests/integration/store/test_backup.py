@@ -67,7 +67,7 @@ def test_a_restored_copy_runs_beside_the_original(hr, restored):
     assert once.wait().success and pending.wait().success
 
 
-def test_jobs_in_line_count_as_started(hr, restored):
+def test_prefetched_jobs_count_as_started(hr, restored):
     hr.start("--test-size=1", "--test-cores=1")
     agent = hr.agent_pid()
     for attempt in range(20):  # a line forms only while jobs are quick
@@ -81,7 +81,7 @@ def test_jobs_in_line_count_as_started(hr, restored):
             break
     copy.rename(restored.state)
     for info in restored.start().instance.wait(json.loads(line)):
-        assert "the job may have started there" in info.exception.note
+        assert "may have started there" in info.exception.note
 
 
 def test_backups_amid_submits_have_every_job_that_was_acknowledged(hr):

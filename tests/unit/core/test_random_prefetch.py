@@ -2,91 +2,94 @@
 
 import sys
 from contextlib import suppress
+from itertools import product
 from tempfile import TemporaryDirectory
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from headrace.core.execution.streams import kind_of
 from headrace.errors import RefusedError
 from headrace.model.job.states import SCHED
 from headrace.model.job.urgency import DEFAULT, EXPEDITE, HOLD, priority_of
 from headrace.model.orders import Returned
 
 from support.model import Model
-from support.streams import stream_until_in_line
+from support.streams import stream_until_prefetched
 
-SIZES = [{}, {"cores_per_task": 2}, {"gpus_per_task": 1}, {"ntasks": "1-2"}, {"nodes": 1}]
+SIZES = [{}, {}, {"cores_per_task": 2}, {"gpus_per_task": 1}, {"nodes": 1}, {"ntasks": "1-2"}]
 RETRIES = [{}, {"retry": {"count": 2}}, {"retry": {"count": 1, "delay": 0.5}}]
 
+nodes = st.integers(0, 1)
 picks = st.integers(0, 11)
 urgencies = st.sampled_from([1, DEFAULT, HOLD, EXPEDITE])
 reaches = st.sampled_from(["memory", "step", "settle"])
 with_jobs = precondition(lambda self: self.model.core.jobs)
 
 
-def place(job):
-    return -job.priority, job.id
-
-
 class OrderedModel(Model):
     def step(self):
         step = super().step()
-        # A dependency or a retry can queue a job while the agent starts a worse one.
-        queued = [
+        # A dependency or a retry can queue a job while an agent starts a worse one.
+        waiting = [
             job
             for job in self.core.jobs.values()
             if job.state is SCHED and job.priority
-            if not (job.attempt or job.template.has_dependencies)
+            if not (job.attempt or job.template.has_dependencies or job.bindings)
         ]
         for job, event in step.events:
             if event.name in ("alloc", "realloc"):
                 assert job.priority, "a held job was started"
-                assert all(place(job) < place(other) for other in queued), "a job was overtaken"
+                alike = [other for other in waiting if kind_of(other) == kind_of(job)]
+                assert all(job.priority >= other.priority for other in alike), "a job was overtaken"
         return step
 
 
-class OneNode(RuleBasedStateMachine):
+class Streams(RuleBasedStateMachine):
     model = None
 
-    @property
-    def agent(self):
-        return self.model.agents[0]
+    def rank(self, node):
+        return node % len(self.model.agents)
 
-    @initialize(cores=st.integers(2, 3), depth=st.sampled_from([1, 32]))
-    def begin(self, cores, depth):
+    @initialize(count=st.integers(1, 2), cores=st.integers(2, 3), depth=st.sampled_from([1, 32]))
+    def begin(self, count, cores, depth):
         self.directory = TemporaryDirectory()
-        self.model = OrderedModel(self.directory.name, 1, cores, gpus=1, queue_depth=depth)
-        assert stream_until_in_line(self.model)
+        self.model = OrderedModel(self.directory.name, count, cores, gpus=1, queue_depth=depth)
+        assert stream_until_prefetched(self.model)
 
     @precondition(lambda self: not self.model.core.prefetch.jobs)
     @rule()
     def short_jobs_go_by(self):
-        self.model.connect(0)
-        assert stream_until_in_line(self.model, at_least=1)
+        self.model.connect_all()
+        assert stream_until_prefetched(self.model, at_least=1)
 
     @rule(
         size=st.sampled_from(SIZES),
         retry=st.sampled_from(RETRIES),
         after=st.none() | st.tuples(st.sampled_from(["afterok", "afterstart"]), picks),
+        ties=st.sampled_from([None, None, "chain", "throttle"]),
         urgency=urgencies,
         reach=reaches,
     )
-    def submit(self, size, retry, after, urgency, reach):
+    def submit(self, size, retry, after, ties, urgency, reach):
         self.model.step()
         if self.model.core.prefetch.outranked_by(priority_of(urgency)):
             self.model.recall()
         system = dict(retry)
         if after and self.model.core.jobs:
             system["dependencies"] = [{"scheme": after[0], "value": str(self.active(after[1]))}]
-        self.model.submit_many(2, urgency, system=system, **size)
+        if ties == "chain":
+            system["dependencies"] = [{"scheme": "string", "type": "inout", "value": "state"}]
+        throttle = (f"group {len(self.model.committed)}", 2) if ties == "throttle" else None
+        self.model.submit_many(5 if ties else 2, urgency, throttle=throttle, system=system, **size)
         self.carry(reach)
 
     @with_jobs
     @rule(pick=picks, cancel=st.booleans(), reach=reaches)
     def cancel_or_update(self, pick, cancel, reach):
         job_id = self.active(pick)
-        if job_id in self.model.core.prefetch.jobs:
+        if self.model.face.bound_up_with([job_id], all_followers=not cancel):
             self.model.recall()
         if job_id in self.model.core.jobs and cancel:
             self.model.cancel(job_id)
@@ -106,33 +109,36 @@ class OneNode(RuleBasedStateMachine):
     @rule(ends=st.lists(st.tuples(picks, st.integers(0, 1)), min_size=1), reach=reaches)
     def tasks_end(self, ends, reach):
         for pick, code in ends:
-            if running := list(self.agent.running):
-                self.agent.exit(running[pick % len(running)], code)
+            agent = self.model.agents[self.rank(pick // 6)]
+            if running := list(agent.running):
+                agent.exit(running[pick % len(running)], code)
         self.carry(reach)
 
-    @rule(obey=st.booleans(), limit=st.integers(0, 5), reach=reaches)
-    def some_messages_arrive(self, obey, limit, reach):
+    @rule(node=nodes, obey=st.booleans(), limit=st.integers(0, 5), reach=reaches)
+    def some_messages_arrive(self, node, obey, limit, reach):
         if obey:
-            self.agent.obey()
-        self.model.deliver(0, limit)
+            self.model.agents[self.rank(node)].obey()
+        self.model.deliver(self.rank(node), limit)
         self.carry(reach)
 
     @rule(pick=picks, only_returns=st.booleans())
     def repeat_a_report(self, pick, only_returns):
-        sent = self.agent.reports[: self.agent.sent]
+        agent = self.model.agents[0]
+        sent = agent.reports[: agent.sent]
         if sent := [report for report in sent if isinstance(report, Returned) or not only_returns]:
             self.model.step()
-            line = list(self.model.core.prefetch.jobs)
+            before = list(self.model.core.prefetch.jobs)
             self.model.core.nodes.report(0, sent[-1 - pick % len(sent)])
-            assert list(self.model.core.prefetch.jobs) == line
+            assert list(self.model.core.prefetch.jobs) == before
             assert not self.model.step().jobs
 
     @rule(
         what=st.sampled_from(["connect", "disconnect", "lose", "new_agent", "succeed"]),
+        node=nodes,
         reach=reaches,
     )
-    def link_changes(self, what, reach):
-        getattr(self.model, what)(0)
+    def link_changes(self, what, node, reach):
+        getattr(self.model, what)(self.rank(node))
         self.carry(reach)
 
     @rule(commit=st.booleans(), connect=st.booleans())
@@ -142,7 +148,7 @@ class OneNode(RuleBasedStateMachine):
         self.model.tick(0.001)
         self.model.restart()
         if connect:
-            self.model.connect(0)
+            self.model.connect_all()
 
     @rule(seconds=st.sampled_from([0.01, 0.6, 3]), reach=reaches)
     def time_passes(self, seconds, reach):
@@ -151,8 +157,8 @@ class OneNode(RuleBasedStateMachine):
 
     @invariant()
     def no_core_runs_two_jobs(self):
-        for kind in ("cores", "gpus"):
-            units = [unit for job in self.agent.running.values() for unit in getattr(job, kind)]
+        for agent, kind in product(self.model.agents.values(), ("cores", "gpus")):
+            units = [unit for job in agent.running.values() for unit in getattr(job, kind)]
             assert len(units) == len(set(units))
 
     def active(self, pick):
@@ -176,7 +182,7 @@ class OneNode(RuleBasedStateMachine):
 
     def heal(self):
         model = self.model
-        model.connect(0)
+        model.connect_all()
         model.recall()
         for job in list(model.core.jobs.values()):
             if job.urgency == HOLD:
@@ -188,18 +194,19 @@ class OneNode(RuleBasedStateMachine):
 
     def check_history(self):
         recorded = {
-            (job_id, event.context.get("attempt", 1), 0)
+            (job_id, event.context.get("attempt", 1))
             for job_id, event in self.model.journal
             if event.name in ("alloc", "realloc")
         }
-        assert set(self.model.launches) <= recorded, "a job ran without the manager's knowledge"
+        launched = {(job_id, attempt) for job_id, attempt, _ in self.model.launches}
+        assert launched <= recorded, "a job ran without the manager's knowledge"
         for job_id in self.model.committed:
             job = self.model.job(job_id)
             if job.result == "COMPLETED":
-                assert (job_id, job.attempt.number, 0) in self.model.launches
+                assert (job_id, job.attempt.number) in launched
 
 
-TestOneNode = OneNode.TestCase
-TestOneNode.settings = settings(
+TestStreams = Streams.TestCase
+TestStreams.settings = settings(
     max_examples=40, stateful_step_count=30, suppress_health_check=list(HealthCheck)
 )

@@ -8,7 +8,9 @@ import pytest
 from headrace.protocol import requests
 from headrace.server.rpc.preconditions import prepare
 
-from support.streams import stream_until_in_line
+from support.streams import stream_until_prefetched
+
+ALL = 1000
 
 
 def submit(urgency):
@@ -16,24 +18,28 @@ def submit(urgency):
 
 
 @pytest.mark.parametrize(
-    ("make_request", "recalls"),
+    ("make_request", "recalled"),
     [
-        (lambda prefetched, running: requests.Kill(id=prefetched), True),
-        (lambda prefetched, running: requests.Kill(id=running), False),
-        (lambda prefetched, running: requests.Memo(id=prefetched), False),
-        (lambda prefetched, running: requests.CancelAll(), True),
-        (lambda prefetched, running: requests.Stats(), False),
-        (lambda prefetched, running: submit(urgency=2), True),
-        (lambda prefetched, running: submit(urgency=1), False),
+        (lambda prefetched, running: requests.Kill(id=prefetched), 1),
+        (lambda prefetched, running: requests.CancelJobs(ids=[prefetched, running], note=""), 1),
+        (lambda prefetched, running: requests.SetUrgency(id=prefetched, urgency=0), 1),
+        (lambda prefetched, running: requests.SetUrgency(id=prefetched, urgency=2), ALL),
+        (lambda prefetched, running: requests.Kill(id=running), 0),
+        (lambda prefetched, running: requests.Update(id=running), ALL),
+        (lambda prefetched, running: requests.Memo(id=prefetched), 0),
+        (lambda prefetched, running: requests.CancelAll(), ALL),
+        (lambda prefetched, running: requests.Stats(), 0),
+        (lambda prefetched, running: submit(urgency=2), ALL),
+        (lambda prefetched, running: submit(urgency=1), 0),
     ],
 )
 def test_a_request_waits_only_for_jobs_that_it_would_change_or_overtake(
     make_model,
     make_request,
-    recalls,
+    recalled,
 ):
     model = make_model()
-    prefetched = stream_until_in_line(model)
+    prefetched = stream_until_prefetched(model)
     request = make_request(prefetched[-1], model.running()[0])
     waits = 0
     engine = SimpleNamespace(core=model.face, reserve=Mock())
@@ -41,5 +47,5 @@ def test_a_request_waits_only_for_jobs_that_it_would_change_or_overtake(
         waits += 1
         model.settle()
         assert waits == 1, "the jobs did not come back"
-    assert waits == recalls
-    assert list(model.face.prefetched) == ([] if recalls else prefetched)
+    assert waits == bool(recalled)
+    assert list(model.face.prefetched) == prefetched[: -recalled or None]

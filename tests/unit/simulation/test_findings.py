@@ -83,7 +83,7 @@ def test_the_grace_of_a_requeue_does_not_extend_the_time_limit(hr):
 
 
 class StopThenKill:
-    """Stops the agent in good order, and kills the next as it starts a job from the line."""
+    """Stops the agent in good order, and kills the next as it starts a prefetched job."""
 
     def __init__(self, cluster):
         self._cluster, self._stopped = cluster, None
@@ -95,7 +95,7 @@ class StopThenKill:
         if self._stopped is None:
             self._stopped = agent
             agent.signal(signal.SIGTERM)
-        elif agent is not self._stopped and reached["started from the line"]:
+        elif agent is not self._stopped and reached["prefetched start"]:
             crash_here(name)
 
     def heal(self):

@@ -43,7 +43,13 @@ FAULTS = [
     *("file stalls", "placing a task raises", "a spawn raises", "a report raises"),
 ]
 FEATURES = [
-    *("started from the line", "Recall order", "request about a job in line", "line written off"),
+    *(
+        "prefetched start",
+        "Recall order",
+        "request about a prefetched job",
+        "prefetched job written off",
+    ),
+    *("prefetched start on several nodes", "prefetched dependent", "prefetched under a throttle"),
     *("dependency kept", "dependency failure", "Rerun done", "submit repeated"),
     *("prolog starts", "epilog starts", "prolog failure", "internal failure", "partial release"),
     *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
@@ -102,11 +108,11 @@ def boundaries_by_kind(seed):
 @pytest.mark.parametrize(
     ("features", "suits"),
     [
-        (("started from the line", "Recall order"), lambda it: it.stream),
+        (("prefetched start", "Recall order"), lambda it: it.stream),
         (("grow", "shrink"), lambda it: it.elastic),
         (("prolog starts", "partial release"), lambda it: "prolog" in it.scripts),
     ],
-    ids=["in line", "resized", "with scripts"],
+    ids=["prefetched", "resized", "with scripts"],
 )
 def test_a_crash_at_each_boundary_of_a_run_in_turn(features, suits):
     seed = first_seed_with(*features, suits=suits, most_boundaries=350)

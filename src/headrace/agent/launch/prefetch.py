@@ -1,7 +1,7 @@
-"""Prefetched jobs: those that the manager has sent ahead, to start here as cores come free.
+"""Prefetched jobs: those that the manager has sent ahead, to take over from jobs that end here.
 
-While there are any, the manager launches nothing else here, so the agent picks their cores itself.
-They start in order, and each only after the report of its start is in the spool.
+Each waits in a stream. When a job of that stream ends, the first to wait gets its cores, GPUs and
+memory, but only after the report that says so is in the spool.
 """
 
 import time
@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from headrace.agent.attempt import Attempt
 from headrace.agent.link.connection import Link
-from headrace.agent.node import Node
-from headrace.model.orders import Launch, PrefetchStarted, Returned
+from headrace.model.orders import PREFETCH_KEEPS_SECONDS, Exited, Launch, Returned
 
 
 class Unstartable(NamedTuple):
@@ -21,66 +20,59 @@ class Unstartable(NamedTuple):
     note: str
 
 
+class _Stream:
+    def __init__(self) -> None:
+        self.waiting: deque[tuple[Attempt | Unstartable, float]] = deque()  # each until a time
+        self.refill_at = 0
+
+
 class Prefetch:
-    def __init__(self, node: Node, link: Link) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
-        # How many jobs hold each. After a reconnection, a launch may name one not yet freed here.
-        self._cores, self._gpus = [0] * len(node.cores), [0] * len(node.gpus)
-        self._free_cores = len(node.cores)
-        self._waiting: deque[Attempt | Unstartable] = deque()
-        self._refill_at = 0
-
-    def __len__(self) -> int:
-        return len(self._waiting)
-
-    @property
-    def can_wait(self) -> bool:
-        """Whether an exit's report may be delayed: not at half or empty, when we need a refill."""
-        return bool(self._waiting) and len(self._waiting) != self._refill_at
+        self._streams: dict[int, _Stream] = {}  # none is empty
 
     def add(self, attempt: Attempt | Unstartable) -> None:
-        self._waiting.append(attempt)
-        self._refill_at = (len(self._waiting) + 1) // 2
+        if (stream := self._streams.get(attempt.launch.stream)) is None:
+            stream = self._streams[attempt.launch.stream] = _Stream()
+        stream.waiting.append((attempt, time.monotonic() + PREFETCH_KEEPS_SECONDS))
+        stream.refill_at = (len(stream.waiting) + 1) // 2
+        self._link.has_prefetched = True
 
-    def recall(self, token: str) -> None:
-        self._waiting.clear()
+    def recall(self, token: str, jobs: list[int] | None = None) -> None:
+        """By default, all of them."""
+        ids = set(jobs or ())
+        for key, stream in list(self._streams.items()):
+            kept = (each for each in stream.waiting if each[0].launch.job not in ids)
+            stream.waiting = deque(() if jobs is None else kept)
+            self._drop_if_empty(key)
         self._link.report(Returned(token))
 
-    def occupy(self, launch: Launch) -> None:
-        for core in launch.cores:
-            self._free_cores -= not self._cores[core]
-            self._cores[core] += 1
-        for gpu in launch.gpus:
-            self._gpus[gpu] += 1
-
-    def give_back(self, launch: Launch) -> None:
-        for core in launch.cores:
-            self._cores[core] -= 1
-            self._free_cores += not self._cores[core]
-        for gpu in launch.gpus:
-            self._gpus[gpu] -= 1
-
-    def take_next(self) -> Attempt | Unstartable | None:
-        """The first job, if it fits now. The caller must start it."""
-        self._link.has_prefetched = bool(self._waiting)
-        if not self._waiting:
+    def report_exit(self, ended: Attempt, report: Exited) -> Attempt | Unstartable | None:
+        """Returns the job that takes over, if any. The caller must start it."""
+        launch = ended.launch
+        if not (stream := self._streams.get(launch.stream)) or ended.was_stopped:
+            self._link.report(report)
             return None
-        launch = self._waiting[0].launch
-        if len(launch.cores) > self._free_cores or len(launch.gpus) > self._gpus.count(0):
-            return None
-        cores = _lowest_free(self._cores, len(launch.cores))
-        gpus = _lowest_free(self._gpus, len(launch.gpus))
+        heir, keeps_until = stream.waiting[0]
+        succeeded = 0 if report.status or report.missing else launch.job
+        report.successor = heir.launch.job
         # Spooled before the start, so that a dead agent's spool shows all that it started.
-        report = PrefetchStarted(launch.job, launch.attempt, time.time(), cores, gpus)
-        if not self._link.outbox.add_on_disk(report):
+        if (
+            heir.launch.after not in (0, succeeded)
+            or time.monotonic() > keeps_until
+            or not self._link.outbox.add_on_disk(report)
+        ):
+            report.successor = 0
+            self._link.report(report)
             return None
-        self._link.send_soon(lazily=True)
-        launch.cores, launch.gpus = cores, gpus
-        return self._waiting.popleft()
+        stream.waiting.popleft()
+        self._link.send_soon(lazily=len(stream.waiting) not in (0, stream.refill_at))
+        self._drop_if_empty(launch.stream)
+        new = heir.launch
+        new.cores, new.gpus, new.memory = launch.cores, launch.gpus, launch.memory
+        return heir
 
-
-def _lowest_free(holders: list[int], count: int) -> tuple[int, ...]:
-    free, unit = [], -1
-    for _ in range(count):
-        free.append(unit := holders.index(0, unit + 1))
-    return tuple(free)
+    def _drop_if_empty(self, key: int) -> None:
+        if not self._streams[key].waiting:
+            del self._streams[key]
+            self._link.has_prefetched = bool(self._streams)

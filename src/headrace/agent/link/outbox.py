@@ -5,7 +5,7 @@ from collections import deque
 import msgspec
 
 from headrace.agent.link.spool import Spool
-from headrace.model.orders import AnyReport, Exited, PrefetchStarted, ScriptEnded
+from headrace.model.orders import AnyReport, Exited, ScriptEnded
 from headrace.protocol.agent_messages import Reports
 
 _MESSAGE_BYTES = 2**20
@@ -46,10 +46,11 @@ class Outbox:
         self._fresh.append(_encode(report))
         self._note_end(report, self.spool.last + len(self._fresh))
 
-    def add_on_disk(self, report: PrefetchStarted) -> bool:
+    def add_on_disk(self, report: Exited) -> bool:
         """Adds the report only if it can be written now."""
         if written := self.spool.append_to_file([*self._fresh, _encode(report)]):
             self._fresh = []
+            self._note_end(report, self.spool.last)
         return written
 
     def write(self) -> None:

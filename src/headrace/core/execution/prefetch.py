@@ -1,175 +1,267 @@
-"""Keeps a node's cores busy through a stream of short jobs.
+"""Jobs that were sent to a node before their turn, from the sending to their start or return.
 
 Between one job's exit and the next one's launch lie two messages and a commit, which take longer
-than a short job does. So the jobs at the head of the queue are prefetched:
+than a short job does. So the next jobs wait at the agent, in a stream behind running jobs of
+their kind:
 
-1. `refill` takes them out of the queue, commits the list, and sends their launches ahead.
-2. The agent starts each as soon as enough cores are free, and `started` then posts its `alloc`.
-3. `recall` asks for the rest back, and `returned` queues them again once the agent has answered.
+1. `refill.py` chooses them, and `add` has them committed before their launches leave.
+2. When a job of the stream ends, the agent starts the next on its resources, and names it in the
+   report of the exit. `hand_over` then moves the grant, so the resources are never free, and the
+   scheduler sees one holder throughout.
+3. `recall` asks for jobs back, and `returned` queues them again once the agent has answered.
 
-The queue's order holds because there is one node, and nothing else is scheduled meanwhile. The jobs
-must be recalled before anything changes their priority or ends one of them.
+A job must be recalled before anything changes or ends it.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
 
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.dispatch import adapted, launches
+from headrace.core.execution.streams import SHORT_SECONDS, Flow, Kind, Prefetched, Stream, kind_of
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
-from headrace.model.orders import FINAL_RETURN, PrefetchedLaunch, PrefetchStarted, Recall
-from headrace.model.resources.amount import GPUS, MEMORY
+from headrace.core.workflow.workflows import Workflows
+from headrace.formats.jobid import JobID
+from headrace.model.job.states import DEPEND, SCHED, Result
+from headrace.model.job.urgency import priority_of
+from headrace.model.orders import FINAL_RETURN, PrefetchStarted, Recall
+from headrace.model.resources.amount import GPUS
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
-from headrace.model.resources.shape import Shape
 
-_SHORT_SECONDS = 1.0
-_STREAK_TO_BEGIN = 4  # short jobs in a row
-_AHEAD_SECONDS = 0.05  # of work for each core
-_TIME_TO_SPARE_SECONDS = 10.0  # before the allocation ends, for a job to be prefetched
-_MOST_AHEAD = 64  # should the node be lost, these count as started
+_STREAK_TO_BEGIN = 4  # short jobs of a kind in a row
+_MOST_FLOWS = 256
 
 
 class Prefetch:
-    def __init__(self, ledger: Ledger, allocation: Allocation, execution: Execution) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        allocation: Allocation,
+        execution: Execution,
+        workflows: Workflows,
+    ) -> None:
         self._ledger = ledger
+        self._lifecycle = lifecycle
         self._allocation = allocation
         self._execution = execution
-        self.jobs: dict[int, Job] = {}  # in the order of the queue
-        self.rank = 0
-        self._recall: str | None = None
+        self._workflows = workflows
+        self.jobs = allocation.prefetched  # in the order in which they were sent
+        self.by_rank: dict[int, dict[int, Prefetched]] = {}
+        self.flows: dict[Kind, Flow] = {}
+        self.holding: dict[int, Stream] = {}  # by the ids of their holders
+        self.changed: dict[Stream, None] = {}  # in this step
+        self.launched: list[tuple[Job, Flow]] = []  # in this step, and of a short kind
+        self._entries: dict[int, Prefetched] = {}
         self._recalls = count()
-        self._streak = 0
-        self._typical_seconds = 0.0
-        self._latest_shape: Shape | None = None  # of the latest job to end
-        self._last_moved = 0.0
-        self._watching = False
 
-    def restore(self, rank: int, jobs: Iterable[Job]) -> None:
-        self.rank = rank
-        self.jobs.update((job.id, job) for job in jobs)
+    def restore(self, by_rank: Mapping[int, Iterable[int]]) -> None:
+        """They are recalled when their agents are in touch again.
 
-    def outranked_by(self, priority: int) -> bool:
-        return bool(self.jobs) and priority > (next(reversed(self.jobs.values())).priority or 0)
-
-    def recall(self, again: bool = False) -> None:
-        """`again` is for an agent that may have missed the last recall."""
-        self._streak = 0
-        if self.jobs and (again or self._recall is None):
-            # The answer to an older recall says nothing of the jobs that were sent since.
-            self._recall = f"{self._ledger.now}/{next(self._recalls)}"
-            self._ledger.order(self.rank, Recall(self._recall))
-
-    def returned(self, token: str) -> None:
-        if token in (self._recall, FINAL_RETURN):
-            for job in self._empty():
-                self._allocation.enqueue(job)
-
-    def write_off(self, node: NodeShare) -> Iterator[Job]:
-        """Begins an attempt for each job on a lost node, since any of them may have started.
-
-        The caller must free each job's resources before it takes the next.
+        Until then, any job of a node may be the one that they follow.
         """
-        for job in self._empty():
-            resources = _placeholder(job.template.shape, node)
-            assert resources
-            self._record_launch(job, resources.nodes[0], self._ledger.now)
-            yield job
+        for rank, ids in by_rank.items():
+            stream = Stream(rank, None, is_chain=True)
+            for job_id in ids:
+                self._remember(stream, self._ledger.jobs[job_id])
+            for job in self._execution.jobs_on(rank):
+                if len(job.current.shards) == 1:
+                    self.add_holder(stream, job)
 
-    def _empty(self) -> list[Job]:
-        jobs, self._recall = list(self.jobs.values()), None
-        self.jobs.clear()
-        self._record()
-        return jobs
+    # Queries
+
+    def entry_of(self, job_id: int) -> Prefetched | None:
+        return self._entries.get(job_id)
+
+    def outranked_by(self, priority: int) -> list[int]:
+        return [job.id for job in self.jobs.values() if priority_of(job.urgency) < priority]
+
+    def bound_up_with(self, ids: Iterable[int], all_followers: bool = False) -> list[int]:
+        """Those of these jobs that are prefetched, and the dependents that were sent after any.
+
+        With `all_followers`, also the jobs that would only take over the resources of one.
+        """
+        found = []
+        for job_id in ids:
+            if job_id in self.jobs:
+                found.append(job_id)
+            elif (stream := self.holding.get(job_id)) and (stream.is_chain or all_followers):
+                found += stream.jobs
+        return found
+
+    # Holders
+
+    def note_launch(self, job: Job) -> None:
+        """Call when the scheduler has started a job."""
+        flow = self.flows.get(kind) if self.flows and (kind := kind_of(job)) else None
+        if flow and flow.streak >= _STREAK_TO_BEGIN:
+            self.launched.append((job, flow))
+
+    def add_holder(self, stream: Stream, job: Job) -> None:
+        stream.holders[job.id], self.holding[job.id] = job, stream
+        self.changed[stream] = None
+
+    def drop_holder(self, job: Job) -> None:
+        if stream := self.holding.pop(job.id, None):
+            del stream.holders[job.id]
+            stream.told.discard(job.id)
+            self.changed[stream] = None
 
     def note_exit(self, job: Job, at: float) -> None:
-        seconds = max(at - (job.t_run or 0), 0.0005)
-        self._latest_shape = job.template.shape
-        self._streak = self._streak + 1 if seconds < _SHORT_SECONDS else 0
-        self._typical_seconds += (min(seconds, _SHORT_SECONDS) - self._typical_seconds) / 4
+        """Learns how long the jobs of its kind take."""
+        stream = self.holding.get(job.id)
+        seconds = max(min(at, self._ledger.now) - (job.t_run or 0), 0.0005)
+        if not (flow := stream and stream.flow):
+            if (kind := kind_of(job)) is None:
+                return
+            if not (flow := self.flows.get(kind)):
+                if seconds >= SHORT_SECONDS:
+                    return
+                flow = self._new_flow(kind)
+        flow.streak = flow.streak + 1 if seconds < SHORT_SECONDS else 0
+        flow.typical_seconds += (min(seconds, SHORT_SECONDS) - flow.typical_seconds) / 4
 
-    def started(self, node: NodeShare, report: PrefetchStarted) -> None:
+    def _new_flow(self, kind: Kind) -> Flow:
+        if len(self.flows) >= _MOST_FLOWS:
+            self.flows = {key: flow for key, flow in self.flows.items() if flow.streams}
+        flow = self.flows[kind] = Flow(kind)
+        return flow
+
+    # Sending and starting
+
+    def add(self, stream: Stream, job: Job) -> None:
+        self._remember(stream, job)
+        self._ledger.step.prefetch[stream.rank] = self.by_rank[stream.rank]
+        if job.state is SCHED:
+            self._allocation.withdraw(job)
+        else:
+            self._workflows.throttles.step_aside(job)
+
+    def pass_grant(self, job: Job, successor: int) -> Job | None:
+        """Call before the job's exit is posted, and `hand_over` after."""
+        if (heir := self.jobs.get(successor)) is not None:
+            self._allocation.pass_on(job, heir)
+            self._workflows.throttles.admit(heir)
+        return heir
+
+    def hand_over(self, job: Job, heir: Job, at: float) -> None:
+        stream = self._forget(heir)
+        planned = job.id in stream.told
+        self.drop_holder(job)
+        depended = heir.state is DEPEND and self._make_eligible(heir, at)
+        resources = self._begin(heir, job.current.first, at)
+        if not planned or (heir.duration and resources.expiration > stream.until):
+            self._allocation.set_expiration(heir, resources.expiration)
+        self._execution.started(heir, stream.rank, resources.starttime)
+        self.add_holder(stream, heir)
+        stream.told.add(heir.id)
+        if depended and job.result is not Result.COMPLETED:
+            note = f"it began after {JobID(job.id)}, whose failure its node had not yet heard of"
+            self._lifecycle.raise_exception(heir, "dependency", note)
+
+    def started_unaided(self, node: NodeShare, report: PrefetchStarted) -> None:
+        """From the spool of an agent of version 0.1, which picked the cores itself."""
         job = self.jobs.get(report.job)
-        if job is None or job.next_attempt != report.attempt:
-            return
-        del self.jobs[job.id]
-        self._record()
-        start = max(min(report.timestamp, self._ledger.now), job.t_latest)
-        self._record_launch(job, NodeShare(node.rank, node.host, report.cores, report.gpus), start)
-        self._execution.started(job, node.rank, start)
+        if job and job.next_attempt == report.attempt:
+            share = NodeShare(node.rank, node.host, report.cores, report.gpus)
+            self._assume(job, share, report.timestamp)
+            self._execution.started(job, node.rank, report.timestamp)
 
-    def _record_launch(self, job: Job, share: NodeShare, start: float) -> None:
-        end = self._allocation.scheduler.end_of([share.rank])
-        expiration = expiration_of(start, job.duration) or end
+    def write_off(self, node: NodeShare) -> Iterator[tuple[Job, bool]]:
+        """Begins an attempt for each job that was sent to a lost node, since any may have started.
+
+        With each comes whether it may be tried again. One that was still waiting for other jobs
+        may not, since it waits no longer. The caller must free each before it takes the next.
+        """
+        for job_id in list(self.by_rank.get(node.rank, ())):
+            if job := self.jobs.get(job_id):
+                amount, cores, _ = job.template.shape.least
+                gpus, was_queued = node.gpus[: GPUS.count(amount)], job.state is SCHED
+                share = NodeShare(node.rank, node.host, node.cores[:cores], gpus)
+                self._assume(job, share, self._ledger.now)
+                yield job, was_queued
+
+    def _assume(self, job: Job, share: NodeShare, at: float) -> None:
+        self._forget(job)
+        if job.state is DEPEND:
+            self._make_eligible(job, at)
         slots = job.template.shape.slots[0].number.minimum
         properties = self._allocation.scheduler.properties_of([share])
-        resources = ResourceSet((share,), slots, start, expiration, properties)
+        resources = self._begin(job, ResourceSet((share,), slots, properties=properties), at)
         self._allocation.assume(job, resources)
+
+    def _make_eligible(self, job: Job, at: float) -> bool:
+        """Returns whether it had waited for the outcome of a job."""
+        depended = self._workflows.release(job, at)
+        self._lifecycle.advance(job, at)
+        self._allocation.withdraw(job)
+        return depended
+
+    def _begin(self, job: Job, like: ResourceSet, at: float) -> ResourceSet:
+        start = max(min(at, self._ledger.now), job.t_latest)
+        expiration = expiration_of(start, job.duration)
+        expiration = expiration or self._allocation.scheduler.end_of([like.nodes[0].rank])
+        resources = like._replace(starttime=start, expiration=expiration)
         self._execution.record_launch(job, resources, start)
+        return resources
 
-    def refill(self, node: NodeShare, backfill: bool) -> None:
-        """Call when the scheduler has nothing more to give, and only if this is the one node.
+    # Taking back
 
-        Under `backfill`, a job of another size stays out, since others may have to pass it.
-        """
-        if self.jobs and self._allocation.outranks(next(reversed(self.jobs.values()))):
-            self.recall()
-        if self._streak < _STREAK_TO_BEGIN or self._recall:
-            return
-        each_core = 1 + int(_AHEAD_SECONDS / self._typical_seconds)
-        wanted = min(len(node.cores) * each_core, _MOST_AHEAD)
-        end = self._allocation.scheduler.end_of([node.rank])
-        before, model = len(self.jobs), None
-        while len(self.jobs) < wanted and (job := self._allocation.best()):
-            seconds, template = job.duration, job.template
-            if job.running or 0 < end < self._ledger.now + seconds + _TIME_TO_SPARE_SECONDS:
-                break
-            limit = seconds or (end and end - self._ledger.now)
-            if not (model and model[0] is template):  # its jobs are all laid out alike
-                plain = template.is_plain and not template.nests
-                resources = _placeholder(template.shape, node) if plain else None
-                if resources is None or (backfill and template.shape != self._latest_shape):
-                    break
-                ((_, first),) = launches(job, resources, 0, 0, ("", 0), PrefetchedLaunch)
-                self._execution.dispatch.locate([(node.rank, first)], [node.rank])
-                model = template, first
-            self._allocation.withdraw(job)
-            self.jobs[job.id], self.rank = job, node.rank
-            self._ledger.order(node.rank, adapted(model[1], job, limit))
-        if len(self.jobs) > before:
-            self._record()
+    def recall(self, ids: Collection[int], again: bool = False) -> None:
+        """A chain comes back whole. `again` is for an agent that may have missed a recall."""
+        asked: dict[int, dict[int, Prefetched]] = {}
+        for job_id in ids:
+            if (entry := self._entries.get(job_id)) and (again or entry.recall is None):
+                stream = entry.stream
+                if job_id not in (of_rank := asked.setdefault(stream.rank, {})):
+                    for each in stream.jobs if stream.is_chain else (job_id,):
+                        of_rank[each] = self._entries[each]
+        for rank, entries in asked.items():
+            # The answer to an older recall says nothing of a job that has been sent again since.
+            token = f"{self._ledger.now}/{next(self._recalls)}"
+            for entry in entries.values():
+                entry.stream.recalled += entry.recall is None
+                entry.recall = token
+            self._ledger.order(rank, Recall(token, list(entries)))
 
-    def _record(self) -> None:
-        self._ledger.step.prefetch = self.rank, self.jobs
-        self._last_moved = self._ledger.now
-        self._watch()
+    def recall_from(self, rank: int, again: bool = False) -> None:
+        self.recall(self.by_rank.get(rank, ()), again)
 
-    def _watch(self) -> None:
-        if self.jobs and not self._watching:
-            self._watching = True
-            self._ledger.timers.span_until(
-                self._ledger.now + 2 * _SHORT_SECONDS, self._check_moving
-            )
+    def returned(self, rank: int, token: str) -> None:
+        for job_id, entry in list(self.by_rank.get(rank, {}).items()):
+            if token in (entry.recall, FINAL_RETURN):
+                self._forget(job := self.jobs[job_id])
+                if job.state is SCHED:
+                    self._allocation.enqueue(job)
+                else:
+                    self._workflows.throttles.step_back_in(job)
 
-    def _check_moving(self) -> None:
-        """Recalls jobs that wait behind long ones, since losing the node would fail them too."""
-        self._watching = False
-        if self.jobs and abs(self._ledger.now - self._last_moved) > _SHORT_SECONDS:
-            self.recall()
-        else:
-            self._watch()
+    def ended(self, job: Job) -> None:
+        """A prefetched job ends only with the job that it was to follow, so it cannot start."""
+        if job.id in self.jobs:
+            self.recall([job.id])
+            self._forget(job)
 
+    def _remember(self, stream: Stream, job: Job) -> None:
+        entry = self._entries[job.id] = Prefetched(stream, job.priority or 0, self._ledger.now)
+        self.by_rank.setdefault(stream.rank, {})[job.id] = entry
+        self.jobs[job.id] = stream.jobs[job.id] = job
+        if stream.flow:
+            stream.flow.waiting[entry.priority] += 1
 
-@lru_cache(maxsize=64)
-def _placeholder(shape: Shape, node: NodeShare) -> ResourceSet | None:
-    """Any cores and GPUs of the right number. None if the shape needs more than such a count."""
-    amount, cores, nodes = shape.least
-    gpus, memory = GPUS.count(amount), MEMORY.count(amount)
-    slot, *others = shape.slots
-    plain = not (memory or nodes or others or slot.sockets or shape.pools or shape.requirement)
-    plain = plain and not shape.grouping.tiers
-    if not (plain and slot.number.fixed) or cores > len(node.cores) or gpus > len(node.gpus):
-        return None
-    return ResourceSet((NodeShare(node.rank, node.host, node.cores[:cores], node.gpus[:gpus]),))
+    def _forget(self, job: Job) -> Stream:
+        entry = self._entries.pop(job.id)
+        stream, on_node = entry.stream, self.by_rank[entry.stream.rank]
+        del self.jobs[job.id], stream.jobs[job.id], on_node[job.id]
+        self._ledger.step.prefetch[stream.rank] = on_node
+        if not on_node:
+            del self.by_rank[stream.rank]
+        if flow := stream.flow:
+            flow.waiting[entry.priority] -= 1
+            if not flow.waiting[entry.priority]:
+                del flow.waiting[entry.priority]
+        stream.recalled -= entry.recall is not None
+        self.changed[stream] = None
+        return stream

@@ -150,7 +150,9 @@ class Release:
 
     def _retire(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
-        if self._dispatch.config.epilog and attempt.on_rank[attempt.rank_of(shard)] == {shard}:
+        # Jobs are prefetched only without an epilog, but a restart may have brought one.
+        wants_epilog = self._dispatch.config.epilog and self._allocation.has_grant(job)
+        if wants_epilog and attempt.on_rank[attempt.rank_of(shard)] == {shard}:
             self._begin_epilog(job, shard, at)
         else:
             self._give_back(job, shard, at)

@@ -5,6 +5,7 @@ Where a part's own method is the command, the face names it directly, which cost
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from headrace.core.core import Core
 from headrace.core.elastic.sizes import units_of
@@ -32,6 +33,7 @@ class CoreFace:
 
         self.jobs: Mapping[int, Job] = core.jobs  # the active ones
         self.prefetched: Mapping[int, Job] = core.prefetch.jobs  # an agent may start these any time
+        self.bound_up_with = core.prefetch.bound_up_with
         self.running_jobs = core.running_jobs
         self.ended_in_this_step = core.ended_in_this_step
         self.find_job = core.workflows.by_id.find
@@ -63,15 +65,23 @@ class CoreFace:
 
     def outranked_by(self, urgency: int) -> Collection[int]:
         """The prefetched jobs that would have to make way for a new job of this urgency."""
-        return self.prefetched if self._core.prefetch.outranked_by(priority_of(urgency)) else ()
+        return self._core.prefetch.outranked_by(priority_of(urgency))
 
     def recall(self, ids: Collection[int]) -> None:
         """Asks for prefetched jobs back. Each leaves `prefetched` once it is returned or started.
 
-        An agent returns all that it has, so others may come back too.
+        The rest of a chain comes back too.
         """
-        if not self.prefetched.keys().isdisjoint(ids):
-            self._core.prefetch.recall()
+        self._core.prefetch.recall(ids)
+
+    @contextmanager
+    def prefetch_paused(self) -> Iterator[None]:
+        """Meanwhile, a job that has come back is not sent again."""
+        self._core.refill.pauses += 1
+        try:
+            yield
+        finally:
+            self._core.refill.pauses -= 1
 
     def cancel_everything(self, cause: str, userid: int) -> None:
         """For an instance that can never run again. Dependents go before what they depend on."""

@@ -21,7 +21,7 @@ from headrace.formats import duration
 from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
 from headrace.model.job import exec_events
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
 from headrace.model.job.shard import EPILOG
 from headrace.model.orders import (
     AnyReport,
@@ -74,7 +74,7 @@ class Nodes:
             self.known[rank] = known._replace(numa=node.numa)
         self._registry.set_up(rank, True)
         self._execution.repeat_orders(rank)
-        self._prefetch.recall(again=True)
+        self._prefetch.recall_from(rank, again=True)
 
     def disconnected(self, rank: int) -> None:
         """Its jobs go on, but it gets no new ones until it is in touch again."""
@@ -97,6 +97,7 @@ class Nodes:
                 self._lifecycle.fail_attempt(job, "exec", note)
 
         for job in self._execution.jobs_on(rank):
+            self._prefetch.drop_holder(job)
             attempt = job.current
             shards = attempt.shards_on(rank)
             if any(shard.phase is EPILOG for shard in shards):
@@ -108,10 +109,11 @@ class Nodes:
             if rank in job.current.on_rank:
                 self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
-        if self._prefetch.rank != rank:
-            return
-        for job in self._prefetch.write_off(node.whole):
-            fail(job, f"{note}; the job may have started there")
+        for job, may_repeat in self._prefetch.write_off(node.whole):
+            if may_repeat:
+                fail(job, f"{note}; {ONLY_SENT_AHEAD}")
+            else:
+                self._lifecycle.raise_exception(job, "exec", f"{note}; {ONLY_SENT_AHEAD}")
             self._execution.release.lost(job, rank)
             self._lifecycle.advance(job)
 
@@ -123,12 +125,11 @@ class Nodes:
     def report(self, rank: int, report: AnyReport) -> bool:
         """Returns whether the report was about a live attempt."""
         if isinstance(report, Returned):
-            if rank == self._prefetch.rank:
-                self._prefetch.returned(report.token)
+            self._prefetch.returned(rank, report.token)
             return False
         report.timestamp = to_microseconds(report.timestamp)
         if isinstance(report, PrefetchStarted):
-            self._prefetch.started(self.known[rank].whole, report)
+            self._prefetch.started_unaided(self.known[rank].whole, report)
             return False
         if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:
             return False
@@ -143,6 +144,8 @@ class Nodes:
         """Fails the job of a report that raised. False if there is no such job to fail."""
         if isinstance(report, Returned | PrefetchStarted):
             return False
+        if isinstance(report, Exited) and report.successor:  # another job's start is lost with it
+            return False
         if (found := self._execution.find_shard(rank, report.job, report.attempt)) is None:
             return True
         job, shard = found
@@ -150,6 +153,7 @@ class Nodes:
         # An end is reported only once, so a plain one has to stand in for it.
         header = report.job, report.attempt, self._ledger.now
         if isinstance(report, Exited) and job.current.shards[shard].is_live:
+            self._prefetch.drop_holder(job)
             self._execution.exited(job, shard, Exited(*header, 1 << 8, 0, 0.0))
             self._lifecycle.advance(job)
         elif isinstance(report, ScriptEnded):
@@ -217,6 +221,7 @@ class Nodes:
     def _drain(self, job: Job, rank: int, reason: str) -> None:
         if rank not in self._registry.drains:
             self._registry.drain(rank, reason, job.id)
+            self._prefetch.recall_from(rank)
 
     def _exited(self, job: Job, shard: int, report: Exited) -> None:
         attempt = job.current
@@ -232,8 +237,14 @@ class Nodes:
             )
             self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
         self._prefetch.note_exit(job, report.timestamp)
+        heir = self._prefetch.pass_grant(job, report.successor) if report.successor else None
         self._execution.exited(job, shard, report)
-        self._lifecycle.advance(job)
+        if heir:
+            self._lifecycle.advance(job, report.timestamp)
+            self._prefetch.hand_over(job, heir, report.timestamp)
+        else:
+            self._prefetch.drop_holder(job)
+            self._lifecycle.advance(job)
 
     def _matched(self, job: Job, report: Matched) -> None:
         rule = job.template.output_rules[report.rule]

@@ -11,7 +11,7 @@ scheduler knows only the ids of requests and grants, and this module maps them t
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from itertools import count
 
 from headrace.config.queue_rules import QueueRules, seconds_in
@@ -21,7 +21,7 @@ from headrace.core.job import Job
 from headrace.core.queue.pending import ID_BITS, PendingQueue
 from headrace.core.queue.queues import Queues
 from headrace.model.job.urgency import MAX_PRIORITY
-from headrace.model.resources.amount import Claim, amount_of
+from headrace.model.resources.amount import Claim, Place, amount_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 from headrace.sched.free import FreeResources
@@ -44,7 +44,7 @@ class Allocation:
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
-        self._assumed: dict[Job, ResourceSet] = {}  # not yet reported to the scheduler
+        self.prefetched: dict[int, Job] = {}  # these wait at an agent, and so in no queue
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
         running = [job for job in jobs if job.running]
@@ -56,7 +56,7 @@ class Allocation:
     def enqueue(self, job: Job) -> None:
         """Queues a job or its growth, or requeues it after a change. A held job stays out."""
         pending = self.withdraw(job)
-        if job.priority:
+        if job.priority and job.id not in self.prefetched:
             pending.add(job)
 
     def withdraw(self, job: Job) -> PendingQueue:
@@ -81,11 +81,25 @@ class Allocation:
 
     def best(self) -> Job | None:
         """The job at the head of all the queues."""
-        heads = [
-            *self._asked.values(),
-            *filter(None, map(PendingQueue.best_behind, self._pending.values())),
-        ]
-        return heads[0] if len(heads) == 1 else min(heads, key=self._key, default=None)
+        heads = filter(None, map(PendingQueue.head, self._pending.values()))
+        return min(heads, key=self._key, default=None)
+
+    def queue_heads(self) -> list[Job]:
+        """The first job of each started queue, best first, leaving out those with a --start-at."""
+        heads = (
+            pending.head()
+            for name, pending in self._pending.items()
+            if not name.startswith(_TIMED)
+            and self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None
+        )
+        return sorted(filter(None, heads), key=self._key)
+
+    def next_start_at(self) -> float:
+        timed = (pending for name, pending in self._pending.items() if name.startswith(_TIMED))
+        return min((_start_at(job) for each in timed for job in each.in_line()), default=math.inf)
+
+    def reserved_before(self, time: float, places: Set[Place]) -> list[Job]:
+        return [self._asked[key] for key in self.scheduler.reserved_before(time, places)]
 
     def eligible(self) -> Iterator[Job]:
         """Every queued job that only lacks resources, in no order."""
@@ -99,7 +113,10 @@ class Allocation:
 
     def outranks(self, job: Job) -> bool:
         best = self.best()
-        return best is not None and self._key(best) < self._key(job)
+        return best is not None and self.precedes(best, job)
+
+    def precedes(self, job: Job, other: Job) -> bool:
+        return self._key(job) < self._key(other)
 
     def estimate(self, job: Job, now: float) -> float | None:
         request_id = self._request_of.get(job.id)
@@ -124,17 +141,18 @@ class Allocation:
         )
 
     def assume(self, job: Job, resources: ResourceSet) -> None:
-        """A prefetched job has started. Most end within the step, so the scheduler hears later."""
-        self._assumed[job] = resources
+        """The job holds these, though the scheduler was never asked."""
+        self.scheduler.assume(self._grant(job, resources))
 
-    def report_assumed(self) -> None:
-        assumed, self._assumed = self._assumed, {}
-        for job, resources in assumed.items():
-            self.scheduler.assume(self._grant(job, resources))
+    def pass_on(self, job: Job, heir: Job) -> None:
+        """The job's grant is now the heir's, which the scheduler need not know."""
+        self._grant_of[heir.id] = self._grant_of.pop(job.id)
+
+    def has_grant(self, job: Job) -> bool:
+        return job.id in self._grant_of
 
     def free(self, job: Job, part: ResourceSet, final: bool) -> None:
-        if final and job in self._assumed:
-            del self._assumed[job]
+        if job.id not in self._grant_of:  # it was passed on
             return
         self.scheduler.free(self._grant_id(job), part, final)
         if final:
@@ -159,7 +177,6 @@ class Allocation:
         return self.scheduler.loan_of(self._grant_id(job))
 
     def minimum_of(self, job: Job) -> Claim:
-        self.report_assumed()
         return self.scheduler.minimum_of(self._grant_of.get(job.id, 0))
 
     def set_minimum(self, job: Job, minimum: Claim | None = None) -> None:
@@ -167,15 +184,18 @@ class Allocation:
         own: Claim = {rank: amount_of(*n) for rank, *n in job.current.minimum or ()}
         self.scheduler.set_minimum(self._grant_id(job), minimum or own)
 
-    def answers(self, now: float) -> Iterator[tuple[Job, Grant | str]]:
+    def answers(self, now: float, least_priority: int = 0) -> Iterator[tuple[Job, Grant | str]]:
         """Jobs with their grants, or with the reason why they will never get one."""
-        self._ask(now)
+        if least_priority:
+            for job in [job for job in self._asked.values() if _is_below(job, least_priority)]:
+                self.enqueue(job)
+        self._ask(now, least_priority)
         while self._asked and (answers := self.scheduler.schedule(now)):
             for answer in answers:
                 job = self._accept(answer)
                 if not isinstance(answer, Deferral):
                     yield job, answer if isinstance(answer, Grant) else answer.reason
-            self._ask(now)
+            self._ask(now, least_priority)
 
     def _accept(self, answer: Answer) -> Job:
         job = self._asked.pop(answer.id)
@@ -191,15 +211,19 @@ class Allocation:
                 self.set_minimum(job)
         return job
 
-    def _ask(self, now: float) -> None:
+    def _ask(self, now: float, least_priority: int) -> None:
         """Brings the best jobs of each queue before the scheduler."""
+        # With no core free, those behind the head would most likely be prefetched unanswered.
+        most = 1 if self.prefetched and not self.scheduler.free_cores() else self._depth
         for name, pending in self._pending.items():
             rules = self._queues.rules.get(name.removeprefix(_TIMED)) or QueueRules()
             if self._queues.stopper_of(rules) is not None:
                 continue
-            depth = math.inf if name.startswith(_TIMED) else self._depth
+            depth = math.inf if name.startswith(_TIMED) else most
             while job := pending.best_behind():
                 worst = None
+                if least_priority and _is_below(job, least_priority):
+                    break
                 if len(pending.asked) >= depth and not (worst := pending.outranked_by(job)):
                     break
                 pending.promote(job)
@@ -228,8 +252,6 @@ class Allocation:
         self.scheduler.alloc(request)
 
     def _grant_id(self, job: Job) -> int:
-        if job in self._assumed:
-            self.report_assumed()
         return self._grant_of[job.id]
 
     def _grant(self, job: Job, resources: ResourceSet) -> Grant:
@@ -248,6 +270,10 @@ class Allocation:
         if self._aging_ms:
             rank = rank * self._aging_ms + int((job.t_sched or 0) * 1000)
         return rank << ID_BITS | job.id
+
+
+def _is_below(job: Job, priority: int) -> bool:
+    return (job.priority or 0) < priority and not _start_at(job)
 
 
 def _start_at(job: Job) -> float:

@@ -104,7 +104,8 @@ def _able_alone(core: Core, shape: Shape, seconds: float) -> list[Offer]:
 
 
 def _waiting(core: Core) -> Counter[tuple[tuple[Shape, ...], float]]:
-    jobs = (*core.prefetch.jobs.values(), *islice(core.allocation.eligible(), _MOST_JOBS_SEEN))
+    sent = (job for job in core.prefetch.jobs.values() if not job.dependencies)
+    jobs = (*sent, *islice(core.allocation.eligible(), _MOST_JOBS_SEEN))
     counts = Counter((job.template.shapes, core.queues.of(job).name, job.duration) for job in jobs)
     classes = Counter[tuple[tuple[Shape, ...], float]]()
     for (shapes, queue, seconds), count in counts.items():

@@ -49,6 +49,12 @@ class PendingQueue:
             heapq.heappop(self._heap)
         return None
 
+    def head(self) -> Job | None:
+        behind = self.best_behind()
+        if not self.asked:
+            return behind
+        return min([*self.asked.values(), *filter(None, [behind])], key=self.key)
+
     def promote(self, job: Job) -> None:
         """Moves the job that `best_behind` has just returned to `asked`."""
         self._worst_asked = max(self._worst_asked, heapq.heappop(self._heap))

@@ -42,8 +42,11 @@ class Queues:
         self.shape_in = lru_cache(maxsize=1024)(self._shape_in)
 
     def of(self, job: Job) -> QueueRules:
+        return self.in_effect_for(job.queue)
+
+    def in_effect_for(self, name: str | None) -> QueueRules:
         """A job whose queue is no longer configured counts as one of the default queue's."""
-        return self.rules.get(job.queue or "") or self._default or QueueRules()
+        return self.rules.get(name or "") or self._default or QueueRules()
 
     def shape_of(self, job: Job) -> Shape:
         return self.shape_in(job.template.shape, self.of(job).name)

@@ -18,7 +18,7 @@ from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.explanation import OUTPUT_LOST, Explanation
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.model.resources.rset import describe
 
@@ -54,6 +54,8 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
     if job.cause and job.fatal:
         text = f"never ran, because its {job.fatal.note}"
         culprit = inquiry.history.job(job.cause["id"]) if "id" in job.cause else None
+    elif job.fatal and job.fatal.note.endswith(ONLY_SENT_AHEAD):
+        text = f"is not known to have run, and {text}"
     elif job.attempt and job.t_run and job.t_cleanup:
         hosts = describe(job.attempt.resources.nodes).nodelist
         ran = f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}"
@@ -164,6 +166,8 @@ def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) 
     facts["reason"] = reason.kind
     facts["estimate"] = reason.estimate and max(0.0, reason.estimate - now)
     text = opening + reason.text
+    if entry := core.prefetch.entry_of(job.id):
+        text += f", and has been sent ahead to {core.registry.known[entry.stream.rank].whole.host}"
     if providers := awaited_providers(core, job, reason):
         facts["providers"] = list(providers)
     supply = "".join(f"; {phrase}" for phrase in providers.values())

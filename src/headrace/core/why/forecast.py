@@ -52,7 +52,8 @@ class Forecast:
     def ahead_of(self, job: Job) -> Ahead:
         """What is queued before the job, with the prefetched jobs, which are no longer queued."""
         prefetched = self._core.prefetch.jobs
-        sent = list(takewhile(lambda other: other is not job, prefetched.values()))
+        before = takewhile(lambda other: other is not job, prefetched.values())
+        sent = [other for other in before if other.state is not DEPEND]
         queued = Ahead(0, True, None, 0.0)
         if job.id not in prefetched:
             queued = self._lineups.ahead_of(self._inquiry, job)

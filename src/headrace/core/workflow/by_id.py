@@ -1,6 +1,6 @@
 """Dependencies on one job: `afterok`, the other `after...` schemes, and `fluid`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Protocol
 
 from headrace.core.job import Job
@@ -93,6 +93,14 @@ class ById:
         target = self._ledger.jobs.get(target_id)
         phrase = f"{JobID(target_id)} to {verb_of(condition)}"
         return Obstacle(phrase, [target] if target else [], 1)
+
+    def followers_of(self, job: Job) -> list[Follower]:
+        """Those that wait for its end."""
+        return self._for_end.get(job.id, [])
+
+    def is_met_by_success(self, wait: Wait, jobs: Container[int]) -> bool:
+        target, condition = wait.detail
+        return target in jobs and condition.when in ("ok", "any") and condition.accepts(0)
 
     def started(self, job: Job) -> None:
         for wait in self._for_start.pop(job.id, ()):

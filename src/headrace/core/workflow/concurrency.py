@@ -119,6 +119,7 @@ class _Throttle:
         self.members = 0
         self.admitted: dict[int, Job] = {}
         self.waiting: dict[int, Wait] = {}
+        self.aside: dict[int, Wait] = {}  # of prefetched jobs
         self.order: list[int] = []  # a heap of ids; some no longer wait
 
 
@@ -139,9 +140,41 @@ class Throttles:
         heapq.heappush(throttle.order, wait.job.id)
         _fill(throttle)
 
+    def next_waiting(self, name: str) -> Job | None:
+        throttle = self._groups.get(name)
+        while throttle and throttle.order:
+            if wait := throttle.waiting.get(throttle.order[0]):
+                return wait.job
+            heapq.heappop(throttle.order)
+        return None
+
+    def free_turns(self, name: str) -> int:
+        throttle = self._groups.get(name)
+        return max(throttle.limit - len(throttle.admitted), 0) if throttle else 0
+
+    def step_aside(self, job: Job) -> None:
+        """A prefetched job gets its turn from the job that it follows, and waits for no other."""
+        if (throttle := self._of(job)) and (wait := throttle.waiting.pop(job.id, None)):
+            throttle.aside[job.id] = wait
+
+    def step_back_in(self, job: Job) -> None:
+        if (throttle := self._of(job)) and (wait := throttle.aside.pop(job.id, None)):
+            self.watch(wait)
+
+    def admit(self, job: Job) -> None:
+        """Call before the end of the job whose turn it takes."""
+        if throttle := self._of(job):
+            throttle.waiting.pop(job.id, None)
+            throttle.aside.pop(job.id, None)
+            throttle.admitted[job.id] = job
+
+    def _of(self, job: Job) -> _Throttle | None:
+        binding = job.binding("throttle")
+        return self._groups[binding[0]] if binding else None
+
     def obstacle(self, wait: Wait) -> Obstacle:
         throttle = self._groups[wait.job.binding("throttle")[0]]
-        ahead = sum(job_id < wait.job.id for job_id in throttle.waiting)
+        ahead = sum(job_id < wait.job.id for job_id in (*throttle.waiting, *throttle.aside))
         phrase = f"its turn under --throttle={throttle.limit}, behind {plural(ahead, 'other')}"
         return Obstacle(phrase, throttle.admitted.values(), ahead + 1)
 
@@ -151,6 +184,7 @@ class Throttles:
             throttle.members -= 1
             throttle.admitted.pop(job.id, None)
             throttle.waiting.pop(job.id, None)
+            throttle.aside.pop(job.id, None)
             _fill(throttle)
             if not throttle.members:
                 del self._groups[binding[0]]

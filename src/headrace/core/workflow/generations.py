@@ -5,7 +5,7 @@ generation before it. Producers and consumers meet only through their generation
 few steps for each job, never for each pair.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain
 
 from sortedcontainers import SortedDict
@@ -107,6 +107,22 @@ class Generations:
     def awaited_producers(self, condition: Condition, generation: int) -> tuple[Iterator[Job], int]:
         this_generation_only = condition.first and not self._cumulative
         return self.producers.between(generation if this_generation_only else 0, generation)
+
+    def waits_of(self, generation: int) -> Iterator[Wait]:
+        """Those of the generation's consumers."""
+        for waits in (*self._judging.values(), self._behind_readers):
+            yield from waits.get(generation, ())
+
+    def is_met_by_success(self, wait: Wait, jobs: Container[int]) -> bool:
+        """Whether the wait is over once these jobs have succeeded, and no sooner."""
+        use, generation = _use(wait), wait.detail[2]
+        if use.condition.first or not use.condition.accepts(0):
+            return False
+        for members in (self.producers, self.readers)[: 1 + (use.type == "inout")]:
+            groups = members.by_generation
+            if not all(job in jobs for key in groups.irange(0, generation) for job in groups[key]):
+                return False
+        return True
 
     def _undecided(self, condition: Condition, generation: int) -> bool:
         if condition.first and not self._cumulative:

@@ -1,6 +1,6 @@
 """Dependencies by symbol: which generation each job joins, and what its end means there."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -104,6 +104,19 @@ class Symbols:
         if count or use.type != "inout":
             return Obstacle(f"{plural(count, 'producer')} of {use.name}", jobs, count)
         return Obstacle(f"{plural(reading, 'earlier reader')} of {use.name}", jobs, reading)
+
+    def waits_for(self, job: Job) -> Iterator[Wait]:
+        """Those of the jobs that come straight after it."""
+        for use, generations, read, made in self._places(job):
+            if made is not None and use.name not in job.emitted:
+                yield from generations.waits_of(made)
+            elif made is None and read not in generations.producers.by_generation:
+                yield from generations.waits_of(read or 0)
+            self._drop_if_idle(job, use, generations)
+
+    def is_met_by_success(self, wait: Wait, jobs: Container[int]) -> bool:
+        use, scope, _ = wait.detail
+        return self._generations(scope, use.name).is_met_by_success(wait, jobs)
 
     def emit(self, job: Job, text: str) -> None:
         name = symbol_name(text, job.template.cwd)

@@ -7,7 +7,8 @@ it to its source. `act_on_verdicts` removes each that is met, or fails the job. 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import islice
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -33,6 +34,7 @@ from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import DEPEND
 
 _VERDICTS_PER_STEP = 1000
+_MOST_WAITS_SEEN = 8
 
 
 class Workflows:
@@ -53,7 +55,7 @@ class Workflows:
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
-        self._throttles = Throttles()
+        self.throttles = Throttles()
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
         self._limits: dict[int, list[Wait]] = {}  # concurrency limits that are not watched yet
@@ -155,6 +157,32 @@ class Workflows:
                 del self._waits[job.id]
                 self._lifecycle.advance(job)
 
+    def sole_dependent(self, job: Job, chain: Container[int]) -> Job | None:
+        """The one job that waits for this one, if it needs only the chain's jobs to succeed."""
+        if not self._waits or self._verdicts:
+            return None
+        followers = self.by_id.followers_of(job)[:_MOST_WAITS_SEEN]
+        if job.template.plan.symbols:
+            followers += islice(self.symbols.waits_for(job), _MOST_WAITS_SEEN)
+        dependents = {each.job if isinstance(each, Wait) else None for each in followers}
+        if len(dependents) != 1 or len(followers) >= _MOST_WAITS_SEEN:
+            return None
+        if not ((dependent := dependents.pop()) and (waits := self._waits.get(dependent.id))):
+            return None
+        for wait in waits.values():
+            source = wait.source
+            if not (isinstance(source, ById | Symbols) and source.is_met_by_success(wait, chain)):
+                return None
+        return dependent
+
+    def release(self, job: Job, at: float) -> bool:
+        """Ends the waits of a job that has started. True if any was for another job's outcome."""
+        waits = self._waits.pop(job.id, {})
+        for description in waits:
+            self._ledger.post(job, events.DependencyRemove(description), at)
+        self.throttles.admit(job)
+        return any(wait.source is not self.throttles for wait in waits.values())
+
     def obstacles(self, job: Job) -> Iterator[Obstacle]:
         unwatched = self._limits.get(job.id, ())
         for wait in self._waits.get(job.id, {}).values():
@@ -172,12 +200,12 @@ class Workflows:
         if job.template.plan.singleton:
             yield wait(SINGLETON, self.singletons)
         if job.binding("throttle"):
-            yield wait(throttle_description(job), self._throttles)
+            yield wait(throttle_description(job), self.throttles)
 
     def _join(self, job: Job) -> None:
         if job.template.plan.singleton:
             self.singletons.begin()
-        for concern in (self.symbols, self.dags, self.singletons, self._throttles):
+        for concern in (self.symbols, self.dags, self.singletons, self.throttles):
             concern.join(job)
 
     def _watch(self, job: Job, waits: Iterable[Wait]) -> None:
@@ -206,7 +234,7 @@ class Workflows:
         if job.bindings or job.template.has_dependencies:
             self._waits.pop(job.id, None)
             self._limits.pop(job.id, None)
-            for concern in (self.symbols, self.dags, self.plugins, self._throttles):
+            for concern in (self.symbols, self.dags, self.plugins, self.throttles):
                 concern.ended(job)
 
     def _as_seen_by(self, job: Job, cause: Tree) -> Tree:

@@ -40,7 +40,11 @@ def drain(context: Context, call: Call, request: requests.Drain) -> Waiting[repl
         return {}
     names = None if request.queue is None else engine.core.queues.with_virtual(request.queue)
     statuses = RUNNING if request.idle else RUNNING | PENDING
-    while engine.core.prefetched or any(
+
+    def is_about_to_start() -> bool:
+        return any(names is None or job.queue in names for job in engine.core.prefetched.values())
+
+    while is_about_to_start() or any(
         jobs and status in statuses and (names is None or queue in names)
         for queue, status, jobs in engine.store.counts()
     ):

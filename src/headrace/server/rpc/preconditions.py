@@ -19,15 +19,20 @@ from headrace.server.rpc.calls import PHASE_CHANGE, PREFETCH_CHANGE
 from headrace.server.rpc.clients import Client
 from headrace.server.rpc.context import Context
 
-# These need to know whether their one job has started.
+# These need to know whether their one job has started, or may keep it from succeeding.
 _RECALL_THEIR_JOB = (
-    *(requests.Raise, requests.Kill, requests.Update),
-    *(requests.Requeue, requests.Metrics, requests.Emit),
+    requests.Raise,
+    requests.Kill,
+    requests.Requeue,
+    requests.Metrics,
+    requests.Emit,
 )
-# These may change any job, the order of the queue, or where its jobs can run.
+# These change what their job holds, which can then no longer pass to the next.
+_RECALL_ITS_FOLLOWERS = (requests.Update, requests.Grow, requests.Shrink)
+# These may change any job, what it waits for, or where it can run.
 _RECALL_ALL = (
-    *(requests.CancelAll, requests.CancelJobs, requests.CancelDag, requests.SetUrgency),
-    *(requests.Grow, requests.Shrink, requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
+    *(requests.CancelAll, requests.CancelDag, requests.Rerun),
+    *(requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
 )
 # These are the ways out of a full disk, so they may spend the reserve.
 _FREE_SPACE = (
@@ -45,12 +50,20 @@ def prepare(
         engine.reserve.spend_if_full()
     while engine.core.prefetched and (ids := _jobs_to_recall(engine.core, request)):
         engine.core.recall(ids)
-        yield PREFETCH_CHANGE
+        with engine.core.prefetch_paused():
+            yield PREFETCH_CHANGE
 
 
 def _jobs_to_recall(core: CoreFace, request: requests.Request[Any]) -> Collection[int]:
     if isinstance(request, _RECALL_THEIR_JOB):
-        return core.prefetched.keys() & {request.id}
+        return core.bound_up_with([request.id])
+    if isinstance(request, _RECALL_ITS_FOLLOWERS):
+        return core.bound_up_with([request.id], all_followers=True)
+    if isinstance(request, requests.CancelJobs):
+        return core.bound_up_with(request.ids)
+    if isinstance(request, requests.SetUrgency):
+        outranked = core.outranked_by(parse_urgency(request.urgency))
+        return [*core.bound_up_with([request.id]), *outranked]
     if isinstance(request, requests.Submit):
         return core.outranked_by(parse_urgency(request.urgency))
     return core.prefetched if isinstance(request, _RECALL_ALL) else ()

@@ -145,7 +145,7 @@ class JobRepair:
         ranks = {rank for (rank,) in database.read("SELECT rank FROM nodes")}
         still_pending = set()
         for job in _active_jobs(database):
-            if job.id in prefetched and job.state is SCHED and job.urgency:
+            if job.id in prefetched and job.state in (DEPEND, SCHED) and job.urgency:
                 still_pending.add(job.id)
             self._lost.reports |= job.running and not ranks.issuperset(job.current.on_rank)
         self._lost.reports |= still_pending != prefetched
@@ -156,9 +156,10 @@ class JobRepair:
                 self._stop(job, "it was running, and what its node had reported may be lost")
             elif job.running or not job.urgency:
                 continue
-            elif self._lost.commits or (
-                job.state is SCHED
-                and (self._lost.prefetch or (self._lost.reports and job.id in prefetched))
+            elif (
+                self._lost.commits
+                or (self._lost.prefetch and job.state in (DEPEND, SCHED))
+                or (self._lost.reports and job.id in prefetched)
             ):
                 self._stop(job, _MAY_HAVE_RUN)
             elif self._lost.dependencies and job.state is DEPEND:

@@ -14,7 +14,7 @@ import time
 from contextlib import closing
 
 from headrace.errors import StateError
-from headrace.model.job.states import SCHED
+from headrace.model.job.states import DEPEND, SCHED
 from headrace.store import mark
 from headrace.store.checksums import DamageError
 from headrace.store.database import WAL_SUFFIX, Database
@@ -127,7 +127,7 @@ def _replay(database: Database, findings: Findings, salvaged: bool, purged: bool
             raise DamageError("the events or the jobspec of a job are not whole")
         if any(job.running and not ranks.issuperset(job.current.on_rank) for job in jobs):
             raise DamageError("a job runs on a node that is not on record")
-        prefetched.difference_update(job.id for job in jobs if job.state is SCHED)
+        prefetched.difference_update(job.id for job in jobs if job.state in (DEPEND, SCHED))
         replay.add(jobs)
         findings.jobs += len(jobs)
     if prefetched:
