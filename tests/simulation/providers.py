@@ -25,7 +25,7 @@ from headrace.errors import HeadraceError
 from headrace.model.job.outcome import ALLOCATION_END
 from headrace.protocol.agent_messages import EXIT_REFUSED
 from headrace.protocol.ticket import Ticket
-from headrace.providers.autoscaler import Allocation, Autoscaler, Submitted
+from headrace.providers.autoscaler import Allocation, Autoscaler, Backend, Submitted
 from headrace.providers.site import Outcome, Site
 from headrace.server import manager
 from headrace.server.cluster import fleet, poller
@@ -51,6 +51,7 @@ def simulate_providers(seed, show=None):
     scenario = Scenario(world)
     names = world.random.sample(["cpu", "gpu", "stuck"], 3)
     del scenario.settings["test-size"]
+    scenario.divide_among(sites=2)
     scenario.settings["config"]["providers"] = {
         name: _table(world, scenario, name) for name in names
     }
@@ -162,7 +163,7 @@ class _SiteWithoutLogs(Site):
         return Outcome(0, "", "")
 
 
-class BatchSystem:
+class BatchSystem(Backend):
     """A back end of the autoscaler, and the watchdogs that its allocations run."""
 
     lifetime_seconds = _LIFETIME_SECONDS

@@ -1,5 +1,6 @@
 """What a seed decides before the run: the cluster, its configuration and the kind of work."""
 
+from headrace.config.groups import levels_of
 from headrace.sched.policies import BUILT_IN
 
 from simulation.fakes.tasks import program
@@ -28,13 +29,16 @@ class Scenario:
         self.settings = {"test-size": self.nodes, "config": {"node": node, "scheduler": scheduler}}
         # The rack of each node. Where they alternate, the scheduler cannot index them.
         self.racks = pick([None, "aabb", "abab", "aaab"]) if self.nodes > 1 else None
+        self.racks = self.racks and self.racks[-self.nodes :]
+        self.divide_among(sites=1)
+
+    def divide_among(self, sites):
+        """Each site has `nodes` machines, and racks of its own."""
+        self.sites = sites
         if self.racks:
-            self.racks = self.racks[-self.nodes :]
-            ranks = {rack: [] for rack in self.racks}
-            for rank, rack in enumerate(self.racks):
-                ranks[rack].append(str(rank))
-            table = {rack: ",".join(members) for rack, members in ranks.items()}
-            self.settings["config"]["resources"] = {"groups": {"rack": table}}
+            names = [f"{rack}{site}" for site in range(sites) for rack in self.racks]
+            groups = levels_of((rank, {"rack": name}) for rank, name in enumerate(names))
+            self.settings["config"]["resources"] = {"groups": groups}
 
     def __str__(self):
         return str(vars(self))

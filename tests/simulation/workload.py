@@ -57,6 +57,9 @@ def _size(world, scenario):
         sizes[2:6] = [{"ntasks": most * cores}, {"nodes": most}]
     elif scenario.racks and not rule:
         sizes.insert(0, {"shape": f"rack={len(set(scenario.racks))}/slot/core"})
+    if scenario.sites > 1 and world.chance(0.4):
+        rule |= {"span": True, "requeue": pick([None, True]), "grace": 0.3}
+        sizes[0] = sizes[0] if "same" in rule else {"nodes": nodes + 1}
     if not (scenario.elastic and world.chance(0.7)):
         return pick(sizes) | rule
     elastic = {"on_resize": pick(["tasks", "notify", "restart"]), "grace": pick([0.3, 1.0])} | rule

@@ -1,7 +1,7 @@
 """A real Slurm in a network namespace of its own, and the fixtures that lend it to tests.
 
 Its nodes n1, n2 and n3 each have 4 cores of 2 threads, 1,000 MiB and 4 GPUs. The partition `main`
-is the default and has them all; `gpu` has n3.
+is the default and has them all; `gpu` has n3. The switch `left` has n1, and `right` the others.
 """
 
 import os
@@ -39,6 +39,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0,bf_interval=1
+TopologyPlugin=topology/tree
 GresTypes=gpu
 MpiDefault=none
 MailProg=/bin/true
@@ -46,6 +47,11 @@ NodeName=DEFAULT Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=1000 Gre
 NodeName=n[1-3] NodeHostname={host} NodeAddr={address} Port=[17001-17003]
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 PartitionName=gpu Nodes=n3 MaxTime=INFINITE State=UP
+"""
+TOPOLOGY = """
+SwitchName=left Nodes=n1
+SwitchName=right Nodes=n[2-3]
+SwitchName=top Switches=left,right
 """
 GPUS = "".join(f"Name=gpu File=/dev/{name}\n" for name in ("null", "zero", "full", "random"))
 
@@ -103,6 +109,7 @@ class Cluster:
         (root / "slurm.conf").write_text(
             CONF.format(root=root, host=host, name=self.name, address=self.address)
         )
+        (root / "topology.conf").write_text(TOPOLOGY)
         (root / "gres.conf").write_text(GPUS)
         (root / "key").write_bytes(os.urandom(64))
         (root / "key").chmod(0o600)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
+from headrace.config.groups import Levels
 from headrace.config.providers import ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.formats import duration
@@ -49,6 +50,10 @@ class Backend(Protocol):
         """Ours that have not ended, by id and oldest first, those of earlier managers too."""
 
     def cancel(self, ids: Collection[str]) -> None: ...
+
+    def find_topology(self) -> Levels:
+        """The groups of the site's nodes."""
+        return {}
 
     def restart(self, ticket: Ticket, key: str, host: str) -> None:
         """Starts the agent of one node of a running allocation again, unless it is still there."""
@@ -98,6 +103,9 @@ class Autoscaler(Provider):
             self._backend.restart(ticket, key, host)
         queued = {key: each.nodes for key, each in allocations.items() if not each.running}
         return Supply(ends, problem=self._problem, queued=queued)
+
+    def find_topology(self) -> Levels:
+        return self._backend.find_topology()
 
     def stop(self) -> None:
         with contextlib.closing(self._site):

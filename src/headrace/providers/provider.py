@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from headrace.config.groups import Levels
 from headrace.config.providers import ProviderConfig
 from headrace.model.resources.amount import Amount
 from headrace.protocol.ticket import Ticket
@@ -49,6 +50,10 @@ class Provider(ABC):
     @abstractmethod
     def poll(self, ticket: Ticket, demand: Demand) -> Supply:
         """Acts on the demand, and says what there is. Raises HeadraceError if it cannot tell."""
+
+    def find_topology(self) -> Levels:
+        """The groups of its site's nodes. Raises HeadraceError if it cannot tell."""
+        return {}
 
     @abstractmethod
     def stop(self) -> None:

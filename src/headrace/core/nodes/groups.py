@@ -39,12 +39,12 @@ class NodeGroups:
         return provider | self.of(node)
 
     def set_topology(self, provider: str, levels: Levels | None) -> bool:
-        """Returns whether anything has changed."""
+        """Returns False if nothing has changed."""
         known = self._topologies.get(provider)
-        if levels == known if levels is not None else known is not None:
-            return False
         if levels is None:
-            self._awaited.add(provider)
+            self._awaited |= set() if known else {provider}
+        elif levels == (known or {}) and provider not in self._awaited:
+            return False
         else:
             self._awaited.discard(provider)
             self._found[provider] = GroupIndex(levels)

@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
+from headrace.config.groups import Levels
 from headrace.errors import HeadraceError, StateError
 from headrace.protocol.ticket import Ticket
 from headrace.providers.provider import Demand, Provider, Supply
 from headrace.providers.restarts import Restarts
 from headrace.providers.slurm.commands import Slurm, agent_launcher
 from headrace.providers.slurm.surroundings import allocation_id, noted_successor
+from headrace.providers.slurm.topology import find_topology
 from headrace.system.statedir import StateDir, try_lock
 
 _STOP_SECONDS = 3
@@ -54,6 +56,9 @@ class SlurmAllocation(Provider):
             self._restarted.append(self._launch(ticket, agent_launcher(self._job, host)))
         end = min((part.end for part in parts if part.end), default=0.0)
         return Supply({self._id: end}, sum(part.nodes for part in parts))
+
+    def find_topology(self) -> Levels:
+        return find_topology(self._slurm)
 
     def stop(self) -> None:
         if self._launcher:

@@ -12,11 +12,13 @@ from typing import Any
 
 import msgspec
 
+from headrace.config.groups import Levels
 from headrace.config.providers import ProviderConfig
 from headrace.protocol.ticket import Ticket
 from headrace.providers.autoscaler import Allocation, Backend, Submitted
 from headrace.providers.site import Site, exec_with_ticket
 from headrace.providers.slurm.commands import Slurm, agent_launcher
+from headrace.providers.slurm.topology import find_topology
 
 
 class SlurmBackend(Backend):
@@ -82,6 +84,9 @@ class SlurmBackend(Backend):
         if not self._clusters:  # srun cannot add a step to a job of another cluster
             launcher = self.site.for_nodes(agent_launcher(key, host))
             self.site.start(launcher, msgspec.json.encode(ticket).decode(), self._slurm.variables)
+
+    def find_topology(self) -> Levels:
+        return find_topology(self._slurm, self._clusters)
 
     def _id(self, job: str, cluster: str) -> str:
         return f"{job}@{cluster}" if self._several else job

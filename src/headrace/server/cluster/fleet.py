@@ -136,6 +136,9 @@ class Fleet:
         grows = any(each.grows for each in providers.values()) if providers else outlasts_nodes
         nodes.await_allocation(self.describe_next_allocation())
         nodes.expect(grows or bool(nest and nest.most_nodes), outlasts_nodes)
+        for poller in self.pollers:
+            if poller.topology is not None or poller.config.type == "slurm":
+                nodes.set_topology(poller.name, poller.topology)
         if nest and nest.most_nodes:
             nodes.declare_offers([Offer(most_nodes=nest.most_nodes, order_nodes=1)])
         else:
@@ -229,6 +232,7 @@ class Fleet:
 
     def _take_answer(self, poller: Poller, supply: Supply | None) -> None:
         if supply:
+            self._engine.core.nodes.set_topology(poller.name, poller.topology)
             self._update_groups()
             self.remove_surplus_nodes()
             for key, end in supply.ends.items():

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from headrace.config.groups import Levels
 from headrace.config.providers import UNNAMED, ProviderConfig
 from headrace.errors import HeadraceError
 from headrace.protocol.ticket import Ticket
@@ -39,6 +40,8 @@ class Poller:
         self.wanted = 0  # nodes, at the latest poll
         self.retired: set[str] = set()  # these two as in `Demand`
         self.joined: set[str] = set()
+        self.topology: Levels | None = None  # until the first poll has succeeded
+        self._mapped: set[str] = set()  # the allocations that ran when it was found
         self._asked_at = self._short_since = math.inf
         self._ticket: Ticket | None = None  # set from `start` until `stop`
         self._thread = ThreadPoolExecutor(1, "provider")
@@ -73,8 +76,20 @@ class Poller:
             demand = self._find_demand(self)
             self.wanted, self._asked_at = demand.nodes, time.monotonic()
             self._short_since = min(self._short_since, self._asked_at) if self.wanted else math.inf
-            self._pending = self._thread.submit(self.provider.poll, self._ticket, demand)
+            self._pending = self._thread.submit(self._ask, self._ticket, demand)
             self._pending.add_done_callback(lambda _: self._wake())
+
+    def _ask(self, ticket: Ticket, demand: Demand) -> Supply:
+        """Runs on the thread. Each new allocation may have nodes that the topology lacked."""
+        supply = self.provider.poll(ticket, demand)
+        if self.topology is None or supply.ends.keys() - self._mapped:
+            self._mapped = set(supply.ends)
+            try:
+                self.topology = self.provider.find_topology()
+            except HeadraceError as error:  # jobs can run without it
+                log.warning("provider %s: no topology: %s", self.name or UNNAMED, error)
+                self.topology = self.topology or {}
+        return supply
 
     def _take_answer(self) -> None:
         pending, self._pending, self._asked_at = self._pending, None, math.inf
