@@ -8,7 +8,7 @@ from headrace.config.providers import UNNAMED
 from headrace.formats import duration
 from headrace.formats.count import Count
 from headrace.formats.text import plural
-from headrace.model.resources.grouping import PROVIDER
+from headrace.model.resources.grouping import PROVIDER, groups_of
 from headrace.model.resources.shape import Part, Shape
 from headrace.sched.inventory import Inventory
 from headrace.sched.offer import Offer
@@ -37,11 +37,12 @@ class Prospects:
         inventory = self._inventory
         if reason := inventory.lack_of_pools(shape) or self._lack_of_levels(shape):
             return reason
+        awaits_groups = shape.grouping.tiers and self._grows and not inventory.could_fit(shape)
+        if awaits_groups and (reason := self._lack_of_large_groups(shape)):
+            return reason
         in_time = inventory.lasting(now, seconds)
         if self._grows and self._offers:
-            if inventory.could_fit(shape, in_time):
-                return None
-            return self._lack_of_large_groups(shape) or self._why_none(shape, seconds)
+            return None if inventory.could_fit(shape, in_time) else self._why_none(shape, seconds)
         if self._grows or (self._outlasts_nodes and (queued or not inventory.specs)):
             return None
         reason = inventory.why_never(shape)
@@ -69,7 +70,7 @@ class Prospects:
             each = max(shape.least.nodes // groups, 1)
             sizes = self._group_sizes.get(level, [each] * len(self._offers))
             if (enough := sum(size >= each for size in sizes)) < groups:
-                need = f"{plural(groups, level)} of {plural(each, 'node')}"
+                need = f"{groups_of(groups, level)} of {plural(each, 'node')}"
                 return f"it needs {need}, and the instance can have {enough} of that size"
         return None
 

@@ -79,6 +79,10 @@ class Topology:
         """Like `fitting.fit`, but within the shape's grouping, and on few groups."""
         if shape.ignores_groups or not (shape.grouping.tiers or self.dividing):
             return fit(free, shape, nodes, sockets, prefer)
+        if shape.grouping.rejoins:
+            joined = shape.grouped(span=False, rejoins=False)
+            if found := self.fit(free, joined, nodes, sockets, prefer):
+                return found
         return _Search(self, free, shape.grouping, sockets, prefer, packs=True).largest(
             shape, nodes
         )
@@ -153,13 +157,26 @@ class _Search:
                 nodes &= level.around(beside)
                 self._spread = self._grouping.spread or (name if count > 1 else self._spread)
             tiers = ()
-        for choice in self._provider_choices(shape, nodes):
-            if found := self._in_tiers(shape, choice, tiers):
-                return found
-        return None
+        choices = self._provider_choices(shape, nodes)
+        fits = filter(None, (self._in_tiers(shape, choice, tiers) for choice in choices))
+        several = self._topology.providers in self._topology.dividing[1:]  # and there are racks
+        if several and self._packs and not self._grouping.grows:
+            return min(fits, key=self._scatter, default=None)
+        return next(fits, None)
+
+    def _scatter(self, found: Fit) -> list[int]:
+        """How many groups it has at each level, from the top. Negated if it is to spread."""
+        nodes, spread = _nodes_of([found]), self._topology.levels.get(self._spread)
+        if spread:
+            return [-len(list(spread.touched_by(nodes)))]
+        return [len(list(level.touched_by(nodes))) for level in reversed(self._topology.dividing)]
 
     def _provider_choices(self, shape: Shape, nodes: int) -> Iterator[int]:
-        providers, (_, _, span, beside, _) = self._topology.providers, self._grouping
+        providers, span, beside = (
+            self._topology.providers,
+            self._grouping.span,
+            self._grouping.beside,
+        )
         if len(providers.groups) < 2 or (span and (self._spread or not self._packs)):
             yield nodes
             return

@@ -49,5 +49,6 @@ def test_a_job_is_split_over_two_sites_and_joined_again(hr, hosts, make_sshd):
         ("east", ["east", "west"]),
         ("west", ["east", "west"]),
     ]
+    assert "it is split over the providers" in job.why()
     holders[1].cancel()
     assert job.wait().success and job.output().splitlines()[-2:] == ["west of west"] * 2

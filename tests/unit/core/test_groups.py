@@ -252,5 +252,6 @@ def test_a_provider_s_topology_comes_late_and_outlasts_a_restart(make_model):
     assert dict(model.agents[1].running[job].location) == {"provider": "default", "switch": "s1"}
     model.finish(job)
     model.restart()
+    model.face.nodes.set_topology("", {})
     model.connect_all()
     assert ranks(model, model.start(nodes=3, system=same)) == [1, 2, 3]

@@ -143,6 +143,14 @@ def test_what_is_kept_for_a_join_comes_back(sites, trouble):
     assert not model.core.jobs and model.core.scheduler.nodes_idle() == 0xFF
 
 
+def test_a_range_is_joined_though_it_could_be_larger_if_split(sites):
+    model = sites()
+    holders = occupy(model, 0, 1, 4, 5)
+    job = model.start(nodes="2-8", system=SPAN | {"requeue": True})
+    free_up(model, holders[2:])
+    assert (ranks(model, job), model.job(job).attempt.number) == ([4, 5, 6, 7], 2)
+
+
 def test_any_other_job_stays_split(sites):
     model = sites()
     holders = occupy(model, 0, 1, 4, 5)

@@ -67,3 +67,20 @@ def test_a_provider_whose_nodes_do_not_come_has_stalled():
     assert not poller.is_stalled
     turn_until(reactor, lambda: poller.supply and poller.is_stalled)
     assert (poller.problem, poller.wanted) == (None, 1)
+
+
+def test_the_topology_is_asked_for_again_after_a_failure_and_for_a_new_allocation():
+    answers = [HeadraceError("scontrol failed"), {"switch": {"s": "n1"}}, {"switch": {"s": "n2"}}]
+
+    def find_topology():
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    reactor = Reactor()
+    poller = started(reactor, lambda: Supply({"7": 0}))
+    poller.provider.find_topology = find_topology
+    turn_until(reactor, lambda: poller.provider.polls > 3)
+    assert (poller.problem, poller.topology) == (None, {"switch": {"s": "n1"}})
+    poller.provider.answer = lambda: Supply({"8": 0})
+    turn_until(reactor, lambda: poller.topology == {"switch": {"s": "n2"}})

@@ -6,9 +6,7 @@ other is requeued, and what it needs there is kept for it while its tasks end.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
-from headrace.config.providers import UNNAMED
 from headrace.core.elastic.resizing import MANAGER, Resizing
 from headrace.core.elastic.sizes import units_of
 from headrace.core.job import Job
@@ -98,12 +96,11 @@ class Joining:
             size = len(units_of(job))
             size = max(size - size % shape.grouping.shares, shape.parts[0].size.minimum)
             shape = shape.sized(Count(size, size))
-        return replace(shape, grouping=shape.grouping._replace(span=False))
+        return shape.grouped(span=False)
 
     def _room(self, job: Job, shape: Shape) -> Claim | None:
         span = self._ledger.now, job.duration
         return self._allocation.scheduler.room_to_move(job.current.holding.claim, shape, span)
 
     def _providers(self, ranks: Iterable[int]) -> set[str]:
-        names = {self._registry.known[rank].provider for rank in ranks}
-        return {name or UNNAMED for name in names if name is not None}
+        return set(self._registry.providers_of(ranks))

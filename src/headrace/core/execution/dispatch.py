@@ -5,7 +5,6 @@ from signal import SIGALRM, SIGTERM
 
 from msgspec.structs import replace
 
-from headrace.config.providers import UNNAMED
 from headrace.config.settings import NodeConfig
 from headrace.core.execution.retries import INTERRUPTIONS
 from headrace.core.job import Job
@@ -58,8 +57,7 @@ class Dispatch:
         for rank, launch in orders:
             if (node := known.get(rank)) and (node.group or groups.exist):
                 if providers is None:
-                    names = (known[each].provider for each in sorted(ranks) if each in known)
-                    providers = tuple({name or UNNAMED: None for name in names if name is not None})
+                    providers = self._registry.providers_of(ranks)
                 launch.location = tuple(groups.with_provider(node).items())
                 launch.providers = providers
 

@@ -39,11 +39,11 @@ class NodeGroups:
         return provider | self.of(node)
 
     def set_topology(self, provider: str, levels: Levels | None) -> bool:
-        """Returns False if nothing has changed."""
+        """Returns False if nothing has changed. A site that fails to answer keeps what it had."""
         known = self._topologies.get(provider)
         if levels is None:
             self._awaited |= set() if known else {provider}
-        elif levels == (known or {}) and provider not in self._awaited:
+        elif (levels := levels or known or {}) == (known or {}) and provider not in self._awaited:
             return False
         else:
             self._awaited.discard(provider)

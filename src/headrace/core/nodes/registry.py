@@ -4,10 +4,11 @@ Each change is passed on to the scheduler, which may use the nodes that are in t
 drained. Drains and the ends of allocations are stored with the step, and so survive a restart.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from headrace.config.groups import Levels
+from headrace.config.providers import UNNAMED
 from headrace.config.settings import ResourcesConfig
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
@@ -58,6 +59,11 @@ class NodeRegistry:
 
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
+
+    def providers_of(self, ranks: Iterable[int]) -> tuple[str, ...]:
+        """The names that users see, in the order of the ranks."""
+        names = (self.known[rank].provider for rank in sorted(ranks) if rank in self.known)
+        return tuple({name or UNNAMED: None for name in names if name is not None})
 
     def idle_since(self, rank: int, time: float) -> bool:
         return not self.holders.get(rank) and self.busy_at.setdefault(rank, self._ledger.now) < time

@@ -238,6 +238,8 @@ class Allocation:
             shapes = (wanted_growth(job),)
         elif job.template.elasticity.malleable:
             shapes = (shapes[0].seed,)
+        elif job.attempt and shapes[0].grouping.is_split_at_will:
+            shapes = tuple(shape.grouped(rejoins=True) for shape in shapes)
         first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
         request = ResourceRequest(
             *(job.id, job.userid, job.priority or 0, job.t_submit, seconds),

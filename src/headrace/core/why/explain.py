@@ -37,7 +37,7 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
     if job.state is INACTIVE:
         text = _ended(inquiry, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
-        text = _running(job, inquiry.now)
+        text = _running(job, inquiry.now) + _split(inquiry, job)
     elif job.state is DEPEND:
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
@@ -119,6 +119,13 @@ def _running(job: Job, now: float) -> str:
         waits = "resources" if attempt.resizing.growing else "the program to give them up"
         text += f"; it is {attempt.resizing.activity} by {resize.count}, and waits for {waits}"
     return text
+
+
+def _split(inquiry: Inquiry, job: Job) -> str:
+    if not job.shape.grouping.span:
+        return ""
+    names = inquiry.core.registry.providers_of(job.current.on_rank)
+    return f"; it is split over the providers {' and '.join(names)}" if names[1:] else ""
 
 
 def _hosts(attempt: Attempt, shards: Iterable[int]) -> str:

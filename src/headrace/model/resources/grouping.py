@@ -17,6 +17,7 @@ class Grouping(NamedTuple):
     span: bool = False  # whether it may have nodes of several providers
     beside: int = 0  # for a growth, the nodes that the job holds, with a bit for each rank
     grows: bool = False  # whether it should start where it has the most room to grow
+    rejoins: bool = False  # whether one provider is worth more to it than a larger size
 
     @property
     def levels(self) -> list[str]:
@@ -45,11 +46,15 @@ class Grouping(NamedTuple):
 
     def describe(self) -> str:
         """Such as "in one rack" or "in one row, in 3 racks". Empty without tiers."""
-        counted = (f"one {name}" if n == 1 else plural(n, name) for name, n in self.tiers)
+        counted = (f"one {name}" if n == 1 else groups_of(n, name) for name, n in self.tiers)
         return "in " + ", in ".join(counted) if self.tiers else ""
 
 
 ANYWHERE = Grouping()
+
+
+def groups_of(count: int, level: str) -> str:
+    return f"{count} {level}es" if count != 1 and level.endswith("ch") else plural(count, level)
 
 
 def read_grouping(table: Any) -> Grouping:

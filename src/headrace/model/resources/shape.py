@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from headrace.errors import FormatError, RefusedError
 from headrace.formats.count import MAX_COUNT, Count, parse_count
@@ -124,7 +124,7 @@ class Shape:
     @cached_property
     def seed(self) -> "Shape":
         """What a malleable job starts as: its minimum, where it has the most room to grow."""
-        return replace(self.smallest, grouping=self.grouping._replace(grows=True))
+        return self.smallest.grouped(grows=True)
 
     def without(self, kind: Kind) -> "Shape":
         """As if it needed none of that kind."""
@@ -148,8 +148,11 @@ class Shape:
 
     def beside(self, ranks: Iterable[int]) -> "Shape":
         """As a growth of a job that holds these nodes."""
-        held = sum(1 << rank for rank in set(ranks))
-        return replace(self, grouping=self.grouping._replace(beside=held))
+        return self.grouped(beside=sum(1 << rank for rank in set(ranks)))
+
+    def grouped(self, **changes: Any) -> "Shape":
+        """With these fields of its `Grouping` changed."""
+        return replace(self, grouping=self.grouping._replace(**changes))
 
 
 def read_shape(document: Tree) -> Shape:

@@ -18,6 +18,8 @@ from headrace.system.reactor import Reactor, Timer
 
 log = logging.getLogger(__name__)
 
+_TOPOLOGY_TRIES = 3
+
 
 class Poller:
     def __init__(
@@ -42,6 +44,7 @@ class Poller:
         self.joined: set[str] = set()
         self.topology: Levels | None = None  # until the first poll has succeeded
         self._mapped: set[str] = set()  # the allocations that ran when it was found
+        self._topology_tries = 0  # that failed in a row
         self._asked_at = self._short_since = math.inf
         self._ticket: Ticket | None = None  # set from `start` until `stop`
         self._thread = ThreadPoolExecutor(1, "provider")
@@ -83,12 +86,15 @@ class Poller:
         """Runs on the thread. Each new allocation may have nodes that the topology lacked."""
         supply = self.provider.poll(ticket, demand)
         if self.topology is None or supply.ends.keys() - self._mapped:
-            self._mapped = set(supply.ends)
             try:
                 self.topology = self.provider.find_topology()
             except HeadraceError as error:  # jobs can run without it
+                if (tries := self._topology_tries + 1) < _TOPOLOGY_TRIES:
+                    self._topology_tries = tries
+                    return supply
                 log.warning("provider %s: no topology: %s", self.name or UNNAMED, error)
                 self.topology = self.topology or {}
+            self._mapped, self._topology_tries = set(supply.ends), 0
         return supply
 
     def _take_answer(self) -> None:
