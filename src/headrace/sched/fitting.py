@@ -69,8 +69,11 @@ def capacities(free: FreeResources, part: Part, nodes: int) -> list[tuple[int, i
         usable &= nodes & free.idle if part.exclusive else nodes
         return [(1, usable)] if usable else []
     need = part.slots[0].amount
-    classes = ((amount, free.classes[amount] & nodes) for amount in covering(free.classes, need))
-    return [(times_within(amount, need), members) for amount, members in classes if members]
+    alike: dict[int, int] = {}
+    for amount in covering(free.classes, need):
+        each = times_within(amount, need)
+        alike[each] = alike.get(each, 0) | free.classes[amount]
+    return [(each, usable) for each, members in alike.items() if (usable := members & nodes)]
 
 
 def take_sockets(free: list[int], slot: Slot) -> list[int] | None:

@@ -22,6 +22,10 @@ class _Fields(NamedTuple):
     highest: int
 
 
+def units_within(capacities: Capacities, nodes: int) -> int:
+    return sum(each * (members & nodes).bit_count() for each, members in capacities)
+
+
 class Level:
     def __init__(self) -> None:
         self.groups: dict[str, int] = {}  # the nodes of each, by its name
@@ -79,8 +83,7 @@ class Level:
         measured: list[tuple[int, int]] = []
 
         def measure(group: int) -> None:
-            units = sum(each * (members & group).bit_count() for each, members in capacities)
-            heappush(measured, (-units, group))
+            heappush(measured, (-units_within(capacities, group), group))
 
         layers = [nodes & self._fields.nodes]
         for group in self.touched_by(nodes ^ layers[0]):

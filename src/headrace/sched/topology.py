@@ -20,7 +20,7 @@ from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit, FreeSockets, capacities, fit
 from headrace.sched.free import FreeResources
 from headrace.sched.interface import NodeSpec
-from headrace.sched.levels import Capacities, Level
+from headrace.sched.levels import Capacities, Level, units_within
 
 _MOST_NAMED = 4  # groups, in a sentence
 
@@ -202,14 +202,15 @@ class _Search:
         chosen = list(islice(fits, count))
         return self._merged(shape, chosen) if len(chosen) == count else None
 
-    def _groups(self, level: Level, shape: Shape, nodes: int, least: int = 0) -> Iterator[int]:
-        """Those that may hold the shape, or that have `least` nodes for it, the best first."""
+    def _groups(self, level: Level, shape: Shape, nodes: int, need: int = 0) -> Iterator[int]:
+        """Those with room for all the shape's units, or for `need` of them, the best first."""
         if not (room := _capacities(self._free, shape, nodes)):
             return iter(())
-        least = least or -(-_units(shape) // max(each for each, _ in room))
+        need, most = need or _units(shape), max(each for each, _ in room)
         if self._grouping.grows and self._packs:
-            return (group for units, group in level.fullest_first(room) if units >= least)
-        return level.holding(sum(members for _, members in room), least, self._prefer)
+            return (group for units, group in level.fullest_first(room) if units >= need)
+        groups = level.holding(sum(members for _, members in room), -(-need // most), self._prefer)
+        return (group for group in groups if most == 1 or units_within(room, group) >= need)
 
     def _packed(self, shape: Shape, nodes: int, found: Fit) -> Fit | None:
         """In the smallest single group that holds it, and on the fewest groups within that."""
@@ -218,24 +219,31 @@ class _Search:
         if not (self._grouping.grows or any(level.divides(taken) for level in levels)):
             return found
         for index, level in enumerate([] if beside else levels):
-            groups = self._groups(level, shape, nodes)
-            if group := next((group for group in groups if self._fit(shape, nodes & group)), 0):
-                nodes, levels = nodes & group, levels[:index]
+            if single := self._first_fit(shape, nodes, self._groups(level, shape, nodes)):
+                (nodes, found), levels = single, levels[:index]
                 break
         for level in reversed(levels):
-            nodes = self._fewest(level, shape, nodes)
-        return self._fit(shape, nodes)
+            choices = self._widening(level, shape, nodes)
+            nodes, found = self._first_fit(shape, nodes, choices) or (nodes, found)
+        return found
 
-    def _fewest(self, level: Level, shape: Shape, nodes: int) -> int:
-        """Narrows the nodes to the groups that the job holds already, and then the fullest."""
+    def _first_fit(
+        self, shape: Shape, nodes: int, choices: Iterable[int]
+    ) -> tuple[int, Fit] | None:
+        for choice in choices:
+            if found := self._fit(shape, nodes & choice):
+                return nodes & choice, found
+        return None
+
+    def _widening(self, level: Level, shape: Shape, nodes: int) -> Iterator[int]:
+        """Ever more groups that have room together: the job's own, and then the fullest."""
         chosen, room = level.around(self._grouping.beside), _capacities(self._free, shape, nodes)
-        total = sum(each * (members & chosen).bit_count() for each, members in room)
+        total = units_within(room, chosen)
         others = level.fullest_first([(each, members & ~chosen) for each, members in room])
         for units, group in chain([(0, 0)], others):
             chosen, total = chosen | group, total + units
-            if total >= _units(shape) and self._fit(shape, nodes & chosen):
-                return nodes & chosen
-        return nodes
+            if total >= _units(shape):
+                yield chosen
 
     def _spread_out(self, shape: Shape, nodes: int, found: Fit) -> Fit | None:
         """Dealt evenly to the groups that have room, beginning with those new to the job."""
