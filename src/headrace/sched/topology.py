@@ -52,6 +52,7 @@ class Topology:
     def __init__(self) -> None:
         self.providers = Level()
         self.levels = {PROVIDER: self.providers}
+        self._is_flat = True  # there are no groups, and one provider at most
         self._dividing: list[Level] | None = []
 
     def define(self, rank: int, spec: NodeSpec | None) -> None:
@@ -62,6 +63,7 @@ class Topology:
             self.levels[name] = Level()
         for name, level in self.levels.items():
             level.assign(rank, names.get(name))
+        self._is_flat = len(self.levels) == 1 and len(self.providers.groups) < 2
         self._dividing = None
 
     @property
@@ -77,7 +79,7 @@ class Topology:
         self, free: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int = 0
     ) -> Fit | None:
         """Like `fitting.fit`, but within the shape's grouping, and on few groups."""
-        if shape.ignores_groups or not (shape.grouping.tiers or self.dividing):
+        if (self._is_flat and not shape.grouping.tiers) or shape.ignores_groups:
             return fit(free, shape, nodes, sockets, prefer)
         if shape.grouping.rejoins:
             joined = shape.grouped(span=False, rejoins=False)
@@ -90,7 +92,7 @@ class Topology:
     def fits(self, free: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets) -> bool:
         """Whether `fit` would find anything, which takes less work."""
         shape = shape.smallest
-        if not (shape.grouping.tiers or len(self.providers.groups) > 1):
+        if not shape.grouping.tiers and (self._is_flat or len(self.providers.groups) < 2):
             return bool(fit(free, shape, nodes, sockets))
         return bool(
             _Search(self, free, shape.grouping, sockets, 0, packs=False).largest(shape, nodes)
