@@ -75,6 +75,11 @@ class Describe(TypedDict):
     agents: list[Tree]
 
 
+class LastChunks(TypedDict):
+    chunks: list[tuple[int, int, int]]  # the job, the attempt, and the size of its part
+    payload: NotRequired[bytes]
+
+
 class Follow(TypedDict):
     cursors: dict[Literal["main", "exec", "output"], int]
     more: bool

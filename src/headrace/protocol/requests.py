@@ -163,6 +163,12 @@ class Follow(AboutJob["replies.Follow"]):
     wait: bool = False
 
 
+class LastChunks(Request["replies.LastChunks"]):
+    """The last chunk of each job's standard output from task 0, if that is a small one."""
+
+    ids: Annotated[Sequence[Number], Meta(max_length=6 * PAGE_ROWS)]
+
+
 class CancelAll(Request["replies.Count"]):
     userid: int | None
     statuses: list[str]

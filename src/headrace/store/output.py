@@ -59,6 +59,16 @@ class Outputs:
             del rows[1:]
         return b"".join(data for _, data in reversed(rows))
 
+    def last_small_chunk(self, job_id: int) -> tuple[int, bytes] | None:
+        """With its attempt, if the job's very last chunk is small and task 0's standard output."""
+        row: tuple[int, bytes] | None = self._database.read(
+            "SELECT attempt, data FROM output "
+            "WHERE id = (SELECT max(id) FROM output WHERE job = ?) "
+            "AND task = 0 AND stream = 1 AND length(data) <= 2048",
+            (job_id,),
+        ).fetchone()
+        return row
+
     def page(self, job_id: int, after: int) -> OutputPage:
         rows = self._database.read(
             "SELECT id, attempt, task, stream, timestamp, data FROM output "

@@ -16,6 +16,7 @@ from headrace.formats.jobid import ENCODINGS, JobID, base58
 from headrace.formats.text import to_bytes
 from headrace.model.jobspec.shell_options import parse_affinity_map
 from headrace.protocol.agent_messages import Run
+from headrace.protocol.forks import CALL_VARIABLE
 from headrace.system.machine import gpu_variables
 from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE
 
@@ -36,6 +37,9 @@ class Placement:
         # By local id: each task's group, and its place in that.
         self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
         self._command: list[str] = fastjson.loads(run.command)  # of the first task
+        # Any user can read a process's arguments, so a call's own go in a variable.
+        has_call = program.interpreter and self._command[-2:-1] == ["call"]
+        self._call = self._command.pop() if has_call else ""
         self._copy = run.copy
         self._shown_id = ("f" if program.ascii_ids else "ƒ") + base58(launch.job)
         # Prepare the first task now, unless it needs ids that a prefetched job gets at its start.
@@ -98,6 +102,8 @@ class Placement:
             b"FLUX_JOB_TMPDIR": to_bytes(self.tmpdir),
             TAG_VARIABLE: self.tag,
         }
+        if self._call:
+            own[CALL_VARIABLE.encode()] = to_bytes(self._call)
         if self._copy is not None:
             own[b"FLUX_JOB_CC"] = b"%d" % self._copy
         if launch.location or launch.providers:

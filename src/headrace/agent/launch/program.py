@@ -1,5 +1,6 @@
 """What the jobs of one template have in common, prepared once for all their launches."""
 
+import json
 import os
 
 from headrace.agent.launch.inheritance import plan_inheritance
@@ -39,6 +40,8 @@ class Program:
         self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.instance: Tree | None = options.get("instance")
+        # For an `Executor`'s call: the settings of the interpreter that it can be forked from.
+        self.interpreter = json.dumps(options["interpreter"]) if "interpreter" in options else ""
         self.is_on_end = get_path(system, "job.name") == "on-end" and "on-end" in jobspec[
             "attributes"
         ].get("user", {})

@@ -1,35 +1,54 @@
 """The public `Executor`."""
 
 import concurrent.futures
+import contextlib
 import copy
+import io
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
 from headrace.client.executor.future import CallFuture
-from headrace.client.executor.packing import check_options, name_of, pack_call
+from headrace.client.executor.outcome import Outcome, decode
+from headrace.client.executor.packing import check_options, name_of, new_interpreter, pack_call
 from headrace.client.follow.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.job import Job
 from headrace.client.jobspec.jobspec import Jobspec
 from headrace.client.jobspec.options import JobOptions
+from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
+from headrace.protocol import requests
 
 T = TypeVar("T")
 
+_GATHER_SECONDS = 0.02  # `map` submits together the calls that it packs in this time
+
 
 class Executor(concurrent.futures.Executor):
-    """Runs each Python call as a job, in a new interpreter. Threads may share it."""
+    """Runs each Python call as a job, forked from a warm interpreter. Threads may share it."""
 
-    def __init__(self, instance: Instance | None = None, **options: Unpack[JobOptions]) -> None:
-        """By default on the instance that commands use. The options hold for every call."""
+    def __init__(
+        self,
+        instance: Instance | None = None,
+        *,
+        preload: Iterable[str] = (),
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """By default on the instance that commands use. The options hold for every call.
+
+        `preload` names modules to import once in each interpreter, and not in each call.
+        """
         if not isinstance(instance, Instance | None):
             raise TypeError(f"an Executor takes an Instance or None, not {instance!r}")
         check_options(options)
         self._options = options
+        self._interpreter = new_interpreter(preload)
         self._calls = _Calls(instance)
 
     def with_options(self, **options: Unpack[JobOptions]) -> Self:
@@ -44,7 +63,7 @@ class Executor(concurrent.futures.Executor):
 
         A future anywhere among the arguments is replaced by its result, and the job depends on it.
         """
-        return self._calls.add(pack_call(fn, args, kwargs, self._options, self._calls.job_of))
+        return self._calls.add([self._pack(fn, args, kwargs)])[0]
 
     def map(
         self,
@@ -59,10 +78,11 @@ class Executor(concurrent.futures.Executor):
         rows = zip(*iterables, strict=False)
         chunks = iter(lambda: list(islice(rows, chunksize)), [])
         named = self.with_options(name=self._options.get("name") or name_of(fn))
-        results = concurrent.futures.Executor.map(
-            named, _call_each, ((fn, chunk) for chunk in chunks), timeout=timeout
-        )
-        return (result for chunk in results for result in chunk)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        futures: list[CallFuture] = []
+        for batch in _gathered(named._pack(_call_each, ((fn, chunk),), {}) for chunk in chunks):
+            futures += self._calls.add(batch)
+        return _results(futures[::-1], deadline)
 
     def job(self, future: Future[Any]) -> Job:
         """The job behind a future: to read what it printed, or to cancel it while it runs."""
@@ -74,6 +94,9 @@ class Executor(concurrent.futures.Executor):
         """Takes no more calls. The instance stays up."""
         self._calls.close(wait, cancel_futures)
 
+    def _pack(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Jobspec:
+        return pack_call(fn, args, kwargs, self._options, self._interpreter, self._calls.job_of)
+
 
 class _Calls:
     """What an executor shares with its variants."""
@@ -81,7 +104,10 @@ class _Calls:
     def __init__(self, instance: Instance | None) -> None:
         self._is_connected_here = instance is None
         self._instance = instance or connect()
-        self._endings = EndCallbacks(pool_of(self._instance).address, daemon=False)
+        self._endings = EndCallbacks(
+            pool_of(self._instance).address, daemon=False, before=self._read_outcomes
+        )
+        self._outcomes: dict[int, Outcome | None] = {}  # of the jobs that have just ended
         self._lock = threading.Lock()
         self._unsettled: dict[CallFuture, None] = {}
         self._closed = False
@@ -93,20 +119,34 @@ class _Calls:
             return future.job.id
         return None
 
-    def add(self, jobspec: Jobspec) -> CallFuture:
-        def settle(ending: JobInfo | Exception) -> None:
-            future.settle(ending)
-            with self._lock:
-                del self._unsettled[future]
-            self._let_go()
-
+    def add(self, jobspecs: list[Jobspec]) -> list[CallFuture]:
         with self._lock:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            future = CallFuture(self._instance, self._instance.submit(jobspec))
-            self._unsettled[future] = None
-            self._endings.add(future.job.id, settle)
-        return future
+            jobs = self._instance.submit_many(jobspecs)
+            futures = [CallFuture(self._instance, job) for job in jobs]
+            for future in futures:
+                self._unsettled[future] = None
+                self._endings.add(future.job.id, partial(self._settle, future))
+        return futures
+
+    def _read_outcomes(self, ended: list[JobInfo]) -> None:
+        """The small ones, in one request. Any other is read by its future."""
+        attempts = {int(info.id): info.attempt for info in ended if info.success}
+        if len(attempts) < 2:
+            return
+        with contextlib.suppress(HeadraceError):
+            reply = pool_of(self._instance).call(requests.LastChunks(ids=list(attempts)))
+            payload = io.BytesIO(reply.get("payload", b""))
+            for job_id, attempt, size in reply["chunks"]:
+                outcome = decode(payload.read(size))
+                self._outcomes[job_id] = outcome if attempt == attempts[job_id] else None
+
+    def _settle(self, future: CallFuture, ending: JobInfo | Exception) -> None:
+        future.settle(ending, self._outcomes.pop(future.job.id, None))
+        del self._unsettled[future]  # without the lock, which a submit holds while it waits
+        if self._closed:
+            self._let_go()
 
     def close(self, wait: bool, cancel: bool) -> None:
         with self._lock:
@@ -123,6 +163,29 @@ class _Calls:
     def _let_go(self) -> None:
         if self._is_connected_here and self._closed and not self._unsettled:
             pool_of(self._instance).close()
+
+
+def _gathered(jobspecs: Iterable[Jobspec]) -> Iterator[list[Jobspec]]:
+    """The first comes alone, so that its interpreter starts while the others are packed."""
+    batch, due = [], 0.0
+    for jobspec in jobspecs:
+        batch.append(jobspec)
+        if time.monotonic() >= due:
+            yield batch
+            batch, due = [], time.monotonic() + _GATHER_SECONDS
+    if batch:
+        yield batch
+
+
+def _results(latest_first: list[CallFuture], deadline: float | None) -> Iterator[Any]:
+    try:
+        while latest_first:
+            chunk = latest_first[-1].result(deadline and deadline - time.monotonic())
+            latest_first.pop()
+            yield from chunk
+    finally:
+        for future in latest_first:
+            future.cancel()
 
 
 def _call_each(work: tuple[Callable[..., T], list[tuple[Any, ...]]]) -> list[T]:

@@ -10,6 +10,7 @@ from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, read
 from headrace.client.instance import Instance
 from headrace.client.job import Job
 from headrace.errors import RefusedError
+from headrace.formats.tree import get_path
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import PENDING, Result
 
@@ -41,7 +42,8 @@ class CallFuture(Future[Any]):
             return self.cancelled()
         return self._mark_cancelled()
 
-    def settle(self, ending: JobInfo | Exception) -> None:
+    def settle(self, ending: JobInfo | Exception, outcome: Outcome | None) -> None:
+        """`outcome` is that of task 0, if it has been read already."""
         if isinstance(ending, JobInfo) and ending.result is Result.CANCELED:
             self._mark_cancelled()
             return
@@ -49,7 +51,7 @@ class CallFuture(Future[Any]):
             try:
                 if isinstance(ending, Exception):
                     raise ending
-                result = self._result_from(ending)
+                result = self._result_from(ending, outcome)
             except BaseException as error:
                 self.set_exception(error.with_traceback(None))
             else:
@@ -62,15 +64,15 @@ class CallFuture(Future[Any]):
             self.set_running_or_notify_cancel()  # wakes `wait`, and may be called only once
         return True
 
-    def _result_from(self, info: JobInfo) -> Any:
+    def _result_from(self, info: JobInfo, outcome: Outcome | None) -> Any:
         if not info.success:
             raise self._failure(info)
-        outcomes = read_outcomes(self.job, info.attempt)
-        if 0 not in outcomes:
+        outcome = outcome or read_outcomes(self.job, info.attempt).get(0)
+        if outcome is None:
             raise _with_last_words(
                 f"{info.id} ({info.name}) exited before its call returned", self.job
             )
-        return _loaded(outcomes[0], self.job)
+        return _loaded(outcome, self.job)
 
     def _failure(self, info: JobInfo) -> BaseException:
         error = None
@@ -84,7 +86,10 @@ class CallFuture(Future[Any]):
 
 
 def _is_call(job: Job) -> bool:
-    return CALL_FILE in job.jobspec()["attributes"]["system"].get("files", {})
+    system = job.jobspec()["attributes"]["system"]
+    return bool(get_path(system, "shell.options.interpreter")) or CALL_FILE in system.get(
+        "files", {}
+    )
 
 
 def _raised_in(job: Job, info: JobInfo) -> BaseException | None:

@@ -6,14 +6,15 @@ So no file system need be shared, nothing is left to remove, and a purge takes i
 import base64
 import io
 import pickle
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import headrace
-from headrace.client.job import Job
 from headrace.errors import HeadraceError
-from headrace.model.jobspec.parts import JobspecParts
 
-CALL_FILE = "headrace-call"  # the file of the jobspec that holds the call
+if TYPE_CHECKING:  # a call's job starts sooner, and forks faster, without the client's modules
+    from headrace.client.job import Job
+
+CALL_FILE = "headrace-call"  # the file of the jobspec that holds a call, unless that is small
 # Whatever a site's Python prints as it starts comes before this.
 _MARK = b"\nheadrace-outcome:"
 
@@ -31,17 +32,20 @@ def encode(outcome: Outcome) -> bytes:
     return _MARK + base64.b64encode(pickle.dumps(tuple(outcome))) + b"\n"
 
 
-def read_outcomes(job: Job, attempt: int | None) -> dict[int, Outcome]:
+def decode(printed: bytes | bytearray) -> Outcome | None:
+    """None unless the text ends in a whole outcome."""
+    if _MARK in printed and printed.endswith(b"\n"):
+        return Outcome(*pickle.loads(base64.b64decode(printed.rpartition(_MARK)[2])))
+    return None
+
+
+def read_outcomes(job: "Job", attempt: int | None) -> dict[int, Outcome]:
     """By task, the first to report first. One that was killed as it wrote has none."""
     printed: dict[int, bytearray] = {}
     for chunk in job.chunks():
         if chunk.stream == "stdout" and chunk.attempt == attempt:
             printed.setdefault(chunk.task, bytearray()).extend(chunk.data)
-    return {
-        task: Outcome(*pickle.loads(base64.b64decode(data.rpartition(_MARK)[2])))
-        for task, data in printed.items()
-        if _MARK in data and data.endswith(b"\n")
-    }
+    return {task: outcome for task, data in printed.items() if (outcome := decode(data))}
 
 
 def result_of(job_id: int) -> Any:
@@ -68,6 +72,8 @@ class _Unpickler(pickle.Unpickler):
         if module.startswith("headrace."):
             if name in headrace.__all__:
                 return getattr(headrace, name)
+            if name == "JobspecParts":  # inside a `Jobspec`
+                return super().find_class("headrace.model.jobspec.parts", name)
             if name in _STORED_NAMES:
                 return _STORED_NAMES[name]
         return super().find_class(module, name)
@@ -76,6 +82,5 @@ class _Unpickler(pickle.Unpickler):
 # The private names that stored calls may hold.
 _STORED_NAMES = {
     "result_of": result_of,
-    "JobspecParts": JobspecParts,  # inside a `Jobspec`
     "_same": lambda value: value,  # version 0.1 wrote it for a future that had its result already
 }

@@ -8,6 +8,7 @@ import contextlib
 import os
 import pickle
 import sys
+import threading
 from importlib.machinery import ModuleSpec
 from types import FunctionType
 from typing import Any
@@ -25,10 +26,28 @@ def is_defined_by_script(value: object) -> bool:
 def install(definitions: dict[str, Any]) -> None:
     main = sys.modules["__main__"]
     vars(main).update(definitions)
-    # The call itself does not need the file, so it goes on without it.
-    with contextlib.suppress(Exception), open(_path(), "wb") as file:
-        cloudpickle.dump(definitions, file)
-        main.__spec__ = ModuleSpec(__name__, None)  # what `multiprocessing` has a child run
+    main.__spec__ = _ScriptSpec(definitions)
+
+
+class _ScriptSpec(ModuleSpec):
+    """Saves the definitions when `multiprocessing` asks which module a child is to run."""
+
+    def __init__(self, definitions: dict[str, Any]) -> None:
+        super().__init__(__name__, None)
+        self._unsaved = definitions
+        self._lock = threading.RLock()
+
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute == "name":
+            self._save()
+        return super().__getattribute__(attribute)
+
+    def _save(self) -> None:
+        with self._lock:
+            definitions, self._unsaved = self._unsaved, {}
+            if definitions:
+                with contextlib.suppress(Exception), open(_path(), "wb") as file:
+                    cloudpickle.dump(definitions, file)
 
 
 def _path() -> str:
@@ -36,5 +55,6 @@ def _path() -> str:
 
 
 if __name__ == "__mp_main__":
-    with open(_path(), "rb") as _file:
+    # A child that needs none of the definitions goes on without them.
+    with contextlib.suppress(OSError, EOFError), open(_path(), "rb") as _file:
         globals().update(pickle.load(_file))

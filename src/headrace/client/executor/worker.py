@@ -1,23 +1,27 @@
 """The task of an `Executor`'s job: makes the call, and writes its outcome to standard output."""
 
+import base64
+import contextlib
 import io
 import os
 import pickle
 import sys
 import traceback
+from importlib import import_module
+from typing import BinaryIO
 
 import cloudpickle
 
 from headrace.client.executor import script
 from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, encode, unpickle
+from headrace.protocol.forks import CALL_VARIABLE
 
 
 def main() -> int:
     """The status tells the manager whether to retry, and whether to start what depends on it."""
     with open(os.dup(1), "wb") as channel:
         os.dup2(2, 1)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)  # or a signal would lose what it printed
+        _print_by_lines()
         try:
             outcome = Outcome(_call())
         except BaseException as error:
@@ -27,10 +31,41 @@ def main() -> int:
     return 0 if outcome.traceback is None else 1
 
 
+def warm_up(path: list[str], preload: list[str]) -> None:
+    """Does once what each call would do first. A module that fails, fails each call in its job."""
+    _print_by_lines()
+    with contextlib.suppress(BaseException):
+        _import(path, preload)
+    unpickle(io.BytesIO(cloudpickle.dumps(lambda: None)))
+    for entry in [entry for entry, finder in sys.path_importer_cache.items() if finder is None]:
+        del sys.path_importer_cache[entry]  # the directory may be made later
+
+
+def _print_by_lines() -> None:
+    """Or a signal would lose what the call has printed."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.line_buffering:
+        sys.stdout.reconfigure(line_buffering=True)
+
+
+def _import(path: list[str], preload: list[str]) -> None:
+    sys.path[:] = dict.fromkeys([*path, *sys.path])
+    for name in preload:
+        if name not in sys.modules:
+            import_module(name)
+
+
+def _open_call() -> BinaryIO:
+    """The agent moves a small call from the command, which any user could see, to a variable."""
+    if text := os.environ.pop(CALL_VARIABLE, None):
+        return io.BytesIO(base64.b64decode(text))
+    return open(os.path.join(os.environ["FLUX_JOB_TMPDIR"], CALL_FILE), "rb")
+
+
 def _call() -> bytes:
     is_first = os.environ["FLUX_TASK_RANK"] == "0"
-    with open(os.path.join(os.environ["FLUX_JOB_TMPDIR"], CALL_FILE), "rb") as file:
-        sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
+    with _open_call() as file:
+        setting = pickle.load(file)
+        _import(*(setting if isinstance(setting, tuple) else (setting, [])))  # as of version 0.1
         try:
             function, args, kwargs, *rest = unpickle(file)  # version 0.1 stored no rest
         except Exception as error:

@@ -20,12 +20,23 @@ from headrace.protocol import replies, requests
 Callback = Callable[[JobInfo | Exception], None]
 
 _POLL_MILLISECONDS = 10
+_CROWD_JOBS = 100  # with more to wait for, news is left to gather between requests
 _PATIENCE_SECONDS_PER_JOB = 0.0001
 
 
 class EndCallbacks:
-    def __init__(self, address: Address, *, daemon: bool) -> None:
-        """Unless it is a `daemon`, the program does not exit while a job is watched."""
+    def __init__(
+        self,
+        address: Address,
+        *,
+        daemon: bool,
+        before: Callable[[list[JobInfo]], None] = lambda ended: None,
+    ) -> None:
+        """Unless it is a `daemon`, the program does not exit while a job is watched.
+
+        `before` gets the jobs that have ended together, ahead of their callbacks.
+        """
+        self._before = before
         self._address = address
         self._daemon = daemon
         self._lock = threading.RLock()  # garbage collection may call `remove` at any point
@@ -95,6 +106,7 @@ class EndCallbacks:
                 ids = self._unsent[:IDS_PER_REQUEST]
                 del self._unsent[:IDS_PER_REQUEST]
                 patience = len(self._callbacks) * _PATIENCE_SECONDS_PER_JOB
+                is_crowded = len(self._callbacks) > _CROWD_JOBS and not self._unsent
             if ids:
                 self._send_ids(connection, ids)
                 told_at = time.monotonic()
@@ -109,6 +121,8 @@ class EndCallbacks:
                 if descriptor not in readable([descriptor, self._wake_fd]):
                     return
                 self._hand_out(connection.receive_once(request))
+            if is_crowded:
+                time.sleep(_POLL_MILLISECONDS / 1000)
 
     def _send_ids(self, connection: Connection, ids: list[int]) -> None:
         connection.send(request := _watch(ids, wait=False))
@@ -126,8 +140,8 @@ class EndCallbacks:
             self._hand_out(reply)
 
     def _hand_out(self, reply: replies.Watch) -> None:
-        for row, _ in reply["settled"]:
-            info = info_from_row(row)
+        self._before(ended := [info_from_row(row) for row, _ in reply["settled"]])
+        for info in ended:
             self._settle(info.id, info)
 
     def _settle(self, job_id: int, ending: JobInfo | Exception) -> None:

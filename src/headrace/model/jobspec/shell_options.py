@@ -183,6 +183,11 @@ def _table(value: Any, place: str) -> None:
     expect(value, place, dict)
 
 
+def _names(value: Any, place: str) -> None:
+    if not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        refuse(place, "must be a list of strings")
+
+
 def _per_resource(value: Any, place: str) -> None:
     check_keys(value, place, ("type",), ("count",))
     _one_of("node", "core")(value["type"], f"{place}.type")
@@ -216,6 +221,7 @@ _OPTIONS: Tree = {
     "exit-on-error": _one_of(True, False),
     "exit-timeout": _exit_timeout,
     "instance": {"waits": _one_of(True, False), "program": _one_of(True, False), "config": _table},
+    "interpreter": {"id": _path, "path": _names, "preload": _names},
     "mpi": _one_of("none", "mpich"),
     "pmi": _one_of("simple", "pmi1", "pmi2", "pmix", "off"),
     "pty": _window,

@@ -52,6 +52,16 @@ def _news(engine: Engine, request: requests.Follow) -> replies.Follow:
     return reply
 
 
+@reads(requests.LastChunks)
+def last_chunks(context: Context, call: Call, request: requests.LastChunks) -> replies.LastChunks:
+    outputs = context.engine.store.outputs
+    found = [(job, *chunk) for job in request.ids if (chunk := outputs.last_small_chunk(job))]
+    return {
+        "chunks": [(job, attempt, len(data)) for job, attempt, data in found],
+        "payload": b"".join(data for _, _, data in found),
+    }
+
+
 @reads(requests.Journal)
 def journal(context: Context, call: Call, request: requests.Journal) -> Waiting[replies.Journal]:
     engine = context.engine

@@ -26,6 +26,7 @@ _OPEN = (
 )
 _ABOUT_JOBS = (
     requests.Watch,
+    requests.LastChunks,
     requests.CancelJobs,
     requests.Declared,
     requests.Rerun,
