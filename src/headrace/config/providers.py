@@ -7,6 +7,7 @@ from msgspec import Meta, field, structs
 
 from headrace.config.queue_rules import Section
 from headrace.formats import duration, hostlist
+from headrace.formats.allocation_id import JOINED
 from headrace.formats.sizes import parse_size
 
 UNNAMED = "default"  # what users see `[provider]` called
@@ -93,6 +94,8 @@ def check_providers(unnamed: ProviderConfig, named: dict[str, ProviderConfig]) -
             raise ValueError(f"a provider's name has letters, digits and _.-, unlike {name!r}")
         if name == UNNAMED and unnamed.kind:
             raise ValueError(f"[provider] is called {name}; give providers.{name} another name")
+        if name == JOINED:
+            raise ValueError(f"{name} is for batch jobs that join; rename providers.{name}")
         if config.kind is None:
             raise ValueError(f"providers.{name} needs a type: {', '.join(_KEYS_BY_TYPE)}")
         if config.kind in ("slurm", "pbs") and not config.max_nodes:

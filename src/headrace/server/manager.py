@@ -196,6 +196,8 @@ class Manager:
         if self._phases.abandoned:
             return UnreachableError(f"the instance has stopped, since {state.path} {DISPLACED}")
         if awaited := self._context.fleet.describe_next_allocation():
+            if self._context.ownership.settings.temporary:
+                return UnreachableError("the instance has ended with its allocation")
             return UnreachableError(f"the instance is shut down; its jobs wait for {awaited}")
         start = f"headrace start --detach --state {shlex.quote(state.path)}"
         return UnreachableError(f"the instance is shut down; its pending jobs wait for `{start}`")

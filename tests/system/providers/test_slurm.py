@@ -3,6 +3,7 @@
 import shutil
 import time
 
+import psutil
 import pytest
 
 from support.harness import await_lines, kill_and_wait, wait_for_exit
@@ -87,6 +88,27 @@ def test_salloc_will_do_too(hr, slurm):
     )
     assert printed == "3 Nodes, 6 Cores, 0 GPUs"
     assert "no Slurm allocation" in hr.refusal(*start[1:], "true")
+
+
+def test_a_command_under_salloc_does_not_wait_for_an_allocation_that_cannot_come(hr, slurm):
+    up, start = hr.gate(), ("start", "--provider=slurm", "--config-path=site.toml")
+    job = "headrace", "run", "sh", "-c", f"echo > {up.path}; sleep 999"
+    user = hr.spawn(*start, *job, prefix=[*slurm.prefix, "salloc"])
+    up.path.read_text()
+    slurm("scancel", *slurm.jobs())
+    assert "its allocation ended" in user.communicate()[1] and user.returncode
+
+
+def test_a_lost_node_of_the_allocation_gets_a_new_agent(hr, slurm):
+    (hr.cwd / "site.toml").write_text(PROVIDER + "[node]\nlost-after = '3s'\n")
+    _, done = within_sbatch(hr, slurm, "-N2")
+    agent = psutil.Process(hr.agent_pid(1))
+    for process in (agent.parent(), agent):
+        process.kill()
+    slurm.until(lambda: sum(node.online for node in hr.instance.nodes()) == 1)
+    assert hr.sh("true", nodes=2).wait().success
+    assert [node.host for node in hr.instance.nodes()] == ["n1", "n2"]
+    done.open()
 
 
 def test_a_queue_resumes_in_the_next_allocation(hr, slurm):

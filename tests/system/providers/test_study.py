@@ -136,6 +136,16 @@ def test_a_second_allocation_joins_and_outlives_the_first(hr, slurm, login):
     slurm.until(lambda: not slurm.jobs())
 
 
+def test_a_batch_job_joins_a_manager_on_the_login_node_and_leaves_it_running(hr, slurm, login):
+    hr.start(config="[provider]\nlisten = '*'\n", prefix=login)
+    manager = ask(hr, login, "uptime")["pid"]
+    sbatch(hr, slurm, "headrace run -g1 touch ran", "--gpus=1")
+    slurm.until(lambda: not slurm.jobs())
+    assert (hr.cwd / "ran").exists()
+    after = ask(hr, login, "uptime")
+    assert (after["pid"], [agent["host"] for agent in after["agents"]]) == (manager, ["login"])
+
+
 def test_a_manager_with_only_the_login_node_hands_over(hr, slurm, login):
     up = hr.gate("up")
     job = hr.submit("sh", "-c", ONCE.format(up.path), prefix=login)

@@ -106,7 +106,8 @@ class Phases:
     def shut_down(self, interrupted: bool = False) -> None:
         if self.phase in (Phase.DORMANT, Phase.STARTING, Phase.RUNNING):
             self._interrupted = interrupted
-            if interrupted and self._fleet.lives_in_allocation and self.phase is not Phase.DORMANT:
+            resumes = self._fleet.lives_in_allocation and not self._settings.temporary
+            if interrupted and resumes and self.phase is not Phase.DORMANT:
                 self.ended = "idle"  # nobody meant to stop it, so commands go on working
             self._enter(Phase.CLOSING)
 
@@ -265,6 +266,10 @@ class Phases:
             return
         parent = self._settings.parent_pid
         has_parent = parent is not None and is_alive(parent)
+        if has_parent and self._ownership.reason == "start" and self._fleet.between_allocations:
+            log.warning("stopping, since the allocation has ended")  # salloc may leave us running
+            self.shut_down(interrupted=True)
+            return
         tied = self._settings.temporary or (self._settings.nest and self.phase is Phase.RUNNING)
         if tied and not has_parent:
             log.warning("shutting down, since the starting process is gone")
