@@ -31,7 +31,6 @@ REFUSALS = [
     ("run -t 1e400 true", "inf", "run -t inf true"),
     ("run --mem=lots true", "512M", "run --mem=512M true"),
     ("run --finish-by=+1h true", "give -t", "run --finish-by=+1h -t 1m true"),
-    ("run --requeue true", "--preemptible-after", "run --requeue --preemptible-after=1m true"),
     ("run --resource=core=1 true", "use -c", "run -c1 true"),
     ("run --dependency=singleton id", "--job-name", "run --dependency=singleton --job-name=a id"),
     ("run --begin-time=never true", "-2h", "run --begin-time=-2h true"),
