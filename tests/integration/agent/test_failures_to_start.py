@@ -58,9 +58,13 @@ def test_an_argument_too_long_for_the_kernel(hr):
     assert "too long" in info.exception.note
 
 
-@pytest.mark.parametrize("flag", ["--input", "--output"])
-def test_a_fifo_with_nobody_at_its_other_end_does_not_stall_the_node(hr, flag):
-    hr.start("--test-size=1", "--test-cores=2")
-    stuck = hr.instance.job(hr.submit(f"{flag}={hr.gate().path}", "cat"))
-    stuck.wait_event("alloc")
-    assert hr.sh("true").wait().success
+@pytest.mark.parametrize("path", ["link", "/dev/./stderr", "/dev/fd/10"])
+def test_no_path_reaches_a_descriptor_of_the_agent(hr, path):
+    (hr.cwd / "link").symlink_to("/dev/stderr")
+    assert "it names a descriptor" in hr.refusal("run", f"--output={path}", "echo", "stray")
+
+
+def test_a_link_to_a_file_is_followed(hr):
+    (hr.cwd / "link").symlink_to("file")
+    hr("run", "--output=link", "echo", "through")
+    assert hr("run", "--input=link", "cat").stdout == (hr.cwd / "file").read_text() == "through\n"

@@ -3,6 +3,8 @@
 import random
 from contextlib import closing
 
+import pytest
+
 from headrace.model.orders import STDERR_TAIL, Output
 from headrace.store.database import Database
 from headrace.store.output import Outputs
@@ -133,3 +135,19 @@ def test_a_shared_file_is_quoted_once_and_by_its_name(hr):
     hr.instance.wait([both, apart])
     assert both.why().endswith('its output ends: "once"')
     assert apart.why().endswith('its stderr ends: "once"')
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--input=/dev/stdin --output=/dev/stdout --error=/dev/stderr", ("o\n", "e\n", "")),
+        ("--output=/dev/fd/1", ("e\no\n", "", "")),
+        ("--output=/dev/stderr --error=f", ("", "o\n", "e\n")),
+        ("--output=f --error=/dev/stdout", ("", "", "e\no\n")),
+    ],
+)
+def test_the_standard_devices_are_the_jobs_own_streams(hr, flags, expected):
+    (file := hr.cwd / "f").touch()
+    done = hr("run", *flags.split(), "sh", "-c", "cat; echo e >&2", input="o\n")
+    texts = done.stdout, done.stderr, file.read_text()
+    assert tuple("".join(sorted(text.splitlines(True))) for text in texts) == expected

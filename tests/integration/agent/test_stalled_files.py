@@ -74,6 +74,30 @@ def test_a_reader_that_leaves_fails_the_job(hr, idle_reader):
     assert job.wait().exception.note == f"cannot write {hr.cwd}/out: Broken pipe"
 
 
+@pytest.mark.parametrize("flag", ["--input", "--output"])
+def test_a_job_waits_for_the_other_end_of_a_fifo_and_leaves_it_when_canceled(hr, flag):
+    hr.start("--test-size=1", "--test-cores=2")
+    os.mkfifo(fifo := hr.cwd / "fifo")
+    job = hr.instance.job(hr.submit(f"{flag}=fifo", "true"))
+    await_stall(job, f"to open {fifo}")
+    assert hr.sh("true").wait().success
+    job.cancel()
+    assert job.wait().result == "CANCELED"
+    reader = hr.instance.submit(["cat"], input=fifo)
+    hr.instance.submit(["echo", "through"], output=fifo)
+    assert reader.wait().success and reader.output() == "through\n"
+
+
+def test_a_silent_writer_is_enough_for_every_task_to_start(hr):
+    hr.start("--test-size=1", "--test-cores=2")
+    os.mkfifo(fifo := hr.cwd / "fifo")
+    job = hr.sh("echo up; cat", ntasks=2, input=fifo)
+    with open(fifo, "w") as writer:
+        await_condition(lambda: job.output() == "up\nup\n")
+        writer.write("late\n")
+    assert job.wait().success and job.output().count("late") == 1
+
+
 @needs_fuse
 def test_each_way_to_meet_a_hung_mount(hr, mount):
     hung = mount.path

@@ -181,7 +181,7 @@ class Stdio:
         program = self._placement.program
         template = program.output_paths[stream]
         if template is None:
-            return self._open_pipe(partial(self._capture, local, stream))
+            return self._open_pipe(partial(self._capture, local, program.captured_as[stream]))
         file = self._file(template, local, self._output_flags(template))
         if stream == 2:
             self._stderr_files[local] = file.path

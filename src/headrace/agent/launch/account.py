@@ -18,6 +18,11 @@ from headrace.agent.launch.inheritance import own_umask
 from headrace.agent.launch.spawn import Credentials
 from headrace.formats.text import to_bytes
 
+_MOST_LINKS = 40  # as in the kernel
+_NOT_ITS_OWN = (
+    "it names a descriptor, and a job gets none from its submitter; name a file or a FIFO"
+)
+
 
 class Account:
     """The agent's own user."""
@@ -35,7 +40,15 @@ class Account:
 
     def open(self, path: str, flags: int) -> int:
         # Opening a FIFO with nobody at its other end would otherwise wait for ever.
-        fd = self._open(to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY)
+        name, flags = to_bytes(path), flags | os.O_NONBLOCK | os.O_NOCTTY
+        try:
+            fd = self._open(name, flags | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno not in (errno.ELOOP, errno.EACCES):  # the latter in a sticky directory
+                raise
+            if _leads_to_our_descriptor(name):
+                raise OSError(errno.EBADF, _NOT_ITS_OWN, path) from None
+            fd = self._open(name, flags)
         os.set_blocking(fd, True)
         return fd
 
@@ -129,6 +142,18 @@ class Guest(Account):
             parent.send(json.dumps([error.errno, error.strerror, name]).encode())
         finally:
             os._exit(0)
+
+
+def _leads_to_our_descriptor(path: bytes) -> bool:
+    """A link to /dev/stderr or /dev/fd/5 would open, and empty, the agent's log or spool."""
+    ours = os.path.realpath(b"/proc/self") + b"/"
+    for _ in range(_MOST_LINKS):
+        if not os.path.islink(path):
+            break
+        if (folder := os.path.realpath(os.path.dirname(path))).startswith(ours):
+            return True
+        path = os.path.join(folder, os.readlink(path))
+    return False
 
 
 OWN = Account()

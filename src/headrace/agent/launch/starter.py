@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from headrace.agent.io.stdio import File, Streams
 from headrace.agent.launch.account import Account
+from headrace.agent.launch.fifos import await_writer, open_for_reader
 from headrace.agent.launch.invocation import Invocation
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.spawn import Spawn, find_program, spawn
@@ -40,6 +41,7 @@ class Starter:
         self.pids: list[int] = []  # by local rank. The loop reads it, also if the start stalls.
         self._outputs: dict[str, int] = {}  # by path
         self._input = -1
+        self._inputs: set[str] = set()  # a FIFO's writer may be gone when a later task opens it
 
     def start(self, work: Work) -> None:
         """Raises a StartError, which it has also written to the task's stderr if that is a file."""
@@ -123,6 +125,9 @@ class Starter:
         if not file.flags & os.O_WRONLY:
             work.about_to("open", file.path)
             self._input = self._account.open(file.path, file.flags)
+            if file.path not in self._inputs:
+                self._inputs.add(file.path)
+                await_writer(work, self._input)
             return self._input
         fd = self._open_output(work, file)
         if file.writer is None:
@@ -135,7 +140,7 @@ class Starter:
     def _open_output(self, work: Work, file: File) -> int:
         if file.path not in self._outputs:
             work.about_to("open", file.path)
-            self._outputs[file.path] = self._account.open(file.path, file.flags)
+            self._outputs[file.path] = open_for_reader(work, self._account, file.path, file.flags)
         return self._outputs[file.path]
 
     def _write_error(self, work: Work, streams: Sequence[int | File], note: str) -> None:
@@ -143,7 +148,10 @@ class Starter:
         for stream, line in zip(streams[1:3], ("", f"headrace: {note}\n"), strict=True):
             with contextlib.suppress(OSError, AbandonedError):
                 if isinstance(stream, File):
-                    fd = self._open_output(work, stream)
+                    work.about_to("open", stream.path)
+                    if (fd := self._outputs.get(stream.path)) is None:  # with no wait for a reader
+                        fd = self._account.open(stream.path, stream.flags)
+                        self._outputs[stream.path] = fd
                     work.about_to("write to", stream.path)
                     os.write(fd, to_bytes(line))
 

@@ -8,6 +8,7 @@ from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.client.submission import Submission, submit_one
+from headrace.model.jobspec.streams import descriptor_named
 from headrace.views.ids import shown
 
 
@@ -28,7 +29,7 @@ def attend(args: Args, instance: Instance, job: Job, stdin_ranks: str | None) ->
         job=job,
         label=args.label_io,
         unbuffered=args.unbuffered,
-        feeds_input=args.input is None,
+        feeds_input=args.input is None or descriptor_named(args.input) == 0,
         stdin_ranks=stdin_ranks,
         show_events=args.verbose > 1,
         show_exec=args.verbose > 2,
