@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from headrace.formats import duration
+from headrace.formats.text import plural
 from headrace.model.resources.amount import GPUS, KINDS, Amount, amount_of
 from headrace.model.resources.requirement import describe_requirement, might_hold
 from headrace.model.resources.rset import whole_node
@@ -60,6 +61,9 @@ class Offer:
         if seconds > self.longest_seconds:
             longest = duration.encode(self.longest_seconds)
             return f"it needs {duration.encode(seconds)}, and an allocation lasts {longest}"
+        if 0 < self.most_nodes < shape.grouping.shares:
+            most = plural(self.most_nodes, "node")
+            return f"it must lie {shape.grouping.describe()}, and the instance has {most} at most"
         if not self.most_nodes or (self.sockets is None and any(s.sockets for s in shape.slots)):
             return None
         reason = self._largest.why_never(Shape(shape.parts))

@@ -225,3 +225,21 @@ def test_idle_nodes_in_other_racks_do_not_count(make_model):
     site.bring("cpu/2")
     site.model.start(nodes=2, system={"placement": same})
     assert site.demand == {"cpu": 1}
+
+
+def test_a_few_slots_in_two_racks_get_nodes_until_there_are_two_racks(make_model):
+    racks = {"rack": {"r0": "node[0-1]", "r1": "node[2-3]"}}
+    site = Site(make_model(nodes=0, resources={"groups": racks}), [CPU])
+    job = site.submit(shape="rack=2/slot/core")
+    for wanted in (2, 1, 1):
+        assert site.demand == {"cpu": wanted}
+        site.bring("cpu/1")
+    assert site.model.running() == [job]
+
+
+def test_a_split_job_gets_nodes_with_gpus_only_if_the_others_cannot_do(make_model):
+    site, span = Site(make_model(nodes=0), [GPU, CPU, BIG]), {"placement": {"span": True}}
+    site.model.start(nodes=6, system=span)
+    assert site.demand == {"cpu": 4, "big": 2}
+    site.status("big", stalled=True)
+    assert site.demand == {"cpu": 4, "big": 2, "gpu": 2}

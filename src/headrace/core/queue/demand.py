@@ -36,36 +36,61 @@ def find_demand(core: Core, now: float) -> dict[str, Wanted]:
     """For each provider that follows the demand, by name."""
     offers = [offer for offer in core.registry.providers.offers if offer.order_nodes]
     shares = {offer.name: _Share(core, offer) for offer in offers}
-    status = core.registry.providers.status
-
-    def deal(takers: list[_Share], shape: Shape, count: int, usable: int) -> None:
-        for share in takers:
-            taken = share.take(shape, count, usable)
-            if not status[share.offer.name].stalled and not (count := count - taken):
-                break
-
     for (shapes, seconds), count in _waiting(core).items():
-        if not (shape := next((s for s in shapes if providers_for(core, s, seconds)), None)):
-            continue
-        usable = core.scheduler.nodes_usable(shape, now, seconds)
-        if (fullest := core.scheduler.fullest_fit(shape)) and fullest.level != PROVIDER:
-            usable &= fullest.nodes  # idle nodes in other racks are of no use to it
-        able = [shares[offer.name] for offer in _able_alone(core, shape, seconds)]
-        roomy = [share for share in able if share.has_room_for(shape, usable)]
+        if shape := next((s for s in shapes if providers_for(core, s, seconds)), None):
+            _Dealer(core, shares, shape, seconds, now).deal(count)
+    return {name: share.wanted for name, share in shares.items()}
+
+
+class _Dealer:
+    """Deals the jobs of one class to the providers' shares."""
+
+    def __init__(
+        self, core: Core, shares: dict[str, "_Share"], shape: Shape, seconds: float, now: float
+    ) -> None:
+        self._core, self._shares, self._shape, self._seconds = core, shares, shape, seconds
+        self._usable = core.scheduler.nodes_usable(shape, now, seconds)
+        fullest = core.scheduler.fullest_fit(shape)
+        self._lacks_groups = bool(fullest and fullest.level != PROVIDER)
+        if fullest and self._lacks_groups:
+            self._usable &= fullest.nodes  # idle nodes in other racks are of no use to it
+
+    def deal(self, count: int) -> None:
+        shape, able = self._shape, self._able(self._shape)
+        roomy = [share for share in able if share.has_room_for(shape, self._usable)]
         if sites := dict(shape.grouping.tiers).get(PROVIDER):
-            each = shape.divided(sites)
-            for offer in _able_alone(core, each, seconds)[:sites]:
-                shares[offer.name].take(each, count, usable)
+            self._to_several(sites, count)
         elif shape.grouping.span and not roomy:
-            elsewhere = usable & core.scheduler.nodes_idle() & ~sum(s.own for s in shares.values())
-            for unit, number in _units_of(shape):
-                lacking = number * count - elsewhere.bit_count() * bool(unit.least.nodes)
-                able = [shares[offer.name] for offer in _able_alone(core, unit, seconds)]
-                deal(able, unit, max(lacking, 1), usable)
+            self._by_units(count)
         else:
             # A wide job goes where there is room for all of it. Failing that, any more nodes help.
-            deal(roomy or able[:1], shape, count, usable)
-    return {name: share.wanted for name, share in shares.items()}
+            self._in_turn(roomy or able[:1], shape, count)
+
+    def _to_several(self, sites: int, count: int) -> None:
+        each = self._shape.divided(sites).grouped(tiers=())
+        for share in self._able(each, spare_gpus=False):
+            share.take(each, count, self._usable, self._lacks_groups)
+            if not (share.stalled or (sites := sites - 1)):
+                break
+
+    def _by_units(self, count: int) -> None:
+        supplied = sum(share.own for share in self._shares.values())
+        elsewhere = (self._usable & self._core.scheduler.nodes_idle() & ~supplied).bit_count()
+        for unit, number in _units_of(self._shape):
+            able, there = self._able(unit), elsewhere if unit.least.nodes else 0
+            if there + sum(share.most_of(unit) for share in able if not share.stalled) < number:
+                able = self._able(unit, spare_gpus=False)
+            self._in_turn(able, unit, max(number * count - there, 1))
+
+    def _in_turn(self, takers: list["_Share"], shape: Shape, count: int) -> None:
+        for share in takers:
+            taken = share.take(shape, count, self._usable, self._lacks_groups)
+            if not share.stalled and not (count := count - taken):
+                break
+
+    def _able(self, shape: Shape, spare_gpus: bool = True) -> list["_Share"]:
+        offers = _able_alone(self._core, shape, self._seconds, spare_gpus)
+        return [self._shares[offer.name] for offer in offers]
 
 
 def providers_for(core: Core, shape: Shape, seconds: float) -> list[Offer]:
@@ -83,7 +108,7 @@ def _units_of(shape: Shape) -> Iterator[tuple[Shape, int]]:
         yield Shape((unit,), shape.pools, shape.requirement), part.size.minimum
 
 
-def _able_alone(core: Core, shape: Shape, seconds: float) -> list[Offer]:
+def _able_alone(core: Core, shape: Shape, seconds: float, spare_gpus: bool = True) -> list[Offer]:
     providers, scheduler = core.registry.providers, core.scheduler
     if scheduler.shortage(shape) in scheduler.pools:
         return []
@@ -98,7 +123,7 @@ def _able_alone(core: Core, shape: Shape, seconds: float) -> list[Offer]:
         return sorted(able, key=lambda offer: offer.gpus is None)
     # GPUs are dear, so they are left alone while a provider without any works, however slowly.
     plain = [offer for offer in able if not offer.gpus]
-    if any(not providers.status[offer.name].problem for offer in plain):
+    if spare_gpus and any(not providers.status[offer.name].problem for offer in plain):
         return plain
     return plain + [offer for offer in able if offer.gpus]
 
@@ -120,7 +145,7 @@ class _Share:
         self.offer = offer
         known = core.registry.known
         own = sum(1 << rank for rank, node in known.items() if node.provider == offer.name)
-        self.own = own
+        self.own, self.stalled = own, core.registry.providers.status[offer.name].stalled
         self._idle = self._unclaimed = own & core.scheduler.nodes_idle()
         left = (offer.most_nodes or _MOST_JOBS_SEEN) - own.bit_count()
         self._room = max(0, left - left % offer.order_nodes)  # in nodes
@@ -136,9 +161,17 @@ class _Share:
     def has_room_for(self, shape: Shape, usable: int) -> bool:
         return self._width(shape) <= self._room + (self._idle & usable).bit_count()
 
-    def take(self, shape: Shape, count: int, usable: int) -> int:
-        """Takes up to `count` jobs, which could run on the nodes `usable`. Returns how many."""
+    def most_of(self, shape: Shape) -> float:
+        """How many such jobs its nodes could hold at once, at its cap."""
+        return (self._room + self.own.bit_count()) / self._nodes_for(shape)
+
+    def take(self, shape: Shape, count: int, usable: int, lacks_groups: bool) -> int:
+        """Takes up to `count` jobs, which could run on the nodes `usable`. Returns how many.
+
+        With `lacks_groups`, those nodes are in the wrong groups, however many they are.
+        """
         offer, lacking = self.offer, self._width(shape) - (self._idle & usable).bit_count()
+        lacking = max(lacking, lacks_groups)
         if offer.alike and not offer.is_sized_for(shape):
             self._least = max(self._least, lacking)  # the first nodes will show what they are like
             return count
@@ -165,7 +198,8 @@ class _Share:
     def _width(self, shape: Shape) -> int:
         """The fewest nodes on which one job can run."""
         filled = self._nodes_for(shape) if self.offer.is_sized_for(shape) else 1
-        return max(shape.least.nodes, min(math.ceil(filled - _ROUNDING), self.offer.most_nodes), 1)
+        filled = max(math.ceil(filled - _ROUNDING), shape.grouping.shares)
+        return max(shape.least.nodes, min(filled, self.offer.most_nodes), 1)
 
 
 def _pieces_of(shape: Shape) -> Iterator[tuple[Amount, int, bool]]:
