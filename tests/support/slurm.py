@@ -180,5 +180,5 @@ def login(slurm, hr):
     """What goes before a command to run it on a login node."""
     node = LoginNode(slurm, hr.root)
     yield node.prefix
-    hr("shutdown", prefix=node.prefix)
+    hr("shutdown", prefix=node.prefix, status=None)
     node.close()
