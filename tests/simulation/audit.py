@@ -8,9 +8,9 @@ from types import FunctionType, ModuleType
 from headrace.agent.attempt import Attempt
 from headrace.core.job import Job
 from headrace.model.job.explanation import OUTPUT_LOST
-from headrace.model.job.info import JobInfo
 from headrace.model.job.states import INACTIVE, Result
 from headrace.store.listing import rows_by_id
+from headrace.store.rows import row_of
 
 
 def audit(cluster):
@@ -53,8 +53,8 @@ def _check_submits(judge, jobs):
 def _check_projections(disk, jobs):
     rows = rows_by_id(disk.database.connection, [job.id for job in jobs])
     for job in jobs:
-        listed = dict(zip(JobInfo.__annotations__, json.loads(rows[job.id]), strict=False))
-        assert listed["result"] == job.result, f"the listing of {job.id} is not its eventlog's"
+        folded = json.loads(json.dumps(row_of(job)))
+        assert json.loads(rows[job.id]) == folded, f"the listing of {job.id} is not its eventlog's"
     counted = Counter({status: count for _, status, count in disk.counts()})
     assert counted == Counter(str(job.result) for job in jobs), "the counts are not the jobs'"
 

@@ -28,6 +28,8 @@ from headrace.model.orders import (
 from headrace.model.resources.rset import NodeShare
 from headrace.store import lineage
 from headrace.store.database import Database
+from headrace.store.listing import rows_by_id
+from headrace.store.rows import row_of
 from headrace.store.store import Store
 
 from support.fake_agent import FakeAgent
@@ -43,8 +45,12 @@ def jobspec(command=("app",), system=None, **size):
         "version": 1,
         "resources": resources,
         "tasks": [{"command": list(command), "slot": slot, "count": task_count}],
-        "attributes": {"system": {"duration": 0, **(system or {})}},
+        "attributes": {"system": {"duration": 0, "cwd": "/", **(system or {})}},
     }
+
+
+def _as_json(values):
+    return fastjson.loads(fastjson.dumps(list(values)))
 
 
 class Model:
@@ -109,6 +115,7 @@ class Model:
         self.store.commit(step)
         if self._checker:
             self._checker.after_step(self.core, step)
+            self._check_stored(step)
         for job, event in step.events:
             self.journal.append((job.id, event.to_entry()))
             self.committed[job.id] = self.committed.get(job.id, 0) + 1
@@ -117,6 +124,15 @@ class Model:
                 agent.welcomed = True
                 agent.inbox.append((agent.sent, [order for to, order in step.orders if to == rank]))
         return step
+
+    def _check_stored(self, step):
+        """The compact forms read back as the very events and rows of the live jobs."""
+        first = self.store.events.last_seq - len(step.events)
+        for seq, job_id, event in self.store.events.journal(first) if step.events else ():
+            job, posted = step.events[seq - first - 1]
+            assert (job_id, _as_json(event)) == (job.id, _as_json(posted.to_entry()))
+        for job_id, row in rows_by_id(self.database.connection, list(step.jobs)).items():
+            assert fastjson.loads(row) == _as_json(row_of(step.jobs[job_id]))
 
     def settle(self):
         while True:

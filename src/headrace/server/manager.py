@@ -149,7 +149,7 @@ class Manager:
             wake(PREFETCH_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
-        self._context.watches.notify(step, agents.printed, self._engine.store.latest_rows)
+        self._context.watches.notify(step, agents.printed)
         agents.printed.clear()
         agents.dirty.clear()
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from headrace.formats.text import storable
 from headrace.model.constraint import TIME_OPERATORS, Term
-from headrace.model.job.info import ROW_FIELDS
 from headrace.model.resources.rset import NodeShare
 from headrace.store.database import json_list
+from headrace.store.rows import row_field
 
 # The nodes of each running job. Those of ended jobs are in the table `placements`.
 Running = Mapping[int, Sequence[NodeShare]]
@@ -90,10 +90,8 @@ class Conditions:
         return Term("nodes", [places, running])
 
 
-def row_field(name: str) -> str:
-    return f"json_extract(CAST(row AS TEXT), '$[{ROW_FIELDS.index(name)}]')"
-
-
 def _time_column(operator: str) -> str:
+    if operator == "t_inactive":
+        return "CASE WHEN fate NOTNULL THEN -jobs.position END"
     # A job is submitted and validated in one step, so these two times are equal.
     return "t_submit" if operator in ("t_submit", "t_depend") else row_field(operator)

@@ -1,16 +1,14 @@
 """The eventlogs. Main events share one sequence without gaps, which is the journal's cursor."""
 
 from collections.abc import Iterable
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 from headrace.core.job import Job
-from headrace.formats import fastjson
 from headrace.model.job.eventlog import Event
 from headrace.model.job.typed_event import TypedEvent
 from headrace.store.checksums import checksum, verify
 from headrace.store.database import Database
+from headrace.store.packing import pack, unpack
 
 EventRow = tuple[int, int, bytes, int | None]
 EVENT_COLUMNS = "job, seq, CAST(body AS BLOB), checksum"  # of an EventRow
@@ -31,19 +29,29 @@ class Events:
 
     def append(self, events: Iterable[tuple[Job, TypedEvent | Event]]) -> None:
         """A row holds consecutive events of one job, under the number of the last."""
-        rows = []
-        for job, pairs in groupby(events, itemgetter(0)):
-            run = [(event.timestamp, event.name, event.context) for _, event in pairs]
-            self.last_seq += len(run)
-            rows.append(_row(job.id, self.last_seq, run))
+        runs: list[tuple[int, list[TypedEvent | Event]]] = []
+        run: list[TypedEvent | Event] = []
+        latest, rows, seq = None, [], self.last_seq
+        for job, event in events:
+            if job is latest:
+                run.append(event)
+            else:
+                latest, run = job, [event]
+                runs.append((job.id, run))
+        for job_id, run in runs:
+            seq += len(run)
+            body = pack(run)
+            rows.append((job_id, seq, body, checksum(body, job_id, seq)))
+        self.last_seq = seq
         sql = "INSERT INTO events (job, seq, body, checksum) VALUES (?, ?, ?, ?)"
         self._database.write_many(sql, rows)
 
     def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
-        runs: dict[Job, list[object]] = {}
+        runs: dict[Job, list[TypedEvent]] = {}
         for job, event in events:
-            runs.setdefault(job, []).append((event.timestamp, event.name, event.context))
-        rows = [_row(job.id, job.exec_events, run) for job, run in runs.items()]
+            runs.setdefault(job, []).append(event)
+        bodies = ((job.id, job.exec_events, pack(run)) for job, run in runs.items())
+        rows = [(job_id, seq, body, checksum(body, job_id, seq)) for job_id, seq, body in bodies]
         self._database.write_many("INSERT INTO exec_events VALUES (?, ?, ?, ?)", rows)
 
     def page(self, job_id: int, log: str, after: int = 0, limit: int = _PAGE_ROWS) -> Page:
@@ -74,9 +82,4 @@ def numbered_events(rows: Iterable[EventRow], after: int) -> list[tuple[int, int
 
 def decode_events(job_id: int, seq: int, body: bytes, stored: int | None) -> list[Event]:
     verify(stored, body, job_id, seq)
-    return [Event(*fields) for fields in fastjson.loads(body)]
-
-
-def _row(job_id: int, seq: int, run: object) -> EventRow:
-    body = fastjson.dumps(run)
-    return job_id, seq, body, checksum(body, job_id, seq)
+    return [event if isinstance(event, Event) else event.to_entry() for event in unpack(body)]

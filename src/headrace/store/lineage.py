@@ -10,6 +10,7 @@ from headrace.model.job.fates import CANCELED, FAILED, KNOCK_ON
 from headrace.store.database import json_list
 from headrace.store.events import numbered_events
 from headrace.store.jobspecs import template_row
+from headrace.store.rows import STORED_ROW, expand
 
 _DEPENDENCIES = "attributes.system.dependencies"
 _NOT_RERUN = "id NOT IN (SELECT original FROM reruns)"
@@ -56,11 +57,11 @@ def root_causes(connection: sqlite3.Connection, dag: int, limit: int) -> list[tu
             UNION ALL
             SELECT root, count(*) {members} AND fate = ? GROUP BY root
         )
-        SELECT row, sum(taken) FROM causes JOIN jobs USING (id)
+        SELECT sum(taken), {STORED_ROW} FROM causes JOIN jobs USING (id)
         GROUP BY id ORDER BY fate = ?, id LIMIT ?
     """
     values = dag, FAILED, CANCELED, dag, KNOCK_ON, CANCELED, limit
-    return connection.execute(sql, values).fetchall()
+    return [(expand(*row), taken) for taken, *row in connection.execute(sql, values)]
 
 
 def member_ids(connection: sqlite3.Connection, dag: int) -> list[int]:

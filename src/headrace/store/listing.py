@@ -2,7 +2,7 @@
 
 Jobs are listed in three phases (pending, running, ended), and within a phase by position. Every
 index ends in (status, position), so a page is a merge of a few index ranges that are already in
-order. Rows are returned as the JSON that was stored.
+order. Rows are returned as JSON.
 """
 
 import re
@@ -14,6 +14,8 @@ from headrace.model.constraint import TIME_OPERATORS, Term
 from headrace.model.job.states import PENDING, RUNNING, Result, Status
 from headrace.store.conditions import Conditions, Running
 from headrace.store.database import json_list
+from headrace.store.rows import STORED_ROW, expand
+from headrace.store.user_index import any_user, has_user_index
 
 Cursor = tuple[int, float, int]  # the phase, position and id of the last row given
 
@@ -53,8 +55,9 @@ def list_jobs(
 
 
 def rows_by_id(connection: sqlite3.Connection, ids: Sequence[int]) -> dict[int, bytes]:
-    sql = f"SELECT id, row FROM jobs WHERE id IN ({json_list()})"
-    return dict(connection.execute(sql, (str(list(ids)),))) if ids else {}
+    sql = f"SELECT {STORED_ROW} FROM jobs WHERE id IN ({json_list()})"
+    rows = connection.execute(sql, (str(list(ids)),)) if ids else ()
+    return {row[1]: expand(*row) for row in rows}
 
 
 def latest_ids(
@@ -74,6 +77,12 @@ class _Query:
         self._statuses = frozenset(s for phase in PHASES for s in phase if s in present)
         for term in self._required:
             self._statuses &= _statuses_allowed(term)
+        self._indexed = tuple(_INDEXES)
+        if (users := self._values("userid")) is not None:
+            if has_user_index(connection):
+                self._indexed += ("userid",)
+            elif any_user(connection) not in users:
+                self._statuses = frozenset()
         others = [term for term in self._required if term.operator != "status"]
         self._condition = conditions.sql(Term("and", others))
         self._few = self._few_candidates()
@@ -128,8 +137,7 @@ class _Query:
         return next((term.values for term in self._required if term.operator == operator), None)
 
     def _best_column(self) -> str | None:
-        columns = (*_INDEXES, "userid")
-        return next((column for column in columns if _mergeable(self._values(column))), None)
+        return next((column for column in self._indexed if _mergeable(self._values(column))), None)
 
     def _end_bounds(self, position: str) -> list[str]:
         """Turns time filters into bounds on the position, which is minus a job's end time."""

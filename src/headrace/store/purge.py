@@ -10,9 +10,9 @@ from typing import Any
 
 from headrace.formats import hostlist, idset
 from headrace.model.job.states import Result
-from headrace.store.conditions import row_field
 from headrace.store.database import Database, json_list
 from headrace.store.projection import Projection
+from headrace.store.rows import row_field
 
 PURGED = "PURGED"  # a status in `counts`
 

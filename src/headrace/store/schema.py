@@ -195,6 +195,25 @@ CREATE INDEX numbers_by_number ON numbers (number);
 CREATE INDEX numbers_by_element ON numbers (array, element) WHERE array NOTNULL;
 """
 
+# Each job that ends has a lower position than the last. SQLite leaves pages half empty when keys
+# arrive in falling order, so these are stored in reverse and read backwards.
+_REVERSE_POSITIONS = """
+DROP INDEX jobs_by_status;
+DROP INDEX jobs_by_name;
+CREATE INDEX jobs_by_status ON jobs (status, position DESC, id DESC);
+CREATE INDEX jobs_by_name ON jobs (name, status, position DESC, id DESC);
+CREATE TABLE old_placements AS SELECT * FROM placements;
+DROP TABLE placements;
+CREATE TABLE placements (
+    place INTEGER NOT NULL,
+    position REAL NOT NULL,
+    job INTEGER NOT NULL,
+    PRIMARY KEY (place, position DESC, job DESC)
+) WITHOUT ROWID;
+INSERT INTO placements SELECT * FROM old_placements ORDER BY place, position DESC, job DESC;
+DROP TABLE old_placements;
+"""
+
 # Rewriting a long history would take minutes, so older jobs that have ended get no checksum.
 _ADD_CHECKSUMS = """
 CREATE TEMP TABLE chosen AS
@@ -220,6 +239,7 @@ def run_script(connection: sqlite3.Connection, script: str) -> None:
 
 def _to_version_3(connection: sqlite3.Connection) -> None:
     run_script(connection, _VERSION_3)
+    run_script(connection, _REVERSE_POSITIONS)
     connection.create_function("checksum", -1, checksum)
     run_script(connection, _ADD_CHECKSUMS)
 

@@ -11,15 +11,18 @@ from headrace.core.job import Job
 from headrace.core.ledger import Node, Saved, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
+from headrace.model.job.eventlog import Event
+from headrace.model.job.events import MainEvent
 from headrace.model.job.states import ACTIVE
 from headrace.model.resources.rset import whole_node
 from headrace.store.checksums import verify
 from headrace.store.database import Database
-from headrace.store.events import Events, decode_events
+from headrace.store.events import Events
 from headrace.store.jobspecs import Jobspecs
 from headrace.store.nests import Nests
 from headrace.store.numbers import Numbers
 from headrace.store.output import Outputs
+from headrace.store.packing import unpack
 from headrace.store.projection import Projection, note_counted
 from headrace.store.purge import Purge
 from headrace.store.waitable import Waitable
@@ -47,7 +50,6 @@ class Store:
         self.numbers = Numbers(database)
         self.waitable = Waitable(database)
         self.workflows = WorkflowRecords(database, self.job)
-        self.latest_rows: dict[int, bytes] = {}  # the listing rows that were written last, by job
         self._projection = Projection(database)
         self.purge = Purge(database, self._projection)
 
@@ -74,7 +76,7 @@ class Store:
 
     def project(self, jobs: Collection[Job]) -> None:
         """Writes what follows from these jobs' events. `check` replays every job through this."""
-        self.latest_rows = self._projection.write(jobs)
+        self._projection.write(jobs)
         self.waitable.note(jobs)
 
     def id_generator(self, now: float) -> IdGenerator:
@@ -148,8 +150,12 @@ class Store:
             program = intern(default_name(fastjson.loads(command)))
             job = Job(job_id, self.jobspecs.template(template), program)
             for row in group:
-                for event in decode_events(job_id, row[5], row[6], row[7]):
-                    job.apply(event)
+                verify(row[7], row[6], job_id, row[5])
+                for event in unpack(row[6]):
+                    if isinstance(event, MainEvent):
+                        job.fold(event)
+                    elif isinstance(event, Event):
+                        job.apply(event)
             if job.attempt:
                 for event in self.events.all_of(job_id, "exec"):
                     job.apply_exec(event)

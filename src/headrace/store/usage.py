@@ -8,8 +8,8 @@ from typing import TypeVar
 from headrace.core.job import Job
 from headrace.formats.text import storable
 from headrace.model.job.states import Result
-from headrace.store.conditions import row_field
 from headrace.store.database import Database
+from headrace.store.rows import row_field
 
 Key = int | str
 Amounts = tuple[
@@ -49,11 +49,15 @@ def accumulate(totals: dict[Group, Amounts], rows: Iterable[tuple[Group, Amounts
         totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
 
 
-def charge(database: Database, ended: Iterable[Job]) -> None:
-    totals: dict[tuple[Key, ...], Amounts] = {}
-    days = ((int((job.t_inactive or 0) // _DAY_SECONDS), job) for job in ended)
-    accumulate(totals, (((day, *keys_of(job)), amounts_of(job)) for day, job in days))
-    database.write_many(_CHARGE, [(*key, *amounts) for key, amounts in totals.items()])
+def charge(database: Database, ended: Iterable[tuple[Job, int]]) -> None:
+    """With each job goes the number of jobs that it stands for, which have not run if several."""
+    charges: dict[tuple[Key, ...], list[Amounts]] = {}
+    for job, number in ended:
+        key = int((job.t_inactive or 0) // _DAY_SECONDS), *keys_of(job)
+        amounts = amounts_of(job) if number == 1 else (number, 0, 0, 0, 0, 0)
+        charges.setdefault(key, []).append(amounts)
+    totals = [(*key, *map(sum, zip(*each, strict=True))) for key, each in charges.items()]
+    database.write_many(_CHARGE, totals)
 
 
 def ended_usage(connection: sqlite3.Connection, by: str, since: float) -> dict[Key, Amounts]:

@@ -53,7 +53,7 @@ def test_check_rebuilds_a_listing_and_a_dry_run_changes_nothing(hr):
 
 def test_check_salvages_and_says_what_was_lost(hr):
     database, _ = stopped_with_history(hr)
-    zero(database, pages_of(database, "events")[1], PAGE)
+    zero(database, pages_of(database, "events")[0], PAGE)
     damaged = database.read_bytes()
     rehearsed = hr("check", "--dry-run", status=4).stdout
     assert database.read_bytes() == damaged and not list(hr.state.glob("damaged-*"))

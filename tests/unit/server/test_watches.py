@@ -1,5 +1,6 @@
 """What watches hold of the manager's memory, and that they give it back."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -25,10 +26,11 @@ def test_watched_jobs_count_until_their_news_is_taken_or_the_client_goes(make_mo
         watch.add(ids)
     for job_id in ids[1::-1]:
         model.cancel(job_id)
-    watches.notify(model.step(), (), {job_id: job_id for job_id in ids})
+    watches.notify(model.step(), ())
     with pytest.raises(RefusedError, match="limit of 10 watched jobs"):
         third.add(ids[2:4])
-    assert first.take_settled(1000) == [(ids[1], True), (ids[0], True)]
+    settled = [(json.loads(row)[0], reached) for row, reached in first.take_settled(1000)]
+    assert settled == [(ids[1], True), (ids[0], True)]
     third.add(ids[2:4])
     for client in clients:
         client.on_close[0]()

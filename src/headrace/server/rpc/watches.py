@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
+from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError
+from headrace.formats import fastjson
 from headrace.server.rpc.clients import Client
+from headrace.store.rows import row_of
 
 
 class Watch:
@@ -23,11 +26,12 @@ class Watch:
         self._quota.take(self._guest, len(new))
         self.waiting |= new
 
-    def settle(self, places: dict[int, int], reached: bool, rows: dict[int, bytes]) -> None:
+    def settle(self, places: dict[int, int], reached: bool, jobs: dict[int, Job]) -> None:
         ids = self.waiting.intersection(places)
         self.waiting -= ids
         # Taken now, since the jobs may be purged before the client asks.
-        self.settled += [(rows[job_id], reached) for job_id in sorted(ids, key=places.__getitem__)]
+        for job_id in sorted(ids, key=places.__getitem__):
+            self.settled.append((fastjson.dumps(row_of(jobs[job_id])), reached))
 
     def take_settled(self, most: int) -> list[tuple[bytes, bool]]:
         taken = self.settled[:most]
@@ -52,7 +56,7 @@ class Watches:
             client.on_close.append(lambda: self._by_client.pop(client).close())
         return self._by_client[client]
 
-    def notify(self, step: Step, printed: Iterable[int], rows: dict[int, bytes]) -> None:
+    def notify(self, step: Step, printed: Iterable[int]) -> None:
         found: dict[tuple[str, str], dict[int, int]] = {}
 
         def jobs_with(log: str, name: str) -> dict[int, int]:
@@ -66,7 +70,7 @@ class Watches:
             if watch.output:
                 watch.printed.update(watch.waiting.intersection(printed))
             if not watch.waiting.isdisjoint(step.jobs):
-                watch.settle(jobs_with(watch.log, watch.event), True, rows)
-                watch.settle(jobs_with("main", "clean"), False, rows)
+                watch.settle(jobs_with(watch.log, watch.event), True, step.jobs)
+                watch.settle(jobs_with("main", "clean"), False, step.jobs)
             if watch.settled or watch.printed:
                 self._wake(watch)

@@ -15,6 +15,7 @@ from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, NEW, SCHED
 from headrace.store.database import Database
 from headrace.store.events import Events
 from headrace.store.jobspecs import Jobspecs
+from headrace.store.packing import unpack
 from headrace.store.recovery.endings import STAND_IN_COMMAND, Ending, stand_in_jobspec
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.inspection import Inspection
@@ -194,7 +195,7 @@ def _active_jobs(database: Database) -> Iterator[Job]:
     for batch in read_records(database):
         for record in batch:
             # Most jobs have ended, which their last event shows without a fold.
-            ended = record.events[-1][2].endswith(b',"clean",null]]')
+            ended = unpack(record.events[-1][2])[-1].name == "clean"
             if not ended and (job := record.sound_job()) and job.state not in (NEW, INACTIVE):
                 yield job
 

@@ -1,6 +1,7 @@
 """Works out what a database has lost, apart from the damage to single jobs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from headrace.formats import fastjson
 from headrace.formats.text import plural
 from headrace.store.database import Database
 from headrace.store.events import Events
+from headrace.store.packing import unpack
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.inspection import Inspection
 from headrace.store.recovery.records import MALFORMED
@@ -96,11 +98,11 @@ def malformed_documents(database: Database) -> Iterator[tuple[str, str, Any]]:
 def missing_events(database: Database) -> int:
     """Counts the gaps in the events' numbers, which have none since the last purge or repair."""
     horizon = database.meta("purged_seq", 0)
-    last, count = database.read(
-        "SELECT ifnull(max(seq), ?1), total(CASE WHEN json_valid(CAST(body AS TEXT)) "
-        "THEN json_array_length(CAST(body AS TEXT)) END) FROM events WHERE seq > ?1",
-        (horizon,),
-    ).fetchone()
+    last, count = horizon, 0
+    sql = "SELECT seq, CAST(body AS BLOB) FROM events WHERE seq > ? ORDER BY seq"
+    for last, body in database.read(sql, (horizon,)):  # noqa: B007
+        with suppress(*MALFORMED):
+            count += len(unpack(body))
     return max(int(last - horizon - count), 0)
 
 

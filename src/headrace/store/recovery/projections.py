@@ -20,6 +20,7 @@ from headrace.store.purge import PURGED
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.records import MALFORMED
 from headrace.store.recovery.workflows import WorkflowReplay
+from headrace.store.rows import STORED_COLUMNS, expand
 from headrace.store.store import Store
 from headrace.store.tables import Table, read_tables
 
@@ -56,6 +57,7 @@ class Replay:
         for table in self._tables.values():
             database.write(f"CREATE TEMP TABLE {table.name} {table.definition}")
         database.connection.create_function("equivalent", 3, _equivalent)
+        database.connection.create_function("expanded", len(STORED_COLUMNS), _expanded)
         self._store = Store(database)
         self._workflows = WorkflowReplay(database, self._store.workflows, findings, salvaged, now)
 
@@ -140,7 +142,7 @@ class Replay:
             f"other.{c.name} = {name}.{c.name}"
             if c.in_key
             else f"(other.{c.name} IS {name}.{c.name} "
-            f"OR equivalent(other.{c.name}, {name}.{c.name}, {is_total}))"
+            f"OR equivalent({_meaning('other', c.name)}, {_meaning(name, c.name)}, {is_total}))"
             for c in table.columns
         )
         surplus, missing = (
@@ -167,6 +169,20 @@ class Replay:
 
 def _is_total(table: Table) -> bool:
     return table.name != "jobs" and all(column.name != "job" for column in table.columns)
+
+
+def _meaning(table: str, column: str) -> str:
+    """SQL for a column's value. Earlier formats stored every row of the listing whole."""
+    if column != "row":
+        return f"{table}.{column}"
+    return "expanded({})".format(", ".join(f"{table}.{name}" for name in STORED_COLUMNS))
+
+
+def _expanded(*columns: Any) -> bytes | None:
+    try:
+        return expand(*columns)
+    except MALFORMED:
+        return None
 
 
 def _equivalent(one: Any, other: Any, is_total: bool) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any
 
 from headrace.core.job import Job
 from headrace.core.template import Template, default_name
@@ -16,6 +17,7 @@ from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, NEW, RUN, SCHED
 from headrace.store.database import Database
 from headrace.store.events import EVENT_COLUMNS, EventRow, decode_events
 from headrace.store.jobspecs import Jobspecs
+from headrace.store.rows import STORED_ROW, expand
 
 # What ordinary code raises when it is given damaged data.
 MALFORMED = (HeadraceError, ValueError, TypeError, LookupError, AttributeError, AssertionError)
@@ -33,14 +35,14 @@ class Record:
     id: int
     events: list[EventRow]
     exec_events: list[EventRow]
-    row: bytes | None  # of `jobs`
+    row: tuple[Any, ...]  # the stored columns of its row in `jobs`, if it has one
     template: Template | None  # None unless the whole jobspec is sound
     command: list[str] | None
 
     def listed(self) -> JobInfo | None:
         """The job's row in the listing, which may know what damaged events no longer tell."""
         try:
-            info = info_from_row(fastjson.loads(self.row or b""))
+            info = info_from_row(fastjson.loads(expand(*self.row)))
             return info if info.id == self.id and info.t_submit > 0 else None
         except MALFORMED:
             return None
@@ -96,8 +98,8 @@ def read_records(database: Database, newest_first: bool = False) -> Iterator[lis
         ids = all_ids[start : start + _BATCH_JOBS]
         span = min(ids), max(ids)
         events, exec_events = (_logs(database, table, span) for table in ("events", "exec_events"))
-        sql = "SELECT id, CAST(row AS BLOB) FROM main.jobs WHERE id BETWEEN ? AND ?"
-        rows = dict(database.read(sql, span))
+        sql = f"SELECT {STORED_ROW} FROM main.jobs WHERE id BETWEEN ? AND ?"
+        rows = {row[1]: row for row in database.read(sql, span)}
         keys = dict(
             database.read("SELECT job, template FROM jobspecs WHERE job BETWEEN ? AND ?", span)
         )
@@ -106,7 +108,7 @@ def read_records(database: Database, newest_first: bool = False) -> Iterator[lis
             command = _command(jobspecs, job)
             template = templates(keys[job]) if command else None
             batch.append(
-                Record(job, events[job], exec_events[job], rows.get(job), template, command)
+                Record(job, events[job], exec_events[job], rows.get(job, ()), template, command)
             )
         yield batch
 

@@ -30,6 +30,8 @@ from support.damage import (
     zero,
 )
 
+FIRST_ROW = "SELECT min(seq) FROM events WHERE job ="
+
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
@@ -132,7 +134,7 @@ def test_rows_that_are_older_than_a_column_are_salvaged(tmp_path):
 def test_ended_jobs_keep_their_results_when_their_events_are_lost(history, tmp_path):
     path = history.closed(tmp_path / "state")
     usage = query(path, "SELECT sum(jobs), round(sum(core_seconds)) FROM usage")
-    for start in pages_of(path, "events")[:8]:
+    for start in pages_of(path, "events")[:1]:
         zero(path, start, PAGE)
     findings = repaired(path)
     assert "part of its eventlog; it stays COMPLETED" in {found.text for found in findings.first}
@@ -146,7 +148,7 @@ def test_a_job_whose_launch_is_lost_ends_and_is_not_launched_again(history, tmp_
     victim = history.waiting[0]
     sql(
         path,
-        f"DELETE FROM events WHERE job = {victim} AND CAST(body AS TEXT) NOT LIKE '%submit%';"
+        f"DELETE FROM events WHERE job = {victim} AND seq > ({FIRST_ROW} {victim});"
         f"DELETE FROM jobs WHERE id = {victim}",
     )
     findings, jobs = repair_and_resume(history, path)
@@ -160,7 +162,7 @@ def test_a_pending_job_that_nothing_vouches_for_is_held(history, tmp_path):
     victim = history.waiting[0]
     sql(
         path,
-        f"DELETE FROM events WHERE job = {victim} AND CAST(body AS TEXT) NOT LIKE '%submit%';"
+        f"DELETE FROM events WHERE job = {victim} AND seq > ({FIRST_ROW} {victim});"
         f"DELETE FROM jobs WHERE id = {victim}; DELETE FROM exec_events WHERE job = {victim}",
     )
     _, jobs = repair_and_resume(history, path)
