@@ -27,10 +27,12 @@ SUITES = {
     "workflows": workflows.figures,
     "scheduling": scheduling.figures,
     "nodes": nodes.figures,
+    "manager": nodes.manager_figures,
     "growth": elastic.growth_figures,
     "malleable": elastic.trace_figures,
     "intake": intake.figures,
     "history": history.figures,
+    "disk": history.disk_figures,
 }
 
 

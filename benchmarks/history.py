@@ -14,6 +14,7 @@ from benchmarks.measure import Bench, Figure, Prober, compare, scratch, seconds,
 
 ROWS = 25
 JOBS = 3000
+TRIVIAL_JOBS = 50_000
 EVERYTHING = {"states": ["active", "inactive"], "user": "all"}
 
 
@@ -22,7 +23,12 @@ def figures() -> Iterator[Figure]:
         states = dict(grow(directory, sizes()))
         largest = sizes()[-1]
         size_bytes = (states[largest] / "headrace.db").stat().st_size
-        yield Figure("KB of disk for each ended job", size_bytes / largest / 1000, "", at_most=2)
+        yield Figure(
+            "KB of disk for each ended job",
+            size_bytes / largest / 1000,
+            "100 users, mixed results",
+            at_most=2,
+        )
         yield _restart(directory, states[largest])
 
         benches = {size: stack.enter_context(Bench(state)) for size, state in states.items()}
@@ -38,6 +44,17 @@ def figures() -> Iterator[Figure]:
         yield prober.figure(f"a purge of {largest:,}")
         left = sum(path.stat().st_size for path in states[largest].glob("headrace.db*"))
         yield Figure("size after that purge / before", left / size_bytes, f"{left / 1e6:.1f} MB")
+
+
+def disk_figures() -> Iterator[Figure]:
+    count = min(TRIVIAL_JOBS, sizes()[-1])
+    with scratch() as state:
+        with Bench(state) as bench:
+            bench.run("submit", "--quiet", "--wait", f"--cc=1-{count}", "/bin/true")
+        size_bytes = sum(path.stat().st_size for path in state.glob("headrace.db*"))
+    yield Figure(
+        f"bytes of disk for each of {count:,} /bin/true jobs", size_bytes / count, "", at_most=700
+    )
 
 
 def _filters(api: headrace.Instance) -> dict[str, dict[str, object]]:

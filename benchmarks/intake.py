@@ -1,14 +1,15 @@
-"""Taking in a great many jobs, holding them, and canceling them."""
+"""Taking in a great many jobs, holding them, canceling them and purging them."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import headrace
 
-from benchmarks.measure import CPUS, Bench, Figure, Prober, instance, seconds, sizes, xargs
+from benchmarks.measure import Bench, Figure, Prober, instance, rate, sizes
 
-BASELINE_RUNS = 4000
+TIMES_XARGS = 25
 SETTLE_SECONDS = 3  # the manager gives memory back a moment after the last job has ended
 
 
@@ -21,27 +22,33 @@ def figures() -> Iterator[Figure]:
 def _by_submit_many(size: int) -> Iterator[Figure]:
     jobspecs = (headrace.Jobspec.from_command(["/bin/true", str(n)]) for n in range(size))
     with _occupied() as bench:
-        yield _rate("submit_many", size, lambda: bench.api.submit_many(jobspecs))
+        what = f"intake of {size:,} jobs by submit_many"
+        yield rate(what, size, lambda: bench.api.submit_many(jobspecs), TIMES_XARGS)
         if size == sizes()[-1]:
             yield _memory(bench, f"{size:,} pending", 1000)
 
 
 def _by_copies(size: int) -> Iterator[Figure]:
     with _occupied() as bench:
-        prober = Prober(bench)
-
-        def submit() -> None:
-            with prober:
-                bench.run("submit", "--quiet", f"--cc=1-{size}", "/bin/true")
-
-        yield _rate("--cc", size, submit)
+        submit = partial(bench.run, "submit", "--quiet", f"--cc=1-{size}", "/bin/true")
+        yield from _probed(bench, f"intake of {size:,} jobs by --cc", size, submit)
+        yield from _probed(bench, "their cancel", size, bench.api.cancel_all)
         if size == sizes()[-1]:
-            yield prober.figure("that submit")
-            with Prober(bench) as prober:
-                bench.api.cancel_all()
-            yield prober.figure("a cancel of them all")
             time.sleep(SETTLE_SECONDS)
             yield _memory(bench, "those jobs ended", 150)
+        yield from _probed(bench, "their purge", size, partial(bench.api.purge, num_limit=0))
+
+
+def _probed(bench: Bench, what: str, size: int, action: Callable[[], object]) -> Iterator[Figure]:
+    prober = Prober(bench)
+
+    def beside_listings() -> None:
+        with prober:
+            action()
+
+    yield rate(what, size, beside_listings, TIMES_XARGS)
+    if size == sizes()[-1]:
+        yield prober.figure("that")
 
 
 @contextmanager
@@ -50,18 +57,6 @@ def _occupied() -> Iterator[Bench]:
     with instance() as bench:
         bench.api.submit(["sleep", "inf"], nodes=1).wait_event("start")
         yield bench
-
-
-def _rate(way: str, size: int, submit: Callable[[], object]) -> Figure:
-    baseline = seconds(lambda: xargs(BASELINE_RUNS // 2))
-    rate = size / seconds(submit)
-    baseline += seconds(lambda: xargs(BASELINE_RUNS // 2))
-    return Figure(
-        f"intake of {size:,} jobs by {way} / xargs -P{CPUS}",
-        rate * baseline / BASELINE_RUNS,
-        f"{rate:,.0f} and {BASELINE_RUNS / baseline:,.0f} a second",
-        at_least=6,
-    )
 
 
 def _memory(bench: Bench, holding: str, limit: float) -> Figure:

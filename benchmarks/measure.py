@@ -18,6 +18,7 @@ import headrace
 
 CPUS = len(os.sched_getaffinity(0))
 HEADRACE = str(Path(sys.executable).with_name("headrace"))
+BASELINE_RUNS = 4000
 
 
 class Figure(NamedTuple):
@@ -123,6 +124,15 @@ def seconds(action: Callable[[], object]) -> float:
 
 def xargs(count: int, parallel: int = CPUS) -> None:
     run(["xargs", f"-P{parallel}", "-n1", "/bin/true"], input=b"x\n" * count)
+
+
+def rate(what: str, count: int, action: Callable[[], object], at_least: float) -> Figure:
+    """Of an action on `count` jobs, against runs of xargs just before and after it."""
+    baseline = seconds(lambda: xargs(BASELINE_RUNS // 2))
+    ours = count / seconds(action)
+    baseline += seconds(lambda: xargs(BASELINE_RUNS // 2))
+    detail = f"{ours:,.0f} and {BASELINE_RUNS / baseline:,.0f} a second"
+    return Figure(f"{what} / xargs -P{CPUS}", ours * baseline / BASELINE_RUNS, detail, at_least)
 
 
 class Comparison(NamedTuple):
