@@ -1,7 +1,7 @@
 """A real Slurm in a network namespace of its own, and the fixtures that lend it to tests.
 
 Its nodes n1, n2 and n3 each have 4 cores of 2 threads, 1,000 MiB and 4 GPUs. The partition `main`
-is the default and has them all; `gpu` has n3. The switch `left` has n1, and `right` the others.
+is the default and has them all; `gpu` has n3.
 """
 
 import os
@@ -39,7 +39,6 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,sched_min_interval=0,bf_interval=1
-TopologyPlugin=topology/tree
 GresTypes=gpu
 MpiDefault=none
 MailProg=/bin/true
@@ -48,18 +47,14 @@ NodeName=n[1-3] NodeHostname={host} NodeAddr={address} Port=[17001-17003]
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 PartitionName=gpu Nodes=n3 MaxTime=INFINITE State=UP
 """
-TOPOLOGY = """
-SwitchName=left Nodes=n1
-SwitchName=right Nodes=n[2-3]
-SwitchName=top Switches=left,right
-"""
 GPUS = "".join(f"Name=gpu File=/dev/{name}\n" for name in ("null", "zero", "full", "random"))
 
 
 class Cluster:
     """Runs on one of `hosts`. The other can use its commands, or have a cluster of its own."""
 
-    def __init__(self, hosts, index=0, name="test"):
+    def __init__(self, hosts, index=0, name="test", switches=""):
+        self._switches = switches  # the text of topology.conf
         self.root = Path(tempfile.mkdtemp())
         self.root.chmod(0o755)
         self.hosts, self.name, self.address = hosts, name, hosts.ADDRESSES[index]
@@ -109,7 +104,10 @@ class Cluster:
         (root / "slurm.conf").write_text(
             CONF.format(root=root, host=host, name=self.name, address=self.address)
         )
-        (root / "topology.conf").write_text(TOPOLOGY)
+        if self._switches:
+            (root / "topology.conf").write_text(self._switches)
+            with open(root / "slurm.conf", "a") as conf:
+                conf.write("TopologyPlugin=topology/tree\n")
         (root / "gres.conf").write_text(GPUS)
         (root / "key").write_bytes(os.urandom(64))
         (root / "key").chmod(0o600)
@@ -136,10 +134,11 @@ class Cluster:
 
 
 @pytest.fixture(scope="module")
-def slurm_cluster():
+def slurm_cluster(request):
+    """A module may give it switches, in `SLURM_SWITCHES`."""
     hosts = Hosts()
     try:
-        with Cluster(hosts) as cluster:
+        with Cluster(hosts, switches=getattr(request.module, "SLURM_SWITCHES", "")) as cluster:
             yield cluster
     finally:
         hosts.close()

@@ -12,6 +12,11 @@ poll = '0.5s'
 max-nodes = 3
 nodes = 3
 """
+SLURM_SWITCHES = """
+SwitchName=left Nodes=n1
+SwitchName=right Nodes=n[2-3]
+SwitchName=top Switches=left,right
+"""
 SITE = "[providers.{0}]\ntype = 'ssh'\npoll = '0.2s'\ncores = 2\nhosts = '{0}'\n"
 
 
