@@ -87,9 +87,10 @@ def test_a_tight_limit_binds_the_job_and_not_the_agent(hr):
 
 
 def test_an_address_space_limit_changes_nothing_else_about_a_task(hr):
-    # Signals 32 and 33 are glibc's own. It ignores them in what `make` starts, and a fork cannot
-    # reset them.
-    ignored = "$((0x$(grep ^SigIgn /proc/$$/status | cut -f2) & ~(3 << 31)))"
+    # glibc ignores its own signals, 32 and 33, in what it spawns.
+    spawn = "import os, sys; os.waitpid(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)"
+    hr.start(prefix=[sys.executable, "-c", spawn])
+    ignored = "$(grep ^SigIgn /proc/$$/status)"
     script = f"env | grep -v -e ^FLUX_JOB_ -e _TAG= | sort; echo {ignored}; exit 3"
     env = {"PATH": os.defpath, "ODD": "\udcff"}
     plain, limited = (hr.sh(script, env=env, rlimits=rlimits) for rlimits in ({}, {"as": 2**34}))

@@ -5,6 +5,7 @@ for the moment of the spawn. What it cannot take on safely, or undo, is left to 
 """
 
 import contextlib
+import ctypes
 import math
 import os
 import resource
@@ -28,6 +29,11 @@ _LEAST_TO_BORROW = {
 }
 _SPARE_CPU_SECONDS = 10
 _LOAN_WAIT_SECONDS = 0.01
+# glibc keeps two signals for itself, and leaves them ignored in whatever `make` or the like starts.
+# Its `sigaction` refuses them, but not this one. Before 2.34 it catches both, so exec resets them.
+_GLIBC_SIGNALS = 32, 33
+_set_any_signal = getattr(ctypes.CDLL(None), "__libc_sigaction", None)
+_DEFAULT_ACTION = bytes(1024)
 
 
 class _Change(NamedTuple):
@@ -64,6 +70,9 @@ class Inheritance(NamedTuple):
 
     def adopt(self) -> None:
         """For good, in a forked child."""
+        if _set_any_signal:
+            for number in _GLIBC_SIGNALS:
+                _set_any_signal(number, _DEFAULT_ACTION, None)
         if self.umask is not None:
             os.umask(self.umask)
         if self.nice is not None:
