@@ -115,3 +115,10 @@ def test_the_jobs_of_a_file_get_one_notice(hr):
     tasks = [task | {"name": name, "command": [name]} for name in ("true", "false")]
     ids = hr("job", "submit", NOTE, input=json.dumps(jobspec | {"version": 2, "tasks": tasks}))
     assert note(hr)[:5] == [ids.stdout.split()[1], "false", "FAILED", "1", "1/2"]
+
+
+def test_a_notice_counts_the_failures_that_it_does_not_explain(hr):
+    hr("submit", NOTE, "--cc=1-23", "false")
+    assert note(hr)[4] == "23/23"
+    _, *explained, last = (hr.cwd / "report").read_text().splitlines()
+    assert (len(explained), last) == (20, "and 3 more did not complete")

@@ -126,6 +126,18 @@ def test_the_list_is_a_bounded_page_on_any_terminal(hr, size):
     watch(hr.instance, script, size)
 
 
+def test_it_says_that_there_are_more_jobs_and_dags_than_it_shows(hr):
+    hr("submit", f"--cc=1-{panels.PANEL_LINES}", "--dag=d{cc}", "--urgency=hold", "true")
+    notices = "there are more", "and more, which `dag list` shows"
+
+    async def script(viewer):
+        await viewer.sees(f"{panels.PANEL_LINES} shown", "d1", without=notices)
+        hr("submit", f"--cc=1-{overview.PAGE_JOBS}", "--dag=last", "--urgency=hold", "true")
+        await viewer.sees(*notices)
+
+    watch(hr.instance, script)
+
+
 def test_only_the_tail_of_output_is_kept(hr):
     job = hr.sh("seq 300000")
     job.wait()

@@ -34,6 +34,7 @@ from headrace.client.history import stats_from
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError, HeadraceError, UnknownJobError
+from headrace.formats.text import plural
 from headrace.model.job.info import JobInfo
 from headrace.protocol import requests
 from headrace.views.fields import FIELDS, JSON_KEYS, job_as_json
@@ -197,7 +198,7 @@ def _by_filter(
         listed += len(page)
     if args.count and listed > args.count:
         sys.stdout.flush()
-        complain(f"the list was cut at {args.count} jobs; --count=0 lists them all")
+        complain(f"the list was cut at {plural(args.count, 'job')}; --count=0 lists them all")
 
 
 def _print_json(objects: Iterable[dict[str, Any]], single: bool) -> None:

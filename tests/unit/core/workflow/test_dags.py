@@ -153,3 +153,17 @@ def test_progress_yields_the_counts_until_the_end(hr):
 def test_every_command_refuses_an_unknown_name(hr):
     for command in ("status", "wait", "cancel", "close", "eventlog", "graph"):
         assert "dag list" in hr.refusal("dag", command, "nothing")
+
+
+@pytest.mark.parametrize(("count", "is_cut"), [(21, False), (22, False), (23, True)])
+def test_a_list_of_root_causes_says_where_the_rest_are(hr, monkeypatch, count, is_cut):
+    for module in ("client", "views"):
+        monkeypatch.setattr(f"headrace.{module}.dags.CAUSES_LISTED", 22)
+    hr("submit", "--dag=many", f"--cc=1-{count}", "false")
+    *_, last = lines = hr("dag", "wait", "many", status=1).stderr.splitlines()
+    assert sum("exited with code 1" in line for line in lines) == 20
+    facts = hr.json("dag", "status", "--json", "many")
+    assert len(facts["root_causes"]) == min(count, 22)
+    assert facts.get("root_causes_cut", False) == is_cut
+    assert ("--count=0 --dag=NAME" if is_cut else "--json") in last
+    assert len(hr("jobs", "-a", "--count=0", "--dag=many", "-n").stdout.splitlines()) == count
