@@ -316,8 +316,7 @@ class Instance:
         level, flags = parse_urgency(urgency), ("waitable",) if waitable else ()
         ids: list[JobID] = []
         notes: list[str] = []
-        about_paths: list[str] = []
-        check = PathCheck(about_paths.append)
+        check = PathCheck(notes.append)
 
         def submissions() -> Iterator[Submission]:
             for parts in map(parts_of, jobspecs):
@@ -333,8 +332,7 @@ class Instance:
         except HeadraceError as error:
             error.submitted = ids
             raise
-        # Whoever submits one job has its handle, which tells of a failure.
-        for note in notes + (about_paths if len(ids) > 1 else []):
+        for note in notes:
             warnings.warn(note, stacklevel=3)
         return [Job(self._pool, job_id) for job_id in ids]
 

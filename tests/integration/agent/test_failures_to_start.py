@@ -68,3 +68,16 @@ def test_a_link_to_a_file_is_followed(hr):
     (hr.cwd / "link").symlink_to("file")
     hr("run", "--output=link", "echo", "through")
     assert hr("run", "--input=link", "cat").stdout == (hr.cwd / "file").read_text() == "through\n"
+
+
+def test_run_warns_of_a_missing_folder_while_its_job_waits(hr):
+    run = hr.spawn("run", "--urgency=hold", "--output=log/o", "true")
+    assert f"there is no folder {hr.cwd}/log; make it" in run.stderr.readline()
+    (hr.cwd / "log").mkdir()
+    hr.instance.last()[0].set_urgency("default")
+    assert run.wait() == 0
+
+
+def test_a_single_submit_from_python_warns_of_a_missing_folder(hr):
+    with pytest.warns(UserWarning, match="there is no folder"):
+        hr.instance.submit(["true"], output=hr.cwd / "log/o")

@@ -38,7 +38,7 @@ def run(args: Args) -> int:
     with connect() as instance:
         job = submit_job(args, instance, submission)
         if not args.bg:
-            return attend(args, instance, job, stdin_ranks="0")
+            return attend(args, instance, job, submission, stdin_ranks="0")
         nest = find_nest(pool_of(instance), job.id, wait=True)
         if not (nest and nest["active"]):
             raise HeadraceError(job.why())

@@ -35,4 +35,5 @@ def run(args: Args) -> int:
         print_jobspec(submission.parts)
         return 0
     with connect() as instance:
-        return attend(args, instance, submit_job(args, instance, submission), stdin_ranks)
+        job = submit_job(args, instance, submission)
+        return attend(args, instance, job, submission, stdin_ranks)

@@ -7,10 +7,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from headrace.cli.console import complain
+from headrace.cli.console import complain, warn
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.interactive.terminal import raw_terminal, window_size
 from headrace.client.follow.cursors import Follower, Page, Stream, split_event_name
@@ -20,6 +20,7 @@ from headrace.errors import HeadraceError, RefusedError
 from headrace.formats.text import printable
 from headrace.formats.tree import get_path
 from headrace.model.job.eventlog import Event
+from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import JobException, describe_end
 from headrace.model.job.states import PENDING
@@ -48,6 +49,7 @@ class Attachment:
     until: str | None = None
     tail: int | None = None
     owns_job: bool = False  # true for `run`, which cancels its job if it is itself ended
+    warnings: Sequence[str] = ()  # given only if the job waits, since its failure says the same
 
     def run(self) -> int:
         """Returns the job's exit code."""
@@ -78,7 +80,9 @@ class Attachment:
             complain(f"{shown(info.id)} failed: {_INPUT_GONE}")
             return exit_code(info) or 1
         if not info.success:
-            complain(f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}")
+            end = f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}"
+            forwent_retry = info.memo.get(PIPED_INPUT) and info.result != "CANCELED"
+            complain(f"{end}; {_INPUT_GONE}" if forwent_retry else end)
         return exit_code(info)
 
     def resize(self) -> None:
@@ -93,6 +97,10 @@ class Attachment:
             )
             pool_of(self.instance).call(request)
 
+    @property
+    def _says_why(self) -> bool:
+        return sys.stderr.isatty() and not self.show_events
+
     def _shares_terminal(self) -> bool:
         if self.read_only or not (self.feeds_input and os.isatty(0)):
             return False
@@ -103,7 +111,7 @@ class Attachment:
             _Signals(self).listen()
             if self.feeds_input:
                 threading.Thread(target=self._feed, daemon=True).start()
-        if info.state in PENDING and sys.stderr.isatty() and not self.show_events:
+        if info.state in PENDING and (self.warnings or self._says_why):
             timer = threading.Timer(_SAY_PENDING_AFTER_SECONDS, self._say_pending)
             timer.daemon = True
             timer.start()
@@ -161,13 +169,24 @@ class Attachment:
 
     def _watched_stdin(self) -> Iterator[bytes]:
         for data in _read_stdin():
-            self._input_taken = not os.isatty(0)
+            if not (self._input_taken or os.isatty(0)):
+                self._input_taken = True
+                self._forbid_retries()
             yield data
+
+    def _forbid_retries(self) -> None:
+        """Before any input is sent, since a retry could end before a cancel reached it."""
+        if get_path(self.job.jobspec(), "attributes.system.retry"):
+            with contextlib.suppress(HeadraceError):  # `_lose_input` is still there
+                self.job.add_memo({PIPED_INPUT: True})
 
     def _say_pending(self) -> None:
         with contextlib.suppress(HeadraceError):
             if self.job.info().state in PENDING:
-                complain(self.job.why())
+                for warning in self.warnings:
+                    warn(warning)
+                if self._says_why:
+                    complain(self.job.why())
 
     def cancel(self, note: str) -> None:
         with contextlib.suppress(RefusedError):

@@ -7,6 +7,7 @@ from headrace.cli.interactive.attachment import Attachment
 from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
+from headrace.client.jobspec.paths import PathCheck
 from headrace.client.submission import Submission, submit_one
 from headrace.model.jobspec.streams import descriptor_named
 from headrace.views.ids import shown
@@ -20,10 +21,14 @@ def submit_job(args: Args, instance: Instance, submission: Submission) -> Job:
     return instance.job(job_id)
 
 
-def attend(args: Args, instance: Instance, job: Job, stdin_ranks: str | None) -> int:
+def attend(
+    args: Args, instance: Instance, job: Job, submission: Submission, stdin_ranks: str | None
+) -> int:
     """Returns the job's exit code."""
     if args.verbose:
         print(f"jobid: {shown(job.id)}", file=sys.stderr)
+    warnings: list[str] = []
+    PathCheck(warnings.append).see(submission.parts)
     return Attachment(
         instance=instance,
         job=job,
@@ -35,4 +40,5 @@ def attend(args: Args, instance: Instance, job: Job, stdin_ranks: str | None) ->
         show_exec=args.verbose > 2,
         until=args.wait_event,
         owns_job=True,
+        warnings=warnings,
     ).run()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from headrace.formats import mustache
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.parts import JobspecParts
+from headrace.model.jobspec.streams import descriptor_named
 
 _STREAMS = {"--output": "output.stdout.path", "--error": "output.stderr.path"}
 _OF_ONE_JOB = ("id", "jobid", "tmpdir")  # the tags that differ between any two jobs
@@ -20,7 +21,7 @@ class PathCheck:
         self._template: Tree | None = None
         self._overwrites: dict[str, str] = {}  # the template's paths, each with its flag
         self._written: set[str] = set()
-        self._folders: set[str] = set()
+        self._looked_for: set[str] = set()
 
     def see(self, parts: JobspecParts) -> None:
         if parts.template is not self._template:
@@ -32,8 +33,14 @@ class PathCheck:
     def _read(self, system: Tree) -> None:
         cwd, options = system.get("cwd") or "", get_path(system, "shell.options", {})
         self._overwrites = {}
+        source = get_path(options, "input.stdin.path")
+        source = source if isinstance(source, str) and self._is_file("--input", source) else ""
+        if not system.get("dependencies"):  # or another job may make them
+            self._check_present("--cwd", "folder", cwd)
+            self._check_present("--input", "file", source and os.path.join(cwd, source))
         for flag, key in _STREAMS.items():
-            if not isinstance(given := get_path(options, key), str):
+            given = get_path(options, key)
+            if not (isinstance(given, str) and self._is_file(flag, given)):
                 continue
             path = os.path.normpath(given if "{{tmpdir}}" in given else os.path.join(cwd, given))
             self._check_folder(flag, path)
@@ -42,15 +49,23 @@ class PathCheck:
             if not appends and not any(subject in _OF_ONE_JOB for subject in subjects):
                 self._overwrites.setdefault(path, flag)
 
+    def _is_file(self, flag: str, path: str) -> bool:
+        if (number := descriptor_named(path)) is not None and number > 2:
+            self._once("descriptor", f"{flag}: jobs cannot open {path}; name a file or a FIFO")
+        return number is None
+
+    def _check_present(self, flag: str, noun: str, path: str) -> None:
+        if path and path not in self._looked_for and noun not in self._warned:
+            self._looked_for.add(path)
+            is_there = os.path.isdir if noun == "folder" else os.path.exists
+            if not (mustache.TAG.search(path) or is_there(path)):
+                self._once(noun, f"{flag}: there is no {noun} {path}; make it, or jobs will fail")
+
     def _check_folder(self, flag: str, path: str) -> None:
         """What follows a tag is known only at launch."""
         tag = mustache.TAG.search(path)
         folder = os.path.dirname(path[: tag.start()] if tag else path)
-        if not folder or folder in self._folders or "folder" in self._warned:
-            return
-        self._folders.add(folder)
-        if not os.path.isdir(folder):
-            self._once("folder", f"{flag}: there is no folder {folder}; make it, or jobs will fail")
+        self._check_present(flag, "folder", folder)
 
     def _check_sharing(self, parts: JobspecParts) -> None:
         name = get_path(parts.template, "attributes.system.job.name")

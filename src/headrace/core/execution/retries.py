@@ -3,6 +3,7 @@
 from signal import SIGKILL
 
 from headrace.core.job import Job
+from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.outcome import ALLOCATION_END, JobException
 from headrace.model.job.shard import EPILOG
 from headrace.model.orders import DECLINED, PREEMPT, RESIZE
@@ -68,6 +69,8 @@ def deserves_retry(job: Job) -> bool:
     if failure and repeats_for_free(job):
         return not job.fatal
     if attempt.tries > retry.times or job.fatal or not (status_of(job) or failure):
+        return False
+    if job.memo and job.memo.get(PIPED_INPUT):
         return False
     lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
     always = failure is not None and failure.type in _ALWAYS_RETRIED

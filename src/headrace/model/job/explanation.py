@@ -3,6 +3,7 @@
 from typing import NotRequired, TypedDict
 
 OUTPUT_LOST = "output_lost"  # the key of a memo that says why, which `why` repeats
+PIPED_INPUT = "piped_input"  # the key of a memo that forbids a retry, which would get no input
 
 
 class Explanation(TypedDict):

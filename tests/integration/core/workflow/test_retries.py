@@ -60,6 +60,15 @@ def test_run_fails_if_piped_input_cannot_be_given_again(hr):
     assert "its piped input is gone" in run.stderr.read()
 
 
+@pytest.mark.parametrize("attaches", [False, True], ids=["run", "attach"])
+def test_no_attempt_follows_one_that_took_piped_input(hr, attaches):
+    words = "--retries=1", "sh", "-c", "cat; [ $HEADRACE_ATTEMPT = 2 ]"
+    command = ("job", "attach", hr.submit(*words)) if attaches else ("run", *words)
+    assert "its piped input is gone" in hr(*command, input="typed\n", status=1).stderr
+    info = hr.instance.last()[0].info()
+    assert (info.result, info.attempt) == ("FAILED", 1)
+
+
 def test_a_job_is_tried_again_with_no_input_or_an_input_file(hr):
     script = "cat; [ $HEADRACE_ATTEMPT = 2 ]"
     assert "trying again" in hr("run", "--retries=1", "sh", "-c", script, input="").stderr
