@@ -20,7 +20,7 @@ _OF_BATCH_SYSTEMS = (
 _KEYS_BY_TYPE = {
     "slurm": _OF_BATCH_SYSTEMS,
     "pbs": _OF_BATCH_SYSTEMS,
-    "ray": ("listen", "spill_after", "address", "cores_per_node", "gpus_per_node"),
+    "ray": ("listen", "idle_after", "spill_after", "address", "cores_per_node", "gpus_per_node"),
     "ssh": ("hosts", "python", "setup", "back_off"),
     "local": (),
 }

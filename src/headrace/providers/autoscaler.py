@@ -78,6 +78,8 @@ class Autoscaler(Provider):
         self.longest_seconds = backend.lifetime_seconds - _START_UP_SECONDS
         self._awaited: dict[str, Submitted] = {}  # no agent has joined from these yet
         self._restarts = Restarts(clock)
+        self._joined_at: dict[str, float] = {}
+        self._unused = 0  # allocations in a row that were retired without having run a job
         self._failures = 0
         self._not_before = 0.0
         self._problem: str | None = None
@@ -86,6 +88,7 @@ class Autoscaler(Provider):
         ticket = self._site.open(ticket)
         allocations, size = self._backend.status(), self._config.nodes
         self._check_awaited(allocations, demand.joined)
+        self._check_used(allocations, demand)
         coming = [k for k in allocations if k not in demand.joined and k not in demand.retired]
         wanted = math.ceil(demand.nodes / size)
         surplus = [key for key in coming[wanted:] if not allocations[key].running]
@@ -115,10 +118,32 @@ class Autoscaler(Provider):
     def _check_awaited(self, existing: Collection[str], joined: frozenset[str]) -> None:
         for key in joined.intersection(self._awaited):
             del self._awaited[key]
-            self._failures, self._problem = 0, None
+            self._joined_at[key] = self._clock()
+            if not self._unused:
+                self._failures, self._problem = 0, None
         for key in self._awaited.keys() - existing:
             lost = self._awaited.pop(key)
             self._back_off(f"{lost.title} ended before an agent joined{self._cause(lost.log)}")
+
+    def _check_used(self, existing: Collection[str], demand: Demand) -> None:
+        """Nodes that suit no waiting job after all must not be ordered and retired without end."""
+        retired_by = self._config.seconds("idle_after") + 2 * self._config.seconds("poll")
+        was_failing = bool(self._unused)
+        for key, since in list(self._joined_at.items()):
+            if self._clock() - since > retired_by:
+                self._unused = 0
+            elif key in demand.retired and demand.nodes:
+                self._unused += 1
+                self._back_off(
+                    f"allocation {key} went unused, since no waiting job could start there"
+                )
+            elif key in existing and key not in demand.retired:
+                continue
+            del self._joined_at[key]
+        if not (existing or demand.nodes):
+            self._unused = 0
+        if was_failing and not self._unused:
+            self._failures, self._problem, self._not_before = 0, None, 0.0
 
     def _cause(self, log: str) -> str:
         """Our own last words in the log, or else anyone's."""

@@ -55,6 +55,10 @@ class Provider(ABC):
         """The groups of its site's nodes. Raises HeadraceError if it cannot tell."""
         return {}
 
+    def lets_go(self, key: str) -> bool:
+        """Whether this allocation is to be retired once it is idle. Called in the loop's thread."""
+        return self.gives_back
+
     @abstractmethod
     def stop(self) -> None:
         """Gives back whatever it obtained. Its agents have been dismissed."""

@@ -52,7 +52,9 @@ def test_agents_follow_rays_nodes_and_hold_what_they_use(hr, hosts, ask):
     config = (
         f"[provider]\naddress = '{ask('cluster.address')}'\nlisten = '127.0.0.1'\npoll = '0.5s'"
     )
-    hr.start("--provider=ray", config=config + "\ncores-per-node = 2", prefix=hosts.on(0))
+    hr.start(
+        "--provider=ray", config=config + "\ncores-per-node = 2\nidle-after = 2", prefix=hosts.on(0)
+    )
     assert sorted((node.ncores, node.ngpus) for node in hr.instance.nodes()) == [(2, 0), (2, 1)]
     while ask("ray.available_resources().get('CPU')") != "1.0":
         pass
@@ -74,6 +76,10 @@ def test_agents_follow_rays_nodes_and_hold_what_they_use(hr, hosts, ask):
     ask("cluster.remove_node(nodes[0])")
     wide.wait_event("requeue")
     wide.cancel()
+    assert hr.sh("true", nodes=2).wait().success
+    while ask("ray.available_resources().get('CPU')") != "2.0":  # the ordered node is let go
+        pass
+    assert [node.ncores for node in hr.instance.nodes()] == [2]
     assert hr.sh("true", nodes=2).wait().success
     hr("shutdown")
     while ask("ray.available_resources().get('CPU')") != "4.0":

@@ -91,6 +91,8 @@ def test_a_retired_allocation_is_canceled_and_frees_its_share_of_the_cap_at_once
     site = System(max_nodes=1)
     site.poll(1)
     site.run("1")
+    site.poll(0, joined=["1"])
+    site.now += 500
     assert site.poll(1, joined=["1"], retired=["1"]).ends == {}
     assert list(site.allocations) == ["2"]
 
@@ -148,6 +150,24 @@ def test_a_lost_nodes_agent_is_started_again_at_once_and_then_ever_more_seldom()
     for site.now in range(100):
         site.autoscaler.poll(None, Demand(0, frozenset(), frozenset("1"), lost=lost))
     assert tries == [(time, "1", "n2") for time in (0, 10, 30, 70)]
+
+
+def test_allocations_that_no_job_can_use_are_ordered_ever_later_until_one_is_used():
+    site = System(max_nodes=1, idle_after="1m")
+    for key, pause in zip("123", (30, 60, 120), strict=True):
+        site.poll(1)
+        site.run(key)
+        site.poll(0, joined=[key])
+        site.now += 65
+        assert "went unused" in site.poll(1, joined=[key], retired=[key]).problem
+        site.now += pause - 1
+        assert not site.poll(1).queued
+        site.now += 1
+    site.poll(1)
+    site.run("4")
+    assert site.poll(0, joined=["4"]).problem
+    site.now += 100
+    assert site.poll(0, joined=["4"]).problem is None
 
 
 def test_the_longest_job_leaves_time_for_the_agents_to_start():

@@ -51,6 +51,7 @@ class RayCluster(Provider):
             raise StateError("Ray is not installed; install Headrace with its extra, [ray]")
         self._instance, self._name = state, name
         self._state = files_of(state, name)
+        self._ordered = frozenset[str]()  # the nodes that came because we asked
         self._bundles: list[dict[str, int]] | None = None
         self._config = config
         self._driver: subprocess.Popen[bytes] | None = None
@@ -67,8 +68,13 @@ class RayCluster(Provider):
             if not (self._driver or is_locked(lock_of(self._state))):
                 self._start_driver()
             elif "nodes" in status:
-                return Supply(dict.fromkeys(status["nodes"], 0.0), len(status["nodes"]))
+                self._ordered = frozenset(status.get("ordered", ()))
+                nodes = [key for key in status["nodes"] if key not in demand.retired]
+                return Supply(dict.fromkeys(nodes, 0.0), len(nodes))
             time.sleep(0.1)
+
+    def lets_go(self, key: str) -> bool:
+        return key in self._ordered
 
     def stop(self) -> None:
         pid = self._driver.pid if self._driver else self._status().get("pid")

@@ -44,6 +44,8 @@ class _Driver:
     def __init__(self, instance: StateDir, state: StateDir, config: ProviderConfig) -> None:
         self._instance, self._state = instance, state
         self._requested: list[dict[str, int]] = []
+        self._seen: set[str] = set()
+        self._ordered: set[str] = set()  # nodes that came while we asked for more
         self._config = config
         self._tasks: dict[str, Any] = {}  # by the id of the node
 
@@ -55,7 +57,7 @@ class _Driver:
         while os.path.isdir(self._state.path) and time.monotonic() - manager_seen < _ALONE_SECONDS:
             self._follow_nodes()
             self._follow_demand()
-            report(self._state, nodes=list(self._tasks))
+            report(self._state, nodes=list(self._tasks), ordered=list(self._ordered))
             if stopping.wait(_POLL_SECONDS):
                 break
             owner = self._instance.read_owner()
@@ -71,7 +73,12 @@ class _Driver:
         tasks = list(self._tasks.values())
         ended = set(ray.wait(tasks, num_returns=len(tasks), timeout=0)[0]) if tasks else set()
         self._tasks = {key: t for key, t in self._tasks.items() if key in alive and t not in ended}
-        vacant = alive.keys() - self._tasks
+        if self._requested:
+            self._ordered |= alive.keys() - self._seen
+        self._seen = set(alive)
+        self._ordered &= self._seen
+        # Ray may remove an ordered node whose agent was dismissed, so leave it until jobs wait.
+        vacant = alive.keys() - self._tasks - (set() if self._requested else self._ordered)
         free = ray._private.state.available_resources_per_node() if vacant else {}
         for key in vacant:
             cpus, gpus = (int(free.get(key, {}).get(kind, 0)) for kind in ("CPU", "GPU"))

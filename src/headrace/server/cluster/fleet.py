@@ -180,8 +180,8 @@ class Fleet:
         return {rank: node for rank, node in known.items() if node.provider == poller.name}
 
     def _is_awaited(self, poller: Poller) -> bool:
-        """Of several providers, one that fails or hangs holds up no start."""
-        if len(self.pollers) > 1 and poller.is_stalled:
+        """Of several providers, no start waits for one that fails, or only takes orders."""
+        if len(self.pollers) > 1 and (poller.is_stalled or poller.provider.gives_back):
             return False
         up = self._engine.core.nodes.up & self._nodes_of(poller).keys()
         return not poller.supply or len(up) < poller.supply.expected
@@ -190,7 +190,7 @@ class Fleet:
         core, wanted = self._engine.core, Wanted()
         poller.joined.update(own_id_of(node.group) for node in self._nodes_of(poller).values())
         if poller.provider.order_nodes and self._engine.scheduling:
-            if poller.provider.gives_back and not core.prefetched:
+            if not core.prefetched:
                 self._retire_idle_allocations(poller)
             self._update_statuses()
             wanted = core.nodes.demand(time.time())[poller.name]
@@ -206,7 +206,7 @@ class Fleet:
     def _retire_idle_allocations(self, poller: Poller) -> None:
         core, since = self._engine.core, time.time() - poller.config.seconds("idle_after")
         for group in core.nodes.groups_idle_since(since):
-            if provider_of(group) != poller.name:
+            if provider_of(group) != poller.name or not poller.provider.lets_go(own_id_of(group)):
                 continue
             poller.retired.add(own_id_of(group))
             for rank in core.nodes.ranks_of(group):
