@@ -74,7 +74,7 @@ _FAKES = [
     (stdio.Stdio, streams.Stdio),
     (pipes.OutputPipes, kernel.Inert),
     (tmpdirs.TmpDirs, kernel.Inert),
-    (tmpdirs.remove_tree, lambda path: None),
+    (tmpdirs.remove_trees_of, lambda incarnation: None),
     (cgroups._delegated, lambda: None),
 ]
 

@@ -13,7 +13,7 @@ import signal
 import time
 
 from headrace.agent.launch.strays import kill_leftovers
-from headrace.agent.launch.tmpdirs import base_of, remove_tree
+from headrace.agent.launch.tmpdirs import remove_trees_of
 from headrace.agent.link.connection import Link
 from headrace.agent.node import Node
 from headrace.agent.supervisor import Supervisor
@@ -51,7 +51,7 @@ class Agent:
         link = self._link
         if predecessor := link.identity.predecessor:
             kill_leftovers(predecessor)
-            remove_tree(base_of(predecessor))
+            remove_trees_of(predecessor)
             self._node.cgroups.remove_all_of(predecessor)
         link.connect()
         self._check_alone()

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from headrace.agent.io.pipes import OutputPipes
 from headrace.agent.io.stdio import Stdio
+from headrace.agent.launch.nest import Nest
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.preparation import Preparation
 from headrace.agent.launch.spawn import rebind_sessions
@@ -31,6 +32,7 @@ from headrace.agent.link.connection import Link
 from headrace.agent.mpi.service import MpiService
 from headrace.agent.waits import FileWait
 from headrace.agent.workers import Work, Workers
+from headrace.config.settings import OPEN_NEST_SIGNAL
 from headrace.formats.duration import to_microseconds
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable
@@ -59,7 +61,7 @@ class Services(NamedTuple):
     tmpdirs: TmpDirs
     workers: Workers
     request_sweep: Callable[[], None]
-    on_started: Callable[["Attempt"], None]  # once `start` has succeeded or failed
+    on_started: Callable[["Attempt"], None]  # after `start`, and after a nest's late opening
 
 
 def blame(error: Exception, doing: str, host: str) -> str:
@@ -106,7 +108,10 @@ class Attempt:
         if placement.speaks_pmi and placement.tasks:
             parts = services.reactor, services.link, services.workers
             self.mpi = MpiService(*parts, placement, self._fail_by_mpi)
-        self._preparation = Preparation(placement, self.stdio, self.mpi)
+        self._nest: Nest | None = None
+        if placement.nest_directory:
+            self._nest = Nest(services.reactor, placement, self._on_nest_wanted)
+        self._preparation = Preparation(placement, self.stdio, self.mpi, self._nest)
 
     def start(self) -> None:
         """Nothing is held before this, so an attempt that never starts needs no cleaning up."""
@@ -156,9 +161,14 @@ class Attempt:
     def signal(self, number: int) -> None:
         if self.starting:
             self._signals_due.append(number)
-        for pid in self.tasks:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, number)
+        elif self._nest and number == OPEN_NEST_SIGNAL:
+            self._nest.want()
+        elif self._nest:
+            self._nest.signal(self.tasks, number)
+        else:
+            for pid in self.tasks:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, number)
 
     def terminate(self, number: int, grace: float | None = None) -> None:
         """A second order may shorten the grace, as when a job is canceled while it checkpoints."""
@@ -216,6 +226,13 @@ class Attempt:
         if pid in self.tasks:
             self.tasks.remove(pid)
             code = exit_code_of(os.waitstatus_to_exitcode(status))
+            if self._nest:
+                self._check_memory()
+                if failure := self._nest.reaped(pid, code):
+                    self.fail(failure)
+                if self.tasks:  # the script and the leader end as one task
+                    return
+                code = self._nest.exit_code
             # Tasks that we end because another could not start must not hide its code.
             if not self._start_failed and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
@@ -254,6 +271,8 @@ class Attempt:
         self.stdio.discard()
         if self.mpi:
             self.mpi.close()
+        if self._nest:
+            self._nest.close()
         for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
             timer.cancel()
         if memory := self._preparation.memory:
@@ -290,7 +309,7 @@ class Attempt:
         for plan in starter.plans:
             self.cpus |= plan.cpus or self._placement.node.all_cpus
         # The loop will hear of a lone task by its output or its exit.
-        quiet = self.task_count == 1 and not self.stdio.file_writers
+        quiet = self.task_count == 1 and not (self.stdio.file_writers or self._nest)
         binding = frozenset(self.cpus)
         self.wait.begin(starter.start, self._end_start, self._check_stall, binding, quiet)
 
@@ -302,10 +321,25 @@ class Attempt:
             self.tasks, self._starter = set(self.sessions), None
         if error:
             self._fail_to_start(error)
+        elif self._nest and self._nest.is_wanted and not self._told_to_end:
+            self._open_nest(self._nest)
         self._services.on_started(self)
         self._interrupted |= self._told_to_end and bool(self.tasks)
         while self._signals_due:
             self.signal(self._signals_due.pop(0))
+
+    def _on_nest_wanted(self) -> None:
+        if self._nest and self.tasks and not self._nest.leader:
+            self._open_nest(self._nest)
+            self._services.on_started(self)
+
+    def _open_nest(self, nest: Nest) -> None:
+        if failure := nest.open(self._preparation.cgroup):
+            self._exit_code = 1
+            self.fail(failure)
+        else:
+            self.sessions[nest.leader] = 0
+            self.tasks.add(nest.leader)
 
     def _fail_to_start(self, error: Exception) -> None:
         if not isinstance(error, StartError):

@@ -20,6 +20,7 @@ from headrace.model.resources.shape import BUILT_IN_TYPES
 
 MAX_TEST_SIZE = 1024
 PARENT_GROUP = "parent"  # the allocation to which all nodes of a nested instance belong
+OPEN_NEST_SIGNAL = 0  # sent to a batch job, it starts the instance that the job holds
 NEST_END_FILE = "enclosing-job-ended"  # in a nested instance's state, with the time
 
 

@@ -22,6 +22,13 @@ OPEN_MPI_ALONE = {"OMPI_MCA_schizo": "^flux", "OMPI_MCA_pmix_flux_priority": "0"
 OPEN_MPI_TOGETHER = {"OMPI_MCA_pmix": "^flux"}
 OPEN_MPI_MEMORY_VARIABLE = "OMPI_MCA_btl_vader_backing_directory"
 
+_OF_THE_OUTER_JOB = (
+    "FLUX_JOB_ID",
+    "FLUX_JOB_SIZE",
+    "FLUX_JOB_NNODES",
+    "FLUX_TASK_",
+    "HEADRACE_NODE",
+)
 _HIDING = "HEADRACE_HIDDEN"  # is set where a job's variables are hidden, and begins their names
 _OURS = ("HEADRACE_", "FLUX_")
 # What Headrace reads on the user's behalf, and no interpreter takes for code.
@@ -55,6 +62,16 @@ def without_our_slurm(search_path: str) -> str:
     ours = os.path.join("headrace", "compat", "slurm", "bin")
     folders = search_path.split(os.pathsep)
     return os.pathsep.join(each for each in folders if not os.path.realpath(each).endswith(ours))
+
+
+def within_instance(environment: Mapping[str, str]) -> dict[str, str]:
+    """Turns the variables of a job's task into those of the instance that the job holds."""
+    above = environment.get(PARENTS_VARIABLE, "")
+    return {k: v for k, v in environment.items() if not k.startswith(_OF_THE_OUTER_JOB)} | {
+        PARENTS_VARIABLE: f"{environment['HEADRACE_URI']} {above}".strip(),
+        "FLUX_ENCLOSING_ID": environment["FLUX_JOB_ID"],
+        ID_PATH_VARIABLE: environment["FLUX_JOB_ID_PATH"],
+    }
 
 
 def pointed_at(uri: str | None, environment: Mapping[str, str]) -> dict[str, str]:

@@ -56,6 +56,57 @@ def test_a_script_runs_on_its_own_nodes_and_its_history_stays(hr):
     assert not list((hr.state / "nested").iterdir())
 
 
+def test_a_script_that_never_uses_its_instance_starts_none(hr):
+    gate = hr.gate()
+    job = batch(hr, f"echo $HEADRACE_URI; {gate.wait}; exit 3")
+    (uri,) = await_lines(job)
+    assert [child.name() for child in psutil.Process(hr.agent_pid(0)).children()] == ["script"]
+    assert hr("jobs", "-Rno", "{name}").stdout == "batch\n"
+    gate.open()
+    assert job.wait().returncode == 3
+    assert not (hr.state / "nested").exists()
+    assert not os.path.lexists(os.path.dirname(uri.removeprefix("local://")))
+    assert "if it has used it" in hr.refusal("proxy", job.id, "true")
+
+
+def test_commands_that_race_to_be_first_share_one_instance(hr):
+    job = batch(hr, "for n in 1 2 3; do (setsid -w headrace run true) & done; wait")
+    assert job.wait().success
+    with hr.instance.nested(job) as inner:
+        assert [info.success for info in inner.jobs(states=["inactive"])] == [True] * 3
+
+
+def test_a_visitor_starts_the_instance_and_the_job_waits_for_its_jobs(hr):
+    script, inside = hr.gate("script"), hr.gate("inside")
+    job = batch(hr, f"echo up; {script.wait}")
+    await_lines(job)
+    kill_and_wait(hr.instance.uptime()["pid"])
+    with hr.instance.nested(job) as inner:
+        inner.submit(["sh", "-c", f"{inside.wait}; touch made"], cwd=hr.cwd)
+    script.open()
+    inside.open()
+    assert job.wait().success and (hr.cwd / "made").exists()
+
+
+def test_a_script_may_first_use_its_instance_as_it_is_ended(hr):
+    script = "trap 'headrace resource info; exit' TERM; echo up; while :; do sleep 0.1; done 2>&-"
+    job = batch(hr, script)
+    await_lines(job)
+    hr("job", "kill", job.id)
+    assert job.wait().returncode in (143, -15)
+    assert " GPUs" in job.output()
+
+
+def test_a_leader_that_dies_fails_its_job(hr):
+    job = batch(hr, "headrace run echo up; exec sleep 999")
+    await_lines(job)
+    children = psutil.Process(hr.agent_pid(0)).children()
+    (leader,) = (c for c in children if "headrace.client.nesting" in " ".join(c.cmdline()))
+    kill_and_wait(leader.pid)
+    assert not job.wait().success
+    assert "its instance on node0 failed" in job.why()
+
+
 def test_an_instance_gets_just_the_slots_and_gpus_of_its_job(hr):
     hr("shutdown")
     hr.start("--test-size=1", "--test-cores=4", "--test-gpus=2")

@@ -7,6 +7,7 @@ directory.
 import ctypes
 import errno
 import os
+import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any, NoReturn
@@ -14,6 +15,8 @@ from typing import Any, NoReturn
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
 _CLONE_FS = 0x200
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
+# A script that the agent has just written stays open for a moment in a child of another thread.
+_PAUSES_WHILE_BUSY = (0.001, 0.004, 0.015, 0.06, 0.25, 1.0, 0)
 _SHELL, _DEFAULT_PATH = b"/bin/sh", os.defpath.encode()
 
 _Vector = ctypes.Array[ctypes.c_char_p]
@@ -66,9 +69,13 @@ class Invocation:
     def start(self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"") -> int:
         """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on."""
         pid, steps = ctypes.c_int(), _steps(descriptors, directory)
-        code = _libc.posix_spawn(
-            ctypes.byref(pid), path, steps.actions, _attributes(), self._argv, self._envp
-        )
+        for pause in _PAUSES_WHILE_BUSY:
+            code = _libc.posix_spawn(
+                ctypes.byref(pid), path, steps.actions, _attributes(), self._argv, self._envp
+            )
+            if code != errno.ETXTBSY:
+                break
+            time.sleep(pause)
         if code == errno.ENOEXEC and path != _SHELL:
             return self._by_the_shell(path).start(_SHELL, descriptors, directory)
         if code:
@@ -77,8 +84,12 @@ class Invocation:
 
     def replace_process(self, path: bytes) -> NoReturn:
         """Unlike `os.execve` it allocates nothing, so it works under a tight memory limit."""
-        _execve(path, self._argv, self._envp)
-        if (code := ctypes.get_errno()) == errno.ENOEXEC and path != _SHELL:
+        for pause in _PAUSES_WHILE_BUSY:
+            _execve(path, self._argv, self._envp)
+            if (code := ctypes.get_errno()) != errno.ETXTBSY:
+                break
+            time.sleep(pause)
+        if code == errno.ENOEXEC and path != _SHELL:
             self._by_the_shell(path).replace_process(_SHELL)
         raise _exec_error(code)
 

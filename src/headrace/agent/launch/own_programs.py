@@ -12,7 +12,8 @@ from headrace.agent.launch.program import Program
 from headrace.agent.node import Node
 from headrace.model.orders import Launch
 from headrace.system.daemon import python_command
-from headrace.system.variables import hidden
+from headrace.system.statedir import URI_SCHEME, socket_path
+from headrace.system.variables import WARNING_VARIABLE, hidden, pointed_at, within_instance
 
 _FOR_THE_INTERPRETER = ("PYTHON", "LD_")  # without which it may not start, or find its packages
 
@@ -20,19 +21,32 @@ _FOR_THE_INTERPRETER = ("PYTHON", "LD_")  # without which it may not start, or f
 def shielded(variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
     ours = {k: v for k, v in os.environ.items() if k.startswith(_FOR_THE_INTERPRETER)}
     ours["PYTHONUSERBASE"] = site.getuserbase()  # or it would follow the job's HOME
-    theirs = hidden({os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()})
-    return {os.fsencode(name): os.fsencode(value) for name, value in (theirs | ours).items()}
+    return _as_bytes(hidden(_as_text(variables)) | ours)
+
+
+def _as_text(variables: dict[bytes, bytes]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+
+
+def _as_bytes(variables: dict[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
 
 
 def on_end() -> list[str]:
     return python_command("headrace.entry", "on-end")
 
 
-def nested(
-    command: list[str], node: Node, program: Program, launch: Launch, bound: bool
-) -> list[str]:
-    """The command of a `batch` or `alloc` job's task, which is a node of an instance of its own."""
-    instance = {"waits": False, "config": {}} | (program.instance or {})
+def for_script(variables: dict[bytes, bytes], program: Program, nest: str) -> dict[bytes, bytes]:
+    """The variables of a `batch` or `alloc` job's program. `nest` is the directory of its URI."""
+    inner = within_instance(_as_text(variables))
+    if program.warning:
+        inner[WARNING_VARIABLE] = str(program.warning[0])
+    return _as_bytes(pointed_at(URI_SCHEME + socket_path(nest), inner))
+
+
+def nested(node: Node, program: Program, launch: Launch, bound: bool) -> list[str]:
+    """The command that makes this node a node of a `batch` or `alloc` job's own instance."""
+    instance = {"waits": False, "program": True, "config": {}} | (program.instance or {})
     its_share = node.memory * len(launch.cores) // len(node.cores) >> 20 << 20
     facts = {
         "job": launch.job,
@@ -48,5 +62,4 @@ def nested(
         "kill_grace": node.config.kill_grace_seconds,
         "warning": program.warning and program.warning[0],
     }
-    words = command if instance.get("program", True) else []
-    return python_command("headrace.client.nesting", json.dumps(instance | facts), *words)
+    return python_command("headrace.client.nesting", json.dumps(instance | facts))

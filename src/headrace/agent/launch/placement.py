@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from headrace.agent.launch.invocation import Environment, Invocation
-from headrace.agent.launch.own_programs import nested, on_end, shielded
+from headrace.agent.launch.own_programs import for_script, nested, on_end, shielded
 from headrace.agent.launch.program import Program
 from headrace.agent.launch.spawn import TAG_VARIABLE
-from headrace.agent.launch.tmpdirs import base_of
+from headrace.agent.launch.tmpdirs import base_of, name_for_socket
 from headrace.agent.node import Node
 from headrace.formats import fastjson, idset, mustache
 from headrace.formats.jobid import ENCODINGS, JobID, base58
@@ -36,6 +36,10 @@ class Placement:
         self.tmpdir = f"{base_of(incarnation)}/{launch.job}.{launch.attempt}"
         # By local id: each task's group, and its place in that.
         self.tasks = [(group, n) for group in launch.groups for n in range(len(group.ranks))]
+        # Where the script finds its job's instance, on the node that leads one.
+        self.nest_directory = ""
+        if program.instance is not None and self.tasks and self.rank(0) == 0:
+            self.nest_directory = name_for_socket(incarnation)
         self._command: list[str] = fastjson.loads(run.command)  # of the first task
         # Any user can read a process's arguments, so a call's own go in a variable.
         has_call = program.interpreter and self._command[-2:-1] == ["call"]
@@ -57,23 +61,34 @@ class Placement:
     def invocation(self, local: int) -> Invocation:
         return self._first if self._first and not local else self._invocation(local)
 
+    def invocation_of_leader(self) -> Invocation:
+        return self._of_own_python(self._node_of_nest(), 0)
+
     def _invocation(self, local: int) -> Invocation:
-        arguments, (shared, own) = self._arguments(local), self._environment(local)
         # A guest's --on-end stays with the guest's installation, who may be unable to read ours.
         if self.program.is_on_end and self.launch.userid == self.node.owner:
-            arguments = list(map(os.fsencode, on_end()))
-        elif self.program.instance is None:
-            return Invocation(arguments, shared, own)
-        return Invocation(arguments, Environment(shielded(shared.variables | own)), {})
+            return self._of_own_python(on_end(), local)
+        if self.program.instance is not None and not self.nest_directory:
+            return self._of_own_python(self._node_of_nest(), local)
+        shared, own = self._environment(local)
+        if self.nest_directory:
+            variables = for_script(shared.variables | own, self.program, self.nest_directory)
+            shared, own = Environment(variables), {}
+        return Invocation(self._arguments(local), shared, own)
+
+    def _of_own_python(self, command: list[str], local: int) -> Invocation:
+        shared, own = self._environment(local)
+        variables = Environment(shielded(shared.variables | own))
+        return Invocation(list(map(os.fsencode, command)), variables, {})
+
+    def _node_of_nest(self) -> list[str]:
+        return nested(self.node, self.program, self.launch, bool(self.cpus(0)))
 
     def _arguments(self, local: int) -> list[bytes]:
         if not self._has_tags:
             return list(map(to_bytes, self._command))
         command = [self._command, *self.program.later_commands][self.tasks[local][0].task]
-        command = [self.render(argument, local) for argument in command]
-        if self.program.instance is not None:
-            command = nested(command, self.node, self.program, self.launch, bool(self.cpus(0)))
-        return list(map(to_bytes, command))
+        return [to_bytes(self.render(argument, local)) for argument in command]
 
     def cpus(self, local: int) -> frozenset[int] | None:
         """None leaves the task unbound."""

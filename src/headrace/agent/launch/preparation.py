@@ -8,6 +8,7 @@ import os
 from headrace.agent.io.stdio import Stdio
 from headrace.agent.launch.account import OWN, Account, Guest
 from headrace.agent.launch.cgroups import MemoryGroup
+from headrace.agent.launch.nest import Nest
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.starter import Starter, StartError, TaskPlan
 from headrace.agent.launch.tmpdirs import TmpDirs
@@ -19,10 +20,13 @@ from headrace.system.limits import SHORTAGES
 
 
 class Preparation:
-    def __init__(self, placement: Placement, stdio: Stdio, mpi: MpiService | None) -> None:
+    def __init__(
+        self, placement: Placement, stdio: Stdio, mpi: MpiService | None, nest: Nest | None
+    ) -> None:
         self._placement = placement
         self._stdio = stdio
         self._mpi = mpi
+        self._nest = nest
         umask, node = placement.program.inheritance.umask, placement.node
         self.account = OWN if umask is None else Account(umask)
         self.for_guest = node.multi_user and placement.launch.userid != node.owner
@@ -39,10 +43,13 @@ class Preparation:
     def prepare(self, tmpdirs: TmpDirs) -> Starter:
         self._stdio.account = self.account
         self._set_up(tmpdirs)
-        plans = list(map(self._plan_task, range(len(self._placement.tasks))))
-        return Starter(
-            self._placement, self.account, self.memory.procs if self.memory else None, plans
-        )
+        has_task = self._placement.program.has_task or not self._nest
+        plans = list(map(self._plan_task, range(len(self._placement.tasks)))) if has_task else []
+        return Starter(self._placement, self.account, self.cgroup, plans)
+
+    @property
+    def cgroup(self) -> str | None:
+        return self.memory.procs if self.memory else None
 
     def missing_file(self, work: Work) -> str:
         for path in self._placement.program.made_files:
@@ -61,6 +68,8 @@ class Preparation:
                     self.account.give(file.fileno())
                     os.fchmod(file.fileno(), mode)
             self.account.give(placement.tmpdir)
+            if self._nest:
+                self._nest.listen(tmpdirs, self.account)
         except OSError as error:
             note = f"cannot set up the temporary directory: {error}"
             raise StartError(note, transient=error.errno in SHORTAGES + DISK_FULL) from None

@@ -43,6 +43,8 @@ class Program:
         self.instance: Tree | None = options.get("instance")
         # For an `Executor`'s call: the settings of the interpreter that it can be forked from.
         self.interpreter = json.dumps(options["interpreter"]) if "interpreter" in options else ""
+        self.has_task: bool = (self.instance or {}).get("program", True)  # `alloc --bg` has none
+        self.malleable = bool(get_path(system, "elastic.malleable"))
         self.is_on_end = get_path(system, "job.name") == "on-end" and "on-end" in jobspec[
             "attributes"
         ].get("user", {})

@@ -112,11 +112,23 @@ def find_program(
     raise OSError(code, os.strerror(code))
 
 
-def spawn(task: Spawn, own_cpus: Collection[int] = ()) -> int:
-    """Returns the pid of the task, which leads a session of its own. The thread stays bound."""
-    if (cpus := task.cpus or own_cpus) and cpus != _THREAD.cpus:
+def spawn(task: Spawn, own_cpus: Collection[int] = (), stays_bound: bool = True) -> int:
+    """Returns the pid of the task, which leads a session of its own. The thread takes its CPUs."""
+    _bind_thread(task.cpus or own_cpus)
+    try:
+        return _spawn(task)
+    finally:
+        if not stays_bound:
+            _bind_thread(own_cpus)
+
+
+def _bind_thread(cpus: Collection[int]) -> None:
+    if cpus and cpus != _THREAD.cpus:
         os.sched_setaffinity(0, cpus)
         _THREAD.cpus = cpus
+
+
+def _spawn(task: Spawn) -> int:
     thread_id = _THREAD.id
     if task.needs_fork() or not LOAN.join(thread_id, task.inheritance):
         return _fork(task)

@@ -5,6 +5,8 @@ theirs alone. So an untouched one is renamed and used again.
 """
 
 import contextlib
+import fcntl
+import glob
 import os
 import shutil
 import tempfile
@@ -13,9 +15,11 @@ import time
 from functools import lru_cache
 from itertools import count
 
-from headrace.system.statedir import is_private_dir
+from headrace.system.statedir import is_private_dir, socket_parent
 
 _BACKDATED_SECONDS = 10.0
+_UNGUESSABLE = os.urandom(4).hex()  # or another user could take the name first
+_SOCKET_NUMBERS = count()
 
 _Marks = tuple[int, ...]  # what would show that a job has touched its directory
 
@@ -23,6 +27,8 @@ _Marks = tuple[int, ...]  # what would show that a job has touched its directory
 class TmpDirs:
     def __init__(self, incarnation: str) -> None:
         self._base = base_of(incarnation)
+        self._incarnation = incarnation
+        self._sockets_fd = -1
         self._as_made: dict[str, _Marks] = {}  # of every directory that we have, by its path now
         self._vacated: list[str] = []  # still under the name of a job that has ended
         self._spares: list[str] = []
@@ -46,6 +52,18 @@ class TmpDirs:
         # Backdate it, so that a change within the same tick of the file system's clock shows.
         os.utime(path, (time.time() - _BACKDATED_SECONDS,) * 2)
         self._as_made[path] = _marks(path)
+
+    def make_for_socket(self, path: str) -> None:
+        """The path is from `name_for_socket`. Any user may pass through it."""
+        if not is_private_dir(parent := os.path.dirname(path), searchable=True):
+            os.mkdir(parent, 0o700)
+            os.chmod(parent, 0o711)
+            if self._sockets_fd >= 0:
+                os.close(self._sockets_fd)
+            self._sockets_fd = os.open(parent, os.O_RDONLY)
+            fcntl.flock(self._sockets_fd, fcntl.LOCK_SH)  # so systemd-tmpfiles leaves it alone
+        os.mkdir(path, 0o700)
+        os.chmod(path, 0o711)
 
     def release(self, path: str) -> None:
         if path not in self._as_made:
@@ -71,7 +89,7 @@ class TmpDirs:
                 self._spares.append(aside)
 
     def close(self) -> None:
-        remove_tree(self._base)
+        remove_trees_of(self._incarnation)
 
     def _new_name(self) -> str:
         return f"{self._base}/.{next(self._serial)}"
@@ -97,6 +115,22 @@ def _marks(path: str) -> _Marks:
 @lru_cache(maxsize=4)
 def base_of(incarnation: str) -> str:
     return os.path.join(tempfile.gettempdir(), f"headrace-jobs-{incarnation}")
+
+
+def name_for_socket(incarnation: str) -> str:
+    """Of a directory. It is not within `base_of`, whose path may be too long for a socket."""
+    return f"{_sockets_prefix(incarnation)}{_UNGUESSABLE}/{next(_SOCKET_NUMBERS):x}"
+
+
+def _sockets_prefix(incarnation: str) -> str:
+    return os.path.join(socket_parent(), f"headrace-{incarnation[:8]}")
+
+
+def remove_trees_of(incarnation: str) -> None:
+    remove_tree(base_of(incarnation))
+    for path in glob.glob(glob.escape(_sockets_prefix(incarnation)) + "?" * len(_UNGUESSABLE)):
+        if is_private_dir(path, searchable=True):
+            remove_tree(path)
 
 
 def remove_tree(path: str) -> None:

@@ -37,7 +37,7 @@ class Address:
         if self._state:
             return self._state
         # Beside the socket lies a link to the state. It outlives its manager only in a crash.
-        runtime_dir = os.path.dirname(self._socket_path() or "")
+        runtime_dir = _runtime_dir(self._socket_path() or "")
         link = state_link(runtime_dir)
         if (
             is_private_dir(runtime_dir, searchable=True)
@@ -57,7 +57,7 @@ class Address:
     def is_guest(self) -> bool:
         """Whether this is root's multi-user instance, whose manager only root can start."""
         path = self.uri and self.uri.removeprefix(URI_SCHEME)
-        return bool(path and os.geteuid() and serves_guests(os.path.dirname(path)))
+        return bool(path and os.geteuid() and serves_guests(_runtime_dir(path)))
 
     def dial(self) -> socket.socket | None:
         """A socket to the running manager, or None if there is none."""
@@ -101,3 +101,8 @@ class Address:
         self._tunnel = self._tunnel or Tunnel()
         uri = self._tunnel.open(ticket)
         return uri and uri.removeprefix(URI_SCHEME)
+
+
+def _runtime_dir(socket_path: str) -> str:
+    """A batch script knows its instance by a link to the socket."""
+    return os.path.dirname(os.path.realpath(socket_path)) if socket_path else ""

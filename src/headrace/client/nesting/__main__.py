@@ -1,6 +1,6 @@
-"""The task of a batch or alloc job, one on each node: NODE-AS-JSON [PROGRAM [ARGUMENT...]].
+"""Makes this node of a batch or alloc job a node of the job's own instance: NODE-AS-JSON.
 
-Task 0 leads the instance and runs the program in it. The others lend it their nodes.
+On the first node it leads the instance. On the others it lends the node to that.
 """
 
 import json
@@ -15,28 +15,18 @@ from headrace.errors import HeadraceError
 from headrace.formats.jobid import JobID
 from headrace.protocol import requests
 from headrace.system.daemon import become_watchdog
-from headrace.system.variables import ID_PATH_VARIABLE, PARENTS_VARIABLE
-
-_OF_THE_OUTER_JOB = (
-    "FLUX_JOB_ID",
-    "FLUX_JOB_SIZE",
-    "FLUX_JOB_NNODES",
-    "FLUX_TASK_",
-    "HEADRACE_NODE",
-)
+from headrace.system.variables import within_instance
 
 
 def main() -> int:
     node, rank = json.loads(sys.argv[1]), int(os.environ["FLUX_TASK_RANK"])
     job_id, parent = JobID(node["job"]), connect()
-    above = os.environ.get(PARENTS_VARIABLE, "")
-    os.environ[PARENTS_VARIABLE] = f"{os.environ['HEADRACE_URI']} {above}".strip()
-    os.environ["FLUX_ENCLOSING_ID"] = os.environ["FLUX_JOB_ID"]
-    os.environ[ID_PATH_VARIABLE] = os.environ["FLUX_JOB_ID_PATH"]
-    for name in [name for name in os.environ if name.startswith(_OF_THE_OUTER_JOB)]:
-        del os.environ[name]
+    variables = within_instance(os.environ)
+    os.environ.clear()
+    os.environ.update(variables)
     if rank == 0:
-        return Leader(parent, parent.job(job_id), node).run(sys.argv[2:])
+        Leader(parent, parent.job(job_id), node).run()
+        return 0
     if nest := pool_of(parent).call(requests.FindNest(id=job_id, wait=True, ready=False))["nest"]:
         options = node["size"] | {"group": PARENT_GROUP, "rank": rank, "patient": True}
         options["member"] = member_name(rank)

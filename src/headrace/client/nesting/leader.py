@@ -1,12 +1,16 @@
-"""Runs an instance over the nodes of one job, for as long as that job's program needs it."""
+"""Runs an instance over the nodes of one job, for as long as that job's program needs it.
+
+The agent runs the program itself, and starts us when the instance is first needed
+(`agent/launch/nest.py`). We print the URI once the instance takes jobs. Our input has a byte for
+each signal that concerns the instance, and a zero when the program has ended.
+"""
 
 import contextlib
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,19 +23,11 @@ from headrace.config.settings import read_settings
 from headrace.errors import HeadraceError, StateError
 from headrace.formats import hostlist
 from headrace.formats.tree import Tree, merged
-from headrace.model.job.outcome import exit_code_of
 from headrace.protocol import requests
 from headrace.system.daemon import is_alive
 from headrace.system.statedir import StateDir, nests_of
-from headrace.system.variables import WARNING_VARIABLE, pointed_at, revealed
 
 _ENDING = (signal.SIGTERM, signal.SIGALRM, signal.SIGHUP)
-# All but those of job control, and those that speak of this process's own faults and children.
-_PASSED_ON = (
-    *(signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGABRT),
-    *(signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU, signal.SIGVTALRM, signal.SIGPROF),
-    *(signal.SIGIO, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
-)
 _SHARE_OF_GRACE = 0.6  # inner jobs must be gone before the outer agent sends SIGKILL
 
 
@@ -41,34 +37,41 @@ class Leader:
         self._job = job
         self._node = node
         self._warning: int | None = node["warning"]
-        self._program: subprocess.Popen[bytes] | None = None
+        self._program_ended = threading.Event()
         self._ending = 0  # the signal that ends the job
-        self._done = threading.Event()
         self._state = self._choose_state()
         self._stretching = Stretching(job, node["attempt"])
         self._inner: Instance
 
-    def run(self, command: list[str]) -> int:
-        for number in {*_ENDING, *_PASSED_ON, self._warning or signal.SIGUSR1}:
-            signal.signal(number, lambda received, _: self._on_signal(received))
+    def run(self) -> None:
+        for number in _ENDING:  # from a batch system, which signals every process
+            signal.signal(number, lambda received, _: self._end(received))
         uri = launch_manager(self._state, "start", self._settings())
         if uri is None:
             raise StateError(f"another manager holds {self._state.path}")
         self._inner = Instance(Address(uri))
         self._in_background(self._follow_job)
+        self._in_background(self._follow_agent)
         try:
             self._register(uri, ready=False)
+            count = self._job.resources().nnodes  # the job may have grown since it started
             self._wait_for(
-                lambda: pool_of(self._inner).call(requests.AwaitNodes(count=self._node["nnodes"]))
+                lambda: pool_of(self._inner).call(requests.AwaitNodes(count=count)),
+                unless=self._program_ended,
             )
+            if self._program_ended.is_set():  # before anyone could submit a job
+                return
             self._register(uri, ready=True)
             self._job.add_memo({"uri": uri})
+            print(uri, flush=True)
             if self._stretching.most_nodes:
                 self._in_background(lambda: self._stretching.keep_fitted(pool_of(self._inner)))
-            code = self._run_program(command, uri) if command and not self._ending else 0
-            if self._node["waits"] or not command:
-                self._wait_for(self._inner.drain if command else self._await_shutdown)
-            return code or (self._ending and 128 + self._ending)
+            if not self._node["program"]:
+                self._wait_for(self._await_shutdown)
+                return
+            self._program_ended.wait()
+            if self._node["waits"]:
+                self._wait_for(self._inner.drain)
         finally:
             self._shut_down()
 
@@ -131,42 +134,22 @@ class Leader:
             if event.name == "resource-update":
                 pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))
 
-    def _run_program(self, command: list[str], uri: str) -> int:
-        environment = pointed_at(uri, revealed(os.environ))
-        if self._warning:
-            environment[WARNING_VARIABLE] = str(self._warning)
-        try:
-            # In a group of its own, so that a warning reaches the script and not all its children.
-            self._program = program = subprocess.Popen(command, env=environment, process_group=0)
-        except OSError as error:
-            missing = isinstance(error, FileNotFoundError)
-            cause = "its interpreter is missing" if missing and os.path.exists(command[0]) else None
-            print(f"headrace: cannot run {command[0]}: {cause or error.strerror}", file=sys.stderr)
-            return 127 if missing else 126
-        with contextlib.suppress(OSError):
-            os.tcsetpgrp(0, program.pid)
-            os.killpg(program.pid, signal.SIGCONT)  # it may have tried the terminal too soon
-        if self._ending:
-            self._signal_program(self._ending, whole_group=True)
-        return exit_code_of(program.wait())
+    def _follow_agent(self) -> None:
+        while told := os.read(0, 1):
+            if not (number := told[0]):
+                self._program_ended.set()
+            elif number == self._warning:
+                self._in_background(self._warn_all)
+            else:
+                self._end(number)
 
-    def _on_signal(self, number: int) -> None:
-        if number == self._warning:
-            self._signal_program(number, whole_group=False)
-            self._in_background(
-                lambda: pool_of(self._inner).call_once(requests.SignalAll(signal=number))
-            )
-            return
-        self._signal_program(number, whole_group=number in _ENDING)
-        if number in _ENDING and not self._ending:
+    def _warn_all(self) -> None:
+        pool_of(self._inner).call_once(requests.SignalAll(signal=self._node["warning"]))
+
+    def _end(self, number: int) -> None:
+        if not self._ending:
             self._ending = number
-            self._done.set()
             self._in_background(self._cancel_all)
-
-    def _signal_program(self, number: int, whole_group: bool) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            if self._program and self._program.returncode is None:
-                (os.killpg if whole_group else os.kill)(self._program.pid, number)
 
     def _cancel_all(self) -> None:
         # At the time limit, leave running jobs to reach their own limit and end as timed out.
@@ -175,8 +158,7 @@ class Leader:
 
     def _await_shutdown(self) -> None:
         while (owner := self._state.read_owner()) and (is_alive(owner.pid) or not owner.ended):
-            if self._done.wait(0.5):
-                return
+            time.sleep(0.5)
 
     def _shut_down(self) -> None:
         if (owner := self._state.read_owner()) and owner.ended is None:
@@ -187,13 +169,14 @@ class Leader:
             with contextlib.suppress(HeadraceError):
                 self._inner.shutdown()
 
-    def _wait_for(self, action: Callable[[], object]) -> None:
+    def _wait_for(
+        self, action: Callable[[], object], unless: threading.Event | None = None
+    ) -> None:
         """Until it is done or has failed, or the job is ending."""
-        self._done.clear()
-        if not self._ending:
-            self._in_background(action, then=self._done.set)
-            while not self._done.wait(0.2):  # a signal may land on another thread
-                pass
+        done = threading.Event()
+        self._in_background(action, then=done.set)
+        while not (self._ending or (unless and unless.is_set()) or done.wait(0.2)):
+            pass
 
     def _in_background(
         self, action: Callable[[], object], then: Callable[[], None] = lambda: None
@@ -203,7 +186,7 @@ class Leader:
                 action()
             then()
 
-        # Signals are for the main thread, which may be waiting for the program.
+        # Signals are for the main thread, which alone runs their handlers.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=run, daemon=True).start()
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -29,7 +29,7 @@ def find_nest(pool: ConnectionPool, job_id: int, wait: bool) -> Tree | None:
 def reach(nest: Tree | None) -> Iterator[Address]:
     if nest is None:
         raise RefusedError(
-            "the job holds no instance; only one of `batch` or `alloc` that has run does"
+            "the job holds no instance; only one of `batch` or `alloc` does, if it has used it"
         )
     # The job itself wrote where its instance is, so root follows no path of a guest's job.
     is_guests = os.geteuid() == 0 and nest["userid"]

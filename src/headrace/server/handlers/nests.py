@@ -2,8 +2,9 @@
 
 import time
 
-from headrace.config.settings import PARENT_GROUP
+from headrace.config.settings import OPEN_NEST_SIGNAL, PARENT_GROUP
 from headrace.errors import RefusedError
+from headrace.model.orders import Signal, token_of
 from headrace.protocol import replies, requests
 from headrace.server.rpc.calls import NODES_CHANGE, Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
@@ -21,7 +22,10 @@ def register_nest(context: Context, call: Call, request: requests.RegisterNest) 
 
 @reads(requests.FindNest)
 def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiting[replies.Nest]:
-    """While the job is active, only the instance of its running attempt counts."""
+    """While the job is active, only the instance of its running attempt counts.
+
+    Waiting for an instance that nobody has needed yet starts it.
+    """
     engine = context.engine
     engine.require_known(request.id)
     userid = engine.user_of(request.id)
@@ -35,6 +39,11 @@ def find_nest(context: Context, call: Call, request: requests.FindNest) -> Waiti
             nest = None
         if (nest and (nest["ready"] or not request.ready)) or not request.wait:
             return {"nest": nest, "active": True, "userid": userid}
+        if nest is None and job.running:
+            attempt = job.current
+            if link := context.agents.links.get(attempt.rank_of(attempt.first_shard)):
+                token = token_of(attempt.number, attempt.first_shard)
+                context.agents.instruct(link, Signal(job.id, token, OPEN_NEST_SIGNAL))
         yield request.id
 
 
