@@ -34,7 +34,7 @@ def within_sbatch(hr, slurm, *options):
 
 
 def test_an_instance_has_just_what_its_allocation_has(hr, slurm):
-    job, done = within_sbatch(hr, slurm, "-N2", "-n3", "-c2", "--gres=gpu:1", "-t10")
+    job, done = within_sbatch(hr, slurm, "-wn[1-2]", "-n3", "-c2", "--gres=gpu:1", "-t10")
     nodes = hr.instance.nodes()
     assert [(n.host, n.ncores, n.ngpus, n.memory >> 20) for n in nodes] == [
         ("n1", 4, 1, 400),
@@ -101,7 +101,7 @@ def test_a_command_under_salloc_does_not_wait_for_an_allocation_that_cannot_come
 
 def test_a_lost_node_of_the_allocation_gets_a_new_agent(hr, slurm):
     (hr.cwd / "site.toml").write_text(PROVIDER + "[node]\nlost-after = '3s'\n")
-    _, done = within_sbatch(hr, slurm, "-N2")
+    _, done = within_sbatch(hr, slurm, "-wn[1-2]")
     agent = psutil.Process(hr.agent_pid(1))
     for process in (agent.parent(), agent):
         process.kill()
