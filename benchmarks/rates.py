@@ -93,7 +93,7 @@ def _instance(row: Row, directory: Path) -> Iterator[tuple[str, list[int]]]:
         run([HEADRACE, "start", "--detach", f"--state={state}", *flags])
         environment = os.environ | {"HEADRACE_STATE": state}
         stack.callback(run, [HEADRACE, "shutdown"], env=environment)
-        with headrace.connect(state) as api:
+        with headrace.connect(state=state) as api:
             facts, uri = api.uptime(), api.uri
         yield uri, [facts["pid"], *(agent["pid"] for agent in facts["agents"])]
 
