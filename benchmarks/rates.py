@@ -89,7 +89,7 @@ def _instance(row: Row, directory: Path) -> Iterator[tuple[str, list[int]]]:
             (cgroup := parent / f"headrace-bench-{os.getpid()}").mkdir()
             stack.callback(cgroup.rmdir)
             (config := directory / "config.toml").write_text(f"node.cgroup = '{cgroup}'")
-            flags.append(f"--config={config}")
+            flags.append(f"--config-path={config}")
         run([HEADRACE, "start", "--detach", f"--state={state}", *flags])
         environment = os.environ | {"HEADRACE_STATE": state}
         stack.callback(run, [HEADRACE, "shutdown"], env=environment)
