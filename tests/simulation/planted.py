@@ -45,7 +45,7 @@ BUGS = {
         "set_reports_committed",
         "(reports, rank, incarnation)",
         "(rank, reports, incarnation)",
-        "garbled",
+        "garbled|started twice",
     ),
     "the agent forgets an exit before it is committed": Bug(
         Outbox,
