@@ -151,3 +151,8 @@ def test_the_standard_devices_are_the_jobs_own_streams(hr, flags, expected):
     done = hr("run", *flags.split(), "sh", "-c", "cat; echo e >&2", input="o\n")
     texts = done.stdout, done.stderr, file.read_text()
     assert tuple("".join(sorted(text.splitlines(True))) for text in texts) == expected
+
+
+def test_attach_does_not_take_the_jobs_own_stream_for_a_file(hr):
+    done = hr("job", "attach", hr.submit("--output=/dev/stdout", "echo", "here"))
+    assert (done.stdout, done.stderr) == ("here\n", "")

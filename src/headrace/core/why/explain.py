@@ -17,7 +17,7 @@ from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
-from headrace.model.job.explanation import OUTPUT_LOST, Explanation
+from headrace.model.job.explanation import OUTPUT_LOST, PIPED_INPUT, Explanation
 from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
 from headrace.model.resources.rset import describe
@@ -68,6 +68,8 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
             whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
             quoted = " / ".join(f'"{line}"' for line in lines)
             text += f"; {whose} {_stream_name(inquiry, culprit)} ends: {quoted}"
+    if job.memo and job.memo.get(PIPED_INPUT) and job.result in (Result.FAILED, Result.TIMEOUT):
+        text += "; it was not retried, because its piped input is gone"
     if rerun := inquiry.history.rerun_of(job.id):
         text += f"; it was rerun as {JobID(rerun)}"
     return text

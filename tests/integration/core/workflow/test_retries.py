@@ -67,6 +67,7 @@ def test_no_attempt_follows_one_that_took_piped_input(hr, attaches):
     assert "its piped input is gone" in hr(*command, input="typed\n", status=1).stderr
     info = hr.instance.last()[0].info()
     assert (info.result, info.attempt) == ("FAILED", 1)
+    assert "not retried, because its piped input" in hr("why", info.id).stdout
 
 
 def test_a_job_is_tried_again_with_no_input_or_an_input_file(hr):

@@ -11,6 +11,7 @@ from headrace.cli.interactive.attachment import Attachment
 from headrace.client.instance import connect
 from headrace.formats import idset, mustache
 from headrace.formats.tree import get_path
+from headrace.model.jobspec.streams import descriptor_named
 from headrace.views.ids import shown
 
 
@@ -36,7 +37,8 @@ def run(args: Args) -> int:
         raise UsageError("--tail must be a number of lines")
     with connect() as instance, about(job_id):
         job = instance.job(job_id)
-        if path := get_path(job.jobspec(), "attributes.system.shell.options.output.stdout.path"):
+        path = get_path(job.jobspec(), "attributes.system.shell.options.output.stdout.path")
+        if path and descriptor_named(path) is None:
             path = mustache.render(path, dict.fromkeys(("id", "jobid"), shown(job_id)).get)
             complain(f"the job's output goes to {path}")
         return Attachment(
