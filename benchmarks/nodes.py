@@ -24,12 +24,14 @@ def figures() -> Iterator[Figure]:
 
 
 def manager_figures() -> Iterator[Figure]:
-    """The most jobs that one manager can do. The stand-ins share its machine."""
+    """The most jobs that one manager can take in and run. The stand-ins share its machine."""
     count, cpu = min(MOST_JOBS, sizes()[-1]), []
     with with_stand_ins() as (bench, _):
 
         def run_them() -> None:
+            bench.run("queue", "stop")  # or the stand-ins would keep the queue empty
             bench.run("submit", "--quiet", f"--cc=1-{count}", "/bin/true")
+            bench.run("queue", "start")
             bench.run("queue", "drain")
 
         rates = []

@@ -51,7 +51,7 @@ _FAKES = [
     (Reactor, loop.VirtualReactor),
     (ThreadPoolExecutor, loop.Threads),
     (os, kernel.Os()),
-    (gc, kernel.Inert()),
+    (gc, kernel.GarbageCollector()),
     (machine.find_cores, kernel.find_cores),
     (numa.find_numa, lambda cores, gpus: UNIFORM),
     (statedir.socket_parent, lambda: this_daemon().machine.cluster.directory),

@@ -31,6 +31,7 @@ from headrace.model.jobspec.updates import (
     QUEUE_PATH,
 )
 
+_EXCEPTION_TYPE = re.compile(r"[^\s=]+")
 _MOST_METRICS = 100
 _UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
 
@@ -66,7 +67,7 @@ class Controls:
     def raise_exception(self, job: Job, kind: str, severity: int, note: str, userid: int) -> None:
         if not 0 <= severity <= 7:
             raise RefusedError(f"severity must be 0 (fatal) to 7, not {severity}")
-        if not re.fullmatch(r"[^\s=]+", kind):
+        if not _EXCEPTION_TYPE.fullmatch(kind):
             raise RefusedError(f"an exception's type must be one word without '=', not {kind!r}")
         self._require_recalled(job)
         self._lifecycle.raise_exception(job, kind, note, severity=severity, userid=userid)

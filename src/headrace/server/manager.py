@@ -96,15 +96,15 @@ class Manager:
         )
 
     def run(self) -> None:
-        # Jobs form no cycles, and at the default threshold a long queue is scanned over and over.
         gc.freeze()
-        gc.set_threshold(10_000, 5, 10_000)
+        gc.disable()
         self._engine.load()
         self._context.fleet.prepare()
         take_over_backup(self._engine)
         self._phases.begin()
         while self._phases.phase is not Phase.GONE:
             self._turn()
+            _collect_cycles()
         self._leave()
 
     def _turn(self) -> None:
@@ -220,3 +220,10 @@ class Manager:
             linger_ms=500 if context.fleet.ticket or self._phases.abandoned else 0
         )
         os._exit(0)  # freeing a long queue object by object would only take time
+
+
+def _collect_cycles() -> None:
+    """Between turns, when a step's events are gone, and seldom, since jobs form no cycles."""
+    new_objects, young_collections, middle_collections = gc.get_count()
+    if new_objects > 10_000:
+        gc.collect(2 if middle_collections > 10_000 else 1 if young_collections > 5 else 0)

@@ -15,7 +15,7 @@ class DamageError(StateError):
 
 def checksum(body: bytes, job: int, number: int, copy: int | None = None) -> int:
     """Covers the row's other columns too. It is signed, so SQLite stores it in four bytes."""
-    columns = (job * 65599 + number) * 65599 + (0 if copy is None else copy + 1)
+    columns = job + 65599 * (number if copy is None else number + 65599 * (copy + 1))
     return crc32(body, columns % _PRIME_BELOW_2_32) - 2**31
 
 

@@ -4,6 +4,8 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -14,6 +16,7 @@ from headrace.store.mark import Mark, MarkFile
 
 WAL_SUFFIX = "-wal"
 
+_ROWS_PER_INSERT = 50
 _REACHED = "SELECT ifnull((SELECT max(seq) FROM events), 0), ifnull(max(job), 0) FROM jobspecs"
 
 
@@ -32,6 +35,13 @@ def connect(path: str, options: str = "vfs=unix-excl") -> sqlite3.Connection:
 def json_list(parameter: str = "?") -> str:
     """A subquery over a JSON array. It binds any number of values as one parameter, for `IN`."""
     return f"SELECT value FROM json_each({parameter})"
+
+
+@cache
+def _insert(table: str, columns: int, rows: int) -> str:
+    """OR FAIL spares SQLite the means to undo half a statement: the whole step is rolled back."""
+    row = f"({', '.join('?' * columns)})"
+    return f"INSERT OR FAIL INTO {table} VALUES {', '.join([row] * rows)}"
 
 
 class Database:
@@ -88,6 +98,19 @@ class Database:
         if rows:
             self._begin()
             self.connection.executemany(sql, rows)
+
+    def insert_many(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        """`table` may name its columns. A statement for each row would take twice as long.
+
+        The sqlite3 module binds a `bytearray` faster than `bytes`.
+        """
+        rest = len(rows) % _ROWS_PER_INSERT
+        if rest:
+            self.write_many(_insert(table, len(rows[0]), 1), rows[:rest])
+        if len(rows) > rest:
+            starts = range(rest, len(rows), _ROWS_PER_INSERT)
+            batches = ([*chain(*rows[start : start + _ROWS_PER_INSERT])] for start in starts)
+            self.write_many(_insert(table, len(rows[0]), _ROWS_PER_INSERT), batches)
 
     def meta(self, key: str, default: Any = None) -> Any:
         value = self.value("SELECT value FROM meta WHERE key = ?", (key,))

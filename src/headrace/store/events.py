@@ -41,18 +41,17 @@ class Events:
         for job_id, run in runs:
             seq += len(run)
             body = pack(run)
-            rows.append((job_id, seq, body, checksum(body, job_id, seq)))
+            rows.append((job_id, seq, bytearray(body), checksum(body, job_id, seq)))
         self.last_seq = seq
-        sql = "INSERT INTO events (job, seq, body, checksum) VALUES (?, ?, ?, ?)"
-        self._database.write_many(sql, rows)
+        self._database.insert_many("events (job, seq, body, checksum)", rows)
 
     def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
         runs: dict[Job, list[TypedEvent]] = {}
         for job, event in events:
             runs.setdefault(job, []).append(event)
         bodies = ((job.id, job.exec_events, pack(run)) for job, run in runs.items())
-        rows = [(job_id, seq, body, checksum(body, job_id, seq)) for job_id, seq, body in bodies]
-        self._database.write_many("INSERT INTO exec_events VALUES (?, ?, ?, ?)", rows)
+        rows = [(job, seq, bytearray(body), checksum(body, job, seq)) for job, seq, body in bodies]
+        self._database.insert_many("exec_events", rows)
 
     def page(self, job_id: int, log: str, after: int = 0, limit: int = _PAGE_ROWS) -> Page:
         """A job's events past a cursor, from the "main" or the "exec" eventlog."""

@@ -56,12 +56,12 @@ class Jobspecs:
 
     def add_jobs(self, rows: Iterable[tuple[int, int, bytes, int | None]]) -> None:
         """Each row is a job's id, its template's key, its command as JSON and its --cc id."""
-        self._database.write_many(
-            "INSERT INTO jobspecs VALUES (?, ?, ?, ?, ?)",
-            (
-                (job, key, command, copy, checksum(command, job, key, copy))
+        self._database.insert_many(
+            "jobspecs",
+            [
+                (job, key, bytearray(command), copy, checksum(command, job, key, copy))
                 for job, key, command, copy in rows
-            ),
+            ],
         )
 
     def copy_job(self, job_id: int, new_id: int) -> None:

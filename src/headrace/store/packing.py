@@ -108,13 +108,9 @@ _SHORT_FORMS: tuple[
     (exec_events.Complete, lambda e: (e.status,), None),
     (exec_events.Done, None, None),
 )
-_BARE_CODES: dict[type, int] = {
-    kind: code for code, (kind, values_of, _) in enumerate(_SHORT_FORMS) if not values_of
-}
-_WITH_VALUES: dict[type, tuple[tuple[int], Callable[[Any], Values]]] = {
-    kind: ((code,), values_of)
+_WRITERS: dict[type, Any] = {
+    kind: ((code,), values_of) if values_of else code
     for code, (kind, values_of, _) in enumerate(_SHORT_FORMS)
-    if values_of
 }
 
 
@@ -123,12 +119,11 @@ def pack(run: Iterable[TypedEvent | Event]) -> bytes:
     timestamp, all_short = None, True
     for event in run:
         if event.timestamp != timestamp:
-            timestamp = float(event.timestamp)
-            items.append(timestamp)
-        kind = type(event)
-        if kind in _BARE_CODES:
-            items.append(_BARE_CODES[kind])
-        elif (form := _WITH_VALUES.get(kind)) and (values := form[1](event)) is not None:
+            items.append(float(timestamp := event.timestamp))
+        form = _WRITERS.get(type(event))
+        if type(form) is int:
+            items.append(form)
+        elif form and (values := form[1](event)) is not None:
             items.append(form[0] + values)
         else:
             items.append((event.name, event.context))

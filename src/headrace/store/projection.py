@@ -27,13 +27,13 @@ _NEW_VALUES = """
 ?10, ?11, nullif(?12, 0), nullif(?13, 0)
 """
 _CHANGE = """
-UPDATE jobs SET position = ?2, status = ?3, name = ?4, queue = nullif(?5, 0), fate = nullif(?6, 0),
-    upstream = nullif(?7, 0), root = nullif(?8, 0), row = ?9
+UPDATE OR FAIL jobs SET position = ?2, status = ?3, name = ?4, queue = nullif(?5, 0),
+    fate = nullif(?6, 0), upstream = nullif(?7, 0), root = nullif(?8, 0), row = ?9
 """
 # By whether the jobs are new, and whether ?1 is a list of ids or one id.
 _WRITE = {
     (True, False): f"INSERT INTO jobs VALUES (?1, {_NEW_VALUES})",
-    (True, True): f"INSERT INTO jobs SELECT value, {_NEW_VALUES} FROM json_each(?1)",
+    (True, True): f"INSERT OR FAIL INTO jobs SELECT value, {_NEW_VALUES} FROM json_each(?1)",
     (False, False): f"{_CHANGE} WHERE id = ?1",
     (False, True): f"{_CHANGE} WHERE id IN ({json_list('?1')})",
 }
@@ -90,7 +90,7 @@ class Projection:
         self.count(counts)
         if ended:
             placements = [row for job, _ in ended for row in self._placements(job)]
-            self._database.write_many("INSERT INTO placements VALUES (?, ?, ?)", placements)
+            self._database.insert_many("placements", placements)
             usage.charge(self._database, ended)
 
     def count(self, changes: Counter[tuple[str, str]]) -> None:

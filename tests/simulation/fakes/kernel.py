@@ -100,3 +100,8 @@ class Inert:
 
     def __getattr__(self, name):
         return lambda *_, **__: ""
+
+
+class GarbageCollector(Inert):
+    def get_count(self):
+        return 0, 0, 0

@@ -112,7 +112,7 @@ class Prefetch:
     def note_exit(self, job: Job, at: float) -> None:
         """Learns how long the jobs of its kind take."""
         stream = self.holding.get(job.id)
-        seconds = max(min(at, self._ledger.now) - (job.t_run or 0), 0.0005)
+        seconds = max(min(at, self._ledger.now) - job.current.running_since, 0.0005)
         if not (flow := stream and stream.flow):
             if (kind := kind_of(job)) is None:
                 return

@@ -77,6 +77,7 @@ class Attempt:
         self.limit = TimeLimit(granted, alloc.began or granted, first.expiration, {})
         self.resizing: Resizes = Resizes(last.resizing.count if last else 0, granted, granted)
         self.scripts, self.outcome = Scripts(), Outcome()
+        self.running_since = granted  # and then the latest start of a shard's tasks
         self.port = 0  # on its first node, for its tasks to meet at
 
         # These carry over from one attempt to the next.
@@ -234,6 +235,7 @@ class Attempt:
         outcome, scripts = self.outcome, self.scripts
         if isinstance(event, exec_events.TasksStarted):
             if key in self.shards:
+                self.running_since = event.timestamp
                 self.started_count += not shard.started
                 shard.started, self.port = True, event.port or self.port
                 self._advance(key, shard, RUNNING)

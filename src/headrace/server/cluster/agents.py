@@ -51,6 +51,7 @@ from headrace.store.checksums import DAMAGE, DamageError
 from headrace.system.reactor import Reactor, Timer
 
 _HEARTBEATS_BEFORE_LOST = 6
+_REPORTS_PER_STEP = 500  # a longer step keeps clients waiting, and outgrows the CPU's caches
 _STRANGER_SECONDS = 30.0
 _TEMPLATES_PER_AGENT = 256
 
@@ -104,6 +105,7 @@ class Agents:
         self.links: dict[int, AgentLink] = {}  # by rank
         self._by_peer: dict[bytes, AgentLink] = {}
         self._silent_checks: dict[int, int] = {}
+        self._reports_left = 0
         self._to_answer: dict[int, AgentLink] = {}
         self._to_greet: set[bytes] = set()  # peers that are ignored until the back-off is over
         self._greeting: Timer | None = None
@@ -122,6 +124,7 @@ class Agents:
         os.chmod(self.socket_path, 0o600)
 
     def receive(self) -> None:
+        self._reports_left = _REPORTS_PER_STEP
         for peer, data in self.channel.receive(256):
             if self._greeting:
                 self._to_greet.add(peer)
@@ -141,6 +144,8 @@ class Agents:
                 self._heard(link, message)
             else:
                 self._send(Greet(), peer)
+            if self._reports_left <= 0:
+                break
         self._exchange.tidy(self._engine.core)
 
     @property
@@ -283,6 +288,7 @@ class Agents:
         fresh = message.reports[max(0, link.received + 1 - message.first) :]
         if not fresh:
             return
+        self._reports_left -= len(fresh)
         first = message.first + len(message.reports) - len(fresh)
         for number, report in enumerate(fresh, first):
             try:

@@ -15,7 +15,7 @@ from headrace.server.rpc.calls import NEXT_STEP
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import nests_of
 
-_SLICE_JOBS = 500
+_SLICE_JOBS = 2000
 _CHECK_SECONDS = 2.0
 _GRACE_SECONDS = 3.0  # for whoever waits on a job to read its result
 
