@@ -85,3 +85,11 @@ def test_an_urgent_submit_overtakes_prefetched_jobs(hr):
     jobs[-1].wait()
     gates[101].open()
     assert ran(hr)[102:] == [COUNT, *range(102, COUNT)]
+
+
+def test_a_chain_runs_in_order_and_stops_at_its_first_failure(hr):
+    script = "echo $FLUX_JOB_CC >> ran; [ $FLUX_JOB_CC != 60 ]"
+    hr("submit", "--cc=0-99", "--updates=state", "sh", "-c", script)
+    hr.instance.drain()
+    assert ran(hr) == [*range(61)]
+    assert sum(info.success for info in hr.instance.jobs(states=["inactive"])) == 60

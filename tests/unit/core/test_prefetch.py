@@ -6,6 +6,7 @@ from headrace.errors import RefusedError
 from headrace.model.job.states import DEPEND, SCHED
 from headrace.model.job.urgency import EXPEDITE, HOLD
 from headrace.model.orders import PrefetchStarted, Returned
+from headrace.server.stored_history import StoredHistory
 
 from support.streams import exit_one, stream_until_prefetched
 
@@ -133,8 +134,9 @@ def test_a_free_core_goes_to_a_prefetched_job_before_a_less_urgent_one(model):
     assert list(model.agents[1].running) == [urgent[6]]
 
 
-def test_on_one_node_no_job_passes_those_that_came_too_late(model):
-    ids, agent = model.submit_many(40), model.agents[0]
+@pytest.mark.parametrize("throttle", [None, ("group", 2)], ids=str)
+def test_on_one_node_no_job_passes_those_that_came_too_late(model, throttle):
+    ids, agent = model.submit_many(40, throttle=throttle), model.agents[0]
     for _ in range(3):
         exit_one(model)
     agent.exit(model.running()[0])
@@ -205,6 +207,19 @@ def test_jobs_that_were_sent_to_a_lost_node_fail_and_say_so(model, options):
     model.new_agent(0)
     assert not set(prefetched) & set(model.drain())
     assert all("only been sent ahead" in model.job(job).fatal.note for job in prefetched)
+
+
+def test_why_says_that_a_job_was_only_sent_ahead(model):
+    job = stream_until_prefetched(model)[0]
+
+    def why():
+        history = StoredHistory(model.store)
+        return model.face.explain(model.face.find_job(job), history, model.now, True, True)["why"]
+
+    assert "has been sent ahead to node0" in why()
+    model.lose(0)
+    model.step()
+    assert "is not known to have run" in why() and "only been sent ahead" in why()
 
 
 def test_with_a_retry_they_run_again(model):

@@ -7,11 +7,13 @@ agent only changed its own ids for a moment, a path under /proc/self would reach
 import contextlib
 import errno
 import json
+import math
 import os
 import pwd
 import socket
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NoReturn
 
 from headrace.agent.launch.inheritance import own_umask
@@ -22,6 +24,10 @@ _MOST_LINKS = 40  # as in the kernel
 _NOT_ITS_OWN = (
     "it names a descriptor, and a job gets none from its submitter; name a file or a FIFO"
 )
+
+_MOST_ANSWERS = 256
+
+_answers: dict[tuple[int, Hashable], tuple[float, bytes]] = {}  # with when each was asked for
 
 
 class Account:
@@ -63,7 +69,8 @@ class Account:
                 return fd
         return os.open(path, flags, mode)
 
-    def look_up(self, question: Callable[[], bytes]) -> bytes:
+    def look_up(self, question: Callable[[], bytes], topic: Hashable = None) -> bytes:
+        """Jobs that ask with the same `topic` may share an answer."""
         return question()
 
     def test(self, predicate: Callable[[str], bool], path: str) -> bool:
@@ -77,8 +84,10 @@ class Account:
 
 
 class Guest(Account):
-    def __init__(self, userid: int, umask: int | None) -> None:
+    def __init__(self, userid: int, umask: int | None, ready_since: float) -> None:
+        """The job could have started at any time after `ready_since`, by the monotonic clock."""
         super().__init__(umask)
+        self._ready_since = ready_since
         if os.geteuid():
             raise OSError(errno.EPERM, "the agent is not root, so it runs only its own user's jobs")
         try:
@@ -91,7 +100,7 @@ class Guest(Account):
         self.home = user.pw_dir
 
     def check_directory(self, directory: bytes) -> None:
-        self.look_up(lambda: os.stat(directory + b"/.") and b"")
+        self.look_up(lambda: os.stat(directory + b"/.") and b"", directory)
 
     def open(self, path: str, flags: int) -> int:
         fd = self._in_child(lambda: Account.open(self, path, flags))[1][0]
@@ -100,8 +109,16 @@ class Guest(Account):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
         return fd
 
-    def look_up(self, question: Callable[[], bytes]) -> bytes:
-        return self._in_child(question)[0]
+    def look_up(self, question: Callable[[], bytes], topic: Hashable = None) -> bytes:
+        """A fork costs more than a short job, so prefetched jobs use what one of them has found."""
+        asked_at, answer = _answers.get((self._user, topic), (-math.inf, b""))
+        if asked_at <= self._ready_since:
+            asked_at, answer = time.monotonic(), self._in_child(question)[0]
+            if len(_answers) >= _MOST_ANSWERS:
+                _answers.clear()
+            if topic is not None:
+                _answers[self._user, topic] = asked_at, answer
+        return answer
 
     def give(self, fd_or_path: int | str) -> None:
         os.chown(fd_or_path, self._user, self._group)

@@ -4,6 +4,7 @@
 """
 
 import os
+import time
 
 from headrace.agent.io.stdio import Stdio
 from headrace.agent.launch.account import OWN, Account, Guest
@@ -31,12 +32,15 @@ class Preparation:
         self.account = OWN if umask is None else Account(umask)
         self.for_guest = node.multi_user and placement.launch.userid != node.owner
         self.memory: MemoryGroup | None = None
+        self._received_at = time.monotonic()
 
     def find_guest(self, work: Work) -> None:
         placement = self._placement
         work.about_to("look up", f"user {placement.launch.userid}")
+        launch, umask = placement.launch, placement.program.inheritance.umask
+        ready_since = time.monotonic() if launch.after else self._received_at
         try:
-            self.account = Guest(placement.launch.userid, placement.program.inheritance.umask)
+            self.account = Guest(launch.userid, umask, ready_since)
         except OSError as error:
             raise StartError(f"on {placement.node.host}, {error.strerror}") from None
 

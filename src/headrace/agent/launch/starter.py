@@ -83,7 +83,12 @@ class Starter:
             # Search first, so that no file is open meanwhile for other jobs' tasks to inherit.
             work.about_to("look for", plan.invocation.arguments[0])
             path = self._account.look_up(
-                lambda: find_program(plan.invocation, program.directory, work.about_to)
+                lambda: find_program(plan.invocation, program.directory, work.about_to),
+                topic=(
+                    plan.invocation.arguments[0],
+                    plan.invocation.search_path,
+                    program.directory,
+                ),
             )
             descriptors = self._open_streams(work, local, plan.streams)
             if program.verbose:

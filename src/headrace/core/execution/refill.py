@@ -27,7 +27,7 @@ from headrace.model.orders import PREFETCH_KEEPS_SECONDS, PassOn, PrefetchedLaun
 from headrace.model.resources.amount import Place
 from headrace.model.resources.rset import expiration_of
 
-_AHEAD_SECONDS = 0.05  # of work for each holder
+_AHEAD_SECONDS = 0.1  # of work for each holder
 _MOST_ON_A_NODE = 64  # or two for each holder; should the node be lost, these count as started
 _LEASE_SECONDS = 5.0  # how often the plan is told that a stream goes on
 _ALL_NODES = -1
@@ -162,13 +162,13 @@ class Refill:
         prefetch.recall(ids)
 
     def _recall_for_idle(self, flow: Flow) -> None:
-        """Takes back about as many jobs as could start now, the longest streams first."""
+        """Takes back about as many jobs as could start now, from the streams with the oldest."""
         kind, fits = flow.kind, self._fits_now(flow)
         turns = self._workflows.throttles.free_turns(kind.throttle) if kind.throttle else 0
         if not (fits or turns):
             return
         wanted = self._scheduler.free_cores() // kind.shape.least.cores if fits else 0
-        for stream in sorted(flow.streams.values(), key=lambda stream: -len(stream.jobs)):
+        for stream in sorted(flow.streams.values(), key=lambda stream: min(stream.jobs or [0])):
             queued = sum(job.state is SCHED for job in stream.jobs.values())
             if (queued and wanted > 0) or (queued < len(stream.jobs) and turns > 0):
                 self._prefetch.recall(stream.jobs)
@@ -232,8 +232,10 @@ class Refill:
     def _send_throttled(self, flow: Flow, heads: list[Job]) -> None:
         """Each takes over the turn of the job that it follows, as well as its resources."""
         throttles, name = self._workflows.throttles, flow.kind.throttle
+        if not name or throttles.free_turns(name):
+            return
         wanted = self._wanted(heads, flow)
-        while name and (job := throttles.next_waiting(name)) and self._may_go_early(job, flow):
+        while (job := throttles.next_waiting(name)) and self._may_go_early(job, flow):
             if not (stream := self._next_stream(flow, wanted)):
                 return
             if self._may_be_repeated(job, stream):

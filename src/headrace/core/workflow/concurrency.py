@@ -196,6 +196,8 @@ def throttle_description(job: Job) -> str:
 
 def _fill(throttle: _Throttle) -> None:
     while throttle.waiting and len(throttle.admitted) < throttle.limit:
+        if throttle.aside and throttle.order[0] > min(throttle.aside):  # that one will be recalled
+            return
         if wait := throttle.waiting.pop(heapq.heappop(throttle.order), None):
             throttle.admitted[wait.job.id] = wait.job
             wait.satisfy()

@@ -190,8 +190,7 @@ class Fleet:
         core, wanted = self._engine.core, Wanted()
         poller.joined.update(own_id_of(node.group) for node in self._nodes_of(poller).values())
         if poller.provider.order_nodes and self._engine.scheduling:
-            if not core.prefetched:
-                self._retire_idle_allocations(poller)
+            self._retire_idle_allocations(poller)
             self._update_statuses()
             wanted = core.nodes.demand(time.time())[poller.name]
         lost = (node for node in self._nodes_of(poller).values() if not node.incarnation)
