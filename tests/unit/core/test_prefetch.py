@@ -213,7 +213,7 @@ def test_why_says_that_a_job_was_only_sent_ahead(model):
     job = stream_until_prefetched(model)[0]
 
     def why():
-        history = StoredHistory(model.store)
+        history = StoredHistory(model)
         return model.face.explain(model.face.find_job(job), history, model.now, True, True)["why"]
 
     assert "has been sent ahead to node0" in why()

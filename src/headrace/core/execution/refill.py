@@ -163,12 +163,14 @@ class Refill:
 
     def _recall_for_idle(self, flow: Flow) -> None:
         """Takes back about as many jobs as could start now, from the streams with the oldest."""
-        kind, fits = flow.kind, self._fits_now(flow)
+        kind, fits = flow.kind, max(flow.waiting) and self._fits_now(flow)
         turns = self._workflows.throttles.free_turns(kind.throttle) if kind.throttle else 0
         if not (fits or turns):
             return
         wanted = self._scheduler.free_cores() // kind.shape.least.cores if fits else 0
         for stream in sorted(flow.streams.values(), key=lambda stream: min(stream.jobs or [0])):
+            if wanted <= 0 and turns <= 0:
+                return
             queued = sum(job.state is SCHED for job in stream.jobs.values())
             if (queued and wanted > 0) or (queued < len(stream.jobs) and turns > 0):
                 self._prefetch.recall(stream.jobs)
