@@ -14,6 +14,7 @@ from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
+from headrace.formats.text import plural
 from headrace.model.job.info import whole_row
 from headrace.store.database import Database
 from headrace.store.purge import PURGED
@@ -89,7 +90,7 @@ class Replay:
         for name in self._tables:
             database.write(f"DROP TABLE temp.{name}")
         if self._rows_rebuilt:
-            self._findings.add(Kind.REBUILT, f"listings, in {self._rows_rebuilt} places")
+            self._findings.add(Kind.REBUILT, f"listings, in {plural(self._rows_rebuilt, 'place')}")
         return {"jobs", *replayed, *_REGISTRIES, *_SOURCES}
 
     def _add_what_events_do_not_tell(self, replayed: dict[str, Table], purged: bool) -> None:
