@@ -15,12 +15,15 @@ from benchmarks import (
     others,
     rates,
     scheduling,
+    scripts,
     workflows,
 )
 
 RATES = {f"rate-{name}": partial(rates.figures, name) for name in rates.ROWS}
 SUITES = {
     **RATES,
+    "rate-batch": scripts.batch_figures,
+    "rate-calls": scripts.call_figures,
     "jobs": jobs.figures,
     "endurance": endurance.figures,
     "others": others.figures,

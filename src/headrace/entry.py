@@ -12,6 +12,7 @@ from importlib import import_module
 
 _PROGRAMS = {
     "call": "headrace.client.executor.worker",
+    "interpreter": "headrace.client.executor.interpreter",
     "on-end": "headrace.cli.notify",
     "service": "headrace.client.service.supervisor",
 }

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +15,9 @@ from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.numa import find_numa
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
 from headrace.system.variables import ID_PATH_VARIABLE
+
+if TYPE_CHECKING:
+    from headrace.agent.launch.interpreters import Interpreters
 
 
 class NodeOptions(msgspec.Struct):
@@ -41,6 +45,7 @@ class Node:
         self.uri = URI_SCHEME + socket_path(options.runtime_dir)
         self.config = NodeConfig()  # until the manager gives its own
         self.cgroups = Cgroups(options.cgroup)
+        self.interpreters: Interpreters  # from the supervisor, which takes their children's exits
         self.memory = options.memory or find_memory()
         self.member = options.member
         # By a provider or `join`. A nested instance's nodes are its job's, as its submitters are.

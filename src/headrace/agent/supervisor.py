@@ -14,6 +14,7 @@ from resource import struct_rusage
 
 from headrace.agent.attempt import Attempt, Services, blame
 from headrace.agent.io.pipes import OutputPipes
+from headrace.agent.launch.interpreters import Interpreters
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.prefetch import Prefetch, Unstartable
 from headrace.agent.launch.program import Program
@@ -66,11 +67,13 @@ class Supervisor:
         self._link = link
         self._strays = Strays()
         self._workers = Workers(reactor)
+        incarnation = link.identity.incarnation
+        node.interpreters = Interpreters(reactor, node, incarnation, self._ended_elsewhere)
         self._services = Services(
             reactor,
             link,
             OutputPipes(reactor),
-            TmpDirs(link.identity.incarnation),
+            TmpDirs(incarnation),
             self._workers,
             self.want_sweep,
             self._started,
@@ -164,6 +167,7 @@ class Supervisor:
             attempt.stop()
 
     def close(self) -> None:
+        self._node.interpreters.close()
         self._services.tmpdirs.close()
 
     def _apply(self, instruction: AboutAttempt) -> None:
@@ -323,20 +327,27 @@ class Supervisor:
                 return
             if not pid:
                 return
-            if self._scripts.reaped(pid, status):
-                continue
-            if pid not in self._owners:
-                self._workers.collect()
-            suspect = self._strays.reaped(pid)  # a task may have been taken for a stray
-            if pid not in self._owners and self._workers.busy:
-                self._unclaimed[pid] = status, usage
-                self._workers.hurry()
-            if attempt := self._owners.pop(pid, None if suspect and suspect.starting else suspect):
-                if self._may_herald_the_end(attempt, pid, status):
-                    later = partial(self._reaped_late, attempt, pid, status, usage)
-                    self._services.reactor.after(_SIGNAL_SKEW_SECONDS, later)
-                else:
-                    self._reaped(attempt, pid, status, usage)
+            if not self._scripts.reaped(pid, status):
+                self._ended(pid, status, usage)
+
+    def _ended_elsewhere(self, pid: int, status: int, usage: struct_rusage) -> None:
+        """A warm interpreter has reaped a task."""
+        self._ended(pid, status, usage)
+        self.want_sweep()
+
+    def _ended(self, pid: int, status: int, usage: struct_rusage) -> None:
+        if pid not in self._owners:
+            self._workers.collect()
+        suspect = self._strays.reaped(pid)  # a task may have been taken for a stray
+        if pid not in self._owners and self._workers.busy:
+            self._unclaimed[pid] = status, usage
+            self._workers.hurry()
+        if attempt := self._owners.pop(pid, None if suspect and suspect.starting else suspect):
+            if self._may_herald_the_end(attempt, pid, status):
+                later = partial(self._reaped_late, attempt, pid, status, usage)
+                self._services.reactor.after(_SIGNAL_SKEW_SECONDS, later)
+            else:
+                self._reaped(attempt, pid, status, usage)
 
     def _may_herald_the_end(self, attempt: Attempt, pid: int, status: int) -> bool:
         """A batch system that ends an allocation may signal the tasks before it signals us."""

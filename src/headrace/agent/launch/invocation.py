@@ -47,24 +47,24 @@ class Environment:
 
 
 class Invocation:
-    __slots__ = ("_argv", "_envp", "_own", "_shared", "arguments")
+    __slots__ = ("_argv", "_envp", "arguments", "own", "shared")
 
     def __init__(
         self, arguments: list[bytes], shared: Environment, own: dict[bytes, bytes]
     ) -> None:
-        self.arguments, self._shared, self._own = arguments, shared, own
+        self.arguments, self.shared, self.own = arguments, shared, own
         self._argv, self._envp = _vector(arguments), shared.vector_with(own)
 
     @property
     def variables(self) -> dict[bytes, bytes]:
-        return self._shared.variables | self._own
+        return self.shared.variables | self.own
 
     def with_variables(self, more: dict[bytes, bytes]) -> "Invocation":
-        return Invocation(self.arguments, self._shared, self._own | more)
+        return Invocation(self.arguments, self.shared, self.own | more)
 
     @property
     def search_path(self) -> bytes:
-        return self._own.get(b"PATH", self._shared.variables.get(b"PATH", _DEFAULT_PATH))
+        return self.own.get(b"PATH", self.shared.variables.get(b"PATH", _DEFAULT_PATH))
 
     def start(self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"") -> int:
         """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on."""
@@ -95,7 +95,7 @@ class Invocation:
 
     def _by_the_shell(self, path: bytes) -> "Invocation":
         """For a script without a #! line, as execvp does."""
-        return Invocation([_SHELL, path, *self.arguments[1:]], self._shared, self._own)
+        return Invocation([_SHELL, path, *self.arguments[1:]], self.shared, self.own)
 
 
 @cache

@@ -3,6 +3,7 @@
 `find_guest` and `missing_file` may block, so they are for a worker thread.
 """
 
+import contextlib
 import os
 import time
 
@@ -49,6 +50,10 @@ class Preparation:
         self._set_up(tmpdirs)
         has_task = self._placement.program.has_task or not self._nest
         plans = list(map(self._plan_task, range(len(self._placement.tasks)))) if has_task else []
+        if self._placement.program.interpreter and self._can_be_forked(plans):
+            with contextlib.suppress(OSError):  # it starts as any task does
+                warm = self._placement.node.interpreters.of(self._placement, plans[0].invocation)
+                plans = [plans[0]._replace(interpreter=warm)]
         return Starter(self._placement, self.account, self.cgroup, plans)
 
     @property
@@ -61,6 +66,12 @@ class Preparation:
             if not self.account.test(os.path.exists, path):
                 return path
         return ""
+
+    def _can_be_forked(self, plans: list[TaskPlan]) -> bool:
+        """Not a guest's call, since root would signal whichever pids its interpreter named."""
+        placement = self._placement
+        is_alone = len(plans) == placement.launch.total_tasks == 1 and not plans[0].has_terminal
+        return is_alone and not (self.for_guest or placement.program.expanded_variables)
 
     def _set_up(self, tmpdirs: TmpDirs) -> None:
         placement = self._placement

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from headrace.agent.io.stdio import File, Streams
 from headrace.agent.launch.account import Account
 from headrace.agent.launch.fifos import await_writer, open_for_reader
+from headrace.agent.launch.interpreters import Interpreter
 from headrace.agent.launch.invocation import Invocation
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.spawn import Spawn, find_program, spawn
@@ -28,6 +29,7 @@ class TaskPlan(NamedTuple):
     streams: Streams
     cpus: frozenset[int] | None
     has_terminal: bool
+    interpreter: Interpreter | None = None  # from which it can be forked
 
 
 class Starter:
@@ -105,6 +107,8 @@ class Starter:
                 credentials=self._account.credentials,
                 has_terminal=plan.has_terminal,
             )
+            if plan.interpreter and (pid := plan.interpreter.fork(work, task)):
+                return pid
             return spawn(task, placement.node.all_cpus)
         except OSError as error:
             raise self._cannot_run(local, plan, error) from None

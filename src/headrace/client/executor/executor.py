@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
 from headrace.client.executor.future import CallFuture
-from headrace.client.executor.outcome import Outcome, decode
+from headrace.client.executor.outcome import Outcome, call_each, decode
 from headrace.client.executor.packing import check_options, name_of, new_interpreter, pack_call
 from headrace.client.follow.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance, connect, pool_of
@@ -80,7 +80,7 @@ class Executor(concurrent.futures.Executor):
         named = self.with_options(name=self._options.get("name") or name_of(fn))
         deadline = None if timeout is None else time.monotonic() + timeout
         futures: list[CallFuture] = []
-        for batch in _gathered(named._pack(_call_each, ((fn, chunk),), {}) for chunk in chunks):
+        for batch in _gathered(named._pack(call_each, ((fn, chunk),), {}) for chunk in chunks):
             futures += self._calls.add(batch)
         return _results(futures[::-1], deadline)
 
@@ -186,8 +186,3 @@ def _results(latest_first: list[CallFuture], deadline: float | None) -> Iterator
     finally:
         for future in latest_first:
             future.cancel()
-
-
-def _call_each(work: tuple[Callable[..., T], list[tuple[Any, ...]]]) -> list[T]:
-    function, rows = work
-    return [function(*row) for row in rows]

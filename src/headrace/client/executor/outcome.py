@@ -6,6 +6,7 @@ So no file system need be shared, nothing is left to remove, and a purge takes i
 import base64
 import io
 import pickle
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import headrace
@@ -60,6 +61,12 @@ def result_of(job_id: int) -> Any:
     return unpickle(io.BytesIO(outcomes[0].pickled))
 
 
+def call_each(work: tuple[Callable[..., Any], list[tuple[Any, ...]]]) -> list[Any]:
+    """A chunk of `map`. It is here, since a warm interpreter has imported this module."""
+    function, rows = work
+    return [function(*row) for row in rows]
+
+
 def unpickle(file: BinaryIO) -> Any:
     """Reads a stored call or outcome, which an earlier version may have written."""
     return _Unpickler(file).load()
@@ -82,5 +89,7 @@ class _Unpickler(pickle.Unpickler):
 # The private names that stored calls may hold.
 _STORED_NAMES = {
     "result_of": result_of,
+    "call_each": call_each,
+    "_call_each": call_each,  # its name in version 0.1
     "_same": lambda value: value,  # version 0.1 wrote it for a future that had its result already
 }

@@ -1,0 +1,170 @@
+"""A warm interpreter: imports modules once, then forks a task for each call: SETTINGS-AS-JSON.
+
+The agent starts it (`agent/launch/interpreters.py`), and `protocol/forks.py` has what they say.
+Each page of memory that a child writes to is copied, so a child does as little as it can.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import io
+import json
+import os
+import select
+import signal
+import site
+import socket
+import sys
+import sysconfig
+import threading
+import time
+from array import array
+from typing import NoReturn
+
+from headrace.client.executor import worker
+from headrace.protocol import forks
+
+_DESCRIPTORS = 4  # of a request: three streams, and the socket for the answer
+_RIGHTS_BYTES = socket.CMSG_SPACE(4 * _DESCRIPTORS)
+
+_exit_as_c_does = ctypes.CDLL(None).exit  # which writes out the buffers of C and Fortran
+
+
+def main() -> int:
+    settings = json.loads(sys.argv.pop())
+    os.set_inheritable(forks.CHANNEL_FD, False)
+    channel, own_modules = socket.socket(fileno=forks.CHANNEL_FD), set(sys.modules)
+    worker.warm_up(settings["path"], settings["preload"])
+    _Server(channel, _editable_files(sys.modules.keys() - own_modules)).run()
+    os._exit(0)  # what the modules would do at the exit, each call has done
+
+
+class _Server:
+    def __init__(self, channel: socket.socket, files: list[str]) -> None:
+        self._channel = channel
+        self._files, self._as_imported = files, _marks(files)
+        self._children: set[int] = set()
+        self._takes_calls = True
+        self._wake, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._poll = select.poll()
+
+    def run(self) -> None:
+        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._poll.register(self._wake, select.POLLIN)
+        self._poll.register(self._channel, select.POLLIN)
+        os.chdir("/")
+        _flush(sys.stdout, sys.stderr)
+        gc.collect()
+        gc.freeze()
+        busy_at, beat_at = time.monotonic(), 0.0
+        with contextlib.suppress(ConnectionError):  # the agent has gone
+            while self._children or self._takes_calls:
+                if (now := time.monotonic()) >= beat_at:
+                    beat_at = now + forks.HEARTBEAT_SECONDS
+                    self._channel.send(forks.HEARTBEAT)
+                    if not self._children and now - busy_at > forks.IDLE_SECONDS:
+                        return
+                for fd, _ in self._poll.poll((beat_at - now) * 1000):
+                    self._reap() if fd == self._wake else self._take_call()
+                    busy_at = time.monotonic()
+
+    def _take_call(self) -> None:
+        message, rights, _, _ = self._channel.recvmsg(forks.MOST_FORK_BYTES, _RIGHTS_BYTES)
+        descriptors = array("i", rights[0][2] if rights else b"")
+        if not message:
+            self._takes_calls = False
+            self._poll.unregister(self._channel)
+        elif self._files and _marks(self._files) != self._as_imported:
+            os._exit(0)  # the calls that run become the agent's children, and it starts another
+        elif len(descriptors) == _DESCRIPTORS:
+            with contextlib.suppress(OSError):  # the agent then starts the task itself
+                if not (pid := os.fork()):
+                    self._be_task(message, descriptors)
+                self._children.add(pid)
+        for fd in descriptors:
+            os.close(fd)
+
+    def _reap(self) -> None:
+        os.read(self._wake, 4096)
+        while self._children:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+            if not pid:
+                return
+            self._children.discard(pid)
+            used = usage.ru_utime, usage.ru_stime, usage.ru_maxrss
+            self._channel.send(forks.EXIT.pack(pid, status, *used))
+
+    def _be_task(self, message: bytes, descriptors: "array[int]") -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for fd in self._channel.detach(), self._wake, self._bell:
+                os.close(fd)
+            _set_up(forks.Fork.decode(message), descriptors)
+            status = worker.main()
+            _finalize()
+            _exit_as_c_does(status)
+        finally:
+            os._exit(status)
+
+
+def _set_up(fork: forks.Fork, descriptors: "array[int]") -> None:
+    os.setsid()
+    if fork.cgroup:
+        with open(fork.cgroup, "wb", buffering=0) as procs:
+            procs.write(b"0")
+    os.sched_setaffinity(0, fork.cpus)
+    os.chdir(fork.directory)
+    for target in range(3):
+        os.dup2(descriptors[target], target)
+    os.write(descriptors[3], forks.PID.pack(os.getpid()))  # it fails if the start was given up
+    for fd in descriptors:
+        os.close(fd)
+    for entry in fork.variables:
+        name, _, value = entry.partition(b"=")
+        os.environb[name] = value
+    if generator := sys.modules.get("numpy.random"):  # Python's own reseeds itself at a fork
+        generator.seed()
+
+
+def _finalize() -> None:
+    """What a call can notice of an interpreter's exit. The rest would take longer than the fork."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    made_by_the_call = gc.get_objects()  # the others are frozen
+    files = [o for o in made_by_the_call if io.IOBase in type(o).__mro__ or _is_native_file(o)]
+    _flush(sys.stdout, sys.stderr, *files)
+    for file in reversed(files):  # a compressed file gets its end only when it is closed
+        with contextlib.suppress(Exception):
+            file.close()
+
+
+def _is_native_file(value: object) -> bool:
+    return type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
+def _flush(*files: object) -> None:
+    for file in files:
+        with contextlib.suppress(Exception):
+            file.flush()  # type: ignore[attr-defined]
+
+
+def _editable_files(modules: set[str]) -> list[str]:
+    """Installed packages are left out, since looking at their files would slow every call."""
+    installed = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in modules)
+    return [path for path in files if isinstance(path, str) and not path.startswith(installed)]
+
+
+def _marks(files: list[str]) -> list[tuple[int, int, int] | None]:
+    marks: list[tuple[int, int, int] | None] = []
+    for path in files:
+        try:
+            status = os.stat(path)
+            marks.append((status.st_mtime_ns, status.st_size, status.st_ino))
+        except OSError:
+            marks.append(None)
+    return marks
