@@ -398,15 +398,19 @@ class Attempt:
     def _time_out(self) -> None:
         if self.tasks or self.wait.work or self.writer_pids:
             waiting = f" while it waited to {self.wait.activity}" if self.stalled else ""
-            self._raise("timeout", f"resource allocation expired{waiting}", signal.SIGALRM)
-            self.terminate(signal.SIGALRM)  # a grace to checkpoint in does not extend the limit
+            number = self._placement.program.limit_signal
+            self._raise("timeout", f"resource allocation expired{waiting}", number)
+            self.terminate(number)  # a grace to checkpoint in does not extend the limit
 
     def _warn(self, number: int) -> None:
         # In a nested instance only the first node runs the script; the others run node lenders.
         is_lender = self._placement.program.instance is not None and self.launch.node_index
         if not (self._warned or is_lender):
             self._warned = True
-            self.signal(number)
+            if self._nest and self._placement.program.warns_only:
+                self._nest.warn(self.tasks, number)
+            else:
+                self.signal(number)
 
     def _task_ended(self, local: int, code: int) -> None:
         program = self._placement.program

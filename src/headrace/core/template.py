@@ -1,6 +1,7 @@
 """What the core needs of a jobspec. All the jobs of an ensemble point at one template."""
 
 from dataclasses import dataclass, field
+from signal import SIGALRM
 from typing import NamedTuple
 
 from headrace.errors import RefusedError
@@ -18,7 +19,8 @@ from headrace.model.jobspec.elasticity import (
 )
 from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rules, read_retry
 from headrace.model.jobspec.rules import Rule, read_rules
-from headrace.model.jobspec.shell_options import read_warning
+from headrace.model.jobspec.shell_options import read_limit_signal, read_warning
+from headrace.model.jobspec.slurm import SlurmRequest, read_slurm_request
 from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.layout import Rules, least_tasks, read_task_rules
 from headrace.model.resources.shape import Shape, read_placement, read_shape, shape_of
@@ -56,7 +58,8 @@ class Template:
     retry: Retry = _NO_RETRY
     output_rules: tuple[OutputRule, ...] = ()
     nests: bool = False  # whether its tasks are an instance
-    numbered: bool = False  # whether its jobs get numbers, for Slurm's commands
+    slurm: SlurmRequest | None = None  # with one, its jobs get numbers and Slurm's variables
+    limit_signal: int = SIGALRM
     notifies: bool = False  # whether it is the job of an --on-end
     exit_timeout: float | None = None  # how long the others may outlast the first task to end
     warning: int = 0  # the signal that comes before its time limit
@@ -82,7 +85,8 @@ class Template:
         self.keeps_nodes = self.nests or mode in ("notify", "restart")
         shape = self.shape
         one_size = len(shape.slots) == 1 and shape.least.nodes <= 1 and shape == shape.smallest
-        self.passes_on = self.is_plain and one_size and not (self.nests or shape.grouping.tiers)
+        apart = self.nests or shape.grouping.tiers or self.slurm or not shape.least.cores
+        self.passes_on = self.is_plain and one_size and not apart
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -112,7 +116,8 @@ def read_template(document: Tree) -> Template:
         retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
         output_rules=read_output_rules(system.get("on-output", [])),
         nests="instance" in options,
-        numbered="slurm" in system,
+        slurm=read_slurm_request(system["slurm"]) if "slurm" in system else None,
+        limit_signal=read_limit_signal(options),
         notifies=get_path(document, "attributes.user.on-end") is not None,
         exit_timeout=None if timeout == "none" else duration.parse(str(timeout)),
         warning=(read_warning(options) or (0, 0))[0],

@@ -113,6 +113,7 @@ class Run(Message):
     copy: int | None
     # The jobspec as JSON, unless this connection has carried the template before.
     jobspec: bytes | None
+    slurm: dict[str, str] | None = None  # Slurm's variables, for a job from its commands
 
 
 class ForgetTemplates(Message):

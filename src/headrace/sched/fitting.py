@@ -123,7 +123,8 @@ def _on_nodes(
     if part.exclusive and (nodes := nodes & free.idle).bit_count() < part.nodes.minimum:
         return []
     first, *others = part.slots
-    usable = sum(map(free.classes.__getitem__, covering(free.classes, _need(part.slots))))
+    need = _need(part.slots)  # a job that overlaps others needs nothing, so any node will do
+    usable = sum(map(free.classes.__getitem__, covering(free.classes, need))) if need else nodes
     if (usable := usable & nodes).bit_count() < part.nodes.minimum:
         return []
     ranks = _in_order(usable, prefer)

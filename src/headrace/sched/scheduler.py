@@ -73,7 +73,7 @@ class Scheduler:
         self._loans = self._plan.loans
         self._awaited: dict[int, _Start] = {}  # started in the plan, and waiting for what is lent
         self._kept: dict[int, Claim] = {}  # by grant: set aside until it ends, for its next start
-        self._timed: list[ResourceRequest] = []  # those with a time to start at
+        self._timed: list[ResourceRequest] = []  # with a time to start at, or that overlap others
         self._policy: SchedulingPolicy | None = None
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
@@ -429,7 +429,8 @@ class Scheduler:
             self._plan.adjust(grant_id, claim, -1)
 
     def _queue_of(self, request: ResourceRequest) -> list[ResourceRequest]:
-        return self._timed if request.start_at else self._queues.setdefault(request.queue, [])
+        by_itself = request.start_at or not request.shape.least.cores  # no policy has a say
+        return self._timed if by_itself else self._queues.setdefault(request.queue, [])
 
     def _remove(self, request: ResourceRequest) -> None:
         queue = self._queue_of(request)

@@ -57,6 +57,11 @@ def slurm_instances(environment: Mapping[str, str]) -> list[str]:
     return uris[-int(depth) - 2 :] if depth.isdecimal() and len(uris) >= int(depth) + 2 else []
 
 
+def is_in_slurm_job(environment: Mapping[str, str]) -> bool:
+    """Whether commands here go to the instance of such a job, and not to one nested deeper."""
+    return slurm_instances(environment)[:1] == [environment.get("HEADRACE_URI")]
+
+
 def without_our_slurm(search_path: str) -> str:
     """A PATH on which Slurm's names are the real commands, whichever Headrace put its own there."""
     ours = os.path.join("headrace", "compat", "slurm", "bin")

@@ -116,6 +116,14 @@ class Nest:
                 elif pid != self.leader:
                     (os.killpg if is_ending else os.kill)(pid, number)
 
+    def warn(self, pids: set[int], number: int) -> None:
+        """The warning before the time limit, where it is for only the script or only its jobs."""
+        if (only := self._placement.program.warns_only) == "jobs" and self.leader:
+            self._tell(number)
+        for pid in pids - {self.leader} if only == "script" else ():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
     def reaped(self, pid: int, code: int) -> str:
         """Returns why the instance has failed, if it has."""
         self._code = max(self._code, code)

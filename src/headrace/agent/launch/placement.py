@@ -18,7 +18,7 @@ from headrace.model.jobspec.shell_options import parse_affinity_map
 from headrace.protocol.agent_messages import Run
 from headrace.protocol.forks import CALL_VARIABLE
 from headrace.system.machine import gpu_variables
-from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE
+from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE, SLURM_JOB_VARIABLE
 
 
 class Placement:
@@ -45,6 +45,7 @@ class Placement:
         has_call = program.interpreter and self._command[-2:-1] == ["call"]
         self._call = self._command.pop() if has_call else ""
         self._copy = run.copy
+        self._slurm = run.slurm or {}
         self._shown_id = ("f" if program.ascii_ids else "ƒ") + base58(launch.job)
         # Prepare the first task now, unless it needs ids that a prefetched job gets at its start.
         self._has_tags = program.has_templates or "{{" in "".join(self._command)
@@ -95,7 +96,7 @@ class Placement:
         mode = self.program.cpu_affinity
         if mode == "on" and len(self.launch.cores) == 1 and self.node.bind:
             return self.node.cores[self.launch.cores[0]]
-        if mode == "off" or not self.node.bind:
+        if mode == "off" or not (self.node.bind and self.launch.cores):
             return None
         if mode.startswith("map:"):
             return frozenset(_mapped(mode, local))
@@ -121,6 +122,11 @@ class Placement:
             own[CALL_VARIABLE.encode()] = to_bytes(self._call)
         if self._copy is not None:
             own[b"FLUX_JOB_CC"] = b"%d" % self._copy
+        if self._slurm:
+            own |= {to_bytes(name): to_bytes(value) for name, value in self._slurm.items()}
+            if program.instance is not None:
+                above = shared.variables.get(to_bytes(PARENTS_VARIABLE), b"").split()
+                own[to_bytes(SLURM_JOB_VARIABLE)] = b"%d" % len(above)
         if launch.location or launch.providers:
             own |= _whereabouts(launch.location, launch.providers)
         if self.speaks_pmi or self._for_torch:
@@ -133,8 +139,8 @@ class Placement:
         mode = self.program.gpu_affinity
         if mode.startswith("map:"):
             return list(map(str, _mapped(mode, local)))
-        if not self.launch.gpus:
-            return []
+        if not self.launch.gpus:  # a job with no cores either overlaps all the others
+            return [] if self.launch.cores else list(self.node.gpus)
         own = self.tasks[local][0].gpus
         gpus = self._portion(
             self.launch.gpus if own is None else own, self.node.numa.gpus, mode, local
@@ -173,7 +179,13 @@ class Placement:
 
     def _tag_value(self, tag: str, local: int) -> object:
         launch = self.launch
+        stem, _, width = tag.rpartition(".")
+        if width.isdecimal() and len(width) < 3:  # as in {{task.id.4}}, which pads with zeros
+            value = self._tag_value(stem, local)
+            return None if value is None else str(value).zfill(int(width))
         subject, _, encoding = tag.partition(".")
+        if subject == "slurm" and self._slurm:
+            return self._slurm.get(encoding, 0)
         if subject in ("id", "jobid"):
             if encoding in ("", "f58"):
                 return self._shown_id

@@ -12,7 +12,7 @@ from headrace.model.jobspec.dependencies import read_plan
 from headrace.model.jobspec.elasticity import RIGID
 from headrace.model.jobspec.inherited import read_inherited
 from headrace.model.jobspec.reactions import read_output_rules
-from headrace.model.jobspec.shell_options import read_files, read_warning
+from headrace.model.jobspec.shell_options import read_files, read_limit_signal, read_warning
 from headrace.model.jobspec.streams import descriptor_named
 from headrace.system.variables import pointed_at
 
@@ -56,6 +56,10 @@ class Program:
         self.reports_first_exit = options.get("exit-timeout", "none") != "none"
         self.grace: float = get_path(system, "elastic.grace", RIGID.grace)
         self.warning = read_warning(options)
+        self.warns_only: str | None = get_path(
+            options, "signal.only"
+        )  # a batch script, or its jobs
+        self.limit_signal = read_limit_signal(options)
         independent = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
         self.pmi = options.get("pmi") != "off" and not independent
         self.torch: str | None = options.get("torch", "off" if independent else None)

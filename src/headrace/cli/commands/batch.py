@@ -1,8 +1,8 @@
 """Queues a script that runs in an instance of its own, over the resources that it is given.
 
 The script is stored now. Lines such as `# flux: -N4` in it are options, which those given here
-override. Without such lines, its `#SBATCH` lines are read. The job lasts until the script and all
-the jobs that it submitted have ended.
+override. Without such lines, its `#SBATCH` lines are read, and it has Slurm's commands and
+variables. The job lasts until the script and all the jobs that it submitted have ended.
 
 Output goes to flux-{{id}}.out, or with --output=none is captured. The flags that place tasks
 (--cores, --tasks-per-node, --tasks-per-core, --taskmap) belong on the commands in the script.
@@ -14,6 +14,7 @@ examples:
 
 import os
 import shlex
+from typing import Any
 
 from headrace.cli.console import Args, Parser, UsageError, warn
 from headrace.cli.submitting.bulk import submit_copies
@@ -22,13 +23,15 @@ from headrace.cli.submitting.flags import add_bulk_flags
 from headrace.cli.submitting.nests import add_nest_flags, nest_submission
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rules import stored_file
-from headrace.client.files import naming, read_text
-from headrace.client.jobspec.process import working_directory
+from headrace.cli.submitting.scripts import as_stored, read_script
+from headrace.cli.submitting.slurm_scripts import SlurmScript, slurm_directives
+from headrace.client.files import naming
+from headrace.client.jobspec.process import os_text
 from headrace.client.submission import Submission
-from headrace.compat.slurm.jobs.directives import Sbatch, read_sbatch
+from headrace.compat.slurm.jobs.directives import Directives
+from headrace.compat.slurm.jobs.environment import COMMANDS
 from headrace.errors import FormatError
-from headrace.formats.directives import broken_continuations, read_directives, runnable
-from headrace.formats.text import to_bytes
+from headrace.formats.directives import read_directives
 
 _DEFAULT_OUTPUT = "flux-{{id}}.out"
 
@@ -45,17 +48,23 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> int:
     source, script, arguments = _script(args)
-    args = _with_directives(args, source, script)
-    args.job_name = args.job_name or ("batch" if source == "stdin" else os.path.basename(source))
-    args.output = None if args.output in ("none", "kvs") else args.output or _DEFAULT_OUTPUT
-    args.input = args.input or os.devnull
+    args, sbatch = _with_directives(args, source, script)
     args.command = ["{{tmpdir}}/script", *arguments]
-    files = {"script": stored_file(to_bytes(runnable(script)), 0o700)}
+    captures = args.output in ("none", "kvs")
+    args.output = None if captures else args.output
+    files = {"script": stored_file(as_stored(script, [COMMANDS] if sbatch else ()), 0o700)}
+    own = {"name": "batch" if source == "stdin" else os_text(os.path.basename(source))}
+    own |= {"input": os.devnull, "output": _DEFAULT_OUTPUT}
 
-    def translated(flags: Args) -> Submission:
-        return nest_submission(flags, waits=True, files=files)
+    def translated(flags: Args, written: dict[str, Any]) -> Submission:
+        defaults = own | {key: value for key, value in written.items() if value is not None}
+        if captures:
+            del defaults["output"]
+        return nest_submission(flags, waits=True, defaults=defaults, files=files)
 
-    return submit_copies(args, Planner(translated))
+    if sbatch:
+        return submit_copies(args, SlurmScript(args, sbatch.given, translated))
+    return submit_copies(args, Planner(lambda flags: translated(flags, {})))
 
 
 def _script(args: Args) -> tuple[str, str, list[str]]:
@@ -65,24 +74,16 @@ def _script(args: Args) -> tuple[str, str, list[str]]:
         line = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
         return os.path.basename(line.split()[0] if line.split() else "batch"), line + "\n", []
     path, *arguments = args.command or ["-"]
-    if path == "-" and os.isatty(0):
-        raise UsageError("name a script, give --wrap and a command, or pipe a script in")
-    source, script = "stdin" if path == "-" else path, read_text(path)
-    if "\0" in script or not script.strip():
-        binary = "is a program, not a script; give --wrap (or, if it is text, save it as UTF-8)"
-        raise FormatError(f"{source} {binary if script.strip() else 'is empty'}")
-    for line in broken_continuations(script):
-        warn(f"{source}: line {line}: spaces follow the backslash, so the line does not continue")
-    return source, script, arguments
+    return "stdin" if path == "-" else path, read_script(path, warn), arguments
 
 
-def _with_directives(args: Args, source: str, script: str) -> Args:
+def _with_directives(args: Args, source: str, script: str) -> tuple[Args, Directives | None]:
     parser = Parser("headrace batch", "")
     configure(parser)
     words: list[str] = []
     with naming(source):
         directives = read_directives(script)
-        sbatch = None if directives else read_sbatch(script)
+        sbatch = None if directives else slurm_directives(script)
         for line, found in directives:
             try:
                 if stray := parser.parse(found).command:
@@ -93,26 +94,6 @@ def _with_directives(args: Args, source: str, script: str) -> Args:
     if sbatch:
         for warning in sbatch.warnings:
             warn(f"{source}: {warning}")
-    args = parser.parse([*(sbatch.words if sbatch else words), *args.given])
+    args = parser.parse([*words, *args.given])
     del args.given
-    if sbatch:
-        args.env = [*(args.env or ()), *_slurm_variables(args, sbatch)]
-    return args
-
-
-def _slurm_variables(args: Args, sbatch: Sbatch) -> list[str]:
-    """SLURM_JOB_ID is left out: srun and mpirun would think that they are in an allocation."""
-    variables = {
-        "SLURM_SUBMIT_DIR": working_directory().replace("$", "$$"),
-        "SLURM_ARRAY_TASK_ID": args.cc and "{cc}",
-        "SLURM_NTASKS": _as_run(args.ntasks, "--ntasks", sbatch, sbatch.ntasks),
-        "SLURM_CPUS_PER_TASK": _as_run(
-            args.cores_per_task, "--cores-per-task", sbatch, sbatch.cpus
-        ),
-    }
-    return [f"{name}={value}" for name, value in variables.items() if value]
-
-
-def _as_run(value: str | None, flag: str, sbatch: Sbatch, written: int | None) -> object:
-    """The script's own number, unless the command line has overridden it."""
-    return written if f"{flag}={value}" in sbatch.words else value
+    return args, sbatch

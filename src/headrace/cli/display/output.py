@@ -13,6 +13,7 @@ class OutputWriter:
         """With a `label_prefix`, even an empty one, each line gets it and its task's rank."""
         self._write = write
         self._prefix = label_prefix
+        self.label_width = 0  # of the rank
         self._by_line = whole_lines or label_prefix is not None
         self._buffers: dict[tuple[int, int, str], LineBuffer] = {}
 
@@ -29,6 +30,8 @@ class OutputWriter:
     def _buffer(self, chunk: OutputChunk) -> LineBuffer:
         key = chunk.attempt, chunk.task, chunk.stream
         if key not in self._buffers:
-            label = "" if self._prefix is None else f"{self._prefix}{chunk.task}: "
+            label = (
+                "" if self._prefix is None else f"{self._prefix}{chunk.task:{self.label_width}}: "
+            )
             self._buffers[key] = LineBuffer(label.encode())
         return self._buffers[key]

@@ -40,6 +40,7 @@ class Attachment:
     instance: Instance
     job: Job
     label: bool = False
+    label_width: int = 0
     unbuffered: bool = False
     read_only: bool = False
     feeds_input: bool = True
@@ -80,10 +81,13 @@ class Attachment:
             complain(f"{shown(info.id)} failed: {_INPUT_GONE}")
             return exit_code(info) or 1
         if not info.success:
-            end = f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}"
-            forwent_retry = info.memo.get(PIPED_INPUT) and info.result != "CANCELED"
-            complain(f"{end}; {_INPUT_GONE}" if forwent_retry else end)
+            self.report_failure(info)
         return exit_code(info)
+
+    def report_failure(self, info: JobInfo) -> None:
+        end = f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}"
+        forwent_retry = info.memo.get(PIPED_INPUT) and info.result != "CANCELED"
+        complain(f"{end}; {_INPUT_GONE}" if forwent_retry else end)
 
     def resize(self) -> None:
         if self._on_terminal:
@@ -127,6 +131,7 @@ class Attachment:
         whole_lines = not (alone or self.unbuffered)
         backlog = _Tail(self.tail)
         writer = OutputWriter(backlog.write, "" if self.label else None, whole_lines)
+        writer.label_width = self.label_width
         reached = False
         for page in Follower(pool_of(self.instance), self.job.id, streams).pages(follow=True):
             writer.show(page.chunks)

@@ -21,14 +21,16 @@ def add_nest_flags(parser: Parser) -> None:
     parser.add_argument("--conf", action="append", metavar="CONFIG", help=text)
 
 
-def nest_submission(args: Args, *, waits: bool, **system: object) -> Submission:
+def nest_submission(
+    args: Args, *, waits: bool, defaults: Tree | None = None, **system: object
+) -> Submission:
     """With `waits`, the instance stays up after its program until all its jobs have ended."""
     for option in OPTIONS.values():
         if option.places_tasks and getattr(args, option.dest) is not None:
             raise UsageError(
                 f"{option.flag} places tasks, so give it to the commands inside the job"
             )
-    submission = translate(args)
+    submission = translate(args, defaults)
     attributes = submission.parts.template["attributes"]
     options = nest_options(_config(args.conf), waits=waits, program=not getattr(args, "bg", False))
     attributes["system"] = merged(attributes["system"], {"shell": {"options": options}, **system})

@@ -17,7 +17,8 @@ from headrace.model.job.urgency import DEFAULT, parse_flags, parse_urgency
 from headrace.model.jobspec.parts import JobspecParts
 
 
-def translate(args: Args) -> Submission:
+def translate(args: Args, defaults: Tree | None = None) -> Submission:
+    """`defaults` are job options. A flag replaces one, or adds to it if it is a list or a table."""
     if not args.command:
         raise UsageError("name a command to run, as in `headrace run hostname`")
     options: dict[str, Any] = {"options": {}, "attributes": {}}
@@ -25,14 +26,17 @@ def translate(args: Args) -> Submission:
         if (text := getattr(args, option.dest)) is not None and option.read != "rules":
             options[keyword] = _READERS[option.read](text)
 
-    environment: Tree = inherited_environment()
+    _add_defaults(options, defaults or {})
+
+    environment: Tree = options.pop("env") if "env" in options else inherited_environment()
     if args.env or args.rlimit or args.add_file:
         from headrace.cli.submitting import rules  # most submits need none of them
 
         environment, to_expand = rules.apply_env_rules(args.env or (), environment)
         if to_expand:
-            options["options"]["env-expand"] = to_expand
-        options["rlimits"] = rules.apply_rlimit_rules(comma_list(args.rlimit))
+            options["options"]["env-expand"] = options["options"].get("env-expand", {}) | to_expand
+        if args.rlimit:
+            options["rlimits"] = rules.apply_rlimit_rules(comma_list(args.rlimit))
         if args.add_file:
             options["attributes"]["files"] = dict(map(rules.file_entry, args.add_file))
 
@@ -45,6 +49,15 @@ def translate(args: Args) -> Submission:
     urgency = DEFAULT if args.urgency is None else parse_urgency(args.urgency)
     parts = JobspecParts(template, environment, list(map(os_text, args.command)))
     return Submission(parts, urgency, tuple(flags))
+
+
+def _add_defaults(options: Tree, defaults: Tree) -> None:
+    for keyword, default in defaults.items():
+        given = options.get(keyword)
+        if given is None or (given is False and not OPTIONS[keyword].negation):
+            options[keyword] = default
+        elif isinstance(default, list | dict):
+            options[keyword] = default + given if isinstance(default, list) else default | given
 
 
 def _time(text: str) -> float:

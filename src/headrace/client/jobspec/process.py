@@ -10,7 +10,13 @@ from headrace.errors import FormatError
 from headrace.formats.rlimits import MACHINE_RLIMITS
 from headrace.formats.tree import Tree, get_path
 from headrace.system.limits import UNLIMITED, current_umask, soft_limits
-from headrace.system.variables import OPEN_MPI_ALONE, OPEN_MPI_MEMORY_VARIABLE, OPEN_MPI_TOGETHER
+from headrace.system.variables import (
+    OPEN_MPI_ALONE,
+    OPEN_MPI_MEMORY_VARIABLE,
+    OPEN_MPI_TOGETHER,
+    SLURM_JOB_VARIABLE,
+    is_in_slurm_job,
+)
 
 # Variables that describe the job in which the submit runs. They would be wrong in the new job.
 _OWN_JOB_PREFIXES = (
@@ -26,6 +32,11 @@ _OWN_JOB_PREFIXES = (
     "SRUN_",
     "PMI_",
     "PMIX_",
+)
+# Of those, what the jobs of a Slurm script keep: which job they lie in, but not its size.
+_ENCLOSING_SLURM_JOB = (
+    *("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_JOB_NAME", "SLURM_ARRAY_", "SLURM_SUBMIT_"),
+    *("SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", SLURM_JOB_VARIABLE),
 )
 _TORCH_VARIABLES = (
     "RANK",
@@ -102,4 +113,9 @@ def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
         ours = OPEN_MPI_ALONE | OPEN_MPI_TOGETHER
         ours[OPEN_MPI_MEMORY_VARIABLE] = decoded.get("FLUX_JOB_TMPDIR", "")
         decoded = {key: value for key, value in decoded.items() if ours.get(key) != value}
-    return {key: value for key, value in decoded.items() if not key.startswith(_OWN_JOB_PREFIXES)}
+    kept = _ENCLOSING_SLURM_JOB if is_in_slurm_job(decoded) else ()
+    return {
+        key: value
+        for key, value in decoded.items()
+        if not key.startswith(_OWN_JOB_PREFIXES) or key.startswith(kept)
+    }

@@ -1,7 +1,7 @@
 """Makes the orders for a job's shards. It posts no event, and so changes no job."""
 
 from collections.abc import Iterable, Iterator
-from signal import SIGALRM, SIGTERM
+from signal import SIGTERM
 
 from msgspec.structs import replace
 
@@ -64,7 +64,7 @@ class Dispatch:
     def terminate(self, job: Job, shards: Iterable[int], hurried: bool = False) -> None:
         """Tasks that may want to checkpoint get the job's own grace, unless `hurried`."""
         attempt, reason = job.current, job.stop_reason
-        number = SIGALRM if reason and reason.type == "timeout" else SIGTERM
+        number = job.template.limit_signal if reason and reason.type == "timeout" else SIGTERM
         checkpoints = reason is None or reason.type in INTERRUPTIONS
         grace = (
             job.template.elasticity.grace

@@ -47,6 +47,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "rules": dict,
     "or-resources": list,
     "slurm": dict,
+    "overlap": bool,
 }
 _SYSTEM_DURATIONS = ("duration", "preemptible-after")
 

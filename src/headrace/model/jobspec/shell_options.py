@@ -61,6 +61,11 @@ def read_warning(options: Tree) -> tuple[int, float] | None:
     return int(warning.get("signum", signal.SIGUSR1)), seconds
 
 
+def read_limit_signal(options: Tree) -> int:
+    """What the tasks get at the time limit."""
+    return signal.SIGTERM if options.get("limit-signal") == "TERM" else signal.SIGALRM
+
+
 def parse_affinity_map(text: str) -> list[list[int]]:
     """The ids for each task in `map:0-1;2-3`. An entry is an idset or a mask such as 0xc."""
     return [list(chain.from_iterable(entry)) for entry in _affinity_ranges(text)]
@@ -166,7 +171,8 @@ def _exit_timeout(value: Any, place: str) -> None:
 
 
 def _warning(value: Any, place: str) -> None:
-    check_keys(value, place, (), ("signum", "timeleft"))
+    check_keys(value, place, (), ("signum", "timeleft", "only"))
+    _one_of("script", "jobs")(value.get("only", "script"), f"{place}.only")
     _one_of(*range(1, signal.NSIG))(value.get("signum", 1), f"{place}.signum")
     _duration(value.get("timeleft", 0), f"{place}.timeleft")
 
@@ -222,6 +228,7 @@ _OPTIONS: Tree = {
     "exit-timeout": _exit_timeout,
     "instance": {"waits": _one_of(True, False), "program": _one_of(True, False), "config": _table},
     "interpreter": {"id": _path, "path": _names, "preload": _names},
+    "limit-signal": _one_of("ALRM", "TERM"),
     "mpi": _one_of("none", "mpich"),
     "pmi": _one_of("simple", "pmi1", "pmi2", "pmix", "off"),
     "pty": _window,

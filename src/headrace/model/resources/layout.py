@@ -111,7 +111,7 @@ def _tasks_by_node(shape: Shape, rule: TaskRule, resources: ResourceSet) -> list
     if rule.per == "slot":
         return [rule.tasks * count for count in slots]
     if rule.per == "job":
-        return _spread(rule.tasks, slots)
+        return spread(rule.tasks, slots)
     if rule.per == "node":
         return [rule.tasks * bool(count) for count in slots]
     if rule.per == "socket" or resources.slots:
@@ -132,7 +132,7 @@ def _deal(counts: list[int], rank: int, stride: int) -> Sequence[Sequence[int]]:
     return dealt
 
 
-def _spread(total: int, slots: list[int]) -> list[int]:
+def spread(total: int, slots: list[int]) -> list[int]:
     """Deals tasks evenly over the nodes. A slot gets a second task only when all have one."""
     rounds, left = divmod(total, sum(slots))
     extra = [0] * len(slots)

@@ -161,7 +161,14 @@ def read_shape(document: Tree) -> Shape:
         requirement = requirement_of(get_path(document, "attributes.system.constraints", {}))
     except FormatError as error:
         raise FormatError(f"attributes.system.constraints: {error}") from None
-    return shape_of(document["resources"], requirement, read_placement(document))
+    shape = shape_of(document["resources"], requirement, read_placement(document))
+    if not get_path(document, "attributes.system.overlap"):
+        return shape
+    fixed = all(part.nodes and part.slots[0].number.fixed for part in shape.parts)
+    bare = shape.without(CORES)
+    if shape.exclusive or not fixed or any(s.sockets or s.amount for s in bare.slots):
+        raise RefusedError("a job that overlaps others names only nodes and tasks: -N2 -n2")
+    return bare
 
 
 def read_placement(document: Tree) -> Grouping:

@@ -45,6 +45,7 @@ from headrace.protocol.agent_messages import (
 from headrace.protocol.channel import Channel
 from headrace.server.cluster.exchange import Exchange
 from headrace.server.cluster.faulty_reports import FaultyReports, UnusableAgentError
+from headrace.server.cluster.slurm_variables import variables_for
 from headrace.server.engine import Engine
 from headrace.server.rpc.clients import Listener
 from headrace.store.checksums import DAMAGE, DamageError
@@ -344,6 +345,9 @@ class Agents:
         if launch.template not in link.templates:
             jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
         run = Run(launch, *jobspecs.command(launch.job), jobspec)
+        job = self._engine.core.jobs.get(launch.job)
+        if job and job.template.slurm:
+            run.slurm = variables_for(self._engine, launch, link.rank, job)
         link.templates.add(launch.template)
         return run
 

@@ -62,7 +62,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
     )
-    if any(template.numbered for template in templates):
+    if any(template.slurm for template in templates):
         _issue_numbers(engine, request, ids, templates)
     jobspecs.add_receipt(request.token, ids.start)
     if len(ids) >= 100:
@@ -75,7 +75,7 @@ def _issue_numbers(
 ) -> None:
     numbers, pairs = engine.store.numbers, zip(ids, request.jobs, strict=True)
     earlier = numbers.of(request.continues) if request.continues else None
-    jobs = [(job_id, copy) for job_id, (index, _, copy) in pairs if templates[index].numbered]
+    jobs = [(job_id, copy) for job_id, (index, _, copy) in pairs if templates[index].slurm]
     numbers.issue(jobs, earlier.array if earlier else None)
 
 

@@ -51,6 +51,8 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
         require_own(engine, userid, filter(None, [request.continues]))
         if any(get_path(t, "attributes.system.timing.start-at") for t, _ in request.templates):
             raise _for_the_owner("reserve a time with --start-at")
+        if any(get_path(t, "attributes.system.overlap") for t, _ in request.templates):
+            raise _for_the_owner("overlap other jobs")
         if "waitable" in request.flags:
             raise _for_the_owner("submit waitable jobs")
     elif not (isinstance(request, _OPEN) or _concerns_only(userid, request)):

@@ -118,9 +118,9 @@ def test_an_affinity_map_may_name_a_million_ids(capped):
 def test_an_sbatch_array_has_the_limit_of_cc(capped):
     code = (
         "from headrace.compat.slurm.jobs.directives import read_sbatch; "
-        "print(*read_sbatch({!r} * 1000).words)"
+        "print(*read_sbatch({!r} * 1000).given.values())"
     )
-    assert capped.python(code.format("#SBATCH --array=1-10000000\n")) == "--cc=1-10000000\n"
+    assert capped.python(code.format("#SBATCH --array=1-10000000\n")) == "1-10000000\n"
     for array, limit in (
         ("1-999999999", "10,000,000 ids"),
         (",".join(["1-9000000"] * 1000), "10,000,000 ids"),

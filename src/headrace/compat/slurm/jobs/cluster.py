@@ -2,7 +2,7 @@
 
 import os
 
-from headrace.system.variables import PARENTS_VARIABLE, SLURM_JOB_VARIABLE, slurm_instances
+from headrace.system.variables import PARENTS_VARIABLE, slurm_instances
 
 
 def turn_to_cluster() -> None:
@@ -12,5 +12,5 @@ def turn_to_cluster() -> None:
             instances[1],
             " ".join(instances[2:]),
         )
-        for name in ("FLUX_JOB_ID", "FLUX_ENCLOSING_ID", SLURM_JOB_VARIABLE):
+        for name in ("FLUX_JOB_ID", "FLUX_ENCLOSING_ID"):
             os.environ.pop(name, None)
