@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
 from headrace.formats import duration
-from headrace.formats.jobid import ENCODINGS
+from headrace.formats.jobid import ENCODINGS, JobID
 from headrace.formats.tree import get_path
 from headrace.model.job.info import JobInfo
 from headrace.model.job.outcome import signal_name
@@ -33,6 +33,19 @@ class Field(NamedTuple):
 
 
 _write_id = cache(id_writer)
+
+
+def show_ids_in_f58() -> None:
+    """From now on `{id}` is written as Flux writes it. It still sorts as a number."""
+    FIELDS["id"] = Field("JOBID", lambda job: _F58Number(job.id))
+
+
+class _F58Number(int):
+    def __str__(self) -> str:
+        return _write_id()(JobID(int(self)))
+
+    def __format__(self, layout: str) -> str:
+        return format(int(self) if layout.endswith(tuple("bdoxX")) else str(self), layout)
 
 
 def runtime(job: JobInfo) -> float:

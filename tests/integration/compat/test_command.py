@@ -56,6 +56,13 @@ def test_the_command_lines_of_nextflow(hr, shell):
     assert hr.instance.job(good).info().duration == 300
 
 
+def test_flux_shows_ids_in_f58_and_headrace_in_decimal(hr, shell):
+    job = hr.instance.submit(["true"], urgency=0).id
+    assert JobID(shown := shell("flux", "jobs", "-no", "{id}").stdout) == job
+    assert shown[0] in "fƒ"
+    assert hr("jobs", "-no", "{id}").stdout == f"{job.dec}\n"
+
+
 @pytest.mark.parametrize("words", [["kvs", "get", "x"], ["job", "taskmap"], ["-p", "module"]])
 def test_another_command_is_not_offered(shell, words):
     done = shell("flux", *words, status=2)

@@ -44,6 +44,8 @@ def filter_from(args: Args) -> JobFilter:
 def past_time(text: str | None) -> float | None:
     if text is None:
         return None
+    if text in ("0", "0.0"):  # the epoch, and so all jobs
+        return 0.0
     from headrace.cli.arguments.when import parse_when
 
     if (moment := parse_when(text)) > time.time():

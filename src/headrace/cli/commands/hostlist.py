@@ -130,7 +130,9 @@ def _narrowed(args: Args, hosts: list[str]) -> list[str]:
     if args.nth:
         sign = -1 if args.nth.startswith("-") else 1
         try:
-            hosts = [hosts[sign * index] for index in idset.parse(args.nth.removeprefix("-"))]
+            indices = range(len(hosts))
+            kept = {indices[sign * index] for index in idset.parse(args.nth.removeprefix("-"))}
+            hosts = [hosts[index] for index in sorted(kept)]
         except IndexError:
             raise FormatError(f"--nth={args.nth} reaches past the {len(hosts)} hosts") from None
     if args.limit is not None:

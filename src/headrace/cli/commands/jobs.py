@@ -28,7 +28,7 @@ from headrace.cli.console import (
 )
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import all_formats, format_string
-from headrace.cli.display.table import Table, print_table, sort_jobs
+from headrace.cli.display.table import Table, print_table
 from headrace.client import listing
 from headrace.client.history import stats_from
 from headrace.client.link.address import Address
@@ -100,8 +100,7 @@ def _print(
 ) -> None:
     table = Table(format_string(args.format))
     if keys := comma_list([args.sort or ""]) or table.sort_keys:
-        sort_jobs(jobs := [job for page in pages for job in page], keys)
-        pages = iter([jobs])
+        pages = iter([table.sorted((job for page in pages for job in page), keys)])
     if args.json or args.attrs:
         objects = _as_json(args, pool, pages, attributes, path)
         _print_json(objects, single=len(args.ids) == 1)

@@ -24,7 +24,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--progress", help="show a progress bar")
     parser.flag("--jps", help="show jobs per second in the progress bar")
     parser.add_argument("-v", "--verbose", action="count", default=0, help="say how each job ended")
-    parser.set_defaults(watch=True, unbuffered=False, wait_event=None)
+    parser.set_defaults(watch=True, unbuffered=False)
 
 
 def run(args: Args) -> int:
@@ -42,4 +42,4 @@ def run(args: Args) -> int:
             )
         if args.verbose:
             complain(f"watching {plural(len(ids), 'job')}")
-        return wait_for(args, pool_of(instance).address, ids, Logs())
+        return wait_for(args, pool_of(instance).address, dict.fromkeys(ids), Logs())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from string import Formatter
-from typing import Any
+from typing import Any, TypeVar
 
 from headrace.cli.display.color import paint
 from headrace.errors import FormatError
@@ -19,12 +19,14 @@ from headrace.model.job.info import JobInfo
 from headrace.model.job.states import Result
 from headrace.views.fields import Field, find_field
 
+Row = TypeVar("Row")
+
 _SPEC = re.compile(
     r"(?P<align>(?:.?[<>=^])?)(?P<flags>[-+ ]?#?0?)(?P<width>\d{0,4})(?P<grouping>[,_]?)"
     r"(?:\.(?P<precision>\d{1,4}))?(?P<type>[bcdeEfFgGnosxX%]?)(?P<hyphen>h?)(?P<marker>\+?)"
 )
 _COLORS = dict(zip(Result, ("green", "red", "grey", "red"), strict=True))
-_NOTHING = ("", "0", "0s", "0.0", "0:00:00")
+_NOTHING = ("", "0s", "0.0", "0:00:00")
 
 
 def _clock(seconds: float) -> str:
@@ -89,6 +91,7 @@ class _Column:
 class Table:
     def __init__(self, text: str, find: Callable[[str], Field] = find_field) -> None:
         self.sort_keys: list[str] = []
+        self._find = find
         if text.startswith("sort:"):
             keys, _, text = text.removeprefix("sort:").partition(" ")
             self.sort_keys = keys.split(",")
@@ -108,13 +111,21 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self._columns]
 
+    def sorted(self, rows: Iterable[Row], keys: Sequence[str] = ()) -> list[Row]:
+        """By these keys or the format's. Empty values come before numbers, and text last."""
+        rows = list(rows)
+        for key in reversed(keys or self.sort_keys):
+            field = self._find(key.removeprefix("-"))
+            rows.sort(key=partial(_sort_value, field), reverse=key.startswith("-"))
+        return rows
+
     def fit(self, jobs: Sequence[object]) -> None:
         """Settles the `?:` and `+:` columns for these jobs."""
         for column in list(self._columns):
             if not (column.optional or column.stretches):
                 continue
             texts = [str(column.value(job)) for job in jobs]
-            if column.optional and all(text in _NOTHING for text in texts):
+            if column.optional and all(text in (*_NOTHING, "0") for text in texts):
                 self._columns.remove(column)
             elif column.stretches:
                 longest = max(map(len, [column.field.heading, *texts]))
@@ -131,7 +142,7 @@ class Table:
 
 def print_rows(table: Table, rows: Sequence[object], heading: bool) -> None:
     table.fit(rows)
-    for line in [table.heading()] * heading + list(map(table.row, rows)):
+    for line in [table.heading()] * heading + list(map(table.row, table.sorted(rows))):
         print(line.rstrip())
 
 
@@ -152,14 +163,7 @@ def print_table(
             print(paint(row, _COLORS[job.result]) if color and job.result else row)
 
 
-def sort_jobs(jobs: list[JobInfo], keys: Sequence[str]) -> None:
-    """Empty values sort before numbers, and numbers before text."""
-    for key in reversed(keys):
-        field = find_field(key.removeprefix("-"))
-        jobs.sort(key=partial(_sort_value, field), reverse=key.startswith("-"))
-
-
-def _sort_value(field: Field, job: JobInfo) -> tuple[int, Any]:
+def _sort_value(field: Field, job: object) -> tuple[int, Any]:
     value = field.value(job)
     if value is None or value == "":
         return 0, 0

@@ -33,6 +33,13 @@ def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str 
     waits = args.wait or args.watch or args.wait_event
     logs, address = Logs(), Address()
     ids: list[JobID] = []
+    events: list[str | None] = []
+
+    def noting_event(planned: Planned) -> Planned:
+        events.append(planned.wait_event)
+        return planned
+
+    plan = map(noting_event, plan) if waits else plan
     batches = _submit(address, plan, logs, args.quiet, new_throttle(args.throttle), on_end)
     if args.progress and not waits:
         from headrace.cli.display.progress import ProgressBar
@@ -47,7 +54,7 @@ def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str 
         return 0
     from headrace.cli.submitting.waiting import wait_for
 
-    return wait_for(args, address, ids, logs)
+    return wait_for(args, address, dict(zip(ids, events, strict=True)), logs)
 
 
 def _submit(
@@ -65,7 +72,7 @@ def _submit(
 
     def submissions() -> Iterator[Submission]:
         check = PathCheck(warn)
-        for submission, paths in plan:
+        for submission, paths, _ in plan:
             check.see(submission.parts)
             logs.create(paths)
             unanswered.append(paths)

@@ -17,6 +17,7 @@ from headrace.formats import idset
 class Planned(NamedTuple):
     submission: Submission
     logs: LogPaths
+    wait_event: str | None
 
 
 class Planner:
@@ -41,9 +42,8 @@ class Planner:
             command = list(map(text.join, words))
             copy = None if args.cc is None else number
             parts = base.parts._replace(command=command, copy=copy)
-            yield Planned(
-                Submission(parts, base.urgency, base.flags), (flags.log, flags.log_stderr)
-            )
+            logs = flags.log, flags.log_stderr
+            yield Planned(Submission(parts, base.urgency, base.flags), logs, flags.wait_event)
 
     def _translated(self, args: Args) -> Submission:
         flags = vars(args) | {"command": bool(args.command)}

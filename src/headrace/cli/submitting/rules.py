@@ -68,6 +68,8 @@ def file_entry(argument: str) -> tuple[str, Tree]:
     label, equals, source = argument.partition("=")
     if not equals:
         label, source = os.path.basename(argument), argument
+    elif "\n" not in source and not os.path.exists(source):
+        source = source.replace("\\n", "\n")  # as a shell's quotes leave it
     if "\n" in source and equals:
         data, permissions = to_bytes(source), 0o600
     else:

@@ -52,8 +52,8 @@ class SlurmScript(Planner):
         super().__init__(lambda flags: translate(flags, self.defaults))
 
     def copies(self, args: Args) -> Iterator[Planned]:
-        for submission, logs in super().copies(args):
-            yield Planned(self._request.element(submission, submission.parts.copy), logs)
+        for submission, logs, event in super().copies(args):
+            yield Planned(self._request.element(submission, submission.parts.copy), logs, event)
 
 
 def _take_counts(args: Args) -> Given:

@@ -16,16 +16,24 @@ from headrace.model.job.outcome import describe_end
 from headrace.views.ids import shown, with_ids_shown
 
 
-def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
-    """Returns the largest exit code."""
-    log, event = split_event_name("clean" if args.watch else args.wait_event or "clean")
+def wait_for(args: Args, address: Address, events: dict[JobID, str | None], logs: Logs) -> int:
+    """Waits for each job's own event, or else its end. Returns the largest exit code."""
+    by_event: dict[str, list[JobID]] = {}
+    for waited, name in events.items():
+        by_event.setdefault("clean" if args.watch else name or "clean", []).append(waited)
+    all_news = (
+        (event, news)
+        for name, ids in by_event.items()
+        for log, event in [split_event_name(name)]
+        for news in watch_jobs(address, ids, log=log, event=event, output=args.watch)
+    )
     status = 0
     with contextlib.ExitStack() as stack:
         bar = None
         if args.progress:
             from headrace.cli.display.progress import ProgressBar
 
-            bar = stack.enter_context(ProgressBar("jobs", len(ids), args.jps))
+            bar = stack.enter_context(ProgressBar("jobs", len(events), args.jps))
 
         def write(job_id: int, stream: str, data: bytes) -> None:
             if bar:
@@ -33,7 +41,7 @@ def wait_for(args: Args, address: Address, ids: list[JobID], logs: Logs) -> int:
             logs.write(job_id, stream, data)
 
         outputs = _Outputs(stack.enter_context(contextlib.closing(ConnectionPool(address))), args)
-        for news in watch_jobs(address, ids, log=log, event=event, output=args.watch):
+        for event, news in all_news:
             for job_id in news.printed:
                 outputs.show(job_id, partial(write, job_id))
             for info, reached in news.settled:

@@ -26,6 +26,10 @@ def main(arguments: list[str]) -> int:
         complain(str(error))
         return 2 if isinstance(error, UsageError) else 1
     os.environ.setdefault(COMPAT_VARIABLE, sys.executable)  # so that jobs get their FLUX_URI
+    if words[:1] in (["jobs"], ["pgrep"], ["pstree"]):
+        from headrace.views.fields import show_ids_in_f58
+
+        show_ids_in_f58()
     return cli.main([*flags, *words])
 
 

@@ -58,11 +58,12 @@ class NodesFace:
         """`mode` is for nodes that are drained already; see `requests.DrainMode`."""
         ranks, drains = self._parse_targets(targets), self._registry.drains
         if mode == "new":
-            drained = [rank for rank in ranks if rank in drains]
+            # Giving a reason to a node that has none overwrites nothing.
+            drained = [r for r in ranks if r in drains and (drains[r].reason or not reason)]
             self._refuse_any(drained, "already drained; give --force or --update")
         for rank in ranks:
-            if not (old := drains.get(rank)) or mode != "update":
-                since = old.timestamp if old and mode == "reason" else None
+            if not (old := drains.get(rank)) or mode != "update" or not old.reason:
+                since = old.timestamp if old and mode != "all" else None
                 self._registry.drain(rank, reason, at=since)
 
     def undrain(self, targets: str, force: bool) -> None:

@@ -5,6 +5,8 @@ examples:
   headrace job wait-event -t 30s -p exec f2oLkTLb shell.start
 """
 
+import os
+
 from headrace.cli.console import Args, Parser, UsageError, about, key_and_value, read_id
 from headrace.cli.display.events import EventWriter, add_event_flags, read_events
 from headrace.client.instance import connect
@@ -52,6 +54,11 @@ def run(args: Args) -> None:
 
 def _has(event: Event, wanted: list[tuple[str, str]]) -> bool:
     context = event.context or {}
-    return all(
-        key in context and context[key] in (text, json_or_text(text)) for key, text in wanted
-    )
+    return all(key in context and _is_same(context[key], text) for key, text in wanted)
+
+
+def _is_same(value: object, text: str) -> bool:
+    """An id within the value matches with `ƒ` or `f`, whichever the user's terminal showed."""
+    typed = os.fsencode(text).decode(errors="replace").replace("ƒ", "f")
+    plain = value.replace("ƒ", "f") if isinstance(value, str) else value
+    return plain in (typed, json_or_text(typed)) or value == json_or_text(text)

@@ -39,7 +39,8 @@ def switch(args: Args, **state: bool) -> None:
     names = names_in(args)
     with connect() as instance:
         known = [queue.name for queue in instance.queues()]
-        if known == [""] and names and state.get("enabled") is False and not args.message:
+        is_disabling = state.get("enabled") is False
+        if known == [""] and is_disabling and not (args.queue or args.message):
             names, args.message = [], " ".join(args.names)  # without queues, the words are a reason
         if known[1:] and not (names or args.all):
             raise UsageError(f"name a queue, or give --all; there are {', '.join(known)}")
