@@ -1,0 +1,1 @@
+"""What the commands that look at jobs and nodes have in common."""
