@@ -18,7 +18,7 @@ class SchedulingCycle(Protocol):
 
     @property
     def queue(self) -> Sequence[ResourceRequest]:
-        """The requests within the queue depth, by priority and then by age."""
+        """In the queue's order: those within its depth, and some beyond it that could start now."""
 
     @property
     def free_cores(self) -> int:

@@ -12,7 +12,7 @@ records a grant before anything runs. A command only marks it dirty. Then `sched
 import json
 import math
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
@@ -45,7 +45,7 @@ from headrace.sched.interface import (
 )
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
-from headrace.sched.policies import Fcfs, SchedulingPolicy
+from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
 from headrace.sched.prospects import Prospects
 from headrace.sched.timeline import SOMEDAY
@@ -75,6 +75,7 @@ class Scheduler:
         self._kept: dict[int, Claim] = {}  # by grant: set aside until it ends, for its next start
         self._timed: list[ResourceRequest] = []  # with a time to start at, or that overlap others
         self._policy: SchedulingPolicy | None = None
+        self.backfills = self.reorders = False  # what the policy may do
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
         self._queues: dict[str, list[ResourceRequest]] = {}
@@ -104,6 +105,8 @@ class Scheduler:
 
     def load(self, policy: SchedulingPolicy) -> None:
         self._policy, self.fault = policy, None
+        self.backfills = type(policy) is not Fcfs
+        self.reorders = type(policy) not in (Fcfs, Easy, Conservative)
         for request_id in self._requests:
             self._plan.unreserve(request_id)
         self.mark_dirty()
@@ -245,6 +248,11 @@ class Scheduler:
             for queue in (self._timed, *self._queues.values()):
                 self._estimates |= self._plan.estimates(queue[:_MOST_ESTIMATED], in_order)
         return self._estimates.get(request_id)
+
+    def start_test(self, now: float) -> Callable[[ResourceRequest], bool]:
+        """Tells whether a request that has not been made would fit, and delay no reservation."""
+        self._plan.begin(now)
+        return lambda request: any(self._plan.fit_now(request, shape) for shape in request.shapes)
 
     def shortage(self, shape: Shape) -> str | None:
         """Which kind of resource keeps it from fitting now, or None if it fits."""

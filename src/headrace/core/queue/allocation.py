@@ -2,7 +2,7 @@
 
 The whole queue is kept here. The scheduler sees only the best `queue-depth` jobs of each queue,
 so the cost of a decision does not grow with the rest, and a job that outranks one of them takes
-its place.
+its place. Of the rest, it is offered those that could start at once (`_offer`).
 
 Each step calls `answers`. That makes a request for each of the best jobs (`_ask`), runs the
 scheduler, matches its answers to jobs (`_accept`), and repeats until no more answers come. The
@@ -18,9 +18,10 @@ from headrace.config.queue_rules import QueueRules, seconds_in
 from headrace.config.settings import SchedulerConfig
 from headrace.core.elastic.sizes import wanted_growth
 from headrace.core.job import Job
-from headrace.core.queue.pending import ID_BITS, PendingQueue
+from headrace.core.queue.lookahead import CouldStart, startable
+from headrace.core.queue.order import Order, start_at_of
+from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import Queues
-from headrace.model.job.urgency import MAX_PRIORITY
 from headrace.model.resources.amount import Claim, Place, amount_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
@@ -38,12 +39,14 @@ class Allocation:
         self.scheduler = scheduler
         self._queues = queues
         self._depth = config.queue_depth or 2**63
-        self._aging_ms = round(seconds_in(config.aging) * 1000)
+        order = Order(seconds_in(config.aging))
+        self._key = order.key
         self._request_ids = count(1)
-        self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(self._key))
+        self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order))
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
+        self._looking_ahead = False  # whether that is to go on in the next step
         self.prefetched: dict[int, Job] = {}  # these wait at an agent, and so in no queue
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
@@ -77,7 +80,7 @@ class Allocation:
 
     def compact(self) -> None:
         for pending in self._pending.values():
-            pending.behind = dict(pending.behind.items())
+            pending.compact()
 
     def best(self) -> Job | None:
         """The job at the head of all the queues."""
@@ -96,7 +99,7 @@ class Allocation:
 
     def next_start_at(self) -> float:
         timed = (pending for name, pending in self._pending.items() if name.startswith(_TIMED))
-        return min((_start_at(job) for each in timed for job in each.in_line()), default=math.inf)
+        return min((start_at_of(job) for each in timed for job in each.in_line()), default=math.inf)
 
     def reserved_before(self, time: float, places: Set[Place]) -> list[Job]:
         return [self._asked[key] for key in self.scheduler.reserved_before(time, places)]
@@ -105,7 +108,7 @@ class Allocation:
         """Every queued job that only lacks resources, in no order."""
         for name, pending in self._pending.items():
             if self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None:
-                for jobs in (pending.asked, pending.deferred, pending.behind):
+                for jobs in (pending.asked, pending.deferred, *(e.jobs for e in pending.lanes())):
                     yield from jobs.values()
 
     def pending_queues(self) -> list[PendingQueue]:
@@ -125,7 +128,8 @@ class Allocation:
     @property
     def has_news(self) -> bool:
         """Whether asking for answers again might give some."""
-        return bool(self._asked) and self.scheduler.dirty and not self.scheduler.fault
+        news = self.scheduler.dirty or self._looking_ahead
+        return news and bool(self._asked) and not self.scheduler.fault
 
     def is_awaited(self, job: Job) -> bool:
         """Whether it only waits for malleable jobs to give back what has been promised to it."""
@@ -189,13 +193,71 @@ class Allocation:
         if least_priority:
             for job in [job for job in self._asked.values() if _is_below(job, least_priority)]:
                 self.enqueue(job)
-        self._ask(now, least_priority)
-        while self._asked and (answers := self.scheduler.schedule(now)):
+        run = 1  # how many of a lane to offer at once; it doubles for as long as they start
+        while True:
+            if not (answers := self._decide(now, least_priority)):
+                self._offer(now, least_priority, run)
+                if not (self._asked and (answers := self.scheduler.schedule(now))):
+                    return
+                run = min(2 * run, self._depth)
             for answer in answers:
                 job = self._accept(answer)
                 if not isinstance(answer, Deferral):
                     yield job, answer if isinstance(answer, Grant) else answer.reason
-            self._ask(now, least_priority)
+            self._look_again()
+
+    def _decide(self, now: float, least_priority: int) -> list[Answer]:
+        scheduler = self.scheduler
+        if scheduler.dirty:
+            for pending in self._pending.values():
+                if pending.offered:
+                    self._retract(pending)
+        self._ask(now, least_priority)
+        if not (self._asked and scheduler.dirty):
+            return []
+        if scheduler.reorders:  # it may prefer these to the first ones, so it gets them together
+            self._look_again()
+            self._offer(now, least_priority, 1)
+        self._look_again()
+        return scheduler.schedule(now)
+
+    def _look_again(self) -> None:
+        for pending in self._pending.values():
+            pending.unseen = len(pending.likenesses)
+
+    def _offer(self, now: float, least_priority: int, run: int) -> None:
+        """Asks for jobs beyond the queue depth that could start now, up to that depth again."""
+        scheduler, self._looking_ahead = self.scheduler, False
+        free_cores = scheduler.free_cores() if scheduler.backfills else 0
+        for name, pending in self._pending.items():
+            if not (pending.unseen and pending.asked and (free_cores or pending.coreless)):
+                continue
+            rules = self._queues.rules.get(name) or QueueRules()
+            self._retract(pending)
+            could_start = self._start_test(rules, now)
+            users = self._depth if scheduler.reorders else 1
+            for first in startable(pending, could_start, free_cores, users):
+                job, lane = first, pending.behind[first.id]
+                for _ in range(min(run, self._depth - len(pending.offered))):
+                    if job.duration != first.duration or _is_below(job, least_priority):
+                        break
+                    pending.offer(job)
+                    self._request(job, rules, now)
+                    if not lane.jobs:
+                        break
+                    job = lane.head if lane.head.duration == first.duration else lane.shortest()
+            self._looking_ahead |= pending.unseen > 0
+
+    def _retract(self, pending: PendingQueue) -> None:
+        unseen = pending.unseen
+        for job in list(pending.offered.values()):
+            if not self.is_awaited(job):
+                self.enqueue(job)
+        pending.unseen = unseen
+
+    def _start_test(self, rules: QueueRules, now: float) -> CouldStart:
+        test = self.scheduler.start_test(now)
+        return lambda job, seconds: test(self._request_for(job, seconds, rules, now))
 
     def _accept(self, answer: Answer) -> Job:
         job = self._asked.pop(answer.id)
@@ -224,7 +286,8 @@ class Allocation:
                 worst = None
                 if least_priority and _is_below(job, least_priority):
                     break
-                if len(pending.asked) >= depth and not (worst := pending.outranked_by(job)):
+                full = len(pending.asked) - len(pending.offered) >= depth
+                if full and not (worst := pending.outranked_by(job)):
                     break
                 pending.promote(job)
                 if worst:
@@ -232,7 +295,14 @@ class Allocation:
                 self._request(job, rules, now)
 
     def _request(self, job: Job, rules: QueueRules, now: float) -> None:
-        seconds, shapes = job.duration, job.template.shapes
+        request = self._request_for(job, job.duration, rules, now)
+        self._asked[request.id], self._request_of[job.id] = job, request.id
+        self.scheduler.alloc(request)
+
+    def _request_for(
+        self, job: Job, seconds: float, rules: QueueRules, now: float
+    ) -> ResourceRequest:
+        shapes = job.template.shapes
         if job.running:
             seconds = seconds and max(job.current.limit.expiration - now, 1.0)
             shapes = (wanted_growth(job),)
@@ -241,17 +311,15 @@ class Allocation:
         elif job.attempt and shapes[0].grouping.is_split_at_will:
             shapes = tuple(shape.grouped(rejoins=True) for shape in shapes)
         first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
-        request = ResourceRequest(
+        return ResourceRequest(
             *(job.id, job.userid, job.priority or 0, job.t_submit, seconds),
             rules.parent or rules.name,
             next(self._request_ids),
             first,
             self._key(job),
             tuple(others),
-            _start_at(job),
+            start_at_of(job),
         )
-        self._asked[request.id], self._request_of[job.id] = job, request.id
-        self.scheduler.alloc(request)
 
     def _grant_id(self, job: Job) -> int:
         return self._grant_of[job.id]
@@ -262,21 +330,8 @@ class Allocation:
 
     def pending_of(self, job: Job) -> PendingQueue:
         name = self._queues.of(job).name if self._queues.named else ""
-        return self._pending[_TIMED + name if _start_at(job) else name]
-
-    def _key(self, job: Job) -> int:
-        """By priority, then by id. All jobs age alike, so aging never reorders those queued."""
-        if _start_at(job):  # ahead of all other jobs, in the order of submission
-            return -1 << ID_BITS | job.id
-        rank = MAX_PRIORITY - (job.priority or 0)
-        if self._aging_ms:
-            rank = rank * self._aging_ms + int((job.t_sched or 0) * 1000)
-        return rank << ID_BITS | job.id
+        return self._pending[_TIMED + name if start_at_of(job) else name]
 
 
 def _is_below(job: Job, priority: int) -> bool:
-    return (job.priority or 0) < priority and not _start_at(job)
-
-
-def _start_at(job: Job) -> float:
-    return 0.0 if job.attempt else job.template.timing.start_at
+    return (job.priority or 0) < priority and not start_at_of(job)

@@ -1,52 +1,79 @@
-"""The pending jobs of one queue, in order. Only the best of them are shown to the scheduler.
+"""The pending jobs of one queue, in order. Only a few of them are shown to the scheduler.
 
-A job is `behind` until it is among the best, then `asked` while the scheduler has its request, and
-`deferred` if the scheduler finds that the nodes which it needs are down.
+A job is `behind`, in a lane, until it is among the best. It is then `asked` while the scheduler has
+its request, and `deferred` if the scheduler finds that the nodes which it needs are down. One that
+could start at once is asked out of its turn, for one decision, and is then `offered` as well.
 """
 
 import heapq
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Hashable
 
 from headrace.core.job import Job
-
-ID_BITS = 64
+from headrace.core.queue.lanes import Lane, Likeness, length_of, likeness_of
+from headrace.core.queue.order import ID_MASK, Order
 
 
 class PendingQueue:
-    def __init__(self, key: Callable[[Job], int]) -> None:
-        """A job's key ends in its id, and a smaller one goes first."""
-        self.key = key
-        # A heap of plain integers is small and quick. An entry is stale once its job has left
-        # `behind` or has another key.
-        self._heap: list[int] = []
-        self.behind: dict[int, Job] = {}  # these three by job id
+    def __init__(self, order: Order) -> None:
+        self.key = order.key
+        self._order = order
+        self.likenesses = OrderedDict[Hashable, Likeness]()
+        self.coreless = 0  # how many of them need no core
+        self.unseen = 0  # how many of them the look-ahead has yet to see
+        self._heads: list[int] = []  # a heap of the lanes' keys, with stale ones
+        self._lane_count = 0
+        self.behind: dict[int, Lane] = {}  # these four by job id
         self.asked: dict[int, Job] = {}
+        self.offered: dict[int, Job] = {}
         self.deferred: dict[int, Job] = {}  # until a node comes up
-        self._worst_asked = 0  # no asked job has a larger key
+        self._worst_asked = 0  # no job that was asked in its turn has a larger key
 
     def add(self, job: Job) -> None:
-        self.behind[job.id] = job
-        heapq.heappush(self._heap, self.key(job))
+        name = likeness_of(job)
+        if (likeness := self.likenesses.get(name)) is None:
+            likeness = self.likenesses[name] = Likeness(name, job)
+            self.coreless += not likeness.cores
+        owner = job.userid, self._order.standing_of(job)
+        if (lane := likeness.lanes.get(owner)) is None:
+            lane = likeness.lanes[owner] = Lane(likeness, *owner, self._order.place)
+            self._lane_count += 1
+        if (length := length_of(job)) < likeness.shortest:
+            likeness.shortest = length
+        self.behind[job.id], self.unseen = lane, len(self.likenesses)
+        if lane.add(job):
+            self._list(lane)
 
     def discard(self, job: Job) -> None:
-        self.asked.pop(job.id, None)
-        self.deferred.pop(job.id, None)
-        if self.behind.pop(job.id, None) and len(self._heap) > 2 * len(self.behind) + 1000:
-            self._heap = sorted(map(self.key, self.behind.values()))
+        if (lane := self.behind.pop(job.id, None)) is None:
+            self.asked.pop(job.id, None)
+            self.offered.pop(job.id, None)
+            self.deferred.pop(job.id, None)
+        elif lane.remove(job):
+            self._list(lane)
+        elif not lane.jobs:
+            self._close(lane)
 
     def in_line(self) -> list[Job]:
         """Those that others may have to wait for, in no order."""
-        return [*self.asked.values(), *self.behind.values()]
+        jobs = list(self.asked.values())
+        for lane in self.lanes():
+            jobs += lane.jobs.values()
+        return jobs
 
     def is_in_line(self, job_id: int) -> bool:
         return job_id in self.behind or job_id in self.asked
 
+    def lanes(self) -> list[Lane]:
+        return [lane for each in self.likenesses.values() for lane in each.lanes.values()]
+
     def best_behind(self) -> Job | None:
-        while self._heap:
-            job = self.behind.get(self._heap[0] & ((1 << ID_BITS) - 1))
-            if job and self.key(job) == self._heap[0]:
-                return job
-            heapq.heappop(self._heap)
+        heads = self._heads
+        while heads:
+            lane = self.behind.get(job_id := heads[0] & ID_MASK)
+            if lane and lane.key == heads[0]:
+                return lane.jobs[job_id]
+            heapq.heappop(heads)
         return None
 
     def head(self) -> Job | None:
@@ -57,14 +84,19 @@ class PendingQueue:
 
     def promote(self, job: Job) -> None:
         """Moves the job that `best_behind` has just returned to `asked`."""
-        self._worst_asked = max(self._worst_asked, heapq.heappop(self._heap))
-        self.asked[job.id] = self.behind.pop(job.id)
+        self._worst_asked = max(self._worst_asked, heapq.heappop(self._heads))
+        self.discard(job)
+        self.asked[job.id] = job
+
+    def offer(self, job: Job) -> None:
+        self.discard(job)
+        self.asked[job.id] = self.offered[job.id] = job
 
     def outranked_by(self, job: Job) -> Job | None:
-        """The worst job in `asked`, if this one is better."""
+        """The worst of those that were asked in their turn, if this job is better."""
         if self.key(job) > self._worst_asked:
             return None
-        worst = max(self.asked.values(), key=self.key)
+        worst = max((j for j in self.asked.values() if j.id not in self.offered), key=self.key)
         self._worst_asked = self.key(worst)
         return worst if self.key(job) < self._worst_asked else None
 
@@ -72,3 +104,21 @@ class PendingQueue:
         deferred, self.deferred = self.deferred, {}
         for job in deferred.values():
             self.add(job)
+
+    def compact(self) -> None:
+        self.behind = dict(self.behind.items())
+        for lane in self.lanes():
+            lane.jobs = dict(lane.jobs.items())
+
+    def _list(self, lane: Lane) -> None:
+        heapq.heappush(self._heads, lane.key)
+        if len(self._heads) > 2 * self._lane_count + 100:
+            self._heads = sorted(lane.key for lane in self.lanes())
+
+    def _close(self, lane: Lane) -> None:
+        likeness = lane.likeness
+        del likeness.lanes[lane.userid, lane.standing]
+        self._lane_count -= 1
+        if not likeness.lanes:
+            del self.likenesses[likeness.name]
+            self.coreless -= not likeness.cores
