@@ -133,8 +133,10 @@ print(*(e[name] for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RA
 
 def test_the_surrounding_managers_variables_are_not_passed_on(hr):
     around = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "9", "PMI_FD": "9", "PMIX_RANK": "1"}
+    around |= dict.fromkeys(("PBS_JOBID", "PBS_NODEFILE", "PBS_ENVIRONMENT", "PBS_O_WORKDIR"), "x")
     names = [line.partition("=")[0] for line in hr("run", "env", env=around).stdout.splitlines()]
-    assert not [name for name in names if name.startswith(("SLURM", "PMI", "RANK", "MASTER_"))]
+    foreign = "SLURM", "PBS", "PMI", "RANK", "MASTER_"
+    assert [name for name in names if name.startswith(foreign)] == ["PBS_O_WORKDIR"]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ _OWN_JOB_PREFIXES = (
     "SLURM_",
     "SLURMD_",
     "SRUN_",
+    "PBS_",
     "PMI_",
     "PMIX_",
 )
@@ -38,6 +39,8 @@ _ENCLOSING_SLURM_JOB = (
     *("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_JOB_NAME", "SLURM_ARRAY_", "SLURM_SUBMIT_"),
     *("SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT", SLURM_JOB_VARIABLE),
 )
+# And what holds for any job: where `qsub` was run, and how PBS's commands find their server.
+_PBS_SETTINGS = ("PBS_O_", "PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER", "PBS_EXEC", "PBS_HOME")
 _TORCH_VARIABLES = (
     "RANK",
     "WORLD_SIZE",
@@ -113,7 +116,7 @@ def _decoded(variables: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
         ours = OPEN_MPI_ALONE | OPEN_MPI_TOGETHER
         ours[OPEN_MPI_MEMORY_VARIABLE] = decoded.get("FLUX_JOB_TMPDIR", "")
         decoded = {key: value for key, value in decoded.items() if ours.get(key) != value}
-    kept = _ENCLOSING_SLURM_JOB if is_in_slurm_job(decoded) else ()
+    kept = (*_PBS_SETTINGS, *(_ENCLOSING_SLURM_JOB if is_in_slurm_job(decoded) else ()))
     return {
         key: value
         for key, value in decoded.items()
