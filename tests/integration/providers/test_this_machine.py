@@ -18,11 +18,15 @@ gpus = 2
 """
 
 
-def test_a_failing_provider_is_named_and_holds_up_no_other(hr):
+def break_squeue(hr):
     (tools := hr.root / "bin").mkdir()
     (tools / "squeue").write_text("#!/bin/sh\necho the controller is down >&2; exit 1")
     (tools / "squeue").chmod(0o755)
     hr.env["PATH"] = f"{tools}:{hr.env['PATH']}"
+
+
+def test_a_failing_provider_is_named_and_holds_up_no_other(hr):
+    break_squeue(hr)
     hr.start(config=CONFIG)
     (node,) = hr.instance.nodes()
     assert (node.provider, node.properties, node.ncores, node.memory) == (
@@ -49,3 +53,11 @@ def test_a_failing_provider_is_named_and_holds_up_no_other(hr):
 
     hr.kill_manager()
     assert hr.sh("true").wait().success and job.info().state == "SCHED"
+
+
+def test_a_sole_provider_that_fails_is_named_by_a_start_that_does_not_wait_for_it(hr):
+    break_squeue(hr)
+    (hr.cwd / "site.toml").write_text("provider = { max-nodes = 1, listen = '127.0.0.1' }")
+    started = hr("start", "--detach", "--state", hr.state, "--config-path=site.toml")
+    assert "provider default fails, and is tried again: squeue failed: the con" in started.stderr
+    assert hr.sh("true").why().endswith("squeue failed: the controller is down")

@@ -104,7 +104,18 @@ def _instance(args: Args, interrupted: threading.Event) -> Iterator[Address]:
                 f"{closed} is not open to every user, so guests may be unable to run headrace, and "
                 "their batch jobs would fail; install Python and headrace where all can read them"
             )
+        if args.config_path:
+            _warn_of_failing_providers(address)
         yield address
+
+
+def _warn_of_failing_providers(address: Address) -> None:
+    from headrace.client.instance import Instance
+
+    with Instance(address) as instance:
+        for provider in instance.providers():
+            if provider.failing:
+                warn(f"provider {provider.name} fails, and is tried again: {provider.failure}")
 
 
 def _stop(address: Address, interrupted: threading.Event) -> None:

@@ -183,8 +183,10 @@ class Fleet:
         """Of several providers, no start waits for one that fails, or only takes orders."""
         if len(self.pollers) > 1 and (poller.is_stalled or poller.provider.gives_back):
             return False
+        if not poller.supply:
+            return not (poller.problem and poller.provider.keeps_trying)
         up = self._engine.core.nodes.up & self._nodes_of(poller).keys()
-        return not poller.supply or len(up) < poller.supply.expected
+        return len(up) < poller.supply.expected
 
     def _find_demand(self, poller: Poller) -> Demand:
         core, wanted = self._engine.core, Wanted()
