@@ -3,14 +3,25 @@
 import contextlib
 import signal
 import threading
+from enum import Enum, auto
 
 from headrace.cli.console import Args, UsageError, complain, warn
 from headrace.client.instance import Instance
 from headrace.client.link.address import Address
 from headrace.errors import HeadraceError, UnreachableError
+from headrace.model.job.info import JobInfo
+from headrace.model.job.states import DEPEND
 from headrace.providers.slurm.successor import Successor
 from headrace.system.daemon import python_command
 from headrace.system.statedir import StateDir
+
+_LOOK_SECONDS = 2.0  # how often to see whether the allocation is still of use
+
+
+class _End(Enum):
+    DRAINED = auto()
+    TOO_SHORT = auto()  # for every job that could start
+    STOPPED = auto()
 
 
 class _Signaled(BaseException):
@@ -41,22 +52,28 @@ class Resubmission:
         else:
             complain(f"the Slurm job {self._successor.id} will carry on if work remains")
 
-    def await_work(self, address: Address, interrupted: threading.Event) -> bool:
-        """Returns whether the queue ran empty. The next job stays only if this one is cut off."""
-        drained = not interrupted.is_set() and _drain(address, interrupted)
+    def await_work(self, address: Address, interrupted: threading.Event) -> int:
+        """Returns the exit status. The next job stays only if this one leaves it work."""
+        end = _End.STOPPED if interrupted.is_set() else _work(address, interrupted)
+        if end is _End.TOO_SHORT:
+            complain("leaving early, since each waiting job's -t is longer than the time left")
+            interrupted.set()  # so that the instance is not shut down for good
+            return 0 if self._successor.id else 1
         try:
-            if drained or (not interrupted.is_set() and self._was_shut_down()):
+            if end is _End.DRAINED or (not interrupted.is_set() and self._was_shut_down()):
                 self._successor.cancel()
         except HeadraceError as error:
             warn(f"the Slurm job {self._successor.id} is still queued: {error}")
-        return drained
+        if end is _End.DRAINED:
+            return 0
+        return 128 + signal.SIGTERM if interrupted.is_set() else 1
 
     def _was_shut_down(self) -> bool:
         owner = self._state.read_owner()
         return owner is None or owner.ended == "shutdown"
 
 
-def _drain(address: Address, interrupted: threading.Event) -> bool:
+def _work(address: Address, interrupted: threading.Event) -> _End:
     def interrupt(*_: object) -> None:
         if not interrupted.is_set():
             interrupted.set()
@@ -67,9 +84,32 @@ def _drain(address: Address, interrupted: threading.Event) -> bool:
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 signal.signal(number, interrupt)
             with Instance(address) as instance:
-                instance.drain()
-            return True
+                return _drain(instance)
         finally:
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 signal.signal(number, lambda *_: interrupted.set())
-    return False
+    return _End.STOPPED
+
+
+def _drain(instance: Instance) -> _End:
+    while True:
+        with contextlib.suppress(TimeoutError):
+            instance.drain(_LOOK_SECONDS)
+            return _End.DRAINED
+        if _is_too_short(instance):
+            return _End.TOO_SHORT
+
+
+def _is_too_short(instance: Instance) -> bool:
+    """Whether the nodes would be paid for until their limit, with nothing running on them."""
+    stats = instance.stats()
+    if stats.running or not stats.states["sched"]:
+        return False
+    return all(map(_must_wait, instance.iter_jobs(user="all")))
+
+
+def _must_wait(job: JobInfo) -> bool:
+    if job.state == DEPEND:
+        return not any(each.startswith("begin-time") for each in job.dependencies)
+    reason = job.annotations.get("sched", {}).get("reason")
+    return bool(job.duration) and reason == "allocation-ends"

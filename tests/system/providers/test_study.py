@@ -183,6 +183,16 @@ def test_the_next_allocation_is_like_this_one_and_a_shutdown_cancels_it(hr, slur
     assert len(listed(hr, login)) == 2
 
 
+def test_an_allocation_that_is_too_short_for_every_job_is_not_held_idle(hr, slurm, login):
+    submits = "headrace submit -t1h --makes=x true; headrace submit --needs=x true"
+    sbatch(hr, slurm, f"sh -c '{submits}'", "-t30", "-Jshort", flags="--resubmit 1")
+    slurm.until(lambda: not slurm.jobs())
+    history = slurm("squeue", "-h", "--states=all", "--name=short", "--sort=i", "-o%T")
+    assert history.split() == ["COMPLETED", "FAILED"]
+    assert ["leaving early" in log.read_text() for log in hr.cwd.glob("slurm-*.out")] == [True] * 2
+    assert sorted(job["state"] for job in listed(hr, login)) == ["DEPEND", "SCHED"]
+
+
 def test_resubmit_is_refused_where_it_cannot_work(hr, slurm):
     start = "start", "--provider=slurm", "--resubmit=1"
     assert "--state" in hr.refusal(*start, "true", status=2)

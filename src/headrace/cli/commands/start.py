@@ -70,9 +70,8 @@ def run(args: Args) -> int:
             code = run_initial_program(args.command, _environment(address), interrupted.set)
         if code == 128 + signal.SIGTERM:
             interrupted.set()
-        if resubmission and not resubmission.await_work(address, interrupted):
-            return code or (128 + signal.SIGTERM if interrupted.is_set() else 1)
-        return code
+        status = resubmission.await_work(address, interrupted) if resubmission else 0
+        return code or status
 
 
 @contextlib.contextmanager
