@@ -1,6 +1,7 @@
 """Against real OpenSSH servers, on a host whose only link is to the manager's."""
 
 import json
+import os
 import subprocess
 
 import psutil
@@ -8,7 +9,7 @@ import psutil
 from support.harness import await_lines, kill_and_wait, wait_for_exit
 from support.hosts import Hosts
 from support.observing import await_condition
-from support.slurm import needs_slurm
+from support.slurm import LoginNode, needs_slurm
 from support.sshd import needs_ssh
 
 pytestmark = needs_ssh
@@ -116,4 +117,26 @@ def test_a_slurm_behind_a_login_node_shares_the_queue_with_this_machine(
     assert job.wait().success and job.info().attempt == 1
     await_condition(lambda: not hr.instance.providers()[1].failing)
     hr("shutdown")
+    slurm.until(lambda: not slurm.jobs())
+
+
+@needs_slurm
+def test_a_site_behind_a_login_node_needs_no_file_of_the_managers(hr, slurm_cluster, make_sshd):
+    slurm = slurm_cluster
+    server = make_sshd(slurm.hosts, 0, "far", **slurm.env).start()
+    (remote := server.root / "state").mkdir()
+    (hr.cwd / "site.toml").write_text("provider = { login = 'far', max-nodes = 1, poll = '0.3s' }")
+    laptop = LoginNode(slurm, hr.root)  # its /tmp is its own, and holds the state and the sockets
+    state = f"/tmp/{os.urandom(8).hex()}"
+    there = {"prefix": laptop.prefix, "env": {"HEADRACE_STATE": state}}
+    try:
+        subprocess.run([*laptop.prefix, "mount", "-t", "tmpfs", "none", remote], check=True)
+        hr("start", "--detach", "--config-path=site.toml", **there)
+        script = f"cat; [ -e {state} ] || headrace jobs -no {{nodelist}}"
+        assert hr("run", "sh", "-c", script, input="in\n", **there).stdout == "in\nn1\n"
+        assert list(remote.glob("headrace/remote/*/slurm-*.log"))
+        assert subprocess.check_output([*laptop.prefix, "ls", "-A", remote]) == b""
+    finally:
+        hr("shutdown", **there)
+        laptop.close()
     slurm.until(lambda: not slurm.jobs())
