@@ -96,15 +96,14 @@ class _Query:
         bind = self._conditions.bind
         selects = []
         for source, position, job in self._sources(phase, statuses):
-            terms = [self._condition, *self._end_bounds(position) * (phase == INACTIVE_PHASE)]
-            opening = f"SELECT {position}, {job} FROM {source} AND {' AND '.join(terms)}"
-            if after is None:
-                selects.append(opening)
-            else:  # as two ranges, since a million pending jobs may share one position
-                selects.append(
-                    f"{opening} AND {position} = {bind(after[0])} AND {job} > {bind(after[1])}"
-                )
-                selects.append(f"{opening} AND {position} > {bind(after[0])}")
+            opening = f"SELECT {position}, {job} FROM {source} AND {self._condition}"
+            bounds = self._end_bounds(position) if phase == INACTIVE_PHASE else []
+            if after is not None:  # as two ranges, since a million jobs may share one position
+                last = bind(after[0])
+                # With the bounds on this one too, SQLite would scan all that lies within them.
+                selects.append(f"{opening} AND {position} = {last} AND {job} > {bind(after[1])}")
+                bounds.insert(0, f"{position} > {last}")
+            selects.append(" AND ".join([opening, *bounds]))
         if not selects:
             return []
         sql = f"{' UNION '.join(selects)} ORDER BY 1, 2 LIMIT {bind(limit)}"

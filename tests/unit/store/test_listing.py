@@ -91,3 +91,22 @@ def test_a_row_says_what_the_events_say(make_model):
     assert (row.ntasks, row.ncores, row.nnodes, row.nodelist) == (3, 3, 2, "node[0-1]")
     assert (row.t_run, row.t_inactive, row.expiration) == (START, START + 5, START + 60)
     assert (row.result, row.returncode, row.attempt) == (Result.FAILED, 3, 1)
+
+
+@pytest.mark.parametrize("terms", [{}, {"since": [1]}, {"t_inactive": [">1"]}], ids=str)
+def test_the_work_for_a_later_page_does_not_grow_with_the_history(make_model, terms):
+    model, wanted = make_model(checked=False), parse_constraint({"states": ["inactive"], **terms})
+    connection = model.database.connection
+
+    def work_with(more):
+        for job in model.submit_many(more, urgency=HOLD):
+            model.tick(1)
+            model.cancel(job)
+        model.step()
+        cursor, steps = list_jobs(connection, wanted, 5).cursor, []
+        connection.set_progress_handler(lambda: steps.append(1), 10)
+        assert len(list_jobs(connection, wanted, 5, cursor).rows) == 5
+        connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    assert 2 * work_with(20) > work_with(1000)
