@@ -4,6 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from headrace.model.constraint import parse_constraint
 from headrace.store.database import Database
 from headrace.store.listing import list_jobs
@@ -62,6 +64,7 @@ def listing(connection, **terms):
     yield from page.rows
 
 
+@pytest.mark.timeout(scaled(600, 7200))
 def test_a_long_history_opens_whole_and_goes_on(tmp_path):
     path = tmp_path / "state.db"
     with closing(sqlite3.connect(tmp_path / "released.db")) as old:
