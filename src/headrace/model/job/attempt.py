@@ -234,8 +234,8 @@ class Attempt:
         shard = self.shards.get(key) or Shard(NodeShare(event.rank, "", ()), 0.0, phase=RELEASED)
         outcome, scripts = self.outcome, self.scripts
         if isinstance(event, exec_events.TasksStarted):
+            self.running_since = event.timestamp
             if key in self.shards:
-                self.running_since = event.timestamp
                 self.started_count += not shard.started
                 shard.started, self.port = True, event.port or self.port
                 self._advance(key, shard, RUNNING)

@@ -46,3 +46,17 @@ def test_a_job_whose_time_is_past_is_not_rerun(hr):
     job = hr.sh("sleep 999", kill_at=time.time() + 2)
     assert job.wait().exception.type == "deadline"
     assert "--kill-at is too soon" in hr.refusal("rerun", job.id)
+
+
+def test_a_replay_counts_the_start_of_a_shard_that_has_left_since(make_model):
+    model = make_model(nodes=2, cores=1)
+    job = model.submit(nodes=2, system={"elastic": {"on-resize": "tasks"}})
+    for rank, agent in model.agents.items():
+        model.step()
+        model.tick(1)
+        agent.obey()
+        model.deliver(rank)
+    model.core.resizing.shrink(model.job(job), "user", ranks=[1])
+    model.settle()
+    assert model.events(job, "shrink")
+    assert model.store.job(job).current.running_since == model.job(job).current.running_since
