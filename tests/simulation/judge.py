@@ -8,6 +8,7 @@ import math
 import signal
 from collections import Counter, defaultdict
 
+from headrace.agent.workers import STALL_SECONDS
 from headrace.core.invariants import InvariantChecker
 from headrace.model.job.states import INACTIVE, Result
 from headrace.store.database import Database
@@ -110,6 +111,8 @@ class Judge:
 
     def ended(self, task):
         overtime = self._world.now - task.began - (task.habits.get("limit") or math.inf)
+        if task.job in self.stalled:  # its tasks get no signal until the start is seen to hang
+            overtime -= STALL_SECONDS
         if overtime > KILL_GRACE_SECONDS + _SLACK_SECONDS and self._has_fixed_limit(task):
             assert task.parent.has_stalled or not task.parent.alive, f"{task} outlived its limit"
 
