@@ -19,11 +19,13 @@ from benchmarks import (
     workflows,
 )
 
-RATES = {f"rate-{name}": partial(rates.figures, name) for name in rates.ROWS}
-SUITES = {
-    **RATES,
+RATES = {
+    **{f"rate-{name}": partial(rates.figures, name) for name in rates.ROWS},
     "rate-batch": scripts.batch_figures,
     "rate-calls": scripts.call_figures,
+}
+SUITES = {
+    **RATES,
     "jobs": jobs.figures,
     "endurance": endurance.figures,
     "others": others.figures,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.measure import Bench, Figure, compare, instance, seconds
+from benchmarks.measure import Bench, Figure, capped, compare, instance, seconds
 
-WAVE, WAVES, ROUNDS = 10_000, 20, 3
+WAVE, WAVES, ROUNDS = capped(10_000), 20, 3
 WARM_WAVES = 3  # by then SQLite's cache is full
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import headrace
 
 from benchmarks.histories import grow
-from benchmarks.measure import Bench, Figure, Prober, compare, scratch, seconds, sizes
+from benchmarks.measure import Bench, Figure, Prober, capped, compare, scratch, seconds, sizes
 
 ROWS = 25
-JOBS = 3000
-TRIVIAL_JOBS = 50_000
+JOBS = capped(3000)
+TRIVIAL_JOBS = capped(50_000)
 EVERYTHING = {"states": ["active", "inactive"], "user": "all"}
 
 
@@ -47,7 +47,7 @@ def figures() -> Iterator[Figure]:
 
 
 def disk_figures() -> Iterator[Figure]:
-    count = min(TRIVIAL_JOBS, sizes()[-1])
+    count = TRIVIAL_JOBS
     with scratch() as state:
         with Bench(state) as bench:
             bench.run("submit", "--quiet", "--wait", f"--cc=1-{count}", "/bin/true")

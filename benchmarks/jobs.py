@@ -4,9 +4,9 @@ import sys
 import time
 from collections.abc import Iterator
 
-from benchmarks.measure import CPUS, Figure, compare, cpu_seconds, instance, run, seconds
+from benchmarks.measure import CPUS, Figure, capped, compare, cpu_seconds, instance, run, seconds
 
-NAP, NAPS_PER_CORE = 0.1, 150
+NAP, NAPS_PER_CORE = 0.1, capped(150 * CPUS) // CPUS
 IDLE_SECONDS = 15
 
 

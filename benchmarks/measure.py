@@ -18,7 +18,15 @@ import headrace
 
 CPUS = len(os.sched_getaffinity(0))
 HEADRACE = str(Path(sys.executable).with_name("headrace"))
-BASELINE_RUNS = 4000
+MOST_JOBS = int(os.environ.get("BENCH_MOST", 10**6))
+
+
+def capped(count: int) -> int:
+    """`BENCH_MOST=100000` leaves out the million, and `BENCH_MOST=100` only tries a suite out."""
+    return min(count, MOST_JOBS)
+
+
+BASELINE_RUNS = capped(4000)
 
 
 class Figure(NamedTuple):
@@ -107,9 +115,7 @@ def instance() -> Iterator[Bench]:
 
 
 def sizes() -> list[int]:
-    """`BENCH_MOST=100000` leaves out the million, which takes most of the time."""
-    most = int(os.environ.get("BENCH_MOST", 10**6))
-    return [size for size in (10**4, 10**5, 10**6) if size <= most]
+    return sorted({capped(size) for size in (10**4, 10**5, 10**6)})
 
 
 def run(command: list[str], **options: object) -> None:

@@ -4,12 +4,12 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from benchmarks.measure import Bench, Figure, cpu_seconds, rate, scratch, seconds, sizes
+from benchmarks.measure import Bench, Figure, capped, cpu_seconds, rate, scratch, seconds
 from benchmarks.stand_ins import STAND_INS, with_stand_ins
 
 REAL = 32
-JOBS = 5000
-MOST_JOBS, ROUNDS = 100_000, 3
+JOBS = capped(5000)
+MANAGERS_JOBS, ROUNDS = capped(100_000), 3
 IDLE_SECONDS = 15
 
 
@@ -25,7 +25,7 @@ def figures() -> Iterator[Figure]:
 
 def manager_figures() -> Iterator[Figure]:
     """The most jobs that one manager can take in and run. The stand-ins share its machine."""
-    count, cpu = min(MOST_JOBS, sizes()[-1]), []
+    count, cpu = MANAGERS_JOBS, []
     with with_stand_ins() as (bench, _):
 
         def run_them() -> None:

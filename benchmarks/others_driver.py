@@ -1,7 +1,7 @@
 """Runs jobs on a tool that is a Python library, in whichever Python has it: MODULE CORES.
 
-Each line of input is a JSON pair of a command and a count, and is answered by the seconds that
-those jobs took. The end of input stops the tool.
+Each line of input is a JSON triple of a kind of work, a command and a count, and is answered by the
+seconds that those jobs took. The end of input stops the tool.
 """
 
 import json
@@ -11,9 +11,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from typing import Literal
 
-Timer = Callable[[list[str], int], float]
+# Jobs that are independent, jobs that each wait for the one before, or calls of `abs`.
+Work = Literal["jobs", "chain", "calls"]
+Timer = Callable[[Work, list[str], int], float]
+
+
+def _run(command: list[str], *after: object) -> None:
+    subprocess.check_call(command, stdout=subprocess.DEVNULL)
 
 
 @contextmanager
@@ -21,10 +27,13 @@ def hyperqueue(cores: int) -> Iterator[Timer]:
     from hyperqueue import Job, LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
-    def timed(command: list[str], count: int) -> float:
+    def timed(work: Work, command: list[str], count: int) -> float:
         began, job = time.time(), Job()
         # Without output files, of which there would be two for each task.
-        tasks = [job.program(command, stdout=None, stderr=None) for _ in range(count)]
+        tasks = []
+        for _ in range(count):
+            after = tasks[-1:] if work == "chain" else []
+            tasks.append(job.program(command, deps=after, stdout=None, stderr=None))
         # The client looks only once a second, so a last task notes when the others had ended.
         job.program(["touch", "ended"], deps=tasks, stdout=None, stderr=None)
         client.wait_for_jobs([client.submit(job)])
@@ -39,9 +48,16 @@ def hyperqueue(cores: int) -> Iterator[Timer]:
 def distributed(cores: int) -> Iterator[Timer]:
     from distributed import Client
 
-    def timed(command: list[str], count: int) -> float:
-        began, call = time.perf_counter(), partial(subprocess.check_call, stdout=subprocess.DEVNULL)
-        client.gather(client.map(call, [command] * count, pure=False))
+    def timed(work: Work, command: list[str], count: int) -> float:
+        began, futures = time.perf_counter(), []
+        if work == "chain":
+            for _ in range(count):
+                futures.append(client.submit(_run, command, *futures[-1:], pure=False))
+        elif work == "calls":
+            futures = client.map(abs, range(count), pure=False)
+        else:
+            futures = client.map(_run, [command] * count, pure=False)
+        client.gather(futures)
         return time.perf_counter() - began
 
     # The threads of one worker, as its manual advises for tasks that do not hold the GIL.
@@ -50,8 +66,29 @@ def distributed(cores: int) -> Iterator[Timer]:
         yield timed
 
 
+@contextmanager
+def ray(cores: int) -> Iterator[Timer]:
+    # Or it would report its use, look for a route to the internet, and leave a token at home.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ["HOME"] = os.getcwd()
+    import ray
+
+    run, call = ray.remote(_run), ray.remote(lambda number: abs(number))
+
+    def timed(work: Work, command: list[str], count: int) -> float:
+        began, results = time.perf_counter(), []
+        for number in range(count):
+            after = results[-1:] if work == "chain" else []
+            results.append(call.remote(number) if work == "calls" else run.remote(command, *after))
+        ray.get(results)
+        return time.perf_counter() - began
+
+    with ray.init(address="local", num_cpus=cores, include_dashboard=False):
+        yield timed
+
+
 def main() -> None:
-    start = {"hyperqueue": hyperqueue, "distributed": distributed}[sys.argv[1]]
+    start = {"hyperqueue": hyperqueue, "distributed": distributed, "ray": ray}[sys.argv[1]]
     with open(os.dup(1), "w") as answers:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the tools print there too
         with start(int(sys.argv[2])) as timed:

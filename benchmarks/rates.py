@@ -15,6 +15,7 @@ from benchmarks.measure import (
     CPUS,
     HEADRACE,
     Figure,
+    capped,
     compare,
     cpu_seconds,
     run,
@@ -51,7 +52,7 @@ ROWS = {
 
 
 def figures(name: str) -> Iterator[Figure]:
-    row = ROWS[name]
+    row = ROWS[name]._replace(jobs=capped(ROWS[name].jobs))
     if (row.as_guest and os.geteuid()) or (row.in_cgroup and not _parent_cgroup()):
         print(f"  left out: {row.what} need root, or a memory cgroup to write to")
         return

@@ -18,10 +18,20 @@ from headrace.sim.racks import put_in_racks
 from headrace.sim.simulation import Simulation
 from headrace.sim.workload import SimulatedJob, Workload
 
-from benchmarks.measure import CPUS, HEADRACE, Figure, compare, instance, run, seconds, xargs
+from benchmarks.measure import (
+    CPUS,
+    HEADRACE,
+    Figure,
+    capped,
+    compare,
+    instance,
+    run,
+    seconds,
+    xargs,
+)
 
-DECISIONS = {"easy": 400, "conservative": 100}  # in each round
-JOBS = 3000
+DECISIONS = {"easy": capped(400), "conservative": capped(100)}  # in each round
+JOBS, NODES, QUEUED = capped(3000), capped(10_000), capped(100_000)
 DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
 KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
 SIZES = [Size(ntasks=n) for n in (1, 1, 4, 16)] + [Size(nodes=n) for n in (1, 1, 2, 8)]
@@ -35,9 +45,9 @@ IN_RACKS += [(Size(nodes=3), Grouping(spread="rack")), (Size(shape="rack=2/slot=
 def figures() -> Iterator[Figure]:
     for policy in DECISIONS:
         for what, ours, baseline, limit in (
-            ("at 10,000 nodes / at 100", (10_000, 1000), (100, 1000), 3),
-            ("at 10,000 nodes in racks / at 100", (10_000, 1000, True), (100, 1000, True), 3),
-            ("with 100,000 queued / with 1,000", (100, 100_000), (100, 1000), 1.2),
+            (f"at {NODES:,} nodes / at 100", (NODES, 1000), (100, 1000), 3),
+            (f"at {NODES:,} nodes in racks / at 100", (NODES, 1000, True), (100, 1000, True), 3),
+            (f"with {QUEUED:,} queued / with 1,000", (100, QUEUED), (100, 1000), 1.2),
         ):
             sides = (_Machine(policy, *size).decision_seconds for size in (ours, baseline))
             found = compare(*sides, 5)

@@ -7,10 +7,9 @@ from functools import partial
 
 import headrace
 
-from benchmarks.measure import CPUS, Figure, compare, instance, scratch, seconds, xargs
+from benchmarks.measure import CPUS, Figure, capped, compare, instance, scratch, seconds, xargs
 
-SCRIPTS = 1000
-CALLS = 1000
+SCRIPTS = CALLS = capped(1000)
 
 
 def batch_figures() -> Iterator[Figure]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import headrace
 
-from benchmarks.measure import Figure, instance, seconds
+from benchmarks.measure import Figure, capped, instance, seconds
 
-FAN = 10_000
-PRODUCERS = 100_000
+FAN = capped(10_000)
+PRODUCERS = capped(100_000)
 SLICES = 10
 
 
