@@ -56,7 +56,7 @@ def test_a_replay_counts_the_start_of_a_shard_that_has_left_since(make_model):
         model.tick(1)
         agent.obey()
         model.deliver(rank)
-    model.core.resizing.shrink(model.job(job), "user", ranks=[1])
+    model.core.resizing.shrink(live := model.core.jobs[job], "user", ranks=[1])
     model.settle()
     assert model.events(job, "shrink")
-    assert model.store.job(job).current.running_since == model.job(job).current.running_since
+    assert model.store.job(job).current.running_since == live.current.running_since
