@@ -6,9 +6,10 @@ Only the chosen command's module is imported, since import time is most of a com
 import gc
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.cli.console import Parser, UsageError, complain, prepare_streams
 from headrace.errors import HeadraceError
@@ -22,7 +23,10 @@ COMMANDS: dict[str, Any] = {
     "batch": "queue a script, to run in an instance of its own",
     "alloc": "start a shell in an instance of its own",
     "proxy": "run a command in the instance of a batch or alloc job",
+    "uri": "print the URI of the instance of a batch or alloc job",
+    "exec": "run a command once on each node, beside the jobs there",
     "jobs": "list jobs",
+    "pstree": "draw jobs as a tree, with those inside batch and alloc jobs",
     "why": "say what a job waits for, or why it failed",
     "rerun": "submit ended jobs again, with the jobs that failed because of them",
     "cancel": "cancel jobs",
@@ -39,11 +43,14 @@ COMMANDS: dict[str, Any] = {
         "eventlog": "show a job's events",
         "info": "print a job's jobspec, R or eventlog",
         "resources": "show what a job holds, or held",
+        "taskmap": "print which node each task was started on",
         "submit": "queue a jobspec file",
         "id": "convert job ids between encodings",
         "last": "print the ids of your latest jobs",
         "kill": "send a signal to running jobs",
         "raise": "raise an exception on jobs",
+        "killall": "send a signal to all running jobs",
+        "raiseall": "raise an exception on all active jobs",
         "urgency": "hold, release, reorder or expedite a job",
         "memo": "attach notes to a job",
         "emit": "deliver a symbol before the job ends",
@@ -78,6 +85,7 @@ COMMANDS: dict[str, Any] = {
     "resource": {
         "list": "list what is free, allocated and down",
         "info": "count nodes, cores and GPUs",
+        "R": "print the resources as R",
         "status": "list nodes by their health",
         "drain": "keep new jobs off nodes",
         "undrain": "let nodes take jobs again",
@@ -102,11 +110,25 @@ COMMANDS: dict[str, Any] = {
 }
 
 
-def main(argv: list[str] | None = None) -> int:
+def module_of(words: list[str]) -> ModuleType:
+    # `raise` is a keyword, so its module is `raise_`.
+    names = ["raise_" if word == "raise" else word.replace("-", "_").lower() for word in words]
+    return import_module(".".join(["headrace.cli.commands", *names]))
+
+
+class Dialect(NamedTuple):
+    """The commands, their modules and their parser. The `flux` command has others."""
+
+    commands: dict[str, Any] = COMMANDS
+    module_of: Callable[[list[str]], ModuleType] = module_of
+    parser: type[Parser] = Parser
+
+
+def main(argv: list[str] | None = None, dialect: Dialect | None = None) -> int:
     prepare_streams()
     try:
         try:
-            return _dispatch(sys.argv[1:] if argv is None else argv)
+            return _dispatch(sys.argv[1:] if argv is None else argv, dialect or Dialect())
         finally:
             sys.stdout.flush()
     except (HeadraceError, TimeoutError) as error:
@@ -127,7 +149,7 @@ def main(argv: list[str] | None = None) -> int:
         return 1
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str], dialect: Dialect) -> int:
     if arguments[:1] in (["--version"], ["-V"], ["version"]):
         print(f"headrace {__version__}")
         return 0
@@ -137,7 +159,7 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
     words: list[str] = []
-    found: Any = COMMANDS
+    found: Any = dialect.commands
     while isinstance(found, dict):
         if not arguments or arguments[0] in ("-h", "--help"):
             print(_overview(words, found), file=sys.stdout if arguments else sys.stderr)
@@ -147,17 +169,11 @@ def _dispatch(arguments: list[str]) -> int:
             raise UsageError(_unknown(words, word, found))
         words.append(word)
         found = found[word]
-    module = module_of(words)
+    module = dialect.module_of(words)
     gc.freeze()  # what is imported lives until the exit, where scanning it would cost milliseconds
-    parser = Parser(" ".join(["headrace", *words]), module.__doc__ or found)
+    parser = dialect.parser(" ".join(["headrace", *words]), module.__doc__ or found)
     module.configure(parser)
     return int(module.run(parser.parse(arguments)) or 0)
-
-
-def module_of(words: list[str]) -> ModuleType:
-    # `raise` is a keyword, so its module is `raise_`.
-    name = ".".join(words).replace("-", "_").replace("raise", "raise_")
-    return import_module(f"headrace.cli.commands.{name}")
 
 
 def _turn_to_parent() -> None:

@@ -106,6 +106,10 @@ def encode(hosts: Sequence[str]) -> str:
     return ",".join(group.text() for group in groups)
 
 
+def natural_order(host: str) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", host)]
+
+
 class _Group(NamedTuple):
     prefix: str
     suffix: str

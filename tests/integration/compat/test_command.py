@@ -63,7 +63,7 @@ def test_flux_shows_ids_in_f58_and_headrace_in_decimal(hr, shell):
     assert hr("jobs", "-no", "{id}").stdout == f"{job.dec}\n"
 
 
-@pytest.mark.parametrize("words", [["kvs", "get", "x"], ["job", "taskmap"], ["-p", "module"]])
+@pytest.mark.parametrize("words", [["kvs", "get", "x"], ["job", "hostpids"], ["-p", "module"]])
 def test_another_command_is_not_offered(shell, words):
     done = shell("flux", *words, status=2)
     assert "is not offered" in done.stderr and len(done.stderr.splitlines()) == 1
@@ -129,3 +129,52 @@ def test_proxy_leads_flux_to_the_inner_instance_even_after_its_end(hr, shell):
 
 def test_without_compat_env_a_task_keeps_the_uri_of_a_real_flux(hr):
     assert hr("run", "printenv", "FLUX_URI", env={"FLUX_URI": STALE}).stdout.strip() == STALE
+
+
+def test_flux_python_has_the_module_and_takes_every_word(hr, shell):
+    code = "import sys; from flux.job.Jobspec import JobspecV1; print(sys.argv[1:])"
+    done = shell("env", "-u", "PYTHONPATH", "flux", "python", "-c", code, "--", "--help")
+    assert done.stdout == "['--', '--help']\n"
+    assert shell("flux", "python", "--get-path").stdout.endswith("/compat/site\n")
+
+
+def test_a_batch_script_finds_its_place(hr, shell):
+    hr.start("--test-size=2", "--test-cores=1")
+    gate = hr.gate()
+    script = f"""
+        for name in size instance-level jobid parent-uri; do flux getattr $name; done
+        flux uri ..; flux uri /; flux exec -r 1 flux getattr rank
+        flux submit --quiet --cc=1-2 --wait-ev=start --job-name=inner sh -c '{gate.wait}'
+        flux --parent job memo $FLUX_ENCLOSING_ID ready=1
+    """
+    job = shell("flux", "mini", "batch", "-N2", "--out=out", "--wrap", script).stdout.strip()
+    uri = hr("uri", "--wait", job).stdout.strip()
+    hr("job", "wait-event", "-m", "ready=1", job, "memo")
+    assert hr("pstree", "--ascii").stdout == ".\n`-- for\n    `-- 2*[inner]\n"
+    label = "--parent-label={instance.stats} {instance.utilization!P}"
+    assert hr("pstree", "-L0", label, job).stdout == "PD:0 R:2 CD:1 F:0 100%\n"
+    assert (
+        hr("jobs", "-no", "{instance.resources.free.ncores} {instance.stats.total}").stdout
+        == "0 3\n"
+    )
+    assert hr("jobs", "-no", "{name}", env={"HEADRACE_URI": uri}).stdout == "inner\ninner\n"
+    gate.open()
+    assert results(hr.instance) == ["COMPLETED"]
+    above = hr.instance.uri
+    assert (hr.cwd / "out").read_text().split() == ["2", "1", job, above, above, above, "1"]
+    assert "no running instance" in hr.refusal("uri", job)
+    assert "it has hostlist" in shell("flux", "getattr", "jobid", status=1).stderr
+
+
+def test_exec_runs_beside_the_jobs_that_fill_the_nodes(hr):
+    hr.start("--test-size=4", "--test-cores=1")
+    busy = hr.sh("sleep infinity", nodes=2, requires="rank:2-3")
+    busy.wait_event("start")
+    hr.instance.drain_nodes(1)
+    script = "sh", "-c", "cat; exit $HEADRACE_NODE_RANK"
+    done = hr("exec", "-l", "-x0", *script, input="fed\n", status=3)
+    assert sorted(done.stdout.splitlines()) == ["2: fed", "3: fed"]
+    assert "rank 1 is drained" in done.stderr
+    hr("exec", "-n", "--jobid", busy.id, "-r0", *script, status=2)
+    assert "there are 0-3" in hr.refusal("exec", "-r7", "true", status=68)
+    assert "drained" in hr.refusal("exec", "-r1", "true")

@@ -13,7 +13,7 @@ from headrace.compat.flux.api.handle import Flux
 from headrace.compat.flux.api.jobs import cancel, cancel_async, submit
 from headrace.compat.flux.api.jobspec import JobspecV1
 from headrace.compat.flux.api.listing import JobList, job_list
-from headrace.compat.flux.api.resources import resource_list
+from headrace.compat.flux.api.resources import ResourceSet, resource_list
 
 
 def sh(script, **options):
@@ -25,12 +25,12 @@ def sh(script, **options):
     [
         "flux.kvs",
         "import flux.kvs",
-        "from flux.job import event_watch",
-        "flux.job.JobspecV1.from_yaml_file",
-        "flux.job.JobspecV1.from_command(['true']).add_file",
-        "flux.job.JobspecV1.from_command(['true'], label_io=True)",
+        "from flux.job import JournalConsumer",
+        "flux.job.JobspecV1.from_nothing",
+        "flux.job.JobspecV1.from_command(['true']).outptu = 'f'",
+        "flux.job.JobspecV1.from_command(['true'], broker_opts=[1])",
         "flux.Flux('ssh://elsewhere/run/local')",
-        "flux.Flux().reactor_run",
+        "flux.Flux().event_subscribe",
         "flux.Flux().attr_get('tbon.topo')",
         "flux.Flux().rpc('kvs.lookup').get()",
     ],
@@ -120,4 +120,6 @@ def test_resources_and_queues(hr):
     found = resource_list(handle).get()
     sets = found.all, found.up, found.down, found.free, found.allocated
     assert [(s.nnodes, s.ncores) for s in sets] == [(3, 12), (2, 8), (1, 4), (2, 7), (1, 1)]
+    assert (str(found.free.nodelist), str(found["down"].ranks)) == ("node[0-1]", "2")
+    assert ResourceSet(found.free.encode()) == found.free != found.up
     assert list(handle.rpc("config.get").get()["queues"]) == ["short"]

@@ -1,5 +1,7 @@
 """Lines of Flux's manual pages that are easy to get wrong."""
 
+import tomllib
+
 import pytest
 
 
@@ -54,3 +56,63 @@ def test_an_id_in_an_event_matches_in_either_spelling(hr, encoding):
     second = hr.sh("true", dependencies=f"afterok:{first.id}")
     match = f"description=after-success={getattr(first.id, encoding)}"
     hr("job", "wait-event", "-m", match, second.id, "dependency-add", env={"LC_ALL": "C"})
+
+
+def test_the_task_map_of_a_job(hr):
+    job = hr.sh("true", nodes=2, ntasks=4, taskmap="cyclic").id
+    answers = {
+        "--to=json": "[[0,2,1,2]]",
+        "--to=hosts": "node0: 0,2\nnode1: 1,3",
+        "--taskids=1": "1,3",
+        "--ntasks=0": "2",
+        "--nodeid=2": "0",
+        "--hostname=3": "node1",
+    }
+    assert {flag: hr("job", "taskmap", flag, job).stdout.strip() for flag in answers} == answers
+    assert "no task 4" in hr.refusal("job", "taskmap", "--nodeid=4", job)
+    assert hr("job", "taskmap", "--to=multiline", "1;0").stdout == "0: 1\n1: 0\n"
+
+
+def test_output_that_goes_to_files_is_announced(hr):
+    job = hr.sh("true", nodes=2, ntasks=4, output="o.{{node.name}}", error="e.{{id.dec}}")
+    job.wait()
+    header, *events = hr.events(job.id, "output")
+    assert header["name"] == "header" and {event["name"] for event in events} == {"redirect"}
+    assert [tuple(event["context"].values()) for event in events] == [
+        ("stdout", "0-1", "o.node0"),
+        ("stdout", "2-3", "o.node1"),
+        ("stderr", "0-3", f"e.{job.id.dec}"),
+    ]
+
+
+def test_the_free_resources_as_r(hr):
+    hr.sh("sleep 999", nodes=1).wait_event("start")
+    execution = hr.json("resource", "R", "-s", "free")["execution"]
+    assert (execution["nodelist"], execution["R_lite"][0]["children"]) == (
+        ["node1"],
+        {"core": "0-1"},
+    )
+
+
+def test_the_tree_combines_like_leaves(hr):
+    for name in "aab":
+        hr.sh("true", name=name, urgency=0)
+    assert hr("pstree").stdout == ".\n"
+    assert hr("pstree", "-a", "--ascii").stdout == ".\n|-- 2*[a:PD]\n`-- b:PD\n"
+    assert len(hr("pstree", "-ax").stdout.splitlines()) == 4
+    assert len(hr.json("pstree", "-a", "--json")["children"][0]["jobids"]) == 2
+
+
+def test_acting_on_all_jobs_needs_force(hr):
+    running, held = hr.sh("sleep 999"), hr.sh("true", urgency=0)
+    running.wait_event("start")
+    assert "2 jobs" in hr("job", "raiseall", "-s0", "obsolete").stderr
+    hr("job", "raiseall", "-f", "-s0", "--states=pending", "obsolete", "new", "mesh")
+    assert held.wait().exception == ("obsolete", 0, "new mesh") and running.info().running
+    hr("job", "killall", "-f", "-s", "KILL")
+    assert running.wait().returncode == 128 + 9
+
+
+def test_a_named_format_is_printed_as_configuration(hr):
+    config = tomllib.loads(hr("jobs", "-o", "get-config=deps").stdout)
+    assert config["formats"]["deps"]["format"].endswith("{dependencies}")

@@ -120,7 +120,7 @@ def _combined(args: Args, lists: list[list[str]]) -> list[str]:
     elif args.union:
         hosts = list(in_lists)
     in_order = args.sort or args.union or args.intersect or args.xor
-    return sorted(hosts, key=_natural) if in_order else hosts
+    return sorted(hosts, key=hostlist.natural_order) if in_order else hosts
 
 
 def _narrowed(args: Args, hosts: list[str]) -> list[str]:
@@ -138,7 +138,3 @@ def _narrowed(args: Args, hosts: list[str]) -> list[str]:
     if args.limit is not None:
         hosts = hosts[: args.limit] if args.limit >= 0 else hosts[args.limit :]
     return hosts
-
-
-def _natural(host: str) -> list[tuple[str, int]]:
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", host)]

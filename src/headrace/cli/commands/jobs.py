@@ -11,7 +11,6 @@ examples:
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any
 
 from headrace.cli.arguments.selection import add_filter_flags, filter_from
@@ -24,16 +23,16 @@ from headrace.cli.console import (
     count,
     is_small_number,
     read_id,
-    warn,
 )
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import all_formats, format_string
+from headrace.cli.display.nested import INSTANCE_FIELDS, fields_in, holds_instance, within
 from headrace.cli.display.table import Table, print_table
 from headrace.client import listing
 from headrace.client.history import stats_from
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
-from headrace.errors import FormatError, HeadraceError, UnknownJobError
+from headrace.errors import FormatError, UnknownJobError
 from headrace.formats.text import plural
 from headrace.model.job.info import JobInfo
 from headrace.protocol import requests
@@ -70,15 +69,19 @@ def run(args: Args) -> int:
         print(
             "formats:", *(f"  {name:<10} {text}" for name, text in all_formats().items()), sep="\n"
         )
-        print("fields:", *FIELDS, "annotations.KEY", "sched.KEY", "user.KEY")
+        print("fields:", *FIELDS, "annotations.KEY", "sched.KEY", "user.KEY", *INSTANCE_FIELDS)
+        return 0
+    if (args.format or "").startswith("get-config="):
+        name = args.format.removeprefix("get-config=")
+        print(f"[formats.{name}]\nformat = {json.dumps(format_string(name), ensure_ascii=False)}")
         return 0
     attributes = comma_list(args.attrs)
     if unknown := set(attributes) - {*JSON_KEYS, "all"}:
         raise FormatError(f"there is no attribute {min(unknown)!r}; known: {', '.join(JSON_KEYS)}")
     if (args.json or attributes) and (args.stats or args.stats_only):
         raise UsageError("--stats has no JSON form here; `headrace job stats` prints JSON")
-    Table(format_string(args.format))  # a bad format is refused before a manager is started
     pool = ConnectionPool(Address())
+    _table(args, pool)  # a bad format is refused before a manager is started
     if args.stats or args.stats_only:
         idle = _print_stats(pool, comma_list(args.queue))
         if args.stats_only:
@@ -91,6 +94,10 @@ def run(args: Args) -> int:
     return bool(missing)
 
 
+def _table(args: Args, pool: ConnectionPool) -> Table:
+    return Table(format_string(args.format), fields_in(pool))
+
+
 def _print(
     args: Args,
     pool: ConnectionPool,
@@ -98,7 +105,7 @@ def _print(
     attributes: list[str],
     path: str,
 ) -> None:
-    table = Table(format_string(args.format))
+    table = _table(args, pool)
     if keys := comma_list([args.sort or ""]) or table.sort_keys:
         pages = iter([table.sorted((job for page in pages for job in page), keys)])
     if args.json or args.attrs:
@@ -108,7 +115,7 @@ def _print(
     holders: list[JobInfo] = []
 
     def noting_holders(page: list[JobInfo]) -> list[JobInfo]:
-        holders.extend(filter(_holds_instance, page) if args.recursive else ())
+        holders.extend(filter(holds_instance, page) if args.recursive else ())
         return page
 
     print_table(
@@ -135,7 +142,7 @@ def _as_json(
         values = job_as_json(job)
         if attributes:
             values = {key: values[key] for key in ("id", "jobid", *attributes) if key in values}
-        if _holds_instance(job):
+        if holds_instance(job):
             for inner, inner_path in _within(args, pool, job, path):
                 values["jobs"] = list(
                     _as_json(args, inner, _by_filter(inner, args, job), attributes, inner_path)
@@ -143,26 +150,13 @@ def _as_json(
         yield values
 
 
-def _holds_instance(job: JobInfo) -> bool:
-    return "uri" in job.annotations.get("user", ())  # a guest sees no other user's memo
-
-
 def _within(
     args: Args, pool: ConnectionPool, job: JobInfo, path: str
 ) -> Iterator[tuple[ConnectionPool, str]]:
     """The job's instance and its path, if it is to be listed and can be reached."""
     path = f"{path}/{shown(job.id)}".lstrip("/")
-    if not args.recursive or path.count("/") >= args.level:
-        return
-    from headrace.client.nesting.reaching import find_nest, reach
-
-    try:
-        if nest := find_nest(pool, job.id, wait=False):
-            with reach(nest) as address, closing(ConnectionPool(address)) as inner:
-                inner.call(requests.Describe())
-                yield inner, path
-    except HeadraceError as error:
-        warn(f"{path}: {error}")
+    if args.recursive and path.count("/") < args.level:
+        yield from ((inner, path) for inner in within(pool, job, path))
 
 
 def _print_stats(pool: ConnectionPool, queues: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """Eventlogs on the command line: which one, and how its events are written."""
 
 import base64
+import contextlib
 import json
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from datetime import UTC, datetime
 from headrace.cli.console import Args, Parser
 from headrace.cli.display.color import add_color_flag, paint, wants_color
 from headrace.client.job import Job
-from headrace.errors import FormatError
+from headrace.errors import FormatError, RefusedError
 from headrace.formats.text import printable
 from headrace.formats.tree import Tree
 from headrace.model.job.eventlog import Event
@@ -105,6 +106,15 @@ def _output_events(job: Job, follow: bool, timeout: float | None) -> Iterator[Ev
         "options": {},
     }
     yield Event(latest := info.t_run or info.t_submit, "header", header)
+    from headrace.cli.display.tasks import files_of_streams, redirections  # slow to import
+
+    if files := files_of_streams(job):
+        if follow:
+            with contextlib.suppress(RefusedError):  # it has ended without starting
+                job.wait_event("start", timeout=timeout)
+            info = job.info()
+        for redirection in redirections(job, info, files) if info.t_run else ():
+            yield Event(latest := info.t_run or latest, "redirect", redirection)
     for chunk in job.chunks(follow=follow, timeout=timeout):
         context: Tree = {"stream": chunk.stream, "rank": str(chunk.task)}
         try:
@@ -113,5 +123,5 @@ def _output_events(job: Job, follow: bool, timeout: float | None) -> Iterator[Ev
             context |= {"data": base64.b64encode(chunk.data).decode(), "encoding": "base64"}
         yield Event(latest := chunk.timestamp, "data", context)
     if ended := (job.info() if follow else info).t_inactive:
-        for stream in streams:
+        for stream in (stream for stream in streams if stream not in files):
             yield Event(max(ended, latest), "data", {"stream": stream, "rank": "all", "eof": True})

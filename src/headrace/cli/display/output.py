@@ -1,6 +1,6 @@
 """Writes a job's output, byte for byte."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from headrace.client.follow.cursors import OutputChunk
 from headrace.formats.lines import LineBuffer
@@ -14,6 +14,7 @@ class OutputWriter:
         self._write = write
         self._prefix = label_prefix
         self.label_width = 0  # of the rank
+        self.labels: Sequence[int] = ()  # for each task, if that is not its rank
         self._by_line = whole_lines or label_prefix is not None
         self._buffers: dict[tuple[int, int, str], LineBuffer] = {}
 
@@ -30,8 +31,7 @@ class OutputWriter:
     def _buffer(self, chunk: OutputChunk) -> LineBuffer:
         key = chunk.attempt, chunk.task, chunk.stream
         if key not in self._buffers:
-            label = (
-                "" if self._prefix is None else f"{self._prefix}{chunk.task:{self.label_width}}: "
-            )
+            rank = self.labels[chunk.task] if self.labels else chunk.task
+            label = "" if self._prefix is None else f"{self._prefix}{rank:{self.label_width}}: "
             self._buffers[key] = LineBuffer(label.encode())
         return self._buffers[key]

@@ -41,6 +41,7 @@ class Attachment:
     job: Job
     label: bool = False
     label_width: int = 0
+    labels: Sequence[int] = ()
     unbuffered: bool = False
     read_only: bool = False
     feeds_input: bool = True
@@ -131,7 +132,7 @@ class Attachment:
         whole_lines = not (alone or self.unbuffered)
         backlog = _Tail(self.tail)
         writer = OutputWriter(backlog.write, "" if self.label else None, whole_lines)
-        writer.label_width = self.label_width
+        writer.label_width, writer.labels = self.label_width, self.labels
         reached = False
         for page in Follower(pool_of(self.instance), self.job.id, streams).pages(follow=True):
             writer.show(page.chunks)

@@ -31,22 +31,31 @@ def reach(nest: Tree | None) -> Iterator[Address]:
         raise RefusedError(
             "the job holds no instance; only one of `batch` or `alloc` does, if it has used it"
         )
-    # The job itself wrote where its instance is, so root follows no path of a guest's job.
-    is_guests = os.geteuid() == 0 and nest["userid"]
-    if is_guests and not nest["active"]:
+    if _is_guests(nest) and not nest["active"]:
         from headrace.client.nesting.visit import visit
 
         with visit(nest) as address:
             yield address
     elif not nest["active"]:
         yield address_of_history(nest)
-    elif not is_guests and nest["host"] == os.uname().nodename and _answers(Address(nest["uri"])):
+    elif is_within_reach(nest):
         yield Address(nest["uri"])
     else:
         with closing(Tunnel(_PATIENCE_SECONDS)) as tunnel:
             if not (uri := tunnel.open(json.dumps(nest["ticket"]).encode())):
                 raise UnreachableError(f"its instance on {nest['host']} does not answer")
             yield Address(uri)
+
+
+def is_within_reach(nest: Tree) -> bool:
+    """Whether this process may and can use the URI of a running job's instance."""
+    is_here = nest["host"] == os.uname().nodename
+    return not _is_guests(nest) and is_here and _answers(Address(nest["uri"]))
+
+
+def _is_guests(nest: Tree) -> bool:
+    """The job itself wrote where its instance is, so root follows no path of a guest's job."""
+    return os.geteuid() == 0 and bool(nest["userid"])
 
 
 def _answers(address: Address) -> bool:

@@ -6,6 +6,7 @@ example:
 
 import json
 import math
+import os
 from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
@@ -88,7 +89,10 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    table = Table(args.format or _FORMAT, partial(field_among, _FIELDS))
+    table = Table(
+        args.format or os.environ.get("FLUX_QUEUE_LIST_FORMAT_DEFAULT") or _FORMAT,
+        partial(field_among, _FIELDS),
+    )
     with connect() as instance:
         queues, nodes = instance.queues(*comma_list(args.queue)), instance.nodes()
     if args.json:

@@ -4,6 +4,7 @@ from headrace.model.job.states import ACTIVE, PENDING, RESULT_BITS, RUNNING, STA
 from headrace.model.job.urgency import DEFAULT, EXPEDITE, HOLD
 
 ANY_USER = 0xFFFFFFFF
+ANY_JOB = 2**64 - 1
 
 _GROUPS = {"PENDING": PENDING, "RUNNING": RUNNING, "ACTIVE": ACTIVE}
 _URGENCIES = {"MIN": HOLD, "HOLD": HOLD, "DEFAULT": DEFAULT, "MAX": EXPEDITE, "EXPEDITE": EXPEDITE}
@@ -17,4 +18,5 @@ BY_NAME = {
     **{f"FLUX_JOB_RESULT_{result}": bit for result, bit in RESULT_BITS.items()},
     **{f"FLUX_JOB_URGENCY_{name}": level for name, level in _URGENCIES.items()},
     "FLUX_USERID_UNKNOWN": ANY_USER,
+    "FLUX_JOBID_ANY": ANY_JOB,
 }

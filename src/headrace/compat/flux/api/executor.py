@@ -7,7 +7,7 @@ from typing import Any, Self
 from headrace.client.follow.cursors import journal_entry
 from headrace.client.instance import pool_of
 from headrace.compat.flux.api import jobs
-from headrace.compat.flux.api.future import FluxExecutorFuture
+from headrace.compat.flux.api.future import MAIN_EVENTS, FluxExecutorFuture
 from headrace.compat.flux.api.handle import Flux
 from headrace.compat.flux.api.jobspec import JobspecV1
 from headrace.compat.flux.api.refusals import Partial, as_os_errors, refuse_keywords
@@ -16,6 +16,8 @@ from headrace.protocol import replies, requests
 
 
 class FluxExecutor(Partial):
+    EVENTS = MAIN_EVENTS
+
     def __init__(
         self,
         threads: int = 1,

@@ -8,14 +8,29 @@ from typing import Any, NamedTuple, Self
 
 from headrace.compat.flux.api.refusals import Partial
 from headrace.formats.jobid import JobID
+from headrace.model.job import events
 from headrace.model.job.eventlog import Event
 from headrace.model.job.info import JobInfo
+from headrace.views.fields import compact
+
+MAIN_EVENTS = frozenset(
+    kind.name
+    for kind in vars(events).values()
+    if isinstance(kind, type) and issubclass(kind, events.MainEvent) and kind.name
+)
 
 
 class EventLogEvent(NamedTuple):
     timestamp: float
     name: str
     context: dict[str, Any]
+
+    @property
+    def context_string(self) -> str:
+        return compact(self.context) if self.context else ""
+
+    def __str__(self) -> str:
+        return f"{self.timestamp:.5f}: {self.name} {self.context}"
 
 
 class JobException(RuntimeError):  # noqa: N818
@@ -35,6 +50,8 @@ class JobException(RuntimeError):  # noqa: N818
 
 class FluxExecutorFuture(Future[int], Partial):
     """Running from the start, since its job is already submitted: `cancel` returns False."""
+
+    EVENTS = MAIN_EVENTS
 
     def __init__(self, submitted: JobID | Exception) -> None:
         super().__init__()

@@ -5,28 +5,20 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
-from typing import Any
+import threading
+from typing import Any, Self
 
+from headrace.client.follow.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance
 from headrace.client.link.address import Address
 from headrace.compat.flux.api.refusals import Partial, not_offered, refuse_keywords
-from headrace.compat.flux.api.reply import Reply
+from headrace.compat.flux.api.reply import Reactor, Reply
+from headrace.compat.flux.attributes import attributes_of
 from headrace.compat.flux.uri import ambient_uri, is_headrace_uri
 from headrace.errors import UnreachableError
 from headrace.system.variables import COMPAT_VARIABLE
 
-# Clients choose their calls by Flux's version, so name the release whose interface we offer.
-_FLUX_VERSION = "0.88.0"
 _FLUX_COMMAND = os.path.normpath(os.path.join(__file__, "../../../bin/flux"))
-
-_ATTRIBUTES: dict[str, Callable[[dict[str, Any]], object]] = {
-    "version": lambda facts: f"{_FLUX_VERSION}+headrace.{facts['version']}",
-    "local-uri": lambda facts: facts["uri"],
-    "size": lambda facts: facts["size"],
-    "instance-level": lambda facts: facts["depth"],
-    "security.owner": lambda facts: facts["owner"],
-}
 
 
 class Flux(Partial):
@@ -35,17 +27,39 @@ class Flux(Partial):
         uri = os.fsdecode(url) if url else ambient_uri()
         if url and uri and not is_headrace_uri(uri):
             raise UnreachableError(not_offered(f"{uri}, which is no local Headrace instance,"))
-        self.instance = Instance(_AddressForAnyPython(uri))
+        self.instance = Instance(address := _AddressForAnyPython(uri))
         self.instance.uptime()  # clients expect to learn here that there is no instance
+        self._is_around_us = not url or uri == os.environ.get("HEADRACE_URI")
+        self.reactor = Reactor()
+        self.ends = EndCallbacks(address, daemon=True)
+        self.turn_to_reap = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.instance.close()
 
     def attr_get(self, name: str) -> str:
-        if name not in _ATTRIBUTES:
+        if (value := attributes_of(self.instance, self._is_around_us).get(name)) is None:
             raise OSError(errno.ENOENT, not_offered(f"the attribute {name!r}"))
-        return str(_ATTRIBUTES[name](self.instance.uptime()))
+        return value
+
+    def get_rank(self) -> int:
+        return int(self.attr_get("rank"))
+
+    def reactor_run(self) -> int:
+        return self.reactor.run()
+
+    def reactor_stop(self) -> None:
+        self.reactor.stop()
 
     def rpc(self, topic: str, payload: object = None, **others: object) -> Reply[Any]:
         refuse_keywords("rpc", others)
-        return Reply(lambda: self._answer(topic))
+        return Reply(self, lambda: self._answer(topic))
 
     def _answer(self, topic: str) -> dict[str, Any] | None:
         if topic == "job-manager.drain":

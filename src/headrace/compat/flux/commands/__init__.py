@@ -1,0 +1,1 @@
+"""The commands that `flux` has and `headrace` has not."""
