@@ -25,6 +25,19 @@ _KEYS_BY_TYPE = {
     "local": (),
 }
 
+# Options that ours would silently override, each with its cure.
+_OWN_OPTIONS = {
+    "slurm": {
+        r"-N|--nodes(=|$)": "set nodes instead",
+        r"-t|--time(=|$)": "set time-limit instead",
+        r"-J|--job-name(=|$)": "remove it, since allocations are found by their name",
+    },
+    "pbs": {
+        r"(-l|.*,)?walltime=": "set time-limit instead",
+        r"-N": "remove it, since allocations are found by their name",
+    },
+}
+
 
 class ProviderConfig(Section):
     type: Literal["slurm", "pbs", "ray", "ssh", "local"] | None = None
@@ -45,7 +58,7 @@ class ProviderConfig(Section):
     spill_after: str | float = "30s"  # the wait for its nodes until others are asked too
     # Over ssh.
     login: str | None = None
-    hosts: str | None = None
+    hosts: str | list[str] | None = None
     python: str | None = None
     # Ray.
     address: str | None = None
@@ -65,7 +78,7 @@ class ProviderConfig(Section):
         for host in (*self.host_names, *([] if self.login is None else [self.login])):
             if not re.fullmatch(r"\w[\w.@-]*", host):
                 raise ValueError(f"{host!r} is not HOST or USER@HOST; put ports in ~/.ssh/config")
-        if self.type == "ssh" and not self.hosts:
+        if self.kind == "ssh" and not self.host_names:
             raise ValueError('type = "ssh" needs hosts, such as hosts = "lab[1-4]"')
         if self.login and not self.max_nodes:
             raise ValueError("login needs max-nodes, the most nodes to ask for there")
@@ -76,7 +89,8 @@ class ProviderConfig(Section):
 
     @property
     def host_names(self) -> list[str]:
-        return list(dict.fromkeys(hostlist.parse(self.hosts))) if self.hosts else []
+        lists = [self.hosts] if isinstance(self.hosts, str) else self.hosts or []
+        return list(dict.fromkeys(host for text in lists for host in hostlist.parse(text)))
 
     @property
     def memory_bytes(self) -> int | None:
@@ -101,6 +115,7 @@ def check_providers(unnamed: ProviderConfig, named: dict[str, ProviderConfig]) -
         if config.kind in ("slurm", "pbs") and not config.max_nodes:
             raise ValueError(f"providers.{name} needs max-nodes, the most nodes to ask for")
         _refuse_foreign_keys(f"providers.{name}", config)
+        _refuse_own_options(f"providers.{name}", config)  # version 0.1 took them in `[provider]`
     if sum(config.kind == "local" for config in (unnamed, *named.values())) > 1:
         raise ValueError("only one provider can be local, or jobs would share this machine's cores")
 
@@ -112,3 +127,9 @@ def _refuse_foreign_keys(table: str, config: ProviderConfig, only: tuple[str, ..
         if key not in own and getattr(config, key) != defaults[key]:
             word = key.replace("_", "-")
             raise ValueError(f'{table}: {word} does not go with type = "{config.kind}"; remove it')
+
+
+def _refuse_own_options(table: str, config: ProviderConfig) -> None:
+    for pattern, cure in _OWN_OPTIONS.get(config.kind or "", {}).items():
+        for option in filter(re.compile(pattern).match, config.options):
+            raise ValueError(f"{table}: options cannot hold {option}; {cure}")

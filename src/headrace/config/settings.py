@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field, structs
 
+from headrace.config.faults import describe_fault
 from headrace.config.groups import check_groups
 from headrace.config.providers import ProviderConfig, check_providers
 from headrace.config.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
@@ -181,7 +182,9 @@ def parse_config(text: str) -> dict[str, Any]:
         table = tomllib.loads(text)
         msgspec.convert(table, Config)
         json.dumps(table)  # as it will be saved
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except msgspec.ValidationError as error:
+        raise FormatError(describe_fault(table, Config) or _plain(error)) from None
+    except (ValueError, RecursionError) as error:
         raise FormatError(_plain(error)) from None
     return table
 

@@ -26,6 +26,17 @@ def test_the_flag_chooses_the_type_of_the_unnamed_provider_or_turns_all_off():
     assert providers(TWO, provider="local") == {}
 
 
+def test_hosts_may_be_a_list():
+    config = read_settings({"config": parse_config("provider.hosts = ['a[1-2]', 'me@b', 'a1']")})
+    assert config.providers[""].host_names == ["a1", "a2", "me@b"]
+
+
+def test_options_that_only_resemble_ours_are_taken_and_so_are_those_of_version_0_1():
+    text = "provider = {max-nodes = 1, options = ['-t9']}\n"
+    text += "providers.a = {max-nodes = 1, options = ['--time-min=9', '--nodelist=n1']}"
+    assert list(providers(text)) == ["", "a"]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -40,6 +51,13 @@ def test_the_flag_chooses_the_type_of_the_unnamed_provider_or_turns_all_off():
         ("providers.a.hosts = 'lab[1-'", "lab"),
         ("providers.a = {type = 'local', memory = 'lots'}", "lots"),
         ("provider.type = 'local'\nproviders.a.type = 'local'", "only one provider can be local"),
+        ("provider.type = 'slrum'", "^provider.type: must be one of slurm, pbs, .*, not 'slrum'"),
+        ("providers.a.max_nodes = 1", "^providers.a: unknown key max_nodes; did you mean max-nodes"),
+        ("providers.a.hosts = 'x'\nproviders.b.options = '-N'", "^providers.b.options: Expected"),
+        ("providers.a = {max-nodes = 1, nodes = 2}", "^providers.a: max-nodes must be at least"),
+        ("providers.a = {max-nodes = 1, options = ['--time=9']}", "--time=9; set time-limit"),
+        ("providers.a = {max-nodes = 2, options = ['-N', '2']}", "-N; set nodes"),
+        ("providers.a = {type = 'pbs', max-nodes = 1, options = ['-l', 'walltime=9']}", "time-li"),
         ("provider.type = 'ray'\nproviders.default.type = 'local'", "another name"),
     ],
 )
