@@ -116,8 +116,6 @@ def check_providers(unnamed: ProviderConfig, named: dict[str, ProviderConfig]) -
             raise ValueError(f"providers.{name} needs max-nodes, the most nodes to ask for")
         _refuse_foreign_keys(f"providers.{name}", config)
         _refuse_own_options(f"providers.{name}", config)  # version 0.1 took them in `[provider]`
-    if sum(config.kind == "local" for config in (unnamed, *named.values())) > 1:
-        raise ValueError("only one provider can be local, or jobs would share this machine's cores")
 
 
 def _refuse_foreign_keys(table: str, config: ProviderConfig, only: tuple[str, ...] = ()) -> None:

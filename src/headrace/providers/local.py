@@ -9,27 +9,26 @@ import subprocess
 import time
 
 from headrace.config.settings import PARENT_GROUP, Settings
-from headrace.formats.allocation_id import qualified
 from headrace.protocol.ticket import Ticket
-from headrace.providers.provider import Demand, Provider, Supply, claimed_size
+from headrace.providers.machine_shares import ALLOCATION, share_machine
+from headrace.providers.provider import Demand, Provider, Supply
 from headrace.system.daemon import EXIT_DISK_FULL, spawn_daemon
 from headrace.system.limits import SHORTAGES
 from headrace.system.statedir import StateDir, is_locked
 
-_ALLOCATION = "local"
 _RESTART_PAUSE_SECONDS = 0.5  # between starts of one rank's agent, should it keep dying
 
 log = logging.getLogger(__name__)
 
 
 class ThisMachine(Provider):
-    """`type = "local"`. Its agent is the instance's local one, which the manager keeps running."""
+    """`type = "local"`. Its agent is a local one, which the manager keeps running."""
 
     needs_network = False
     most_nodes = 1
 
     def poll(self, ticket: Ticket, demand: Demand) -> Supply:
-        return Supply({_ALLOCATION: 0.0})
+        return Supply({ALLOCATION: 0.0})
 
     def stop(self) -> None:
         pass
@@ -40,6 +39,7 @@ class LocalProvider:
         self._state = state
         self._settings = settings
         self._runtime_dir = runtime_dir
+        self._shares = share_machine(settings.providers)  # by rank
         self.address = "127.0.0.1"  # at which other nodes reach this machine
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._not_before: dict[int, float] = {}
@@ -59,7 +59,7 @@ class LocalProvider:
         if self.is_running(rank) or time.monotonic() < self._not_before.get(rank, 0):
             return
         self._not_before[rank] = time.monotonic() + _RESTART_PAUSE_SECONDS
-        settings = self._settings
+        settings, shares = self._settings, self._shares
         options = {
             "state_dir": self._state.path,
             "runtime_dir": self._runtime_dir,
@@ -71,12 +71,16 @@ class LocalProvider:
             "sockets": settings.test_sockets,
             "cgroup": settings.config.node.cgroup,
             "address": self.address,
-            **self._options_as_provider(),
+            **(shares[rank].options if shares else {}),
             **(settings.nest.node | {"group": PARENT_GROUP} if settings.nest else {}),
         }
         try:
-            arguments = [json.dumps(options)]
-            self._children[rank] = spawn_daemon("headrace.agent", arguments, self._state.log)
+            self._children[rank] = spawn_daemon(
+                "headrace.agent",
+                [json.dumps(options)],
+                self._state.log,
+                environment=shares[rank].environment if shares else None,
+            )
         except OSError as error:
             log.error("cannot start the agent of rank %d: %s", rank, error.strerror)
 
@@ -88,12 +92,6 @@ class LocalProvider:
             pid = self._live_child(rank) or int(lock.read())
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
-
-    def _options_as_provider(self) -> dict[str, object]:
-        for name, config in self._settings.providers.items():
-            if config.type == "local":
-                return {"group": qualified(name, _ALLOCATION), **claimed_size(config)}
-        return {}
 
     def _live_child(self, rank: int) -> int | None:
         child = self._children.get(rank)

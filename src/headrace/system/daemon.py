@@ -40,7 +40,11 @@ def become_watchdog(ticket: bytes, options: Mapping[str, object]) -> NoReturn:
 
 
 def spawn_daemon(
-    module: str, arguments: Sequence[str], log_path: str, announces: bool = False
+    module: str,
+    arguments: Sequence[str],
+    log_path: str,
+    announces: bool = False,
+    environment: dict[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Runs a module of this package, out of reach of the caller's terminal and pipes."""
     log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -51,6 +55,7 @@ def spawn_daemon(
             stdout=subprocess.PIPE if announces else subprocess.DEVNULL,
             stderr=log,
             cwd="/",
+            env=environment,
             start_new_session=True,
         )
     finally:

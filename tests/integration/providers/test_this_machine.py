@@ -2,6 +2,8 @@
 
 import time
 
+from headrace.system.machine import find_memory
+
 CONFIG = """
 [provider]
 listen = "127.0.0.1"
@@ -61,3 +63,21 @@ def test_a_sole_provider_that_fails_is_named_by_a_start_that_does_not_wait_for_i
     started = hr("start", "--detach", "--state", hr.state, "--config-path=site.toml")
     assert "provider default fails, and is tried again: squeue failed: the con" in started.stderr
     assert hr.sh("true").why().endswith("squeue failed: the controller is down")
+
+
+def test_several_share_the_machine_and_no_gpu(hr):
+    hr.env["CUDA_VISIBLE_DEVICES"] = "4,5,6,7"
+    config = """
+        providers.a = { type = "local", cores = 1, gpus = 1, memory = "1G" }
+        providers.b = { type = "local", cores = 2 }
+        providers.c = { type = "local", cores = 1 }
+    """
+    hr.start(config=config)
+    nodes = hr.instance.nodes()
+    sizes = [(node.provider, node.ncores, node.ngpus) for node in nodes]
+    assert sizes == [("a", 1, 1), ("b", 2, 2), ("c", 1, 1)]
+    assert sum(node.memory for node in nodes) == find_memory()
+    hr.kill_manager()
+    show = "echo $HEADRACE_NODE_PROVIDER $CUDA_VISIBLE_DEVICES"
+    seen = hr("run", "-N3", "--span", "sh", "-c", show).stdout
+    assert sorted(seen.splitlines()) == ["a 4", "b 5,6", "c 7"]

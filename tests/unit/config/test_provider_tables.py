@@ -50,7 +50,6 @@ def test_options_that_only_resemble_ours_are_taken_and_so_are_those_of_version_0
         ("providers.a.hosts = '-oProxyCommand=x'", "is not HOST or USER@HOST"),
         ("providers.a.hosts = 'lab[1-'", "lab"),
         ("providers.a = {type = 'local', memory = 'lots'}", "lots"),
-        ("provider.type = 'local'\nproviders.a.type = 'local'", "only one provider can be local"),
         ("provider.type = 'slrum'", "^provider.type: must be one of slurm, pbs, .*, not 'slrum'"),
         ("providers.a.max_nodes = 1", "^providers.a: unknown key max_nodes; did you mean max-nodes"),
         ("providers.a.hosts = 'x'\nproviders.b.options = '-N'", "^providers.b.options: Expected"),
