@@ -76,8 +76,10 @@ class Prospects:
 
     def _why_none(self, shape: Shape, seconds: float) -> str | None:
         reason = self._why_none_alone(shape, seconds)
-        if not (reason and self._offers[1:] and self._could_share(shape, seconds)):
+        if not (reason and self._offers[1:]):
             return reason
+        if not self._could_share(shape, seconds):
+            return f"{reason}; nor could they share it" if shape.grouping.span else reason
         return None if shape.grouping.span else f"{reason}; --span lets it be split"
 
     def _could_share(self, shape: Shape, seconds: float) -> bool:

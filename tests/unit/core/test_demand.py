@@ -243,3 +243,9 @@ def test_a_split_job_gets_nodes_with_gpus_only_if_the_others_cannot_do(make_mode
     assert site.demand == {"cpu": 4, "big": 2}
     site.status("big", stalled=True)
     assert site.demand == {"cpu": 4, "big": 2, "gpu": 2}
+
+
+def test_a_job_too_wide_for_all_providers_together_is_told_so(make_model):
+    site = Site(make_model(nodes=0), [CPU, BIG])
+    with pytest.raises(RefusedError, match="has 3 at its largest; nor could they share it"):
+        site.model.start(nodes=8, system={"placement": {"span": True}})
