@@ -13,7 +13,9 @@ def describe_fault(value: Any, kind: Any, place: str = "") -> str | None:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        inner = (describe_fault(each, of, f"{place}.{key}") for key, each, of in _parts(value, kind))
+        inner = (
+            describe_fault(each, of, f"{place}.{key}") for key, each, of in _parts(value, kind)
+        )
         if found := next(filter(None, inner), None):
             return found
         problem = _problem(value, kind, error)

@@ -85,7 +85,8 @@ class ProviderConfig(Section):
 
     @property
     def kind(self) -> str | None:
-        return self.type or ("slurm" if self.max_nodes else "ssh" if self.hosts else None)
+        by_hosts = None if self.hosts is None else "ssh"
+        return self.type or ("slurm" if self.max_nodes else by_hosts)
 
     @property
     def host_names(self) -> list[str]:
