@@ -1,12 +1,15 @@
 """The cost of scheduling: of one decision, of the default policy, and of a whole trace."""
 
+import inspect
 import os
 import random
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from headrace.config.settings import SchedulerConfig
+from headrace.config.fair_share import FairShareConfig
+from headrace.config.settings import Config, SchedulerConfig
 from headrace.core.ledger import Node
 from headrace.core.template import Template
 from headrace.model.jobspec.sizing import Size, size_job
@@ -48,6 +51,10 @@ def figures() -> Iterator[Figure]:
             (f"at {NODES:,} nodes / at 100", (NODES, 1000), (100, 1000), 3),
             (f"at {NODES:,} nodes in racks / at 100", (NODES, 1000, True), (100, 1000, True), 3),
             (f"with {QUEUED:,} queued / with 1,000", (100, QUEUED), (100, 1000), 1.2),
+            (
+                f"at {NODES:,} nodes in racks with 1,000 users / at 100 with one",
+                *((NODES, 1000, True, 1000), (100, 1000, True, 1), 3),
+            ),
         ):
             sides = (_Machine(policy, *size).decision_seconds for size in (ours, baseline))
             found = compare(*sides, 5)
@@ -77,9 +84,15 @@ def _throughput() -> Iterator[Figure]:
 
 
 class _Machine:
-    """Full, with a queue of the given length that is topped up as jobs start."""
+    """Full, with a queue of the given length that is topped up as jobs start.
 
-    def __init__(self, policy: str, nodes: int, queued: int, racks: bool = False) -> None:
+    With `users`, fair share is on, and each job is that of a user who is picked at random.
+    """
+
+    def __init__(
+        self, policy: str, nodes: int, queued: int, racks: bool = False, users: int = 0
+    ) -> None:
+        self._users = users
         self._queued, self._random = queued, random.Random(0)
         self._decisions = DECISIONS[policy]
         shapes = [shape_of(size_job(size).resources) for size in SIZES]
@@ -92,18 +105,22 @@ class _Machine:
         ]
         machine = [Node(whole_node(r, f"n{r}", 16, 2, 64 << 30), "simulated") for r in range(nodes)]
         workload = Workload(nodes=machine, jobs=[], epoch=1e9)
+        if users:
+            workload.config = Config(fair_share=FairShareConfig())
         if racks:
             put_in_racks(workload, RACK_NODES)
         self._simulation = simulation = Simulation(workload, SchedulerConfig(policy=policy), {})
         self._spent = 0.0
-        self._time_calls(simulation.core._core.scheduler, "alloc", "free", "schedule")
+        core = simulation.core._core
+        self._time_calls(core.allocation, "enqueue", "free", "answers")
+        self._time_calls(core.users, "catch_up")
         while self._top_up():
             simulation.advance()
         for _ in range(5):
             self.decision_seconds()
 
     def decision_seconds(self) -> float:
-        """The scheduler's time for each job that ends: its frees, and the cycles that follow."""
+        """The time for each job that ends: in the queue, the shares and the scheduler."""
         self._spent = 0.0
         goal = self._simulation.ended + self._decisions
         while self._simulation.ended < goal:
@@ -117,18 +134,25 @@ class _Machine:
         for _ in range(wanted):
             template = self._random.choice(self._templates)
             runtime = template.duration * self._random.uniform(0.1, 1)
-            simulation.arrivals.append(SimulatedJob("", simulation.now, runtime, template))
+            userid = self._random.randrange(self._users) if self._users else 0
+            job = SimulatedJob("", simulation.now, runtime, template, userid=userid)
+            simulation.arrivals.append(job)
         return wanted > 0
 
     def _time_calls(self, target: object, *names: str) -> None:
-        def timed(method: object) -> object:
-            def call(*arguments: object) -> object:
-                began = time.perf_counter()
-                result = method(*arguments)
-                self._spent += time.perf_counter() - began
-                return result
-
-            return call
-
         for name in names:
-            setattr(target, name, timed(getattr(target, name)))
+            method = getattr(target, name)
+            timed = self._timed_steps if inspect.isgeneratorfunction(method) else self._timed
+            setattr(target, name, partial(timed, method))
+
+    def _timed(self, method: object, *arguments: object) -> object:
+        """A call within another is counted once."""
+        began, before = time.perf_counter(), self._spent
+        result = method(*arguments)
+        self._spent = before + time.perf_counter() - began
+        return result
+
+    def _timed_steps(self, method: object, *arguments: object) -> Iterator[object]:
+        steps = method(*arguments)
+        while item := self._timed(next, steps, None):
+            yield item

@@ -163,6 +163,8 @@ _REQUESTS: dict[str, Tree] = {
     "Usage": {"by": "dag", "since": 0},
     "Purge": {"ids": None, "age_limit": 0, "num_limit": 0, "dry_run": False},
     "CancelAll": {"userid": None, "statuses": ["pending"], "note": "all"},
+    "SetUrgencies": {"urgency": 0, "userid": None, "dag": "study", "name": "x"},
+    "DescribeShares": {},
     "CancelJobs": {"ids": [1], "note": "one"},
     "Rerun": {"ids": None, "dag": "study", "canceled": True, "dry_run": False},
     "Reap": {"id": 1},

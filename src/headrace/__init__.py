@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from headrace.client.jobspec.jobspec import Jobspec
     from headrace.client.jobspec.options import JobOptions
     from headrace.client.listing import JobFilter
+    from headrace.client.shares import ShareInfo
     from headrace.core.workflow.schemes import DependencyScheme, PendingDependency
     from headrace.formats.jobid import JobID
     from headrace.model.job.eventlog import Event
@@ -71,6 +72,7 @@ __all__ = [
     "RootCause",
     "SchedulingCycle",
     "SchedulingPolicy",
+    "ShareInfo",
     "State",
     "StateError",
     "Stats",
@@ -94,6 +96,7 @@ _HOMES = {
     "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
     "client.history": ("Stats", "Usage"),
     "client.listing": ("JobFilter",),
+    "client.shares": ("ShareInfo",),
     "client.job": ("Job",),
     "client.jobspec.jobspec": ("Jobspec",),
     "model.job.eventlog": ("Event",),

@@ -31,6 +31,14 @@ class Scenario:
         self.racks = pick([None, "aabb", "abab", "aaab"]) if self.nodes > 1 else None
         self.racks = self.racks and self.racks[-self.nodes :]
         self.divide_among(sites=1)
+        self.banks = [None, "a", "b"] if world.chance(0.3) else None
+        if self.banks:
+            self.settings["config"]["fair-share"] = {"half-life": pick([2, "inf"])}
+        self.is_limited = world.chance(0.25)
+        if self.is_limited:
+            cores = max(self.cores, self.nodes * self.cores - 1)
+            limits = pick([{"running-jobs": 1}, {"running-jobs": 3}, {"ncores": cores}])
+            self.settings["config"]["policy"] = {"limits": {"per-user": limits}}
 
     def divide_among(self, sites):
         """Each site has `nodes` machines, and racks of its own."""

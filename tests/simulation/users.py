@@ -24,6 +24,7 @@ class Users:
         if scenario.elastic:
             self._moves += [self._grow, self._shrink] * 4
         rare = [self._rerun, self._signal, self._load_policy, self._cancel_all, self._shut_down]
+        rare.append(self._set_urgencies)
         self._moves += [move for move in rare if self._world.chance(0.3)]
         self._act_in_time()
 
@@ -130,6 +131,9 @@ class Users:
     def _set_urgency(self):
         urgency = self._world.random.choice([0, 0, 5, DEFAULT, 31])
         self._ask("SetUrgency", id=self._job(running=False).id, urgency=urgency)
+
+    def _set_urgencies(self):
+        self._ask("SetUrgencies", userid=None, urgency=self._world.random.choice([0, 5, 20]))
 
     def _signal(self):
         self._ask("Kill", id=self._job(running=True).id, signal=10)

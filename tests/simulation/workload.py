@@ -39,6 +39,8 @@ def draw_jobs(cluster, earlier):
         options |= _dependencies(world, earlier, habits)
     elif world.chance(0.3):
         habits["makes"] = options["makes"] = f"result{world.random.getrandbits(32)}"
+    if scenario.banks:
+        options["bank"] = pick(scenario.banks)
     options |= {"cwd": "/", "rlimits": {}, "options": {"pmi": "off", "torch": "off"}}
     if world.chance(0.1):
         options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])

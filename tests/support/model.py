@@ -67,6 +67,7 @@ class Model:
     ):
         """`more` has `memory` and `sockets` for each node, and sections of the configuration."""
         self._memory, self._sockets = more.pop("memory", 0), more.pop("sockets", ())
+        more["policy"] = more.pop("rules", {})  # the table `[policy]`
         scheduler = {"policy": policy, "queue-depth": queue_depth, **more.pop("scheduler", {})}
         self.config = read_settings({"config": {"scheduler": scheduler, **more}}).config
         self.policies = {}
@@ -158,6 +159,7 @@ class Model:
         self.face.queues.check_admissible(template)
         admission = self.face.workflows.admission(userid, is_owner=True)
         admission.check([template] * copies)
+        self.face.users.check_submit(userid, [template] * copies)
         self.warnings = list(admission.warnings)
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)
@@ -214,6 +216,7 @@ class Model:
         self.face.controls.set_urgency(self.face.jobs[job_id], urgency, USERID)
 
     def update(self, job_id, updates):
+        self.face.users.check_update(self.face.jobs[job_id], updates)
         self.face.controls.update(self.face.jobs[job_id], updates)
 
     def set_duration(self, job_id, seconds):

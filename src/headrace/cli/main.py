@@ -34,6 +34,7 @@ COMMANDS: dict[str, Any] = {
     "pkill": "cancel jobs by name",
     "watch": "show the output of many jobs",
     "usage": "account for core-, GPU- and node-seconds",
+    "shares": "show each user's and bank's fair share",
     "update": "change a job's time limit or name",
     "job": {
         "attach": "show a job's output, and feed it input",
@@ -51,7 +52,7 @@ COMMANDS: dict[str, Any] = {
         "raise": "raise an exception on jobs",
         "killall": "send a signal to all running jobs",
         "raiseall": "raise an exception on all active jobs",
-        "urgency": "hold, release, reorder or expedite a job",
+        "urgency": "hold, release, reorder or expedite jobs",
         "memo": "attach notes to a job",
         "emit": "deliver a symbol before the job ends",
         "grow": "ask for more nodes or slots for a running job",

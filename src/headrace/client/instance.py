@@ -30,6 +30,7 @@ from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
 from headrace.client.numbers import PREFIX, id_of
+from headrace.client.shares import ShareInfo, shares_from
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
@@ -150,6 +151,10 @@ class Instance:
         """Totals for all users' jobs, running and purged ones too, the largest first."""
         return usage_from(self._pool.call(requests.Usage(by=by, since=since or 0)))
 
+    def shares(self) -> list[ShareInfo]:
+        """Each bank, and then its users and the banks below it. Empty if fair share is off."""
+        return shares_from(self._pool.call(requests.DescribeShares()))
+
     def purge(
         self, *jobs: JobRef, age_limit: float | None = None, num_limit: int | None = None
     ) -> int:
@@ -196,6 +201,19 @@ class Instance:
         userid, statuses = listing.userid_of(user), listing.names_in(states)
         request = requests.CancelAll(userid=userid, statuses=statuses, note=note, dry_run=dry_run)
         return self._pool.call_once(request)["count"]
+
+    def set_urgencies(
+        self,
+        urgency: int | str,
+        *,
+        user: int | str | None = None,
+        dag: str | None = None,
+        name: str | None = None,
+    ) -> int:
+        """Sets the urgency of the caller's pending jobs that match, and returns their number."""
+        level, userid = parse_urgency(urgency), listing.userid_of(user)
+        request = requests.SetUrgencies(urgency=level, userid=userid, dag=dag, name=name)
+        return self._pool.call(request)["count"]
 
     def drain(self, timeout: float | None = None) -> None:
         """Waits until no job is active. Raises TimeoutError."""

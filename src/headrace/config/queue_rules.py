@@ -47,9 +47,17 @@ class JobSize(Section):
     max: Bounds = field(default_factory=Bounds)
 
 
+class PerUser(Section):
+    running_jobs: Limit | None = None
+    active_jobs: Limit | None = None
+    ncores: Limit | None = None
+    ngpus: Limit | None = None
+
+
 class Limits(Section):
     duration: str | float | None = None
     job_size: JobSize = field(default_factory=JobSize)
+    per_user: PerUser = field(default_factory=PerUser)
 
 
 class Access(Section):
@@ -70,6 +78,12 @@ class QueueConfig(Section):
     policy: Policy = field(default_factory=Policy)
 
 
+class UserLimit(NamedTuple):
+    key: str  # as in the configuration
+    most: int
+    queue: str  # the one that sets it, or empty if `[policy]` does
+
+
 class QueueRules(NamedTuple):
     name: str = ""  # empty for the one queue of an instance that names none
     parent: str = ""
@@ -80,6 +94,7 @@ class QueueRules(NamedTuple):
     least: dict[str, int] = {}  # by nnodes, ncores and ngpus  # noqa: RUF012
     most: dict[str, int] = {}  # noqa: RUF012
     access: Access = Access()
+    per_user: tuple[UserLimit, ...] = ()
 
 
 def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, QueueRules]:
@@ -96,6 +111,8 @@ def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, 
             rules = _rules(name, source, [policy, source.policy, own.policy])
         except ValueError as error:
             raise ValueError(f"{f'queues.{name}' if name else 'policy'}: {error}") from None
+        layers = {"": policy, own.parent or name: source.policy, name: own.policy}
+        rules = rules._replace(per_user=_per_user(layers if name else {"": policy}))
         resolved[name] = rules._replace(parent=own.parent or "", is_default=name == (default or ""))
     return resolved
 
@@ -128,6 +145,15 @@ def _rules(name: str, source: QueueConfig, layers: list[Policy]) -> QueueRules:
     if rules.default_duration > rules.max_duration > 0:
         raise ValueError("the default duration is past the limit")
     return rules
+
+
+def _per_user(layers: dict[str, Policy]) -> tuple[UserLimit, ...]:
+    limits = {
+        key: UserLimit(key, most, queue)
+        for queue, policy in layers.items()
+        for key, most in msgspec.to_builtins(policy.limits.per_user).items()
+    }
+    return tuple(limit for limit in limits.values() if limit.most >= 0)
 
 
 def _given(bounds: Bounds) -> dict[str, int]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field, structs
 
+from headrace.config.fair_share import BankConfig, FairShareConfig, check_banks
 from headrace.config.faults import describe_fault
 from headrace.config.groups import check_groups
 from headrace.config.providers import ProviderConfig, check_providers
@@ -119,6 +120,8 @@ class HistoryConfig(Section):
 
 
 class Config(Section):
+    banks: dict[str, BankConfig] = field(default_factory=dict)
+    fair_share: FairShareConfig | None = None
     history: HistoryConfig = field(default_factory=HistoryConfig)
     manager: ManagerConfig = field(default_factory=ManagerConfig)
     node: NodeConfig = field(default_factory=NodeConfig)
@@ -131,6 +134,7 @@ class Config(Section):
 
     def __post_init__(self) -> None:
         resolve_queues(self.policy, self.queues)
+        check_banks(self.banks)
         check_providers(self.provider, self.providers)
 
 
@@ -152,6 +156,13 @@ class Settings(Section):
     def __post_init__(self) -> None:
         if self.provider_name and (self.test_size or self.test_cores or self.test_gpus):
             raise ValueError(f"the --test options do not go with the provider {self.provider_name}")
+
+    @property
+    def config_in_effect(self) -> Config:
+        """Several users have fair share unasked."""
+        if self.multi_user and self.config.fair_share is None:
+            return structs.replace(self.config, fair_share=FairShareConfig())
+        return self.config
 
     @property
     def providers(self) -> dict[str, ProviderConfig]:

@@ -33,6 +33,7 @@ from headrace.core.queue.queues import Queues, never_fits
 from headrace.core.template import Template
 from headrace.core.timing.deadlines import Deadlines
 from headrace.core.timing.preemption import Preemption
+from headrace.core.users.users import Users
 from headrace.core.workflow.barriers import repeats_many_ids
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
@@ -66,6 +67,7 @@ class Core:
         *,
         policies: PolicyLoaders = MappingProxyType({}),
         schemes: SchemeLoaders = MappingProxyType({}),
+        username: Callable[[int], str] = str,
         wake: Callable[[], None] = lambda: None,
     ) -> None:
         """`wake` is called, from any thread, when a plug-in has made work for another step."""
@@ -77,7 +79,9 @@ class Core:
             ledger, scheduler, policies, config.scheduler.policy, metadata["policy"]
         )
         self.queues = queues = Queues(ledger, config, scheduler, metadata["queues"])
-        self.allocation = allocation = Allocation(scheduler, queues, config.scheduler)
+        self.begin(now)
+        self.users = users = Users(ledger, config, queues, username)
+        self.allocation = allocation = Allocation(scheduler, queues, users, config.scheduler)
         self.registry = registry = NodeRegistry(
             ledger, allocation, config.resources, saved.metadata
         )
@@ -117,7 +121,6 @@ class Core:
         self.jobs = ledger.jobs
         self.scheduling = self.prefetching = True
         self._scheduler_has_more = False
-        self.begin(now)
         self._restore(saved)
 
     @property
@@ -128,6 +131,7 @@ class Core:
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
         self.jobs.update((job.id, job) for job in saved.jobs)
+        self.users.restore(saved.metadata)
         self.allocation.hello(
             map(self.registry.spec_of, self.nodes.known.values()), self.jobs.values()
         )
@@ -155,7 +159,12 @@ class Core:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
         self.rule_sets.skip_unreachable()
         self.workflows.act_on_verdicts()
+        if self.users.in_use:
+            self.users.catch_up()
         self._schedule()
+        if self.users.in_use:
+            self.users.end_step()
+            self._scheduler_has_more |= self.scheduling and self.allocation.has_news
         step, self._ledger.step = self._ledger.step, Step()
         step.orders = [(rank, order) for rank, order in step.orders if self._still_due(rank, order)]
         return step

@@ -38,6 +38,7 @@ class InvariantChecker:
         self._check_launches(core, step)
         _check_prefetch(core)
         check_resources(core)
+        _check_users(core, step)
         for job, event in step.events:
             if isinstance(event, (events.Alloc, events.Grow)) and job.running:
                 _check_groups(core, job)
@@ -93,6 +94,16 @@ def _check_groups(core: Core, job: Job) -> None:
         names = {core.registry.groups.with_provider(node).get(level) for node in nodes}
         assert None not in names, f"a job has a node that is in no {level}"
         assert len(names) <= most, f"a job lies in more than {most} of the level {level}"
+
+
+def _check_users(core: Core, step: Step) -> None:
+    if core.users.shares:
+        core.users.shares.check_rates()
+    if core.users.limits:
+        grants = (job for job, e in step.events if isinstance(e, (events.Alloc, events.Grow)))
+        core.users.limits.check(core.jobs.values(), grants)
+    for pending in core.allocation.pending_queues():
+        pending.check()
 
 
 def _check_prefetch(core: Core) -> None:

@@ -27,6 +27,7 @@ Hello = TypedDict(
 Backup = TypedDict("Backup", {"nests_in_use": list[tuple[str, str]]})
 Resources = TypedDict("Resources", {"nodes": list[Tree], "pools": Tree, "config": Tree})
 Providers = TypedDict("Providers", {"providers": list[Tree]})
+Shares = TypedDict("Shares", {"shares": list[Tree] | None})  # None if fair share is off
 Queues = TypedDict("Queues", {"queues": list[Tree], "scheduler": Tree})
 Stats = TypedDict("Stats", {"counts": Sequence[tuple[str, str, int]], "resources": Tree})
 Appetite = TypedDict("Appetite", {"nodes": int, "more": int, "idle": list[str]})

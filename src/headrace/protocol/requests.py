@@ -60,6 +60,10 @@ class DescribeResources(Request["replies.Resources"]):
     pass
 
 
+class DescribeShares(Request["replies.Shares"]):
+    pass
+
+
 class DescribeProviders(Request["replies.Providers"]):
     pass
 
@@ -174,6 +178,15 @@ class CancelAll(Request["replies.Count"]):
     statuses: list[str]
     note: str = ""
     dry_run: bool = False
+
+
+class SetUrgencies(Request["replies.Count"]):
+    """Of all the pending jobs that match."""
+
+    urgency: int
+    userid: int | None
+    dag: str | None = None
+    name: str | None = None
 
 
 class Watch(Request["replies.Watch"]):

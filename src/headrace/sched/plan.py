@@ -110,6 +110,10 @@ class Plan:
             self._frees += bool(reservation.hold)
             self._set_hold(reservation, None)
 
+    def reorder(self, request: ResourceRequest) -> None:
+        if reservation := self._reservations.get(request.id):
+            reservation.order = request.order
+
     def start_of(self, request_id: int) -> float | None:
         hold = self.timeline.reserved.get(request_id)
         return hold.start if hold else None

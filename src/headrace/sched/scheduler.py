@@ -76,6 +76,7 @@ class Scheduler:
         self._timed: list[ResourceRequest] = []  # with a time to start at, or that overlap others
         self._policy: SchedulingPolicy | None = None
         self.backfills = self.reorders = False  # what the policy may do
+        self.one_at_a_time = False  # whether `schedule` stops at its first grant
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
         self._queues: dict[str, list[ResourceRequest]] = {}
@@ -158,6 +159,19 @@ class Scheduler:
             self._remove(self._requests[request_id])
         self.mark_dirty()
 
+    def reorder(self, orders: Mapping[int, int]) -> None:
+        """Gives each request a new order. One that is overtaken loses its reservation."""
+        least_behind = math.inf
+        for request in sorted(self._requests.values(), key=_ORDER, reverse=True):
+            if (order := orders[request.id]) > least_behind:
+                self._plan.unreserve(request.id)
+            least_behind = min(least_behind, order)
+            object.__setattr__(request, "order", order)  # it is frozen only for policies
+            self._plan.reorder(request)
+        for queue in (self._timed, *self._queues.values()):
+            queue.sort(key=_ORDER)
+        self.mark_dirty()
+
     def assume(self, grant: Grant) -> None:
         """These resources are held, though no request was made for them."""
         self._pool.take(grant.resources.nodes)
@@ -222,7 +236,7 @@ class Scheduler:
         answers = self._turn_away(now)
         self._plan.begin(now)
         for start in list(self._awaited.values()):
-            if self._loans.is_clear(start.found.claim):
+            if self._loans.is_clear(start.found.claim) and not (self.one_at_a_time and answers):
                 answers.append(self._grant(self._awaited.pop(start.request.id), now, waited=True))
         for request in tuple(self._timed):
             if request.start_at > now or not self._start(request, now, None, answers):
@@ -236,6 +250,7 @@ class Scheduler:
                 break
             finally:
                 cycle.queue = ()
+        self.dirty |= self.one_at_a_time and bool(answers)
         return answers
 
     # Queries. A set of nodes is an integer with a bit for each rank.
@@ -406,7 +421,7 @@ class Scheduler:
         self, request: ResourceRequest, now: float, scheduling: Tree | None, answers: list[Answer]
     ) -> bool:
         """The grant goes to `answers`, unless it has to wait for loans to be repaid."""
-        if request.id not in self._requests:
+        if request.id not in self._requests or (self.one_at_a_time and answers):
             return False
         for index, shape in enumerate(request.shapes):
             if found := self._plan.fit_now(request, shape):

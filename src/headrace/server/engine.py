@@ -21,6 +21,7 @@ from headrace.store.reserve import Reserve
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
+from headrace.system.users import username
 
 _CLOCK_STEP_SECONDS = 1.0
 _LEAST_BACKOFF_SECONDS = 1.0
@@ -52,13 +53,14 @@ class Engine:
         now = time.time()
         self._clock_offset = now - time.monotonic()
         core = Core(
-            self._settings.config,
+            self._settings.config_in_effect,
             store.workflows,
             store.id_generator(now),
             store.saved(),
             now,
             policies=Installed(SCHEDULERS),
             schemes=Installed(DEPENDENCY_SCHEMES),
+            username=username,
             wake=self._wake_unless_backing_off,
         )
         self.core = CoreFace(core)

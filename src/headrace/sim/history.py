@@ -29,9 +29,11 @@ def read_history(
     documents: dict[int, Any] = {}
 
     @cache
-    def template(key: int, duration: float, queue: str | None) -> Template:
+    def template(key: int, duration: float, queue: str | None, bank: str | None) -> Template:
         whole = read_template(documents[key])
-        return Template(shape=whole.shape, tasks=whole.tasks, duration=duration, queue=queue)
+        return Template(
+            shape=whole.shape, tasks=whole.tasks, duration=duration, queue=queue, bank=bank
+        )
 
     jobs, skipped = [], 0
     for infos, templates in pages:
@@ -45,7 +47,7 @@ def read_history(
                 str(info.id),
                 info.t_sched,
                 min(runtime, info.duration or runtime),
-                template(key, info.duration, info.queue),
+                template(key, info.duration, info.queue, info.bank),
                 info.name,
                 info.userid,
                 info.urgency or DEFAULT,

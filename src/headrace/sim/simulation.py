@@ -60,6 +60,7 @@ class Simulation:
         *,
         keep_events: bool = False,
         check: bool = False,
+        username: Callable[[int], str] = str,
     ) -> None:
         self.runs: list[Run] = []
         self.skipped = workload.skipped
@@ -72,7 +73,7 @@ class Simulation:
         self.now = now = workload.jobs[0].submit if workload.jobs else workload.epoch
         config = msgspec.structs.replace(workload.config, scheduler=scheduler)
         records, ids = cast(Records, _NoRecords()), IdGenerator(now)
-        core = Core(config, records, ids, Saved(), now, policies=policies)
+        core = Core(config, records, ids, Saved(), now, policies=policies, username=username)
         core.prefetching = False
         self.core = CoreFace(core)
         self._check = partial(InvariantChecker().after_step, core) if check else None
@@ -132,6 +133,7 @@ class Simulation:
     def _submit(self, job: SimulatedJob) -> None:
         try:
             self.core.queues.check_admissible(job.template)
+            self.core.users.check_submit(job.userid, [job.template])
         except RefusedError:
             self.skipped += 1
             return

@@ -83,7 +83,12 @@ def read_swf(data: bytes, processors: int | None = None, node_cores: int | None 
     ]
     nodes = _nodes(processors // block, node_cores or processors // block)
     return Workload(
-        nodes=nodes, jobs=jobs, epoch=epoch, skipped=total - len(jobs), warnings=warnings
+        nodes=nodes,
+        jobs=jobs,
+        epoch=epoch,
+        skipped=total - len(jobs),
+        block=block,
+        warnings=warnings,
     )
 
 

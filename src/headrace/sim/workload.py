@@ -26,5 +26,6 @@ class Workload:
     jobs: list[SimulatedJob]  # in the order of submission
     epoch: float  # the time that is 0 in the trace
     skipped: int = 0
+    block: int = 1  # how many of the trace's processors a core stands for
     config: Config = field(default_factory=Config)
     warnings: list[str] = field(default_factory=list)

@@ -204,3 +204,24 @@ def test_a_malleable_job_follows_amdahl_and_pays_for_each_resize(simulate):
     summary, starts = simulate(crowded.encode(), "--malleable=1", "--check")
     done = 100 / 0.7 + 70 / 0.8  # on four cores, and on three after a pause
     assert (starts["2"], summary["makespan"]) == (100, pytest.approx(230 + (1000 - done) * 0.7))
+
+
+def flood_then_one():
+    """User 1 queues four jobs for the one processor, and user 2 then queues one."""
+    *flood, last = swf([(0, 10, 1, 10)] * 4 + [(5, 10, 1, 10)], "; MaxProcs: 1\n").splitlines()
+    return b"\n".join([*flood, last.replace(b" 1 1 1 ", b" 1 2 1 ")])
+
+
+def test_fair_share_goes_by_the_traces_users(simulate):
+    assert simulate(flood_then_one())[1]["5"] == 40
+    assert simulate(flood_then_one(), "--fair-share", "--check")[1]["5"] == 10
+
+
+def test_banks_and_limits_come_from_a_configuration(simulate, tmp_path):
+    config = tmp_path / "users.toml"
+    config.write_text("banks.idle = { shares = 0, users = { 2 = 1 } }\n[node]")
+    assert simulate(flood_then_one(), f"--users-config={config}")[1]["5"] == 40
+    assert "leaves out these tables: node" in simulate.stderr
+    config.write_text("policy.limits.per-user = { running-jobs = 1, active-jobs = 2 }")
+    summary, starts = simulate(swf([(0, 10, 1, 10)] * 3), f"--users-config={config}", "--check")
+    assert (starts, summary["skipped"]) == ({"1": 0, "2": 10}, 1)

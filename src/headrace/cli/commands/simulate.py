@@ -14,13 +14,16 @@ import os
 import sys
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from headrace.cli.arguments.selection import past_time
 from headrace.cli.console import Args, Parser, UsageError, count, warn
 from headrace.cli.display.columns import print_columns
 from headrace.client import listing
-from headrace.client.files import naming, read_bytes
+from headrace.client.files import naming, read_bytes, read_text
 from headrace.client.instance import connect, pool_of
-from headrace.config.settings import read_settings
+from headrace.config.fair_share import FairShareConfig
+from headrace.config.settings import Config, parse_config, read_settings
 from headrace.core.queue.policy_choice import make_policy
 from headrace.protocol import requests
 from headrace.sim.history import read_history
@@ -30,6 +33,7 @@ from headrace.sim.simulation import Run, Simulation
 from headrace.sim.swf import read_swf
 from headrace.sim.workload import Workload
 from headrace.system.plugins import SCHEDULERS, Installed
+from headrace.system.users import username
 from headrace.views.page.saving import save
 
 _FORMATS = {"jobs": ",", "skipped": ",", "mean_bounded_slowdown": ",.2f", "utilization": ".1%"}
@@ -46,6 +50,9 @@ def configure(parser: Parser) -> None:
     text = "how many jobs the scheduler sees (default: 32), or with 0 all"
     add("--queue-depth", type=count, default=32, metavar="N", help=text)
     add("--aging", metavar="DURATION", help="the wait that counts as one level of urgency")
+    parser.flag("--fair-share", help="order the users' jobs by fair share")
+    text = "take [fair-share], [banks] and [policy.limits.per-user] from this configuration"
+    add("--users-config", metavar="FILE", help=text)
     add("--malleable", type=float, default=0, metavar="F", help="make this share of jobs malleable")
     text = "the seed for choosing the malleable jobs (default: 0)"
     add("--seed", type=int, default=0, metavar="N", help=text)
@@ -76,6 +83,7 @@ def run(args: Args) -> None:
     workload = _from_history(args) if args.history else _from_trace(args)
     for warning in workload.warnings:
         warn(warning)
+    workload.config = _with_users(workload, args)
     if args.malleable:
         make_malleable(workload, args.malleable, args.seed)
     if args.rack_nodes:
@@ -83,7 +91,12 @@ def run(args: Args) -> None:
     if args.same:
         keep_jobs_in_one_rack(workload, args.rack_nodes)
     simulation = Simulation(
-        workload, scheduler, policies, keep_events=bool(args.report), check=args.check
+        workload,
+        scheduler,
+        policies,
+        keep_events=bool(args.report),
+        check=args.check,
+        username=username if args.history else str,
     )
 
     def page() -> str:
@@ -101,6 +114,24 @@ def run(args: Args) -> None:
     if args.starts:
         save(args.starts, lambda: "".join(_csv(simulation.runs, workload.epoch)))
     _print(simulation.summary(), args.json)
+
+
+def _with_users(workload: Workload, args: Args) -> Config:
+    config = workload.config
+    if args.users_config:
+        text = read_text(args.users_config)
+        with naming(args.users_config):
+            given = read_settings({"config": (table := parse_config(text))}).config
+        if others := sorted(table.keys() - {"fair-share", "banks", "policy"}):
+            warn(f"--users-config leaves out these tables: {', '.join(others)}")
+        per_user = given.policy.limits.per_user
+        if per_user.ncores and workload.block > 1:
+            raise UsageError("a limit on ncores needs --node-cores on a machine as large as this")
+        policy = replace(config.policy, limits=replace(config.policy.limits, per_user=per_user))
+        config = replace(config, fair_share=given.fair_share, banks=given.banks, policy=policy)
+    if args.fair_share and config.fair_share is None:
+        config = replace(config, fair_share=FairShareConfig())
+    return config
 
 
 def _from_trace(args: Args) -> Workload:

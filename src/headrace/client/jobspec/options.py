@@ -99,7 +99,7 @@ class JobOptions(TypedDict, total=False):
     queue: Annotated[str | None, Option(
         "-q --queue NAME", "the queue; where none is configured, only a label", "queue")]
     bank: Annotated[str | None, Option(
-        "-B --bank NAME", "the name of an account, shown in listings", "bank")]
+        "-B --bank NAME", "the bank that it is charged to, for fair share", "bank")]
     cwd: Annotated[PathLike | None, Option(
         "--cwd DIR", "the working directory (default: the current one)",
         apply=values.set_directory, always=True)]

@@ -137,7 +137,11 @@ class Refill:
     # Taking back
 
     def _summary(self, heads: list[Job]) -> tuple[object, ...]:
-        return self._horizon, *((job.priority, job.template.shapes, job.queue) for job in heads)
+        standing_of = self._allocation.order.standing_of
+        return self._horizon, *(
+            (job.priority, job.template.shapes, job.queue, job.userid, standing_of(job).offset)
+            for job in heads
+        )
 
     def _take_back(self, heads: list[Job], heads_are_new: bool) -> None:
         prefetch = self._prefetch
@@ -148,9 +152,12 @@ class Refill:
                 self._recall_for_idle(flow)
 
     def _recall_outranked(self, heads: list[Job]) -> None:
-        prefetch, ids = self._prefetch, []
+        prefetch, order, ids = self._prefetch, self._allocation.order, []
         for head in heads:
-            for job_id in prefetch.outranked_by(head.priority or 0):
+            by_share = (
+                job.id for job in prefetch.jobs.values() if order.precedes_by_share(head, job)
+            )
+            for job_id in (*prefetch.outranked_by(head.priority or 0), *by_share):
                 entry = prefetch.entry_of(job_id)
                 flow = entry.stream.flow if entry else None
                 if entry and flow and self._wanted([head], flow) >> entry.stream.rank & 1:

@@ -19,6 +19,7 @@ class Kind(NamedTuple):
     duration: float
     throttle: str | None
     retries: bool
+    userid: int  # so that passing resources on never takes a user past a limit
 
 
 def kind_of(job: Job) -> Kind | None:
@@ -28,7 +29,7 @@ def kind_of(job: Job) -> Kind | None:
         return None
     throttle = job.bindings and job.bindings.get("throttle")
     name = throttle[0] if throttle else None
-    return Kind(template.shape, job.queue, job.duration, name, template.retry.times > 0)
+    return Kind(template.shape, job.queue, job.duration, name, template.retry.times > 0, job.userid)
 
 
 def _is_as_granted(job: Job) -> bool:

@@ -11,6 +11,7 @@ from headrace.core.core import Core
 from headrace.core.elastic.sizes import units_of
 from headrace.core.face.nodes import NodesFace
 from headrace.core.face.queues import QueuesFace
+from headrace.core.face.users import UsersFace
 from headrace.core.face.workflows import WorkflowsFace
 from headrace.core.job import Job
 from headrace.core.ledger import Step
@@ -27,6 +28,7 @@ class CoreFace:
         self._core = core
         self._forecasts = Forecasts()
         self.controls = core.controls
+        self.users = UsersFace(core)
         self.nodes = NodesFace(core)
         self.queues = QueuesFace(core)
         self.workflows = WorkflowsFace(core)

@@ -22,6 +22,8 @@ from headrace.core.queue.lookahead import CouldStart, startable
 from headrace.core.queue.order import Order, start_at_of
 from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import Queues
+from headrace.core.users.limits import UserLimits
+from headrace.core.users.users import Users
 from headrace.model.resources.amount import Claim, Place, amount_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
@@ -35,14 +37,18 @@ _TIMED = " "
 
 
 class Allocation:
-    def __init__(self, scheduler: Scheduler, queues: Queues, config: SchedulerConfig) -> None:
+    def __init__(
+        self, scheduler: Scheduler, queues: Queues, users: Users, config: SchedulerConfig
+    ) -> None:
         self.scheduler = scheduler
         self._queues = queues
         self._depth = config.queue_depth or 2**63
-        order = Order(seconds_in(config.aging))
-        self._key = order.key
+        self._shares, self._limits = shares, limits = users.shares, users.limits
+        self.order = order = Order(seconds_in(config.aging), shares.account_of if shares else None)
+        self._key, allows = order.key, limits.allows if limits else None
+        scheduler.one_at_a_time = limits is not None  # any grant may bring its user to a limit
         self._request_ids = count(1)
-        self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order))
+        self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order, allows))
         self._asked: dict[int, Job] = {}  # by request id
         self._request_of: dict[int, int] = {}  # these two by job id
         self._grant_of: dict[int, int] = {}
@@ -106,6 +112,10 @@ class Allocation:
 
     def eligible(self) -> Iterator[Job]:
         """Every queued job that only lacks resources, in no order."""
+        jobs = self._in_started_queues()
+        return self._limits.within(jobs) if self._limits else jobs
+
+    def _in_started_queues(self) -> Iterator[Job]:
         for name, pending in self._pending.items():
             if self._queues.stopper_of(self._queues.rules.get(name) or QueueRules()) is None:
                 for jobs in (pending.asked, pending.deferred, *(e.jobs for e in pending.lanes())):
@@ -128,6 +138,8 @@ class Allocation:
     @property
     def has_news(self) -> bool:
         """Whether asking for answers again might give some."""
+        if self._limits and (self._limits.gained or self._limits.released):
+            return True
         news = self.scheduler.dirty or self._looking_ahead
         return news and bool(self._asked) and not self.scheduler.fault
 
@@ -172,7 +184,12 @@ class Allocation:
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
         span = now, max(until - now, 0)
-        return self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)
+        if self._limits and not self._limits.allows_loan(job, shape):
+            return None
+        loan = self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)
+        if loan and self._limits:
+            self._limits.grant(job, loan)
+        return loan
 
     def keep(self, job: Job, claim: Claim) -> None:
         self.scheduler.keep(self._grant_id(job), claim)
@@ -193,6 +210,8 @@ class Allocation:
         if least_priority:
             for job in [job for job in self._asked.values() if _is_below(job, least_priority)]:
                 self.enqueue(job)
+        if self._shares and self._shares.rank():
+            self._reorder()
         run = 1  # how many of a lane to offer at once; it doubles for as long as they start
         while True:
             if not (answers := self._decide(now, least_priority)):
@@ -206,8 +225,27 @@ class Allocation:
                     yield job, answer if isinstance(answer, Grant) else answer.reason
             self._look_again()
 
+    def _reorder(self) -> None:
+        for pending in self._pending.values():
+            pending.reorder()
+        self.scheduler.reorder({key: self._key(job) for key, job in self._asked.items()})
+
+    def _follow_limits(self, limits: UserLimits) -> None:
+        """Asks no longer for what a user may not have now, and again for what one may."""
+        if limits.gained:
+            for job in [job for job in self._asked.values() if job.userid in limits.gained]:
+                if not limits.allows(job) or limits.is_cut(job):
+                    self.enqueue(job)
+        for userid in limits.released:
+            for pending in self._pending.values():
+                pending.unpark(userid)
+        limits.gained.clear()
+        limits.released.clear()
+
     def _decide(self, now: float, least_priority: int) -> list[Answer]:
         scheduler = self.scheduler
+        if self._limits:
+            self._follow_limits(self._limits)
         if scheduler.dirty:
             for pending in self._pending.values():
                 if pending.offered:
@@ -263,6 +301,8 @@ class Allocation:
         job = self._asked.pop(answer.id)
         self.pending_of(job).discard(job)
         del self._request_of[job.id]
+        if self._limits and isinstance(answer, Grant):
+            self._limits.grant(job, answer.resources)
         if isinstance(answer, Deferral):
             self.pending_of(job).deferred[job.id] = job
         elif isinstance(answer, Grant) and not job.running:
@@ -287,7 +327,7 @@ class Allocation:
                 if least_priority and _is_below(job, least_priority):
                     break
                 full = len(pending.asked) - len(pending.offered) >= depth
-                if full and not (worst := pending.outranked_by(job)):
+                if full and not (worst := pending.outranked()):
                     break
                 pending.promote(job)
                 if worst:
@@ -311,6 +351,8 @@ class Allocation:
         elif job.attempt and shapes[0].grouping.is_split_at_will:
             shapes = tuple(shape.grouped(rejoins=True) for shape in shapes)
         first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
+        if self._limits:
+            first, *others = (self._limits.cut(job, shape) for shape in (first, *others))
         return ResourceRequest(
             *(job.id, job.userid, job.priority or 0, job.t_submit, seconds),
             rules.parent or rules.name,

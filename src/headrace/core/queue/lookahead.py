@@ -31,11 +31,13 @@ def startable(
     for likeness in list(islice(pending.likenesses.values(), count)):
         pending.likenesses.move_to_end(likeness.name)
         if likeness.cores <= free_cores:
-            jobs += islice(_startable_among(likeness, could_start), users)
+            jobs += islice(_startable_among(pending, likeness, could_start), users)
     return sorted(jobs, key=pending.key)
 
 
-def _startable_among(likeness: Likeness, could_start: CouldStart) -> Iterator[Job]:
+def _startable_among(
+    pending: PendingQueue, likeness: Likeness, could_start: CouldStart
+) -> Iterator[Job]:
     """Of each lane in turn its head, or else its shortest job."""
     example = next(iter(likeness.lanes.values())).head
     longest_fit, shortest_misfit = 0.0, math.nan
@@ -54,8 +56,11 @@ def _startable_among(likeness: Likeness, could_start: CouldStart) -> Iterator[Jo
         return
     shortest = math.inf
     for lane in sorted(likeness.lanes.values(), key=attrgetter("key")):
-        if fits(length_of(job := lane.head)) or fits(length_of(job := lane.shortest())):
+        if not pending.admits(lane):
+            shortest = likeness.shortest
+        elif fits(length_of(job := lane.head)) or fits(length_of(job := lane.shortest())):
             shortest = likeness.shortest
             yield job
-        shortest = min(shortest, length_of(job))
+        else:
+            shortest = min(shortest, length_of(job))
     likeness.shortest = shortest

@@ -5,6 +5,8 @@ its key without the standing. That does not change while it waits, so a change o
 reorders whole lanes, and visits no job.
 """
 
+from collections.abc import Callable
+
 from headrace.core.job import Job
 from headrace.model.job.urgency import MAX_PRIORITY
 
@@ -22,16 +24,24 @@ class Standing:
     def __init__(self) -> None:
         self.offset = 0  # to add to a place
 
+    def move_to(self, position: int) -> bool:
+        """Returns whether that is a change. The queues must then be reordered."""
+        before, self.offset = self.offset, position << ID_BITS
+        return self.offset != before
+
 
 EQUAL = Standing()  # that of all jobs, without fair share
 
 
 class Order:
-    def __init__(self, aging_seconds: float) -> None:
+    def __init__(self, aging_seconds: float, shares: Callable[[Job], Standing] | None) -> None:
         self._aging_ms = round(aging_seconds * 1000)
+        self._shares = shares
+        # Shares decide only within a level, so with them a job's age counts in whole levels.
+        self._level_ms = self._aging_ms if shares else 1
 
     def standing_of(self, job: Job) -> Standing:
-        return EQUAL
+        return self._shares(job) if self._shares and not start_at_of(job) else EQUAL
 
     def place(self, job: Job) -> int:
         """All jobs age alike, so aging never reorders those queued."""
@@ -39,11 +49,16 @@ class Order:
             return -1 << _LEVEL_SHIFT | job.id
         level = MAX_PRIORITY - (job.priority or 0)
         if self._aging_ms:
-            level = level * self._aging_ms + int((job.t_sched or 0) * 1000)
+            level = (level * self._aging_ms + int((job.t_sched or 0) * 1000)) // self._level_ms
         return level << _LEVEL_SHIFT | job.id
 
     def key(self, job: Job) -> int:
         return self.place(job) + self.standing_of(job).offset
+
+    def precedes_by_share(self, job: Job, other: Job) -> bool:
+        if self.standing_of(job).offset >= self.standing_of(other).offset:
+            return False
+        return self.place(job) >> _LEVEL_SHIFT == self.place(other) >> _LEVEL_SHIFT
 
 
 def start_at_of(job: Job) -> float:

@@ -82,7 +82,7 @@ class Queues:
             raise RefusedError(f"{called(rules.name)} allows {limit} at most, {asked}")
         if not (rules.least or rules.most):
             return
-        for key, count in self._counts(shape, rules).items():
+        for key, count in self.least_of(shape, rules).items():
             for bounds, word, sign in ((rules.most, "most", 1), (rules.least, "least", -1)):
                 if key in bounds and sign * count > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
@@ -127,13 +127,13 @@ class Queues:
         size = shape.parts[0].size
         if size.fixed:
             return shape
-        for key, count in self._counts(shape, rules).items():
+        for key, count in self.least_of(shape, rules).items():
             if key in rules.most and count:
                 most = max(rules.most[key] * size.minimum // count, size.minimum)
                 size = size._replace(maximum=min(size.maximum, most))
         return shape.sized(size)
 
-    def _counts(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
+    def least_of(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
         """The least that the job would take of what a queue can limit."""
         amount, _, nodes = shape.least
         sizes = self._scheduler.node_sizes(both(shape.requirement, rules.requirement))

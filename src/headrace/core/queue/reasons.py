@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from headrace.core.core import Core
 from headrace.core.job import Job
+from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import called
+from headrace.core.users.fair_share import FairShare
 from headrace.formats import duration, hostlist
 from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
@@ -32,6 +34,7 @@ class Reasons:
         self._core = core
         self._now = now
         self._by_shape: dict[tuple[Shape, int], Reason] = {}
+        self._heads: dict[PendingQueue, Job | None] = {}
 
     def of(self, job: Job) -> Reason:
         """For a job in SCHED."""
@@ -58,19 +61,40 @@ class Reasons:
         if fault := core.scheduler.fault:
             cure = "`headrace sched load NAME` resumes it"
             return Reason("no-scheduler", f"waits because scheduling stopped: {fault}; {cure}")
+        return self._in_started_queue(job)
+
+    def _in_started_queue(self, job: Job) -> Reason:
+        core = self._core
         if not job.attempt and (start_at := job.template.timing.start_at) > self._now:
             text = f"waits for its --start-at, in {duration.encode(start_at - self._now)}"
             estimate = core.allocation.estimate(job, self._now)
             if estimate and estimate > start_at + 1:
                 text += f", but others may make it {duration.encode(estimate - start_at)} late"
             return Reason("start-at", text, estimate)
+        if (limits := core.users.limits) and (excess := limits.excess(job)):
+            return Reason("user-limit", limits.describe(job, excess))
         if core.allocation.is_awaited(job):
             return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
         key = core.queues.shape_of(job), core.scheduler.nodes_lasting(self._now, job.duration)
         if key not in self._by_shape:
             self._by_shape[key] = self._for_shape(*key)
         reason = self._by_shape[key]
+        if reason.in_turn and core.users.shares:
+            reason = self._with_share(core.users.shares, job, reason)
         return reason._replace(estimate=core.allocation.estimate(job, self._now))
+
+    def _with_share(self, shares: FairShare, job: Job, reason: Reason) -> Reason:
+        allocation = self._core.allocation
+        if (pending := allocation.pending_of(job)) not in self._heads:
+            self._heads[pending] = pending.head()
+        if not ((head := self._heads[pending]) and allocation.order.precedes_by_share(head, job)):
+            return reason
+        own, other = shares.account_of(job), shares.account_of(head)
+        factors = f"{own.name} has the factor {own.factor:.3g}, "
+        factors += f"and {other.name} has {other.factor:.3g}"
+        return reason._replace(
+            kind="fair-share", text=f"{reason.text}, with a lower fair share ({factors})"
+        )
 
     def _for_shape(self, shape: Shape, lasting: int) -> Reason:
         scheduler, needs = self._core.scheduler, describe_needs(shape)

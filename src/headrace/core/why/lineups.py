@@ -33,7 +33,8 @@ class Ahead(NamedTuple):
 class _Lineup:
     """It holds ids and not jobs, which would stay in memory after their end."""
 
-    def __init__(self, inquiry: Inquiry) -> None:
+    def __init__(self, inquiry: Inquiry, queue: PendingQueue) -> None:
+        self.queue, self.reorderings = queue, queue.reorderings
         self.keys: list[int] = []
         self.ids: list[int] = []
         self.work = [0.0]  # before each job, as far as the first whose runtime is not known
@@ -46,6 +47,7 @@ class _Lineup:
         events = inquiry.history.event_count() - self.made_at
         return (
             len(self.ids) > max(_SHORT_QUEUE, events * _JOBS_AN_EVENT)
+            and self.reorderings == self.queue.reorderings
             and self.nodes_up == inquiry.core.scheduler.nodes_up()
         )
 
@@ -87,7 +89,7 @@ class Lineups:
     def _renew(self, inquiry: Inquiry, queue: PendingQueue) -> Iterator[None]:
         if queue in self._of_queue and self._of_queue[queue].serves(inquiry):
             return
-        lineup, by_key = _Lineup(inquiry), dict[int, Job]()
+        lineup, by_key = _Lineup(inquiry, queue), dict[int, Job]()
         for jobs in _slices(queue.in_line()):
             by_key.update(zip(map(queue.key, jobs), jobs, strict=True))
             yield

@@ -40,6 +40,10 @@ class Usage:
                 nodes += max(0.0, time - since)
         self.seconds = to_microseconds(cores), to_microseconds(gpus), to_microseconds(nodes)
 
+    @property
+    def cores_charged(self) -> int:
+        return sum(len(share.cores) for share, _ in self._charged.values())
+
     def seconds_by(self, time: float) -> Seconds:
         """What the job would have used if it released everything then."""
         if not self._charged:

@@ -7,7 +7,8 @@ from msgspec import Raw
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.tree import merged
-from headrace.model.job.states import ACTIVE, parse_statuses
+from headrace.model.job.states import ACTIVE, PENDING, parse_statuses
+from headrace.model.job.urgency import parse_urgency
 from headrace.model.jobspec.check import check_label
 from headrace.model.jobspec.updates import QUEUE_PATH
 from headrace.protocol import replies, requests
@@ -58,6 +59,34 @@ def set_urgency(context: Context, call: Call, request: requests.SetUrgency) -> r
     return {"before": before}
 
 
+@writes(requests.SetUrgencies)
+def set_urgencies(
+    context: Context, call: Call, request: requests.SetUrgencies
+) -> Waiting[replies.Count]:
+    engine, urgency, caller = context.engine, parse_urgency(request.urgency), call.client.userid
+    owner = caller if request.userid is None else request.userid
+    dag = None if request.dag is None else engine.core.workflows.find_dag(owner, request.dag)
+    chosen = [
+        job.id
+        for job in engine.core.jobs.values()
+        if job.state in PENDING and request.userid in (None, job.userid)
+        if dag in (None, job.dag) and request.name in (None, job.name)
+    ]
+    if chosen:
+        call.client.quotas.rates.spend(chosen[0], "updates", 0)
+    engine.scheduling_holds += 1  # or a job of a later slice could start before it is held
+    try:
+        for number, job_id in enumerate(chosen, 1):
+            job = engine.core.jobs.get(job_id)
+            if job and job.state in PENDING and job.urgency != urgency:
+                engine.core.controls.set_urgency(job, urgency, caller)
+            if number % _SLICE_JOBS == 0:
+                yield NEXT_STEP
+    finally:
+        engine.scheduling_holds -= 1
+    return {"count": len(chosen)}
+
+
 @writes(requests.Memo)
 def memo(context: Context, call: Call, request: requests.Memo) -> replies.Done:
     job = context.engine.active_job(request.id)
@@ -87,6 +116,7 @@ def update(context: Context, call: Call, request: requests.Update) -> replies.Do
         check_label(value, path)
     if isinstance(queue := request.updates.get(QUEUE_PATH), str):
         check_access(context.engine.core.queues.find(queue), job.userid)
+    context.engine.core.users.check_update(job, request.updates)
     call.client.quotas.rates.spend(job.id, "updates", len(fastjson.dumps(request.updates)))
     context.engine.core.controls.update(job, request.updates)
     return {}

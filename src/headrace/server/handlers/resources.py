@@ -18,7 +18,7 @@ def describe_resources(
 ) -> replies.Resources:
     nodes, links = context.engine.core.nodes, context.agents.links
     enforcing = {rank for rank, link in links.items() if link.hello.enforces_memory}
-    config = context.ownership.settings.config
+    config = context.ownership.settings.config_in_effect
     return {
         "nodes": [
             nodes.describe(rank) | {"enforces_memory": rank in enforcing}
@@ -27,6 +27,7 @@ def describe_resources(
         "pools": nodes.describe_pools(),
         "config": msgspec.to_builtins(
             {"resources": config.resources, "queues": config.queues, "policy": config.policy}
+            | {"banks": config.banks, "fair-share": config.fair_share}
         ),
     }
 

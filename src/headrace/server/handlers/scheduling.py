@@ -1,4 +1,4 @@
-"""Requests about queues and the scheduling policy."""
+"""Requests about queues, shares and the scheduling policy."""
 
 from headrace.formats.text import storable
 from headrace.model.job.states import PENDING, RUNNING
@@ -21,6 +21,13 @@ def describe_queues(
             "fault": queues.fault,
         },
     }
+
+
+@reads(requests.DescribeShares)
+def describe_shares(
+    context: Context, call: Call, request: requests.DescribeShares
+) -> replies.Shares:
+    return {"shares": context.engine.core.users.describe_shares()}
 
 
 @writes(requests.SetQueues)

@@ -49,7 +49,9 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
     admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner)
-    admission.check([checked[index] for index, _, _ in request.jobs])
+    of_jobs = [checked[index] for index, _, _ in request.jobs]
+    admission.check(of_jobs)
+    engine.core.users.check_submit(call.client.userid, of_jobs)
 
     environments = _store_environments(jobspecs, request)
     templates = [

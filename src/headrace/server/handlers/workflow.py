@@ -69,6 +69,8 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[repl
         for original in filter(None, map(engine.store.job, chosen)):
             queues.require_enabled(queues.of(original))
             check_access(queues.of(original), original.userid)
+    if engine.core.users.are_limited:
+        engine.core.users.check_reruns(filter(None, map(engine.store.job, chosen)))
     # Only the first slice is checked, to avoid reading every job twice. A later job whose
     # deadline has passed is rerun, and fails at once.
     for original in filter(None, map(engine.store.job, chosen[:_SLICE_JOBS])):

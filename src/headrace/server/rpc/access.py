@@ -19,7 +19,7 @@ from headrace.system.users import group_names, username
 # Open to all. Their handlers show a guest only its own jobs, or what a listing shows of others'.
 _OPEN = (
     *(requests.Hello, requests.Describe, requests.DescribeQueues, requests.DescribeResources),
-    requests.DescribeProviders,
+    *(requests.DescribeProviders, requests.DescribeShares),
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
     *(requests.Templates, requests.GetNumbers, requests.FindNumber),
@@ -55,6 +55,8 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
             raise _for_the_owner("overlap other jobs")
         if "waitable" in request.flags:
             raise _for_the_owner("submit waitable jobs")
+    elif isinstance(request, requests.SetUrgencies) and request.userid == userid:
+        _check_urgency(request.urgency, DEFAULT)
     elif not (isinstance(request, _OPEN) or _concerns_only(userid, request)):
         raise _for_the_owner("do that")
 

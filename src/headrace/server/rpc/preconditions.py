@@ -31,7 +31,7 @@ _RECALL_THEIR_JOB = (
 _RECALL_ITS_FOLLOWERS = (requests.Update, requests.Grow, requests.Shrink)
 # These may change any job, what it waits for, or where it can run.
 _RECALL_ALL = (
-    *(requests.CancelAll, requests.CancelDag, requests.Rerun),
+    *(requests.CancelAll, requests.CancelDag, requests.Rerun, requests.SetUrgencies),
     *(requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
 )
 # These are the ways out of a full disk, so they may spend the reserve.

@@ -54,6 +54,8 @@ _BY_EXCEPTION = {
 _WHY_ENDED = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory"}
 _WHY_WAITING = {
     "priority": "Priority",
+    "fair-share": "Priority",
+    "user-limit": "QOSResourceLimit",
     "queue-stopped": "PartitionDown",
     "retry-delay": "BeginTime",
     "start-at": "BeginTime",

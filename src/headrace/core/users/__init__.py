@@ -1,0 +1,1 @@
+"""Fairness between users: their shares of the machine, and the limits on each."""
