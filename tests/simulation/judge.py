@@ -126,6 +126,11 @@ class Judge:
                     other = users.setdefault(unit, task)
                     same = (other.job, other.attempt) == (task.job, task.attempt)
                     assert same, f"{task} shares {unit} with {other}"
+            used = Counter()
+            for task in daemon.machine.tasks.values():
+                used.update(task.gpu_shares)
+            for gpu, total in used.items():
+                assert total < 1.00001 and gpu not in users, f"GPU {gpu} is overcommitted"
 
     def _task_started(self, task):
         siblings = self.tasks[task.job, task.attempt]

@@ -21,7 +21,7 @@ def draw_jobs(cluster, earlier):
         copies, seconds = pick([14, 24]), pick([0.002, 0.01, 0.03])
         options["time_limit"] = pick([None, None, 30])
         habits["lines"] = pick([0, 0, 0, 1])
-        options |= pick([{}, {}, {"gpus_per_task": scenario.gpus or None}, {"nodes": 1}])
+        options |= pick([{}, {}, _gpu(world, scenario), {"nodes": 1}])
         if is_chain := world.chance(0.3):
             habits["chain"], habits["failing"] = True, pick([0, 0, 0.05])
             options = {"time_limit": options["time_limit"], "retries": None}
@@ -49,10 +49,14 @@ def draw_jobs(cluster, earlier):
     return build_template(options), copies, program("task", seconds, **habits)
 
 
+def _gpu(world, scenario):
+    return {"gpus_per_task": world.random.choice([1, 0.5, 0.3])} if scenario.gpus else {}
+
+
 def _size(world, scenario):
     pick, nodes, cores = world.random.choice, scenario.nodes, scenario.cores
     sizes = [{}, {}, {"ntasks": min(3, nodes * cores)}, {"cores_per_task": min(2, cores)}]
-    sizes += [{"nodes": min(2, nodes)}, {"nodes": nodes}, {"gpus_per_task": scenario.gpus or None}]
+    sizes += [{"nodes": min(2, nodes)}, {"nodes": nodes}, _gpu(world, scenario)]
     rule = pick([{}, {"same": "rack"}, {"spread": "rack"}]) if scenario.racks else {}
     if "same" in rule:
         most = max(map(scenario.racks.count, scenario.racks))

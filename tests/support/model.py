@@ -65,7 +65,8 @@ class Model:
         policy="fcfs",
         **more,
     ):
-        """`more` has `memory` and `sockets` for each node, and sections of the configuration."""
+        """`more` has each node's `memory`, `sockets` and `gpu_kinds`, and config sections."""
+        self._gpu_kinds = more.pop("gpu_kinds", {})  # by rank
         self._memory, self._sockets = more.pop("memory", 0), more.pop("sockets", ())
         more["policy"] = more.pop("rules", {})  # the table `[policy]`
         scheduler = {"policy": policy, "queue-depth": queue_depth, **more.pop("scheduler", {})}
@@ -258,7 +259,7 @@ class Model:
         agent.linked = True
         for launch in agent.running.values():
             launch.stream = 0
-        self.face.nodes.connected(agent.node)
+        self.face.nodes.connected(agent.node._replace(gpus=self._gpu_kinds.get(rank, ())))
 
     def connect_all(self):
         for rank in self.agents:

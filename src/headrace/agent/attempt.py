@@ -183,6 +183,7 @@ class Attempt:
     def rebind(self, order: Rebind) -> None:
         launch, node = self.launch, self._placement.node
         launch.cores, launch.gpus, launch.memory = order.cores, order.gpus, order.memory
+        launch.gpu_shares = order.gpu_shares
         if memory := self._preparation.memory:
             with contextlib.suppress(OSError):  # it uses more already, so the old limit stays
                 memory.set_limit(order.memory)

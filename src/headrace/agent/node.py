@@ -9,8 +9,10 @@ import msgspec
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.config.settings import PARENT_GROUP, NodeConfig
 from headrace.formats.allocation_id import qualified
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, numa_map
 from headrace.protocol.ticket import read_ticket
+from headrace.system.gpu_tools import describe_gpus
 from headrace.system.machine import find_cores, find_gpus, find_memory
 from headrace.system.numa import find_numa
 from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
@@ -28,6 +30,7 @@ class NodeOptions(msgspec.Struct):
     bind: bool
     cores: int | None = None  # how many to claim, whatever the machine has
     gpus: int | None = None
+    gpu_kinds: tuple[Gpu, ...] = ()  # in a nested instance, as the enclosing one knows them
     memory: int | None = None
     sockets: int | None = None
     cgroup: str | None = None
@@ -73,8 +76,13 @@ class Node:
             each, extra = divmod(len(self.cores), options.sockets)
             self.sockets = tuple(each + (index < extra) for index in range(options.sockets))
         self.gpus = find_gpus() if options.gpus is None else list(map(str, range(options.gpus)))
+        are_real = options.gpus is None
         if options.gpus and options.group and len(found := find_gpus()) >= options.gpus:
             self.gpus = found[: options.gpus]  # a provider's share of those that are visible
+            are_real = True
+        self.gpu_kinds = tuple(Gpu(*fields) for fields in options.gpu_kinds)
+        if are_real and len(self.gpu_kinds) != len(self.gpus):
+            self.gpu_kinds = describe_gpus(self.gpus)
         if options.sockets:  # each of these made-up sockets is a domain, with its share of GPUs
             cores = [index for index, size in enumerate(self.sockets) for _ in range(size)]
             gpus = [gpu * options.sockets // len(self.gpus) for gpu in range(len(self.gpus))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from headrace.formats.jobid import JobID
 from headrace.protocol import replies
@@ -36,6 +37,9 @@ class NodeInfo:
     provider: str | None = None  # the name of the one that supplied it
     allocation: str | None = None  # its id, after the provider's name if that has one
     groups: dict[str, str] = field(default_factory=dict)  # by level, such as its rack
+    # By id, each with its `model` and `memory`, the `part` of it that the instance has, and how
+    # much of it is `free`. `free_gpus` has only those that are free whole.
+    gpus: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def drained(self) -> bool:

@@ -24,8 +24,8 @@ class Stats:
     states: dict[str, int]  # by each state's name in lower case
     cores: int
     cores_used: int
-    gpus: int
-    gpus_used: int
+    gpus: float
+    gpus_used: float
     queues: dict[str, "Stats"] = field(default_factory=dict)
 
 

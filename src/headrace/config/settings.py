@@ -76,6 +76,7 @@ class ResourcesConfig(Section):
     pools: dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]] = field(default_factory=dict)
     groups: dict[str, dict[str, str]] = field(default_factory=dict)  # by level
     node_memory: str | None = None  # overrides what agents detect
+    gpu_memory: str | None = None  # the same, for each GPU
 
     def __post_init__(self) -> None:
         for name, targets in self.properties.items():
@@ -85,6 +86,7 @@ class ResourcesConfig(Section):
             raise ValueError(f"a pool cannot be called {min(taken)}")
         check_groups(self.groups, self.pools)
         parse_size(self.node_memory or "0B")
+        parse_size(self.gpu_memory or "0B")
 
 
 class Nest(Section):

@@ -47,6 +47,7 @@ from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.updates import DURATION_PATH
 from headrace.model.orders import Launch, Order, PrefetchedLaunch, Recall, RunScript
 from headrace.model.resources.amount import counts_of
+from headrace.model.resources.gpus import total
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 from headrace.sched.interface import Grant
@@ -354,11 +355,11 @@ class Core:
         self.workflows.attach(job)
         self._lifecycle.advance(job)
 
-    def used_on(self, rank: int) -> tuple[int, int]:
+    def used_on(self, rank: int) -> tuple[int, float]:
         """How many cores and GPUs are held there."""
         attempts = (job.current for job in self.jobs_on(rank))
         shares = [a.shards[shard].share for a in attempts for shard in a.on_rank[rank]]
-        return sum(len(share.cores) for share in shares), sum(len(share.gpus) for share in shares)
+        return sum(len(share.cores) for share in shares), total(share.ngpus for share in shares)
 
     def compact(self) -> None:
         """Frees memory after many jobs have ended, since a dictionary never shrinks by itself."""

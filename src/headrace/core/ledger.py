@@ -17,6 +17,7 @@ from headrace.formats.tree import Tree
 from headrace.model.job.events import MainEvent
 from headrace.model.job.exec_events import ExecEvent
 from headrace.model.orders import Order
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
 from headrace.model.resources.rset import NodeShare
 
@@ -31,6 +32,7 @@ class Node(NamedTuple):
     group: str = ""  # its allocation
     address: str = ""  # at which other nodes reach it
     numa: NumaMap = UNIFORM  # not stored, since its agent says it in every greeting
+    gpus: tuple[Gpu, ...] = ()  # only in a greeting, after which `NodeGpus` keeps them
 
     @property
     def provider(self) -> str | None:

@@ -167,6 +167,8 @@ def _check_consistent(template: Template) -> None:
         raise RefusedError("a jobspec with rules can depend on jobs and times, not symbols or DAGs")
     if template.others and (template.nests or template.elasticity.malleable):
         raise RefusedError("--or-shape does not go with a malleable job, batch or alloc")
+    if template.shape.share and template.elasticity.malleable:
+        raise RefusedError("a malleable job takes whole GPUs; `job grow` can add shares")
     if template.plan.singleton and not template.name:
         raise RefusedError("the dependency singleton goes by the job's name; give --job-name")
     made = [use.name for use in template.plan.symbols if use.produces]

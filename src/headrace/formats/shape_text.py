@@ -58,7 +58,9 @@ class _Reader:
 
     def _vertex(self, depth: int) -> Tree:
         vertex: Tree = {"type": self._name("a resource's type"), "count": 1}
-        if self._take("="):
+        if vertex["type"] == "gpu" and (share := self._take(r"=\s*(0?\.[0-9]+)")):
+            vertex["count"] = float(share[1])
+        elif self._take("="):
             count = self.expect(_COUNT, "a count")
             try:
                 parsed = parse_count(count)

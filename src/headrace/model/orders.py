@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from headrace.model.resources.gpus import Gpu, Shares
 from headrace.model.resources.layout import TaskGroup
 
 ScriptKind = Literal["prolog", "epilog"]
@@ -60,6 +61,8 @@ class Launch(AboutAttempt):
     providers: tuple[str, ...] = ()  # of all the job's nodes
     stream: int = 0  # whose next job gets its resources when it ends
     after: int = 0  # for a prefetched job: one whose success it depends on
+    gpu_shares: Shares = ()
+    nest_gpus: tuple[Gpu, ...] = ()  # what `gpus` are like, for the instance that the job holds
 
 
 class PrefetchedLaunch(Launch, tag="NextInLine"):
@@ -108,6 +111,7 @@ class Rebind(AboutAttempt):
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
     memory: int
+    gpu_shares: Shares = ()
 
 
 Order = (

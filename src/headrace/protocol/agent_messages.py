@@ -23,6 +23,7 @@ from headrace.model.orders import (
     Signal,
     Terminate,
 )
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
 
 AGENT_PROTOCOL = 3
@@ -56,6 +57,7 @@ class Hello(Message):
     address: str = ""
     number: int = 0  # counts this process's greetings
     numa: NumaMap = UNIFORM
+    gpus: tuple[Gpu, ...] = ()
 
 
 class Reports(Message):

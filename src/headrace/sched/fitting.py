@@ -14,8 +14,11 @@ from headrace.model.resources.amount import (
     covering,
     times_within,
 )
+from headrace.model.resources.gpus import ShareRequest, Shares, partial_gpus
+from headrace.model.resources.rset import claim_of_shares
 from headrace.model.resources.shape import Part, Shape, Slot
 from headrace.sched.free import FreeResources, ranks_in
+from headrace.sched.gpu_packing import nodes_for, pack
 
 # Given a rank and its free amount: the free cores in each socket, as far as that is known.
 FreeSockets = Callable[[int, Amount], Sequence[int]]
@@ -28,6 +31,7 @@ class Piece(NamedTuple):
     slot: Slot
     number: int
     exclusive: bool
+    gpu_shares: Shares = ()
 
 
 class Fit(NamedTuple):
@@ -50,6 +54,8 @@ def fit(
         find = _on_nodes if part.nodes else _anywhere
         if not (found := find(free, part, nodes, sockets, prefer)):
             return None
+        if shape.share:
+            found = [_with_shares(piece, free, shape.share) for piece in found]
         pieces += found
         taken = _claim_of(found, free)
         if several:
@@ -64,6 +70,8 @@ def fit(
 
 def capacities(free: FreeResources, part: Part, nodes: int) -> list[tuple[int, int]]:
     """How many of the part's nodes or slots each of some nodes may hold, and those nodes."""
+    if part.slots[0].share:
+        return _capacities_for_shares(free, part, nodes)
     if part.nodes:
         usable = sum(map(free.classes.__getitem__, covering(free.classes, _need(part.slots))))
         usable &= nodes & free.idle if part.exclusive else nodes
@@ -74,6 +82,20 @@ def capacities(free: FreeResources, part: Part, nodes: int) -> list[tuple[int, i
         each = times_within(amount, need)
         alike[each] = alike.get(each, 0) | free.classes[amount]
     return [(each, usable) for each, members in alike.items() if (usable := members & nodes)]
+
+
+def _capacities_for_shares(free: FreeResources, part: Part, nodes: int) -> list[tuple[int, int]]:
+    (slot,) = part.slots
+    assert slot.share
+    nodes &= sum(nodes_for(free, slot.share))
+    bare = part._replace(slots=(slot._replace(share=None),))
+    alike: dict[int, int] = {}
+    for most, members in capacities(free, bare, nodes):
+        each = slot.number.minimum if part.nodes else 1
+        for rank in ranks_in(members):
+            if units := _count(pack(free, rank, slot.share), most * each) // each:
+                alike[units] = alike.get(units, 0) | 1 << rank
+    return list(alike.items())
 
 
 def take_sockets(free: list[int], slot: Slot) -> list[int] | None:
@@ -103,7 +125,7 @@ def _anywhere(
     if total < slot.number.minimum:
         return []
     room, total = [], 0
-    for rank in _in_order(usable & nodes, prefer):
+    for rank in _in_order(free, slot, usable & nodes, prefer):
         if each := _slots_on(free, rank, slot, sockets):
             room.append((rank, each))
             if (total := total + each) >= slot.number.maximum:
@@ -127,7 +149,9 @@ def _on_nodes(
     usable = sum(map(free.classes.__getitem__, covering(free.classes, need))) if need else nodes
     if (usable := usable & nodes).bit_count() < part.nodes.minimum:
         return []
-    ranks = _in_order(usable, prefer)
+    ranks = _in_order(free, first, usable, prefer)
+    if first.share:
+        ranks = (r for r in ranks if _slots_on(free, r, first, sockets) >= first.number.minimum)
     if any(slot.sockets for slot in part.slots):
         ranks = (rank for rank in ranks if _sockets_suffice(sockets(rank, free[rank]), part.slots))
     chosen = list(islice(ranks, part.nodes.maximum))
@@ -141,16 +165,31 @@ def _on_nodes(
     return [Piece(rank, slot, n, part.exclusive) for rank in chosen for slot, n in numbers]
 
 
-def _in_order(usable: int, prefer: int) -> Iterator[int]:
+def _in_order(free: FreeResources, slot: Slot, usable: int, prefer: int) -> Iterator[int]:
+    if slot.share:
+        sets = (usable & nodes for nodes in nodes_for(free, slot.share))
+        return (r for some in sets for half in (prefer, ~prefer) for r in ranks_in(some & half))
     return chain(ranks_in(usable & prefer), ranks_in(usable & ~prefer))
 
 
 def _slots_on(free: FreeResources, rank: int, slot: Slot, sockets: FreeSockets) -> int:
     most = times_within(free[rank], slot.amount)
+    if slot.share:
+        most = _count(pack(free, rank, slot.share), most)
     if not slot.sockets:
         return most
     cores = list(sockets(rank, free[rank]))
     return next((count for count in range(most) if not take_sockets(cores, slot)), most)
+
+
+def _count(shares: Iterator[tuple[int, int]], most: int) -> int:
+    return len(list(islice(shares, most)))
+
+
+def _with_shares(piece: Piece, free: FreeResources, share: ShareRequest) -> Piece:
+    if piece.exclusive:  # it gets every GPU anyway
+        return piece
+    return piece._replace(gpu_shares=tuple(islice(pack(free, piece.rank, share), piece.number)))
 
 
 def _sockets_suffice(sockets: Sequence[int], slots: Sequence[Slot]) -> bool:
@@ -165,9 +204,12 @@ def _need(slots: Sequence[Slot]) -> Amount:
 
 def _claim_of(pieces: list[Piece], free: FreeResources) -> Claim:
     claim: Claim = {}
-    for rank, slot, number, exclusive in pieces:
+    for rank, slot, number, exclusive, shares in pieces:
         amount = claim.get(rank, NOTHING) + slot.amount * number
         if exclusive:  # with all the cores taken, no other job can come for the rest of the memory
             amount = MEMORY.without(free.size(rank)) + MEMORY.part(amount)
+            shares = partial_gpus(free.gpus.of_node.get(rank, ()))
         claim[rank] = amount
+        if shares:
+            claim |= claim_of_shares(rank, shares)
     return claim

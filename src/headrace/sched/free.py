@@ -2,17 +2,59 @@
 
 A set of nodes is an integer with a bit for each rank. Nodes with the same free amount form one
 class, and a search looks at each class once.
+
+Whole GPUs are an amount of their node, but a share is claimed at its own GPU. While a GPU has any
+share claimed it is open, and its node has one whole GPU less. So the leftovers of several GPUs
+never add up to a whole one, and whatever plans with whole GPUs need not know of shares.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
-from headrace.model.resources.amount import CORES, NOTHING, Amount, Claim, Place, covers
+from headrace.model.resources.amount import (
+    CORES,
+    GPUS,
+    NOTHING,
+    UNITS,
+    Amount,
+    Claim,
+    Place,
+    SharedGpu,
+    covers,
+)
+from headrace.model.resources.gpus import WHOLE, Gpu
 
 _cores_in = CORES.count
+_UNSHARED = UNITS.of(WHOLE)
+_Key = TypeVar("_Key")
+
+
+class GpuTable:
+    """The GPUs of all nodes. Every copy of some free resources has the same table."""
+
+    def __init__(self) -> None:
+        self.of_node: dict[int, tuple[Gpu, ...]] = {}
+        self.by_memory: dict[int, int] = {}  # the nodes, by the memory of their largest GPU
+        self.held_whole: Callable[[int], Collection[int]] = lambda rank: ()  # now, on that node
+
+    def define(self, rank: int, gpus: tuple[Gpu, ...]) -> None:
+        for some in filter(None, (self.of_node.get(rank), gpus)):
+            _toggle(self.by_memory, max(gpu.memory for gpu in some), rank)
+        self.of_node[rank] = gpus
 
 
 class FreeResources:
-    __slots__ = ("_free", "_original", "_sizes", "classes", "cores", "idle")
+    __slots__ = (
+        "_free",
+        "_original",
+        "_sharing",
+        "_sizes",
+        "classes",
+        "cores",
+        "gaps",
+        "gpus",
+        "idle",
+    )
 
     def __init__(self) -> None:
         self._sizes: Claim = {}
@@ -21,6 +63,10 @@ class FreeResources:
         self.classes: dict[Amount, int] = {}  # only of nodes with a free core
         self.idle = 0  # the nodes on which nothing is held
         self.cores = 0  # free on all nodes together
+        self.gpus = GpuTable()
+        self._sharing = 0  # the nodes with an open GPU
+        # The nodes with open GPUs, by the most that any of those has left: as a part, and in bytes.
+        self.gaps: dict[tuple[int, int], int] = {}
 
     def copy(self) -> "FreeResources":
         """Cheap, since it shares unchanged places. So it is stale once the original changes."""
@@ -28,6 +74,7 @@ class FreeResources:
         free._sizes, free._original = self._sizes, self._original
         free._free = {} if self._free is self._original else self._free.copy()
         free.classes, free.idle, free.cores = self.classes.copy(), self.idle, self.cores
+        free.gpus, free.gaps, free._sharing = self.gpus, self.gaps.copy(), self._sharing
         return free
 
     def __getitem__(self, place: Place) -> Amount:
@@ -45,13 +92,39 @@ class FreeResources:
         old, self._sizes[place] = self.size(place), size
         self.add({place: size - old})
 
+    def define_gpus(self, rank: int, gpus: tuple[Gpu, ...]) -> None:
+        """Their number and their parts may change only if nothing is held on the node."""
+        if (old := self.gpus.of_node.get(rank, ())) == gpus:
+            return
+        self._toggle_gap(rank)
+        for index in range(max(len(old), len(gpus))):
+            place, size = SharedGpu(rank, index), UNITS.of(gpus[index].part if gpus[index:] else 0)
+            self._free[place] = self[place] + size - self.size(place)
+            self._sizes[place] = size
+        self.gpus.define(rank, gpus)
+        self._toggle_gap(rank)
+
+    def left_on_gpus(self, rank: int) -> list[int]:
+        """By id. A GPU that is not open has all its parts left, even if a job holds it whole."""
+        ids = range(len(self.gpus.of_node.get(rank, ())))
+        return [UNITS.count(self[SharedGpu(rank, gpu)]) for gpu in ids]
+
+    def opened(self, place: Place) -> Amount:
+        """The whole GPUs that a node lacks because they are open."""
+        if not (self._sharing and isinstance(place, int) and self._sharing >> place & 1):
+            return NOTHING
+        pairs = zip(self.gpus.of_node[place], self.left_on_gpus(place), strict=True)
+        return GPUS.one * sum(left < gpu.part == WHOLE for gpu, left in pairs)
+
     def add(self, claim: Claim, sign: int = 1) -> None:
         free, classes = self._free, self.classes
         for place, amount in claim.items():
             old = free[place] if place in free else self._original.get(place, NOTHING)
-            free[place] = new = old + amount if sign > 0 else old - amount
-            if isinstance(place, str):
+            new = old + amount if sign > 0 else old - amount
+            if not isinstance(place, int):
+                self._set_units(place, old, new)
                 continue
+            free[place] = new
             bit = 1 << place
             if (cores := _cores_in(old)) > 0:
                 self.cores -= cores
@@ -73,6 +146,32 @@ class FreeResources:
     def open_nodes(self) -> int:
         """Those with a free core."""
         return sum(self.classes.values())
+
+    def _set_units(self, place: str | SharedGpu, old: Amount, new: Amount) -> None:
+        if isinstance(place, str):
+            self._free[place] = new
+            return
+        self._toggle_gap(place.rank)
+        self._free[place] = new
+        self._toggle_gap(place.rank)
+        if closes := (new == _UNSHARED) - (old == _UNSHARED):
+            self.add({place.rank: GPUS.one}, closes)
+            self._sharing |= 1 << place.rank
+            if not self.opened(place.rank):
+                self._sharing ^= 1 << place.rank
+
+    def _toggle_gap(self, rank: int) -> None:
+        """Takes the node out of `gaps` before a change, and puts it back after."""
+        pairs = zip(self.gpus.of_node.get(rank, ()), self.left_on_gpus(rank), strict=True)
+        # A share of memory is rounded down, so all that is less than one more part would fit.
+        gaps = [(n, (n + 1) * gpu.memory // WHOLE) for gpu, n in pairs if 0 < n < WHOLE]
+        if gaps:
+            _toggle(self.gaps, (max(gaps)[0], max(memory for _, memory in gaps)), rank)
+
+
+def _toggle(index: dict[_Key, int], key: _Key, rank: int) -> None:
+    if nodes := index.pop(key, 0) ^ 1 << rank:
+        index[key] = nodes
 
 
 def ranks_in(nodes: int) -> Iterator[int]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.model.resources.amount import GPUS
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
 from headrace.model.resources.rset import NodeShare, ResourceSet
 from headrace.model.resources.shape import Shape
@@ -18,6 +19,7 @@ class NodeSpec(NamedTuple):
     closing: bool = False  # it is too near its end for a job that has no time limit
     groups: tuple[tuple[str, str], ...] = ()  # each level that it is in a group of, and that group
     numa: NumaMap = UNIFORM
+    gpus: tuple[Gpu, ...] = ()  # by id; without these, its GPUs are only given whole
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,8 +48,8 @@ class ResourceRequest:
         return self.shape.least.cores
 
     @property
-    def ngpus(self) -> int:
-        return GPUS.count(self.shape.least.amount)
+    def ngpus(self) -> float:
+        return GPUS.exactly(self.shape.least.amount)
 
     @property
     def nnodes(self) -> int:
@@ -79,4 +81,4 @@ Answer = Grant | Denial | Deferral
 
 class NodeState(NamedTuple):
     spec: NodeSpec
-    free: NodeShare
+    free: NodeShare  # with what is left of each shared GPU

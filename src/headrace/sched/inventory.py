@@ -9,6 +9,7 @@ from headrace.model.resources.requirement import describe_requirement, node_test
 from headrace.model.resources.shape import Part, Shape
 from headrace.sched.fitting import fit
 from headrace.sched.free import FreeResources, ranks_in
+from headrace.sched.gpu_packing import pack
 from headrace.sched.interface import NodeSpec
 from headrace.sched.topology import Topology
 
@@ -45,6 +46,7 @@ class Inventory:
             del self.specs[rank]
             self._all &= ~(1 << rank)
         self._empty.resize(rank, size)
+        self._empty.define_gpus(rank, spec.gpus if spec else ())
         self.topology.define(rank, spec)
         self._matching.clear()
         self._fits.clear()
@@ -110,7 +112,14 @@ class Inventory:
         """The ranks that it could use, were they up."""
         down = ranks_in(self.matching(shape.requirement) & ~self.up)
         size = self._empty.size
+        if share := shape.share:
+            down = (rank for rank in down if any(pack(self._empty, rank, share)))
         return [r for r in down if any(covers(size(r), slot.amount) for slot in shape.slots)]
+
+    def largest_gpu(self, requirement: str) -> int:
+        """Its memory, or 0 if that is not known of any."""
+        nodes, by_memory = self.matching(requirement), self._empty.gpus.by_memory
+        return max((memory for memory, some in by_memory.items() if some & nodes), default=0)
 
     def lack_of_pools(self, shape: Shape) -> str | None:
         for name, units in shape.pools:
@@ -155,7 +164,13 @@ class Inventory:
             if not part.nodes and total > sum(have):
                 bare = written(sum(have)).split()[0]
                 return f"it needs {written(total)}, and the instance has {bare}"
-        return self._lack_of_sockets(part, ranks) or self._lack_of_capacity(part, ranks)
+        lacks = self._lack_of_gpu, self._lack_of_sockets, self._lack_of_capacity
+        return next(filter(None, (lack(part, ranks) for lack in lacks)), None)
+
+    def _lack_of_gpu(self, part: Part, ranks: list[int]) -> str | None:
+        if not (share := part.slots[0].share):
+            return None
+        return share.why_none_of([gpu for rank in ranks for gpu in self.specs[rank].gpus])
 
     def _lack_of_sockets(self, part: Part, ranks: list[int]) -> str | None:
         for slot in part.slots:
@@ -171,7 +186,7 @@ class Inventory:
         any_size = Shape((part,)).smallest.sized(Count(1, part.size.minimum))
         found = fit(self._empty, any_size, sum(1 << r for r in ranks), self.sockets_if_idle)
         if part.nodes:
-            fitting = len(found.claim) if found else 0
+            fitting = len({piece.rank for piece in found.pieces}) if found else 0
             such = " of that size" if fitting < len(ranks) else ""
             has = f"{plural(part.size.minimum, 'node')}, and the instance has {fitting}{such}"
         else:

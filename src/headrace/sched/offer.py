@@ -8,6 +8,7 @@ from functools import cached_property
 from headrace.formats import duration
 from headrace.formats.text import plural
 from headrace.model.resources.amount import GPUS, KINDS, Amount, amount_of
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.requirement import describe_requirement, might_hold
 from headrace.model.resources.rset import whole_node
 from headrace.model.resources.shape import Shape
@@ -27,6 +28,7 @@ class Offer:
     hosts: tuple[str, ...] = ()  # if they are known beforehand
     counts: tuple[int | None, ...] = (None,) * len(KINDS)  # on one node, as far as they are known
     sockets: tuple[int, ...] | None = None
+    gpu_memory: int | None = None  # of its largest GPU, once a node has been seen
     # What is known of each property on its nodes, with None for "on some". Others are `unlisted`.
     properties: Mapping[str, bool | None] | None = None
     unlisted: bool | None = None
@@ -64,6 +66,11 @@ class Offer:
         if 0 < self.most_nodes < shape.grouping.shares:
             most = plural(self.most_nodes, "node")
             return f"it must lie {shape.grouping.describe()}, and the instance has {most} at most"
+        if shape.share:
+            gpu = Gpu(memory=_PLENTY[-1] if self.gpu_memory is None else self.gpu_memory)
+            if reason := shape.share.why_none_of([] if self.gpus == 0 else [gpu]):
+                return reason
+            shape = shape.with_shares_as_amounts(self.gpu_memory)
         if not self.most_nodes or (self.sockets is None and any(s.sockets for s in shape.slots)):
             return None
         reason = self._largest.why_never(Shape(shape.parts))

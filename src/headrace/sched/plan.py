@@ -14,7 +14,7 @@ from functools import reduce
 from itertools import count, takewhile
 from operator import or_
 
-from headrace.model.resources.amount import NOTHING, Claim, greater, surplus
+from headrace.model.resources.amount import NOTHING, Claim, greater, is_overdrawn, surplus
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit
 from headrace.sched.free import FreeResources
@@ -46,9 +46,10 @@ class Plan:
     def __init__(self, inventory: Inventory, pool: Pool) -> None:
         self._inventory = inventory
         self._fit, self._fits = inventory.topology.fit, inventory.topology.fits
-        self._free_sockets = pool.free_sockets
+        self._pool, self._free_sockets = pool, pool.free_sockets
         self.timeline = Timeline()
         self.free = self.timeline.free
+        self.free.gpus.held_whole = pool.held_whole
         self.loans = Loans(self.free)
         self.grants: dict[int, Hold] = {}
         self._reservations: dict[int, _Reservation] = {}
@@ -143,6 +144,10 @@ class Plan:
                 found = self._fit(self.free, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
+        if found and shape.share and not self._can_get_gpus(found):
+            if own and request.id not in self.timeline.reserved:
+                self._set_hold(self._reservations[request.id], own)
+            return None
         if found and (met := self._reservations.pop(request.id, None)):
             self._set_hold(met, None)
         return found
@@ -180,6 +185,13 @@ class Plan:
         for hold in trials:
             self.timeline.remove(hold)
         return estimates
+
+    def _can_get_gpus(self, found: Fit) -> bool:
+        """Loans are called in by amount, so no GPU is while a smaller one lies idle beside it."""
+        if self._pool.has_gpus_for(found):
+            return True
+        (spare := self.loans.spare()).add(found.claim, -1)
+        return any(is_overdrawn(spare[place]) for place in found.claim)
 
     def _fit_in_window(self, shape: Shape, duration: float, nodes: int) -> Fit | None:
         end = self._now + (duration or math.inf)

@@ -1,4 +1,4 @@
-"""Picks cores and GPUs by id. Each is free, or held by exactly one grant."""
+"""Picks cores and GPUs by id. Each is free or held by exactly one grant, or is a shared GPU."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -9,6 +9,7 @@ from operator import attrgetter
 from headrace.formats import idset
 from headrace.formats.tree import Tree
 from headrace.model.resources.amount import MEMORY, Amount
+from headrace.model.resources.gpus import WHOLE, Shares, by_gpu
 from headrace.model.resources.numa import by_domain
 from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare
 from headrace.model.resources.shape import Shape
@@ -17,15 +18,21 @@ from headrace.sched.interface import NodeSpec
 
 
 class PoolNode:
-    __slots__ = ("free_cores", "free_gpus", "spec")
+    __slots__ = ("free_cores", "free_gpus", "left", "spec")
 
     def __init__(self, spec: NodeSpec) -> None:
         self.spec = spec
         self.free_cores = list(spec.whole.cores)  # both ascending
-        self.free_gpus = list(spec.whole.gpus)
+        self.free_gpus = list(spec.whole.whole_gpus)
+        self.left = by_gpu(spec.whole.gpu_shares)  # of each GPU that is shared
 
     def free_ids(self) -> NodeShare:
-        return self.spec.whole._replace(cores=tuple(self.free_cores), gpus=tuple(self.free_gpus))
+        left = tuple(sorted((gpu, part) for gpu, part in self.left.items() if part))
+        gpus = tuple(sorted((*self.free_gpus, *dict(left))))
+        return self.spec.whole._replace(cores=tuple(self.free_cores), gpus=gpus, gpu_shares=left)
+
+    def held_whole(self) -> set[int]:
+        return set(self.spec.whole.gpus).difference(self.free_gpus, self.left)
 
     def free_by_socket(self) -> list[list[int]]:
         free = self.free_cores
@@ -40,10 +47,14 @@ class PoolNode:
             lowest = self.free_cores[: number * slot.cores]
             cores = self._pick_by_socket(piece) if slot.sockets else tuple(lowest)
             gpus = tuple(self.free_gpus[: number * slot.gpus])
-        self.take(cores, gpus)
+        self.take(cores, gpus, piece.gpu_shares)
+        gpus = gpus or tuple(sorted(dict(piece.gpu_shares)))
         return SlotShare(slot.label, piece.rank, number * slot.splits, cores, gpus)
 
-    def take(self, cores: Sequence[int], gpus: Sequence[int]) -> None:
+    def take(self, cores: Sequence[int], gpus: Sequence[int], shares: Shares = ()) -> None:
+        for gpu, part in shares:
+            self.left[gpu] = self.left.get(gpu, WHOLE) - part
+            gpus = (*gpus, gpu)
         for free, units in ((self.free_cores, cores), (self.free_gpus, gpus)):
             if free[: len(units)] == list(units):
                 del free[: len(units)]
@@ -51,7 +62,13 @@ class PoolNode:
                 free[:] = sorted(set(free).difference(units))
 
     def give_back(self, share: NodeShare) -> None:
-        for free, units in ((self.free_cores, share.cores), (self.free_gpus, share.gpus)):
+        gpus = share.whole_gpus
+        for gpu, part in share.gpu_shares:
+            self.left[gpu] += part
+            if self.left[gpu] == WHOLE:
+                del self.left[gpu]
+                gpus += (gpu,)
+        for free, units in ((self.free_cores, share.cores), (self.free_gpus, gpus)):
             free += units
             free.sort()
 
@@ -63,7 +80,8 @@ class PoolNode:
         cores = by_domain(bound or self.free_cores, numa.cores, domains)
         gpus = by_domain(self.free_gpus, numa.gpus, domains)
         ncores, ngpus, times = slot.cores * piece.number, slot.gpus * piece.number, 1
-        if not any(len(cores[d]) >= ncores and len(gpus[d]) >= ngpus for d in cores):
+        homes = [numa.gpus[gpu] for gpu, _ in piece.gpu_shares]  # the plan has chosen those GPUs
+        if homes or not any(len(cores[d]) >= ncores and len(gpus[d]) >= ngpus for d in cores):
             ncores, ngpus, times = slot.cores, slot.gpus, piece.number
 
         def lack(domain: int) -> tuple[int, int, int]:
@@ -72,8 +90,10 @@ class PoolNode:
             return -min(near, ngpus), -min(len(cores[domain]), ncores), 0 if ngpus else near
 
         taken_cores, taken_gpus = list[int](), list[int]()
-        for _ in range(times):
+        for index in range(times):
             order = sorted(cores, key=lack)
+            if homes:
+                order.sort(key=homes[index].__ne__)
             taken_cores += _draw([cores[domain] for domain in order], ncores)
             taken_gpus += _draw([gpus[domain] for domain in order], ngpus)
         return tuple(sorted(taken_cores)), tuple(sorted(taken_gpus))
@@ -95,9 +115,17 @@ class Pool:
     def free_sockets(self, rank: int, free: Amount) -> list[int]:
         return list(map(len, self.nodes[rank].free_by_socket()))
 
+    def held_whole(self, rank: int) -> set[int]:
+        return self.nodes[rank].held_whole()
+
+    def has_gpus_for(self, found: Fit) -> bool:
+        """False if it shares a GPU that the plan counts as free, and that is lent to a job."""
+        sharing = (piece for piece in found.pieces if piece.gpu_shares)
+        return all(self.held_whole(p.rank).isdisjoint(dict(p.gpu_shares)) for p in sharing)
+
     def take(self, shares: Iterable[NodeShare]) -> None:
         for share in shares:
-            self.nodes[share.rank].take(share.cores, share.gpus)
+            self.nodes[share.rank].take(share.cores, share.gpus, share.gpu_shares)
 
     def give_back(self, shares: Iterable[NodeShare]) -> None:
         for share in shares:
@@ -118,15 +146,15 @@ class Pool:
             node, pieces = self.nodes[rank], list(group)
             picked, whole = [node.pick(piece) for piece in pieces], node.spec.whole
             slots += picked
-            cores, gpus = picked[0].cores, picked[0].gpus
+            cores, gpus, shared = picked[0].cores, picked[0].gpus, pieces[0].gpu_shares
             if pieces[0].exclusive:
-                node.take(node.free_cores, node.free_gpus)
-                cores, gpus = whole.cores, whole.gpus
+                cores, gpus, shared = whole.cores, whole.gpus, whole.gpu_shares
+                node.take(node.free_cores, node.free_gpus, shared)
             elif picked[1:]:
                 cores = tuple(sorted(core for share in picked for core in share.cores))
                 gpus = tuple(sorted(gpu for share in picked for gpu in share.gpus))
             memory = MEMORY.count(found.claim[rank])
-            shares.append(NodeShare(rank, whole.host, cores, gpus, memory))
+            shares.append(NodeShare(rank, whole.host, cores, gpus, memory, shared))
         return ResourceSet(
             tuple(shares),
             sum(share.number for share in slots if share.label),
@@ -149,6 +177,8 @@ class Pool:
         found = _ids_in([*held, *(node.free_ids() for node in self.nodes.values())])
         whole = _ids_in(node.spec.whole for node in self.nodes.values())
         assert found == whole, "each core and GPU must be free, or held by exactly one job"
+        for node in self.nodes.values():
+            assert all(0 <= part < WHOLE for part in node.left.values()), "a GPU is overcommitted"
 
 
 def _draw(piles: list[list[int]], count: int) -> list[int]:
@@ -165,5 +195,6 @@ def _ids_in(shares: Iterable[NodeShare]) -> Counter[tuple[int, str, int]]:
     ids: Counter[tuple[int, str, int]] = Counter()
     for share in shares:
         ids.update((share.rank, "core", core) for core in share.cores)
-        ids.update((share.rank, "gpu", gpu) for gpu in share.gpus)
+        for gpu, part in (*((gpu, WHOLE) for gpu in share.whole_gpus), *share.gpu_shares):
+            ids[share.rank, "gpu", gpu] += part
     return ids

@@ -26,6 +26,7 @@ from headrace.model.resources.amount import (
     UNITS,
     Claim,
     Place,
+    SharedGpu,
     is_overdrawn,
     surplus,
 )
@@ -91,6 +92,7 @@ class Scheduler:
         self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = inventory.sizes, inventory.down_for
+        self.largest_gpu = inventory.largest_gpu
         self.end_of, self.last_end = inventory.end_of, inventory.last_end
         self.properties_of, self.spare = self._pool.properties_of, self._loans.spare
 
@@ -140,6 +142,7 @@ class Scheduler:
         self.set_up(rank, False)
         del self._pool.nodes[rank]
         self._plan.free.resize(rank, self._inventory.define(rank, None))
+        self._plan.free.define_gpus(rank, ())
 
     def alloc(self, request: ResourceRequest) -> None:
         """Queues a request, to be answered by a later `schedule`."""
@@ -236,8 +239,13 @@ class Scheduler:
         answers = self._turn_away(now)
         self._plan.begin(now)
         for start in list(self._awaited.values()):
-            if self._loans.is_clear(start.found.claim) and not (self.one_at_a_time and answers):
+            if not self._loans.is_clear(start.found.claim) or (self.one_at_a_time and answers):
+                continue
+            if self._pool.has_gpus_for(start.found):
                 answers.append(self._grant(self._awaited.pop(start.request.id), now, waited=True))
+            else:  # another GPU came back than the one that was planned
+                self.cancel(start.request.id)
+                self.alloc(start.request)
         for request in tuple(self._timed):
             if request.start_at > now or not self._start(request, now, None, answers):
                 self._plan.reserve(request)
@@ -390,6 +398,9 @@ class Scheduler:
         self._pool.check(shares)
         assert set(ranks_in(self.nodes_up())) == set(usable), "the scheduler is wrong about a node"
         places: list[Place] = [*self._pool.nodes, *self.pools]
+        places += (
+            SharedGpu(r, n) for r, gpus in unheld.gpus.of_node.items() for n in range(len(gpus))
+        )
         for place in places:
             assert unheld[place] == unheld.size(place), f"the amounts of {place} do not add up"
             assert not is_overdrawn(self._plan.free[place]), f"{place} is overcommitted"
@@ -462,12 +473,13 @@ class Scheduler:
     def _define(self, spec: NodeSpec) -> None:
         whole, rank = spec.whole, spec.whole.rank
         known = self._pool.nodes.get(rank)
-        if known and (known.spec.whole.cores, known.spec.whole.gpus) == (whole.cores, whole.gpus):
+        if known and known.spec.whole._replace(host=whole.host, memory=whole.memory) == whole:
             known.spec = spec
         else:
             self._pool.nodes[rank] = PoolNode(spec)
         self._plan.void()
         self._plan.free.resize(rank, self._inventory.define(rank, spec))
+        self._plan.free.define_gpus(rank, spec.gpus)
         self._recheck_all = True
         self.mark_dirty()
 

@@ -87,7 +87,7 @@ class Timeline:
         if not places:
             return free
         taken = {
-            place: surplus(amount - self._lowest(place, start, end))
+            place: surplus(amount + free.opened(place) - self._lowest(place, start, end))
             for place in places
             if CORES.count(amount := free[place]) > 0
         }
@@ -121,8 +121,8 @@ class Timeline:
             start = changes[done][0] if done < total else math.inf
 
     def _lowest(self, place: Place, start: float, end: float) -> Amount:
-        """The least that is free there at any moment of that time."""
-        level, later = self.free[place], []
+        """The least that is free there at any moment of that time, if no GPU were open."""
+        level, later = self.free[place] + self.free.opened(place), []
         for hold in self._at_place[place].values():
             amount = hold.claim[place]
             if hold.start == _NOW and hold.end <= start:

@@ -17,6 +17,7 @@ from headrace.core.template import Template, read_template
 from headrace.formats.allocation_id import qualified
 from headrace.model.job.info import JobInfo
 from headrace.model.job.urgency import DEFAULT
+from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.rset import whole_node
 from headrace.protocol import replies
 from headrace.sim.workload import SimulatedJob, Workload
@@ -59,6 +60,7 @@ def read_history(
             "simulated",
             tuple(node["sockets"]),
             group=qualified(node["provider"], "simulated") if node.get("provider") else "",
+            gpus=tuple(map(Gpu.from_dict, node["gpus"])),
         )
         for node in resources["nodes"]
     ]

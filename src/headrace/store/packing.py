@@ -31,9 +31,10 @@ def _pack_alloc(event: events.Alloc) -> Values:
         or (event.attempt, event.began, event.shape) != (1, 0, 0)
         or (event.minimum, event.plan) != (None, None)
         or event.annotations != _annotations(nodes)
+        or nodes[0].gpu_shares
     ):
         return None
-    rank, host, cores, gpus, memory = nodes[0]
+    rank, host, cores, gpus, memory, _ = nodes[0]
     if expiration or gpus or memory or properties:
         return rank, host, cores, nslots, expiration, gpus, memory, properties
     return rank, host, cores, nslots

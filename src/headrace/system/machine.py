@@ -79,6 +79,14 @@ def gpu_variables(names: Sequence[str]) -> dict[str, str | None]:
     return {_CUDA: listed}
 
 
+def gpu_maker() -> str:
+    leader = _leading_variable()
+    if leader == _ZE:
+        return "intel"
+    is_amd = leader != _CUDA or (_count_amd_gpus() and not _count_nvidia_gpus())
+    return "amd" if is_amd else "nvidia"
+
+
 def _leading_variable() -> str:
     """The one that names this machine's GPUs."""
     given = [name for name in GPU_VARIABLES if name in os.environ]

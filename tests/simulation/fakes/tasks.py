@@ -34,7 +34,12 @@ class Task:
         self.tag = environment[TAG_VARIABLE].decode()
         self.cpus = set(order.cpus or ())
         gpus = environment.get(b"CUDA_VISIBLE_DEVICES", b"-1")
-        self.gpus = set() if gpus == b"-1" else set(gpus.split(b","))
+        names = [] if gpus == b"-1" else gpus.split(b",")
+        shares = list(
+            map(float, filter(None, environment.get(b"HEADRACE_GPU_SHARE", b"").split(b",")))
+        )
+        self.gpu_shares = dict(zip(names, shares, strict=False))
+        self.gpus = set(names).difference(self.gpu_shares)  # those that it has whole
         self.began, self.status, self.printed = self.world.now, None, b""
         self._stdout = order.descriptors[1]
 

@@ -27,6 +27,8 @@ SIZES = [
     {"ntasks": "1-4"},
     {"cores_per_task": 2},
     {"gpus_per_task": 1},
+    {"gpus_per_task": 0.5},
+    {"gpu_mem": "3G", "ntasks": "1-3"},
     {"nodes": 1},
     {"nodes": "2-3"},
     {"ntasks": 6},
@@ -80,7 +82,7 @@ class Instance(RuleBasedStateMachine):
             queue_depth=depth,
             policy=policy,
             node=scripts,
-            resources={"pools": {"licence": 1}},
+            resources={"pools": {"licence": 1}, "gpu-memory": "8G"},
         )
         for size, retry in jobs:
             with suppress(RefusedError):

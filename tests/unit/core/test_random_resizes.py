@@ -16,6 +16,7 @@ from support.soak import scaled
 NODES = 4
 SEEDS = scaled(75, 150)
 RIGID = [{}, {"ntasks": 3}, {"nodes": 2}, {"cores_per_task": 2}, {"gpus_per_task": 1}]
+RIGID += [{"gpus_per_task": 0.4}, {"gpus_per_task": 0.25, "ntasks": 3}]
 RANGES = [
     {"ntasks": "1-6"},
     {"nodes": "1-3"},
@@ -71,7 +72,9 @@ class Race:
         return agent
 
     def grow(self):
-        terms = self.random.choice([(), (), (None, True), ("slot/[core;gpu]",)])
+        terms = self.random.choice(
+            [(), (), (None, True), ("slot/[core;gpu]",), ("slot/[core;gpu=0.5]",)]
+        )
         self.model.core.resizing.grow(self.job(), self.random.randint(1, 2), "user", *terms)
 
     def shrink(self):

@@ -23,7 +23,7 @@ def document(**changes):
 
 def test_the_example_of_rfc_20_is_read_and_written_back():
     resources = ResourceSet.from_dict(document())
-    assert resources.nodes[-1] == (22, "node189", tuple(range(48)), tuple(range(8)), 0)
+    assert resources.nodes[-1] == (22, "node189", tuple(range(48)), tuple(range(8)), 0, ())
     assert (len(resources.nodes), resources.nslots) == (4, 32)
     assert resources.to_dict() == document()
 
@@ -66,6 +66,7 @@ shares = st.builds(
     units(1),
     units(0),
     st.sampled_from([0, 2**30]),
+    st.lists(st.tuples(st.integers(0, 7), st.integers(1, 10_000)), max_size=3).map(tuple),
 )
 resource_sets = st.builds(
     ResourceSet,

@@ -57,6 +57,7 @@ def nested(node: Node, program: Program, launch: Launch, bound: bool) -> list[st
             "bind": bound,
             "cores": None if bound else len(launch.cores),
             "memory": launch.memory or its_share,
+            "gpu_kinds": launch.nest_gpus,
         },
         "address": node.address,
         "kill_grace": node.config.kill_grace_seconds,

@@ -15,10 +15,13 @@ from headrace.formats import fastjson, idset, mustache
 from headrace.formats.jobid import ENCODINGS, JobID, base58
 from headrace.formats.text import to_bytes
 from headrace.model.jobspec.shell_options import parse_affinity_map
+from headrace.model.resources.gpus import as_number, by_gpu
 from headrace.protocol.agent_messages import Run
 from headrace.protocol.forks import CALL_VARIABLE
 from headrace.system.machine import gpu_variables
 from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE, SLURM_JOB_VARIABLE
+
+_SHARE_VARIABLE = b"HEADRACE_GPU_SHARE"
 
 
 class Placement:
@@ -127,6 +130,9 @@ class Placement:
             if program.instance is not None:
                 above = shared.variables.get(to_bytes(PARENTS_VARIABLE), b"").split()
                 own[to_bytes(SLURM_JOB_VARIABLE)] = b"%d" % len(above)
+        if launch.gpu_shares and (shares := self._gpu_shares(local)):
+            parts = (str(as_number(shares[gpu])) for gpu in sorted(shares))
+            own[_SHARE_VARIABLE] = ",".join(parts).encode()
         if launch.location or launch.providers:
             own |= _whereabouts(launch.location, launch.providers)
         if self.speaks_pmi or self._for_torch:
@@ -141,11 +147,22 @@ class Placement:
             return list(map(str, _mapped(mode, local)))
         if not self.launch.gpus:  # a job with no cores either overlaps all the others
             return [] if self.launch.cores else list(self.node.gpus)
+        if shares := self._gpu_shares(local):
+            return [self.node.gpus[gpu] for gpu in sorted(shares)]
         own = self.tasks[local][0].gpus
         gpus = self._portion(
             self.launch.gpus if own is None else own, self.node.numa.gpus, mode, local
         )
         return [self.node.gpus[gpu] for gpu in gpus]
+
+    def _gpu_shares(self, local: int) -> dict[int, int]:
+        """Those of the task's own slots, since a share counts only on the GPU where it lies."""
+        shares, domains = self.launch.gpu_shares, self.node.numa.gpus
+        if not shares or len(dict(shares)) < len(self.launch.gpus):
+            return {}
+        homes = [domains[gpu] for gpu, _ in shares] if domains else ()
+        own = self._portion(range(len(shares)), homes, "per-task", local)
+        return by_gpu(tuple(shares[index] for index in own))
 
     def render(self, template: str, local: int) -> str:
         return mustache.render(template, lambda tag: self._tag_value(tag, local))
@@ -225,6 +242,7 @@ def _shared(
         b"HEADRACE_NODE_RANK": b"%d" % node.rank,
         b"HEADRACE_ATTEMPT": b"%d" % attempt,
     }
+    variables.pop(_SHARE_VARIABLE, None)  # its submitter's
     if node.outer_tag and PARENTS_VARIABLE in os.environ:  # as they are on this node
         variables[to_bytes(PARENTS_VARIABLE)] = to_bytes(os.environ[PARENTS_VARIABLE])
     if gpus is not None:

@@ -70,6 +70,7 @@ class Prefetch:
         self._drop_if_empty(launch.stream)
         new = heir.launch
         new.cores, new.gpus, new.memory = launch.cores, launch.gpus, launch.memory
+        new.gpu_shares = launch.gpu_shares
         return heir
 
     def _drop_if_empty(self, key: int) -> None:

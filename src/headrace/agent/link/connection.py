@@ -193,6 +193,7 @@ class Link:
                 node.address,
                 self._hellos,
                 node.numa,
+                node.gpu_kinds,
             )
         )
 

@@ -1,6 +1,7 @@
 """Nodes as flux-resource(1) lists them: nodes whose lines would be equal share a line."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
@@ -11,6 +12,7 @@ from headrace.cli.display.table import Table, print_rows
 from headrace.client.cluster import NodeInfo
 from headrace.formats import hostlist, idset
 from headrace.formats.sizes import encode_size
+from headrace.model.resources.gpus import WHOLE, total
 from headrace.model.resources.requirement import node_test, on_nodes, requirement_of
 from headrace.model.resources.rset import NodeShare, describe, whole_node
 from headrace.views.fields import Field, field_among
@@ -51,7 +53,7 @@ def _stuck_on(node: NodeInfo) -> str:
 _SUMMED = {
     "nnodes": Field("NNODES", lambda row: len(row.members)),
     "ncores": Field("NCORES", lambda row: sum(len(share.cores) for share in row.shares)),
-    "ngpus": Field("NGPUS", lambda row: sum(len(share.gpus) for share in row.shares)),
+    "ngpus": Field("NGPUS", lambda row: total(share.ngpus for share in row.shares)),
     "memory": Field("MEMORY", lambda row: encode_size(sum(s.memory for s in row.shares))),
     "ranks": Field("RANKS", lambda row: idset.encode(share.rank for share in row.shares)),
     "nodelist": Field("NODELIST", lambda row: hostlist.encode([s.host for s in row.shares])),
@@ -108,7 +110,19 @@ def chosen_nodes(args: Args, nodes: list[NodeInfo]) -> list[NodeInfo]:
 
 
 def whole_of(node: NodeInfo) -> NodeShare:
-    return whole_node(node.rank, node.host, node.ncores, node.ngpus, node.memory)
+    whole = whole_node(node.rank, node.host, node.ncores, node.ngpus, node.memory)
+    return _with_gpus(whole, enumerate(gpu["part"] for gpu in node.gpus))
+
+
+def _with_gpus(share: NodeShare, fractions: Iterable[tuple[int, float]]) -> NodeShare:
+    """With so much of each GPU, by id."""
+    parts = {gpu: part for gpu, fraction in fractions if (part := round(fraction * WHOLE))}
+    shared = tuple((gpu, part) for gpu, part in parts.items() if part < WHOLE)
+    return share._replace(gpus=tuple(parts), gpu_shares=shared)
+
+
+def _parts(share: NodeShare) -> Counter[int]:
+    return Counter(dict.fromkeys(share.whole_gpus, WHOLE) | dict(share.gpu_shares))
 
 
 def in_scheduler_state(state: str, nodes: list[NodeInfo]) -> Row:
@@ -116,12 +130,12 @@ def in_scheduler_state(state: str, nodes: list[NodeInfo]) -> Row:
     for node in nodes:
         share, usable = whole_of(node), node.online and not node.drained
         if state == "free":
-            free = tuple(node.free_cores), tuple(node.free_gpus), node.free_memory
-            share = NodeShare(node.rank, node.host, *free)
+            share = share._replace(cores=tuple(node.free_cores), memory=node.free_memory)
+            share = _with_gpus(share, enumerate(gpu["free"] for gpu in node.gpus))
         elif state == "allocated":
             cores = tuple(sorted(set(share.cores).difference(node.free_cores)))
-            gpus = tuple(sorted(set(share.gpus).difference(node.free_gpus)))
-            share = NodeShare(node.rank, node.host, cores, gpus, node.memory - node.free_memory)
+            share = share._replace(cores=cores, memory=node.memory - node.free_memory)
+            share = _with_gpus(share, enumerate(gpu["part"] - gpu["free"] for gpu in node.gpus))
         wanted = state in ("all", "allocated") or usable == (state != "down")
         if wanted and (share.cores or share.gpus):
             members.append((node, share))
@@ -144,9 +158,10 @@ def union(rows: Iterable[Row]) -> Row:
         for node, share in row.members:
             if node.rank in members:
                 other = members[node.rank][1]
+                parts = (_parts(share) + _parts(other)) & _parts(whole_of(node))
+                share = _with_gpus(share, ((gpu, parts[gpu] / WHOLE) for gpu in sorted(parts)))
                 share = share._replace(
                     cores=tuple(sorted({*share.cores, *other.cores})),
-                    gpus=tuple(sorted({*share.gpus, *other.gpus})),
                     memory=min(node.memory, share.memory + other.memory),
                 )
             members[node.rank] = node, share

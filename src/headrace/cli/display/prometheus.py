@@ -1,10 +1,10 @@
 """An instance's statistics in the Prometheus text format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from headrace.client.history import Stats
 
-_Sample = tuple[dict[str, str], int]
+_Sample = tuple[dict[str, str], float]
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _RESULTS = ("completed", "failed", "canceled", "timeout")
 
@@ -34,7 +34,7 @@ def metric_lines(stats: Stats) -> Iterator[str]:
     yield from _family("gpus_used", "GPUs that jobs hold.", [({}, stats.gpus_used)])
 
 
-def _family(name: str, meaning: str, samples: list[_Sample]) -> Iterable[str]:
+def _family(name: str, meaning: str, samples: Sequence[_Sample]) -> Iterable[str]:
     if samples:
         yield f"# HELP headrace_{name} {meaning}"
         yield f"# TYPE headrace_{name} {'counter' if name.endswith('_total') else 'gauge'}"

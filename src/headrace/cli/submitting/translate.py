@@ -85,7 +85,7 @@ def _with_own_id(uri: str) -> str:
 def _number(text: str) -> object:
     """Other text is passed on: it may be a range, or else the option's own check refuses it."""
     is_integer = text.removeprefix("-").isdecimal() and len(text) < 19
-    return int(text) if is_integer else text
+    return int(text) if is_integer else float(text) if re.fullmatch(r"\d*\.\d+", text) else text
 
 
 def _settings(assignments: list[str]) -> dict[str, Any]:

@@ -69,15 +69,16 @@ class JobOptions(TypedDict, total=False):
     cores_per_task: Annotated[int | None, Option(
         "-c --cores-per-task N", "cores for each task", read="number",
         slot_flag="--cores-per-slot")]
-    gpus_per_task: Annotated[int | None, Option(
-        "-g --gpus-per-task N", "GPUs for each task", read="number", slot_flag="--gpus-per-slot")]
+    gpus_per_task: Annotated[float | None, Option(
+        "-g --gpus-per-task N", "GPUs for each task, or a share of one such as 0.25", read="number",
+        slot_flag="--gpus-per-slot")]
     cores: Annotated[int | None, Option(
         "--cores N", "cores in all, instead of -n and -c", read="number", places_tasks=True)]
     tasks_per_node: Annotated[int | None, Option(
         "--tasks-per-node N", "tasks on each node", read="number", places_tasks=True)]
     tasks_per_core: Annotated[int | None, Option(
         "--tasks-per-core N", "tasks on each core", read="number", places_tasks=True)]
-    gpus_per_node: Annotated[int | None, Option(
+    gpus_per_node: Annotated[float | None, Option(
         "--gpus-per-node N", "GPUs on each node", read="number")]
     exclusive: Annotated[bool, Option("-x --exclusive", "share no node with another job")]
     shape: Annotated[str | None, Option(
@@ -85,6 +86,9 @@ class JobOptions(TypedDict, total=False):
         "node=2/slot=4/[core=2;gpu], instead of the options above")]
     mem: Annotated[str | int | None, Option(
         "--mem SIZE", "memory for each slot, such as 512M or 4G", python="a number is bytes")]
+    gpu_mem: Annotated[str | int | None, Option(
+        "--gpu-mem SIZE", "for each slot, a share of a GPU with this much of its memory",
+        python="a number is bytes")]
     resources: Annotated[Mapping[str, int] | None, Option(
         "--resource NAME[=N]...", "take N units (default: 1) of a counted pool, such as licences",
         read="pools")]

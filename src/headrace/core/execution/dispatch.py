@@ -23,6 +23,7 @@ from headrace.model.orders import (
     Terminate,
     token_of,
 )
+from headrace.model.resources.gpus import WHOLE, Gpu, by_gpu
 from headrace.model.resources.layout import TaskGroup, lay_out
 from headrace.model.resources.rset import NodeShare, ResourceSet
 from headrace.model.resources.taskmap import process_mapping
@@ -49,7 +50,13 @@ class Dispatch:
             orders = [(attempt.rank_of(key), launch) for key, launch in self._launches(job, due)]
             self.locate(orders, attempt.on_rank)
             for to, launch in orders:
+                if launch.gpus and job.template.nests:
+                    launch.nest_gpus = self._gpus_of(to, launch)
                 self._ledger.order(to, launch)
+
+    def _gpus_of(self, rank: int, launch: Launch) -> tuple[Gpu, ...]:
+        gpus, parts = self._registry.gpus.of(self._registry.known[rank]), by_gpu(launch.gpu_shares)
+        return tuple(gpus[gpu]._replace(part=parts.get(gpu, WHOLE)) for gpu in launch.gpus)
 
     def locate(self, orders: list[tuple[int, Launch]], ranks: Iterable[int]) -> None:
         """Tells each launch where its node lies. `ranks` are all those of its job."""
@@ -96,7 +103,9 @@ class Dispatch:
             shard = attempt.shards.get(rank)
             if shard and shard.tasks == BY_LAYOUT and shard.is_live:
                 (share,) = attempt.shares_of(attempt.on_rank[rank])
-                order = Rebind(*_key(job, rank), share.cores, share.gpus, share.memory)
+                order = Rebind(
+                    *_key(job, rank), share.cores, share.gpus, share.memory, share.gpu_shares
+                )
                 self._ledger.order(rank, order)
 
     def run_script(self, job: Job, shard: int, kind: ScriptKind) -> None:
@@ -172,7 +181,9 @@ def _launch(
     limit: float,
 ) -> Launch:
     about_job = job.id, token, job.template.key, storable(job.name)
-    return kind(*about_job, share.cores, share.gpus, share.memory, *place, limit, job.userid)
+    launch = kind(*about_job, share.cores, share.gpus, share.memory, *place, limit, job.userid)
+    launch.gpu_shares = share.gpu_shares
+    return launch
 
 
 def _key(job: Job, shard: int) -> tuple[int, int]:

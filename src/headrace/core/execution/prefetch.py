@@ -178,6 +178,7 @@ class Prefetch:
         for job_id in list(self.by_rank.get(node.rank, ())):
             if job := self.jobs.get(job_id):
                 amount, cores, _ = job.template.shape.least
+                amount = GPUS.without(amount) if job.template.shape.share else amount
                 gpus, was_queued = node.gpus[: GPUS.count(amount)], job.state is SCHED
                 share = NodeShare(node.rank, node.host, node.cores[:cores], gpus)
                 self._assume(job, share, self._ledger.now)

@@ -12,6 +12,7 @@ from headrace.errors import RefusedError
 from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree
 from headrace.model.orders import PREEMPT
+from headrace.model.resources.gpus import WHOLE, as_number
 from headrace.model.resources.requirement import node_test
 
 
@@ -124,6 +125,7 @@ class NodesFace:
         spec, free = core.scheduler.node_state(rank)
         whole, sockets, properties, end = spec.whole, spec.sockets, spec.properties, spec.end
         drain, jobs = core.registry.drains.get(rank), core.jobs_on(rank)
+        left = dict.fromkeys(free.whole_gpus, WHOLE) | dict(free.gpu_shares)
         queues = (rules for rules in core.queues.rules.values() if rules.name and not rules.parent)
         return {
             "rank": rank,
@@ -137,7 +139,11 @@ class NodesFace:
             "memory": whole.memory,
             "sockets": sockets or [len(whole.cores)],
             "free_cores": free.cores,
-            "free_gpus": free.gpus,
+            "free_gpus": free.whole_gpus,
+            "gpus": [
+                gpu.to_dict() | {"free": as_number(left.get(index, 0))}
+                for index, gpu in enumerate(spec.gpus)
+            ],
             "free_memory": free.memory,
             "properties": sorted(properties),
             "groups": dict(spec.groups),

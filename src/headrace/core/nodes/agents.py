@@ -66,11 +66,13 @@ class Nodes:
     def connected(self, node: Node) -> None:
         """An agent is in touch: for the first time, again, or in the place of another."""
         rank = node.whole.rank
-        known = self.known.get(rank)
+        known, gpus, node = self.known.get(rank), node.gpus, node._replace(gpus=())
         if known is None or (known.whole, known.incarnation) != (node.whole, node.incarnation):
             self.lost(rank, "its agent died")
+            self._registry.gpus.note(rank, gpus)
             self._registry.record(rank, node)
-        elif known.numa != node.numa:
+        else:  # an earlier version has not stored its GPUs
+            self._registry.gpus.note(rank, gpus)
             self.known[rank] = known._replace(numa=node.numa)
         self._registry.set_up(rank, True)
         self._execution.repeat_orders(rank)

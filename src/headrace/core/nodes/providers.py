@@ -51,11 +51,13 @@ class Providers:
             return
         old = self._samples.get(offer.name, {})
         size = greater(spec.whole.amount, amount_of(*old.get("size", ())))
-        new = {
+        new: Tree = {
             "size": list(counts_of(size)),
             "sockets": max(list(spec.sockets), old.get("sockets", []), key=sum),
             "properties": sorted(spec.properties.union(old.get("properties", ()))),
         }
+        if spec.gpus:
+            new["gpu_memory"] = max(old.get("gpu_memory", 0), *(gpu.memory for gpu in spec.gpus))
         if new != old:
             self._store(self._samples | {offer.name: new})
 
@@ -83,5 +85,6 @@ class Providers:
             offer,
             counts=counts_of(amount_of(*sample["size"])),
             sockets=tuple(sample.get("sockets", ())) or None,
+            gpu_memory=sample.get("gpu_memory"),
             unlisted=False if "properties" in sample else None,
         )

@@ -12,11 +12,13 @@ from headrace.config.providers import UNNAMED
 from headrace.config.settings import ResourcesConfig
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Node
+from headrace.core.nodes.gpus import NodeGpus
 from headrace.core.nodes.groups import NodeGroups
 from headrace.core.nodes.providers import Providers
 from headrace.core.queue.allocation import Allocation
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree
+from headrace.model.resources.gpus import model_properties, partial_gpus
 from headrace.model.resources.requirement import node_test, on_nodes, requirement_of
 from headrace.sched.interface import NodeSpec
 
@@ -56,6 +58,7 @@ class NodeRegistry:
         self.busy_at: dict[int, float] = {}  # when each node last came, or was given back
         self.providers = Providers(ledger, self._scheduler, config.properties, metadata)
         self.groups = NodeGroups(ledger, self._scheduler, config.groups, metadata)
+        self.gpus = NodeGpus(ledger, config.gpu_memory, metadata)
 
     def ranks_of(self, group: str) -> list[int]:
         return [rank for rank, node in self.known.items() if node.group == group]
@@ -103,9 +106,12 @@ class NodeRegistry:
         whole = node.whole._replace(memory=self._memory) if self._memory else node.whole
         names = (name for name, on in self._properties.items() if on(whole.rank, whole.host, ()))
         properties = frozenset((*names, node.provider) if node.provider else names)
+        if gpus := self.gpus.of(node):
+            whole = whole._replace(gpu_shares=partial_gpus(gpus))
+            properties = properties.union(*map(model_properties, {gpu.model for gpu in gpus}))
         end = self.ends.get(node.group, 0.0)
         closing = node.group in self.closing
-        place = tuple(self.groups.of(node).items()), node.numa
+        place = tuple(self.groups.of(node).items()), node.numa, gpus
         return NodeSpec(whole, node.sockets, properties, end, node.provider, closing, *place)
 
     def set_topology(self, provider: str, levels: Levels | None) -> None:

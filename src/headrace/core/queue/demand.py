@@ -183,12 +183,13 @@ class _Share:
             self._unclaimed &= ~sum(1 << rank for rank in idle)
             self._load += max(0.0, taken * each - len(idle))
             self._least = max(self._least, lacking)
-            for amount, number, _ in _pieces_of(shape):
+            for amount, number, _ in _pieces_of(shape.with_shares_as_amounts(offer.gpu_memory)):
                 self._pieces[amount] += number * taken
         return taken
 
     def _nodes_for(self, shape: Shape) -> float:
         """How much of the provider's nodes one job fills, among others like it."""
+        shape = shape.with_shares_as_amounts(self.offer.gpu_memory)
         size, sized = self.offer.size, self.offer.is_sized_for(shape)
         return sum(
             number if whole or not sized else number / max(1, times_within(size, amount))

@@ -4,6 +4,7 @@ Where the configuration names no queue there is one for all, and a job's queue i
 """
 
 import contextlib
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, reduce
@@ -84,7 +85,8 @@ class Queues:
             return
         for key, count in self.least_of(shape, rules).items():
             for bounds, word, sign in ((rules.most, "most", 1), (rules.least, "least", -1)):
-                if key in bounds and sign * count > sign * bounds[key]:
+                # A share meets a minimum of one GPU, which is there to keep other jobs out.
+                if key in bounds and sign * math.ceil(count) > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
                     raise RefusedError(f"{called(rules.name)} allows {allowed}, not {count}")
 
@@ -129,19 +131,22 @@ class Queues:
             return shape
         for key, count in self.least_of(shape, rules).items():
             if key in rules.most and count:
-                most = max(rules.most[key] * size.minimum // count, size.minimum)
+                most = max(int(round(rules.most[key] * size.minimum / count, 6)), size.minimum)
                 size = size._replace(maximum=min(size.maximum, most))
         return shape.sized(size)
 
-    def least_of(self, shape: Shape, rules: QueueRules) -> dict[str, int]:
+    def least_of(self, shape: Shape, rules: QueueRules) -> dict[str, float]:
         """The least that the job would take of what a queue can limit."""
+        requirement = both(shape.requirement, rules.requirement)
+        if shape.share:
+            shape = shape.with_shares_as_amounts(self._scheduler.largest_gpu(requirement))
         amount, _, nodes = shape.least
-        sizes = self._scheduler.node_sizes(both(shape.requirement, rules.requirement))
+        sizes = self._scheduler.node_sizes(requirement)
         if shape.exclusive and sizes:
             amount = greater(amount, reduce(lesser, sizes) * nodes)
         cores = CORES.count(amount)
         nodes = nodes or -(-cores // max(map(CORES.count, sizes), default=cores))
-        return {"nnodes": nodes, "ncores": cores, "ngpus": GPUS.count(amount)}
+        return {"nnodes": nodes, "ncores": cores, "ngpus": GPUS.exactly(amount)}
 
 
 def called(queue: str) -> str:

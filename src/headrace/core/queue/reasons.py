@@ -11,7 +11,7 @@ from headrace.core.users.fair_share import FairShare
 from headrace.formats import duration, hostlist
 from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
-from headrace.model.resources.amount import CORES, KINDS
+from headrace.model.resources.amount import CORES, GPUS, KINDS
 from headrace.model.resources.requirement import describe_requirement
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
@@ -133,10 +133,13 @@ class Reasons:
 
 
 def describe_needs(shape: Shape) -> str:
-    amount, cores, nodes = shape.least
+    amount, cores, nodes = (shape.without(GPUS) if shape.share else shape).least
     whole = bool(nodes and shape.exclusive)  # and so with all their cores, however many
     needs = [] if whole and cores == nodes else ["at least " * whole + plural(cores, "core")]
     needs += [kind.describe(count) for kind in KINDS[1:] if (count := kind.count(amount))]
+    if shape.share:
+        slots = shape.parts[0].least_of(shape.slots[0])
+        needs.append(f"{slots} times " * (slots > 1) + shape.share.describe())
     text = " and ".join([*needs, *(f"{units} of {name}" for name, units in shape.pools)])
     if nodes:
         text += " on " * bool(text) + plural(nodes, "whole node" if whole else "node")
@@ -153,6 +156,7 @@ def holders_of(core: Core, shape: Shape) -> list[Job]:
     def in_the_way(held: ResourceSet) -> bool:
         if lacking in core.scheduler.pools:
             return lacking in dict(held.pools)
-        return any(kind.part(share.amount) for share in held.nodes if nodes >> share.rank & 1)
+        there = (share for share in held.nodes if nodes >> share.rank & 1)
+        return any(share.gpus if kind is GPUS else kind.part(share.amount) for share in there)
 
     return [job for job in core.running_jobs() if in_the_way(job.current.holding)]

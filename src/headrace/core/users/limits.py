@@ -14,7 +14,7 @@ from headrace.core.job import Job
 from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats.text import plural
-from headrace.model.resources.amount import CORES, GPUS, NOTHING, SCALE, Amount
+from headrace.model.resources.amount import SCALE
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 
@@ -155,8 +155,10 @@ class UserLimits:
             _add(held, job.userid, self._queues.of(job), _counts_of(job))
         assert held == self._held, "a user's counts are not those of the jobs"
         for job in started:
+            # How much these get depends on the node or the GPU.
+            varies = job.shape.exclusive or (job.shape.share and job.shape.share.memory)
             for limit in self._queues.of(job).per_user:
-                is_exact = limit.key == "running-jobs" or not job.shape.exclusive
+                is_exact = limit.key == "running-jobs" or not varies
                 if limit.key != "active-jobs" and is_exact and _counts_of(job).get(limit.key):
                     assert held[job.userid, limit] <= limit.most * SCALE, f"{limit} is passed"
 
@@ -170,8 +172,9 @@ def _counts_of(job: Job) -> Counts:
 
 
 def _sizes_of(resources: ResourceSet) -> Counts:
-    amount: Amount = sum((share.amount for share in resources.nodes), NOTHING)
-    return {"ncores": CORES.count(amount) * SCALE, "ngpus": GPUS.count(amount) * SCALE}
+    cores = sum(len(share.cores) for share in resources.nodes)
+    gpus = sum(share.ngpus for share in resources.nodes)
+    return {"ncores": cores * SCALE, "ngpus": round(gpus * SCALE)}
 
 
 def _add(tally: _Tally, userid: int, rules: QueueRules, counts: Counts, sign: int = 1) -> None:

@@ -114,6 +114,7 @@ class Widths:
 
     def __init__(self, core: Core) -> None:
         self._nodes = len(core.nodes.up)
+        self._gpu_memory = core.scheduler.largest_gpu("")
         self._pools = core.scheduler.pools
         self._whole = sum((core.nodes.known[rank].whole.amount for rank in core.nodes.up), NOTHING)
         self.cores = CORES.count(self._whole)
@@ -121,7 +122,7 @@ class Widths:
 
     def of(self, job: Job) -> float:
         if (key := job.template.key) not in self._of_template:
-            shape = job.template.shape
+            shape = job.template.shape.with_shares_as_amounts(self._gpu_memory)
             amount, _, nodes = shape.least
             shares = [(kind.part(amount), kind.part(self._whole)) for kind in KINDS]
             pools = [(units, self._pools.get(name, 0)) for name, units in shape.pools]

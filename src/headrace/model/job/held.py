@@ -8,6 +8,7 @@ from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job.eventlog import Event
 from headrace.model.job.usage import Usage
+from headrace.model.resources.gpus import total
 from headrace.model.resources.rset import ResourceSet, describe
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class JobResources:
     nodelist: str
     nnodes: int
     ncores: int
-    ngpus: int
+    ngpus: float
     memory: int
     pools: dict[str, int]
     core_seconds: float
@@ -90,7 +91,7 @@ def _snapshot(job: "JobFold", time: float, event: str | None) -> JobResources:
         nodelist=names.nodelist,
         nnodes=len(held.nodes),
         ncores=names.ncores,
-        ngpus=sum(len(node.gpus) for node in held.nodes),
+        ngpus=total(node.ngpus for node in held.nodes),
         memory=sum(node.memory for node in held.nodes),
         pools=dict(held.pools),
         core_seconds=used[0],

@@ -32,7 +32,7 @@ class Usage:
             share, since = self._charged.pop(key)
             seconds = max(0.0, time - since)
             cores += seconds * len(share.cores)
-            gpus += seconds * len(share.gpus)
+            gpus += seconds * share.ngpus if share.gpus else 0
             count, since = self._nodes.pop(share.rank)
             if count > 1:
                 self._nodes[share.rank] = count - 1, since

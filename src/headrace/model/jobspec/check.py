@@ -17,6 +17,7 @@ MAX_LABEL_LENGTH = 4096
 MAX_ENTRIES = 2000  # the most entries in `tasks`, and the most vertices in `resources`
 MAX_INTEGER_BITS = 1000  # so that every integer converts to a float
 MAX_DURATION_SECONDS = 1e12
+LEAST_SHARE = 0.0001  # of a GPU
 
 _TYPE_NAMES: dict[Any, str] = {
     dict: "a mapping",
@@ -201,7 +202,12 @@ def _check_fields(mapping: Tree, place: str, kinds: dict[str, type]) -> None:
 def _check_vertex(vertex: Any, place: str, labels: dict[str, str]) -> None:
     check_keys(vertex, place, ("type", "count"), ("with", "label", "unit", "id", "exclusive"))
     _check_fields(vertex, place, _VERTEX_FIELDS)
-    if not (vertex["type"] == "gpu" and vertex["count"] == 0):
+    if vertex["type"] == "gpu" and type(vertex["count"]) is float and vertex["count"]:
+        if not LEAST_SHARE <= vertex["count"] < 1 or "unit" in vertex:
+            refuse(
+                f"{place}.count", f"a share of a GPU is from {LEAST_SHARE} to below 1, with no unit"
+            )
+    elif not (vertex["type"] == "gpu" and vertex["count"] == 0):
         try:
             parse_count(vertex["count"])
         except FormatError as error:

@@ -1,11 +1,12 @@
 """Turns the size options of a submit (`-n`, `-N`, `-c` and the rest) into jobspec resources."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
 from headrace.formats.count import Count, parse_count
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.check import LEAST_SHARE
 
 _PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
 _PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
@@ -23,14 +24,15 @@ class Size(NamedTuple):
     ntasks: int | str | None = None
     nodes: int | str | None = None
     cores_per_task: int | None = None
-    gpus_per_task: int | None = None
+    gpus_per_task: float | None = None
     cores: int | None = None
     tasks_per_node: int | None = None
     tasks_per_core: int | None = None
-    gpus_per_node: int | None = None
+    gpus_per_node: float | None = None
     exclusive: bool = False
     shape: str | None = None  # RFC 46, instead of all the above
     mem: str | int | None = None  # for each slot; a number is bytes
+    gpu_mem: str | int | None = None  # the same, of one GPU
     resources: Mapping[str, int] | None = None  # units of counted pools
 
 
@@ -45,7 +47,13 @@ def size_job(size: Size) -> Sizing:
     given = [name for name in (*_PER_TASK, *_PER_RESOURCE) if getattr(size, name) is not None]
     sizing = _by_counts(size, given) if size.shape is None else _by_shape(size, given)
     if size.mem is not None:
-        _add_memory(sizing.resources, size.mem)
+        _add_memory(sizing.resources, "memory", size.mem, "--mem")
+    if size.gpu_mem is not None:
+        if max(size.gpus_per_task or 0, size.gpus_per_node or 0) > 1:
+            raise FormatError(
+                "--gpu-mem asks for a share of one GPU; for several, name a model with --requires"
+            )
+        _add_memory(sizing.resources, "gpu", size.gpu_mem, "--gpu-mem")
     for name, units in (size.resources or {}).items():
         if name in _NOT_POOLS:
             raise FormatError(f"--resource {name}: that is no pool; use {_NOT_POOLS[name]}")
@@ -67,26 +75,28 @@ def _by_shape(size: Size, given: list[str]) -> Sizing:
     return Sizing(resources, {"per_slot": 1}, slot="task" if "task" in innermost else innermost[0])
 
 
-def _add_memory(resources: list[Tree], mem: str | int) -> None:
+def _add_memory(resources: list[Tree], kind: str, mem: str | int, flag: str) -> None:
     from headrace.formats.shape_text import slots_in
     from headrace.formats.sizes import MEBIBYTE, parse_size
 
     size = parse_size(mem) if isinstance(mem, str) else mem
     if type(size) is not int or size < 1:
-        raise FormatError(f"--mem must be a size above zero, such as 512M, not {mem!r}")
+        raise FormatError(f"{flag} must be a size above zero, such as 512M, not {mem!r}")
     for slot in slots_in(resources):
         within = slot.get("with", [])
         holder = next((vertex for vertex in within if vertex["type"] == "node"), slot)
         if not slots_in(within):
-            memory = {"type": "memory", "count": -(-size // MEBIBYTE), "unit": "MiB"}
+            memory = {"type": kind, "count": -(-size // MEBIBYTE), "unit": "MiB"}
             holder.setdefault("with", []).append(memory)
 
 
 def _by_counts(size: Size, given: list[str]) -> Sizing:
     for name in given:
-        value, least = getattr(size, name), 0 if name.startswith("gpus") else 1
-        if name != "ntasks" and (type(value) is not int or value < least):
-            raise FormatError(f"{_flag(name)} must be an integer of {least} or more, not {value!r}")
+        value = getattr(size, name)
+        if name.startswith("gpus"):
+            _check_gpus(name, value)
+        elif name != "ntasks" and (type(value) is not int or value < 1):
+            raise FormatError(f"{_flag(name)} must be an integer of 1 or more, not {value!r}")
     if size.exclusive and size.nodes is None:
         raise FormatError("--exclusive takes whole nodes, so it needs --nodes")
     if not given or given[-1] in _PER_TASK:
@@ -97,6 +107,15 @@ def _by_counts(size: Size, given: list[str]) -> Sizing:
             "size the job either by its tasks or by its resources"
         )
     return _by_resources(size)
+
+
+def _check_gpus(name: str, value: Any) -> None:
+    if type(value) in (int, float) and (LEAST_SHARE <= value < 1 or value % 1 == 0 <= value):
+        return
+    raise FormatError(
+        f"{_flag(name)} must be an integer of 0 or more, "
+        f"or a share of one GPU from {LEAST_SHARE} to below 1, not {value!r}"
+    )
 
 
 def _by_tasks(size: Size) -> Sizing:
@@ -163,10 +182,10 @@ def _written(count: Count, text: int | str | None) -> int | str:
     return count.minimum if count.fixed else str(text)
 
 
-def _slot(count: int | str, cores: int, gpus: int) -> Tree:
-    children = [{"type": "core", "count": cores}]
+def _slot(count: int | str, cores: int, gpus: float) -> Tree:
+    children: list[Tree] = [{"type": "core", "count": cores}]
     if gpus:
-        children.append({"type": "gpu", "count": gpus})
+        children.append({"type": "gpu", "count": gpus if gpus < 1 else int(gpus)})
     return {"type": "slot", "count": count, "with": children, "label": "task"}
 
 

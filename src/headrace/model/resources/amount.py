@@ -8,7 +8,7 @@ where the field is not negative. No other module knows this layout.
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
@@ -25,7 +25,15 @@ if TYPE_CHECKING:
 else:
     Amount = int
 
-Place = int | str  # a node's rank, or a counted pool's name
+
+class SharedGpu(NamedTuple):
+    """A GPU as a place of its own. Like a pool it has units, one for each ten-thousandth."""
+
+    rank: int
+    id: int
+
+
+Place = int | str | SharedGpu  # a node's rank, a counted pool's name, or a GPU for its shares
 Claim = dict[Place, Amount]
 
 NOTHING = Amount(0)
@@ -56,6 +64,11 @@ class Kind:
 
     def without(self, amount: Amount) -> Amount:
         return amount - self.part(amount)
+
+    def exactly(self, amount: Amount) -> float:
+        """Like `count`, but with any fraction."""
+        whole, rest = divmod(self._field(amount), SCALE)
+        return self._field(amount) / SCALE if rest else whole
 
     def _count(self, amount: Amount) -> int:
         """How many whole units of this kind the amount has."""

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree
-from headrace.model.resources.amount import UNITS, Amount, Claim, amount_of
+from headrace.model.resources.amount import UNITS, Amount, Claim, SharedGpu, amount_of
+from headrace.model.resources.gpus import WHOLE, Shares, as_number, by_gpu
 
 
 class NodeShare(NamedTuple):
@@ -20,10 +21,28 @@ class NodeShare(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[int, ...] = ()
     memory: int = 0  # bytes
+    gpu_shares: Shares = ()  # of those among `gpus` that it does not have whole
+
+    @property
+    def whole_gpus(self) -> tuple[int, ...]:
+        if not self.gpu_shares:
+            return self.gpus
+        shared = dict(self.gpu_shares)
+        return tuple(gpu for gpu in self.gpus if gpu not in shared)
+
+    @property
+    def ngpus(self) -> float:
+        return as_number(len(self.whole_gpus) * WHOLE + sum(part for _, part in self.gpu_shares))
 
     @property
     def amount(self) -> Amount:
-        return amount_of(len(self.cores), len(self.gpus), self.memory)
+        """Without its shares of GPUs, which are places of their own."""
+        gpus = self.whole_gpus if self.gpu_shares else self.gpus
+        return amount_of(len(self.cores), len(gpus), self.memory)
+
+
+def claim_of_shares(rank: int, shares: Shares) -> Claim:
+    return {SharedGpu(rank, gpu): UNITS.of(part) for gpu, part in by_gpu(shares).items()}
 
 
 def whole_node(rank: int, host: str, ncores: int, ngpus: int = 0, memory: int = 0) -> NodeShare:
@@ -37,20 +56,25 @@ def merge_shares(shares: Iterable[NodeShare]) -> tuple[NodeShare, ...]:
         first, *others = parts = list(group)
         if others:
             cores = tuple(sorted(core for part in parts for core in part.cores))
-            gpus = tuple(sorted(gpu for part in parts for gpu in part.gpus))
-            first = NodeShare(rank, host, cores, gpus, sum(part.memory for part in parts))
+            gpus = tuple(sorted({gpu for part in parts for gpu in part.gpus}))
+            shared = tuple(share for part in parts for share in part.gpu_shares)
+            first = NodeShare(rank, host, cores, gpus, sum(part.memory for part in parts), shared)
         merged.append(first)
     return tuple(merged)
 
 
 def split_share(share: NodeShare, cores: int) -> tuple[NodeShare, NodeShare]:
     """Splits off the highest `cores`, with GPUs and memory in proportion. The rest comes first."""
-    rank, host, all_cores, gpus, memory = share
-    kept = len(all_cores) - cores
-    cut, rest = len(gpus) * kept // len(all_cores), memory * kept // len(all_cores)
+    rank, host, all_cores, _, memory, shared = share
+    kept, whole = len(all_cores) - cores, share.whole_gpus
+    rest, cut, apart = (n * kept // len(all_cores) for n in (memory, len(whole), len(shared)))
+
+    def half(cores: tuple[int, ...], gpus: Iterable[int], memory: int, own: Shares) -> NodeShare:
+        return NodeShare(rank, host, cores, tuple(sorted({*gpus, *dict(own)})), memory, own)
+
     return (
-        NodeShare(rank, host, all_cores[:kept], gpus[:cut], rest),
-        NodeShare(rank, host, all_cores[kept:], gpus[cut:], memory - rest),
+        half(all_cores[:kept], whole[:cut], rest, shared[:apart]),
+        half(all_cores[kept:], whole[cut:], memory - rest, shared[apart:]),
     )
 
 
@@ -80,7 +104,11 @@ class ResourceSet(NamedTuple):
 
     @property
     def claim(self) -> Claim:
-        claim: Claim = {node.rank: node.amount for node in self.nodes}
+        claim: Claim = {}
+        for node in self.nodes:
+            claim[node.rank] = node.amount
+            if node.gpu_shares:
+                claim |= claim_of_shares(node.rank, node.gpu_shares)
         for name, units in self.pools:
             claim[name] = UNITS.of(units)
         return claim
@@ -103,7 +131,8 @@ class ResourceSet(NamedTuple):
             "R_lite": [
                 {"rank": ranks, "children": {"core": cores, **({"gpu": gpus} if gpus else {})}}
                 | ({"memory": memory} if memory else {})
-                for ranks, cores, gpus, memory in names.groups
+                | ({"gpu_shares": [[gpu, as_number(n)] for gpu, n in shared]} if shared else {})
+                for ranks, cores, gpus, memory, shared in names.groups
             ],
             "starttime": self.starttime,
             "expiration": self.expiration,
@@ -155,7 +184,9 @@ def expiration_of(starttime: float, duration: float) -> float:
     return round(starttime + duration, 6) if duration else 0.0
 
 
-Groups = tuple[tuple[str, str, str, int], ...]  # ranks, cores and GPUs, each an idset, and memory
+# Ranks, cores and GPUs, each an idset, and then memory and shares of GPUs.
+Groups = tuple[tuple[str, str, str, int, Shares], ...]
+_Holding = tuple[tuple[int, ...], tuple[int, ...], int, Shares]
 
 
 class Description(NamedTuple):
@@ -168,17 +199,17 @@ class Description(NamedTuple):
 
 @lru_cache(maxsize=1024)  # an ensemble is given the same few sets again and again
 def describe(nodes: tuple[NodeShare, ...]) -> Description:
-    alike: dict[tuple[tuple[int, ...], tuple[int, ...], int], list[int]] = {}
+    alike: dict[_Holding, list[int]] = {}
     for node in nodes:
-        alike.setdefault((node.cores, node.gpus, node.memory), []).append(node.rank)
+        alike.setdefault(node[2:], []).append(node.rank)
     groups = tuple(
-        (idset.encode(ranks), idset.encode(cores), idset.encode(gpus), memory)
-        for (cores, gpus, memory), ranks in alike.items()
+        (idset.encode(ranks), idset.encode(cores), idset.encode(gpus), memory, shared)
+        for (cores, gpus, memory, shared), ranks in alike.items()
     )
     summary = " ".join(
         f"rank{idset.bracketed(ranks)}/core{idset.bracketed(cores)}"
         + (f",gpu{idset.bracketed(gpus)}" if gpus else "")
-        for ranks, cores, gpus, _ in groups
+        for ranks, cores, gpus, *_ in groups
     )
     return Description(
         groups,
@@ -194,20 +225,24 @@ def _read_slots(entry: Tree) -> SlotShare:
     return SlotShare(entry["label"], entry["rank"], entry["count"], cores, gpus)
 
 
+def _read_shares(pairs: Iterable[tuple[int, float]]) -> Shares:
+    return tuple((index(gpu), round(float(part) * WHOLE)) for gpu, part in pairs)
+
+
 def _read_nodes(execution: Tree) -> tuple[NodeShare, ...]:
     groups = tuple(
-        (entry["rank"], units["core"], units.get("gpu", ""), index(entry.get("memory", 0)))
+        (entry["rank"], units["core"], units.get("gpu", ""), index(entry.get("memory", 0)), shared)
         for entry in execution["R_lite"]
-        for units in [entry["children"]]
+        for units, shared in [(entry["children"], _read_shares(entry.get("gpu_shares", ())))]
     )
     return _expand(groups, tuple(execution["nodelist"]))
 
 
 @lru_cache(maxsize=1024)
 def _expand(groups: Groups, nodelist: tuple[str, ...]) -> tuple[NodeShare, ...]:
-    children: dict[int, tuple[tuple[int, ...], tuple[int, ...], int]] = {}
-    for ranks, cores, gpus, memory in groups:
-        units = tuple(idset.parse(cores)), tuple(idset.parse(gpus)), memory
+    children: dict[int, _Holding] = {}
+    for ranks, cores, gpus, memory, shared in groups:
+        units = tuple(idset.parse(cores)), tuple(idset.parse(gpus)), memory, shared
         for rank in idset.parse(ranks):
             if rank in children:
                 raise FormatError(f"R: rank {rank} is in R_lite twice")

@@ -16,6 +16,7 @@ from headrace.formats.count import MAX_COUNT, Count, parse_count
 from headrace.formats.sizes import parse_size
 from headrace.formats.tree import Tree, get_path
 from headrace.model.resources.amount import CORES, GPUS, MEMORY, NOTHING, Amount, Kind
+from headrace.model.resources.gpus import WHOLE, ShareRequest
 from headrace.model.resources.grouping import ANYWHERE, Grouping, Tier, read_grouping
 from headrace.model.resources.requirement import requirement_of
 
@@ -34,6 +35,7 @@ class Slot(NamedTuple):
     amount: Amount  # of one slot
     sockets: int = 0  # how many share its cores evenly; 0 lets them fall anywhere
     splits: int = 1  # how many of the jobspec's slots it stands for, where sockets hold them
+    share: ShareRequest | None = None  # of a GPU, which is no part of `amount`
 
     @property
     def cores(self) -> int:
@@ -42,6 +44,13 @@ class Slot(NamedTuple):
     @property
     def gpus(self) -> int:
         return GPUS.count(self.amount)
+
+    def amount_with_share(self, gpu_memory: int | None = None) -> Amount:
+        """On GPUs with that much memory, or else on the largest there could be."""
+        if not self.share:
+            return self.amount
+        part = self.share.part_of(gpu_memory) if gpu_memory else self.share.part or 1
+        return self.amount + GPUS.of(part / WHOLE)
 
 
 class Part(NamedTuple):
@@ -90,9 +99,14 @@ class Shape:
         return tuple(slot for part in self.parts for slot in part.slots)
 
     @cached_property
+    def share(self) -> ShareRequest | None:
+        """Of a GPU, for each slot. A shape with one has a single kind of slot."""
+        return self.slots[0].share
+
+    @cached_property
     def least(self) -> Totals:
         """At its smallest size, and without the rest of any node that it takes whole."""
-        amounts = (slot.amount * part.least_of(slot) for part in self.parts for slot in part.slots)
+        amounts = (s.amount_with_share() * p.least_of(s) for p in self.parts for s in p.slots)
         amount = sum(amounts, NOTHING)
         nodes = sum(part.nodes.minimum for part in self.parts if part.nodes)
         return Totals(amount, CORES.count(amount), nodes)
@@ -128,13 +142,22 @@ class Shape:
 
     def without(self, kind: Kind) -> "Shape":
         """As if it needed none of that kind."""
-        parts = tuple(
-            part._replace(
-                slots=tuple(s._replace(amount=kind.without(s.amount)) for s in part.slots)
-            )
-            for part in self.parts
-        )
+
+        def bare(slot: Slot) -> Slot:
+            share = None if kind is GPUS else slot.share
+            return slot._replace(amount=kind.without(slot.amount), share=share)
+
+        parts = tuple(part._replace(slots=tuple(map(bare, part.slots))) for part in self.parts)
         return replace(self, parts=parts)
+
+    def with_shares_as_amounts(self, gpu_memory: int | None) -> "Shape":
+        """For estimates, in which it does no harm that leftovers of several GPUs add up."""
+        if not self.share:
+            return self
+        slot = self.slots[0]._replace(
+            amount=self.slots[0].amount_with_share(gpu_memory), share=None
+        )
+        return replace(self, parts=(self.parts[0]._replace(slots=(slot,)),))
 
     def sized(self, size: Count) -> "Shape":
         """With another count for its outermost resource."""
@@ -166,7 +189,7 @@ def read_shape(document: Tree) -> Shape:
         return shape
     fixed = all(part.nodes and part.slots[0].number.fixed for part in shape.parts)
     bare = shape.without(CORES)
-    if shape.exclusive or not fixed or any(s.sockets or s.amount for s in bare.slots):
+    if shape.exclusive or not fixed or any(s.sockets or s.amount or s.share for s in bare.slots):
         raise RefusedError("a job that overlaps others names only nodes and tasks: -N2 -n2")
     return bare
 
@@ -190,6 +213,8 @@ def shape_of(resources: list[Tree], requirement: str = "", grouping: Grouping = 
         raise RefusedError("--spread deals out one kind of node or slot, and the job has several")
     pools = tuple(sorted(reader.pools.items()))
     shape = Shape(tuple(parts), pools, requirement, grouping.divided_by(reader.tiers))
+    if shape.slots[1:] and any(slot.share for slot in shape.slots):
+        raise RefusedError("a share of a GPU goes with one kind of slot, and nothing beside it")
     # With several kinds of slot, there is no one size to make as large as it can be.
     return shape if sum(bool(slot.label) for slot in shape.slots) == 1 else shape.smallest
 
@@ -205,6 +230,15 @@ class _Vertex(NamedTuple):
     @property
     def number(self) -> Count:
         return parse_count(self.fields["count"])
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it asks for a GPU by a fraction, or by a size of memory."""
+        return self.type == "gpu" and (type(self.fields["count"]) is float or self.is_a_size)
+
+    @property
+    def is_a_size(self) -> bool:
+        return str(self.fields.get("unit", "")).upper().endswith(("B", "K", "M", "G", "T"))
 
     @property
     def is_group(self) -> bool:
@@ -304,11 +338,15 @@ class _Reader:
         splits = sockets * inner.number.minimum
         within = self.children(inner, _times(nodes, Count(splits, splits)))
         one = self._slot(inner.fields["label"], ONE, within)
+        if one.share:
+            socket.refuse("a slot with a share of a GPU cannot lie within a socket")
         return Slot(one.label, ONE, one.amount * splits, sockets, splits)
 
     def _slot(self, label: str, count: Count, within: list[_Vertex], least_cores: int = 1) -> Slot:
-        amount, sockets = NOTHING, 0
+        amount, sockets, share = NOTHING, 0, _share_among(within)
         for vertex in within:
+            if share and vertex.type == "gpu":
+                continue
             if vertex.type != "socket":
                 amount += _amount(vertex)
                 continue
@@ -318,7 +356,26 @@ class _Reader:
             for leaf in self.children(vertex, _times(count, vertex.number)):
                 amount += _amount(leaf) * sockets
         cores = max(CORES.count(amount), sockets, least_cores)
-        return Slot(label, count, CORES.without(amount) + CORES.of(cores), sockets)
+        if share and GPUS.part(amount):
+            raise RefusedError("a slot has whole GPUs or a share of one, and not both")
+        return Slot(label, count, CORES.without(amount) + CORES.of(cores), sockets, share=share)
+
+
+def _share_among(vertices: list[_Vertex]) -> ShareRequest | None:
+    """A count of 1 beside a size asks for the whole of a GPU that has so much memory."""
+    if not any(vertex.is_share for vertex in vertices):
+        return None
+    part = memory = 0
+    for vertex in (vertex for vertex in vertices if vertex.type == "gpu"):
+        if vertex.is_a_size:
+            memory += _size(vertex)
+            continue
+        part += round(
+            WHOLE * (vertex.fields["count"] if vertex.is_share else vertex.number.minimum)
+        )
+        if part > WHOLE:
+            vertex.refuse("a slot has whole GPUs or a share of one, and not both")
+    return ShareRequest(part, memory)
 
 
 def _in_each(vertex: _Vertex, groups: int) -> Count:
@@ -335,10 +392,14 @@ def _in_each(vertex: _Vertex, groups: int) -> Count:
 def _amount(leaf: _Vertex) -> Amount:
     if (kind := _KIND_OF_TYPE.get(leaf.type)) is None:
         leaf.refuse(f"a {leaf.type} cannot stand here")
-    if kind is not MEMORY:
-        return kind.of(leaf.number.minimum)
+    if leaf.is_share:
+        leaf.refuse("a share of a GPU cannot lie within a socket; put it beside the socket")
+    return kind.of(_size(leaf) if kind is MEMORY else leaf.number.minimum)
+
+
+def _size(leaf: _Vertex) -> int:
     try:
-        return kind.of(parse_size(f"{leaf.number.minimum}{leaf.fields.get('unit', '')}"))
+        return parse_size(f"{leaf.number.minimum}{leaf.fields.get('unit', '')}")
     except FormatError:
         leaf.refuse("memory needs a unit, such as MB or GB")
 

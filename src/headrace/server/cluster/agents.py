@@ -268,7 +268,8 @@ class Agents:
         if link.takes_orders:
             whole = whole_node(rank, hello.host, hello.ncores, hello.ngpus, hello.memory)
             origin = hello.member, hello.group, hello.address
-            core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin, hello.numa))
+            hardware = hello.numa, hello.gpus
+            core.nodes.connected(Node(whole, incarnation, hello.sockets, *origin, *hardware))
             self.dirty.update(job.id for job in core.nodes.jobs_on(rank))
 
     def _refusal(self, hello: Hello, on_record: str) -> Dismiss | None:

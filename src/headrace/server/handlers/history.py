@@ -4,6 +4,7 @@ import time
 
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
+from headrace.model.resources.gpus import total
 from headrace.protocol import replies, requests
 from headrace.server.instance import history
 from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
@@ -23,9 +24,9 @@ def stats(context: Context, call: Call, request: requests.Stats) -> replies.Stat
         "counts": context.engine.store.counts(),
         "resources": {
             "cores": sum(len(node.cores) for node in nodes),
-            "gpus": sum(len(node.gpus) for node in nodes),
+            "gpus": total(node.ngpus for node in nodes),
             "cores_used": sum(cores for cores, _ in used),
-            "gpus_used": sum(gpus for _, gpus in used),
+            "gpus_used": total(gpus for _, gpus in used),
         },
     }
 

@@ -11,9 +11,10 @@ from headrace.client.instance import Instance
 from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
+from headrace.model.resources.gpus import Gpu
 from headrace.views.dags import state_of
 from headrace.views.gather.detail import why_of
-from headrace.views.gather.timeline import Holding, holdings_in_row, holdings_of, lay_out
+from headrace.views.gather.timeline import Holding, gpu_use, holdings_in_row, holdings_of, lay_out
 from headrace.views.gather.values import Diagram, Failure, JobRecord, Report
 from headrace.views.markup import counted
 from headrace.views.status import failure_of, status_of
@@ -38,7 +39,10 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
     status = chosen.status() if chosen else None
     # By id, since a job that moves on while the pages are read is listed twice.
     jobs = {job.id: _read_job(instance, job) for job in _listed(instance, status, since)}
-    sizes = {(node.rank, node.host): node.ncores for node in instance.nodes()}
+    known = {(node.rank, node.host): node for node in instance.nodes()}
+    sizes = {key: node.ncores for key, node in known.items()}
+    gpus = {key: list(map(Gpu.from_dict, node.gpus)) for key, node in known.items()}
+    holdings = (holding for job in jobs.values() for holding in job.holdings)
     nodes, spans = lay_out(sizes, [(job.record, job.holdings) for job in jobs.values()], now)
     failures, more_failures = _failures(instance, jobs)
     dags = [status] if status else _latest_dags(instance, {job.dag for job in jobs.values()})
@@ -47,6 +51,7 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
         made_at=now,
         since=since,
         nodes=nodes,
+        gpus=gpu_use(gpus, holdings, (since or 0, now)),
         jobs=[job.record for job in jobs.values()],
         spans=spans,
         failures=failures,

@@ -1,7 +1,9 @@
 """Which cores a job held, and when: from its row if that is enough, else from its events."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -12,8 +14,9 @@ from headrace.model.job.fold import JobFold
 from headrace.model.job.held import CHANGES
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import Result
+from headrace.model.resources.gpus import Gpu, as_number
 from headrace.model.resources.rset import NodeShare
-from headrace.views.gather.values import JobRecord, Node, Span
+from headrace.views.gather.values import JobRecord, Node, NodeGpus, Span
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
 _GROUP = re.compile(r"rank\[?([-,0-9]+)\]?/core\[?([-,0-9]*[0-9])")
@@ -26,16 +29,22 @@ class Holding(NamedTuple):
     end: float | None  # None while it is still held
     attempt: int = 1
     retried: bool = False
+    gpus: float = 0.0
 
 
 def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> list[Holding]:
     if job.t_run is None:
         return []
-    share = _only_share(job.annotations.get("sched", {}).get("resource_summary", ""), job.nodelist)
+    summary = job.annotations.get("sched", {}).get("resource_summary", "")
+    share = _only_share(summary, job.nodelist)
     # `attempt` is also 1 while a job waits for its retry, or if it was canceled while waiting.
     plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
     if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
-        return [Holding(share, job.t_run, job.t_inactive)]
+        if job.t_inactive:
+            gpus = job.gpu_seconds / max(job.t_inactive - job.t_run, 1e-6)
+            return [Holding(share, job.t_run, job.t_inactive, gpus=gpus)]
+        if "gpu" not in summary:  # the row does not say how much of one
+            return [Holding(share, job.t_run, None)]
     return list(holdings_from(read_events()))
 
 
@@ -66,7 +75,8 @@ def holdings_from(events: Iterable[Event]) -> Iterator[Holding]:
             continue
         now = dict.fromkeys(attempt.holding.nodes)
         ended += [held.pop(s)._replace(end=event.timestamp) for s in list(held) if s not in now]
-        held |= {s: Holding(s, event.timestamp, None, attempt.number) for s in now if s not in held}
+        for s in (share for share in now if share not in held):
+            held[s] = Holding(s, event.timestamp, None, attempt.number, gpus=s.ngpus)
         if not held:
             retried = event.name == "requeue" and "free" not in (event.context or {})
             yield from (holding._replace(retried=retried) for holding in sorted(ended, key=_ORDER))
@@ -87,7 +97,7 @@ def lay_out(
 
     def spans() -> Iterator[Span]:
         for number, (record, holdings) in enumerate(jobs):
-            for share, start, end, attempt, retried in holdings:
+            for share, start, end, attempt, retried, _ in holdings:
                 status = "running" if record.status == "pending" else record.status
                 outcome, node = "retried" if retried else status, index[share.rank, share.host]
                 until = max(start, end or now)
@@ -95,6 +105,30 @@ def lay_out(
                     yield Span(number, node, low, high - low + 1, start, until, outcome, attempt)
 
     return [Node(host, sizes[rank, host]) for rank, host in index], list(spans())
+
+
+def gpu_use(
+    gpus: Mapping[tuple[int, str], Sequence[Gpu]],
+    holdings: Iterable[Holding],
+    span: tuple[float, float],
+) -> list[NodeGpus]:
+    """`gpus` are by rank and host. A node that has gone gets as many as one job has had there."""
+    seconds, most = (
+        defaultdict[tuple[int, str], float](float),
+        defaultdict[tuple[int, str], int](int),
+    )
+    for holding in (holding for holding in holdings if holding.gpus):
+        key = holding.share.rank, holding.share.host
+        seconds[key] += holding.gpus * max(
+            0, (holding.end or span[1]) - max(holding.start, span[0])
+        )
+        most[key] = max(most[key], math.ceil(round(holding.gpus, 2)))
+    rows = []
+    for key in sorted({*seconds, *(key for key in gpus if gpus[key])}):
+        own = gpus.get(key) or [Gpu()] * most[key]
+        kinds = ", ".join(dict.fromkeys(filter(None, map(Gpu.describe, own))))
+        rows.append(NodeGpus(key[1], as_number(sum(gpu.part for gpu in own)), kinds, seconds[key]))
+    return rows
 
 
 @lru_cache(maxsize=65536)

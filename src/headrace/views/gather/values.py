@@ -12,6 +12,13 @@ class Node(NamedTuple):
     cores: int
 
 
+class NodeGpus(NamedTuple):
+    host: str
+    number: float
+    kinds: str  # their models and memory, as far as they are known
+    seconds: float  # that jobs held them, with a share counted as its fraction
+
+
 class JobRecord(NamedTuple):
     id: str
     name: str
@@ -56,6 +63,7 @@ class Report:
     made_at: float
     since: float | None = None  # time before this is neither drawn nor counted
     nodes: Sequence[Node] = ()
+    gpus: Sequence[NodeGpus] = ()
     jobs: Sequence[JobRecord] = ()
     spans: Sequence[Span] = ()
     failures: Sequence[Failure] = ()

@@ -37,6 +37,7 @@ def render(report: Report) -> str:
         _asset("timeline.html") if report.spans else _NOTHING_RAN,
         *sections.diagrams(report),
         *sections.failures(report),
+        *sections.gpus(report),
         "</main>",
     ]
     if report.spans:

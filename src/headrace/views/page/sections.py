@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
+from headrace.formats.text import plural
+from headrace.model.resources.gpus import total
 from headrace.views.drawing import svg
 from headrace.views.gather.values import Failure, Report
 from headrace.views.markup import counted, escaped
@@ -46,8 +48,19 @@ def _figures(report: Report, counts: Counter[str]) -> Iterator[tuple[str, str, s
     yield "Elapsed", _duration(end - start), "first start to last end"
     size = f"of {counted(cores, 'core')} on {counted(len(report.nodes), 'node')}"
     yield "Utilisation", f"{used / (cores * (end - start)):.0%}", size
-    yield "Core time", f"{used / 3600:,.1f}h" if used >= 3600 else _duration(used), "held"
+    yield "Core time", _time_held(used), "held"
+    if gpus := total(node.number for node in report.gpus):
+        held = sum(node.seconds for node in report.gpus)
+        yield (
+            "GPU time",
+            _time_held(held),
+            f"{held / (gpus * (end - start)):.0%} of {plural(gpus, 'GPU')}",
+        )
     yield "Median wait", _duration(median(waits)), f"longest {_duration(max(waits))}"
+
+
+def _time_held(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f}h" if seconds >= 3600 else _duration(seconds)
 
 
 def _duration(seconds: float) -> str:
@@ -56,6 +69,21 @@ def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours:,}h {minutes}m" if hours else f"{minutes}m {rest}s"
+
+
+def gpus(report: Report) -> Iterator[str]:
+    start, end = report.window()
+    if not (report.gpus and end > start):
+        return
+    yield '<section id="gpus"><header><h2>GPUs</h2>'
+    yield '<span class="note">A share counts as its fraction.</span></header>'
+    yield '<div class="scroll"><table><thead><tr><th>Node<th>Model<th class="number">GPUs'
+    yield '<th class="number">Time held<th class="number">Utilisation<tbody>'
+    for host, number, kinds, seconds in report.gpus:
+        yield f'<tr><td>{escaped(host, 200)}<td>{escaped(kinds, 200)}<td class="number">{number}'
+        yield f'<td class="number">{_time_held(seconds)}'
+        yield f'<td class="number">{seconds / ((number or 1) * (end - start)):.0%}'
+    yield "</table></div></section>"
 
 
 def diagrams(report: Report) -> Iterator[str]:

@@ -91,6 +91,7 @@ def resources(agents: list[dict[str, Any]], width: int) -> Text:
     if len(agents) > PANEL_LINES:
         return _resource_map(agents, kinds, name_width, width)
     digits = 2 * len(str(max(agent["ncores"] for agent in agents))) + 1
+    digits = max(digits, *(len(f"{agent['gpus_used']}/{agent['ngpus']}") for agent in agents))
     cells = max(3, (width - name_width) // len(kinds) - digits - 8)
     lines = []
     for agent in agents:
