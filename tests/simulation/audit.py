@@ -60,7 +60,11 @@ def _check_projections(disk, jobs):
 
 
 def _check_eventlog(job, events):
-    asked = [event.context["request"] for event in events if event.name.endswith("-request")]
+    asked = [
+        event.context["request"]
+        for event in events
+        if event.name in ("grow-request", "shrink-request")
+    ]
     answers = ("grow", "shrink", "resize-lapse")
     answered = [event.context["request"] for event in events if event.name in answers]
     assert asked == answered, f"a resize of {job.id} got no answer"

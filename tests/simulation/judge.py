@@ -106,13 +106,15 @@ class Judge:
         exact = not (self.shutdown_asked or task.job in self.stalled)
         if number == signal.SIGALRM and exact and self._has_fixed_limit(task):
             began = min(other.began for other in self.tasks[task.job, task.attempt].values())
-            used = self._world.now - began
+            used = self._world.now - began - task.time_frozen
             assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"
 
     def ended(self, task):
         overtime = self._world.now - task.began - (task.habits.get("limit") or math.inf)
         if task.job in self.stalled:  # its tasks get no signal until the start is seen to hang
             overtime -= STALL_SECONDS
+        if task.frozen_at is not None or task.time_frozen:
+            return  # the manager's count of the suspension holds, which a late order makes longer
         if overtime > KILL_GRACE_SECONDS + _SLACK_SECONDS and self._has_fixed_limit(task):
             assert task.parent.has_stalled or not task.parent.alive, f"{task} outlived its limit"
 
@@ -123,14 +125,27 @@ class Judge:
             users = {}
             for task in daemon.machine.tasks.values():
                 for unit in (*task.cpus, *task.gpus):
+                    if task.frozen_at is not None and unit in task.cpus:
+                        continue
                     other = users.setdefault(unit, task)
                     same = (other.job, other.attempt) == (task.job, task.attempt)
-                    assert same, f"{task} shares {unit} with {other}"
+                    assert same or self._may_share(unit, task, other), (
+                        f"{task} shares {unit} with {other}"
+                    )
             used = Counter()
             for task in daemon.machine.tasks.values():
                 used.update(task.gpu_shares)
             for gpu, total in used.items():
                 assert total < 1.00001 and gpu not in users, f"GPU {gpu} is overcommitted"
+
+    def _may_share(self, unit, *tasks):
+        """A suspended job is thawed to end, or when the manager is away. Its GPUs are its own."""
+        if unit in tasks[0].gpus:
+            return False
+        jobs = (self.disk.job(task.job) for task in tasks)
+        return any(task.time_frozen for task in tasks) or any(
+            job.attempt and job.current.suspension and job.stop_reason for job in jobs
+        )
 
     def _task_started(self, task):
         siblings = self.tasks[task.job, task.attempt]

@@ -18,7 +18,7 @@ import headrace.agent.agent
 import headrace.server.manager  # noqa: F401
 from headrace.agent import workers
 from headrace.agent.io import pipes, stdio
-from headrace.agent.launch import cgroups, placement, program, spawn, strays, tmpdirs
+from headrace.agent.launch import cgroups, freezer, placement, program, spawn, strays, tmpdirs
 from headrace.model.resources.numa import UNIFORM
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
@@ -71,6 +71,8 @@ _FAKES = [
     (spawn.rebind_sessions, tasks.rebind_sessions),
     (strays.Strays, tasks.Strays),
     (strays.kill_leftovers, tasks.kill_leftovers),
+    (freezer.Freezer, tasks.Freezer),
+    (cgroups._own_freezer, lambda: None),
     (stdio.Stdio, streams.Stdio),
     (pipes.OutputPipes, kernel.Inert),
     (tmpdirs.TmpDirs, kernel.Inert),

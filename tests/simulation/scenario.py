@@ -30,6 +30,9 @@ class Scenario:
         # The rack of each node. Where they alternate, the scheduler cannot index them.
         self.racks = pick([None, "aabb", "abab", "aaab"]) if self.nodes > 1 else None
         self.racks = self.racks and self.racks[-self.nodes :]
+        self.suspends = world.chance(0.3)
+        if self.suspends and world.chance(0.6):
+            scheduler |= {"time-slice": pick([0.1, 0.25]), "slice-depth": pick([2, 2, 3])}
         self.divide_among(sites=1)
         self.banks = [None, "a", "b"] if world.chance(0.3) else None
         if self.banks:

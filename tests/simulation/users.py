@@ -23,6 +23,8 @@ class Users:
             self._moves += [self._submit] * 3 + [self._requeue, self._update, self._drain]
         if scenario.elastic:
             self._moves += [self._grow, self._shrink] * 4
+        if scenario.suspends:
+            self._moves += [self._suspend] * 3
         rare = [self._rerun, self._signal, self._load_policy, self._cancel_all, self._shut_down]
         rare.append(self._set_urgencies)
         self._moves += [move for move in rare if self._world.chance(0.3)]
@@ -41,6 +43,8 @@ class Users:
         for job in core.jobs.values():
             if job.urgency == 0 and not job.running:
                 self._ask("SetUrgency", id=job.id, urgency=DEFAULT)
+            elif job.running and job.current.suspension and not job.current.suspension.waits:
+                self._ask("Resume", id=job.id)
         for rank in core.registry.drains:
             self._ask("UndrainNodes", targets=str(rank), reason="", force=True)
         for dag in sorted({job.dag for job in core.jobs.values() if job.dag}):
@@ -140,6 +144,11 @@ class Users:
 
     def _requeue(self):
         self._ask("Requeue", id=self._job(running=True).id, note="")
+
+    def _suspend(self):
+        job_id = self._job(running=True).id
+        self._ask("Suspend", id=job_id, note="")
+        self._world.after(self._world.span(0.01, 1), partial(self._ask, "Resume", id=job_id))
 
     def _update(self):
         job_id, seconds = self._job(running=True).id, self._world.random.choice([0.3, 2.0])

@@ -33,6 +33,8 @@ def draw_jobs(cluster, earlier):
             seconds = _FOR_EVER_SECONDS
         elif options.get("on_resize"):
             seconds = pick([0.3, 1.5])
+        if scenario.suspends and world.chance(0.4):
+            options["on_preempt"] = "suspend"
     if is_chain:
         options["updates"] = f"state{world.random.getrandbits(32)}"
     elif earlier and world.chance(0.4):

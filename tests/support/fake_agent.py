@@ -12,12 +12,14 @@ from headrace.model.orders import (
     Raised,
     Rebind,
     Recall,
+    Resume,
     Returned,
     RunScript,
     ScriptEnded,
     SetDuration,
     Signal,
     Started,
+    Suspend,
     Terminate,
     split_token,
 )
@@ -45,6 +47,7 @@ class FakeAgent:
         self.durations = {}
         self.signals = []
         self.in_grace = set()
+        self.suspended = set()  # by `key_of`
         self.inbox = []  # pairs of the number of reports committed, and orders
         self.reports = []  # all that it ever made
         self.sent = self.acknowledged = 0
@@ -77,6 +80,7 @@ class FakeAgent:
     def _start(self, launch):
         self._model.note_launch(self.node.whole.rank, launch)
         self.running[key_of(launch)] = launch
+        self.suspended.discard(key_of(launch))
         self.durations[key_of(launch)] = launch.duration
 
     def exit(self, job_id, code=0):
@@ -127,11 +131,20 @@ class FakeAgent:
                 if key in self.scripts and self.scripts[key].kind == "prolog":
                     del self.scripts[key]
                 self._report_exit(order, 128 + order.number, interrupted=True)
-            case Signal(), True:
+            case _, True:
+                self._steer(key, order)
+
+    def _steer(self, key, order):
+        match order:
+            case Signal():
                 self.signals.append((order.job, signal.Signals(order.number)))
-            case SetDuration(), True:
+            case SetDuration():
                 self.durations[key] = order.duration
-            case Rebind(), True:
+            case Suspend():
+                self.suspended.add(key)
+            case Resume():
+                self.suspended.discard(key)
+            case Rebind():
                 self.bound[key] = order.cores
 
     def _report_exit(self, order, code, interrupted=False):

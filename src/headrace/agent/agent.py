@@ -3,6 +3,7 @@
 It first cleans up after a predecessor that died. Then each turn handles ready descriptors and
 timers, obeys new orders, reaps children, and sends reports.
 It outlives its manager: tasks go on, time limits still fire, and reports wait in the spool.
+Suspended tasks go on too, after a while.
 """
 
 import gc
@@ -50,6 +51,7 @@ class Agent:
         """Returns the exit status, which tells a watchdog whether to start another."""
         link = self._link
         if predecessor := link.identity.predecessor:
+            self._node.cgroups.thaw_all_of(predecessor)
             kill_leftovers(predecessor)
             remove_trees_of(predecessor)
             self._node.cgroups.remove_all_of(predecessor)
@@ -100,6 +102,8 @@ class Agent:
         since = self._link.alone_since
         if since is None:
             return
+        if time.monotonic() - since > self._node.config.lost_after_seconds:
+            self._supervisor.resume_all()  # nobody else could; a new manager suspends them again
         if self._spool_has_left():
             self._leave("its state directory is gone")
         elif self._supervisor.idle and time.monotonic() - since > _ALONE_SECONDS:

@@ -15,7 +15,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from resource import struct_rusage
 from typing import NamedTuple
@@ -30,6 +30,8 @@ from headrace.agent.launch.starter import Starter, StartError
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
 from headrace.agent.mpi.service import MpiService
+from headrace.agent.suspension import Suspension
+from headrace.agent.time_limit import TimeLimit
 from headrace.agent.waits import FileWait
 from headrace.agent.workers import Work, Workers
 from headrace.config.settings import OPEN_NEST_SIGNAL
@@ -96,11 +98,11 @@ class Attempt:
         self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
-        self._limit: Timer | None = None
+        self._limit: TimeLimit | None = None
+        self._suspension: Suspension | None = None
         self._kill: Timer | None = None
         self._stuck: Timer | None = None
-        self._warning: Timer | None = None
-        self._warned = self._one_has_ended = self._interrupted = self._start_failed = False
+        self._one_has_ended = self._interrupted = self._start_failed = False
         self._told_to_end = self._out_of_grace = self._drained = self._inspected = False
         self._signals_due: list[int] = []  # once it has started
         self._kill_at = math.inf
@@ -148,19 +150,34 @@ class Attempt:
         return Attempt(self._services, self._placement)
 
     def set_duration(self, seconds: float) -> None:
-        for timer in (self._limit, self._warning):
-            if timer:
-                timer.cancel()
-        if seconds:
-            left, reactor = self._began + seconds - time.monotonic(), self._services.reactor
-            self._limit = reactor.after(left, self._time_out)
-            if warning := self._placement.program.warning:
-                self._warned &= left <= warning[1]  # warn again if the limit was extended
-                self._warning = reactor.after(left - warning[1], lambda: self._warn(warning[0]))
+        if self._limit is None:
+            warning, reactor = self._placement.program.warning, self._services.reactor
+            notice = warning[1] if warning else None
+            self._limit = TimeLimit(reactor, self._began, notice, self._warn, self._time_out)
+        self._limit.set(seconds)
+
+    @property
+    def is_suspended(self) -> bool:
+        return self._suspension is not None and self._suspension.since is not None
+
+    def suspend(self, strays: Callable[[], Iterable[int]]) -> None:
+        if self.tasks and not self.ending_signal:
+            self._suspension = self._suspension or Suspension(self._placement)
+            self._suspension.begin(lambda: (*self.tasks, *strays()))
+            if self._limit:
+                self._limit.pause()
+
+    def resume(self) -> None:
+        if self._suspension:
+            self._suspension.end()
+        if self._limit:
+            self._limit.go_on()
 
     def signal(self, number: int) -> None:
         if self.starting:
             self._signals_due.append(number)
+        elif number == signal.SIGCONT and self.is_suspended:
+            return
         elif self._nest and number == OPEN_NEST_SIGNAL:
             self._nest.want()
         elif self._nest:
@@ -169,6 +186,8 @@ class Attempt:
             for pid in self.tasks:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, number)
+        if number == signal.SIGKILL:  # which a frozen process would not act on
+            self.resume()
 
     def terminate(self, number: int, grace: float | None = None) -> None:
         """A second order may shorten the grace, as when a job is canceled while it checkpoints."""
@@ -176,6 +195,7 @@ class Attempt:
         if not self.ending_signal:
             self.ending_signal, self._interrupted = number, bool(self.tasks)
             self.signal(number)
+            self.resume()
             self.signal(signal.SIGCONT)  # a stopped task could not act on it
         self._kill_after(self._placement.node.config.kill_grace_seconds if grace is None else grace)
         self._check_stall()
@@ -274,8 +294,11 @@ class Attempt:
             self.mpi.close()
         if self._nest:
             self._nest.close()
-        for timer in filter(None, (self._limit, self._warning, self._kill, self._stuck)):
-            timer.cancel()
+        for timer in (self._limit, self._kill, self._stuck):
+            if timer:
+                timer.cancel()
+        if self._suspension:
+            self._suspension.close()
         if memory := self._preparation.memory:
             self._check_memory()
             memory.remove()
@@ -403,11 +426,11 @@ class Attempt:
             self._raise("timeout", f"resource allocation expired{waiting}", number)
             self.terminate(number)  # a grace to checkpoint in does not extend the limit
 
-    def _warn(self, number: int) -> None:
+    def _warn(self) -> None:
         # In a nested instance only the first node runs the script; the others run node lenders.
         is_lender = self._placement.program.instance is not None and self.launch.node_index
-        if not (self._warned or is_lender):
-            self._warned = True
+        if (warning := self._placement.program.warning) and not is_lender:
+            number = warning[0]
             if self._nest and self._placement.program.warns_only:
                 self._nest.warn(self.tasks, number)
             else:

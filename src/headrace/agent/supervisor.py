@@ -40,10 +40,12 @@ from headrace.model.orders import (
     Raised,
     Rebind,
     Recall,
+    Resume,
     RunScript,
     SetDuration,
     Signal,
     Started,
+    Suspend,
     Terminate,
 )
 from headrace.protocol.agent_messages import (
@@ -145,6 +147,10 @@ class Supervisor:
         if self._unclaimed and not self._workers.busy:
             self._unclaimed.clear()
 
+    def resume_all(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.resume()
+
     def pause_output(self, paused: bool) -> None:
         self._services.pipes.set_paused(paused)
 
@@ -192,6 +198,10 @@ class Supervisor:
                     self._never_launched(key, number)
             case Signal(number=number), Attempt() as attempt:
                 attempt.signal(number)
+            case Suspend(), Attempt() as attempt:
+                self._suspend(attempt)
+            case Resume(), Attempt() as attempt:
+                attempt.resume()
             case SetDuration(duration=seconds), Attempt() as attempt:
                 attempt.set_duration(seconds)
             case PastBarrier() as barrier, Attempt(mpi=MpiService() as mpi):
@@ -200,6 +210,16 @@ class Supervisor:
                 attempt.stdio.feed(feed)
             case Feed() as feed, None:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
+
+    def _suspend(self, attempt: Attempt) -> None:
+        def strays() -> list[int]:
+            self._notice_strays()
+            return self._strays.of(attempt)
+
+        attempt.suspend(strays)
+
+    def _notice_strays(self) -> None:
+        self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
 
     def _never_launched(self, key: tuple[int, int], number: int) -> None:
         if not self._link.outbox.has_ended(*key):
@@ -275,6 +295,8 @@ class Supervisor:
             self.want_sweep()
         if attempt.key in self._shortage.waiting:
             self._end_wait(attempt)
+        if attempt.is_suspended:  # a client has just had its instance started
+            self._suspend(attempt)
         while attempt.deferred:
             self._apply(attempt.deferred.pop(0))
 
@@ -307,7 +329,7 @@ class Supervisor:
         self._sweep_wanted = False
         self._reap()
         if self._ending:
-            self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
+            self._notice_strays()
         for attempt in list(self._ending):
             if not self._strays.clear(attempt):
                 attempt.wait_for_strays()

@@ -59,6 +59,8 @@ COMMANDS: dict[str, Any] = {
         "shrink": "give back some of a running job's nodes or slots",
         "metric": "report a number that rules can act on",
         "requeue": "let a job checkpoint, and queue it again",
+        "suspend": "stop a job's processes, and lend its cores to others",
+        "resume": "let a suspended job go on",
         "timeleft": "print the seconds that a job has left",
         "stats": "count jobs by state and result",
         "purge": "remove inactive jobs for good",

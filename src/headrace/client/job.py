@@ -211,6 +211,14 @@ class Job:
         """Gives it the grace to checkpoint, and queues it again at no retry's cost."""
         self._pool.call_once(requests.Requeue(id=self.id, note=note))
 
+    def suspend(self, note: str = "") -> None:
+        """Stops all its processes and its time limit. Its cores serve others until `resume`."""
+        self._pool.call_once(requests.Suspend(id=self.id, note=note))
+
+    def resume(self) -> None:
+        """Lets it go on as soon as its cores are free. Its `resume` event tells when."""
+        self._pool.call_once(requests.Resume(id=self.id))
+
     def time_left(self) -> float:
         """Seconds until the time limit: infinite without one, and 0 once the job is over."""
         info = self.info()
@@ -218,7 +226,8 @@ class Job:
             raise RefusedError("the job has not started")
         if info.state is not RUN:
             return 0.0
-        return max(0.0, info.expiration - time.time()) if info.expiration else math.inf
+        now = info.suspended_since or time.time()
+        return max(0.0, info.expiration - now) if info.expiration else math.inf
 
     def jobspec(self, *, base: bool = False) -> dict[str, Any]:
         """With its updates, or with `base` as it was submitted."""

@@ -23,6 +23,12 @@ def seconds_in(text: str | float | None) -> float:
     return 0.0 if seconds == math.inf else seconds
 
 
+def slice_seconds(text: str | float | None) -> float:
+    if 0 < (seconds := seconds_in(text)) < 0.1 or seconds > 1e9:
+        raise ValueError("time-slice must be from 0.1s to 1e9s, or 0 for none")
+    return seconds
+
+
 class SystemDefaults(Section):
     duration: str | float | None = None
     queue: str | None = None
@@ -75,6 +81,7 @@ class QueueConfig(Section):
     hosts: str | None = None
     requires: list[str] | None = None
     parent: str | None = None
+    time_slice: str | float | None = None
     policy: Policy = field(default_factory=Policy)
 
 
@@ -95,6 +102,7 @@ class QueueRules(NamedTuple):
     most: dict[str, int] = {}  # noqa: RUF012
     access: Access = Access()
     per_user: tuple[UserLimit, ...] = ()
+    time_slice: float | None = None  # None for that of `[scheduler]`
 
 
 def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, QueueRules]:
@@ -109,6 +117,8 @@ def resolve_queues(policy: Policy, queues: dict[str, QueueConfig]) -> dict[str, 
         try:
             source = _source_of_nodes(name, own, queues)
             rules = _rules(name, source, [policy, source.policy, own.policy])
+            if (length := (source if own.time_slice is None else own).time_slice) is not None:
+                rules = rules._replace(time_slice=slice_seconds(length))
         except ValueError as error:
             raise ValueError(f"{f'queues.{name}' if name else 'policy'}: {error}") from None
         layers = {"": policy, own.parent or name: source.policy, name: own.policy}

@@ -11,7 +11,14 @@ from headrace.config.fair_share import BankConfig, FairShareConfig, check_banks
 from headrace.config.faults import describe_fault
 from headrace.config.groups import check_groups
 from headrace.config.providers import ProviderConfig, check_providers
-from headrace.config.queue_rules import Policy, QueueConfig, Section, resolve_queues, seconds_in
+from headrace.config.queue_rules import (
+    Policy,
+    QueueConfig,
+    Section,
+    resolve_queues,
+    seconds_in,
+    slice_seconds,
+)
 from headrace.errors import FormatError
 from headrace.formats import duration
 from headrace.formats.count import MAX_COUNT
@@ -63,9 +70,12 @@ class SchedulerConfig(Section):
     queue_depth: Annotated[int, Meta(ge=0)] = 32  # 0 is unlimited
     aging: str | float | None = None  # the wait that counts as much as one level of urgency
     resize_interval: str | float = "5s"  # after a resize, until a malleable job may grow again
+    time_slice: str | float | None = None
+    slice_depth: Annotated[int, Meta(ge=2, le=64)] = 2  # jobs that may take turns on a core
 
     def __post_init__(self) -> None:
         seconds_in(self.resize_interval)
+        slice_seconds(self.time_slice)
         if 0 < seconds_in(self.aging) < 0.001 or seconds_in(self.aging) > 1e9:
             raise ValueError("aging must be from 1ms to 1e9s")
 

@@ -6,6 +6,7 @@ from signal import NSIG
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.prefetch import Prefetch
+from headrace.core.execution.suspension import Suspensions
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
@@ -50,10 +51,12 @@ class Controls:
         rule_sets: RuleSets,
         ends: AllocationEnds,
         singletons: Singletons,
+        suspensions: Suspensions,
     ) -> None:
         self.grow, self.shrink = resizing.grow, resizing.shrink
         self.confirm_shrink = resizing.confirm
         self.requeue = preemption.requeue
+        self.suspend, self.resume = suspensions.suspend_by_hand, suspensions.resume_by_hand
         self.fail_attempt = ends.fail_attempt
         self._rule_sets = rule_sets
         self._singletons = singletons
@@ -173,7 +176,7 @@ class Controls:
             return
         check_duration(value, path)
         assert isinstance(value, int | float)
-        elapsed = self._ledger.now - (job.t_run or 0)
+        elapsed = job.time_run(self._ledger.now)
         if job.state is RUN and 0 < value <= elapsed:
             raise RefusedError(
                 f"the job has already run for {duration.encode(elapsed)}, which is past that limit"

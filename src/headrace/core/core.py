@@ -6,11 +6,11 @@ are due, rule sets, dependencies, the scheduler, and prefetch. It returns the st
 orders, and the driver must commit the events before it sends the orders.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 
 from headrace.config.queue_rules import seconds_in
-from headrace.config.settings import Config
+from headrace.config.settings import PARENT_GROUP, Config
 from headrace.core.controls import Controls
 from headrace.core.elastic.joining import Joining
 from headrace.core.elastic.resizing import Resizing
@@ -20,6 +20,7 @@ from headrace.core.execution.attempts import Execution
 from headrace.core.execution.dispatch import script_has_ended
 from headrace.core.execution.prefetch import Prefetch
 from headrace.core.execution.refill import Refill
+from headrace.core.execution.suspension import Suspensions
 from headrace.core.ids import IdGenerator
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger, Saved, Step
@@ -33,6 +34,7 @@ from headrace.core.queue.queues import Queues, never_fits
 from headrace.core.template import Template
 from headrace.core.timing.deadlines import Deadlines
 from headrace.core.timing.preemption import Preemption
+from headrace.core.timing.turns import Turns
 from headrace.core.users.users import Users
 from headrace.core.workflow.barriers import repeats_many_ids
 from headrace.core.workflow.plugins import SchemeLoaders
@@ -92,7 +94,6 @@ class Core:
         interval = seconds_in(config.scheduler.resize_interval)
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self._joining = Joining(ledger, lifecycle, allocation, queues, registry, resizing, interval)
-        self.preemption = Preemption(ledger, lifecycle, allocation)
         self._ends = ends = AllocationEnds(ledger, lifecycle, registry)
         self.deadlines = Deadlines(ledger, lifecycle)
         self.rule_sets = RuleSets(ledger, lifecycle, resizing, self._submit_copy, saved.metadata)
@@ -103,6 +104,13 @@ class Core:
         self.refill = Refill(
             ledger, prefetch, allocation, queues, registry, execution.dispatch, self.workflows
         )
+        self.suspensions = suspensions = Suspensions(
+            ledger, allocation, execution, prefetch, resizing, self._sharing.adopt
+        )
+        self.turns = Turns(
+            ledger, allocation, queues, registry, suspensions, config.scheduler, self._take_answers
+        )
+        self.preemption = Preemption(ledger, lifecycle, allocation, suspensions, self.turns)
         self.controls = Controls(
             ledger,
             lifecycle,
@@ -115,6 +123,7 @@ class Core:
             self.rule_sets,
             ends,
             self.workflows.singletons,
+            suspensions,
         )
         emit = self.workflows.symbols.emit
         self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, ends, emit)
@@ -180,6 +189,7 @@ class Core:
         self._sharing.adopt(job)
         self._joining.adopt(job)
         self.preemption.adopt(job)
+        self.turns.adopt(job)
         self._ends.watch(job)
 
     def job_limit_moved(self, job: Job) -> None:
@@ -197,34 +207,48 @@ class Core:
         self._sharing.forget(job)
         self._joining.forget(job)
         self.preemption.forget(job)
+        self.turns.forget(job)
         self.workflows.ended(job)
 
     def _schedule(self) -> None:
-        least_priority = self.refill.least_priority()
+        least_priority, now, turns = self.refill.least_priority(), self._ledger.now, self.turns
+        turns.moved = turns.tried = False
         if self.scheduling:
-            starting: dict[Job, tuple[Shape, ResourceSet]] = {}
-            denied = []
-            for job, answer in self.allocation.answers(self._ledger.now, least_priority):
-                if isinstance(answer, str):
-                    denied.append((job, never_fits(answer, self.queues.of(job))))
-                elif job.template.elasticity.malleable and not job.running:
-                    starting[job] = job.template.shape, answer.resources
-                else:
-                    self._take_grant(job, answer)
-            for job, resources in self._sharing.rebalance(starting).items():
-                minimum = [[n.rank, *counts_of(n.amount)] for n in starting[job][1].nodes]
-                self._execution.launch(job, resources, minimum=minimum)
-            for job, reason in denied:  # last, since the end of one job may bring down others
-                self._deny(job, reason)
+            if turns.in_use:
+                turns.set_cores_aside()
+            self._take_answers(self.allocation.answers(now, least_priority))
+            if turns.in_use:
+                turns.deal()
             self.preemption.preempt_for_heads()
+            if turns.tried:  # or one that failed would leave the scheduler with news for ever
+                self._take_answers(self.allocation.answers(now, least_priority))
             self._joining.join_split_jobs()
         self.resizing.restart_grown()
         # Prefetch takes the head of a queue to be next, which a site's own policy may not.
         in_order = self.policy.name in BUILT_IN and not self.scheduler.fault
         wanted = self.scheduling and self.prefetching and not self._execution.has_scripts
+        if self.suspensions.jobs:  # a stream would never let go of the cores that one waits for
+            wanted = wanted and not self.suspensions.waiting()
         new_head = self.refill.run(allowed=wanted and in_order)
         new_head |= least_priority > 0 and self.refill.least_priority() < least_priority
-        self._scheduler_has_more = self.scheduling and (new_head or self.allocation.has_news)
+        has_news = new_head or turns.moved or self.allocation.has_news
+        self._scheduler_has_more = self.scheduling and has_news
+
+    def _take_answers(self, answers: Iterable[tuple[Job, Grant | str]]) -> None:
+        starting: dict[Job, tuple[Shape, ResourceSet]] = {}
+        denied = []
+        for job, answer in answers:
+            if isinstance(answer, str):
+                denied.append((job, never_fits(answer, self.queues.of(job))))
+            elif job.template.elasticity.malleable and not job.running:
+                starting[job] = job.template.shape, answer.resources
+            else:
+                self._take_grant(job, answer)
+        for job, resources in self._sharing.rebalance(starting).items():
+            minimum = [[n.rank, *counts_of(n.amount)] for n in starting[job][1].nodes]
+            self._execution.launch(job, resources, minimum=minimum)
+        for job, reason in denied:  # last, since the end of one job may bring down others
+            self._deny(job, reason)
 
     def _take_grant(self, job: Job, grant: Grant) -> None:
         if job.running:
@@ -275,6 +299,16 @@ class Core:
             for job in {job.id: job for rank in ranks for job in self.jobs_on(rank)}.values():
                 if job.state is RUN:
                     self._execution.apply_duration(job)
+
+    def was_frozen(self, seconds: float) -> None:
+        """The job that encloses the instance has just been suspended for so long."""
+        for job in self.running_jobs():
+            self.suspensions.record_with_instance(job, seconds)
+        if end := self.registry.ends.get(PARENT_GROUP):
+            self.set_allocation_end(PARENT_GROUP, to_microseconds(end + seconds))
+        for job in self.running_jobs():
+            if job.state is RUN:
+                self._execution.apply_duration(job)
 
     def stop_queues(self, names: list[str], reason: str | None) -> None:
         """With no reason, starts them. No job may be prefetched."""
@@ -357,8 +391,7 @@ class Core:
 
     def used_on(self, rank: int) -> tuple[int, float]:
         """How many cores and GPUs are held there."""
-        attempts = (job.current for job in self.jobs_on(rank))
-        shares = [a.shards[shard].share for a in attempts for shard in a.on_rank[rank]]
+        shares = [share for job in self.jobs_on(rank) for share in job.current.holding_on(rank)]
         return sum(len(share.cores) for share in shares), total(share.ngpus for share in shares)
 
     def compact(self) -> None:

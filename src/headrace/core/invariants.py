@@ -3,11 +3,13 @@
 from operator import attrgetter
 
 from headrace.core.core import Core
+from headrace.core.execution.suspension import cores_of
 from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.model.job import events
 from headrace.model.job.fold import JobFold
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED
+from headrace.model.job.suspension import BY_TURN
 from headrace.model.orders import Launch, PrefetchedLaunch
 
 _ONCE = {
@@ -39,6 +41,7 @@ class InvariantChecker:
         _check_prefetch(core)
         check_resources(core)
         _check_users(core, step)
+        _check_suspensions(core, step)
         for job, event in step.events:
             if isinstance(event, (events.Alloc, events.Grow)) and job.running:
                 _check_groups(core, job)
@@ -104,6 +107,26 @@ def _check_users(core: Core, step: Step) -> None:
         core.users.limits.check(core.jobs.values(), grants)
     for pending in core.allocation.pending_queues():
         pending.check()
+
+
+def _check_suspensions(core: Core, step: Step) -> None:
+    """That suspended jobs keep their memory and GPUs, and no core, is for `check_resources`."""
+    suspended = {job.id: job for job in core.running_jobs() if job.current.suspension}
+    assert suspended == core.suspensions.jobs, "the scheduler is wrong about a suspension"
+    assert suspended.keys().isdisjoint(core.prefetch.holding), "a suspended job has a follower"
+    for job, event in step.events:
+        if isinstance(event, events.Suspend) and event.by == BY_TURN:
+            assert core.turns.slice_of(job), "a job without a time slice gave up its turn"
+    waiters = core.turns.waiters()
+    for job, event in step.events:
+        if isinstance(event, events.Alloc) and job.running and core.turns.slice_of(job):
+            for unit in cores_of(job):
+                before = [other for other in waiters.get(unit, ()) if _gave_turn(other)]
+                assert len(before) < core.turns.depth, "too many jobs take turns on a core"
+
+
+def _gave_turn(job: Job) -> bool:
+    return job.current.suspension is not None and job.current.suspension.by == BY_TURN
 
 
 def _check_prefetch(core: Core) -> None:

@@ -56,6 +56,12 @@ class Job(JobFold):
         """Its position in the order of submission. A rerun takes that of its original."""
         return int(self.binding("place", self.id))
 
+    def time_run(self, now: float) -> float:
+        """In the attempt that runs, if any, and apart from its suspensions."""
+        if not (self.running and self.t_run):
+            return 0.0
+        return now - self.t_run - self.current.time_suspended(now)
+
     def binding(self, key: str, default: Any = None) -> Any:
         return self.bindings.get(key, default) if self.bindings else default
 

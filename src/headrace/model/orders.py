@@ -105,6 +105,14 @@ class Terminate(AboutAttempt):
     grace: float | None = None  # None for the node's own
 
 
+class Suspend(AboutAttempt):
+    """Stop all its processes, and its time limit."""
+
+
+class Resume(AboutAttempt):
+    pass
+
+
 class Rebind(AboutAttempt):
     """Bind the running tasks to these resources, after a resize."""
 
@@ -120,9 +128,11 @@ Order = (
     | PassOn
     | Rebind
     | Recall
+    | Resume
     | RunScript
     | SetDuration
     | Signal
+    | Suspend
     | Terminate
 )
 

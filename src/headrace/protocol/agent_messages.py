@@ -18,9 +18,11 @@ from headrace.model.orders import (
     PrefetchedLaunch,
     Rebind,
     Recall,
+    Resume,
     RunScript,
     SetDuration,
     Signal,
+    Suspend,
     Terminate,
 )
 from headrace.model.resources.gpus import Gpu
@@ -136,9 +138,11 @@ Instruction = (
     | PassOn
     | Rebind
     | Recall
+    | Resume
     | RunScript
     | SetDuration
     | Signal
+    | Suspend
     | Terminate
     | Feed
     | PastBarrier

@@ -369,6 +369,14 @@ class Requeue(AboutJob["replies.Done"]):
     note: str
 
 
+class Suspend(AboutJob["replies.Done"]):
+    note: str
+
+
+class Resume(AboutJob["replies.Done"]):
+    pass
+
+
 class Appetite(Request["replies.Appetite"]):
     """How many more nodes the queue could use, and which have been idle for so long."""
 

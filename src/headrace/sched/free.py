@@ -14,6 +14,7 @@ from typing import TypeVar
 from headrace.model.resources.amount import (
     CORES,
     GPUS,
+    MEMORY,
     NOTHING,
     UNITS,
     Amount,
@@ -61,7 +62,7 @@ class FreeResources:
         self._free: Claim = {}  # in a copy, only the places that differ from the original
         self._original = self._free
         self.classes: dict[Amount, int] = {}  # only of nodes with a free core
-        self.idle = 0  # the nodes on which nothing is held
+        self.idle = 0  # the nodes on which nothing is held, but for suspended jobs' memory
         self.cores = 0  # free on all nodes together
         self.gpus = GpuTable()
         self._sharing = 0  # the nodes with an open GPU
@@ -135,7 +136,8 @@ class FreeResources:
             if (cores := _cores_in(new)) > 0:
                 self.cores += cores
                 classes[new] = classes.get(new, 0) | bit
-            if new == self._sizes[place]:
+            size = self._sizes[place]
+            if new == size or (cores == _cores_in(size) and not MEMORY.without(size - new)):
                 self.idle |= bit
             elif self.idle & bit:
                 self.idle ^= bit

@@ -45,6 +45,7 @@ from headrace.sched.interface import (
     ResourceRequest,
 )
 from headrace.sched.inventory import Inventory
+from headrace.sched.pauses import Pauses
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
@@ -72,6 +73,7 @@ class Scheduler:
         self._pool = Pool()
         self._plan = Plan(self._inventory, self._pool)
         self._loans = self._plan.loans
+        self.pauses = Pauses(self._pool, self._plan, self.mark_dirty)
         self._awaited: dict[int, _Start] = {}  # started in the plan, and waiting for what is lent
         self._kept: dict[int, Claim] = {}  # by grant: set aside until it ends, for its next start
         self._timed: list[ResourceRequest] = []  # with a time to start at, or that overlap others
@@ -129,6 +131,7 @@ class Scheduler:
     def set_up(self, rank: int, up: bool) -> None:
         """A node that is down gets no grants. What is held on it is freed in the usual way."""
         self._inventory.set_up(rank, up)
+        self.pauses.let_go_of(rank)
         for start in [start for start in self._awaited.values() if rank in start.found.claim]:
             self.cancel(start.request.id)
             self.alloc(start.request)
@@ -230,6 +233,16 @@ class Scheduler:
         """A grant now ends at this time, or never if it is 0."""
         self._plan.set_end(grant_id, expiration)
         self.mark_dirty()
+
+    def start_now(self, request_id: int, now: float) -> list[Answer]:
+        """Its grant, if it fits without delaying a time to start at. No policy has a say."""
+        answers: list[Answer] = []
+        self._plan.begin(now)
+        for request in self._timed:
+            self._plan.reserve(request)
+        if not self.fault:
+            self._start(self._requests[request_id], now, None, answers)
+        return answers
 
     def schedule(self, now: float) -> list[Answer]:
         """The answers that can be given now."""
@@ -392,7 +405,7 @@ class Scheduler:
         unheld, shares = self.spare(), list[NodeShare]()
         for claim in (*self._kept.values(), *(s.found.claim for s in self._awaited.values())):
             unheld.add(claim)
-        for resources in held:
+        for resources in (*held, self.pauses.resources_aside):
             unheld.add(resources.claim)
             shares += resources.nodes
         self._pool.check(shares)

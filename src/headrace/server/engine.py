@@ -20,6 +20,7 @@ from headrace.store.database import Database
 from headrace.store.reserve import Reserve
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
+from headrace.system.frozen_time import time_frozen
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
 from headrace.system.users import username
 
@@ -51,7 +52,7 @@ class Engine:
         self.database.rollback()
         self.store = store = Store(self.database)
         now = time.time()
-        self._clock_offset = now - time.monotonic()
+        self._clock_offset, self._time_frozen = now - time.monotonic(), time_frozen()
         core = Core(
             self._settings.config_in_effect,
             store.workflows,
@@ -81,11 +82,15 @@ class Engine:
 
     def begin(self) -> None:
         now = time.time()
+        if frozen := time_frozen() - self._time_frozen:
+            now, self._time_frozen = time.time(), self._time_frozen + frozen
         offset = now - time.monotonic()
         if abs(offset - self._clock_offset) > _CLOCK_STEP_SECONDS:
             self.core.clock_stepped(offset - self._clock_offset)
             self._clock_offset = offset
         self.core.begin(now)
+        if frozen:
+            self.core.was_frozen(frozen)
 
     def commit(self) -> Step:
         fault = self.core.queues.fault

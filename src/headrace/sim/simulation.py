@@ -24,7 +24,7 @@ from headrace.core.queue.policy_choice import PolicyLoaders
 from headrace.core.workflow.records import Records
 from headrace.errors import HeadraceError, RefusedError
 from headrace.model.job.eventlog import Event
-from headrace.model.orders import Exited, Launch, Started, Terminate
+from headrace.model.orders import Exited, Launch, Resume, Started, Suspend, Terminate
 from headrace.sim.malleable import RESIZE_SECONDS, speed
 from headrace.sim.workload import SimulatedJob, Workload
 
@@ -40,6 +40,7 @@ class Run:
     due: float = math.nan  # when it will end, unless it is resized
     speed: float = 1.0
     paused_until: float = 0.0
+    left: float = math.nan  # while it is suspended, how long it has still to run
     shards: list[tuple[int, int]] = field(default_factory=list)  # the token and rank of each launch
     events: list[Event] = field(default_factory=list)  # only if they are asked for
 
@@ -157,6 +158,8 @@ class Simulation:
             elif isinstance(order, Terminate):
                 self.core.nodes.report(rank, Exited(order.job, order.attempt, self.now, 0, 0, 0.0))
                 more = True
+            elif isinstance(order, Suspend | Resume):
+                self._pause_or_continue(order)
         for job in step.jobs.values():
             if job.t_inactive:
                 self._ended(job)
@@ -174,10 +177,19 @@ class Simulation:
         run.shards.append((order.attempt, rank))
         self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))
 
+    def _pause_or_continue(self, order: Suspend | Resume) -> None:
+        """Each of a job's nodes gets the order, and the first does for all."""
+        run = self._active[order.job]
+        if isinstance(order, Suspend) and math.isnan(run.left):
+            run.left, run.due = run.due - self.now, math.nan
+        elif isinstance(order, Resume) and not math.isnan(run.left):
+            self._expect_end(order.job, self.now + run.left)
+            run.left = math.nan
+
     def _follow_size(self, job: Job) -> bool:
         """A shrink is confirmed at once, and then the job stands still while it adapts."""
         run, resize = self._active[job.id], job.current.resizing.shrinking
-        if not run.job.width or job.current.tasks_gone:
+        if not run.job.width or job.current.tasks_gone or job.current.suspension:
             return False
         if asked := bool(resize and not resize.confirmed):
             self.core.controls.confirm_shrink(job)

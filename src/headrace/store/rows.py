@@ -173,6 +173,10 @@ def _annotations(attempt: Attempt) -> Tree:
         annotations["sched"] = {"resource_summary": describe(attempt.resources.nodes).summary}
     if attempt.resizing.count:
         annotations["resizes"] = attempt.resizing.count
+    if attempt.was_ever_suspended:
+        annotations["suspended"] = {"seconds": attempt.limit.paused}
+        if (suspension := attempt.suspension) and attempt.held_count:
+            annotations["suspended"] |= {"by": suspension.by, "since": suspension.since}
     if attempt.metrics:
         annotations["metrics"] = attempt.metrics
     return annotations
@@ -220,7 +224,7 @@ def _least_size(shape: Shape, tasks: Rules) -> tuple[int, int | None, int | None
 def _ending(job: Job) -> tuple[object, ...]:
     """The last fields, which most rows leave out."""
     attempt = job.current
-    activity = attempt.resizing.activity
+    activity = attempt.resizing.activity if job.stop_reason else attempt.activity
     if attempt.held_count and not activity and _is_completing(job):
         activity = "completing"
     if epilogs := attempt.usage.epilog_seconds and round(attempt.usage.epilog_seconds, 6):

@@ -53,7 +53,8 @@ def runtime(job: JobInfo) -> float:
 
 
 def _remaining(job: JobInfo) -> float:
-    return max(0.0, job.expiration - time.time()) if job.expiration and job.state is RUN else 0.0
+    now = job.suspended_since or time.time()
+    return max(0.0, job.expiration - now) if job.expiration and job.state is RUN else 0.0
 
 
 def _contextual_info(job: JobInfo) -> str | None:
@@ -64,7 +65,7 @@ def _contextual_info(job: JobInfo) -> str | None:
     if job.state is not SCHED:
         return (
             f"{job.activity}:{job.nodelist}"
-            if job.activity in ("growing", "shrinking")
+            if job.activity in ("growing", "shrinking", "suspended")
             else job.nodelist
         )
     sched = job.annotations.get("sched", {})

@@ -22,7 +22,61 @@ def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
     return [kind, json.dumps(habits | notes)]
 
 
-class Task:
+class Freezable:
+    """What is due while it is frozen happens that much later. So does a signal."""
+
+    frozen_at, time_frozen = None, 0.0
+
+    def freeze(self):
+        if self.frozen_at is None:
+            self.frozen_at, self._put_off = self.world.now, []
+
+    def thaw(self):
+        if self.frozen_at is not None:
+            self.time_frozen += self.world.now - self.frozen_at
+            self.frozen_at = None
+            for action in self._put_off:
+                action()
+
+    def after_running(self, seconds, action, *arguments):
+        due = self._time_run() + seconds
+
+        def check():
+            if self.frozen_at is not None:
+                self._put_off.append(
+                    lambda: self.world.after(max(0, due - self._time_run()), check)
+                )
+            elif (left := due - self._time_run()) > 1e-6:
+                self.world.after(left, check)
+            else:
+                action(*arguments)
+
+        self.world.after(seconds, check)
+
+    def _time_run(self):
+        return (self.world.now if self.frozen_at is None else self.frozen_at) - self.time_frozen
+
+
+class Freezer:
+    def __init__(self, group):
+        self._tasks = []
+
+    def freeze(self, roots):
+        agent = this_daemon()
+        self._tasks = [task for pid in sorted(roots()) if (task := agent.machine.tasks.get(pid))]
+        for task in self._tasks:
+            agent.world.reached["task frozen"] += 1
+            task.freeze()
+
+    def thaw(self):
+        for task in self._tasks:
+            task.thaw()
+
+    def remove(self):
+        pass
+
+
+class Task(Freezable):
     def __init__(self, parent, order):
         arguments, environment = order.invocation.arguments, order.invocation.variables
         self.parent, self.machine, self.world = parent, parent.machine, parent.world
@@ -51,13 +105,13 @@ class Task:
         self.machine.tasks[self.pid] = self
         seconds = habits["seconds"] * world.span(0.5, 2)
         for _ in range(habits["lines"]):
-            world.after(seconds * world.random.random(), self._print)
-        world.after(seconds, self.end, world.chance(habits["failing"]) << 8)
+            self.after_running(seconds * world.random.random(), self._print)
+        self.after_running(seconds, self.end, world.chance(habits["failing"]) << 8)
 
     def signal(self, number):
         self.machine.cluster.judge.signaled(self, number)
         if number == signal.SIGKILL or not (number == signal.SIGCONT or self.habits["stubborn"]):
-            self.world.after(self.world.span(1e-5, 0.02), self.end, int(number))
+            self.after_running(self.world.span(1e-5, 0.02), self.end, int(number))
 
     def end(self, status):
         if self.status is None:
@@ -134,6 +188,9 @@ class Strays:
 
     def notice(self, tasks, attempts):
         pass
+
+    def of(self, attempt):
+        return []
 
     def reaped(self, pid):
         return None

@@ -12,13 +12,13 @@ import socket
 import subprocess
 from pathlib import Path
 
-from simulation.fakes.tasks import USAGE
+from simulation.fakes.tasks import USAGE, Freezable
 
 _PATH = os.fsencode(f"{Path(__file__).parent / 'bin'}:{os.defpath}")
 _STEP_SECONDS = 0.005  # what a script takes to get to its next `sleep`, or to its end
 
 
-class Script:
+class Script(Freezable):
     """Has the interface of `simulation.fakes.tasks.Task`."""
 
     def __init__(self, parent, order):
@@ -57,7 +57,7 @@ class Script:
 
     def signal(self, number):
         if number != signal.SIGCONT:
-            self.world.after(_STEP_SECONDS, self.end, int(number))
+            self.after_running(_STEP_SECONDS, self.end, int(number))
 
     def end(self, status):
         if self.machine.tasks.pop(self.pid, None):
@@ -77,7 +77,7 @@ class Script:
         if code is not None:
             self.world.after(_STEP_SECONDS, self.end, -code if code < 0 else code << 8)
         elif pause[0].isdigit():
-            self.world.after(float(pause), self.resume)
+            self.after_running(float(pause), self.resume)
         else:
             self.gate = pause
 
@@ -96,4 +96,4 @@ class Gate:
 
     def _waiting(self):
         tasks = (task for machine in self._cluster.machines for task in machine.tasks.values())
-        return [task for task in tasks if task.gate == self._name]
+        return [task for task in tasks if task.gate == self._name and task.frozen_at is None]

@@ -1,4 +1,4 @@
-"""Resizes race with ends, cancels, each other, lost nodes, swaps and crashes, from a seed."""
+"""Resizes and suspensions race with ends, cancels, each other, lost nodes, swaps and crashes."""
 
 import random
 from contextlib import suppress
@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from headrace import replay
+from headrace.core.execution.suspension import cores_of
 from headrace.core.queue.reasons import Reasons
 from headrace.errors import RefusedError
 from headrace.model.job.states import INACTIVE, SCHED
@@ -27,8 +28,10 @@ SCRIPTS = [{}, {}, {"epilog": ["e"]}, {"prolog": ["p"], "epilog": ["e"]}]
 
 
 class Race:
-    def __init__(self, make_model, seed):
+    def __init__(self, make_model, seed, suspends):
         self.random = pick = random.Random(seed)
+        self.suspends = suspends
+        turns = [{}, {"time-slice": 5}, {"time-slice": 5, "slice-depth": 3}]
         self.model = make_model(
             nodes=NODES,
             cores=2,
@@ -36,6 +39,7 @@ class Race:
             memory=4 << 30,
             policy=pick.choice(list(BUILT_IN)),
             node=pick.choice(SCRIPTS),
+            scheduler=pick.choice(turns) if suspends else {},
         )
         self.model.lingering = pick.random() < 0.5
 
@@ -43,6 +47,8 @@ class Race:
         moves = [self.submit, self.grow, self.shrink, self.task_ends, self.scripts_end] * 3
         moves += [self.confirm, self.confirm, self.cancel, self.requeue, self.swap, self.crash]
         moves += [self.node_changes, self.time_passes, self.time_passes]
+        if self.suspends:
+            moves += [self.suspend, self.resume, self.submit, self.time_passes] * 3
         for _ in range(turns):
             with suppress(RefusedError):
                 self.random.choice(moves)()
@@ -58,6 +64,8 @@ class Race:
         soon = self.model.now + 50
         system |= pick([{}, {}, {}, {"preemptible-after": 5, "requeue": pick([True, False])}])
         system |= pick([{}] * 5 + [{"timing": {"start-at": soon}}, {"timing": {"kill-at": soon}}])
+        if self.suspends and self.random.random() < 0.4:
+            system["on-preempt"] = "suspend"
         self.model.submit(system=system | {"elastic": elastic}, urgency=pick([16, 16, 20]), **size)
 
     def job(self):
@@ -92,6 +100,12 @@ class Race:
 
     def requeue(self):
         self.model.core.preemption.requeue(self.job(), "a test")
+
+    def suspend(self):
+        self.model.core.controls.suspend(self.job(), "")
+
+    def resume(self):
+        self.model.core.controls.resume(self.job())
 
     def task_ends(self):
         if (agent := self.agent()).running:
@@ -131,8 +145,15 @@ class Race:
         reasons = Reasons(model.core, model.now)
         assert all(reasons.of(job).text for job in model.core.jobs.values() if job.state is SCHED)
         for agent in model.agents.values():
-            for launch in agent.running.values():
-                assert agent.node.whole.rank in model.core.jobs[launch.job].current.on_rank
+            for key, launch in agent.running.items():
+                job = model.core.jobs[launch.job]
+                assert agent.node.whole.rank in job.current.on_rank
+                assert job.stop_reason or (key in agent.suspended) == bool(job.current.suspension)
+        for job in (
+            [] if model.core.scheduler.awaited_places() else model.core.suspensions.waiting()
+        ):
+            running = (other for other in model.core.running_jobs() if not other.current.suspension)
+            assert any(cores_of(job) & cores_of(other) for other in running), "it waits for nothing"
         for _ in range(len(model.core.jobs) + 2):
             model.drain()
             model.tick(1000)
@@ -142,12 +163,14 @@ class Race:
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_every_request_is_answered_and_every_job_ends(make_model, seed):
-    race = Race(make_model, seed)
+    race = Race(make_model, seed, suspends=seed % 2)
     race.play(80)
     race.heal()
     for job_id in race.model.committed:
         events = race.model.events(job_id)
         assert replay(events).state is INACTIVE
-        asked = [e.context["request"] for e in events if e.name.endswith("-request")]
+        asked = [
+            e.context["request"] for e in events if e.name in ("grow-request", "shrink-request")
+        ]
         answers = ("grow", "shrink", "resize-lapse")
         assert asked == [e.context["request"] for e in events if e.name in answers]

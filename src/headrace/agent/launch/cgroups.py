@@ -1,4 +1,7 @@
-"""Enforces the memory that jobs ask for, where a cgroup has been delegated to the agent."""
+"""Enforces the memory that jobs ask for, where a cgroup has been delegated to the agent.
+
+It also says where a job can be frozen.
+"""
 
 import contextlib
 import logging
@@ -66,11 +69,24 @@ class Cgroups:
             return None
         return MemoryGroup(self._base / f"job.{name}", self._unified, memory)
 
+    def freezer(self, name: str) -> Path | None:
+        """In version 2 it is the very cgroup that limits the job's memory."""
+        base = self._base if self._unified else _own_freezer()
+        return base and base / f"job.{name}"
+
+    def thaw_all_of(self, incarnation: str) -> None:
+        for path in self._all_of(incarnation):
+            with contextlib.suppress(OSError):
+                set_frozen(path, False)
+
     def remove_all_of(self, incarnation: str) -> None:
-        if self._base:
-            for path in self._base.glob(f"job.{incarnation}.*"):
-                with contextlib.suppress(OSError):
-                    path.rmdir()
+        for path in self._all_of(incarnation):
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+    def _all_of(self, incarnation: str) -> list[Path]:
+        bases = filter(None, (self._base, _own_freezer()))
+        return [path for base in bases for path in base.glob(f"job.{incarnation}.*")]
 
     def _prepare(self, base: Path) -> None:
         if not os.access(base, os.W_OK):
@@ -84,6 +100,21 @@ class Cgroups:
             with contextlib.suppress(ProcessLookupError):
                 (base / "headrace/cgroup.procs").write_text(pid)
         (base / "cgroup.subtree_control").write_text("+memory")
+
+
+def set_frozen(group: Path, frozen: bool) -> None:
+    if (group / "freezer.state").exists():  # version 1
+        (group / "freezer.state").write_text("FROZEN" if frozen else "THAWED")
+    elif (group / "cgroup.freeze").exists():
+        (group / "cgroup.freeze").write_text(str(int(frozen)))
+    else:
+        raise OSError("it has no freezer")
+
+
+def _own_freezer() -> Path | None:
+    """In version 1 the freezer has a hierarchy to itself, so a job can move there at no risk."""
+    apart = (own for own in own_cgroups("freezer") if (own / "tasks").exists())
+    return next((own for own in apart if os.access(own, os.W_OK)), None)
 
 
 def _delegated() -> Path | None:

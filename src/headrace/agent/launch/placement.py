@@ -18,6 +18,7 @@ from headrace.model.jobspec.shell_options import parse_affinity_map
 from headrace.model.resources.gpus import as_number, by_gpu
 from headrace.protocol.agent_messages import Run
 from headrace.protocol.forks import CALL_VARIABLE
+from headrace.system.frozen_time import FILES_VARIABLE, files_within
 from headrace.system.machine import gpu_variables
 from headrace.system.variables import OPEN_MPI_ALONE, PARENTS_VARIABLE, SLURM_JOB_VARIABLE
 
@@ -59,6 +60,11 @@ class Placement:
         group, index = self.tasks[local]
         return group.ranks[index]
 
+    @property
+    def frozen_file(self) -> str:
+        """Beside its temporary directory, since a guest could plant a link within that."""
+        return f"{self.tmpdir}.frozen"
+
     def task_name(self, local: int) -> str:
         return f"task {self.rank(local)} (host {self.node.host})"
 
@@ -82,6 +88,7 @@ class Placement:
 
     def _of_own_python(self, command: list[str], local: int) -> Invocation:
         shared, own = self._environment(local)
+        own[FILES_VARIABLE.encode()] = to_bytes(files_within(self.frozen_file))
         variables = Environment(shielded(shared.variables | own))
         return Invocation(list(map(os.fsencode, command)), variables, {})
 

@@ -37,6 +37,9 @@ class Strays:
             if not any(pid in pids for pids in (*known, self._suspects)):
                 self._suspects[pid] = _suspects_of(pid, attempts)
 
+    def of(self, attempt: Attempt) -> list[int]:
+        return [pid for pid, suspects in self._suspects.items() if suspects == {attempt}]
+
     def reaped(self, pid: int) -> Attempt | None:
         if pid not in self._suspects:
             return None

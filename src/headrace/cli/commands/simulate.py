@@ -53,6 +53,9 @@ def configure(parser: Parser) -> None:
     parser.flag("--fair-share", help="order the users' jobs by fair share")
     text = "take [fair-share], [banks] and [policy.limits.per-user] from this configuration"
     add("--users-config", metavar="FILE", help=text)
+    add("--time-slice", metavar="DURATION", help="have jobs take turns of this length")
+    text = "how many jobs may take turns on a core (default: 2)"
+    add("--slice-depth", type=count, default=2, metavar="N", help=text)
     add("--malleable", type=float, default=0, metavar="F", help="make this share of jobs malleable")
     text = "the seed for choosing the malleable jobs (default: 0)"
     add("--seed", type=int, default=0, metavar="N", help=text)
@@ -77,6 +80,7 @@ def run(args: Args) -> None:
     if not 0 <= args.malleable <= 1:
         raise UsageError("--malleable is a fraction from 0 to 1")
     table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
+    table |= {"time-slice": args.time_slice, "slice-depth": args.slice_depth}
     scheduler = read_settings({"config": {"scheduler": table}}).config.scheduler
     make_policy(args.policy, policies := Installed(SCHEDULERS))
     gc.disable()  # nothing here forms a cycle, and a long queue would be scanned over and over

@@ -217,6 +217,9 @@ class JobOptions(TypedDict, total=False):
     preemptible_after: Annotated[float | str | None, Option(
         "--preemptible-after DURATION", "after it has run this long, the job may be ended for a "
         "more urgent one", "preemptible-after", values.seconds)]
+    on_preempt: Annotated[Literal["end", "suspend"] | None, Option(
+        "--on-preempt end|suspend", "how the job makes way for a more urgent one (default: end); "
+        "without --preemptible-after, it may have to at any time", "on-preempt")]
     requeue: Annotated[bool | None, Option(
         "--requeue --no-requeue", "whether the job queues again, without using a retry, when it is "
         "preempted (default: no) or its allocation ends (default: yes)", "requeue")]

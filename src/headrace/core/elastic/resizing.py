@@ -183,12 +183,12 @@ class Resizing:
         return True
 
     def is_steady(self, job: Job) -> bool:
-        """Whether it runs, with no shrink, prolog or restart under way."""
+        """Whether it runs, with no shrink, prolog, restart or suspension under way."""
         attempt = job.attempt
         if job.state is not RUN or attempt is None or attempt.outcome.failure or attempt.tasks_gone:
             return False
-        shrinking = attempt.resizing.shrinking
-        return not (shrinking or attempt.scripts.in_prolog or job.id in self._to_restart)
+        held_up = attempt.resizing.shrinking or attempt.suspension
+        return not (held_up or attempt.scripts.in_prolog or job.id in self._to_restart)
 
     def _carry_out_shrink(self, job: Job) -> None:
         live = [key for key in self._release.dismissed(job) if job.current.shards[key].is_live]
@@ -215,6 +215,8 @@ class Resizing:
             raise RefusedError("only a running job can be resized")
         if problem := why_not_resizable(job.shape, job.template.nests):
             raise RefusedError(problem)
+        if job.current.suspension:
+            raise RefusedError("the job is suspended; try again when it runs")
         if not self.is_steady(job):
             raise RefusedError("another resize or a prolog is under way; try again after it")
 

@@ -227,13 +227,13 @@ class Sharing:
 
     def _protect(self, job: Job) -> None:
         """For `reclaimable-after`, all that it holds counts as its minimum for a while."""
-        if (until := _protected_until(job)) > self._ledger.now:
+        if (until := _protected_until(job)) > self._ledger.now and not job.current.suspension:
             self._allocation.set_minimum(job, job.current.holding.claim)
             self._ledger.timers.at(until, partial(self._end_protection, job, job.current))
 
     def _end_protection(self, job: Job, attempt: Attempt) -> None:
         """A later growth has set a timer of its own, so this one then does nothing."""
-        running = job.attempt is attempt and attempt.holds_resources
+        running = job.attempt is attempt and attempt.holds_resources and not attempt.suspension
         if running and _protected_until(job) <= self._ledger.now:
             self._allocation.set_minimum(job)
 

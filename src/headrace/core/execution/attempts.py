@@ -116,6 +116,8 @@ class Execution:
                 for shard in set(attempt.awaiting_prolog).intersection(shards):
                     dispatch.run_script(job, shard, "prolog")
                 dispatch.launch_due(job, rank)
+                if attempt.was_ever_suspended:
+                    dispatch.pause_or_continue(job, live)
             if attempt.resizing.count:
                 dispatch.rebind(job, [rank])
             if job.updates or attempt.limit.expiration != attempt.first.expiration:

@@ -16,10 +16,12 @@ from headrace.model.job.shard import BY_LAYOUT, CLEANED, Shard
 from headrace.model.orders import (
     Launch,
     Rebind,
+    Resume,
     RunScript,
     ScriptKind,
     SetDuration,
     Signal,
+    Suspend,
     Terminate,
     token_of,
 )
@@ -92,9 +94,14 @@ class Dispatch:
 
     def set_limit(self, job: Job, shards: Iterable[int]) -> None:
         attempt = job.current
-        for shard in shards:
+        for shard in () if attempt.suspension else shards:
             order = SetDuration(*_key(job, shard), _limit(attempt, shard))
             self._ledger.order(attempt.rank_of(shard), order)
+
+    def pause_or_continue(self, job: Job, shards: Iterable[int]) -> None:
+        kind = Suspend if job.current.suspension else Resume
+        for shard in shards:
+            self._ledger.order(job.current.rank_of(shard), kind(*_key(job, shard)))
 
     def rebind(self, job: Job, ranks: Iterable[int]) -> None:
         """Tasks that stay through a resize get all that the job now has on their node."""

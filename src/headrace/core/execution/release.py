@@ -240,7 +240,7 @@ def _all_lost(job: Job, keys: list[int]) -> bool:
 def _epilog_charge(job: Job, keys: list[int]) -> float | None:
     """The core-seconds that these shards have spent on epilogs."""
     charge = 0.0
-    for key in keys:
+    for key in () if job.current.suspension else keys:
         if (shard := job.current.shards[key]).epilog_began is not None:
             charge += (job.t_latest - shard.epilog_began) * len(shard.share.cores)
     return round(charge, 6) if charge else None

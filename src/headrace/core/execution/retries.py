@@ -30,7 +30,7 @@ def failure_of(job: Job) -> JobException | None:
 def restarts_in_place(job: Job) -> bool:
     """Whether the tasks were stopped for a resize, and will start again on what the job holds."""
     attempt, failure = job.current, failure_of(job)
-    if failure is None or failure.type != RESIZE or job.fatal:
+    if failure is None or failure.type != RESIZE or job.fatal or attempt.suspension:
         return False
     if attempt.scripts.in_prolog:  # a restart would skip a prolog that may be cut off
         return False

@@ -34,6 +34,8 @@ def kind_of(job: Job) -> Kind | None:
 
 def _is_as_granted(job: Job) -> bool:
     attempt = job.current
+    if attempt.was_ever_suspended:
+        return False
     return len(attempt.shards) == 1 and not (attempt.resizing.count or attempt.resizing.request)
 
 

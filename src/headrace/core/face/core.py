@@ -42,6 +42,7 @@ class CoreFace:
 
         self.begin = core.begin
         self.submit = core.submit
+        self.was_frozen = core.was_frozen
         self.call_at = core.timers.span_until
         self.clock_stepped = core.timers.clock_stepped
 

@@ -78,7 +78,8 @@ class AllocationEnds:
     def _cuts_short(self, job: Job) -> float:
         """The end of the job's allocation if that comes before its own limit, or else 0."""
         end, own = self._first_to_end(job)[0], job.current.limit.ticks_since
-        return end if end < (expiration_of(own, job.duration) or math.inf) else 0.0
+        limit = 0.0 if job.current.suspension else expiration_of(own, job.duration)
+        return end if end < (limit or math.inf) else 0.0
 
     def _first_to_end(self, job: Job) -> tuple[float, str]:
         nodes, ends = (

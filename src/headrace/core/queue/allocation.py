@@ -25,7 +25,7 @@ from headrace.core.queue.queues import Queues
 from headrace.core.users.limits import UserLimits
 from headrace.core.users.users import Users
 from headrace.model.resources.amount import Claim, Place, amount_of
-from headrace.model.resources.rset import ResourceSet
+from headrace.model.resources.rset import ResourceSet, without_cores
 from headrace.model.resources.shape import Shape
 from headrace.sched.free import FreeResources
 from headrace.sched.interface import Answer, Deferral, Grant, NodeSpec, ResourceRequest
@@ -54,18 +54,22 @@ class Allocation:
         self._grant_of: dict[int, int] = {}
         self._looking_ahead = False  # whether that is to go on in the next step
         self.prefetched: dict[int, Job] = {}  # these wait at an agent, and so in no queue
+        self.suspended: dict[int, Job] = {}
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
         running = [job for job in jobs if job.running]
         self.scheduler.hello(nodes, [self._grant(job, job.current.holding) for job in running])
         for job in running:
-            if job.current.minimum:
+            if job.current.suspension:
+                self.suspended[job.id] = job
+                self.expect_end(job, 0.0)
+            elif job.current.minimum:
                 self.set_minimum(job)
 
     def enqueue(self, job: Job) -> None:
         """Queues a job or its growth, or requeues it after a change. A held job stays out."""
         pending = self.withdraw(job)
-        if job.priority and job.id not in self.prefetched:
+        if job.priority and job.id not in self.prefetched and job.id not in self.suspended:
             pending.add(job)
 
     def withdraw(self, job: Job) -> PendingQueue:
@@ -170,12 +174,39 @@ class Allocation:
     def free(self, job: Job, part: ResourceSet, final: bool) -> None:
         if job.id not in self._grant_of:  # it was passed on
             return
+        if job.id in self.suspended:
+            part = part._replace(nodes=without_cores(part.nodes))
+            if final:
+                del self.suspended[job.id]
         self.scheduler.free(self._grant_id(job), part, final)
         if final:
             del self._grant_of[job.id]
 
+    def pause(self, job: Job, part: ResourceSet) -> None:
+        """Frees this part. The job keeps the rest for nobody knows how long, loans included."""
+        if job.current.minimum:
+            self.set_minimum(job, job.current.holding.claim)
+        self.scheduler.free(self._grant_id(job), part, final=False)
+        self.expect_end(job, 0.0)
+
+    def unpause(self, job: Job, part: ResourceSet) -> None:
+        self.scheduler.pauses.regain(self._grant_id(job), part)
+        self.set_expiration(job, job.current.limit.expiration)
+        if job.current.minimum:
+            self.set_minimum(job)
+
+    def start_now(self, job: Job, now: float) -> Grant | None:
+        """For one of the `heads`."""
+        for answer in self.scheduler.start_now(self._request_of[job.id], now):
+            self._accept(answer)
+            assert isinstance(answer, Grant)
+            if self._limits:
+                self._follow_limits(self._limits)
+            return answer
+        return None
+
     def set_expiration(self, job: Job, expiration: float) -> None:
-        self.expect_end(job, expiration if job.duration else 0.0)
+        self.expect_end(job, expiration if job.duration and not job.current.suspension else 0.0)
 
     def expect_end(self, job: Job, time: float) -> None:
         self.scheduler.set_expiration(self._grant_id(job), time)
@@ -184,6 +215,8 @@ class Allocation:
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
         span = now, max(until - now, 0)
+        for other in self.suspended.values():  # a loan of its cores could not be called in by id
+            nodes &= ~sum(1 << rank for rank in other.current.on_rank)
         if self._limits and not self._limits.allows_loan(job, shape):
             return None
         loan = self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)

@@ -1,21 +1,34 @@
-"""Ends preemptible jobs when that lets a more urgent job at the head of a queue start.
+"""Ends or suspends preemptible jobs when that lets a more urgent job at the head of a queue start.
 
 It runs after the scheduler in each step. Victims get their grace, and jobs that are already ending
-count as freed, so that no more are ended than the waiting job needs.
+count as freed, so that no more are ended than the waiting job needs. A suspension takes no
+time, so it is left until nothing else is in the way.
 """
 
+from headrace.core.execution.suspension import Suspensions, yielded_by
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
+from headrace.core.timing.turns import Turns
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.states import RUN
 from headrace.model.orders import PREEMPT
+from headrace.model.resources.amount import NOTHING, lesser
 
 
 class Preemption:
-    def __init__(self, ledger: Ledger, lifecycle: Lifecycle, allocation: Allocation) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        lifecycle: Lifecycle,
+        allocation: Allocation,
+        suspensions: Suspensions,
+        turns: Turns,
+    ) -> None:
+        self._suspensions = suspensions
+        self._turns = turns
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._allocation = allocation
@@ -43,8 +56,12 @@ class Preemption:
         if not self._jobs:
             return
         for head in self._allocation.heads(self._ledger.now):
-            for victim in self._victims_for(head):
+            victims = self._victims_for(head)
+            to_end = [job for job in victims if not job.template.elasticity.suspends]
+            for victim in to_end:
                 self._preempt(victim, head)
+            if victims and not to_end:
+                self._turns.make_way(head, victims)
 
     def _victims_for(self, head: Job) -> list[Job]:
         """As few as will do, and of those the least urgent and the latest to start."""
@@ -60,12 +77,21 @@ class Preemption:
             if job not in ending
             and (job.priority or 0) < (head.priority or 0)
             and self._is_ripe(job)
+            and (not job.template.elasticity.suspends or self._suspensions.is_ready(job))
         ]
         candidates.sort(key=lambda job: (job.priority, -job.current.limit.began))
         claims = {job: allocation.minimum_of(job) for job in (*ending, *candidates)}
+        for job in candidates:
+            if job.template.elasticity.suspends:  # its loan counts as free already
+                yielded = yielded_by(job).claim
+                claims[job] = {
+                    p: lesser(n, claims[job].get(p, NOTHING)) for p, n in yielded.items()
+                }
+        aside = self._turns.aside_for(head) if candidates else {}
 
         def suffice(victims: list[Job]) -> bool:
-            return allocation.would_fit(head, [claims[job] for job in (*ending, *victims)], now)
+            freed = (claims[job] for job in (*ending, *victims))
+            return allocation.would_fit(head, [aside, *freed], now)
 
         if not candidates or suffice([]) or not suffice(candidates):
             return []

@@ -168,7 +168,9 @@ def _counts_of(job: Job) -> Counts:
         return {}
     if not (job.running and job.current.holds_resources):
         return _ACTIVE
-    return _ACTIVE | {"running-jobs": SCALE} | _sizes_of(job.current.holding)
+    # A suspended job's cores count, or its user could pass the limit when it goes on.
+    held = ResourceSet(job.current.shares_of(job.current.held))
+    return _ACTIVE | {"running-jobs": SCALE} | _sizes_of(held)
 
 
 def _sizes_of(resources: ResourceSet) -> Counts:

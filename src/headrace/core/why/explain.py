@@ -10,6 +10,7 @@ from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
 from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.supply import awaited_providers
+from headrace.core.why.suspended import describe_suspension, prospect_of_turn
 from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
@@ -37,7 +38,9 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
     if job.state is INACTIVE:
         text = _ended(inquiry, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
-        text = _running(job, inquiry.now) + _split(inquiry, job)
+        paused = job.current.suspension and job.current.live and not job.stop_reason
+        text = describe_suspension(inquiry, job) if paused else _running(job, inquiry.now)
+        text += _split(inquiry, job)
     elif job.state is DEPEND:
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
@@ -113,6 +116,8 @@ def _running(job: Job, now: float) -> str:
         text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
     elif attempt.number > 1:
         text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
+    if attempt.limit.paused:
+        text += f" ({duration.encode(attempt.limit.paused)} of that suspended)"
     if attempt.limit.expiration:
         text += (
             f", with {duration.encode(max(0, attempt.limit.expiration - now))} of its limit left"
@@ -190,6 +195,9 @@ def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) 
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {named(running[0])}{others}"
     text, planned = text + supply, facts["estimate"]
+    if turn := prospect_of_turn(inquiry, job):
+        facts["estimate"] = None
+        return f"{text}; {turn}"
     return text + _estimate(forecast.until_start(job, ahead) if planned is None else planned, facts)
 
 

@@ -40,7 +40,9 @@ class Runtimes:
         return min(filter(None, (self._typical.get(key), job.duration)), default=0.0)
 
     def remaining(self, job: Job) -> Estimate:
-        elapsed = self._now - job.t_run if job.running and job.t_run else 0.0
+        if job.running and job.current.suspension:
+            return Unknown(f"{named(job)} is suspended")
+        elapsed = job.time_run(self._now)
         # A job that has run longer than is typical can only be judged by its limit.
         for expected in (self.whole(job), job.duration):
             if expected and expected + 1 > elapsed:

@@ -24,8 +24,15 @@ from headrace.model.job.shard import (
     Shard,
     ShardPlan,
 )
+from headrace.model.job.suspension import BY_USER, Suspension
 from headrace.model.job.usage import TimeLimit, Usage
-from headrace.model.resources.rset import NodeShare, ResourceSet, merge_shares, split_share
+from headrace.model.resources.rset import (
+    NodeShare,
+    ResourceSet,
+    merge_shares,
+    split_share,
+    without_cores,
+)
 
 
 @dataclass(init=False)
@@ -69,6 +76,9 @@ class Resizes:
 
 class Attempt:
     """A pending job has none, and so stays small."""
+
+    suspension: Suspension | None = None
+    resumed_at = 0.0
 
     def __init__(self, alloc: events.Alloc, last: "Attempt | None" = None) -> None:
         first, granted = alloc.resources, alloc.resources.starttime
@@ -140,13 +150,34 @@ class Attempt:
 
     @property
     def holding(self) -> ResourceSet:
-        """What it has not released. Pools go back with the last shard."""
+        """What it has not released or, while suspended, lent. Pools go back with the last shard."""
         nodes = self.shares_of(self.held)
+        if self.suspension:
+            nodes = without_cores(nodes)
         pools = self.resources.pools if nodes else ()
         return self.resources._replace(nodes=nodes, pools=pools, expiration=self.limit.expiration)
 
+    @property
+    def activity(self) -> str | None:
+        return "suspended" if self.suspension and self.held_count else self.resizing.activity
+
+    @property
+    def was_ever_suspended(self) -> bool:
+        return bool(self.suspension or self.resumed_at)
+
+    @property
+    def running_since_resume(self) -> float:
+        return self.resumed_at or self.running_since
+
+    def time_suspended(self, now: float) -> float:
+        return self.limit.paused + (max(0.0, now - self.suspension.since) if self.suspension else 0)
+
     def shards_on(self, rank: int) -> list[Shard]:
         return [self.shards[key] for key in self.on_rank[rank]]
+
+    def holding_on(self, rank: int) -> tuple[NodeShare, ...]:
+        shares = self.shares_of(self.on_rank[rank])
+        return without_cores(shares) if self.suspension else shares
 
     def shares_of(self, shards: Iterable[int]) -> tuple[NodeShare, ...]:
         return merge_shares(self.shards[shard].share for shard in shards)
@@ -168,6 +199,21 @@ class Attempt:
 
     def on_resource_update(self, event: events.ResourceUpdate) -> None:
         self.limit.expiration = event.expiration
+
+    def on_suspend(self, event: events.Suspend) -> None:
+        """A user may suspend a job that is already waiting for its cores."""
+        since = self.suspension.since if self.suspension else event.timestamp
+        self.suspension = Suspension(event.by, event.note, since, waits=event.by != BY_USER)
+        self._charge_anew(event.timestamp)
+
+    def on_resume_request(self, event: events.ResumeRequest) -> None:
+        if self.suspension:
+            self.suspension = self.suspension._replace(waits=True)
+
+    def on_resume(self, event: events.Resume) -> None:
+        self.limit.paused = round(self.time_suspended(event.timestamp), 6)
+        self.suspension, self.resumed_at = None, event.timestamp
+        self._charge_anew(event.timestamp)
 
     def on_abort(self, event: events.Abort) -> None:
         self.outcome.failure = JobException(str(event.type), 0, str(event.note))
@@ -205,7 +251,7 @@ class Attempt:
             shard = self.shards[key]
             if cores < len(shard.share.cores):  # the cores that leave become a shard of their own
                 shard.share, part = split_share(shard.share, cores)
-                self.usage.start_charging(key, shard.share, shard.since)
+                self._charge(key, shard)
                 shard = Shard(part, shard.since, tasks=0, opens_node=False)
                 self._add_shard(self._take_id(), shard)
             shard.leaving = True
@@ -308,10 +354,21 @@ class Attempt:
         self.on_rank.setdefault(shard.share.rank, set()).add(key)
         self.held_count += 1
         self.live_count += 1
-        self.usage.start_charging(key, shard.share, shard.since)
+        self._charge(key, shard)
         if not shard.tasks:
             shard.status = 0
             self._advance(key, shard, EXITED)
+
+    def _charge(self, key: int, shard: Shard) -> None:
+        self.usage.start_charging(key, shard.share, max(shard.since, self.resumed_at))
+
+    def _charge_anew(self, time: float) -> None:
+        self.usage.stop_charging(held := self.held, time)
+        for key in held:
+            share = self.shards[key].share
+            self.usage.start_charging(
+                key, share._replace(cores=()) if self.suspension else share, time
+            )
 
     def _take_id(self) -> int:
         self._lowest_id -= 1

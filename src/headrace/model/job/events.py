@@ -174,6 +174,17 @@ class Release(MainEvent, name="release", kw_only=True, assumed={"ranks": ""}):
     final: bool
 
 
+class Suspend(MainEvent, name="suspend"):
+    by: str  # user, preempt, turn or parent
+    note: str = ""
+
+
+class ResumeRequest(MainEvent, name="resume-request"): ...
+
+
+class Resume(MainEvent, name="resume"): ...
+
+
 class ResizeRequest(MainEvent):
     request: int
     by: str

@@ -14,7 +14,9 @@ from headrace.model.resources.rset import ResourceSet, describe
 if TYPE_CHECKING:
     from headrace.model.job.fold import JobFold
 
-CHANGES = frozenset({"alloc", "realloc", "release", "requeue", "grow", "shrink"})
+CHANGES = frozenset(
+    {"alloc", "realloc", "release", "requeue", "grow", "shrink", "suspend", "resume"}
+)
 MERGED = "a later request includes it"  # the note of a lapse
 _OF_REQUESTS = frozenset({"grow-request", "shrink-request", "resize-lapse"})
 
@@ -37,7 +39,7 @@ class JobResources:
     node_seconds: float
     epilog_seconds: float  # those of the core-seconds that went to epilogs that have ended
     resource_set: Tree  # R
-    activity: str | None  # growing or shrinking
+    activity: str | None  # growing, shrinking or suspended
     leaving: Tree | None  # the fragment of R that a shrink under way will take
 
 
@@ -99,6 +101,6 @@ def _snapshot(job: "JobFold", time: float, event: str | None) -> JobResources:
         node_seconds=used[2],
         epilog_seconds=round(usage.epilog_seconds, 6),
         resource_set=held.to_dict(),
-        activity=attempt.resizing.activity if attempt else None,
+        activity=attempt.activity if attempt else None,
         leaving=shrinking.resources.to_dict() if shrinking else None,
     )

@@ -54,7 +54,7 @@ class JobInfo:
     gpu_seconds: float
     node_seconds: float
     # A row ends after the last of these that has a value.
-    activity: str | None = None  # growing, shrinking or completing
+    activity: str | None = None  # growing, shrinking, suspended or completing
     epilog_seconds: float | None = None  # the core-seconds that went to epilogs
 
     @property
@@ -74,6 +74,11 @@ class JobInfo:
     def returncode(self) -> int | None:
         """The largest exit code of the tasks; -128 if it was canceled before it ran."""
         return returncode_of(self.result, self.waitstatus)
+
+    @property
+    def suspended_since(self) -> float | None:
+        """When its processes were stopped, and its time limit with them."""
+        return self.annotations.get("suspended", {}).get("since")  # type: ignore[no-any-return]
 
     @property
     def memo(self) -> dict[str, Any]:

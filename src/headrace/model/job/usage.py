@@ -59,16 +59,18 @@ class Usage:
 
 @dataclass(slots=True)
 class TimeLimit:
-    """The limit is for the tasks, so it does not tick while the first prologs run."""
+    """The limit is for the tasks, so it ticks neither during the first prologs nor a suspension."""
 
     granted: float
     began: float  # earlier than `granted` if the attempt continues one that a resize stopped
     expiration: float  # 0 for never
     ready_at: dict[float, float]  # by the time of a grant, when its prologs had all ended
+    paused: float = 0.0  # seconds, in the suspensions that are over
 
     @property
     def ticks_since(self) -> float:
-        return self.ready_at.get(self.granted, self.began)
+        """As if it had never paused."""
+        return self.ready_at.get(self.granted, self.began) + self.paused
 
     def seconds_for(self, granted: float) -> float:
         """The limit as an agent counts it, from the launch of a shard granted then. 0 for none."""

@@ -45,6 +45,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "elastic": dict,
     "timing": dict,
     "requeue": bool,
+    "on-preempt": str,
     "rules": dict,
     "or-resources": list,
     "slurm": dict,

@@ -19,6 +19,7 @@ class Elasticity(NamedTuple):
     reclaimable_after: float = 0.0
     preemptible_after: float | None = None
     requeue: bool = False
+    suspends: bool = False  # when it is preempted
 
 
 class Timing(NamedTuple):
@@ -37,7 +38,9 @@ RIGID, UNTIMED = Elasticity(), Timing()
 def read_elasticity(system: Tree, shape: Shape, nests: bool) -> Elasticity:
     table, place = system.get("elastic", {}), "attributes.system.elastic"
     check_elastic(table, place)
-    after, requeue = system.get("preemptible-after"), system.get("requeue", False)
+    if (on_preempt := system.get("on-preempt")) not in (None, "end", "suspend"):
+        refuse("--on-preempt", f"must be end or suspend, not {on_preempt!r}")
+    after = system.get("preemptible-after", 0.0 if on_preempt else None)
     elasticity = Elasticity(
         table.get("on-resize"),
         table.get("malleable", False),
@@ -45,7 +48,8 @@ def read_elasticity(system: Tree, shape: Shape, nests: bool) -> Elasticity:
         table.get("grace", RIGID.grace),
         table.get("reclaimable-after", 0.0),
         after,
-        requeue,
+        system.get("requeue", False),
+        on_preempt == "suspend",
     )
     if (elasticity.mode or elasticity.malleable) and (problem := why_not_resizable(shape, nests)):
         refuse(place, problem)

@@ -63,6 +63,10 @@ def merge_shares(shares: Iterable[NodeShare]) -> tuple[NodeShare, ...]:
     return tuple(merged)
 
 
+def without_cores(shares: Iterable[NodeShare]) -> tuple[NodeShare, ...]:
+    return tuple(share._replace(cores=()) for share in shares)
+
+
 def split_share(share: NodeShare, cores: int) -> tuple[NodeShare, NodeShare]:
     """Splits off the highest `cores`, with GPUs and memory in proportion. The rest comes first."""
     rank, host, all_cores, _, memory, shared = share

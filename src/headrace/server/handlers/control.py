@@ -109,6 +109,19 @@ def kill(context: Context, call: Call, request: requests.Kill) -> replies.Done:
     return {}
 
 
+@writes(requests.Suspend)
+def suspend(context: Context, call: Call, request: requests.Suspend) -> replies.Done:
+    check_label(request.note, "the note")
+    context.engine.core.controls.suspend(context.engine.active_job(request.id), request.note)
+    return {}
+
+
+@writes(requests.Resume)
+def resume(context: Context, call: Call, request: requests.Resume) -> replies.Done:
+    context.engine.core.controls.resume(context.engine.active_job(request.id))
+    return {}
+
+
 @writes(requests.Update)
 def update(context: Context, call: Call, request: requests.Update) -> replies.Done:
     job = context.engine.active_job(request.id)

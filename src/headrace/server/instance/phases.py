@@ -213,7 +213,7 @@ class Phases:
             self._enter(Phase.LEAVING)
 
     def _cause_for(self, job: Job) -> tuple[str, str] | None:
-        if 0 < job.current.limit.expiration < time.time() + 1:
+        if 0 < job.current.limit.expiration < time.time() + 1 and not job.current.suspension:
             return "timeout", "resource allocation expired"
         if self._hands_over:
             return PREEMPT, "the instance was handed over to a batch job"

@@ -113,6 +113,8 @@ def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:
         _check_urgency(request.urgency, max(DEFAULT, job.urgency))
     if job and job.running and isinstance(request, requests.Update):
         raise _for_the_owner("update a running job")  # reservations depend on its time limit
+    if isinstance(request, requests.Suspend | requests.Resume):
+        raise _for_the_owner("suspend or resume a job")  # it would keep its GPUs past any limit
 
 
 def _check_urgency(urgency: int, most: int) -> None:

@@ -28,7 +28,7 @@ _RECALL_THEIR_JOB = (
     requests.Emit,
 )
 # These change what their job holds, which can then no longer pass to the next.
-_RECALL_ITS_FOLLOWERS = (requests.Update, requests.Grow, requests.Shrink)
+_RECALL_ITS_FOLLOWERS = (requests.Update, requests.Grow, requests.Shrink, requests.Suspend)
 # These may change any job, what it waits for, or where it can run.
 _RECALL_ALL = (
     *(requests.CancelAll, requests.CancelDag, requests.Rerun, requests.SetUrgencies),

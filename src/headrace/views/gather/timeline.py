@@ -20,6 +20,7 @@ from headrace.views.gather.values import JobRecord, Node, NodeGpus, Span
 
 _ONE_NODE = re.compile(r"rank([0-9]+)/core(\[[-,0-9]+\]|[0-9]+)(?:,gpu\S+)?")
 _GROUP = re.compile(r"rank\[?([-,0-9]+)\]?/core\[?([-,0-9]*[0-9])")
+_CHANGING = frozenset({"resizes", "suspended"})  # annotations
 _ORDER = attrgetter("start", "share.rank")
 
 
@@ -39,7 +40,7 @@ def holdings_of(job: JobInfo, read_events: Callable[[], Iterable[Event]]) -> lis
     share = _only_share(summary, job.nodelist)
     # `attempt` is also 1 while a job waits for its retry, or if it was canceled while waiting.
     plain = job.running or (job.result and not job.exception) or job.result is Result.TIMEOUT
-    if share and plain and job.attempt == 1 and "resizes" not in job.annotations:
+    if share and plain and job.attempt == 1 and _CHANGING.isdisjoint(job.annotations):
         if job.t_inactive:
             gpus = job.gpu_seconds / max(job.t_inactive - job.t_run, 1e-6)
             return [Holding(share, job.t_run, job.t_inactive, gpus=gpus)]
