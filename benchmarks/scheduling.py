@@ -1,12 +1,14 @@
 """The cost of scheduling: of one decision, of the default policy, and of a whole trace."""
 
 import inspect
+import json
 import os
 import random
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import check_output
 
 from headrace.config.fair_share import FairShareConfig
 from headrace.config.settings import Config, SchedulerConfig
@@ -33,7 +35,7 @@ from benchmarks.measure import (
     xargs,
 )
 
-DECISIONS = {"easy": capped(400), "conservative": capped(100)}  # in each round
+DECISIONS = {"easy": capped(400), "conservative": capped(100), "learned": capped(200)}  # a round
 JOBS, NODES, QUEUED = capped(3000), capped(10_000), capped(100_000)
 DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
 KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
@@ -69,6 +71,21 @@ def figures() -> Iterator[Figure]:
         )
         detail = f"{found.ours:.1f} and {found.baseline:.1f} s"
         yield Figure(f"KTH under easy / xargs -P{CPUS}", found.ratio, detail, at_most=1)
+        yield from _learned_on_kth()
+
+
+def _learned_on_kth() -> Iterator[Figure]:
+    """These come from virtual time, so one run gives them exactly."""
+    command = [HEADRACE, "simulate", str(KTH), "--queue-depth=0", "--json", "--policy"]
+    easy, learned = (json.loads(check_output([*command, policy])) for policy in ("easy", "learned"))
+    slowdown, detail = (
+        learned["mean_bounded_slowdown"],
+        f"easy: {easy['mean_bounded_slowdown']:.1f}",
+    )
+    yield Figure("mean bounded slowdown of KTH under learned", slowdown, detail, at_most=46)
+    ratio = learned["max_wait"] / easy["max_wait"]
+    detail = f"{learned['max_wait']:,.0f} and {easy['max_wait']:,.0f} s"
+    yield Figure("longest wait of KTH under learned / easy", ratio, detail, at_most=1.5)
 
 
 def _throughput() -> Iterator[Figure]:

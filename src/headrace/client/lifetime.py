@@ -165,11 +165,11 @@ def read_config(path: PathLike) -> dict[str, Any]:
 
 
 def _check_policy(name: str, path: PathLike) -> None:
-    from headrace.core.queue.policy_choice import make_policy
+    from headrace.core.queue.policy_choice import check_policy
     from headrace.system.plugins import SCHEDULERS, Installed
 
     try:
-        make_policy(name, Installed(SCHEDULERS))
+        check_policy(name, Installed(SCHEDULERS))
     except RefusedError as error:
         raise FormatError(f"{path}: scheduler.policy: {error}") from None
 

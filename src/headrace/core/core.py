@@ -7,6 +7,7 @@ orders, and the driver must commit the events before it sends the orders.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import MappingProxyType
 
 from headrace.config.queue_rules import seconds_in
@@ -30,7 +31,9 @@ from headrace.core.nodes.allocation_ends import AllocationEnds
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.policy_choice import PolicyChoice, PolicyLoaders
+from headrace.core.queue.predictions import Predictions
 from headrace.core.queue.queues import Queues, never_fits
+from headrace.core.queue.widths import Widths
 from headrace.core.template import Template
 from headrace.core.timing.deadlines import Deadlines
 from headrace.core.timing.preemption import Preemption
@@ -48,7 +51,7 @@ from headrace.model.job.states import RUN, SCHED
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.model.jobspec.updates import DURATION_PATH
 from headrace.model.orders import Launch, Order, PrefetchedLaunch, Recall, RunScript
-from headrace.model.resources.amount import counts_of
+from headrace.model.resources.amount import Claim, counts_of
 from headrace.model.resources.gpus import total
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
@@ -78,8 +81,9 @@ class Core:
         self._ledger = ledger = Ledger(self)
         self.scheduler = scheduler = Scheduler(config.resources.pools)
         metadata = {name: saved.metadata.get(name, {}) for name in ("policy", "queues")}
+        predictions = partial(Predictions, ledger, scheduler, saved.past_jobs, self)
         self.policy = PolicyChoice(
-            ledger, scheduler, policies, config.scheduler.policy, metadata["policy"]
+            ledger, scheduler, policies, config.scheduler.policy, metadata["policy"], predictions
         )
         self.queues = queues = Queues(ledger, config, scheduler, metadata["queues"])
         self.begin(now)
@@ -209,6 +213,8 @@ class Core:
         self.preemption.forget(job)
         self.turns.forget(job)
         self.workflows.ended(job)
+        if self.policy.predictions:
+            self.policy.predictions.learn(job)
 
     def _schedule(self) -> None:
         least_priority, now, turns = self.refill.least_priority(), self._ledger.now, self.turns
@@ -405,6 +411,13 @@ class Core:
         return list(
             {job.id: job for rank in self.nodes.known for job in self.jobs_on(rank)}.values()
         )
+
+    def widths(self) -> Widths:
+        return Widths(self.scheduler, [self.nodes.known[rank] for rank in self.nodes.up])
+
+    def holdings(self) -> list[tuple[Job, Claim]]:
+        """The running jobs, each with what its end will free."""
+        return [(job, self.allocation.minimum_of(job)) for job in self.running_jobs()]
 
     def jobs_on(self, rank: int) -> list[Job]:
         return self._execution.jobs_on(rank)

@@ -4,7 +4,7 @@ Every change to a job is an event given to `post` or `post_exec`, and every inst
 goes through `order`. Both gather in the current `Step`, which the driver commits.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -60,6 +60,10 @@ class Step:
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
 
 
+# So many of a user's latest jobs of a name that ended uncanceled, the newest first.
+PastJobs = Callable[[int, str, int], list[Job]]
+
+
 class Saved(NamedTuple):
     """What an earlier run committed."""
 
@@ -67,6 +71,7 @@ class Saved(NamedTuple):
     jobs: Iterable[Job] = ()  # the active ones, folded from their events
     prefetched: Mapping[int, Iterable[int]] = MappingProxyType({})  # the jobs sent to each rank
     metadata: Mapping[str, Tree] = MappingProxyType({})
+    past_jobs: PastJobs = lambda userid, name, count: []
 
 
 class Milestones(Protocol):

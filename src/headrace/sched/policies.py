@@ -89,9 +89,11 @@ def _start_in_order(cycle: SchedulingCycle) -> Iterator[ResourceRequest]:
     return requests
 
 
-BUILT_IN: dict[str, Callable[[], SchedulingPolicy]] = {
+BY_LIMITS: dict[str, Callable[[], SchedulingPolicy]] = {
     "fcfs": Fcfs,
     "easy": Easy,
     "easy-sjbf": EasyShortestFirst,
     "conservative": Conservative,
 }
+LEARNED = "learned"
+BUILT_IN = (*BY_LIMITS, LEARNED)

@@ -45,6 +45,7 @@ from headrace.sched.interface import (
     ResourceRequest,
 )
 from headrace.sched.inventory import Inventory
+from headrace.sched.learned import Learned
 from headrace.sched.pauses import Pauses
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
@@ -282,7 +283,10 @@ class Scheduler:
             self._plan.begin(now)
             self._estimates, in_order = {}, isinstance(self._policy, Fcfs)
             for queue in (self._timed, *self._queues.values()):
-                self._estimates |= self._plan.estimates(queue[:_MOST_ESTIMATED], in_order)
+                first = queue[:_MOST_ESTIMATED]
+                if isinstance(self._policy, Learned) and queue is not self._timed:
+                    first = self._policy.in_turn(first, now)
+                self._estimates |= self._plan.estimates(first, in_order)
         return self._estimates.get(request_id)
 
     def start_test(self, now: float) -> Callable[[ResourceRequest], bool]:

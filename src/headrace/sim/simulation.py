@@ -125,6 +125,7 @@ class Simulation:
             "jobs": len(runs),
             "skipped": self.skipped,
             "mean_wait": mean(lambda run: run.start - run.job.submit),
+            "max_wait": max((run.start - run.job.submit for run in runs), default=0.0),
             "mean_turnaround": mean(lambda run: run.end - run.job.submit),
             "mean_bounded_slowdown": mean(slowdown),
             "utilization": used / (self._cores * makespan) if makespan else 0.0,

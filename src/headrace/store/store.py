@@ -11,6 +11,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Node, Saved, Step
 from headrace.core.template import default_name
 from headrace.formats import fastjson
+from headrace.model.constraint import parse_constraint
 from headrace.model.job.eventlog import Event
 from headrace.model.job.events import MainEvent
 from headrace.model.job.states import ACTIVE
@@ -19,6 +20,7 @@ from headrace.store.checksums import verify
 from headrace.store.database import Database
 from headrace.store.events import Events
 from headrace.store.jobspecs import Jobspecs
+from headrace.store.listing import list_jobs
 from headrace.store.nests import Nests
 from headrace.store.numbers import Numbers
 from headrace.store.output import Outputs
@@ -91,7 +93,7 @@ class Store:
     def saved(self) -> Saved:
         rows = self.database.read("SELECT name, body FROM kept")
         metadata = {name: json.loads(body) for name, body in rows}
-        return Saved(self.nodes(), self.active_jobs(), self._prefetched(), metadata)
+        return Saved(self.nodes(), self.active_jobs(), self._prefetched(), metadata, self.past_jobs)
 
     def nodes(self) -> list[Node]:
         columns = (
@@ -131,6 +133,12 @@ class Store:
     def job(self, job_id: int) -> Job | None:
         found = list(self._fold("?", (job_id,)))  # reading to the end closes the cursor
         return found[0] if found else None
+
+    def past_jobs(self, userid: int, name: str, count: int) -> list[Job]:
+        """The user's latest jobs of that name that ended uncanceled, the newest first."""
+        terms = {"results": ["completed", "failed", "timeout"], "userid": [userid], "name": [name]}
+        ids = list_jobs(self.database.connection, parse_constraint(terms), count).ids
+        return list(filter(None, map(self.job, ids)))
 
     def counts(self) -> list[tuple[str, str, int]]:
         """How many jobs each queue has of each status."""

@@ -166,7 +166,9 @@ def test_a_policy_that_raises_suspends_scheduling_and_harms_no_job(with_plugins)
     install_policy(
         hr, "broken", source + " def schedule(self, cycle): cycle.start(cycle.queue[0]); 1/0"
     )
-    assert "known: fcfs, easy, easy-sjbf, conservative, broken" in hr.refusal("sched", "load", "x")
+    assert "known: fcfs, easy, easy-sjbf, conservative, learned, broken" in hr.refusal(
+        "sched", "load", "x"
+    )
     hr("sched", "load", "broken")
     first, second = hr.sh(gate.wait), hr.sh("true")
     assert "its policy raised ZeroDivisionError" in second.why()

@@ -61,6 +61,14 @@ def test_kth_under_backfill_is_within_half_a_percent(simulate, policy):
     assert found == pytest.approx(PUBLISHED[policy], rel=0.005)
 
 
+@pytest.mark.slow
+@needs_data
+def test_kth_under_learned_halves_the_slowdown_and_starves_nobody(simulate):
+    summary, _ = simulate(KTH, "--policy=learned", "--queue-depth=0")
+    assert summary["mean_bounded_slowdown"] <= 46
+    assert summary["max_wait"] <= 1.5 * 262_194  # that of easy
+
+
 def textbook_easy(jobs, processors):
     """EASY as Lifka describes it, by counting processors."""
     arrivals, queue, running, starts = list(enumerate(jobs, 1))[::-1], [], [], {}
@@ -114,7 +122,7 @@ def test_easy_is_the_textbooks_on_other_machines(simulate, seed, processors, blo
     assert starts == textbook_easy(jobs, processors)
 
 
-@pytest.mark.parametrize("policy", ["fcfs", "easy", "easy-sjbf", "conservative"])
+@pytest.mark.parametrize("policy", ["fcfs", "easy", "easy-sjbf", "conservative", "learned"])
 def test_the_invariants_hold_on_several_nodes(simulate, policy):
     trace = swf(random_jobs(7, 14, 1), "; MaxProcs: 14\n")
     summary, _ = simulate(trace, f"--policy={policy}", "--node-cores=4", "--check")
@@ -126,6 +134,7 @@ def test_the_summary(simulate):
         "jobs": 3,
         "skipped": 0,
         "mean_wait": 3,
+        "max_wait": 9,
         "mean_turnaround": 34 / 3,
         "mean_bounded_slowdown": 1.3,
         "utilization": 75 / 80,

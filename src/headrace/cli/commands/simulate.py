@@ -24,7 +24,7 @@ from headrace.client.files import naming, read_bytes, read_text
 from headrace.client.instance import connect, pool_of
 from headrace.config.fair_share import FairShareConfig
 from headrace.config.settings import Config, parse_config, read_settings
-from headrace.core.queue.policy_choice import make_policy
+from headrace.core.queue.policy_choice import check_policy
 from headrace.protocol import requests
 from headrace.sim.history import read_history
 from headrace.sim.malleable import make_malleable
@@ -45,7 +45,7 @@ def configure(parser: Parser) -> None:
     parser.flag("--history", help="simulate this instance's ended jobs, on its nodes")
     text = "with --history, leave out the jobs that ended before this time"
     add("--since", metavar="WHEN", help=text)
-    text = "the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in"
+    text = "the policy: fcfs, easy, easy-sjbf, conservative, learned, or the name of a plug-in"
     add("--policy", default="easy", metavar="NAME", help=text)
     text = "how many jobs the scheduler sees (default: 32), or with 0 all"
     add("--queue-depth", type=count, default=32, metavar="N", help=text)
@@ -82,7 +82,7 @@ def run(args: Args) -> None:
     table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
     table |= {"time-slice": args.time_slice, "slice-depth": args.slice_depth}
     scheduler = read_settings({"config": {"scheduler": table}}).config.scheduler
-    make_policy(args.policy, policies := Installed(SCHEDULERS))
+    check_policy(args.policy, policies := Installed(SCHEDULERS))
     gc.disable()  # nothing here forms a cycle, and a long queue would be scanned over and over
     workload = _from_history(args) if args.history else _from_trace(args)
     for warning in workload.warnings:

@@ -63,3 +63,7 @@ class Order:
 
 def start_at_of(job: Job) -> float:
     return 0.0 if job.attempt else job.template.timing.start_at
+
+
+def standing_in(key: int) -> int:
+    return key % (1 << _LEVEL_SHIFT) >> ID_BITS

@@ -8,6 +8,7 @@ from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons, holders_of
 from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
+from headrace.core.why.predicted import describe_prediction
 from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.supply import awaited_providers
 from headrace.core.why.suspended import describe_suspension, prospect_of_turn
@@ -20,7 +21,7 @@ from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.explanation import OUTPUT_LOST, PIPED_INPUT, Explanation
 from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
-from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, Result
+from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED, Result
 from headrace.model.resources.rset import describe
 
 _OBSTACLES_NAMED = 3
@@ -45,6 +46,8 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
         text = _queued(inquiry, forecasts.for_question(inquiry), job, facts)
+    if job.state in (SCHED, RUN) and job.priority:
+        text += describe_prediction(inquiry, job, facts)
     if job.memo and OUTPUT_LOST in job.memo:
         text += f"; {job.memo[OUTPUT_LOST]}"
     facts["why"] = f"{named(job)} {text}"

@@ -6,7 +6,8 @@ from itertools import islice, takewhile
 from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons
 from headrace.core.why.inquiry import Inquiry, named
-from headrace.core.why.lineups import Ahead, Lineups, Widths
+from headrace.core.why.lineups import Ahead, Lineups
+from headrace.core.why.predicted import ahead_by_prediction
 from headrace.core.why.runtimes import Estimate, Runtimes, Unknown, unknown_end
 from headrace.core.workflow.waits import Obstacle
 from headrace.model.job.states import DEPEND
@@ -56,7 +57,8 @@ class Forecast:
         sent = [other for other in before if other.state is not DEPEND]
         queued = Ahead(0, True, None, 0.0)
         if job.id not in prefetched:
-            queued = self._lineups.ahead_of(self._inquiry, job)
+            inquiry = self._inquiry
+            queued = ahead_by_prediction(inquiry, job) or self._lineups.ahead_of(inquiry, job)
         if not sent:
             return queued
         work = queued.work
@@ -135,7 +137,7 @@ class Forecast:
 
     def _running_ends(self) -> list[tuple[Estimate, Claim]]:
         if self._ends is None:
-            self._ends, self._cores = [], Widths(self._core).cores
+            self._ends, self._cores = [], self._core.widths().cores
             for job in self._core.running_jobs():
                 remaining = self._runtimes.remaining(job)
                 cores = describe(job.current.holding.nodes).ncores

@@ -10,13 +10,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.queue.pending import PendingQueue
 from headrace.core.why.inquiry import Inquiry
 from headrace.core.why.runtimes import Estimate, Runtimes, Unknown, unknown_end
 from headrace.model.job.states import DEPEND, SCHED
-from headrace.model.resources.amount import CORES, KINDS, NOTHING
 
 _SLICE_JOBS = 2000
 _JOBS_AN_EVENT = 10
@@ -94,42 +92,19 @@ class Lineups:
             by_key.update(zip(map(queue.key, jobs), jobs, strict=True))
             yield
         lineup.keys = sorted(by_key)
-        runtimes, widths = Runtimes(inquiry), Widths(inquiry.core)
+        runtimes, widths = Runtimes(inquiry), inquiry.core.widths()
         for jobs in _slices(list(map(by_key.__getitem__, lineup.keys))):
             lineup.ids += [job.id for job in jobs]
             for job in jobs:
                 if lineup.unknown.reason:
                     break
                 if runtime := runtimes.whole(job):
-                    lineup.work.append(lineup.work[-1] + runtime * widths.of(job))
+                    lineup.work.append(lineup.work[-1] + runtime * widths.of(job.template.shape))
                 else:
                     lineup.unknown = unknown_end(job)
             yield
         lineup.made_at = inquiry.history.event_count()
         self._of_queue[queue] = lineup
-
-
-class Widths:
-    """How many cores a queued job stands for: its largest share of any resource, of all cores."""
-
-    def __init__(self, core: Core) -> None:
-        self._nodes = len(core.nodes.up)
-        self._gpu_memory = core.scheduler.largest_gpu("")
-        self._pools = core.scheduler.pools
-        self._whole = sum((core.nodes.known[rank].whole.amount for rank in core.nodes.up), NOTHING)
-        self.cores = CORES.count(self._whole)
-        self._of_template: dict[int, float] = {}
-
-    def of(self, job: Job) -> float:
-        if (key := job.template.key) not in self._of_template:
-            shape = job.template.shape.with_shares_as_amounts(self._gpu_memory)
-            amount, _, nodes = shape.least
-            shares = [(kind.part(amount), kind.part(self._whole)) for kind in KINDS]
-            pools = [(units, self._pools.get(name, 0)) for name, units in shape.pools]
-            parts = [*shares, *pools, (nodes if shape.exclusive else 0, self._nodes)]
-            share = max((part / whole for part, whole in parts if whole), default=0.0)
-            self._of_template[key] = min(share, 1.0) * self.cores
-        return self._of_template[key]
 
 
 def _slices(jobs: list[Job]) -> Iterator[list[Job]]:

@@ -13,4 +13,5 @@ class Explanation(TypedDict):
     stderr: list[str]
     estimate: float | None  # in seconds from now
     reason: NotRequired[str]
+    predicted_runtime: NotRequired[float]  # in seconds, under the `learned` policy
     providers: NotRequired[list[str]]  # those whose nodes it waits for

@@ -4,7 +4,7 @@ import time
 from sys import intern
 
 from headrace.config.settings import read_settings
-from headrace.core.queue.policy_choice import make_policy
+from headrace.core.queue.policy_choice import check_policy
 from headrace.core.template import Template, default_name, read_template
 from headrace.errors import FormatError, RefusedError
 from headrace.formats import fastjson
@@ -134,7 +134,7 @@ def _check_nested_config(config: Tree) -> None:
     """An instance whose policy cannot be loaded would hold its nodes and start no job."""
     try:
         policy = read_settings({"config": config}).config.scheduler.policy
-        make_policy(policy, Installed(SCHEDULERS))
+        check_policy(policy, Installed(SCHEDULERS))
     except FormatError as error:
         raise FormatError(f"--conf: {error}") from None
     except RefusedError as error:

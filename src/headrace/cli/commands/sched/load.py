@@ -9,7 +9,7 @@ from headrace.client.instance import connect
 
 
 def configure(parser: Parser) -> None:
-    text = "the policy: fcfs, easy, easy-sjbf, conservative, or the name of a plug-in"
+    text = "the policy: fcfs, easy, easy-sjbf, conservative, learned, or the name of a plug-in"
     parser.add_argument("name", metavar="NAME", help=text)
 
 
