@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Unpack
 
@@ -15,8 +16,9 @@ from headrace.formats.rlimits import PROPAGATED_RLIMITS
 from headrace.formats.tree import Tree, copied
 from headrace.model.jobspec.check import check_command, check_jobspec
 from headrace.model.jobspec.parts import JobspecParts, join_jobspec, split_jobspec
-from headrace.system.limits import soft_limits
+from headrace.system.limits import RLIMIT_NUMBERS
 
+_PROPAGATED = [RLIMIT_NUMBERS[name] for name in PROPAGATED_RLIMITS]
 _encode = json.JSONEncoder(default=os.fspath).encode
 
 
@@ -55,7 +57,7 @@ class Jobspec:
             else {os_text(name): os_text(value) for name, value in env.items()}
         )
         cwd = working_directory(options.get("cwd"))
-        ingredients = _fingerprint(options), cwd, soft_limits(PROPAGATED_RLIMITS)
+        ingredients = _fingerprint(options), cwd, list(map(resource.getrlimit, _PROPAGATED))
         made_of, template = cls._latest
         if made_of != ingredients:
             template = build_template(options)
@@ -98,6 +100,6 @@ def parts_of(jobspec: Jobspec) -> JobspecParts:
 def _fingerprint(options: JobOptions) -> object:
     """A cache key. It is JSON, since two different paths may have the same `repr`."""
     try:
-        return _encode(options)
+        return _encode(options) if options else ""
     except (TypeError, ValueError, RecursionError):
         return object()
