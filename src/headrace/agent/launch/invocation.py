@@ -7,6 +7,7 @@ directory.
 import ctypes
 import errno
 import os
+import signal
 import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -17,11 +18,13 @@ _CLONE_FS = 0x200
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
 # A script that the agent has just written stays open for a moment in a child of another thread.
 _PAUSES_WHILE_BUSY = (0.001, 0.004, 0.015, 0.06, 0.25, 1.0, 0)
+_NO_SIGNAL, _SETMASK = bytes(_OPAQUE_BYTES), int(signal.SIG_SETMASK)
 _SHELL, _DEFAULT_PATH = b"/bin/sh", os.defpath.encode()
 
 _Vector = ctypes.Array[ctypes.c_char_p]
 
 _libc = ctypes.CDLL(None)
+_signal, _sigprocmask = _libc.signal, _libc.sigprocmask
 _execve = ctypes.CDLL(None, use_errno=True).execve
 
 CAN_CHANGE_DIRECTORY = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29
@@ -111,6 +114,13 @@ def have_own_directory() -> bool:
     return not _libc.unshare(_CLONE_FS)
 
 
+def reset_signals(handled: Iterable[int]) -> None:
+    """For a forked child. `signal` would make an enum of each, and so copy many pages."""
+    for number in handled:
+        _signal(number, None)
+    _sigprocmask(_SETMASK, _NO_SIGNAL, None)
+
+
 def _exec_error(code: int) -> OSError:
     missing = code == errno.ENOENT  # the file itself has been found
     return OSError(
@@ -144,9 +154,9 @@ _steps = lru_cache(maxsize=256)(_Steps)  # the same few descriptor numbers recur
 def _attributes() -> object:
     """Signals that Python or `nohup` ignores would otherwise be ignored by a task too."""
     attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
-    no_signal, every_signal = bytes(_OPAQUE_BYTES), b"\xff" * _OPAQUE_BYTES
+    every_signal = b"\xff" * _OPAQUE_BYTES
     _check(_libc.posix_spawnattr_init(attributes))
-    _check(_libc.posix_spawnattr_setsigmask(attributes, no_signal))
+    _check(_libc.posix_spawnattr_setsigmask(attributes, _NO_SIGNAL))
     _check(_libc.posix_spawnattr_setsigdefault(attributes, every_signal))
     _check(_libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID))
     return attributes

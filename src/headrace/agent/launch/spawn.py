@@ -25,6 +25,7 @@ from headrace.agent.launch.invocation import (
     Invocation,
     can_spawn,
     have_own_directory,
+    reset_signals,
 )
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
@@ -246,9 +247,7 @@ def _become(task: Spawn, handled: Iterable[int]) -> NoReturn:
 
 def _detach(descriptors: tuple[int, ...], handled: Iterable[int]) -> None:
     """Leaves the child with none of the agent's signal handlers or descriptors, nor its session."""
-    for number in handled:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    reset_signals(handled)
     os.setsid()
     for target, fd in enumerate(descriptors):
         os.dup2(fd, target)
