@@ -175,7 +175,7 @@ class Refill:
         if not (fits or turns):
             return
         wanted = self._scheduler.free_cores() // kind.shape.least.cores if fits else 0
-        for stream in sorted(flow.streams.values(), key=lambda stream: min(stream.jobs or [0])):
+        for stream in sorted(flow.streams.values(), key=lambda stream: next(iter(stream.jobs), 0)):
             if wanted <= 0 and turns <= 0:
                 return
             queued = sum(job.state is SCHED for job in stream.jobs.values())
