@@ -153,11 +153,19 @@ def test_what_no_provider_could_run_is_refused(make_site, job, words):
 
 
 def test_a_property_that_turns_out_to_be_nowhere_ends_the_job(make_site):
-    site = make_site(CPU)
-    job = site.submit(requires="typo")
-    assert site.demand == {"cpu": 1}
-    site.bring("cpu/1")
+    site = make_site(CPU, GPU)
+    job = site.submit(requires="a100")
+    assert site.demand == {"gpu": 1}
+    site.bring("gpu/1", gpus=2)
     assert job not in site.model.core.jobs and site.demand == {}
+
+
+def test_nodes_without_gpus_are_ordered_only_for_properties_of_the_configuration(make_site):
+    site = make_site(CPU, resources={"properties": {"ssd": "node7"}})
+    with pytest.raises(RefusedError, match="it requires sdd, which no node has"):
+        site.submit(requires="sdd")
+    site.submit(requires="ssd")
+    assert site.demand == {"cpu": 1}
 
 
 def test_the_first_node_shows_what_can_never_fit_even_after_a_restart(make_site):

@@ -79,8 +79,8 @@ class Providers:
         named = {name: name == offer.name for name in self._declared}
         possible = dict.fromkeys((*sample.get("properties", ()), *self._configured_properties))
         offer = replace(offer, properties=possible | named)
-        if not sample:
-            return offer
+        if not sample:  # only the models of GPUs bring properties that are not configured
+            return replace(offer, unlisted=False) if offer.gpus == 0 else offer
         return replace(
             offer,
             counts=counts_of(amount_of(*sample["size"])),
