@@ -178,3 +178,10 @@ def test_exec_runs_beside_the_jobs_that_fill_the_nodes(hr):
     hr("exec", "-n", "--jobid", busy.id, "-r0", *script, status=2)
     assert "there are 0-3" in hr.refusal("exec", "-r7", "true", status=68)
     assert "drained" in hr.refusal("exec", "-r1", "true")
+
+
+def test_a_nested_instance_may_be_configured_in_json(hr):
+    (hr.cwd / "c.json").write_text('{"scheduler": {"queue-depth": 3}}')
+    jobspec = hr.json("batch", "--dry-run", "--conf=c.json", "--wrap", "true")
+    config = jobspec["attributes"]["system"]["shell"]["options"]["instance"]["config"]
+    assert config == {"scheduler": {"queue-depth": 3}}

@@ -116,3 +116,20 @@ def test_acting_on_all_jobs_needs_force(hr):
 def test_a_named_format_is_printed_as_configuration(hr):
     config = tomllib.loads(hr("jobs", "-o", "get-config=deps").stdout)
     assert config["formats"]["deps"]["format"].endswith("{dependencies}")
+
+
+def test_the_width_may_be_left_out_or_negative(hr):
+    hr.sh("true", name="whole", urgency=0)
+    for words, line in (["-w"], "whole"), (["-w", "-1"], "whole"), (["-w", "3"], "who"):
+        assert hr("jobs", *words, "-no", "{name}").stdout == line + "\n"
+
+
+def test_waiting_for_what_is_no_id_is_not_a_failed_job(hr):
+    assert "not a job id" in hr.refusal("job", "wait", "bogus", status=2)
+
+
+def test_the_formats_of_a_queue_list(hr):
+    variables = {"FLUX_QUEUE_LIST_FORMAT_DEFAULT": "{submission}"}
+    assert hr("queue", "list", "-n", env=variables).stdout == "enabled\n"
+    assert "limits.timelimit" in hr("queue", "list", "-o", "help").stdout
+    assert "no format 'long'" in hr.refusal("queue", "list", "-o", "long")

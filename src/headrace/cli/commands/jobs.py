@@ -52,13 +52,17 @@ def configure(parser: Parser) -> None:
     add("--sort", metavar="[-]KEY,...", help="sort by these fields")
     text = "cut lines to N columns, or with 0 to the terminal's width"
     add("-w", "--width", type=int, default=-1, metavar="N", help=text)
-    parser.make_value_optional("--width", "--width=0", is_small_number)
+    for flag in ("-w", "--width"):
+        parser.make_value_optional(
+            flag, "--width=0", lambda w: is_small_number(w.removeprefix("-"))
+        )
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
     parser.flag("--json", help="print JSON")
     add("--attrs", action="append", metavar="KEY,...", help="print JSON with these keys and the id")
     parser.flag("--stats", help="print counts of all jobs first")
     parser.flag("--stats-only", help="print just the counts, and exit 1 if no job is active")
-    parser.flag("-R", "--recursive", help="list the jobs within your batch and alloc jobs too")
+    text = "list the jobs within batch and alloc jobs too"
+    parser.flag("-R", "--recursive", "--recurse-all", help=text)
     text = "with -R, go at most N levels deep"
     add("-L", "--level", type=count, default=2**31, metavar="N", help=text)
     add_color_flag(parser)

@@ -11,13 +11,15 @@ from headrace.client.jobspec.options import OPTIONS
 from headrace.client.submission import Submission
 from headrace.config.settings import read_settings
 from headrace.errors import FormatError
-from headrace.formats.text import json_or_text
+from headrace.formats.text import json_or_text, parse_json
 from headrace.formats.tree import Tree, get_path, merged, set_path
 
 
 def add_nest_flags(parser: Parser) -> None:
     add_job_flags(parser, slots=True)
-    text = "configure the nested instance: a TOML file, TOML text, or KEY=VALUE"
+    text = (
+        "configure the nested instance: TOML or JSON, as a file or as lines of text, or KEY=VALUE"
+    )
     parser.add_argument("--conf", action="append", metavar="CONFIG", help=text)
 
 
@@ -44,9 +46,11 @@ def _config(sources: list[str] | None) -> Tree:
         if equals and "\n" not in source:
             set_path(config, key.strip(), json_or_text(value.strip()))
             continue
+        text = source if "\n" in source else read_text(source)
+        parse = parse_json if text.lstrip().startswith("{") else tomllib.loads
         try:
-            config = merged(config, tomllib.loads(source if "\n" in source else read_text(source)))
-        except tomllib.TOMLDecodeError as error:
+            config = merged(config, parse(text))
+        except ValueError as error:
             raise FormatError(f"--conf: {error}") from None
     read_settings({"config": config})
     if get_path(config, "provider.type") or config.get("providers"):

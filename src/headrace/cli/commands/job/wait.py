@@ -9,6 +9,7 @@ example:
 
 from headrace.cli.console import Args, Parser, UsageError, complain, read_id
 from headrace.client.instance import connect
+from headrace.errors import FormatError
 from headrace.model.job.outcome import describe_end
 from headrace.views.ids import shown
 
@@ -24,7 +25,10 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> int:
     if args.id and args.all:
         raise UsageError("give a job id or --all, not both")
-    job_id = read_id(args.id) if args.id else None
+    try:
+        job_id = read_id(args.id) if args.id else None
+    except FormatError as error:  # 1 would say that the job has failed
+        raise UsageError(str(error)) from None
     status = 0
     with connect() as instance:
         while job := instance.reap(job_id):

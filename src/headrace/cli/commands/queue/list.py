@@ -17,6 +17,7 @@ from headrace.cli.display.nodes import SCHEDULER_STATES, in_scheduler_state, tot
 from headrace.cli.display.table import Table, print_rows
 from headrace.client.cluster import NodeInfo, QueueInfo
 from headrace.client.instance import connect
+from headrace.errors import FormatError
 from headrace.views.fields import Field, field_among
 
 _FORMAT = (
@@ -89,10 +90,14 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    table = Table(
-        args.format or os.environ.get("FLUX_QUEUE_LIST_FORMAT_DEFAULT") or _FORMAT,
-        partial(field_among, _FIELDS),
-    )
+    text = args.format or os.environ.get("FLUX_QUEUE_LIST_FORMAT_DEFAULT") or "default"
+    if text == "help":
+        print("formats:", f"  default    {_FORMAT}", sep="\n")
+        print("fields:", *_FIELDS)
+        return
+    if "{" not in text and text != "default":
+        raise FormatError(f"there is no format {text!r}; `-o help` lists the fields for your own")
+    table = Table(_FORMAT if text == "default" else text, partial(field_among, _FIELDS))
     with connect() as instance:
         queues, nodes = instance.queues(*comma_list(args.queue)), instance.nodes()
     if args.json:
