@@ -163,6 +163,7 @@ def test_a_batch_script_finds_its_place(hr, shell):
     above = hr.instance.uri
     assert (hr.cwd / "out").read_text().split() == ["2", "1", job, above, above, above, "1"]
     assert "no running instance" in hr.refusal("uri", job)
+    assert "empty" in hr.refusal("uri", "", status=2)
     assert "it has hostlist" in shell("flux", "getattr", "jobid", status=1).stderr
 
 
@@ -178,6 +179,7 @@ def test_exec_runs_beside_the_jobs_that_fill_the_nodes(hr):
     hr("exec", "-n", "--jobid", busy.id, "-r0", *script, status=2)
     assert "there are 0-3" in hr.refusal("exec", "-r7", "true", status=68)
     assert "drained" in hr.refusal("exec", "-r1", "true")
+    assert "/absent" in hr.refusal("exec", "-r0", "--dir=/absent", "true")
 
 
 def test_a_nested_instance_may_be_configured_in_json(hr):

@@ -12,9 +12,12 @@ import os
 
 from headrace.cli.console import Args, Parser, UsageError, about, complain, read_id, warn
 from headrace.cli.interactive.attachment import Attachment
-from headrace.client.instance import Instance, connect
+from headrace.client.instance import Instance, connect, pool_of
+from headrace.client.jobspec.jobspec import Jobspec, parts_of
+from headrace.client.submission import Submission, submit_one
 from headrace.errors import RefusedError
 from headrace.formats import idset
+from headrace.model.job.urgency import DEFAULT
 
 
 def configure(parser: Parser) -> None:
@@ -51,7 +54,7 @@ def run(args: Args) -> int:
                 warn(f"{problem}, and is left out")
         if not (ranks := ranks - down):
             raise RefusedError("no rank is left to run on")
-        job = instance.submit(
+        jobspec = Jobspec.from_command(
             args.command,
             nodes=len(ranks),
             ntasks=len(ranks),
@@ -62,9 +65,10 @@ def run(args: Args) -> int:
             options={"pmi": "off", "torch": "off"},
             requeue=False,
         )
+        job_id = submit_one(pool_of(instance), Submission(parts_of(jobspec), DEFAULT, ()), warn)
         return Attachment(
             instance=instance,
-            job=job,
+            job=instance.job(job_id),
             label=args.label_io,
             labels=sorted(ranks),
             feeds_input=not args.noinput,

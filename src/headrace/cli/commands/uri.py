@@ -34,6 +34,8 @@ def run(args: Args) -> None:
     wishes = set(filter(None, query.split("&")))
     if other := wishes - {"wait", "local"} or {scheme} - {"jobid", "pid", "local"}:
         raise UsageError(f"{min(other)!r} is not offered in a target; see `headrace uri --help`")
+    if not path:  # as from a variable that is not set
+        raise UsageError("the target is empty; give a job's id, or `.` for this instance")
     if scheme == "jobid":
         print(_follow(path, args.wait or "wait" in wishes))
     else:
