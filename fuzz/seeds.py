@@ -91,6 +91,8 @@ _JOBSPECS = [
         ntasks="1-8:2:*",
     ),
     _job({"preemptible-after": 0, "requeue": True, "or-resources": [_job(nodes=1)["resources"]]}),
+    _job({"alternatives": [{"resources": _job(gpus_per_task=0.5)["resources"], "duration": 5}]}),
+    _job(gpus_per_task=0.25, gpu_mem="1G"),
     _job(
         {
             "timing": {

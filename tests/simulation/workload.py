@@ -35,6 +35,7 @@ def draw_jobs(cluster, earlier):
             seconds = pick([0.3, 1.5])
         if scenario.suspends and world.chance(0.4):
             options["on_preempt"] = "suspend"
+        options |= _alternatives(world, options, habits)
     if is_chain:
         options["updates"] = f"state{world.random.getrandbits(32)}"
     elif earlier and world.chance(0.4):
@@ -49,6 +50,15 @@ def draw_jobs(cluster, earlier):
     habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
     habits["serial"] = world.random.getrandbits(48)
     return build_template(options), copies, program("task", seconds, **habits)
+
+
+def _alternatives(world, options, habits):
+    if options.get("malleable") or not world.chance(0.2):
+        return {}
+    pick = world.random.choice
+    habits["other_limit"] = 0.8 if options["time_limit"] == 0.4 else pick([0, 20])
+    other = pick([{"nodes": 1, "ntasks": 1}, {"shape": "slot/core"}, {"requires": "rank:0"}])
+    return {"alternatives": [other | {"time_limit": habits["other_limit"]}]}
 
 
 def _gpu(world, scenario):

@@ -30,6 +30,7 @@ from headrace.model.jobspec.updates import (
     NAME_PATH,
     PROJECT_PATH,
     QUEUE_PATH,
+    limit_path,
 )
 
 _EXCEPTION_TYPE = re.compile(r"[^\s=]+")
@@ -123,6 +124,8 @@ class Controls:
             self._singletons.check_rename(job, updates[NAME_PATH] or job.program)
         if was_queued := job.state is SCHED:
             self._allocation.withdraw(job)  # before the update, which may change its queue
+        if job.running and job.shape.limit is not None:  # only the duration can be among them
+            updates = {limit_path(job.current.shape): updates[DURATION_PATH]}
         self._ledger.post(job, events.JobspecUpdate(updates))
         if NAME_PATH in updates:
             self._singletons.renamed(job)
@@ -149,10 +152,10 @@ class Controls:
     def _check_limits(self, job: Job, updates: Tree) -> None:
         moving, seconds = QUEUE_PATH in updates, updates.get(DURATION_PATH, job.duration)
         rules = self._queues.find(updates[QUEUE_PATH]) if moving else self._queues.of(job)
-        self._queues.check(job.template.shape, rules, seconds, entering=moving)
         if not job.running:
-            self._queues.check_any_fits(job.template.shapes, rules, seconds)
+            self._queues.check_all(job.shapes, rules, seconds, entering=moving)
             return
+        self._queues.check(job.shape, rules, seconds, entering=moving)
         start = job.current.limit.began
         end = self._allocation.scheduler.end_of(job.current.on_rank)
         if 0 < end < start + seconds:

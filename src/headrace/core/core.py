@@ -291,9 +291,7 @@ class Core:
         """Refuses what its queue does not take, or the instance could never run."""
         seconds = self.queues.defaults_for(template).get(DURATION_PATH, template.duration)
         rules = self.queues.find(template.queue)
-        for shape in template.shapes:
-            self.queues.check(shape, rules, seconds)
-        self.queues.check_any_fits(template.shapes, rules, seconds)
+        self.queues.check_all(template.shapes, rules, seconds)
         self.deadlines.check(template, seconds)
 
     def set_allocation_end(self, group: str, end: float) -> None:

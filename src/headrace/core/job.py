@@ -1,11 +1,13 @@
 """An active job in memory: its fold, and the template that it was submitted with."""
 
+from dataclasses import replace
 from typing import Any
 
 from headrace.core.template import Template
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.fold import JobFold
-from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH
+from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH, limit_path
+from headrace.model.resources.layout import Rules
 from headrace.model.resources.shape import Shape
 
 
@@ -26,6 +28,9 @@ class Job(JobFold):
 
     @property
     def duration(self) -> float:
+        """Its time limit: that of the request with which it runs, or else of its first."""
+        if self.template.others and (limit := self.shape.limit) is not None and self.running:
+            return limit
         submitted = self.template.duration
         return float(self.updated(DURATION_PATH, submitted)) if self.updates else submitted
 
@@ -38,7 +43,22 @@ class Job(JobFold):
     def shape(self) -> Shape:
         """The shape with which it runs, or the first of its equivalent shapes if it has not."""
         index = self.attempt.shape if self.attempt else 0
-        return self.template.shapes[index] if index else self.template.shape
+        return self.shapes[index] if index else self.template.shape
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """Those of its equivalent requests, each with any update of its own time limit."""
+        shapes = self.template.shapes
+        if not (self.template.others and self.updates):
+            return shapes
+        limits = (self.updated(limit_path(n), shape.limit) for n, shape in enumerate(shapes))
+        return tuple(replace(shape, limit=new) for shape, new in zip(shapes, limits, strict=True))
+
+    @property
+    def tasks(self) -> Rules:
+        """Those that go with `shape`."""
+        index = self.attempt.shape if self.attempt else 0
+        return self.template.other_tasks[index - 1] if index else self.template.tasks
 
     # The attempt of a job that is known to have had one. A property would cost a call each time.
     current: Attempt = vars(JobFold)["attempt"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.tree import Tree, get_path
+from headrace.model.jobspec.alternatives import Alternative, read_alternatives
 from headrace.model.jobspec.check import check_command, check_duration, check_keys
 from headrace.model.jobspec.dependencies import Plan, checked_name, read_plan, symbol_name
 from headrace.model.jobspec.elasticity import (
@@ -21,9 +22,8 @@ from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rule
 from headrace.model.jobspec.rules import Rule, read_rules
 from headrace.model.jobspec.shell_options import read_limit_signal, read_warning
 from headrace.model.jobspec.slurm import SlurmRequest, read_slurm_request
-from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.layout import Rules, least_tasks, read_task_rules
-from headrace.model.resources.shape import Shape, read_placement, read_shape, shape_of
+from headrace.model.resources.shape import Shape, read_shape
 
 MAX_TASKS = 1_000_000
 
@@ -65,7 +65,8 @@ class Template:
     warning: int = 0  # the signal that comes before its time limit
     requeues: bool = True  # when its allocation ends
     gives_grace: bool = False  # or else that of `elasticity` is the default
-    others: tuple[Shape, ...] = ()  # equivalent shapes
+    others: tuple[Shape, ...] = ()  # of its equivalent requests
+    other_tasks: tuple[Rules, ...] = ()  # for each of those
     elasticity: Elasticity = RIGID
     timing: Timing = UNTIMED
     rule_set: RuleSetMember = _NO_RULES
@@ -92,13 +93,18 @@ class Template:
     def shapes(self) -> tuple[Shape, ...]:
         return self.shape, *self.others
 
+    @property
+    def requests(self) -> list[Alternative]:
+        return list(map(Alternative, self.shapes, (self.tasks, *self.other_tasks)))
+
 
 def read_template(document: Tree) -> Template:
     """Reads a well-formed jobspec, which need not have its command and environment."""
     system = document["attributes"].get("system", {})
     shape = read_shape(document)
     tasks = read_task_rules(document, shape)
-    if least_tasks(shape, tasks) > MAX_TASKS:
+    others = read_alternatives(document, first := Alternative(shape, tasks))
+    if any(least_tasks(*request) > MAX_TASKS for request in (first, *others)):
         raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
     dependencies, options = system.get("dependencies"), get_path(system, "shell.options", {})
     timeout = options.get("exit-timeout", "none")
@@ -123,24 +129,14 @@ def read_template(document: Tree) -> Template:
         warning=(read_warning(options) or (0, 0))[0],
         requeues=system.get("requeue", True),
         gives_grace="grace" in get_path(system, "elastic", {}),
-        others=tuple(
-            _other_shape(shape, resources, read_placement(document))
-            for resources in system.get("or-resources", ())
-        ),
+        others=tuple(other.shape for other in others),
+        other_tasks=tuple(other.tasks for other in others),
         elasticity=read_elasticity(system, shape, "instance" in options),
         timing=read_timing(system),
         rule_set=_read_rule_set(system["rules"]) if "rules" in system else _NO_RULES,
     )
     _check_consistent(template)
     return template
-
-
-def _other_shape(first: Shape, resources: list[Tree], placement: Grouping) -> Shape:
-    shape = shape_of(resources, first.requirement, placement)
-    if len(first.slots) > 1 or len(shape.slots) > 1:
-        raise RefusedError("--or-shape goes with one kind of slot in each shape")
-    part = shape.parts[0]._replace(slots=(shape.slots[0]._replace(label=first.slots[0].label),))
-    return Shape((part,), shape.pools or first.pools, shape.requirement, shape.grouping)
 
 
 def _read_rule_set(table: Tree) -> RuleSetMember:
@@ -155,18 +151,17 @@ def _read_rule_set(table: Tree) -> RuleSetMember:
 
 
 def _check_consistent(template: Template) -> None:
-    rule, *others = template.tasks
-    by_slot = any(not shape.parts[0].nodes for shape in template.shapes)
-    if template.elasticity.mode == "tasks" and (
-        others or rule.per == "job" or (by_slot and rule.per != "slot")
+    if template.elasticity.mode == "tasks" and any(
+        others or rule.per == "job" or (rule.per != "slot" and not shape.parts[0].nodes)
+        for shape, (rule, *others) in template.requests
     ):
         raise RefusedError(
             "--on-resize=tasks needs one command, with tasks by the slot or the node"
         )
     if template.rule_set.rules and (template.plan.symbols or template.plan.on_dags):
         raise RefusedError("a jobspec with rules can depend on jobs and times, not symbols or DAGs")
-    if template.others and (template.nests or template.elasticity.malleable):
-        raise RefusedError("--or-shape does not go with a malleable job, batch or alloc")
+    if template.others:
+        _check_alternatives(template)
     if template.shape.share and template.elasticity.malleable:
         raise RefusedError("a malleable job takes whole GPUs; `job grow` can add shares")
     if template.plan.singleton and not template.name:
@@ -175,6 +170,17 @@ def _check_consistent(template: Template) -> None:
     for symbol in (rule.symbol for rule in template.output_rules if rule.action == "emit"):
         if symbol_name(symbol, template.cwd) not in made:
             raise RefusedError(f"--on-output emits {symbol}, so add --makes {symbol}")
+
+
+def _check_alternatives(template: Template) -> None:
+    if template.elasticity.malleable:
+        raise RefusedError("--or and --or-shape do not go with a malleable job")
+    if template.nests and len({not shape.parts[0].nodes for shape in template.shapes}) > 1:
+        raise RefusedError("for batch or alloc, give -N in every equivalent request, or in none")
+    if template.slurm and any(shape.parts != template.shape.parts for shape in template.others):
+        raise RefusedError(
+            "a Slurm script is told its size, so --or can change only its nodes and limit"
+        )
 
 
 def default_name(command: list[str]) -> str:

@@ -63,6 +63,7 @@ class Launch(AboutAttempt):
     after: int = 0  # for a prefetched job: one whose success it depends on
     gpu_shares: Shares = ()
     nest_gpus: tuple[Gpu, ...] = ()  # what `gpus` are like, for the instance that the job holds
+    alternative: int | None = None  # which of its equivalent requests, if it has several
 
 
 class PrefetchedLaunch(Launch, tag="NextInLine"):

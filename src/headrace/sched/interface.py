@@ -1,5 +1,6 @@
 """What passes between the manager and the scheduler, after RFC 27."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +43,13 @@ class ResourceRequest:
     @property
     def shapes(self) -> tuple[Shape, ...]:
         return self.shape, *self.others
+
+    @property
+    def choices(self) -> Sequence[tuple[Shape, float]]:
+        """Each of its shapes, with the time limit that goes with it."""
+        if not self.others:
+            return ((self.shape, self.duration),)
+        return [(shape, shape.limit_or(self.duration)) for shape in self.shapes]
 
     @property
     def ncores(self) -> int:

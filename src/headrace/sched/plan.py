@@ -123,7 +123,8 @@ class Plan:
         """Where it can start without delaying another's reservation. Success ends its own."""
         if not _has_enough(self.free, shape):
             return None
-        nodes = self._inventory.usable(shape, self._now, request.duration)
+        limit = shape.limit_or(request.duration)
+        nodes = self._inventory.usable(shape, self._now, limit)
         own = self.timeline.reserved.get(request.id)
         if (
             own
@@ -131,16 +132,17 @@ class Plan:
             and self._reservations[request.id].sought_at == self._frees
         ):
             return None
-        if own is None or own.start >= self._now + (request.duration or math.inf):
-            found = self._fit_in_window(shape, request.duration, nodes)
+        if own is None or own.start >= self._now + (limit or math.inf):
+            found = self._fit_in_window(shape, limit, nodes)
         elif not self._fits(self.free, shape, nodes, self._free_sockets):
             return None
         else:
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
-            found = self._fit_in_window(shape, request.duration, nodes)
+            found = self._fit_in_window(shape, limit, nodes)
             # Jobs end a moment late, and that must not cost a request its turn.
-            if not found and own.start <= self._now and self.free.holds(own.claim):
+            is_due = own.start <= self._now and own.shape == shape.smallest
+            if not found and is_due and self.free.holds(own.claim):
                 found = self._fit(self.free, shape.smallest, own.nodes & nodes, self._free_sockets)
             if not found:
                 self._set_hold(reservation, own)
@@ -160,9 +162,9 @@ class Plan:
                 request.order, self._latest_unlimited
             )
         hold = reservation.hold
-        if hold and hold.start < self._now:
-            end = self._now + (request.duration or math.inf)
-            self._set_hold(reservation, Hold(hold.id, hold.claim, end, self._now))
+        if hold and hold.shape and hold.start < self._now:
+            end = self._now + (hold.shape.limit_or(request.duration) or math.inf)
+            self._set_hold(reservation, Hold(hold.id, hold.claim, end, self._now, hold.shape))
         if self._frees >= reservation.stale_at:
             self._improve(request, reservation)
         return self.start_of(request.id)
@@ -238,10 +240,14 @@ class Plan:
         ahead = (other.hold for other in self._reservations.values() if other.order < request.order)
         if not passers or any(hold and hold.start >= SOMEDAY for hold in ahead):
             return
-        free, inventory, shape = self.free.copy(), self._inventory, request.shape
+        free, usable, sockets = (
+            self.free.copy(),
+            self._inventory.usable,
+            self._inventory.sockets_if_idle,
+        )
         for hold in passers:
             free.add(hold.claim)
-        if self._fits(free, shape, inventory.usable(shape), inventory.sockets_if_idle):
+        if any(self._fits(free, shape, usable(shape), sockets) for shape in request.shapes):
             end = _UNLIMITED - next(self._promotions)
             for hold in passers:
                 self.timeline.move_end(hold, end)
@@ -264,7 +270,7 @@ class Plan:
     ) -> tuple[Hold | None, int]:
         """The hold, and how many nodes the search visited. With a single node, that is 0."""
         timeline, inventory = self.timeline, self._inventory
-        duration = request.duration or math.inf
+        duration = (limit := shape.limit_or(request.duration)) or math.inf
         free, applied, visits, several = self.free.copy(), 0, 0, len(inventory.specs) > 1
         busy = ~self.free.open_nodes()  # these go first, which leaves the others for backfill
         for start, done in timeline.openings(shape.least.cores, duration, after):
@@ -277,7 +283,7 @@ class Plan:
             if not _has_enough(free, shape):
                 continue
             sockets = self._free_sockets if not done else inventory.sockets_if_idle
-            nodes = inventory.usable(shape, start if start < SOMEDAY else after, request.duration)
+            nodes = inventory.usable(shape, start if start < SOMEDAY else after, limit)
             if several and timeline.reserved and not self._fits(free, shape, nodes, sockets):
                 continue
             window = timeline.narrowed(free, start, start + duration)
@@ -286,7 +292,7 @@ class Plan:
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
                     claim = claim | {piece.rank: free.size(piece.rank) for piece in found.pieces}
-                return Hold(request.id, claim, start + duration, start), visits
+                return Hold(request.id, claim, start + duration, start, shape), visits
         return None, visits
 
     def _set_hold(self, reservation: _Reservation, hold: Hold | None) -> None:

@@ -115,3 +115,9 @@ class Prospects:
         for spec in own:
             complete.define(spec.whole.rank, spec)
         return complete.why_never(shape)
+
+
+def for_each_request(reasons: Sequence[str | None]) -> str:
+    """Why none of a job's equivalent requests can ever run. Only the first few are named."""
+    others = (f"; as alternative {n}, {text}" for n, text in enumerate(reasons[1:4], 1))
+    return f"{reasons[0]}{''.join(others)}"

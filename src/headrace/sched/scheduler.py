@@ -50,7 +50,7 @@ from headrace.sched.pauses import Pauses
 from headrace.sched.plan import Plan
 from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
-from headrace.sched.prospects import Prospects
+from headrace.sched.prospects import Prospects, for_each_request
 from headrace.sched.timeline import SOMEDAY
 from headrace.sched.topology import FullestFit
 
@@ -338,7 +338,7 @@ class Scheduler:
             free.add(claim)
         usable, sockets = self._inventory.usable, self._inventory.sockets_if_idle
         fits = self._topology.fits
-        return any(fits(free, s, usable(s, now, request.duration), sockets) for s in request.shapes)
+        return any(fits(free, s, usable(s, now, limit), sockets) for s, limit in request.choices)
 
     def frees_needed(self, shape: Shape, claims: Iterable[Claim]) -> int | None:
         """How many of these claims, freed in turn, it takes for the shape to fit."""
@@ -433,13 +433,14 @@ class Scheduler:
         self._unchecked, self._recheck_all = [], False
         answers: list[Answer] = []
         for request in requests:
-            shapes, seconds = request.shapes, request.duration
-            nodes = inventory.up & inventory.lasting(now, seconds)
             if request.id in self._requests and not any(
-                inventory.could_fit(s, nodes) for s in shapes
+                inventory.could_fit(shape, inventory.up & inventory.lasting(now, limit))
+                for shape, limit in request.choices
             ):
-                reasons = [self.why_never(shape, seconds, now, queued=True) for shape in shapes]
-                reason = reasons[0] if all(reasons) else None
+                reasons = [
+                    self.why_never(s, limit, now, queued=True) for s, limit in request.choices
+                ]
+                reason = for_each_request(reasons) if all(reasons) else None
                 answers.append(Denial(request.id, reason) if reason else Deferral(request.id))
                 self._plan.unreserve(request.id)
                 self._remove(request)
@@ -451,12 +452,10 @@ class Scheduler:
         """The grant goes to `answers`, unless it has to wait for loans to be repaid."""
         if request.id not in self._requests or (self.one_at_a_time and answers):
             return False
-        for index, shape in enumerate(request.shapes):
+        for index, (shape, limit) in enumerate(request.choices):
             if found := self._plan.fit_now(request, shape):
                 self._remove(request)
-                self._plan.grant(
-                    request.id, dict(found.claim), expiration_of(now, request.duration)
-                )
+                self._plan.grant(request.id, dict(found.claim), expiration_of(now, limit))
                 self._estimates, start = None, _Start(request, index, found, scheduling)
                 if not self._loans.by_grant or self._loans.is_clear(found.claim):
                     answers.append(self._grant(start, now))
@@ -467,12 +466,13 @@ class Scheduler:
 
     def _grant(self, start: _Start, now: float, waited: bool = False) -> Grant:
         request, index, found, scheduling = start
-        expiration = expiration_of(now, request.duration)
+        shape, limit = request.choices[index]
+        expiration = expiration_of(now, limit)
         if waited and expiration:
             self._plan.set_end(request.id, expiration)
         # The plan goes on treating it as unlimited, since it may end at any time before that.
         expiration = expiration or self._inventory.end_of(piece.rank for piece in found.pieces)
-        resources = self._pool.pick(request.shapes[index], found, now, expiration, scheduling)
+        resources = self._pool.pick(shape, found, now, expiration, scheduling)
         return Grant(request.id, resources, index)
 
     def _stop_keeping(self, grant_id: int) -> None:

@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 
 from headrace.model.resources.amount import CORES, NOTHING, Amount, Claim, Place, lesser, surplus
+from headrace.model.resources.shape import Shape
 from headrace.sched.free import FreeResources
 
 SOMEDAY = 1e14
@@ -19,9 +20,17 @@ _ENDS, _BEGINS = 0, 1  # at one time, what ends comes first
 class Hold:
     """A claim for a span of time: a grant, which has begun, or a reservation."""
 
-    __slots__ = ("claim", "cores", "end", "id", "nodes", "start")
+    __slots__ = ("claim", "cores", "end", "id", "nodes", "shape", "start")
 
-    def __init__(self, hold_id: int, claim: Claim, end: float, start: float = _NOW) -> None:
+    def __init__(
+        self,
+        hold_id: int,
+        claim: Claim,
+        end: float,
+        start: float = _NOW,
+        shape: Shape | None = None,
+    ) -> None:
+        self.shape = shape  # of a reservation: which of the equivalent ones it is for
         self.id = hold_id
         self.claim = claim
         self.cores = sum([CORES.count(claim[place]) for place in claim if isinstance(place, int)])

@@ -20,7 +20,7 @@ from headrace.model.job.urgency import DEFAULT
 from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.rset import whole_node
 from headrace.protocol import replies
-from headrace.sim.workload import SimulatedJob, Workload
+from headrace.sim.workload import SimulatedJob, Workload, pace
 
 
 def read_history(
@@ -30,10 +30,20 @@ def read_history(
     documents: dict[int, Any] = {}
 
     @cache
-    def template(key: int, duration: float, queue: str | None, bank: str | None) -> Template:
+    def template(
+        key: int, duration: float, queue: str | None, bank: str | None, number: int
+    ) -> Template:
+        """`duration` is the limit with which it ran, as the equivalent request of that number."""
         whole = read_template(documents[key])
+        duration = duration if whole.shapes[number].limit is None else whole.duration
         return Template(
-            shape=whole.shape, tasks=whole.tasks, duration=duration, queue=queue, bank=bank
+            shape=whole.shape,
+            tasks=whole.tasks,
+            others=whole.others,
+            other_tasks=whole.other_tasks,
+            duration=duration,
+            queue=queue,
+            bank=bank,
         )
 
     jobs, skipped = [], 0
@@ -44,11 +54,12 @@ def read_history(
                 skipped += 1
                 continue
             runtime = info.t_inactive - info.t_run
+            asked = template(key, info.duration, info.queue, info.bank, info.alternative or 0)
             job = SimulatedJob(
                 str(info.id),
                 info.t_sched,
-                min(runtime, info.duration or runtime),
-                template(key, info.duration, info.queue, info.bank),
+                min(runtime, info.duration or runtime) * pace(asked, info.duration),
+                asked,
                 info.name,
                 info.userid,
                 info.urgency or DEFAULT,

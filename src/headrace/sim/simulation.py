@@ -26,7 +26,7 @@ from headrace.errors import HeadraceError, RefusedError
 from headrace.model.job.eventlog import Event
 from headrace.model.orders import Exited, Launch, Resume, Started, Suspend, Terminate
 from headrace.sim.malleable import RESIZE_SECONDS, speed
-from headrace.sim.workload import SimulatedJob, Workload
+from headrace.sim.workload import SimulatedJob, Workload, pace
 
 _SLOWDOWN_BOUND_SECONDS = 10.0
 
@@ -174,6 +174,8 @@ class Simulation:
             run.start, self.waiting = self.now, self.waiting - 1
             if run.job.width:
                 run.speed = speed(run.job.width, self.core.size_of(self.core.jobs[order.job]))
+            elif order.alternative:
+                run.speed = pace(run.job.template, self.core.jobs[order.job].duration)
             self._expect_end(order.job, self.now + run.job.runtime / run.speed)
         run.shards.append((order.attempt, rank))
         self.core.nodes.report(rank, Started(order.job, order.attempt, self.now))

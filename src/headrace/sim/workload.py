@@ -29,3 +29,8 @@ class Workload:
     block: int = 1  # how many of the trace's processors a core stands for
     config: Config = field(default_factory=Config)
     warnings: list[str] = field(default_factory=list)
+
+
+def pace(template: Template, limit: float) -> float:
+    """How much faster a job runs as the equivalent request with that limit, than as its first."""
+    return template.duration / limit if template.duration and limit else 1.0

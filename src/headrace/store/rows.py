@@ -151,6 +151,8 @@ def row_of(job: Job) -> Row:
     if attempt:
         annotations, waitstatus, number = _annotations(attempt), job.waitstatus, attempt.number
         max_rss, cpu_time = attempt.usage.max_rss, attempt.usage.cpu_time
+        if template.others:
+            annotations["alternative"] = attempt.shape
     if job.memo:
         annotations["user"] = job.memo
     ntasks, ncores, nnodes, ranks, nodelist, expiration = _size(job)
@@ -184,7 +186,7 @@ def _annotations(attempt: Attempt) -> Tree:
 
 def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None, float | None]:
     """Tasks, cores, nodes, ranks, hosts and expiration."""
-    shape, tasks, attempt = job.shape, job.template.tasks, job.attempt
+    shape, tasks, attempt = job.shape, job.tasks, job.attempt
     if attempt is None:
         return *_least_size(shape, tasks), None, None, None
     # A running job shows what it holds now, and any other all that it had.

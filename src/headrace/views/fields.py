@@ -109,6 +109,7 @@ _PLAIN = (
     *("ntasks", "ncores", "nnodes", "ranks", "nodelist", "success", "attempt", "max_rss"),
     "cpu_time",
     "dag",
+    "alternative",
     *("fate", "core_seconds", "gpu_seconds", "node_seconds", "activity", "epilog_seconds"),
 )
 

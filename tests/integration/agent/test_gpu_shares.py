@@ -28,3 +28,9 @@ def test_each_task_sees_only_the_gpu_of_its_slot(hr):
     hr.start("--test-size=1", "--test-cores=4", "--test-gpus=2")
     lines = hr("run", "-n3", "-g0.5", "--label-io", *SHOW).stdout.splitlines()
     assert sorted(lines) == ["0: 0 0.5", "1: 0 0.5", "2: 1 0.5"]
+
+
+def test_short_jobs_pass_their_shares_on(hr):
+    hr.start("--test-size=1", "--test-cores=4", "--test-gpus=1")
+    lines = hr("submit", "--cc=1-60", "--watch", "--quiet", "-g0.5", *SHOW).stdout.splitlines()
+    assert lines == ["0 0.5"] * 60

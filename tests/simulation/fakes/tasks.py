@@ -82,6 +82,8 @@ class Task(Freezable):
         self.parent, self.machine, self.world = parent, parent.machine, parent.world
         self.pid = next(self.world.pids)
         self.kind, self.habits = arguments[0].decode(), json.loads(arguments[1])
+        if environment.get(b"HEADRACE_ALTERNATIVE") == b"1":
+            self.habits["limit"] = self.habits["other_limit"]
         self.job = int(JobID(environment[b"FLUX_JOB_ID"].decode()))
         self.attempt = int(environment[b"HEADRACE_ATTEMPT"])
         self.rank = int(environment.get(b"FLUX_TASK_RANK", -1))

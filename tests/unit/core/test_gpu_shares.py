@@ -129,6 +129,17 @@ def test_a_job_grows_and_shrinks_by_shares(make_model):
     assert model.start(gpus_per_task=1) in model.running()
 
 
+def test_a_suspended_job_keeps_its_share_through_a_restart(make_model):
+    model = make_model(cores=2, gpus=1)
+    job = model.start(cores_per_task=2, gpus_per_task=0.5)
+    model.face.controls.suspend(model.face.jobs[job], "")
+    model.settle()
+    model.restart()
+    model.connect_all()
+    fits, waits = (model.start(gpus_per_task=0.5) for _ in range(2))
+    assert model.job(fits).running and reason(model, waits).kind == "gpus"
+
+
 def test_a_share_calls_in_a_gpu_that_is_lent(make_model):
     model = make_model(cores=8, gpus=3)
     elastic = {"elastic": {"malleable": True, "on-resize": "tasks"}}

@@ -42,6 +42,7 @@ RETRIES = [
     {"duration": 8},
     {"duration": 100, "constraints": {"ranks": ["1-2"]}},
     {"retry": {"count": 1}},
+    {"retry": {"count": 1}, "alternatives": [{"constraints": {"ranks": ["0"]}, "duration": 20}]},
     {"retry": {"count": 2, "delay": 5}},
     {"retry": {"count": 2, "codes": "2"}},
 ]

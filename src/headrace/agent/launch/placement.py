@@ -140,6 +140,8 @@ class Placement:
         if launch.gpu_shares and (shares := self._gpu_shares(local)):
             parts = (str(as_number(shares[gpu])) for gpu in sorted(shares))
             own[_SHARE_VARIABLE] = ",".join(parts).encode()
+        if launch.alternative is not None:
+            own[b"HEADRACE_ALTERNATIVE"] = b"%d" % launch.alternative
         if launch.location or launch.providers:
             own |= _whereabouts(launch.location, launch.providers)
         if self.speaks_pmi or self._for_torch:

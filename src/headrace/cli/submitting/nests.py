@@ -3,6 +3,7 @@
 import tomllib
 
 from headrace.cli.console import Args, Parser, UsageError
+from headrace.cli.submitting.alternatives import parse_alternative
 from headrace.cli.submitting.flags import add_job_flags
 from headrace.cli.submitting.translate import translate
 from headrace.client.files import read_text
@@ -27,8 +28,11 @@ def nest_submission(
     args: Args, *, waits: bool, defaults: Tree | None = None, **system: object
 ) -> Submission:
     """With `waits`, the instance stays up after its program until all its jobs have ended."""
+    others = {keyword for text in getattr(args, "or") or () for keyword in parse_alternative(text)}
     for option in OPTIONS.values():
-        if option.places_tasks and getattr(args, option.dest) is not None:
+        if option.places_tasks and (
+            getattr(args, option.dest) is not None or option.keyword in others
+        ):
             raise UsageError(
                 f"{option.flag} places tasks, so give it to the commands inside the job"
             )

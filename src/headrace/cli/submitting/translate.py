@@ -66,6 +66,13 @@ def _time(text: str) -> float:
     return parse_when(text)
 
 
+def _alternatives(texts: list[str]) -> list[Tree]:
+    from headrace.cli.submitting.alternatives import parse_alternative
+
+    parsed = (parse_alternative(text).items() for text in texts)
+    return [{key: _READERS[OPTIONS[key].read](text) for key, text in each} for each in parsed]
+
+
 def _pools(texts: list[str]) -> dict[str, object]:
     pairs = [text.partition("=") for text in comma_list(texts)]
     if len({name for name, _, _ in pairs}) < len(pairs):
@@ -118,4 +125,5 @@ _READERS: dict[Reader, Callable[[Any], object]] = {
     "pools": _pools,
     "uris": lambda uris: list(map(_with_own_id, uris)),
     "settings": _settings,
+    "flags": _alternatives,
 }

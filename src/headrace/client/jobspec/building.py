@@ -15,13 +15,17 @@ def build_template(options: JobOptions) -> Tree:
         raise TypeError(f"{min(unknown)!r} is not a job option; known: {', '.join(OPTIONS)}")
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     sizing = size_job(Size(**{key: given[key] for key in Size._fields if key in given}))
-    system = {"duration": 0}
+    system: Tree = {"duration": 0}
     draft = Draft({"system": system}, sizing)
     for keyword, option in OPTIONS.items():
         if option.apply and (option.always or keyword in given):
             option.apply(draft, given.get(keyword))
         elif option.path and keyword in given:
             _store(system, option.path, option, given)
+    if given.get("alternatives"):
+        from headrace.client.jobspec.alternatives import entries_for  # few jobs have any
+
+        system["alternatives"] = entries_for(given["alternatives"], given)
     return {
         "resources": sizing.resources,
         "tasks": [{"slot": sizing.slot, "count": sizing.task_count}],

@@ -12,7 +12,9 @@ from headrace.client.jobspec import values
 from headrace.client.link.address import PathLike
 
 # How the text of a flag becomes the keyword's value. cli/submitting/translate.py has the readers.
-Reader = Literal["text", "name", "number", "json", "time", "pools", "uris", "settings", "rules"]
+Reader = Literal[
+    "text", "name", "number", "json", "time", "pools", "uris", "settings", "rules", "flags"
+]
 Names = str | Sequence[str] | None
 
 
@@ -211,8 +213,12 @@ class JobOptions(TypedDict, total=False):
     if_late: Annotated[Literal["run", "cancel"] | None, Option(
         "--if-late run|cancel", "what to do if --start-at cannot be kept (default: run)",
         "timing.if-late")]
+    alternatives: Annotated[Sequence[Mapping[str, Any]] | None, Option(
+        "--or FLAGS...", "an equivalent request, which is used if it can start sooner: the size, "
+        "limit or place in which it differs, as in --or='-g2 --requires=v100 -t3h'", read="flags",
+        python="a list of mappings of these keywords")]
     or_shapes: Annotated[Names, Option(
-        "--or-shape SHAPE...", "an equivalent request, which is used if it can start sooner",
+        "--or-shape SHAPE...", "an equivalent request that differs only in its shape",
         "or-resources", values.shapes)]
     preemptible_after: Annotated[float | str | None, Option(
         "--preemptible-after DURATION", "after it has run this long, the job may be ended for a "

@@ -141,7 +141,7 @@ class Resizing:
         fragment = fragment._replace(
             starttime=self._ledger.now, expiration=attempt.limit.expiration
         )
-        plan = shard_plan(job, shape, fragment)
+        plan = shard_plan(job, shape, job.tasks, fragment)
         self._ledger.post(job, events.Grow(attempt.resizing.request.request, fragment, plan))
         self._execution.adopt(job)
         self._execution.apply_duration(job)

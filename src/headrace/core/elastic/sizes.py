@@ -12,7 +12,7 @@ from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
 from headrace.model.job.shard import ShardPlan
 from headrace.model.resources.amount import CORES, Amount, divided
-from headrace.model.resources.layout import count_tasks
+from headrace.model.resources.layout import Rules, count_tasks
 from headrace.model.resources.requirement import both, requirement_of
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape, shape_of
@@ -78,7 +78,7 @@ def growth_shape(job: Job, count: int, text: str | None = None, same_nodes: bool
     held = {"ranks": [idset.encode(job.current.on_rank)]}
     where = held if same_nodes else {"not": [held]} if shape.parts[0].nodes else {}
     requirement = both(own.requirement, requirement_of(where))
-    shape = replace(shape, pools=(), requirement=requirement, grouping=own.grouping)
+    shape = replace(shape, pools=(), requirement=requirement, grouping=own.grouping, limit=None)
     return shape.sized(Count(count, count)).beside(job.current.on_rank)
 
 
@@ -89,16 +89,16 @@ def wanted_growth(job: Job) -> Shape:
     return growth_shape(job, request.count, request.shape, request.same_nodes)
 
 
-def shard_plan(job: Job, shape: Shape, resources: ResourceSet) -> ShardPlan:
+def shard_plan(job: Job, shape: Shape, rules: Rules, resources: ResourceSet) -> ShardPlan:
     """How an allocation, or a fragment of one, is cut into shards."""
     part = shape.parts[0]
     by_slot, tasks = job.template.starts_tasks and not part.nodes, 0
     if by_slot:
-        tasks = job.template.tasks[0].tasks
+        tasks = rules[0].tasks
     elif job.template.starts_tasks:
         slots = (resources.nslots or 1) // len(resources.nodes)
         one = ResourceSet(resources.nodes[:1], slots)
-        tasks = max(1, count_tasks(shape, job.template.tasks, one))
+        tasks = max(1, count_tasks(shape, rules, one))
     return ShardPlan(by_slot, 0 if part.nodes else part.slots[0].cores, tasks)
 
 

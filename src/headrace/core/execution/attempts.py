@@ -79,7 +79,7 @@ class Execution:
         kind = events.Alloc if first else events.Realloc
         alloc = kind(job.next_attempt, annotations, resources, began, minimum, shape)
         if template.starts_tasks:
-            alloc.plan = shard_plan(job, template.shapes[shape], resources)
+            alloc.plan = shard_plan(job, *template.requests[shape], resources)
         ledger.post(job, alloc, at)
         if first:
             ledger.post_exec(job, exec_events.Init(), at)

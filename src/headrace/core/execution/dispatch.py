@@ -160,7 +160,7 @@ def launches(
     kind: type[Launch] = Launch,
 ) -> Iterator[tuple[int, Launch]]:
     nodes = resources.nodes
-    layout = lay_out(job.shape, job.template.tasks, resources)
+    layout = lay_out(job.shape, job.tasks, resources)
     tasks = sum(len(group.ranks) for groups in layout for group in groups)
     mapping = process_mapping(layout) if tasks > 1 else ""
     nodes_with_tasks = sum(map(bool, layout))
@@ -190,6 +190,8 @@ def _launch(
     about_job = job.id, token, job.template.key, storable(job.name)
     launch = kind(*about_job, share.cores, share.gpus, share.memory, *place, limit, job.userid)
     launch.gpu_shares = share.gpu_shares
+    if job.template.others:
+        launch.alternative = job.current.shape
     return launch
 
 

@@ -50,10 +50,8 @@ class QueuesFace:
         """Refuses what its queue does not take, or the instance could never run."""
         self._core.check_admissible(template)
         nodes = [node.whole for node in self._core.nodes.known.values()]
-        for shape in template.shapes:
-            if (
-                most := most_tasks(shape, template.tasks, nodes, template.starts_tasks)
-            ) > MAX_TASKS:
+        for shape, tasks in template.requests:
+            if (most := most_tasks(shape, tasks, nodes, template.starts_tasks)) > MAX_TASKS:
                 raise RefusedError(
                     f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most, "
                     f"and at its largest here this one has {most:,}"

@@ -375,14 +375,16 @@ class Allocation:
     def _request_for(
         self, job: Job, seconds: float, rules: QueueRules, now: float
     ) -> ResourceRequest:
-        shapes = job.template.shapes
+        shapes = job.shapes
         if job.running:
             seconds = seconds and max(job.current.limit.expiration - now, 1.0)
             shapes = (wanted_growth(job),)
         elif job.template.elasticity.malleable:
             shapes = (shapes[0].seed,)
-        elif job.attempt and shapes[0].grouping.is_split_at_will:
-            shapes = tuple(shape.grouped(rejoins=True) for shape in shapes)
+        elif job.attempt:
+            shapes = tuple(
+                s.grouped(rejoins=True) if s.grouping.is_split_at_will else s for s in shapes
+            )
         first, *others = (self._queues.shape_in(shape, rules.name) for shape in shapes)
         if self._limits:
             first, *others = (self._limits.cut(job, shape) for shape in (first, *others))

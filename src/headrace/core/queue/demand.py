@@ -11,7 +11,7 @@ is counted as so many jobs of one node or slot.
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -37,8 +37,8 @@ def find_demand(core: Core, now: float) -> dict[str, Wanted]:
     offers = [offer for offer in core.registry.providers.offers if offer.order_nodes]
     shares = {offer.name: _Share(core, offer) for offer in offers}
     for (shapes, seconds), count in _waiting(core).items():
-        if shape := next((s for s in shapes if providers_for(core, s, seconds)), None):
-            _Dealer(core, shares, shape, seconds, now).deal(count)
+        if shape := first_supplied(core, shapes, seconds):
+            _Dealer(core, shares, shape, shape.limit_or(seconds), now).deal(count)
     return {name: share.wanted for name, share in shares.items()}
 
 
@@ -93,6 +93,11 @@ class _Dealer:
         return [self._shares[offer.name] for offer in offers]
 
 
+def first_supplied(core: Core, shapes: Iterable[Shape], seconds: float) -> Shape | None:
+    """The one of a job's equivalent requests for which providers are asked."""
+    return next((s for s in shapes if providers_for(core, s, s.limit_or(seconds))), None)
+
+
 def providers_for(core: Core, shape: Shape, seconds: float) -> list[Offer]:
     """Those that would be asked for nodes for such a job, the first choice first."""
     if (able := _able_alone(core, shape, seconds)) or not shape.grouping.span:
@@ -131,7 +136,7 @@ def _able_alone(core: Core, shape: Shape, seconds: float, spare_gpus: bool = Tru
 def _waiting(core: Core) -> Counter[tuple[tuple[Shape, ...], float]]:
     sent = (job for job in core.prefetch.jobs.values() if not job.dependencies)
     jobs = (*sent, *islice(core.allocation.eligible(), _MOST_JOBS_SEEN))
-    counts = Counter((job.template.shapes, core.queues.of(job).name, job.duration) for job in jobs)
+    counts = Counter((job.shapes, core.queues.of(job).name, job.duration) for job in jobs)
     classes = Counter[tuple[tuple[Shape, ...], float]]()
     for (shapes, queue, seconds), count in counts.items():
         classes[tuple(core.queues.shape_in(shape, queue) for shape in shapes), seconds] += count

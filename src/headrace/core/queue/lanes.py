@@ -18,7 +18,7 @@ def likeness_of(job: Job) -> Hashable:
     if template.is_plain and not job.attempt:
         return template.shape
     growth = job.running and job.id  # is like no other request
-    return template.shape, template.others, template.elasticity.malleable, not job.attempt, growth
+    return job.shapes, template.elasticity.malleable, not job.attempt, growth
 
 
 def length_of(job: Job) -> float:

@@ -110,7 +110,9 @@ class Predictions:
         if request_id != request.id or now >= until:
             ends = [(self._predicted_end(job), claim) for job, claim in self._machine.holdings()]
             ends.sort(key=itemgetter(0))
-            count = self._scheduler.frees_needed(request.shape, map(itemgetter(1), ends))
+            needed = self._scheduler.frees_needed
+            counts = (needed(shape, map(itemgetter(1), ends)) for shape in request.shapes)
+            count = min((count for count in counts if count is not None), default=None)
             start = ends[count - 1][0] if count else None
             self._start = request.id, now + len(ends) // _RUNNING_JOBS_A_SECOND, start
         return start
@@ -142,7 +144,7 @@ class Predictions:
         if not (job.running and job.t_cleanup):
             return
         seconds = job.time_run(job.t_cleanup)
-        runs.add(_Run(job.duration, job.template.shape.least.cores, seconds))
+        runs.add(_Run(job.duration, job.shape.least.cores, seconds))
         self._runs_seen += 1
         if self._runs_seen % _RUNS_AN_ERA == 0:
             self._longest_before, self._longest = self._longest, 0.0

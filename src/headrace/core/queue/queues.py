@@ -3,11 +3,11 @@
 Where the configuration names no queue there is one for all, and a job's queue is only a label.
 """
 
-import contextlib
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, reduce
+from operator import or_
 
 from headrace.config.queue_rules import QueueRules, resolve_queues
 from headrace.config.settings import Config
@@ -22,6 +22,7 @@ from headrace.model.jobspec.updates import DURATION_PATH, QUEUE_PATH
 from headrace.model.resources.amount import CORES, GPUS, greater, lesser
 from headrace.model.resources.requirement import both
 from headrace.model.resources.shape import Shape
+from headrace.sched.prospects import for_each_request
 from headrace.sched.scheduler import Scheduler
 
 _NOUNS = {"nnodes": "node", "ncores": "core", "ngpus": "GPU"}
@@ -49,8 +50,12 @@ class Queues:
         """A job whose queue is no longer configured counts as one of the default queue's."""
         return self.rules.get(name or "") or self._default or QueueRules()
 
-    def shape_of(self, job: Job) -> Shape:
-        return self.shape_in(job.template.shape, self.of(job).name)
+    def shapes_of(self, job: Job) -> list[Shape]:
+        return [self.shape_in(shape, self.of(job).name) for shape in job.shapes]
+
+    def nodes_for(self, job: Job) -> int:
+        """Those that any of its equivalent requests could use."""
+        return reduce(or_, map(self._scheduler.nodes_usable, self.shapes_of(job)))
 
     def find(self, name: str | None) -> QueueRules:
         rules = self.rules.get(name) if name and self.named else self._default
@@ -90,16 +95,29 @@ class Queues:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
                     raise RefusedError(f"{called(rules.name)} allows {allowed}, not {count}")
 
-    def check_any_fits(self, shapes: tuple[Shape, ...], rules: QueueRules, seconds: float) -> None:
-        for shape in shapes[1:]:
-            with contextlib.suppress(RefusedError):
-                return self.check_fit(shape, rules, seconds)
-        return self.check_fit(shapes[0], rules, seconds)
+    def check_all(
+        self, shapes: tuple[Shape, ...], rules: QueueRules, seconds: float, entering: bool = True
+    ) -> None:
+        """The queue must take each of a job's equivalent requests, and the nodes one of them."""
+        for number, shape in enumerate(shapes):
+            try:
+                self.check(shape, rules, shape.limit_or(seconds), entering)
+            except RefusedError as error:
+                raise RefusedError(f"alternative {number}: " * bool(number) + str(error)) from None
+        reasons = []
+        for shape in shapes:
+            if not (reason := self._why_never(shape, rules, shape.limit_or(seconds))):
+                return
+            reasons.append(reason)
+        raise RefusedError(never_fits(for_each_request(reasons), rules))
 
     def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
-        shape, now = self.shape_in(shape, rules.name), self._ledger.now
-        if reason := self._scheduler.why_never(shape, seconds, now, queued=False):
+        if reason := self._why_never(shape, rules, seconds):
             raise RefusedError(never_fits(reason, rules))
+
+    def _why_never(self, shape: Shape, rules: QueueRules, seconds: float) -> str | None:
+        shape = self.shape_in(shape, rules.name)
+        return self._scheduler.why_never(shape, seconds, self._ledger.now, queued=False)
 
     def require_enabled(self, rules: QueueRules) -> None:
         if (reason := self.disabled.get(rules.name)) is not None:

@@ -17,6 +17,7 @@ from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 
 _SHORTAGES = (*(kind.name for kind in KINDS), "nodes", "groups")  # any other is the name of a pool
+_MOST_NAMED = 3  # equivalent requests, in a sentence
 
 
 class Reason(NamedTuple):
@@ -75,13 +76,26 @@ class Reasons:
             return Reason("user-limit", limits.describe(job, excess))
         if core.allocation.is_awaited(job):
             return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
-        key = core.queues.shape_of(job), core.scheduler.nodes_lasting(self._now, job.duration)
-        if key not in self._by_shape:
-            self._by_shape[key] = self._for_shape(*key)
-        reason = self._by_shape[key]
+        reason = self._for_requests(job)
         if reason.in_turn and core.users.shares:
             reason = self._with_share(core.users.shares, job, reason)
         return reason._replace(estimate=core.allocation.estimate(job, self._now))
+
+    def _for_requests(self, job: Job) -> Reason:
+        """Of equivalent requests, the first that only has to wait for other jobs gives the kind."""
+        reasons, lasting = [], self._core.scheduler.nodes_lasting
+        for shape in self._core.queues.shapes_of(job):
+            key = shape, lasting(self._now, shape.limit_or(job.duration))
+            if key not in self._by_shape:
+                self._by_shape[key] = self._for_shape(*key)
+            reasons.append(self._by_shape[key])
+        if not reasons[1:]:
+            return reasons[0]
+        others = (each.text.removeprefix("waits ") for each in reasons[1:_MOST_NAMED])
+        text = ", or ".join((reasons[0].text, *others))
+        if more := len(reasons[_MOST_NAMED:]):
+            text += f", or for {more} more"
+        return next((each for each in reasons if each.in_turn), reasons[0])._replace(text=text)
 
     def _with_share(self, shares: FairShare, job: Job, reason: Reason) -> Reason:
         allocation = self._core.allocation
@@ -148,8 +162,13 @@ def describe_needs(shape: Shape) -> str:
     return f"{text} with {describe_requirement(shape.requirement)}" if shape.requirement else text
 
 
-def holders_of(core: Core, shape: Shape) -> list[Job]:
-    """The running jobs that have what this shape lacks now."""
+def holders_of(core: Core, job: Job) -> list[Job]:
+    """The running jobs that have what this one lacks now, for any of its equivalent requests."""
+    shapes = filter(core.scheduler.could_fit, core.queues.shapes_of(job))
+    return list({each: None for shape in shapes for each in _holders_for(core, shape)})
+
+
+def _holders_for(core: Core, shape: Shape) -> list[Job]:
     lacking, nodes = core.scheduler.shortage(shape), core.scheduler.nodes_usable(shape)
     kind = next((kind for kind in KINDS if kind.name == lacking), CORES)
 

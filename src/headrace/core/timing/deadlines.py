@@ -10,6 +10,7 @@ from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.model.job.states import CLEANUP, INACTIVE
 from headrace.model.jobspec.elasticity import UNTIMED
+from headrace.model.resources.shape import Shape
 
 _LATE_SECONDS = 2.0  # past its --start-at, for a job to count as late
 
@@ -27,6 +28,7 @@ class Deadlines:
         earliest = max(self._ledger.now, timing.start_at, *begins)
         if 0 < timing.start_at < earliest - _LATE_SECONDS and not is_rerun:
             raise RefusedError("--start-at is in the past, or before the job's --begin-time")
+        seconds = _longest(template.shapes, seconds)
         if timing.finish_by and not seconds:
             raise RefusedError("--finish-by needs a time limit; give -t")
         latest = {
@@ -56,7 +58,9 @@ class Deadlines:
         timing = job.template.timing
         due = [(timing.kill_at, "deadline", "it reached its --kill-at")]
         if not job.running:
-            latest = timing.finish_by and max(timing.finish_by - job.duration, 1)
+            latest = timing.finish_by and max(
+                timing.finish_by - _longest(job.shapes, job.duration), 1
+            )
             due.append((latest, "deadline", "it could no longer end by its --finish-by"))
         else:  # its limit may have been raised
             due.append((timing.finish_by, "deadline", "it reached its --finish-by"))
@@ -65,3 +69,9 @@ class Deadlines:
             late = timing.start_at + _LATE_SECONDS if timing.cancel_if_late else 0
             due.append((late, "cancel", "it could not start at its --start-at"))
         return min((entry for entry in due if entry[0]), default=(math.inf, "", ""))
+
+
+def _longest(shapes: tuple[Shape, ...], seconds: float) -> float:
+    """Of the limits of a job's equivalent requests, since it may get any. 0 if one has none."""
+    limits = [shape.limit_or(seconds) for shape in shapes]
+    return min(limits) and max(limits)

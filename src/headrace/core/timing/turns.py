@@ -183,7 +183,7 @@ class Turns:
                     best = head
             if best is None:
                 return
-            nodes = allocation.scheduler.nodes_usable(self._queues.shape_of(best))
+            nodes = self._queues.nodes_for(best)
             if nodes & wanted or not self._start_head(best, offered, urgent_only):
                 wanted |= nodes
                 passed.add(best.id)

@@ -64,7 +64,9 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
         text = f"is not known to have run, and {text}"
     elif job.attempt and job.t_run and job.t_cleanup:
         hosts = describe(job.attempt.resources.nodes).nodelist
-        ran = f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}"
+        ran = (
+            f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}{_as_alternative(job)}"
+        )
         attempts = f" in attempt {job.attempt.number}" if job.attempt.number > 1 else ""
         text = f"{ran}{attempts} and {text}"
     if culprit and culprit.result is not Result.COMPLETED:
@@ -115,6 +117,7 @@ def _running(job: Job, now: float) -> str:
     if not attempt.live:
         return f"has ended its tasks, and waits for the epilog on {hosts}"
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
+    text += _as_alternative(job)
     if attempt.free_repeats:
         text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
     elif attempt.number > 1:
@@ -129,6 +132,10 @@ def _running(job: Job, now: float) -> str:
         waits = "resources" if attempt.resizing.growing else "the program to give them up"
         text += f"; it is {attempt.resizing.activity} by {resize.count}, and waits for {waits}"
     return text
+
+
+def _as_alternative(job: Job) -> str:
+    return f" as alternative {number}" if (number := job.current.shape) else ""
 
 
 def _split(inquiry: Inquiry, job: Job) -> str:
@@ -194,7 +201,7 @@ def _queued(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanation) 
     if ahead.first:
         count = ("" if ahead.exact else "about ") + plural(ahead.jobs, "queued job")
         text += f", behind {count}, first {named(ahead.first)}"
-    elif running := holders_of(core, core.queues.shape_of(job)):
+    elif running := holders_of(core, job):
         others = f" and {plural(len(running) - 1, 'other job')}" if running[1:] else ""
         text += f", in use by {named(running[0])}{others}"
     text, planned = text + supply, facts["estimate"]

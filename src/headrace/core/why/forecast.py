@@ -123,9 +123,7 @@ class Forecast:
 
     def _until_it_fits(self, job: Job) -> Estimate:
         """When enough running jobs have ended, whatever is queued."""
-        queues = self._core.queues
-        shapes = [queues.shape_in(shape, queues.of(job).name) for shape in job.template.shapes]
-        return min(map(self._until_free, shapes), key=_in_order)
+        return min(map(self._until_free, self._core.queues.shapes_of(job)), key=_in_order)
 
     def _until_free(self, shape: Shape) -> Estimate:
         if shape not in self._soonest:

@@ -3,7 +3,7 @@
 from headrace.config.providers import UNNAMED
 from headrace.core.core import Core
 from headrace.core.job import Job
-from headrace.core.queue.demand import providers_for
+from headrace.core.queue.demand import first_supplied, providers_for
 from headrace.core.queue.reasons import Reason
 from headrace.formats.text import plural
 
@@ -15,9 +15,11 @@ def awaited_providers(core: Core, job: Job, reason: Reason) -> dict[str, str]:
     providers, lacks_nodes = core.registry.providers, reason.kind in _LACKS_NODES
     if not (providers.offers and (lacks_nodes or reason.in_turn)):
         return {}
-    shape, phrases = core.queues.shape_of(job), dict[str, str]()
-    fixed = (o for o in providers.offers if not (o.order_nodes or o.why_never(shape, job.duration)))
-    for offer in (*providers_for(core, shape, job.duration), *fixed):
+    shapes, phrases = core.queues.shapes_of(job), dict[str, str]()
+    shape = first_supplied(core, shapes, job.duration) or shapes[0]
+    limit = shape.limit_or(job.duration)
+    fixed = (o for o in providers.offers if not (o.order_nodes or o.why_never(shape, limit)))
+    for offer in (*providers_for(core, shape, limit), *fixed):
         status = providers.status[offer.name]
         if status.problem:
             state = f"fails: {status.problem}"

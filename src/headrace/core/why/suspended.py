@@ -29,7 +29,7 @@ def prospect_of_turn(inquiry: Inquiry, job: Job) -> str:
     core = inquiry.core
     if not (length := core.turns.slice_of(job)):
         return ""
-    nodes = core.scheduler.nodes_usable(core.queues.shape_of(job))
+    nodes = core.queues.nodes_for(job)
     there = (j for j in core.running_jobs() if any(nodes >> r & 1 for r in j.current.on_rank))
     if not any(map(core.turns.slice_of, there)):
         return ""

@@ -81,6 +81,11 @@ class JobInfo:
         return self.annotations.get("suspended", {}).get("since")  # type: ignore[no-any-return]
 
     @property
+    def alternative(self) -> int | None:
+        """Which of its equivalent requests it last got, from 0. None if it has only one."""
+        return self.annotations.get("alternative")
+
+    @property
     def memo(self) -> dict[str, Any]:
         return dict(self.annotations.get("user", {}))
 

@@ -15,6 +15,7 @@ from headrace.formats.tree import MAX_DEPTH, Tree, get_path
 VERSIONS = (1, 2, 999)
 MAX_LABEL_LENGTH = 4096
 MAX_ENTRIES = 2000  # the most entries in `tasks`, and the most vertices in `resources`
+MAX_ALTERNATIVES = 16
 MAX_INTEGER_BITS = 1000  # so that every integer converts to a float
 MAX_DURATION_SECONDS = 1e12
 LEAST_SHARE = 0.0001  # of a GPU
@@ -48,6 +49,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "on-preempt": str,
     "rules": dict,
     "or-resources": list,
+    "alternatives": list,
     "slurm": dict,
     "overlap": bool,
 }
@@ -76,6 +78,8 @@ def check_jobspec(document: Any) -> list[str]:
         labels = {}
         for place, vertex in _entries(resources, f"attributes.system.or-resources[{index}]"):
             _check_vertex(vertex, place, labels)
+    for index, entry in enumerate(attributes.get("system", {}).get("alternatives", ())):
+        _check_alternative(entry, f"attributes.system.alternatives[{index}]")
     return warnings
 
 
@@ -179,6 +183,10 @@ def _check_extent(document: Tree) -> None:
         refuse("tasks", f"may have {MAX_ENTRIES:,} entries at most")
     others = get_path(document, "attributes.system.or-resources")
     lists, vertices = [document["resources"], *(others if isinstance(others, list) else ())], 0
+    if isinstance(entries := get_path(document, "attributes.system.alternatives"), list):
+        if len(entries) > MAX_ALTERNATIVES:
+            refuse("attributes.system.alternatives", f"may have {MAX_ALTERNATIVES} entries at most")
+        lists += [entry.get("resources") for entry in entries if isinstance(entry, dict)]
     while lists:
         if isinstance(level := lists.pop(), list):
             if (vertices := vertices + len(level)) > MAX_ENTRIES:
@@ -235,12 +243,29 @@ def _check_task(task: Any, place: str, slots: list[str]) -> None:
         refuse(f"{place}.slot", f"no slot has the label {task['slot']!r}")
     if "environment" in task.get("attributes", ()):
         check_environment(task["attributes"]["environment"], f"{place}.attributes.environment")
+    _check_task_count(task["count"], f"{place}.count")
+
+
+def _check_alternative(entry: Any, place: str) -> None:
+    check_keys(entry, place, (), ("resources", "count", "constraints", "placement", "duration"))
+    _check_fields(entry, place, {"constraints": dict, "placement": dict})
+    check_duration(entry.get("duration", 0), f"{place}.duration")
+    if "resources" in entry:
+        labels: dict[str, str] = {}
+        for vertex_place, vertex in _entries(entry["resources"], f"{place}.resources"):
+            _check_vertex(vertex, vertex_place, labels)
+        _check_task_count(entry.get("count", {"per_slot": 1}), f"{place}.count")
+    elif "count" in entry:
+        refuse(f"{place}.count", "counts the tasks of other resources, so give those too")
+
+
+def _check_task_count(count: Any, place: str) -> None:
     rules = ("per_slot", "total", "per_resource")
-    check_keys(task["count"], f"{place}.count", (), rules)
-    if len(task["count"]) != 1:
-        refuse(f"{place}.count", f"must have exactly one of {', '.join(rules)}")
-    ((rule, value),) = task["count"].items()
-    place = f"{place}.count.{rule}"
+    check_keys(count, place, (), rules)
+    if len(count) != 1:
+        refuse(place, f"must have exactly one of {', '.join(rules)}")
+    ((rule, value),) = count.items()
+    place = f"{place}.{rule}"
     if rule == "per_resource":
         check_keys(value, place, ("type", "count"))
         expect(value["type"], f"{place}.type", str)

@@ -8,8 +8,8 @@ from headrace.formats.count import Count, parse_count
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.check import LEAST_SHARE
 
-_PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
-_PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
+PER_TASK = ("ntasks", "cores_per_task", "gpus_per_task")
+PER_RESOURCE = ("cores", "tasks_per_node", "tasks_per_core", "gpus_per_node")
 _NOT_POOLS = {
     "node": "-N",
     "slot": "-n",
@@ -44,7 +44,7 @@ class Sizing(NamedTuple):
 
 
 def size_job(size: Size) -> Sizing:
-    given = [name for name in (*_PER_TASK, *_PER_RESOURCE) if getattr(size, name) is not None]
+    given = [name for name in (*PER_TASK, *PER_RESOURCE) if getattr(size, name) is not None]
     sizing = _by_counts(size, given) if size.shape is None else _by_shape(size, given)
     if size.mem is not None:
         _add_memory(sizing.resources, "memory", size.mem, "--mem")
@@ -99,9 +99,9 @@ def _by_counts(size: Size, given: list[str]) -> Sizing:
             raise FormatError(f"{_flag(name)} must be an integer of 1 or more, not {value!r}")
     if size.exclusive and size.nodes is None:
         raise FormatError("--exclusive takes whole nodes, so it needs --nodes")
-    if not given or given[-1] in _PER_TASK:
+    if not given or given[-1] in PER_TASK:
         return _by_tasks(size)
-    if given[0] in _PER_TASK:
+    if given[0] in PER_TASK:
         raise FormatError(
             f"{_flag(given[0])} and {_flag(given[-1])} cannot be mixed; "
             "size the job either by its tasks or by its resources"

@@ -6,13 +6,30 @@ from typing import Any
 
 from headrace.errors import FormatError
 from headrace.formats import duration
-from headrace.formats.tree import Tree
+from headrace.formats.tree import Tree, copied, get_path, set_path
 
 DURATION_PATH = "attributes.system.duration"
 NAME_PATH = "attributes.system.job.name"
 QUEUE_PATH = "attributes.system.queue"
 PROJECT_PATH = "attributes.system.project"
 BANK_PATH = "attributes.system.bank"
+ALTERNATIVES_PATH = "attributes.system.alternatives"
+
+
+def limit_path(number: int) -> str:
+    """Where an update goes of the time limit that an equivalent request has of its own."""
+    return f"{ALTERNATIVES_PATH}.{number - 1}.duration"
+
+
+def with_updates(jobspec: Tree, updates: Tree) -> Tree:
+    updated: Tree = copied(jobspec)
+    rest = dict(updates)
+    for index, entry in enumerate(get_path(updated, ALTERNATIVES_PATH, ())):
+        if (path := limit_path(index + 1)) in rest:
+            entry["duration"] = rest.pop(path)
+    for path, value in rest.items():
+        set_path(updated, path, value)
+    return updated
 
 
 def resolve_updates(changes: Mapping[str, Any], current_duration: Callable[[], float]) -> Tree:

@@ -84,11 +84,12 @@ class Shape:
     pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
     requirement: str = ""
     grouping: Grouping = ANYWHERE
+    limit: float | None = None  # of an equivalent request that has a time limit of its own
     # Computed once, since every job's shape is looked up in several caches.
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        fields = self.parts, self.pools, self.requirement, self.grouping
+        fields = self.parts, self.pools, self.requirement, self.grouping, self.limit
         object.__setattr__(self, "_hash", hash(fields))
 
     def __hash__(self) -> int:
@@ -139,6 +140,10 @@ class Shape:
     def seed(self) -> "Shape":
         """What a malleable job starts as: its minimum, where it has the most room to grow."""
         return self.smallest.grouped(grows=True)
+
+    def limit_or(self, seconds: float) -> float:
+        """Its time limit, given that of its job."""
+        return seconds if self.limit is None else self.limit
 
     def without(self, kind: Kind) -> "Shape":
         """As if it needed none of that kind."""

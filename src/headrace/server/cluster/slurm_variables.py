@@ -19,7 +19,7 @@ def variables_for(engine: Engine, launch: Launch, rank: int, job: Job) -> dict[s
         held, tasks = ResourceSet((share,)), [len(ranks)]
     else:
         held = job.current.first._replace(expiration=job.current.limit.expiration)
-        layout = lay_out(job.shape, job.template.tasks, held)
+        layout = lay_out(job.shape, job.tasks, held)
         tasks = [sum(len(group.ranks) for group in groups) for groups in layout]
     variables = slurm_variables.of_node(share, in_step=not job.template.nests)
     variables["SLURM_GTIDS"] = ",".join(map(str, ranks))

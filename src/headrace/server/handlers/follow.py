@@ -7,9 +7,9 @@ here, and after a restart it carries on where it was.
 from msgspec import Raw
 
 from headrace.errors import RefusedError
-from headrace.formats.tree import set_path
 from headrace.model.jobspec.inherited import as_written
 from headrace.model.jobspec.parts import join_jobspec
+from headrace.model.jobspec.updates import with_updates
 from headrace.protocol import replies, requests
 from headrace.protocol.fields import PAGE_ROWS
 from headrace.server.engine import Engine
@@ -127,9 +127,7 @@ def document(context: Context, call: Call, request: requests.Document) -> replie
     job = engine.any_job(request.id)
     if request.key == "jobspec":
         jobspec = as_written(join_jobspec(engine.store.jobspecs.parts(request.id)))
-        for path, value in ({} if request.base else job.updates or {}).items():
-            set_path(jobspec, path, value)
-        return {"document": jobspec}
+        return {"document": with_updates(jobspec, {} if request.base else job.updates or {})}
     if job.attempt is None:
         raise RefusedError("the job has not been given resources, so it has no R")
     if request.base:
