@@ -14,23 +14,18 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace.formats.tree import Tree
 from headrace.model.resources.amount import (
-    KINDS,
     MEMORY,
-    NOTHING,
     UNITS,
     Claim,
     Place,
     SharedGpu,
     is_overdrawn,
-    surplus,
 )
-from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 from headrace.model.resources.shape import Shape
 from headrace.sched.fitting import Fit
@@ -52,7 +47,7 @@ from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
 from headrace.sched.prospects import Prospects, for_each_request
 from headrace.sched.timeline import SOMEDAY
-from headrace.sched.topology import FullestFit
+from headrace.sched.what_if import WhatIf
 
 _MOST_ESTIMATED = 100  # requests of each queue
 _ORDER = attrgetter("order")
@@ -98,6 +93,10 @@ class Scheduler:
         self.largest_gpu = inventory.largest_gpu
         self.end_of, self.last_end = inventory.end_of, inventory.last_end
         self.properties_of, self.spare = self._pool.properties_of, self._loans.spare
+        what_if = WhatIf(inventory, self._pool, self._plan)
+        self.shortage, self.fullest_fit = what_if.shortage, what_if.fullest_fit
+        self.room_to_move, self.frees_needed = what_if.room_to_move, what_if.frees_needed
+        self.fits_now, self.free_units = what_if.fits_now, what_if.free_units
 
     # Commands
 
@@ -294,44 +293,6 @@ class Scheduler:
         self._plan.begin(now)
         return lambda request: any(self._plan.fit_now(request, shape) for shape in request.shapes)
 
-    def shortage(self, shape: Shape) -> str | None:
-        """Which kind of resource keeps it from fitting now, or None if it fits."""
-        free, nodes = self._plan.free, self._inventory.usable(shape)
-        for name, units in shape.pools:
-            if units > self.free_units(name):
-                return name
-        fits, sockets = self._topology.fits, self._pool.free_sockets
-        if fits(free, shape, nodes, sockets):
-            return None
-        if fits(free, replace(shape, grouping=Grouping(span=True)), nodes, sockets):
-            return "groups"
-        for kind in reversed(KINDS[1:]):  # does without one more kind, until only cores are left
-            shape = shape.without(kind)
-            if fits(free, shape, nodes, sockets):
-                return kind.name
-        return "nodes" if shape.exclusive else "cores"
-
-    def fullest_fit(self, shape: Shape) -> FullestFit | None:
-        """If no group has room for it now, those that come closest."""
-        return self._topology.fullest_fit(self._plan.free, shape, self._inventory.usable(shape))
-
-    def room_to_move(self, held: Claim, shape: Shape, span: tuple[float, float]) -> Claim | None:
-        """What a job would take besides `held` to start anew, of what is neither lent nor reserved.
-
-        `span` is a start and a duration. None if it would not fit.
-        """
-        start, duration = span
-        window = self._plan.timeline.narrowed(
-            self._plan.free, start, start + (duration or math.inf)
-        )
-        free, inventory = self._loans.without(window), self._inventory
-        free.add(held)
-        nodes = inventory.usable(shape, *span)
-        if not (found := self._topology.fit(free, shape, nodes, inventory.sockets_if_idle)):
-            return None
-        more = {place: surplus(n - held.get(place, NOTHING)) for place, n in found.claim.items()}
-        return {place: amount for place, amount in more.items() if amount}
-
     def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:
         free, request = self._plan.free.copy(), self._requests[request_id]
         for claim in freed:
@@ -339,16 +300,6 @@ class Scheduler:
         usable, sockets = self._inventory.usable, self._inventory.sockets_if_idle
         fits = self._topology.fits
         return any(fits(free, s, usable(s, now, limit), sockets) for s, limit in request.choices)
-
-    def frees_needed(self, shape: Shape, claims: Iterable[Claim]) -> int | None:
-        """How many of these claims, freed in turn, it takes for the shape to fit."""
-        free, inventory = self._plan.free.copy(), self._inventory
-        nodes = inventory.usable(shape)
-        for freed, claim in enumerate(chain([{}], claims)):
-            free.add(claim)
-            if self._topology.fits(free, shape, nodes, inventory.sockets_if_idle):
-                return freed
-        return None
 
     def heads(self, now: float) -> list[int]:
         """The first request of each queue, and those whose time to start has come."""
@@ -379,20 +330,10 @@ class Scheduler:
     def free_cores(self) -> int:
         return self._plan.free.cores
 
-    def fits_now(self, shape: Shape, now: float, duration: float) -> bool:
-        """In what is free, whatever is reserved."""
-        nodes = self._inventory.usable(shape, now, duration)
-        if any(units > self.free_units(name) for name, units in shape.pools):
-            return False
-        return bool(self._topology.fits(self._plan.free, shape, nodes, self._pool.free_sockets))
-
     def reserved_before(self, time: float, places: Collection[Place]) -> list[int]:
         """The requests that are to start by then in any of these places."""
         holds = self._plan.timeline.reserved.values()
         return [h.id for h in holds if h.start < time and not h.claim.keys().isdisjoint(places)]
-
-    def free_units(self, pool: str) -> int:
-        return UNITS.count(self._plan.free[pool])
 
     def node_state(self, rank: int) -> NodeState:
         node, memory = self._pool.nodes[rank], MEMORY.count(self._plan.free[rank])

@@ -1,0 +1,78 @@
+"""The scheduler's queries about a shape that no request has: whether it fits, and what it lacks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+
+from headrace.model.resources.amount import KINDS, NOTHING, UNITS, Claim, surplus
+from headrace.model.resources.grouping import Grouping
+from headrace.model.resources.shape import Shape
+from headrace.sched.inventory import Inventory
+from headrace.sched.plan import Plan
+from headrace.sched.pool import Pool
+from headrace.sched.topology import FullestFit
+
+
+class WhatIf:
+    def __init__(self, inventory: Inventory, pool: Pool, plan: Plan) -> None:
+        self._inventory, self._topology = inventory, inventory.topology
+        self._pool, self._plan, self._loans = pool, plan, plan.loans
+
+    def shortage(self, shape: Shape) -> str | None:
+        """Which kind of resource keeps it from fitting now, or None if it fits."""
+        free, nodes = self._plan.free, self._inventory.usable(shape)
+        for name, units in shape.pools:
+            if units > self.free_units(name):
+                return name
+        fits, sockets = self._topology.fits, self._pool.free_sockets
+        if fits(free, shape, nodes, sockets):
+            return None
+        if fits(free, replace(shape, grouping=Grouping(span=True)), nodes, sockets):
+            return "groups"
+        for kind in reversed(KINDS[1:]):  # does without one more kind, until only cores are left
+            shape = shape.without(kind)
+            if fits(free, shape, nodes, sockets):
+                return kind.name
+        return "nodes" if shape.exclusive else "cores"
+
+    def fullest_fit(self, shape: Shape) -> FullestFit | None:
+        """If no group has room for it now, those that come closest."""
+        return self._topology.fullest_fit(self._plan.free, shape, self._inventory.usable(shape))
+
+    def room_to_move(self, held: Claim, shape: Shape, span: tuple[float, float]) -> Claim | None:
+        """What a job would take besides `held` to start anew, of what is neither lent nor reserved.
+
+        `span` is a start and a duration. None if it would not fit.
+        """
+        start, duration = span
+        window = self._plan.timeline.narrowed(
+            self._plan.free, start, start + (duration or math.inf)
+        )
+        free, inventory = self._loans.without(window), self._inventory
+        free.add(held)
+        nodes = inventory.usable(shape, *span)
+        if not (found := self._topology.fit(free, shape, nodes, inventory.sockets_if_idle)):
+            return None
+        more = {place: surplus(n - held.get(place, NOTHING)) for place, n in found.claim.items()}
+        return {place: amount for place, amount in more.items() if amount}
+
+    def frees_needed(self, shape: Shape, claims: Iterable[Claim]) -> int | None:
+        """How many of these claims, freed in turn, it takes for the shape to fit."""
+        free, inventory = self._plan.free.copy(), self._inventory
+        nodes = inventory.usable(shape)
+        for freed, claim in enumerate(chain([{}], claims)):
+            free.add(claim)
+            if self._topology.fits(free, shape, nodes, inventory.sockets_if_idle):
+                return freed
+        return None
+
+    def fits_now(self, shape: Shape, now: float, duration: float) -> bool:
+        """In what is free, whatever is reserved."""
+        nodes = self._inventory.usable(shape, now, duration)
+        if any(units > self.free_units(name) for name, units in shape.pools):
+            return False
+        return bool(self._topology.fits(self._plan.free, shape, nodes, self._pool.free_sockets))
+
+    def free_units(self, pool: str) -> int:
+        return UNITS.count(self._plan.free[pool])
