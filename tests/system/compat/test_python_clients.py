@@ -2,8 +2,6 @@
 
 import getpass
 
-from headrace import JobID
-
 from support.hosts import needs
 from support.shell import LOOPBACK_ONLY, needs_clients, results
 
@@ -69,7 +67,7 @@ def test_pysqa(hr, shell):
 
 def test_aiida_scheduler(hr, shell):
     report = shell.report_of("with_aiida.py")
-    ids = [JobID(text).dec for text in report["submitted"]]
+    ids = report["submitted"]
     assert report["before"] == dict(zip(ids, ["done", "done", "running"], strict=True))
     assert report["after"] == dict.fromkeys(ids, "done")
     assert report["jobspec"]["attributes"]["system"]["duration"] == 600
