@@ -11,6 +11,7 @@ import math
 import os
 import pwd
 import socket
+import stat
 import time
 import warnings
 from collections.abc import Callable, Hashable
@@ -68,6 +69,19 @@ class Account:
                     os.fchmod(fd, mode)
                 return fd
         return os.open(path, flags, mode)
+
+    def make_folders(self, path: str) -> None:
+        """Those of the path that are missing, as under the job's umask."""
+        self.look_up(lambda: self._make_folder(to_bytes(path)))
+
+    def _make_folder(self, path: bytes) -> bytes:
+        if not os.path.exists(path):
+            self._make_folder(os.path.dirname(path))
+            with contextlib.suppress(FileExistsError):  # another job was first
+                os.mkdir(path, mode := 0o777 & ~(self._umask or 0))
+                if self._umask is not None and mode & own_umask():
+                    os.chmod(path, mode | os.stat(path).st_mode & stat.S_ISGID)
+        return b""
 
     def look_up(self, question: Callable[[], bytes], topic: Hashable = None) -> bytes:
         """Jobs that ask with the same `topic` may share an answer."""

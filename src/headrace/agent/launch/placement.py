@@ -32,7 +32,7 @@ class Placement:
         self.launch = launch = run.launch
         self.name = f"{incarnation}.{launch.job}.{launch.attempt}"
         self.tag = node.tag(self.name)
-        self.speaks_pmi = program.pmi and launch.total_tasks > 1
+        self.speaks_pmi = program.speaks_pmi(launch.total_tasks)
         self._for_torch = program.torch == "on" or (
             program.torch is None and launch.total_tasks > 1
         )
@@ -261,7 +261,7 @@ def _shared(
                 variables[name.encode()] = value.encode()
         variables.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
     # With PMI, each of several tasks would quietly run as a world of its own.
-    if program.instance is None and not (program.pmi and size[0] > 1):
+    if program.instance is None and not program.speaks_pmi(size[0]):
         variables = {k.encode(): v.encode() for k, v in OPEN_MPI_ALONE.items()} | variables
     return Environment(variables)
 

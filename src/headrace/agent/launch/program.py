@@ -61,7 +61,7 @@ class Program:
         )  # a batch script, or its jobs
         self.limit_signal = read_limit_signal(options)
         independent = self.instance is not None or get_path(system, "elastic.on-resize") == "tasks"
-        self.pmi = options.get("pmi") != "off" and not independent
+        self._pmi: str | None = "off" if independent else options.get("pmi")
         self.torch: str | None = options.get("torch", "off" if independent else None)
         self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
         self.verbose = bool(options.get("verbose"))
@@ -81,6 +81,11 @@ class Program:
                 self.captured_as[stream] = self.captured_as[target]
         self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
         self.truncate = get_path(options, "output.mode") != "append"
+        self.makes_folders = bool(get_path(options, "output.make-folders"))
+
+    def speaks_pmi(self, tasks: int) -> bool:
+        """A single task needs none, and gets it only by asking."""
+        return self._pmi != "off" if self._pmi else tasks > 1
 
     def _environment(self, system: Tree, task: Tree, uri: str) -> dict[bytes, bytes]:
         variables = pointed_at(uri, _variables(system, task))

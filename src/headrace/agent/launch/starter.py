@@ -148,6 +148,9 @@ class Starter:
 
     def _open_output(self, work: Work, file: File) -> int:
         if file.path not in self._outputs:
+            if self._placement.program.makes_folders:
+                work.about_to("make", folder := os.path.dirname(file.path))
+                self._account.make_folders(folder)
             work.about_to("open", file.path)
             self._outputs[file.path] = open_for_reader(work, self._account, file.path, file.flags)
         return self._outputs[file.path]

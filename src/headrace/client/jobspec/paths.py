@@ -43,7 +43,8 @@ class PathCheck:
             if not (isinstance(given, str) and self._is_file(flag, given)):
                 continue
             path = os.path.normpath(given if "{{tmpdir}}" in given else os.path.join(cwd, given))
-            self._check_folder(flag, path)
+            if not get_path(options, "output.make-folders"):
+                self._check_folder(flag, path)
             subjects = [tag.partition(".")[0] for tag in mustache.TAG.findall(path)]
             appends = get_path(options, "output.mode") == "append"
             if not appends and not any(subject in _OF_ONE_JOB for subject in subjects):

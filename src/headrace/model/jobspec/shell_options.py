@@ -219,6 +219,7 @@ _OPTIONS: Tree = {
         "stdout": _STREAM,
         "stderr": _STREAM,
         "mode": _one_of("truncate", "append"),
+        "make-folders": _one_of(True, False),
         "batch-timeout": _duration,
     },
     "per-resource": _per_resource,

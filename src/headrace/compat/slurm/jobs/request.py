@@ -80,6 +80,9 @@ class Request:
         for name in {"input", "output", "error"} & self.given.keys():
             path = os.devnull if self.given[name].lower() == "none" else self.given[name]
             self.options[name] = template_of(os_text(path), known, in_array, is_script)
+            # submitit makes an array's folders only after sbatch has answered.
+            if name != "input" and os.path.dirname(path) not in ("", "/dev"):
+                self.shell["output.make-folders"] = True
 
     def submission(
         self, command: list[str], variables: dict[str, str], **system: Any
