@@ -113,6 +113,23 @@ def read_id(text: str) -> JobID:
     return read_id(os.environ["FLUX_JOB_ID"].replace("self", ""))
 
 
+def read_ids(texts: Iterable[str]) -> list[JobID]:
+    """Here `slurm:NUMBER` may name a whole array."""
+    return [
+        job_id
+        for text in texts
+        for job_id in (_slurm_ids(text) if text.startswith("slurm:") else [read_id(text)])
+    ]
+
+
+def _slurm_ids(text: str) -> list[JobID]:
+    from headrace.client.instance import connect, pool_of
+    from headrace.client.numbers import ids_of
+
+    with connect() as instance:
+        return ids_of(pool_of(instance), text)
+
+
 @contextmanager
 def about(job_id: int) -> Iterator[None]:
     """Puts the job's id in front of a refusal."""
@@ -125,7 +142,7 @@ def about(job_id: int) -> Iterator[None]:
 def for_each(ids: Iterable[str], act: Callable[[JobID], object]) -> int:
     """Acts on every job, and goes on after a refusal. Returns the exit status."""
     status = 0
-    for job_id in [read_id(text) for text in ids]:
+    for job_id in read_ids(ids):
         try:
             with about(job_id):
                 act(job_id)

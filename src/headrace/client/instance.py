@@ -29,7 +29,7 @@ from headrace.client.link.address import Address, PathLike
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
-from headrace.client.numbers import PREFIX, id_of
+from headrace.client.numbers import PREFIX, id_of, ids_of
 from headrace.client.shares import ShareInfo, shares_from
 from headrace.client.submission import Submission, new_throttle, submit_all
 from headrace.errors import FormatError, HeadraceError, UnreachableError
@@ -161,7 +161,7 @@ class Instance:
         """Removes these inactive jobs, or all that are older or beyond the latest so many."""
         if bool(jobs) == (age_limit is not None or num_limit is not None):
             raise TypeError("give either jobs, or age_limit and/or num_limit")
-        ids = list(map(_id_of, jobs)) or None
+        ids = list(self._ids_of(jobs)) or None
         request = requests.Purge(ids=ids, age_limit=age_limit, num_limit=num_limit, dry_run=False)
         return self._pool.call_once(request)["count"]
 
@@ -173,19 +173,19 @@ class Instance:
         self, jobs: Iterable[JobRef], timeout: float | None = None
     ) -> Iterator[JobInfo]:
         """Yields each job as it becomes inactive. Raises TimeoutError."""
-        ids, deadline = map(_id_of, jobs), deadline_after(timeout)
+        ids, deadline = self._ids_of(jobs), deadline_after(timeout)
         for news in watch_jobs(self._pool.address, ids, deadline=deadline):
             yield from (info for info, _ in news.settled)
 
     def wait(self, jobs: Iterable[JobRef], timeout: float | None = None) -> list[JobInfo]:
         """Waits for all these jobs, and returns them in the order given."""
-        ids = list(map(_id_of, jobs))
+        ids = list(self._ids_of(jobs))
         ended = {info.id: info for info in self.as_completed(ids, timeout)}
         return [ended[job_id] for job_id in ids]
 
     def reap(self, job: JobRef | None = None, timeout: float | None = None) -> JobInfo | None:
         """Waits for a waitable job, or for any, and takes its result. None if there is none."""
-        job_id = None if job is None else _id_of(job)
+        job_id = None if job is None else self.job(job).id
         row = self._pool.call(requests.Reap(id=job_id), deadline=deadline_after(timeout))["row"]
         return info_from_row(row) if row else None
 
@@ -225,7 +225,7 @@ class Instance:
         from headrace.client.nesting.reaching import find_nest, reach
 
         with (
-            reach(find_nest(self._pool, _id_of(job), wait=True)) as address,
+            reach(find_nest(self._pool, self.job(job).id, wait=True)) as address,
             Instance(address) as inner,
         ):
             yield inner
@@ -278,7 +278,7 @@ class Instance:
 
     def rerun(self, *jobs: JobRef) -> dict[JobID, Job]:
         """Submits ended jobs anew, with those that they took down. Maps old ids to reruns."""
-        return self._rerun(ids=list(map(_id_of, jobs)), dag=None, canceled=False)
+        return self._rerun(ids=list(self._ids_of(jobs)), dag=None, canceled=False)
 
     def rerun_failed(self, *, dag: str | None = None, canceled: bool = False) -> dict[JobID, Job]:
         """The same for all the caller's jobs, or a DAG's, that failed and have not been rerun."""
@@ -318,6 +318,11 @@ class Instance:
         self._pool.close()
         self._owned = False
         stop_instance(self._pool.address)
+
+    def _ids_of(self, jobs: Iterable[JobRef]) -> Iterator[JobID]:
+        for job in jobs:
+            is_number = isinstance(job, str) and job.startswith(PREFIX)
+            yield from ids_of(self._pool, str(job)) if is_number else [_id_of(job)]
 
     def _rerun(self, ids: list[JobID] | None, dag: str | None, canceled: bool) -> dict[JobID, Job]:
         request = requests.Rerun(ids=ids, dag=dag, canceled=canceled, dry_run=False)

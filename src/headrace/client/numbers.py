@@ -31,7 +31,7 @@ def find_number(
         rows = pool.call(request)["numbers"]
         found |= {JobID(row[0]): JobNumber(*row[1:]) for row in rows}
         if len(rows) < _PAGE_ROWS:
-            return found
+            return dict(sorted(found.items()))
         after = rows[-1][1]
 
 

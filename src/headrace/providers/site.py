@@ -11,11 +11,11 @@ import msgspec
 
 from headrace.errors import HeadraceError
 from headrace.protocol.ticket import Ticket
-from headrace.system.variables import without_our_slurm
+from headrace.system.variables import SLURM_JOB_VARIABLE, without_our_slurm
 
 COMMAND_SECONDS = 60
 # Variables with these prefixes would give our commands the options of some other job or step.
-_FOREIGN = ("SLURM_", "SRUN_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SALLOC_")
+_FOREIGN = ("SLURM_", "SRUN_", "SBATCH_", "SQUEUE_", "SCANCEL_", "SALLOC_", SLURM_JOB_VARIABLE)
 
 
 class Outcome(NamedTuple):

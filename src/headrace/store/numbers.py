@@ -12,15 +12,23 @@ class Numbers:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def issue(self, jobs: Iterable[tuple[int, int | None]], array: int | None) -> None:
-        """Takes ids with their --cc ids. The copies are one array, new unless `array` is given."""
+    def issue(self, jobs: Iterable[tuple[int, int | None, bool]], array: int | None) -> None:
+        """Takes ids with their --cc ids. The copies are one array, new unless `array` is given.
+
+        The one that is marked as the last has the array's own number, as in Slurm. Clients take
+        that number's end for the array's.
+        """
         rows: list[Row] = []
         stored = self._database.value("SELECT max(number) FROM numbers") or 0
         number = max(stored, self._database.meta("last_number", 0))
-        for job_id, copy in jobs:
-            number += 1
-            array = array or (None if copy is None else number)
-            rows.append((job_id, number, None if copy is None else array, copy))
+        for job_id, copy, is_last in jobs:
+            if copy is not None and not array:
+                array = number = number + 1
+            if copy is not None and array and is_last:
+                rows.append((job_id, array, array, copy))
+            else:
+                number += 1
+                rows.append((job_id, number, None if copy is None else array, copy))
         self._database.write_many("INSERT INTO numbers VALUES (?, ?, ?, ?)", rows)
         self._database.set_meta("last_number", number)
 

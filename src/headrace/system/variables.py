@@ -10,7 +10,8 @@ WARNING_VARIABLE = "HEADRACE_WARNING_SIGNAL"  # one that a batch script's jobs g
 COMPAT_VARIABLE = "HEADRACE_PYTHON"
 SLURM_PYTHON_VARIABLE = "HEADRACE_SLURM_PYTHON"  # the same, from `compat env --slurm`
 # In a job from our own sbatch or salloc: how many instances lie around the one that holds it.
-SLURM_JOB_VARIABLE = "SLURM_HEADRACE_DEPTH"
+# Slurm's clients remove the variables that begin with SLURM_ before they call sbatch or srun.
+SLURM_JOB_VARIABLE = "HEADRACE_SLURM_DEPTH"
 GPU_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",

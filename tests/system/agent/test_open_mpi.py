@@ -10,6 +10,7 @@ import pytest
 from support.harness import await_lines, sorted_lines
 from support.hosts import needs
 from support.paths import ROOT
+from support.slurm_names import run_script
 
 debian = needs("mpicc.openmpi", "mpirun.openmpi")
 AS_ROOT_ON_THIS_HOST = {
@@ -118,6 +119,15 @@ def test_hostlist_gives_its_own_launcher_a_slot_for_each_core(hr, hello):
     line = f'mpirun.openmpi --bind-to none --host "$(headrace hostlist -l --slots)" {hello}'
     assert sorted_lines(hr("alloc", "-n2", "sh", "-c", line)) == TWO_RANKS
     assert sorted_lines(hr("run", "-c2", "sh", "-c", line)) == TWO_RANKS
+
+
+@debian
+def test_a_slurm_script_starts_it_with_srun(hr, hello):
+    steps = f"srun --mpi=pmix {hello} | sort; srun -n1 {hello}; {hello}"
+    # Both nodes are this host, where mpirun would give their shared memory the same name.
+    steps += f"; mpirun.openmpi --mca btl self,tcp --mca plm slurm {hello} | sort"
+    printed = run_script(hr, f"sbatch -QW -N2 -n4 -o out --wrap '{steps}'; cat out")
+    assert printed.splitlines() == [*FOUR_RANKS, *["0 of 1, 1 here, sum 0"] * 2, *FOUR_RANKS]
 
 
 @pytest.mark.parametrize("size", ["-n1", "-N2"])

@@ -14,7 +14,7 @@ CONFIG = """
 queue = "main"
 """
 
-# Both count ids from 1. Arrays come last, since the two number their jobs differently.
+# Both count ids from 1. Arrays come last, since Slurm numbers their jobs only as they start.
 SCRIPT = r"""
 exec 2>>errors
 try() { echo "== $*"; "$@"; echo "status $?"; }

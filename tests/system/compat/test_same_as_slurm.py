@@ -51,6 +51,7 @@ END
     """,
     "arrays and dependencies": r"""
         say='echo $SLURM_ARRAY_TASK_{ID,MIN,MAX,COUNT,STEP}; echo $SLURM_ARRAY_JOB_ID >id'
+        say+='; echo $((SLURM_JOB_ID == SLURM_ARRAY_JOB_ID))'
         printf '#!/bin/bash\n%s\n' "$say" >a.sh
         a=$(sbatch --parsable -a '2-6:4%1' a.sh); bad=$(sbatch --parsable --wrap false)
         b=$(sbatch --parsable -a '[2,6]' -d aftercorr:$a -o 'b%2a' \
@@ -60,7 +61,9 @@ END
     """,
     "export": r"""
         export A=1 B=2
-        for rule in ALL NONE A ALL,B=3 'C=4,B'; do job --export=$rule <<<'echo $A,$B,$C'; done
+        for rule in ALL NONE A ALL,B=3 'C=4,B'; do
+            sbatch -Q -W -o out-$rule --export=$rule --wrap 'echo $A,$B,$C' &
+        done; wait; tail out-*
     """,
     "steps": r"""
         job -N2 --ntasks-per-node=2 -n4 --gpus-per-node=2 <<'END'

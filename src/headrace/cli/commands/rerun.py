@@ -7,7 +7,7 @@ examples:
   headrace rerun --failed --dag study
 """
 
-from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_id
+from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_ids
 from headrace.client.instance import connect, pool_of
 from headrace.formats.text import plural
 from headrace.protocol import requests
@@ -30,7 +30,7 @@ def configure(parser: Parser) -> None:
 def run(args: Args) -> None:
     if bool(args.ids) == args.failed or (args.ids and (args.dag or args.canceled)):
         raise UsageError("give either job ids, or --failed with perhaps --dag and --canceled")
-    ids = [read_id(text) for text in args.ids] or None
+    ids = read_ids(args.ids) or None
     with connect() as instance:
         reruns = pool_of(instance).call_once(
             requests.Rerun(ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run)

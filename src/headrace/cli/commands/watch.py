@@ -6,7 +6,7 @@ examples:
 """
 
 from headrace.cli.arguments.selection import add_filter_flags, filter_from
-from headrace.cli.console import Args, Parser, UsageError, about, complain, count, read_id
+from headrace.cli.console import Args, Parser, UsageError, about, complain, count, read_ids
 from headrace.cli.submitting.logs import Logs
 from headrace.cli.submitting.waiting import wait_for
 from headrace.client.instance import connect, pool_of
@@ -32,7 +32,7 @@ def run(args: Args) -> int:
     if bool(args.ids) == bool(args.active or any(wanted.values())):
         raise UsageError("give either job ids, or a selection such as --active or --all")
     with connect() as instance:
-        ids = list(dict.fromkeys(map(read_id, args.ids)))
+        ids = list(dict.fromkeys(read_ids(args.ids)))
         for job_id in ids:
             with about(job_id):
                 instance.job(job_id).info()

@@ -48,6 +48,7 @@ class SlurmScript(Planner):
         variables |= environment.of_submitter() | environment.of_options(given)
         if args.cc is not None and (indexes := idset.parse_ranges(args.cc)):
             variables |= environment.of_array(indexes)
+            request.facts["last-index"] = indexes[-1][-1]
         self.defaults = request.options | {"env": variables}
         super().__init__(lambda flags: translate(flags, self.defaults))
 

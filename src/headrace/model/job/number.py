@@ -8,7 +8,7 @@ class JobNumber(NamedTuple):
     """Numbers count from 1 in each instance. A rerun keeps that of its original."""
 
     number: int
-    array: int | None = None  # the number of the first job of its array
+    array: int | None = None  # that of its array, which the last job there has too
     element: int | None = None  # its index in that
 
     def __str__(self) -> str:

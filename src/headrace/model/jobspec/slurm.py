@@ -14,10 +14,13 @@ class SlurmRequest(NamedTuple):
     ntasks: int = 0  # these two are 0 unless they were asked for
     per_node: int = 0
     cpus: int = 1
+    last_index: int | None = None  # of its array
 
 
 def read_slurm_request(table: Tree) -> SlurmRequest:
     counts = {"ntasks": 0, "ntasks-per-node": 0, "cpus-per-task": 1}
     for key in counts.keys() & table.keys():
         check_positive(table[key], f"attributes.system.slurm.{key}")
-    return SlurmRequest(bool(table.get("step")), *(table.get(*item) for item in counts.items()))
+    ntasks, per_node, cpus = (table.get(*item) for item in counts.items())
+    last = table["last-index"] if type(table.get("last-index")) is int else None
+    return SlurmRequest(bool(table.get("step")), ntasks, per_node, cpus, last)

@@ -77,7 +77,11 @@ def _issue_numbers(
 ) -> None:
     numbers, pairs = engine.store.numbers, zip(ids, request.jobs, strict=True)
     earlier = numbers.of(request.continues) if request.continues else None
-    jobs = [(job_id, copy) for job_id, (index, _, copy) in pairs if templates[index].slurm]
+    jobs = [
+        (job_id, copy, copy == asked.last_index)
+        for job_id, (index, _, copy) in pairs
+        if (asked := templates[index].slurm)
+    ]
     numbers.issue(jobs, earlier.array if earlier else None)
 
 

@@ -16,7 +16,8 @@ def instance(simulated):
 
 
 def submit(instance, copies=(None,), command="true", urgency=16):
-    parts = parts_of(Jobspec.from_command([command], attributes={"slurm": {"comment": "hi"}}))
+    asked = {"comment": "hi", "last-index": copies[-1]}
+    parts = parts_of(Jobspec.from_command([command], attributes={"slurm": asked}))
     submissions = (Submission(parts._replace(copy=copy), urgency) for copy in copies)
     with pool_of(instance).borrow() as connection:
         return [job for batch in submit_all(connection, submissions, print) for job in batch]
@@ -30,7 +31,7 @@ def test_jobs_and_arrays_are_found_both_ways(simulated, instance):
     (first,), array, plain = submit(instance), submit(instance, (3, 7)), instance.submit(["true"])
     simulated.kill_manager()
     assert [shown(instance, text) for text in ("1", "2", "2_7", "3", "2_4", "9")] == [
-        ["1"], ["2_3", "2_7"], ["2_7"], ["2_7"], [], [],
+        ["1"], ["2_3", "2_7"], ["2_7"], ["2_3"], [], [],
     ]  # fmt: skip
     infos = [instance.job(job).info() for job in (first, array[0], plain)]
     assert [(job.id, job.asked("comment")) for job in describe(pool_of(instance), infos)] == [
@@ -42,7 +43,7 @@ def test_jobs_and_arrays_are_found_both_ways(simulated, instance):
 def test_an_array_stays_one_across_requests(instance):
     ids = submit(instance, range(1003), urgency=0)
     assert find_ids(pool_of(instance), "1") == ids
-    assert shown(instance, "1003") == ["1_1002"]
+    assert shown(instance, "1003") == ["1_1001"]
 
 
 def test_a_purged_number_is_not_used_again(instance):
@@ -62,11 +63,17 @@ def test_a_rerun_keeps_the_number(instance):
 )
 def test_what_names_no_single_job_is_refused(simulated, instance, text, error):
     submit(instance, (1, 2))
-    assert error in simulated.refusal("why", text)
+    assert error in simulated.refusal("job", "eventlog", text)
+
+
+def test_an_array_stands_for_its_jobs_where_several_are_taken(simulated, instance):
+    ids = submit(instance, (1, 2), urgency=0)
+    simulated("cancel", "slurm:1")
+    assert [(i.id, i.result) for i in instance.wait(["slurm:1"])] == [(i, "CANCELED") for i in ids]
 
 
 def test_the_provider_does_not_take_us_for_slurm(monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join(["/opt/headrace/compat/slurm/bin", "/usr/bin"]))
     monkeypatch.setenv("SLURM_JOB_ID", "1")
-    monkeypatch.setenv("SLURM_HEADRACE_DEPTH", "0")
+    monkeypatch.setenv("HEADRACE_SLURM_DEPTH", "0")
     assert (own_environment()["PATH"], surroundings()["job"]) == ("/usr/bin", None)

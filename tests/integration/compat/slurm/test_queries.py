@@ -36,7 +36,7 @@ class Slurm:
         return printed.err if status else printed.out.splitlines()
 
     def submit(self, script, copies=(None,), throttle=None, asked=(), **options):
-        attributes = {"slurm": dict(asked)}
+        attributes = {"slurm": {"last-index": copies[-1], **dict(asked)}}
         parts = parts_of(
             Jobspec.from_command(["sh", "-c", script], attributes=attributes, **options)
         )
@@ -73,7 +73,7 @@ def test_why_jobs_wait(slurm):
         "7 PD Dependency",
     ]
     assert slurm("squeue -hr -j 1_[1-2],6 -S i -O JobID:2,ArrayTaskID:.4") == [
-        "2    1", "3    2", "6  N/A",
+        "3    1", "4    2", "6  N/A",
     ]  # fmt: skip
 
 

@@ -17,7 +17,7 @@ def test_an_array_and_its_inner_jobs_have_slurms_variables(hr):
     )
     env = {"PATH": f"{BIN}:{hr.env['PATH']}"}
     assert hr("batch", "--wait", input=script, env=env).stderr.count("no mail is sent") == 1
-    for number, index in ((1, 3), (2, 7)):
+    for number, index in ((2, 3), (1, 7)):
         assert (hr.cwd / f"sweep.1_{index}").read_text() == f"{number} 1 {hr.cwd} 3\n{index}\n0\n"
 
 
@@ -70,6 +70,17 @@ def test_the_warning_reaches_the_script_or_its_steps(hr, scope, warned):
     words = set((hr.cwd / "out").read_text().split())
     assert words & {"script", "step", "TERM"} == {warned, "TERM"}
     assert hr.instance.job("slurm:1").info().result == "TIMEOUT"
+
+
+def test_a_client_may_name_a_missing_folder_and_remove_the_variables(hr):
+    (hr.cwd / "job").write_text("""#!/bin/bash
+        #SBATCH -c2 -o logs/%j/out
+        unset ${!SLURM_JOB_C*} ${!SLURM_C*} ${!SLURM_N*}; srun -c2 printenv SLURM_STEP_ID
+        unset ${!SLURM_*}; srun printenv SLURM_JOB_ID; sbatch -H --wrap true
+    """)
+    script = "umask 7; sbatch -QW job; cat logs/1/out; stat -c %a logs logs/1"
+    printed = run_script(hr.start("--test-size=1", "--test-cores=3"), script)
+    assert printed.splitlines() == ["0", "2", "Submitted batch job 3", "770", "770"]
 
 
 def test_a_step_joins_a_job_from_outside(hr):

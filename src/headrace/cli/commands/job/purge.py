@@ -7,7 +7,7 @@ examples:
   headrace job purge --force --num-limit=100000
 """
 
-from headrace.cli.console import Args, Parser, UsageError, count, read_id
+from headrace.cli.console import Args, Parser, UsageError, count, read_ids
 from headrace.client.instance import connect, pool_of
 from headrace.formats import duration
 from headrace.protocol import requests
@@ -28,7 +28,7 @@ def run(args: Args) -> None:
     if bool(args.ids) == (args.age_limit is not None or args.num_limit is not None):
         raise UsageError("give either job ids, or --age-limit and/or --num-limit")
     request = requests.Purge(
-        ids=[read_id(text) for text in args.ids] or None,
+        ids=read_ids(args.ids) or None,
         age_limit=None if args.age_limit is None else min(duration.parse(args.age_limit), 1e12),
         num_limit=args.num_limit,
         dry_run=not args.force,

@@ -9,7 +9,7 @@ example:
 import json
 from typing import Any
 
-from headrace.cli.console import Args, Parser, about, complain, read_id
+from headrace.cli.console import Args, Parser, about, complain, read_ids
 from headrace.client.instance import connect
 from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import describe_end
@@ -26,7 +26,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> int:
-    ids = [read_id(text) for text in args.ids]
+    ids = read_ids(args.ids)
     with connect() as instance:
         for job_id in ids:
             with about(job_id):

@@ -162,7 +162,7 @@ def _rows(pool: ConnectionPool, options: Namespace) -> list[Row]:
         rows = selection.listed(pool, start, options)
     states = states_named(options.state or ["all"])
     rows = [r for r in rows if selection.passes(r, options) and _states(r, start, end) & states]
-    rows.sort(key=lambda row: row.number.number)
+    rows.sort(key=lambda row: row.order)
     return rows if options.array else fold_arrays(rows)
 
 

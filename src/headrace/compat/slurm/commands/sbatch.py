@@ -49,6 +49,8 @@ def main(arguments: list[str]) -> int:
         pool = pool_of(instance)
         request = Request(given, _warn, pool)
         request.add_files({}, in_array=bool(indexes), is_script=True)
+        if indexes:
+            request.facts["last-index"] = indexes[-1][-1]
         if path != "-":
             request.facts["command"] = " ".join(map(os_text, [os.path.abspath(path), *rest]))
         variables = environment.with_commands(environment.exported(given, logs_in=True))
@@ -67,7 +69,8 @@ def main(arguments: list[str]) -> int:
                 ids += chain(*submit_all(connection, jobs, _warn, new_throttle(throttle)))
         except RefusedError as error:
             raise RefusedError(f"Batch job submission failed: {error}") from None
-        number = numbers_of(pool, ids[:1])[ids[0]].number
+        first = numbers_of(pool, ids[:1])[ids[0]]
+        number = first.array or first.number
         if "parsable" in given or "quiet" not in given:
             print(number if "parsable" in given else f"Submitted batch job {number}", flush=True)
         return max(map(_status, instance.as_completed(ids))) if "wait" in given else 0

@@ -82,7 +82,7 @@ def _records(instance: Instance, subject: str, name: str) -> list[records.Record
             raise UnknownJobError("Invalid job id specified")
         if not rows:
             print("No jobs in the system")
-        return list(map(records.of_job, fold_arrays(sorted(rows, key=lambda r: r.number.number))))
+        return list(map(records.of_job, fold_arrays(sorted(rows, key=lambda r: r.order))))
     if subject.startswith("node"):
         hosts = hostlist.parse(name) if name else []
         found = [records.of_node(n) for n in instance.nodes() if not name or n.host in hosts]

@@ -39,7 +39,7 @@ def _memory(row: Row) -> int:
 
 # fmt: off
 _FIELDS = [
-    Field("i", "JobArrayID", "JOBID", lambda r: r.id, lambda r: r.number.number),
+    Field("i", "JobArrayID", "JOBID", lambda r: r.id, lambda r: r.order),
     Field("A", "JobID", "JOBID", lambda r: r.number.number),
     Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda r: r.number.array or r.number.number),
     Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: r.indexes or "N/A"),
@@ -133,7 +133,7 @@ def _rows(pool: ConnectionPool, options: Namespace) -> list[Row]:
         since = None if states <= _ACTIVE else time.time() - selection.KEPT_SECONDS
         rows = selection.listed(pool, since, options)
     rows = [row for row in rows if row.state in states and selection.passes(row, options)]
-    rows.sort(key=lambda row: row.number.number)
+    rows.sort(key=lambda row: row.order)
     if options.steps is None:
         return rows if options.array else fold_arrays(rows)
     steps: list[Row] = []

@@ -21,7 +21,7 @@ from headrace.compat.slurm.jobs.patterns import as_written
 from headrace.compat.slurm.jobs.request import Request
 from headrace.compat.slurm.jobs.sizing import Allocation, size_step
 from headrace.errors import FormatError, RefusedError, UnknownJobError
-from headrace.formats import hostlist, repeats
+from headrace.formats import hostlist
 from headrace.model.job.info import JobInfo
 from headrace.model.job.outcome import describe_end
 from headrace.system.variables import is_in_slurm_job
@@ -57,8 +57,8 @@ def main(arguments: list[str]) -> int:
     if ":" in command[1:]:
         _refuse_components(command)
     with contextlib.ExitStack() as stack:
-        job = typed.get("jobid")
-        if job and not (is_in_slurm_job(os.environ) and job == os.environ.get("SLURM_JOB_ID")):
+        job, own = typed.get("jobid"), os.environ.get("SLURM_JOB_ID")
+        if job and not (is_in_slurm_job(os.environ) and job == own):
             turn_to_cluster()
             cluster = stack.enter_context(connect())
             if len(ids := find_ids(pool_of(cluster), job)) != 1:
@@ -66,6 +66,8 @@ def main(arguments: list[str]) -> int:
             variables = stack.enter_context(entered(cluster, ids[0], wait=False))
             os.environ.clear()
             os.environ.update(variables)
+        elif not own:  # as in Slurm, a script that unsets it has left its job
+            turn_to_cluster()
         return _run(stack.enter_context(connect()), typed, command)
 
 
@@ -118,8 +120,9 @@ def _step(instance: Instance, typed: Given) -> Request:
     inherited = read_variables("srun", os.environ)
     for name in (*_NOT_INHERITED, *(["gpus-per-task"] if _GPU_OPTIONS & typed.keys() else ())):
         inherited.pop(name, None)
+    nodes = instance.nodes()  # a client may have removed the variables that list them
     if "relative" in typed:
-        hosts = hostlist.parse(os.environ.get("SLURM_JOB_NODELIST", ""))[typed["relative"] :]
+        hosts = [node.host for node in nodes[typed["relative"] :]]
         if not hosts:
             raise FormatError(f"--relative: the job has no node {typed['relative']}")
         count = values.node_range(typed["nodes"])[0] if "nodes" in typed else typed.get("ntasks")
@@ -127,9 +130,8 @@ def _step(instance: Instance, typed: Given) -> Request:
     given = {k: v for k, v in combined(inherited, typed).items() if k not in _OF_THE_JOB}
     if "nodelist" in typed and "nodes" not in typed:
         given.pop("nodes", None)
-    cores = repeats.parse(os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1"))
-    gpus = values.count(os.environ.get("SLURM_GPUS_ON_NODE", "0"), 0)
-    size = size_step(typed, given, Allocation(cores, gpus))
+    held = Allocation([node.ncores for node in nodes], min(node.ngpus for node in nodes))
+    size = size_step(typed, given, held)
     request = Request(given, _warn, pool_of(instance), size)
     request.facts["step"] = True
     request.options["requeue"] = False
@@ -168,8 +170,9 @@ def _set_up_tasks(request: Request) -> None:
         shell["gpu-affinity"] = values.binding(given["gpu-bind"]).replace("off", "on")
     elif "gpus-per-task" in given:
         shell["gpu-affinity"] = "per-task"
-    if mpi := given.get("mpi"):
-        shell["pmi"] = "off" if mpi.lower() == "none" else mpi.lower().partition("_")[0]
+    # Also for one task: with a step's variables, Open MPI will not start alone.
+    mpi = given.get("mpi", "pmix").lower().partition("_")[0]
+    shell["pmi"] = "off" if mpi == "none" else mpi
     if given.get("kill-on-bad-exit", "0") != "0":
         shell["exit-on-error"] = True
     if given.get("wait"):

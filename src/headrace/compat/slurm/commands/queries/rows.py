@@ -84,6 +84,10 @@ class Row:
         return self.job.id + self.step
 
     @property
+    def order(self) -> tuple[int, int]:
+        return self.number.array or self.number.number, self.elements[0] or 0
+
+    @property
     def indexes(self) -> str:
         """Empty outside an array."""
         listed = idset.encode(sorted(n for n in self.elements if n is not None))
@@ -236,6 +240,7 @@ def fold_arrays(rows: Iterable[Row]) -> list[Row]:
         key = (row.number.array, row.info.urgency == HOLD, row.partition) if is_part else row
         if (first := folded.setdefault(key, row)) is not row:
             first.elements += row.elements
+            first.number = min(first.number, row.number)  # the array's own, while that job waits
     return list(folded.values())
 
 
