@@ -15,7 +15,7 @@ quick: .venv/.test compiled
 test: .venv/.test compiled
 	$(PYTEST) $(ARGS)
 
-# Without these, the tests of Flux's clients are skipped.
+# Without these, the tests of Flux's and Slurm's clients are skipped.
 clients: .venv/clients/.installed
 
 # Without these, the tests of conda-forge's Open MPI are skipped. It needs micromamba.
@@ -58,9 +58,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/clients/.installed: tests/system/compat/requirements.txt tests/system/compat/constraints.txt | $(BIN)/python
+.venv/clients/.installed: $(addprefix tests/system/compat/,requirements.txt constraints.txt without-dependencies.txt) | $(BIN)/python
 	$(PYTHON) -m venv --clear .venv/clients
 	.venv/clients/bin/pip install --quiet --no-compile --requirement $< --constraint $(word 2,$^)
+	.venv/clients/bin/pip install --quiet --no-compile --no-deps --requirement $(word 3,$^)
 	touch $@
 
 .venv/openmpi-%: | $(BIN)/python

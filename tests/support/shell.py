@@ -13,7 +13,7 @@ CLIENTS = ROOT / ".venv/clients"
 PROGRAMS = TESTS / "system/compat/programs"
 
 needs_clients = pytest.mark.skipif(
-    not (CLIENTS / ".installed").exists(), reason="this needs Flux's clients: run `make clients`"
+    not (CLIENTS / ".installed").exists(), reason="this needs the clients: run `make clients`"
 )
 
 # For clients that listen on every interface and call back by host name: give them only loopback.
@@ -25,7 +25,8 @@ LOOPBACK_ONLY = (
 
 
 class Shell:
-    def __init__(self, hr):
+    def __init__(self, hr, *names):
+        self._names = " ".join(names)  # options of `compat env`
         self._cwd = hr.cwd
         self._children = []
         (home := hr.root / "home").mkdir()
@@ -40,7 +41,7 @@ class Shell:
         return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
 
     def spawn(self, *command, env=None, **options):
-        script = 'eval "$("$0" compat env)" && exec "$@"'
+        script = f'eval "$("$0" compat env {self._names})" && exec "$@"'
         self._children.append(
             subprocess.Popen(
                 ["sh", "-c", script, BIN / "headrace", *map(str, command)],
