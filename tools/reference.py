@@ -48,7 +48,9 @@ a `DURATION` is seconds or text, and None means the default.
 
 def reference() -> str:
     commands = dict(_commands([], COMMANDS))
-    index = [(f"[`{name}`](#{name.replace(' ', '-')})", text) for name, text in commands.items()]
+    index = [
+        (f"[`{name}`](#{name.replace(' ', '-').lower()})", text) for name, text in commands.items()
+    ]
     shared = Parser("", "")
     add_job_flags(shared)
     add_bulk_flags(shared)
