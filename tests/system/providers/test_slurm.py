@@ -90,6 +90,14 @@ def test_salloc_will_do_too(hr, slurm):
     assert "no Slurm allocation" in hr.refusal(*start[1:], "true")
 
 
+def test_slurms_names_pack_jobs_into_an_allocation_that_the_real_commands_reach(hr, slurm):
+    script = """eval "$(headrace compat env --slurm)"
+        headrace start --provider=slurm --config-path=site.toml \\
+            sbatch -W -N2 -o out --wrap 'srun printenv SLURMD_NODENAME'; sort out"""
+    printed = slurm("salloc", "-wn[2-3]", "sh", "-c", script, env=hr.env, cwd=hr.cwd)
+    assert printed.splitlines() == ["Submitted batch job 1", "n2", "n3"]
+
+
 def test_a_command_under_salloc_does_not_wait_for_an_allocation_that_cannot_come(hr, slurm):
     up, start = hr.gate(), ("start", "--provider=slurm", "--config-path=site.toml")
     job = "headrace", "run", "sh", "-c", f"echo > {up.path}; sleep 999"

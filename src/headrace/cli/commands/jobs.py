@@ -22,7 +22,7 @@ from headrace.cli.console import (
     complain,
     count,
     is_small_number,
-    read_id,
+    read_ids,
 )
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import all_formats, format_string
@@ -174,7 +174,7 @@ def _print_stats(pool: ConnectionPool, queues: list[str]) -> bool:
 
 
 def _by_id(pool: ConnectionPool, texts: list[str], missing: list[int]) -> Iterator[list[JobInfo]]:
-    ids = [read_id(text) for text in texts]
+    ids = read_ids(texts)
     found = list(listing.jobs_by_id(pool, ids))
     missing += [job_id for job_id, job in zip(ids, found, strict=True) if job is None]
     yield [job for job in found if job]

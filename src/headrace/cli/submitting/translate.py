@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
-from headrace.cli.console import Args, UsageError, comma_list, read_id
+from headrace.cli.console import Args, UsageError, comma_list, read_id, read_ids
 from headrace.client.jobspec.building import build_template
 from headrace.client.jobspec.options import OPTIONS, JobOptions, Reader
 from headrace.client.jobspec.process import inherited_environment, os_text
@@ -81,12 +81,16 @@ def _pools(texts: list[str]) -> dict[str, object]:
 
 
 def _with_own_id(uri: str) -> str:
-    """Inside a job, `self` is that job. `slurm:NUMBER` is the job with that number."""
+    """Inside a job, `self` is that job. `slurm:NUMBER` is the job or array with that number."""
     if "slurm:" in uri and uri.startswith(("after", "fluid:")):
-        uri = re.sub(r"(?<=[:,])slurm:\w+", lambda match: read_id(match[0]).dec, uri)
+        uri = re.sub(r"(?<=[:,])slurm:\w+", _listed_ids, uri)
     if "FLUX_JOB_ID" not in os.environ or not uri.startswith(("after", "fluid:")):
         return uri
     return re.sub(r"(?<=[:,])self(?=[,?]|$)", lambda _: read_id("self").dec, uri)
+
+
+def _listed_ids(number: re.Match[str]) -> str:
+    return ",".join(job_id.dec for job_id in read_ids([number[0]]))
 
 
 def _number(text: str) -> object:

@@ -68,7 +68,11 @@ def test_what_names_no_single_job_is_refused(simulated, instance, text, error):
 
 def test_an_array_stands_for_its_jobs_where_several_are_taken(simulated, instance):
     ids = submit(instance, (1, 2), urgency=0)
-    simulated("cancel", "slurm:1")
+    after = simulated("submit", "--dependency=afterany:slurm:1", "true").stdout.strip()
+    assert len(simulated("jobs", "-n", "slurm:1").stdout.splitlines()) == 2
+    simulated("cancel", "slurm:1_1")
+    assert instance.job(after).info().dependencies
+    simulated("cancel", "slurm:1", status=1)  # one has ended already
     assert [(i.id, i.result) for i in instance.wait(["slurm:1"])] == [(i, "CANCELED") for i in ids]
 
 

@@ -153,6 +153,14 @@ def test_updates_and_requeues(stopped):
     assert slurm("sinfo -h -o '%P %a %l %D'") == ["short down 1:00:00 2", "long* down infinite 2"]
 
 
+def test_suspending(slurm):
+    slurm.submit("sleep 999")
+    for command, state in (("suspend", "S"), ("resume", "R")):
+        slurm(f"scontrol {command} 1")
+        time.sleep(1)
+        assert slurm("squeue -h -o %t") == [state]
+
+
 def test_nodes(slurm):
     slurm.submit("sleep 999")
     host = slurm.instance.nodes()[1].host

@@ -169,6 +169,8 @@ _ACTIONS: dict[str, Callable[[Row], object]] = {
     "uhold": _hold,
     "release": _release,
     "requeue": _requeue,
+    "suspend": lambda row: row.handle.suspend("by scontrol"),
+    "resume": lambda row: row.handle.resume(),
 }
 
 
