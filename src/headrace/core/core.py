@@ -172,6 +172,10 @@ class Core:
     def end(self) -> Step:
         self.timers.run_due(self._ledger.now, _TIMERS_PER_STEP)
         self.rule_sets.skip_unreachable()
+        if self.users.in_use:
+            for job, reason in self.users.too_large(self.registry.providers.offers):
+                if not job.t_inactive:  # it may have gone down with an earlier one
+                    self._lifecycle.raise_exception(job, "alloc", reason)
         self.workflows.act_on_verdicts()
         if self.users.in_use:
             self.users.catch_up()

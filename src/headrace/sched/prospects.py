@@ -8,6 +8,7 @@ from headrace.config.providers import UNNAMED
 from headrace.formats import duration
 from headrace.formats.count import Count
 from headrace.formats.text import plural
+from headrace.model.resources.amount import Amount, amount_of
 from headrace.model.resources.grouping import PROVIDER, groups_of
 from headrace.model.resources.shape import Part, Shape
 from headrace.sched.inventory import Inventory
@@ -32,6 +33,12 @@ class Prospects:
     def set_offers(self, offers: Sequence[Offer]) -> None:
         """With any, an instance that grows denies what none of them could run."""
         self._offers = offers
+
+    def node_sizes(self, requirement: str) -> list[Amount]:
+        """Of the nodes that meet it, and of those that could be ordered, as far as is known."""
+        ordered = (o for o in self._offers if o.order_nodes and o.meets(requirement) is not False)
+        known = (amount_of(*(n or 0 for n in o.counts)) for o in ordered if o.counts[0])
+        return [*self._inventory.sizes(requirement), *known]
 
     def why_never(self, shape: Shape, seconds: float, now: float, queued: bool) -> str | None:
         inventory = self._inventory

@@ -257,3 +257,17 @@ def test_a_job_too_wide_for_all_providers_together_is_told_so(make_model):
     site = Site(make_model(nodes=0), [CPU, BIG])
     with pytest.raises(RefusedError, match="has 3 at its largest; nor could they share it"):
         site.model.start(nodes=8, system={"placement": {"span": True}})
+
+
+def test_whole_nodes_past_a_users_limit_are_not_ordered_again_and_again(make_site):
+    limited = {"rules": {"limits": {"per-user": {"ncores": 7}}}}
+    site = make_site(Offer("a", 4, 1), **limited)
+    wide = site.submit(nodes=2, exclusive=True)
+    needs = {"dependencies": [{"scheme": "afterany", "value": str(wide)}]}
+    after = site.model.submit(nodes=2, exclusive=True, system=needs)
+    site.bring("a/1")
+    site.model.face.nodes.remove(0)
+    site.model.settle()
+    assert not {wide, after} & site.model.core.jobs.keys() and site.demand == {}
+    with pytest.raises(RefusedError, match="may have 7 cores at once, and the job needs 8"):
+        site.submit(nodes=2, exclusive=True)

@@ -16,8 +16,10 @@ from headrace.core.queue.queues import Queues
 from headrace.core.template import Template
 from headrace.core.users.fair_share import FairShare
 from headrace.core.users.limits import UserLimits
+from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.updates import BANK_PATH, QUEUE_PATH
+from headrace.sched.offer import Offer
 
 
 class Users:
@@ -34,6 +36,7 @@ class Users:
             self.limits = UserLimits(queues, username)
         self.in_use = bool(self.shares or self.limits)
         self._events_seen = 0  # of this step
+        self._offers_seen: Sequence[Offer] = ()
 
     def restore(self, metadata: Mapping[str, Tree]) -> None:
         if self.shares:
@@ -51,6 +54,21 @@ class Users:
                 self.shares.note(job)
             if self.limits:
                 self.limits.note(job)
+
+    def too_large(self, offers: Sequence[Offer]) -> list[tuple[Job, str]]:
+        """Waiting jobs of whole nodes that pass a limit alone, now that more is known of those."""
+        if not self.limits or offers is self._offers_seen:
+            return []
+        self._offers_seen, found = offers, []
+        for job in self._ledger.jobs.values():
+            is_waiting = not (job.running or job.t_inactive)
+            if is_waiting and any(shape.exclusive for shape in job.shapes):
+                self.limits.released.add(job.userid)  # the nodes may as well be smaller
+                try:
+                    self.limits.check_size(job.shapes, self._queues.of(job))
+                except RefusedError as error:
+                    found.append((job, str(error)))
+        return found
 
     def end_step(self) -> None:
         self.catch_up()
