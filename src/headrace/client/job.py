@@ -63,7 +63,11 @@ class Job:
         return self.info()
 
     def wait_event(
-        self, name: str, *, log: Literal["main", "exec"] = "main", timeout: float | None = None
+        self,
+        name: str,
+        *,
+        log: Literal["main", "exec", "sched"] = "main",
+        timeout: float | None = None,
     ) -> Event:
         """The first event of that name, past or future. RefusedError if the job ends without."""
         for event in self.events(log=log, follow=True, timeout=timeout):
@@ -74,13 +78,16 @@ class Job:
     def events(
         self,
         *,
-        log: Literal["main", "exec"] = "main",
+        log: Literal["main", "exec", "sched"] = "main",
         follow: bool = False,
         timeout: float | None = None,
     ) -> Iterator[Event]:
-        """The eventlog so far, and with `follow` the rest as it happens."""
+        """The eventlog so far, and with `follow` the rest as it happens.
+
+        "exec" has its tasks' events, and "sched" each change in why it waited.
+        """
         for page in Follower(self._pool, self.id, (log,)).pages(follow, deadline_after(timeout)):
-            yield from page.events or page.exec_events
+            yield from page.events or page.exec_events or page.sched_events
 
     def output(
         self, stream: Literal["stdout", "stderr"] = "stdout", *, attempt: int | None = None

@@ -138,6 +138,10 @@ class Core:
         self._restore(saved)
 
     @property
+    def now(self) -> float:
+        return self._ledger.now
+
+    @property
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
         return self.workflows.busy or self.rule_sets.busy or self._scheduler_has_more

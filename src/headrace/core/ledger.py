@@ -14,6 +14,7 @@ from headrace.core.job import Job
 from headrace.core.timing.timers import Timers
 from headrace.formats.allocation_id import provider_of
 from headrace.formats.tree import Tree
+from headrace.model.job.eventlog import Event
 from headrace.model.job.events import MainEvent
 from headrace.model.job.exec_events import ExecEvent
 from headrace.model.orders import Order
@@ -51,6 +52,7 @@ class Step:
 
     events: list[tuple[Job, MainEvent]] = field(default_factory=list)
     exec_events: list[tuple[Job, ExecEvent]] = field(default_factory=list)
+    sched_events: list[tuple[int, Event]] = field(default_factory=list)  # by job id; never folded
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed

@@ -82,10 +82,11 @@ class LastChunks(TypedDict):
 
 
 class Follow(TypedDict):
-    cursors: dict[Literal["main", "exec", "output"], int]
+    cursors: dict[Literal["main", "exec", "sched", "output"], int]
     more: bool
     ended: bool
     main: NotRequired[list[Any]]
     exec: NotRequired[list[Any]]
+    sched: NotRequired[list[Any]]
     chunks: NotRequired[list[Any]]  # each with the size of its part of the payload
     payload: NotRequired[bytes]

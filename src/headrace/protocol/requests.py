@@ -162,7 +162,7 @@ class Document(AboutJob["replies.Document"]):
 class Follow(AboutJob["replies.Follow"]):
     """What is new for one job, in each of the streams that has a cursor here."""
 
-    cursors: dict[Literal["main", "exec", "output"], Number]
+    cursors: dict[Literal["main", "exec", "sched", "output"], Number]
     tail_bytes: Number | None = None  # where output begins, until its cursor has moved
     wait: bool = False
 

@@ -139,6 +139,8 @@ class Manager:
         wake, agents = self._calls.wake, self._agents
         for job_id in (*step.jobs, *agents.printed, *agents.dirty):
             wake(job_id)
+        for job_id, _ in step.sched_events:
+            wake(job_id)
         for dag_id in step.dags:
             wake(("dag", dag_id))
         if step.events:

@@ -3,6 +3,7 @@
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree
 from headrace.model.constraint import parse_constraint
+from headrace.model.job.eventlog import Event
 from headrace.model.job.info import info_from_row
 from headrace.server.engine import Engine
 from headrace.store.listing import list_jobs
@@ -19,6 +20,9 @@ class StoredHistory:
 
     def event_count(self) -> int:
         return self._engine.store.events.last_seq
+
+    def sched_events(self, job_id: int) -> list[Event]:
+        return self._engine.store.events.all_of(job_id, "sched")
 
     def template(self, job_id: int) -> Tree:
         return self._engine.store.jobspecs.parts(job_id).template

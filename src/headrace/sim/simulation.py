@@ -76,7 +76,7 @@ class Simulation:
         records, ids = cast(Records, _NoRecords()), IdGenerator(now)
         core = Core(config, records, ids, Saved(), now, policies=policies, username=username)
         core.prefetching = False
-        self.core = CoreFace(core)
+        self.core = CoreFace(core, logs_waits=False)
         self._check = partial(InvariantChecker().after_step, core) if check else None
         for node in workload.nodes:
             self.core.nodes.connected(node)

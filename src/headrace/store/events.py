@@ -53,9 +53,15 @@ class Events:
         rows = [(job, seq, bytearray(body), checksum(body, job, seq)) for job, seq, body in bodies]
         self._database.insert_many("exec_events", rows)
 
+    def append_sched(self, job_id: int, event: Event) -> None:
+        last = self._database.value("SELECT max(seq) FROM sched_events WHERE job = ?", (job_id,))
+        seq, body = (last or 0) + 1, pack([event])
+        row = job_id, seq, bytearray(body), checksum(body, job_id, seq)
+        self._database.write("INSERT INTO sched_events VALUES (?, ?, ?, ?)", row)
+
     def page(self, job_id: int, log: str, after: int = 0, limit: int = _PAGE_ROWS) -> Page:
-        """A job's events past a cursor, from the "main" or the "exec" eventlog."""
-        table = "events" if log == "main" else "exec_events"
+        """A job's events past a cursor, from the "main", "exec" or "sched" eventlog."""
+        table = "events" if log == "main" else f"{log}_events"
         sql = f"SELECT {EVENT_COLUMNS} FROM {table} WHERE job = ? AND seq > ? ORDER BY seq LIMIT ?"
         rows = self._database.read(sql, (job_id, after, limit)).fetchall()
         events = [event for row in rows for event in decode_events(*row)]

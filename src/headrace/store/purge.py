@@ -60,7 +60,7 @@ class Purge:
         database.write(
             f"INSERT INTO purged_output SELECT DISTINCT job FROM output WHERE job {_AMONG}", chosen
         )
-        for table in ("events", "exec_events", "jobspecs", "waitable", "numbers"):
+        for table in ("events", "exec_events", "sched_events", "jobspecs", "waitable", "numbers"):
             database.write(f"DELETE FROM {table} WHERE job {_AMONG}", chosen)
         database.write(f"DELETE FROM reruns WHERE original {_AMONG}", chosen)
         database.write(f"DELETE FROM jobs WHERE id {_AMONG}", chosen)

@@ -184,6 +184,14 @@ ALTER TABLE exec_events ADD COLUMN checksum INTEGER;
 -- An environment with a base has that one's variables too. A base has no base itself.
 ALTER TABLE environments ADD COLUMN base INTEGER;
 CREATE INDEX environments_by_base ON environments (base) WHERE base NOTNULL;
+-- The scheduler's eventlog, an event to a row. A job that never waited has none.
+CREATE TABLE sched_events (
+    job INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (job, seq)
+) WITHOUT ROWID;
 -- The numbers by which Slurm's commands know jobs. A rerun has the same as its original.
 CREATE TABLE numbers (
     job INTEGER PRIMARY KEY,

@@ -61,6 +61,8 @@ class Store:
             self.events.append(step.events)
             self.events.append_exec(step.exec_events)
             self.project(step.jobs.values())
+        for job_id, event in step.sched_events:
+            self.events.append_sched(job_id, event)
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
         for rank, jobs in step.prefetch.items():

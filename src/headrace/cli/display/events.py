@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from headrace.cli.console import Args, Parser
 from headrace.cli.display.color import add_color_flag, paint, wants_color
+from headrace.client.follow.cursors import Stream
 from headrace.client.job import Job
 from headrace.errors import FormatError, RefusedError
 from headrace.formats.text import printable
@@ -17,10 +18,11 @@ from headrace.model.job.eventlog import Event
 from headrace.views.fields import compact
 from headrace.views.ids import shown, with_ids_shown
 
-LOG_NAMES = {
+LOG_NAMES: dict[str, Stream] = {
     "eventlog": "main",
     "exec": "exec",
     "guest.exec.eventlog": "exec",
+    "sched": "sched",
     "output": "output",
     "guest.output": "output",
 }
@@ -37,18 +39,16 @@ def add_event_flags(parser: Parser, with_path: bool = True) -> None:
     parser.flag("-H", "--human", help="show times as a date, then offsets from it")
     add_color_flag(parser, "-L")
     if with_path:
-        text = "which log to read: eventlog (default), exec or output"
+        text = "which log to read: eventlog (default), exec, sched or output"
         parser.add_argument("-p", "--path", default="eventlog", help=text)
 
 
 def read_events(job: Job, path: str, follow: bool, timeout: float | None = None) -> Iterator[Event]:
     if path not in LOG_NAMES:
         raise FormatError(f"there is no eventlog {path!r}; known: {', '.join(LOG_NAMES)}")
-    if LOG_NAMES[path] == "output":
+    if (log := LOG_NAMES[path]) == "output":
         return _output_events(job, follow, timeout)
-    return job.events(
-        log="main" if LOG_NAMES[path] == "main" else "exec", follow=follow, timeout=timeout
-    )
+    return job.events(log=log, follow=follow, timeout=timeout)
 
 
 class EventWriter:

@@ -8,7 +8,7 @@ from headrace.formats.jobid import JobID
 from headrace.model.job.eventlog import Event
 from headrace.protocol import requests
 
-Stream = Literal["main", "exec", "output"]
+Stream = Literal["main", "exec", "sched", "output"]
 
 
 class OutputChunk(NamedTuple):
@@ -37,6 +37,7 @@ class Page(NamedTuple):
     chunks: list[OutputChunk]
     events: list[Event]
     exec_events: list[Event]
+    sched_events: list[Event]
     caught_up: bool
 
 
@@ -68,7 +69,8 @@ class Follower:
                 offset += size
             main = [Event(*event) for event in reply.get("main", ())]
             exec_events = [Event(*event) for event in reply.get("exec", ())]
-            yield Page(chunks, main, exec_events, not reply["more"])
+            sched_events = [Event(*event) for event in reply.get("sched", ())]
+            yield Page(chunks, main, exec_events, sched_events, not reply["more"])
             if reply["ended"] or not (follow or reply["more"]):
                 return
 

@@ -19,13 +19,15 @@ from headrace.core.queue.reasons import Reasons
 from headrace.core.why.explain import explain
 from headrace.core.why.forecast import Forecasts
 from headrace.core.why.inquiry import History, Inquiry
+from headrace.core.why.wait_log import WaitLog
 from headrace.model.job.explanation import Explanation
 from headrace.model.job.urgency import priority_of
 
 
 class CoreFace:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, logs_waits: bool = True) -> None:
         self._core = core
+        self._waits = WaitLog(core) if logs_waits else None
         self._forecasts = Forecasts()
         self.controls = core.controls
         self.users = UsersFace(core)
@@ -50,7 +52,10 @@ class CoreFace:
         """Ends the step. Without `scheduling`, or with a full disk, no job starts in it."""
         self._core.scheduling = scheduling and not disk_full
         self._core.queues.disk_full = disk_full
-        return self._core.end()
+        step = self._core.end()
+        if self._waits:
+            self._waits.follow(step, self._core.now)
+        return step
 
     @property
     def busy(self) -> bool:

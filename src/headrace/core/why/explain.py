@@ -8,6 +8,7 @@ from headrace.core.job import Job
 from headrace.core.queue.reasons import Reasons, holders_of
 from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
+from headrace.core.why.past_wait import describe_past_wait
 from headrace.core.why.predicted import describe_prediction
 from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.supply import awaited_providers
@@ -46,6 +47,8 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
     else:
         text = _queued(inquiry, forecasts.for_question(inquiry), job, facts)
+    if job.state in (RUN, CLEANUP, INACTIVE):
+        text += describe_past_wait(inquiry, job, facts)
     if job.state in (SCHED, RUN) and job.priority:
         text += describe_prediction(inquiry, job, facts)
     if job.memo and OUTPUT_LOST in job.memo:

@@ -25,7 +25,7 @@ def follow(context: Context, call: Call, request: requests.Follow) -> Waiting[re
     engine.require_known(request.id)
     while True:
         reply = _news(engine, request)
-        has_news = any(reply.get(key) for key in ("chunks", "main", "exec"))
+        has_news = any(reply.get(key) for key in ("chunks", "main", "exec", "sched"))
         reply["ended"] = request.id not in engine.core.jobs and not reply["more"]
         if has_news or reply["ended"] or not request.wait:
             return reply
@@ -45,7 +45,7 @@ def _news(engine: Engine, request: requests.Follow) -> replies.Follow:
         cursors["output"] = output.cursor
         if output.more:
             return reply  # a job's end must not overtake its output
-    for log in ("main", "exec"):
+    for log in ("main", "exec", "sched"):
         if log in cursors:
             reply[log], cursors[log], more = engine.store.events.page(request.id, log, cursors[log])
             reply["more"] |= more

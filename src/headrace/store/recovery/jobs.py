@@ -124,6 +124,7 @@ class JobRepair:
 
     def _drop(self, record: Record) -> None:
         self._cut(record, 0)
+        self._database.write("DELETE FROM sched_events WHERE job = ?", (record.id,))
         self._database.write("DELETE FROM jobspecs WHERE job = ?", (record.id,))
         self._database.write("DELETE FROM jobs WHERE id = ?", (record.id,))
         self._lost.dependencies = self._lost.reports = True

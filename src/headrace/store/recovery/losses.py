@@ -8,7 +8,7 @@ from typing import Any
 from headrace.formats import fastjson
 from headrace.formats.text import plural
 from headrace.store.database import Database
-from headrace.store.events import Events
+from headrace.store.events import EVENT_COLUMNS, Events, decode_events
 from headrace.store.packing import unpack
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.inspection import Inspection
@@ -18,6 +18,7 @@ from headrace.store.recovery.records import MALFORMED
 LOST_WITH = {
     "output": "some captured output",
     "exec_events": "some exec eventlogs, with the jobs' CPU time and memory",
+    "sched_events": "why some jobs waited",
     "kept": "drains, stopped queues, the loaded policy or what rules have fired",
     "nests": "where the instances of some batch and alloc jobs are",
     "numbers": "the numbers by which Slurm's commands know some jobs",
@@ -93,6 +94,11 @@ def malformed_documents(database: Database) -> Iterator[tuple[str, str, Any]]:
                 sound = False
             if not sound:
                 yield table, key, value
+    for row in database.read(f"SELECT {EVENT_COLUMNS} FROM sched_events"):
+        try:
+            decode_events(*row)
+        except MALFORMED:
+            yield "sched_events", "job", row[0]
 
 
 def missing_events(database: Database) -> int:

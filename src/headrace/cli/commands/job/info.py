@@ -11,12 +11,12 @@ from headrace.cli.display.events import LOG_NAMES, read_events
 from headrace.client.instance import connect
 from headrace.errors import FormatError
 
-_KEYS = "jobspec, R, eventlog, guest.exec.eventlog or guest.output"
+_KEYS = "jobspec, R, eventlog, sched, guest.exec.eventlog or guest.output"
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument("id", metavar="ID", help="the job's id")
-    text = "the record: jobspec, R, eventlog, guest.exec.eventlog or guest.output"
+    text = "the record: jobspec, R, eventlog, sched, guest.exec.eventlog or guest.output"
     parser.add_argument("key", metavar="KEY", help=text)
     parser.flag(
         "-b", "--base", "-o", "--original", help="print the jobspec or R without later updates"
