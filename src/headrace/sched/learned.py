@@ -29,6 +29,9 @@ class Foresight(Protocol):
     def predicted_start(self, request: ResourceRequest) -> float | None:
         """When it fits if running jobs end as predicted. None if their ends are not enough."""
 
+    def fits_now(self, request: ResourceRequest) -> bool:
+        """In what is free, whatever is reserved."""
+
     def wake_at(self, time: float) -> None:
         """Asks for a cycle then, even if nothing else has changed."""
 
@@ -58,29 +61,47 @@ class Learned(SchedulingPolicy):
         if not cycle.free_cores:
             return
         entries, queue = self._entries(cycle.queue, cycle.now), cycle.queue[0].queue
-        if (former := self._heads.pop(queue, None)) and former is not entries[0][0]:
-            cycle.unreserve(former)
-        started = 0
-        while started < len(entries) and cycle.start(entries[started][0]):
+        former, started = self._heads.pop(queue, None), 0
+        while started < len(entries) and self._start_despite(former, entries[started][0], cycle):
             started += 1
-        if started == len(entries) or not cycle.free_cores:
+        if former and not (started < len(entries) and former is entries[started][0]):
+            cycle.unreserve(former)
+        if started == len(entries):
             return
-        head, outlook = entries[started]
-        self._heads[queue], reserved = head, cycle.reserve(head)
-        behind = sorted(entries[started + 1 :], key=lambda entry: entry[1].area)
-        if outlook.overdue_at > cycle.now and (hopeful := _predicted_short(behind, head, cycle)):
-            if reserved == math.inf:
-                just_started = (cycle.now + other.seconds for _, other in entries[:started])
-                start = self._foresight.predicted_start(head) or max(just_started, default=math.inf)
-                horizon = min(start, outlook.overdue_at)
-            else:
-                horizon = reserved
-            _pass(head, [r for r, other in hopeful if cycle.now + other.seconds <= horizon], cycle)
+        self._heads[queue] = entries[started][0]
+        if cycle.free_cores:
+            self._backfill(entries[:started], entries[started], entries[started + 1 :], cycle)
+
+    def _backfill(
+        self, started: list[_Entry], first: _Entry, behind: list[_Entry], cycle: SchedulingCycle
+    ) -> None:
+        (head, outlook), now = first, cycle.now
+        horizon = cycle.reserve(head)
+        behind.sort(key=lambda entry: entry[1].area)
+        if outlook.overdue_at > now and (hopeful := _predicted_short(behind, head, cycle)):
+            if horizon == math.inf:  # it waits for jobs that have no limit
+                last_end = max((now + other.seconds for _, other in started), default=math.inf)
+                horizon = min(self._foresight.predicted_start(head) or last_end, outlook.overdue_at)
+            for request, other in hopeful:
+                if now + other.seconds <= horizon:
+                    self._start_despite(head, request, cycle)
+            cycle.reserve(head)
         for request, _ in behind:
             if cycle.start(request) and not cycle.free_cores:
                 return
-        if later := [other.overdue_at for _, other in behind if other.overdue_at > cycle.now]:
+        if later := [other.overdue_at for _, other in behind if other.overdue_at > now]:
             self._foresight.wake_at(min(later))
+
+    def _start_despite(
+        self, reserved: ResourceRequest | None, request: ResourceRequest, cycle: SchedulingCycle
+    ) -> bool:
+        """Lifts that reservation only if it may be in the way, since finding it anew is costly."""
+        if cycle.start(request):
+            return True
+        if not reserved or reserved is request or not self._foresight.fits_now(request):
+            return False
+        cycle.unreserve(reserved)
+        return cycle.start(request)
 
     def _entries(self, queue: Sequence[ResourceRequest], now: float) -> list[_Entry]:
         outlook = self._foresight.outlook
@@ -98,13 +119,5 @@ def _predicted_short(
         if outlook.seconds < (request.duration or math.inf)
         and request.priority >= head.priority
         and request.ncores <= free
+        and not request.others  # the prediction is for its first request only
     ]
-
-
-def _pass(head: ResourceRequest, requests: list[ResourceRequest], cycle: SchedulingCycle) -> None:
-    """Starts them, whether or not their limits would delay the head."""
-    if requests:
-        cycle.unreserve(head)
-        for request in requests:
-            cycle.start(request)
-        cycle.reserve(head)

@@ -91,7 +91,7 @@ class Predictions:
 
     def of(self, job: Job) -> Prediction:
         runs = self._runs_of(job.userid, job.name)
-        return runs.predict(job.duration, job.template.shape.least.cores)
+        return runs.predict(job.duration, job.shape.least.cores)
 
     def outlook(self, job_id: int, order: int) -> Outlook:
         job = self._ledger.jobs[job_id]
@@ -116,6 +116,10 @@ class Predictions:
             start = ends[count - 1][0] if count else None
             self._start = request.id, now + len(ends) // _RUNNING_JOBS_A_SECOND, start
         return start
+
+    def fits_now(self, request: ResourceRequest) -> bool:
+        fits, now = self._scheduler.fits_now, self._ledger.now
+        return any(fits(shape, now, seconds) for shape, seconds in request.choices)
 
     def wake_at(self, time: float) -> None:
         if not self._ledger.now < self._waking_at <= time:
