@@ -27,7 +27,7 @@ def sh(script, **options):
         "import flux.kvs",
         "from flux.job import JournalConsumer",
         "flux.job.JobspecV1.from_nothing",
-        "flux.job.JobspecV1.from_command(['true']).outptu = 'f'",
+        "flux.job.JobspecV1.from_command(['true']).outptu",
         "flux.job.JobspecV1.from_command(['true'], broker_opts=[1])",
         "flux.Flux('ssh://elsewhere/run/local')",
         "flux.Flux().event_subscribe",

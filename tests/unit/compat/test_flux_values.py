@@ -37,6 +37,11 @@ def test_every_attribute_reaches_the_job(name, value):
     assert before != checked(jobspec) == checked(JobspecV1.from_command(["true"], **{name: value}))
 
 
+def test_setting_any_other_attribute_gives_a_warning():
+    with pytest.warns(UserWarning, match="outptu .* does not change the job"):
+        JobspecV1.from_command(["true"]).outptu = "f"
+
+
 def test_tasks_for_each_resource():
     jobspec = JobspecV1.per_resource(["a"], 8, 2, per_resource_type="node", per_resource_count=3)
     assert jobspec.resource_counts() == {"node": 2, "slot": 2, "core": 8}

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -110,9 +111,10 @@ class JobspecV1(Partial, metaclass=_PartialClass):
         self.jobspec.setdefault("attributes", {"system": {"duration": 0}})
 
     def __setattr__(self, name: str, value: object) -> None:
-        """Any other name would never reach the job. A subclass may have names of its own."""
+        """Another name is no error, since Flux takes it too and Snakemake sets `cpus_per_task`."""
         if type(self) is JobspecV1 and name != "jobspec" and not _is_setting(name):
-            raise AttributeError(not_offered(f"JobspecV1.{name}"))
+            problem = not_offered(f"JobspecV1.{name}")
+            warnings.warn(f"{problem}, so setting it does not change the job", stacklevel=2)
         super().__setattr__(name, value)
 
     @classmethod
