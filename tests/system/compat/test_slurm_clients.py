@@ -102,7 +102,6 @@ def test_hydra(hr, shell):
     assert "state: CANCELLED" in endless.communicate()[0]
 
 
-@pytest.mark.timeout(300)  # Snakemake starts itself ten times
 def test_snakemake(hr, shell):
     (hr.cwd / "Snakefile").write_text(SNAKEFILE)
     options = "--jobs=4", "--keep-going", "--slurm-init-seconds-before-status-checks=1"
