@@ -9,7 +9,6 @@ never add up to a whole one, and whatever plans with whole GPUs need not know of
 """
 
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
 
 from headrace.model.resources.amount import (
     CORES,
@@ -27,7 +26,6 @@ from headrace.model.resources.gpus import WHOLE, Gpu
 
 _cores_in = CORES.count
 _UNSHARED = UNITS.of(WHOLE)
-_Key = TypeVar("_Key")
 
 
 class GpuTable:
@@ -40,22 +38,17 @@ class GpuTable:
 
     def define(self, rank: int, gpus: tuple[Gpu, ...]) -> None:
         for some in filter(None, (self.of_node.get(rank), gpus)):
-            _toggle(self.by_memory, max(gpu.memory for gpu in some), rank)
+            memory = max(gpu.memory for gpu in some)
+            if nodes := self.by_memory.pop(memory, 0) ^ 1 << rank:  # out of the old, into the new
+                self.by_memory[memory] = nodes
         self.of_node[rank] = gpus
 
 
 class FreeResources:
     __slots__ = (
-        "_free",
-        "_original",
-        "_sharing",
-        "_sizes",
-        "classes",
-        "cores",
-        "gaps",
-        "gpus",
-        "idle",
-    )
+        "_free", "_gaps", "_original", "_sharing", "_sizes", "_unindexed",
+        "classes", "cores", "gpus", "idle",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self._sizes: Claim = {}
@@ -65,9 +58,11 @@ class FreeResources:
         self.idle = 0  # the nodes on which nothing is held, but for suspended jobs' memory
         self.cores = 0  # free on all nodes together
         self.gpus = GpuTable()
-        self._sharing = 0  # the nodes with an open GPU
-        # The nodes with open GPUs, by the most that any of those has left: as a part, and in bytes.
-        self.gaps: dict[tuple[int, int], int] = {}
+        self._sharing = 0  # the nodes that may have an open GPU
+        self._gaps: dict[
+            tuple[int, int], int
+        ] = {}  # replaced and never changed, so copies share it
+        self._unindexed = 0  # the nodes whose shares have changed since that was made
 
     def copy(self) -> "FreeResources":
         """Cheap, since it shares unchanged places. So it is stale once the original changes."""
@@ -75,8 +70,18 @@ class FreeResources:
         free._sizes, free._original = self._sizes, self._original
         free._free = {} if self._free is self._original else self._free.copy()
         free.classes, free.idle, free.cores = self.classes.copy(), self.idle, self.cores
-        free.gpus, free.gaps, free._sharing = self.gpus, self.gaps.copy(), self._sharing
+        if self._unindexed and self._free is self._original:  # once, and not in every copy
+            self._index_gaps()
+        free.gpus, free._gaps = self.gpus, self._gaps
+        free._sharing, free._unindexed = self._sharing, self._unindexed
         return free
+
+    @property
+    def gaps(self) -> dict[tuple[int, int], int]:
+        """The nodes with open GPUs, by the most that any has left: as a part, and in bytes."""
+        if self._unindexed:
+            self._index_gaps()
+        return self._gaps
 
     def __getitem__(self, place: Place) -> Amount:
         return self._free[place] if place in self._free else self._original.get(place, NOTHING)
@@ -97,13 +102,12 @@ class FreeResources:
         """Their number and their parts may change only if nothing is held on the node."""
         if (old := self.gpus.of_node.get(rank, ())) == gpus:
             return
-        self._toggle_gap(rank)
         for index in range(max(len(old), len(gpus))):
             place, size = SharedGpu(rank, index), UNITS.of(gpus[index].part if gpus[index:] else 0)
             self._free[place] = self[place] + size - self.size(place)
             self._sizes[place] = size
         self.gpus.define(rank, gpus)
-        self._toggle_gap(rank)
+        self._unindexed |= 1 << rank
 
     def left_on_gpus(self, rank: int) -> list[int]:
         """By id. A GPU that is not open has all its parts left, even if a job holds it whole."""
@@ -150,30 +154,26 @@ class FreeResources:
         return sum(self.classes.values())
 
     def _set_units(self, place: str | SharedGpu, old: Amount, new: Amount) -> None:
-        if isinstance(place, str):
-            self._free[place] = new
-            return
-        self._toggle_gap(place.rank)
         self._free[place] = new
-        self._toggle_gap(place.rank)
+        if isinstance(place, str):
+            return
+        self._unindexed |= 1 << place.rank
         if closes := (new == _UNSHARED) - (old == _UNSHARED):
-            self.add({place.rank: GPUS.one}, closes)
             self._sharing |= 1 << place.rank
-            if not self.opened(place.rank):
-                self._sharing ^= 1 << place.rank
+            self.add({place.rank: GPUS.one}, closes)
 
-    def _toggle_gap(self, rank: int) -> None:
-        """Takes the node out of `gaps` before a change, and puts it back after."""
-        pairs = zip(self.gpus.of_node.get(rank, ()), self.left_on_gpus(rank), strict=True)
-        # A share of memory is rounded down, so all that is less than one more part would fit.
-        gaps = [(n, (n + 1) * gpu.memory // WHOLE) for gpu, n in pairs if 0 < n < WHOLE]
-        if gaps:
-            _toggle(self.gaps, (max(gaps)[0], max(memory for _, memory in gaps)), rank)
-
-
-def _toggle(index: dict[_Key, int], key: _Key, rank: int) -> None:
-    if nodes := index.pop(key, 0) ^ 1 << rank:
-        index[key] = nodes
+    def _index_gaps(self) -> None:
+        """Only on demand, since a search for whole GPUs passes many shares and needs no gaps."""
+        changed, self._unindexed = self._unindexed, 0
+        self._gaps = index = {gap: n & ~changed for gap, n in self._gaps.items() if n & ~changed}
+        for rank in ranks_in(changed):
+            pairs = list(zip(self.gpus.of_node[rank], self.left_on_gpus(rank), strict=True))
+            # A share of memory is rounded down, so all that is less than one more part would fit.
+            if gaps := [(n, (n + 1) * gpu.memory // WHOLE) for gpu, n in pairs if 0 < n < WHOLE]:
+                gap = max(gaps)[0], max(memory for _, memory in gaps)
+                index[gap] = index.get(gap, 0) | 1 << rank
+            elif all(left == WHOLE for _, left in pairs):
+                self._sharing &= ~(1 << rank)
 
 
 def ranks_in(nodes: int) -> Iterator[int]:

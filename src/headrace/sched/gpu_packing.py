@@ -9,8 +9,10 @@ from headrace.sched.free import FreeResources
 
 def nodes_for(free: FreeResources, share: ShareRequest) -> list[int]:
     """Sets of nodes that may have room: by the tightest open GPU, and last with a whole one."""
-    gaps = sorted(gap for gap in free.gaps if gap[0] >= share.part and gap[1] >= share.memory)
-    joining = [free.gaps[gap] for gap in gaps]
+    gaps = sorted(free.gaps.items())
+    joining = [
+        nodes for (part, memory), nodes in gaps if part >= share.part and memory >= share.memory
+    ]
     large = sum(nodes for memory, nodes in free.gpus.by_memory.items() if memory >= share.memory)
     whole = sum(map(free.classes.__getitem__, covering(free.classes, GPUS.one)))
     return [*joining, whole & large & ~sum(joining)]
