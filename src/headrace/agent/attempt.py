@@ -297,11 +297,11 @@ class Attempt:
         for timer in (self._limit, self._kill, self._stuck):
             if timer:
                 timer.cancel()
-        if self._suspension:
-            self._suspension.close()
         if memory := self._preparation.memory:
             self._check_memory()
             memory.remove()
+        if self._suspension:
+            self._suspension.close()
         self._services.tmpdirs.release(self._placement.tmpdir)
         status, cpu_time = self._exit_code << 8, to_microseconds(self._cpu_time)
         without_mpi = bool(self.mpi and not self.mpi.pmi.used and self.launch.nnodes > 1)

@@ -14,7 +14,8 @@ class Suspension:
     def __init__(self, placement: Placement) -> None:
         node = placement.node
         # The enclosing job's agent may gather these same processes in a cgroup of its own.
-        self._freezer = Freezer(None if node.outer_tag else node.cgroups.freezer(placement.name))
+        group = None if node.outer_tag else node.cgroups.freezer(placement.name)
+        self._freezer = Freezer(group, node.tag(f"{placement.name}.guard"))
         self._file = placement.frozen_file if placement.program.instance is not None else None
         self._seconds = 0.0
         self.since: float | None = None

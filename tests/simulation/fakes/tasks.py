@@ -58,7 +58,7 @@ class Freezable:
 
 
 class Freezer:
-    def __init__(self, group):
+    def __init__(self, group, guard_tag):
         self._tasks = []
 
     def freeze(self, roots):

@@ -10,7 +10,7 @@ import pytest
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.agent.launch.freezer import Freezer
 
-from support.harness import await_lines, wait_for_exit
+from support.harness import await_lines, kill_and_wait, wait_for_exit
 from support.hosts import needs
 
 # A child, and a daemon that has left both its parent and its session. Each prints its pid.
@@ -66,13 +66,16 @@ def test_they_go_on_if_the_manager_stays_away_and_stop_again_when_it_is_back(hr)
     await_all(pids, stopped=True)
 
 
-def test_the_successor_of_a_dead_agent_kills_them(hr):
+def test_with_a_dead_agent_they_go_on_until_its_successor_kills_them(hr):
     hr.start("--test-size=1")
     job, pids = family(hr)
     job.suspend()
     await_all(pids, stopped=True)
-    hr.kill_agent()
-    assert job.wait().result == "FAILED" and all(map(wait_for_exit, pids))
+    agent = hr.agent_pid()
+    hr.kill_manager()
+    kill_and_wait(agent)
+    await_all(pids, stopped=False)
+    assert hr.api().job(job.id).wait().result == "FAILED" and all(map(wait_for_exit, pids))
 
 
 def test_a_batch_job_stops_with_its_instance_and_the_limits_within_pause(hr):
@@ -94,7 +97,7 @@ def test_a_process_that_was_stopped_before_stays_so(with_cgroup):
     group = Cgroups(None).freezer(f"test.{os.getpid()}") if with_cgroup else None
     script = "sleep 999 & echo $!; sleep 999 & echo $!; wait"
     with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, process_group=0) as shell:
-        freezer = Freezer(group)
+        freezer = Freezer(group, b"guard")
         try:
             running, stopped = (int(shell.stdout.readline()) for _ in range(2))
             os.kill(stopped, signal.SIGSTOP)

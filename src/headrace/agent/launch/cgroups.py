@@ -70,8 +70,8 @@ class Cgroups:
         return MemoryGroup(self._base / f"job.{name}", self._unified, memory)
 
     def freezer(self, name: str) -> Path | None:
-        """In version 2 it is the very cgroup that limits the job's memory."""
-        base = self._base if self._unified else _own_freezer()
+        """Where version 2 limits the job's memory, it is that very cgroup."""
+        base = self._base if self._base and self._unified else _own_freezer()
         return base and base / f"job.{name}"
 
     def thaw_all_of(self, incarnation: str) -> None:
@@ -102,19 +102,22 @@ class Cgroups:
         (base / "cgroup.subtree_control").write_text("+memory")
 
 
+def freezer_switch(group: Path, frozen: bool) -> tuple[Path, str]:
+    """The file that freezes or thaws it, and what to write there."""
+    if (file := group / "freezer.state").exists():  # version 1
+        return file, "FROZEN" if frozen else "THAWED"
+    return group / "cgroup.freeze", str(int(frozen))
+
+
 def set_frozen(group: Path, frozen: bool) -> None:
-    if (group / "freezer.state").exists():  # version 1
-        (group / "freezer.state").write_text("FROZEN" if frozen else "THAWED")
-    elif (group / "cgroup.freeze").exists():
-        (group / "cgroup.freeze").write_text(str(int(frozen)))
-    else:
-        raise OSError("it has no freezer")
+    file, value = freezer_switch(group, frozen)
+    file.write_text(value)
 
 
 def _own_freezer() -> Path | None:
-    """In version 1 the freezer has a hierarchy to itself, so a job can move there at no risk."""
-    apart = (own for own in own_cgroups("freezer") if (own / "tasks").exists())
-    return next((own for own in apart if os.access(own, os.W_OK)), None)
+    """A job that moves to a cgroup below the agent's own stays within all the limits of that."""
+    usable = (own for own in own_cgroups("freezer") if os.access(own / "cgroup.procs", os.W_OK))
+    return next((own for own in usable if os.access(own, os.W_OK)), None)
 
 
 def _delegated() -> Path | None:

@@ -116,7 +116,7 @@ def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
             attempt for attempt in attempts if (tag + b"/").startswith(attempt.tag + b"/")
         }:
             return found
-        if tag.endswith((b".prolog", b".epilog")):  # the node's, not a job's
+        if tag.endswith((b".prolog", b".epilog", b".guard")):  # the node's, not a job's
             return set()
         cpus = os.sched_getaffinity(pid)
         if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:

@@ -167,14 +167,20 @@ class Nodes:
         if attempt.outcome.first_exit is None or seconds is None:
             return
 
-        def expire() -> None:
-            if job.attempt is attempt and job.running and attempt.live:
+        def expire(suspended_before: float) -> None:
+            if not (job.attempt is attempt and job.running and attempt.live):
+                return
+            now = self._ledger.now
+            suspended = attempt.time_suspended(now)
+            if (owed := suspended - suspended_before) > 0:  # it does not count a suspension
+                self._ledger.timers.span_until(now + max(owed, 1.0), lambda: expire(suspended))
+            else:
                 note = f"its other tasks ran on for the exit-timeout of {duration.encode(seconds)}"
                 self._lifecycle.fail_attempt(job, "exec", note + " after the first had ended")
 
-        self._ledger.timers.span_until(
-            min(attempt.outcome.first_exit, self._ledger.now) + seconds, expire
-        )
+        since = min(attempt.outcome.first_exit, self._ledger.now)
+        before = attempt.time_suspended(since)
+        self._ledger.timers.span_until(since + seconds, lambda: expire(before))
 
     def _about_tasks(self, job: Job, shard: int, report: Report) -> None:
         attempt = job.current

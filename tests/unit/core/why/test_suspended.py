@@ -33,3 +33,13 @@ def test_short_jobs_do_not_keep_a_suspended_one_waiting(simulated):
     short[20].wait()
     job.resume()
     assert job.wait().t_inactive < short[-1].wait().t_run
+
+
+def test_an_exit_timeout_does_not_count_a_suspension(simulated):
+    hr = simulated.start("--test-cores=3")
+    job = hr.sh('[ "$FLUX_TASK_RANK" = 0 ] || sleep 5', ntasks=2, options={"exit-timeout": 10})
+    assert hr.sh("sleep 1").wait().success
+    job.suspend()
+    assert hr.sh("sleep 30").wait().success
+    job.resume()
+    assert job.wait().success
