@@ -150,6 +150,8 @@ _REQUESTS: dict[str, Tree] = {
     "Shrink": {"id": 2, "count": 1, "ranks": None, "by_itself": False},
     "ConfirmShrink": {"id": 2},
     "Requeue": {"id": 1, "note": "again"},
+    "Suspend": {"id": 1, "note": "a while"},
+    "Resume": {"id": 1},
     "Emit": {"id": 1, "symbol": "mesh"},
     "ClearSymbol": {"symbol": "file:///mesh", "is_global": False},
     "Why": {"id": 3},

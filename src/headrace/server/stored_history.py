@@ -32,4 +32,4 @@ class StoredHistory:
         like = parse_constraint({"results": ["completed"], "userid": [userid], "name": [name]})
         page = list_jobs(self._engine.database.connection, like, _SAMPLE_JOBS, None)
         infos = (info_from_row(fastjson.loads(row)) for row in page.rows)
-        return [(info.t_cleanup or 0) - (info.t_run or 0) for info in infos]
+        return [(job.t_cleanup or 0) - (job.t_run or 0) - job.suspended_seconds for job in infos]

@@ -53,7 +53,7 @@ def read_history(
             if not (key and info.t_sched and info.t_run and info.t_inactive):
                 skipped += 1
                 continue
-            runtime = info.t_inactive - info.t_run
+            runtime = info.t_inactive - info.t_run - info.suspended_seconds
             asked = template(key, info.duration, info.queue, info.bank, info.alternative or 0)
             job = SimulatedJob(
                 str(info.id),

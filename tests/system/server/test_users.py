@@ -151,6 +151,7 @@ def test_a_guest_can_neither_touch_nor_read_anothers_job(users):
             command
         )
     assert bob.denied("cancel", "--all", "--user=all")
+    assert ann.denied("job", "suspend", job) and ann.denied("job", "resume", job)
     seen = bob("jobs", "-A", "--json").stdout
     assert ann.name in seen and "s3cret" not in seen + bob("journal").stdout
     assert "s3cret" in ann("jobs", "--json").stdout and "s3cret" in ann("journal").stdout

@@ -67,9 +67,8 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
         text = f"is not known to have run, and {text}"
     elif job.attempt and job.t_run and job.t_cleanup:
         hosts = describe(job.attempt.resources.nodes).nodelist
-        ran = (
-            f"ran for {duration.encode(job.t_cleanup - job.t_run)} on {hosts}{_as_alternative(job)}"
-        )
+        seconds = job.t_cleanup - job.t_run - job.attempt.time_suspended(job.t_cleanup)
+        ran = f"ran for {duration.encode(max(0, seconds))} on {hosts}{_as_alternative(job)}"
         attempts = f" in attempt {job.attempt.number}" if job.attempt.number > 1 else ""
         text = f"{ran}{attempts} and {text}"
     if culprit and culprit.result is not Result.COMPLETED:

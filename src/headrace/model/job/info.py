@@ -78,7 +78,13 @@ class JobInfo:
     @property
     def suspended_since(self) -> float | None:
         """When its processes were stopped, and its time limit with them."""
-        return self.annotations.get("suspended", {}).get("since")  # type: ignore[no-any-return]
+        since: float | None = self.annotations.get("suspended", {}).get("since")
+        return since
+
+    @property
+    def suspended_seconds(self) -> float:
+        """In its latest attempt, without a suspension that still lasts."""
+        return float(self.annotations.get("suspended", {}).get("seconds", 0))
 
     @property
     def alternative(self) -> int | None:
