@@ -226,7 +226,6 @@ class Core:
 
     def _schedule(self) -> None:
         least_priority, now, turns = self.refill.least_priority(), self._ledger.now, self.turns
-        turns.moved = turns.tried = False
         if self.scheduling:
             if turns.in_use:
                 turns.set_cores_aside()
@@ -245,7 +244,7 @@ class Core:
             wanted = wanted and not self.suspensions.waiting()
         new_head = self.refill.run(allowed=wanted and in_order)
         new_head |= least_priority > 0 and self.refill.least_priority() < least_priority
-        has_news = new_head or turns.moved or self.allocation.has_news
+        has_news = turns.end_step() or new_head or self.allocation.has_news
         self._scheduler_has_more = self.scheduling and has_news
 
     def _take_answers(self, answers: Iterable[tuple[Job, Grant | str]]) -> None:

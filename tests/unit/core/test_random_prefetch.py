@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from tempfile import TemporaryDirectory
 
@@ -98,6 +99,18 @@ class Streams(RuleBasedStateMachine):
                 self.model.set_duration(job_id, 500)
         self.carry(reach)
 
+    @with_jobs
+    @rule(pick=picks, reach=reaches)
+    def suspend_and_resume(self, pick, reach):
+        job_id, controls = self.active(pick), self.model.face.controls
+        if self.model.face.bound_up_with([job_id], all_followers=True):
+            self.model.recall()
+        for change in (partial(controls.suspend, note=""), controls.resume):
+            if job := self.model.core.jobs.get(job_id):
+                with suppress(RefusedError):
+                    change(job)
+            self.carry(reach)
+
     @rule(pick=picks, urgency=urgencies, reach=reaches)
     def set_urgency(self, pick, urgency, reach):
         self.model.recall()
@@ -158,7 +171,9 @@ class Streams(RuleBasedStateMachine):
     @invariant()
     def no_core_runs_two_jobs(self):
         for agent, kind in product(self.model.agents.values(), ("cores", "gpus")):
-            units = [unit for job in agent.running.values() for unit in getattr(job, kind)]
+            apart = agent.suspended if kind == "cores" else ()
+            jobs = (job for key, job in agent.running.items() if key not in apart)
+            units = [unit for job in jobs for unit in getattr(job, kind)]
             assert len(units) == len(set(units))
 
     def active(self, pick):

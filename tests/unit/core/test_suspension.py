@@ -252,3 +252,10 @@ def test_turns_go_on_after_a_restart_and_leave_out_a_job_that_was_suspended_by_h
     assert next_slice(model) == [second]
     resume(model, first)
     assert going(model) == [first] and next_slice(model) == [second]
+
+
+def test_more_jobs_than_the_queue_depth_get_their_first_turn_together(make_gang):
+    model = make_gang(cores=5, queue_depth=2)
+    jobs = model.submit_many(10)
+    model.settle()
+    assert [next_slice(model) for _ in range(2)] == [jobs[5:], jobs[:5]]

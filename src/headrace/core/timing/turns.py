@@ -11,6 +11,7 @@ does any job, so it starts only if its memory and GPUs fit beside those of the s
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Set
 from itertools import islice
 
@@ -24,7 +25,7 @@ from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.formats.jobid import JobID
 from headrace.model.job.suspension import BY_PREEMPTION, BY_TURN
-from headrace.model.resources.amount import CORES, Claim, add_to
+from headrace.model.resources.amount import CORES, Claim
 from headrace.sched.interface import Grant
 from headrace.sched.pauses import CoreId
 
@@ -56,8 +57,10 @@ class Turns:
         self._lengths = sorted({self._usual_slice if s is None else s for s in own} - {0.0})
         self._sliced: dict[int, Job] = {}  # those that have had resources
         self._dealt_in: list[float] = []  # which slice of each length
+        self._waiters: Waiters = {}  # for one step
+        self._still_offered: dict[int, Job] = {}
         self._timer_is_set = False
-        self.moved = self.tried = False  # in this step: whether a job got cores, and had a trial
+        self._moved = self.tried = False  # in this step: whether a job got cores, or had a trial
 
     def slice_of(self, job: Job) -> float:
         """0 if it takes no turns. One that has to keep a time could not if it did."""
@@ -72,20 +75,29 @@ class Turns:
             self._sliced[job.id] = job
 
     def forget(self, job: Job) -> None:
-        self._sliced.pop(job.id, None)
+        if self._sliced.pop(job.id, None):
+            self._still_offered.pop(job.id, None)
 
     @property
     def in_use(self) -> bool:
         return bool(self._sliced or self._suspensions.jobs or self._pauses.aside)
 
     def set_cores_aside(self) -> None:
-        self._set_aside(self.waiters())
+        self._waiters = self.waiters()
+        self._set_aside(self._waiters)
+
+    def end_step(self) -> bool:
+        """Returns whether a job has got cores, after which others may."""
+        moved, self._waiters = self._moved, {}
+        self._moved = self.tried = False
+        return moved
 
     def deal(self) -> None:
         now, waiting = self._ledger.now, self._suspensions.waiting()
+        offered, self._still_offered = self._still_offered, {}
         if not (waiting or (self._sliced and self._allocation.best())):
             return
-        offered = self._at_end_of_turn()
+        offered = self._at_end_of_turn() or offered
         self._await_end_of_slice()
         if offered:
             # With room for more than two, a queued job must get in between the others' turns.
@@ -94,6 +106,8 @@ class Turns:
         self._start_heads(offered, urgent_only=not offered)
         self._resume(waiting, offered)
         self._start_heads(offered)
+        if self._moved:  # the scheduler sees only so many queued jobs, and more in the next step
+            self._still_offered = offered
 
     def waiters(self) -> Waiters:
         by_core: Waiters = {}
@@ -110,18 +124,14 @@ class Turns:
 
     def aside_for(self, head: Job) -> Claim:
         """What is set aside, and may go to this queued job all the same."""
-        return _claim(self._pauses.aside - self._barred(head, self.waiters(), urgent_only=True))
+        return _claim(self._open_to(head, self._pauses.aside, urgent_only=True))
 
     def make_way(self, head: Job, victims: Collection[Job]) -> None:
         """Suspends preemptible jobs if, and only as far as, a more urgent one then starts."""
-        barred = self._barred(head, self.waiters(), urgent_only=True)
-        claims = [
-            _claim(self._pauses.aside - barred),
-            *(_claim(cores_of(j) - barred) for j in victims),
-        ]
-        if self._allocation.would_fit(head, claims, self._ledger.now):
+        cores = self._open_to(head, _cores_of_all(victims) | self._pauses.aside, urgent_only=True)
+        if self._allocation.would_fit(head, [_claim(cores)], self._ledger.now):
             note = f"it made way for the more urgent {JobID(head.id)}"
-            self._start_in_place_of(head, victims, barred, BY_PREEMPTION, note)
+            self._start_in_place_of(head, victims, cores, BY_PREEMPTION, note)
 
     def _at_end_of_turn(self) -> dict[int, Job]:
         """Once in each slice, the jobs that have run since before it, the longest first."""
@@ -151,21 +161,33 @@ class Turns:
         """Each goes on if its cores are free, or in use by jobs whose turn is over."""
         suspensions, pauses = self._suspensions, self._pauses
         users = {core: job for job in offered.values() for core in cores_of(job)}
+        left_over: set[CoreId] = set()
         for job in jobs:
             if not (job.current.suspension and self._registry.up >= job.current.on_rank.keys()):
                 continue
             cores = cores_of(job)
-            busy = cores - pauses.aside - pauses.free_among(cores)
+            busy = cores - pauses.aside
+            busy -= pauses.free_among(busy)
             in_the_way = {other.id: other for core in busy if (other := users.get(core))}
             if not (busy <= users.keys() and self._may_displace(job, in_the_way, offered)):
                 continue
             for key in sorted(in_the_way):
                 suspensions.pause(other := offered.pop(key))
-                suspensions.suspend(other, BY_TURN, f"it gave its turn to {JobID(job.id)}")
-            pauses.set_aside(pauses.aside - cores)
+                self._suspend(other, BY_TURN, f"it gave its turn to {JobID(job.id)}")
+                left_over |= cores_of(other) - cores
+            if not cores.isdisjoint(pauses.aside):
+                pauses.set_aside(pauses.aside - cores)
+            for core in cores:
+                self._waiters[core].remove(job)
             suspensions.resume(job)
-            self.moved = True
-        self.set_cores_aside()
+            self._moved = True
+        if left_over:
+            self._set_aside(left_over | pauses.aside)
+
+    def _suspend(self, job: Job, by: str, note: str) -> None:
+        self._suspensions.suspend(job, by, note)
+        for core in cores_of(job):
+            self._waiters.setdefault(core, []).append(job)
 
     def _may_displace(self, job: Job, others: dict[int, Job], offered: dict[int, Job]) -> bool:
         return all(
@@ -189,65 +211,67 @@ class Turns:
                 passed.add(best.id)
 
     def _start_head(self, head: Job, offered: dict[int, Job], urgent_only: bool) -> bool:
-        barred = self._barred(head, self.waiters(), urgent_only)
-        others = offered.values() if self.slice_of(head) else ()
-        gains = {
-            job: gain
-            for job in others
-            if self._suspensions.is_ready(job) and (gain := _claim(cores_of(job) - barred))
-        }
-        claims = [_claim(self._pauses.aside - barred), *gains.values()]
+        """In the place of as few of the offered jobs, taken in order, as will do."""
+        aside = self._open_to(head, self._pauses.aside, urgent_only)
+        others = filter(self._suspensions.is_ready, offered.values() if self.slice_of(head) else ())
+        gains = ((job, self._open_to(head, cores_of(job), urgent_only)) for job in others)
+        useful = (pair for pair in gains if pair[1])
+        seen: list[tuple[Job, set[CoreId]]] = []
+
+        def cores_with(count: int) -> set[CoreId]:
+            return aside.union(*(cores for _, cores in seen[:count]))
 
         def suffice(count: int) -> bool:
-            return self._allocation.would_fit(head, claims[: count + 1], self._ledger.now)
+            claim = _claim(cores_with(count))
+            return bool(claim) and self._allocation.would_fit(head, [claim], self._ledger.now)
 
-        if not (any(claims) and suffice(len(gains))):
-            return False
-        victims = list(islice(gains, bisect_left(range(len(gains)), True, key=suffice)))
-        note = f"it gave its turn to {JobID(head.id)}"
-        started = self._start_in_place_of(head, victims, barred, BY_TURN, note)
+        while not suffice(len(seen)):  # most jobs need one or two, however many there are
+            if not (more := list(islice(useful, len(seen) + 1))):
+                return False
+            seen += more
+        count = bisect_left(range(len(seen)), True, key=suffice)
+        victims, note = [job for job, _ in seen[:count]], f"it gave its turn to {JobID(head.id)}"
+        started = self._start_in_place_of(head, victims, cores_with(count), BY_TURN, note)
         for job in victims:
             if job.current.suspension:
                 del offered[job.id]
         return started
 
-    def _barred(self, head: Job, waiters: Waiters, urgent_only: bool) -> set[CoreId]:
-        """The cores that the waiting jobs do not let a queued one have."""
-        sliced = bool(self.slice_of(head))
+    def _open_to(self, head: Job, cores: Iterable[CoreId], urgent_only: bool) -> set[CoreId]:
+        """Those of these cores that the jobs which wait for them let a queued job have."""
+        sliced, aside = bool(self.slice_of(head)), self._pauses.aside
 
-        def allows(job: Job) -> bool:
-            takes_turns = sliced and job.id in self._sliced and not urgent_only
-            return takes_turns or _outranks(head, job)
+        def is_open(core: CoreId) -> bool:
+            jobs = self._waiters.get(core, ())
+            takers = [job for job in jobs if sliced and job.id in self._sliced]
+            if len(takers) + (core not in aside) >= self.depth:
+                return False
+            return all(_outranks(head, job) or (job in takers and not urgent_only) for job in jobs)
 
-        most = self.depth - 1 if sliced else math.inf  # beside the one that runs there
-        aside = self._pauses.aside
-        return {
-            core
-            for core, jobs in waiters.items()
-            if not all(map(allows, jobs))
-            or sum(job.id in self._sliced for job in jobs) + (core not in aside) > most
-        }
+        return set(filter(is_open, cores))
 
     def _start_in_place_of(
-        self, head: Job, victims: Collection[Job], barred: Set[CoreId], by: str, note: str
+        self, head: Job, victims: Collection[Job], cores: Set[CoreId], by: str, note: str
     ) -> bool:
-        """Victims whose cores it does not take notice nothing."""
-        suspensions, pauses = self._suspensions, self._pauses
+        """It may have these cores, and any free ones. A victim that keeps all its own goes on."""
+        suspensions, pauses, theirs = self._suspensions, self._pauses, _cores_of_all(victims)
+        wanted = set(pauses.aside)
         for job in victims:
             suspensions.pause(job)
-        self._set_aside(barred)
+        self._set_aside((wanted | theirs) - cores)
         grant = self._allocation.start_now(head, self._ledger.now)
-        pauses.set_aside(frozenset())
+        pauses.set_aside(pauses.aside - theirs)
         for job in victims:
-            if pauses.free_among(cores := cores_of(job)) == cores:
+            if pauses.free_among(own := cores_of(job)) == own:
                 suspensions.unpause(job)
             else:
-                suspensions.suspend(job, by, note)
-        self.set_cores_aside()
+                self._suspend(job, by, note)
+                wanted |= own
+        self._set_aside(wanted)
         if grant:
             self._take_answers([(head, grant)])
         started = bool(grant) or self._allocation.is_awaited(head)
-        self.moved, self.tried = self.moved or started, True
+        self._moved, self.tried = self._moved or started, True
         return started
 
     def _set_aside(self, cores: Iterable[CoreId]) -> None:
@@ -263,8 +287,10 @@ def _outranks(job: Job, other: Job) -> bool:
     return (job.priority or 0) > (other.priority or 0)
 
 
+def _cores_of_all(jobs: Iterable[Job]) -> set[CoreId]:
+    return {core for job in jobs for core in cores_of(job)}
+
+
 def _claim(cores: Iterable[CoreId]) -> Claim:
-    claim: Claim = {}
-    for rank, _ in cores:
-        add_to(claim, {rank: CORES.one})
-    return claim
+    counts = Counter(rank for rank, _ in cores)
+    return {rank: CORES.one * count for rank, count in counts.items()}
