@@ -67,7 +67,7 @@ class Prefetch:
             for job_id in ids:
                 self._remember(stream, self._ledger.jobs[job_id])
             for job in self._execution.jobs_on(rank):
-                if len(job.current.shards) == 1:
+                if len(job.current.shards) == 1 and not job.current.suspension:
                     self.add_holder(stream, job)
 
     # Queries
