@@ -50,6 +50,7 @@ class Scenario:
             names = [f"{rack}{site}" for site in range(sites) for rack in self.racks]
             groups = levels_of((rank, {"rack": name}) for rank, name in enumerate(names))
             self.settings["config"]["resources"] = {"groups": groups}
+        self.settings["config"].setdefault("resources", {})["gpu-memory"] = "10G"
 
     def __str__(self):
         return str(vars(self))

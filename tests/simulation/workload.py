@@ -62,7 +62,8 @@ def _alternatives(world, options, habits):
 
 
 def _gpu(world, scenario):
-    return {"gpus_per_task": world.random.choice([1, 0.5, 0.3])} if scenario.gpus else {}
+    sizes = [{"gpus_per_task": 1}, {"gpus_per_task": 0.5}, {"gpu_mem": "3G"}]
+    return world.random.choice(sizes) if scenario.gpus else {}
 
 
 def _size(world, scenario):

@@ -59,6 +59,8 @@ def make_site(make_model):
         ({"copies": 5}, {"cpu": 2}),
         ({"copies": 3, "cores_per_task": 3}, {"cpu": 3}),
         ({"copies": 3, "gpus_per_task": 1}, {"gpu": 2}),
+        ({"copies": 4, "gpus_per_task": 0.5}, {"gpu": 1}),
+        ({"copies": 3, "gpus_per_task": 0.7}, {"gpu": 2}),
         ({"copies": 25}, {"cpu": 4, "big": 2}),
         ({"copies": 999}, {"cpu": 4, "big": 3}),
         ({"cores_per_task": 6}, {"big": 1}),
