@@ -236,7 +236,7 @@ class Core:
             if turns.tried:  # or one that failed would leave the scheduler with news for ever
                 self._take_answers(self.allocation.answers(now, least_priority))
             self._joining.join_split_jobs()
-        self.resizing.restart_grown()
+        self.resizing.follow_prologs()
         # Prefetch takes the head of a queue to be next, which a site's own policy may not.
         in_order = self.policy.name in BUILT_IN and not self.scheduler.fault
         wanted = self.scheduling and self.prefetching and not self._execution.has_scripts

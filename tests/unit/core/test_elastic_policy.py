@@ -4,27 +4,7 @@ import pytest
 
 from headrace.model.job.states import RUN, SCHED, Result
 
-from support.model import START
-
-
-def malleable(model, ntasks, **elastic):
-    table = {"malleable": True, "on-resize": "tasks", **elastic}
-    return model.submit(ntasks=ntasks, system={"elastic": table})
-
-
-def size(model, job_id):
-    return sum(len(node.cores) for node in model.job(job_id).current.holding.nodes)
-
-
-def pass_time(model, seconds):
-    model.tick(seconds)
-    model.settle()
-
-
-def timed(model, ntasks, duration, **timing):
-    times = {key.replace("_", "-"): value for key, value in timing.items()}
-    times = {k: v if isinstance(v, str) else START + v for k, v in times.items()}
-    return model.start(ntasks=ntasks, system={"duration": duration, "timing": times})
+from support.elastic import malleable, pass_time, size, timed
 
 
 def test_what_is_spare_is_shared_by_weight(make_model):

@@ -13,12 +13,14 @@ from dataclasses import replace
 from headrace.core.elastic.sizes import (
     Unit,
     beyond_minimum,
+    excess_over_allowed,
     growth_shape,
     leaving_cores,
     shard_plan,
     units_of,
 )
 from headrace.core.execution.attempts import Execution
+from headrace.core.execution.retries import UNCONFIRMED
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
@@ -55,7 +57,9 @@ class Resizing:
         self._release = execution.release
         self._allocation = allocation
         self._queues = queues
-        self._to_restart: dict[int, Job] = {}  # once their prologs have ended
+        # What is due once a job's prologs have ended.
+        self._to_restart: dict[int, Job] = {}
+        self._to_shed: dict[int, Job] = {}  # the nodes on which one has failed
 
     def restore(self, job: Job) -> None:
         attempt = job.current
@@ -65,6 +69,8 @@ class Resizing:
             self._await_confirmation(job)
         if attempt.resources is not attempt.first and job.template.elasticity.mode == "restart":
             self._to_restart[job.id] = job
+        if any(shard.prolog_failed for shard in attempt.shards.values()):
+            self._to_shed[job.id] = job
 
     def grow(
         self, job: Job, count: int, by: str, shape: str | None = None, same_nodes: bool = False
@@ -107,20 +113,22 @@ class Resizing:
         return self.take_back(job, chosen, by, confirmed)
 
     def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:
-        attempt, leaving = job.current, leaving_cores(units)
-        self._release.lapse(job, _REPLACED)
+        """If a shrink is under way, as when a node is lost, this one includes it."""
+        attempt, leaving, count = job.current, leaving_cores(units), len(units)
+        if earlier := attempt.resizing.shrinking:
+            leaving += ([key, len(attempt.shards[key].share.cores)] for key in attempt.leaving)
+            count, confirmed = count + earlier.count, earlier.confirmed
+        self._release.lapse(job, MERGED if earlier else _REPLACED)
         shards = [(attempt.shards[key], cores) for key, cores in leaving]
         shares = [split_share(shard.share, cores)[1] for shard, cores in shards]
         tasks = (shard.first_task + n for shard, _ in shards for n in range(shard.tasks))
         request, part = _next_request(job), ResourceSet.of(shares)
         ending = idset.encode(tasks) if job.template.starts_tasks else None
         self._ledger.post(
-            job, events.ShrinkRequest(request, by, len(units), part, leaving, ending, confirmed)
+            job, events.ShrinkRequest(request, by, count, part, leaving, ending, confirmed)
         )
-        if job.template.elasticity.mode == "restart":
-            self._lifecycle.fail_attempt(
-                job, RESIZE, f"it shrinks by {plural(len(units), _noun(job))}"
-            )
+        if job.template.elasticity.mode == "restart" and not attempt.outcome.failure:
+            self._lifecycle.fail_attempt(job, RESIZE, f"it shrinks by {plural(count, _noun(job))}")
         self._await_confirmation(job)
         self._carry_out_shrink(job)
         return request
@@ -158,10 +166,19 @@ class Resizing:
         self._ledger.post(job, events.GrowRequest(_next_request(job), MANAGER, count))
         self.granted(job, shape, fragment)
 
-    def restart_grown(self) -> None:
+    def follow_prologs(self) -> None:
+        """Sheds the nodes whose prologs failed, and restarts the jobs that have grown."""
+        for job in list(self._to_shed.values()):
+            if job.state is not RUN or not job.current.scripts.in_prolog:
+                del self._to_shed[job.id]
+                if _goes_on(job):
+                    shards = job.current.shards.values()
+                    failed = {shard.share.rank for shard in shards if shard.prolog_failed}
+                    self._shed(job, failed, "failed prolog")
         for job in list(self._to_restart.values()):
             attempt = job.current
             due = job.state is RUN and attempt.resources is not attempt.first
+            due = due and not attempt.outcome.failure
             if not (due and attempt.scripts.in_prolog):
                 del self._to_restart[job.id]
             if due and not attempt.scripts.in_prolog:
@@ -172,15 +189,36 @@ class Resizing:
     def absorb_loss(self, job: Job, rank: int) -> bool:
         """Shrinks by a lost node, and returns True, if the job can go on without it."""
         attempt = job.current
-        if job.state is not RUN or attempt.outcome.failure:
+        if not _goes_on(job):
             return False
-        if attempt.resizing.shrinking:
-            return all(attempt.shards[shard].leaving for shard in attempt.on_rank[rank])
+        if all(shard.leaving for shard in attempt.shards_on(rank)):
+            return True
         if not job.template.elasticity.malleable or rank in _ranks_of_minimum(job):
             return False
-        if units := [unit for unit in units_of(job) if unit.rank == rank]:
-            self.take_back(job, units, "lost node", confirmed=True)
+        self._shed(job, {rank}, "lost node")
         return True
+
+    def absorb_failed_prolog(self, job: Job, shard: int) -> bool:
+        """Returns True if the job will go on without the node, which is a loan or a growth."""
+        attempt, template = job.current, job.template
+        is_loan = attempt.minimum and attempt.rank_of(shard) not in _ranks_of_minimum(job)
+        if not (_goes_on(job) and (is_loan or shard < 0)):
+            return False
+        if attempt.started_count or template.starts_tasks or template.elasticity.mode == "restart":
+            self._to_shed[job.id] = job
+        else:  # its tasks are laid out over that node too, so it has to start anew
+            self._lifecycle.fail_attempt(job, RESIZE, "it shrinks by a node whose prolog failed")
+        return True
+
+    def _shed(self, job: Job, ranks: set[int], cause: str) -> None:
+        """Nothing runs on those nodes, so the job has nothing to confirm."""
+        units = units_of(job)
+        if not (gone := [unit for unit in units if unit.rank in ranks]):
+            return
+        if job.template.elasticity.malleable and not _shrinks_itself(job):
+            others = [unit for unit in beyond_minimum(job, units) if unit.rank not in ranks]
+            gone += others[: excess_over_allowed(job, len(units) - len(gone))]
+        self.take_back(job, gone, cause, confirmed=True)
 
     def is_steady(self, job: Job) -> bool:
         """Whether it runs, with no shrink, prolog, restart or suspension under way."""
@@ -188,7 +226,8 @@ class Resizing:
         if job.state is not RUN or attempt is None or attempt.outcome.failure or attempt.tasks_gone:
             return False
         held_up = attempt.resizing.shrinking or attempt.suspension
-        return not (held_up or attempt.scripts.in_prolog or job.id in self._to_restart)
+        due = job.id in self._to_restart or job.id in self._to_shed
+        return not (held_up or attempt.scripts.in_prolog or due)
 
     def _carry_out_shrink(self, job: Job) -> None:
         live = [key for key in self._release.dismissed(job) if job.current.shards[key].is_live]
@@ -204,9 +243,11 @@ class Resizing:
         def expire() -> None:
             if attempt.resizing.request is resize and not resize.confirmed and job.state is RUN:
                 note = f"it did not confirm a shrink within {duration.encode(grace)}"
-                self._lifecycle.raise_exception(
-                    job, RESIZE, f"{note} (`job shrink self --confirm`)"
-                )
+                note += " (`job shrink self --confirm`)"
+                if attempt.tries > job.template.retry.times:
+                    self._lifecycle.raise_exception(job, RESIZE, note)
+                else:  # an attempt that ends for a resize would be repeated for free, and for ever
+                    self._lifecycle.fail_attempt(job, UNCONFIRMED, note)
 
         self._ledger.timers.span_until(min(resize.timestamp, self._ledger.now) + grace, expire)
 
@@ -242,6 +283,13 @@ class Resizing:
         allowed = job.shape.parts[0].size
         if job.template.elasticity.malleable and allowed.largest_within(size) != size:
             raise RefusedError(f"{plural(size, _noun(job))} is not among the job's allowed sizes")
+
+
+def _goes_on(job: Job) -> bool:
+    """Whether it runs, or is only being restarted at another size."""
+    if job.state is not RUN or not (failure := job.current.outcome.failure):
+        return job.state is RUN
+    return failure.type == RESIZE and job.template.elasticity.mode == "restart"
 
 
 def _ranks_of_minimum(job: Job) -> set[int]:

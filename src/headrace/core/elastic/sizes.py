@@ -58,6 +58,11 @@ def beyond_minimum(job: Job, units: list[Unit]) -> list[Unit]:
     return beyond[::-1]
 
 
+def excess_over_allowed(job: Job, size: int) -> int:
+    """How many units more must go for a malleable job of that size to have one that it allows."""
+    return size - (job.shape.parts[0].size.largest_within(size) or size)
+
+
 def leaving_cores(units: Iterable[Unit]) -> list[list[int]]:
     cores: Counter[int] = Counter()
     for unit in units:

@@ -45,8 +45,7 @@ class Dispatch:
         due = [
             key
             for key in (attempt.live if attempt.started_count else [attempt.first_shard])
-            if not (attempt.shards[key].started or attempt.shards[key].leaving)
-            and rank in (None, attempt.rank_of(key))
+            if attempt.shards[key].awaits_launch and rank in (None, attempt.rank_of(key))
         ]
         if due:
             orders = [(attempt.rank_of(key), launch) for key, launch in self._launches(job, due)]

@@ -10,8 +10,9 @@ from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 
 # The status if no node reported one. A lost node's next agent kills the tasks that it finds.
 LOST_STATUS = (128 + SIGKILL) << 8
+UNCONFIRMED = "unconfirmed"  # the program let the grace for a shrink go by
 # Retried whatever the exit code. "output" is from an --on-output rule that asks for a retry.
-_ALWAYS_RETRIED = ("prolog", "output", ALLOCATION_END)
+_ALWAYS_RETRIED = ("prolog", "output", UNCONFIRMED, ALLOCATION_END)
 # The tasks are told to checkpoint and end, and get the job's grace for that.
 INTERRUPTIONS = (PREEMPT, RESIZE, ALLOCATION_END)
 # An attempt that fails for one of these reasons may be repeated without using up a retry.

@@ -219,7 +219,8 @@ class Nodes:
                 attempt.rank_of(shard),
                 f"the {report.kind} of job {JobID(job.id)} {report.note}",
             )
-        if report.status and not (is_epilog or attempt.tasks_gone):
+        fails = report.status and not (is_epilog or attempt.tasks_gone)
+        if fails and not self._resizing.absorb_failed_prolog(job, shard):
             note = f"the prolog on {_named(attempt.shards[shard].share)} {report.note}"
             self._lifecycle.fail_attempt(job, "prolog", note, report.timestamp)
         self._execution.script_ended(job, shard, report)

@@ -269,7 +269,8 @@ class Attempt:
         self._resized(event.timestamp)
 
     def on_shrink(self, event: events.Shrink) -> None:
-        self._release(leaving := self.leaving, event)
+        # Those of a lost node have been released already.
+        self._release(leaving := [key for key in self.shards if self.shards[key].leaving], event)
         for key in leaving:
             self.started_count -= self.shards.pop(key).started
         self._resized(event.timestamp)
@@ -294,7 +295,7 @@ class Attempt:
             self._advance(key, shard, EXITED)
         elif isinstance(event, exec_events.PrologDone):
             scripts.prolog_status = max(scripts.prolog_status, event.status)
-            shard.prolog_done = True
+            shard.prolog_done, shard.prolog_failed = True, bool(event.status)
         elif isinstance(event, exec_events.EpilogBegun):
             shard.epilog_began = event.timestamp
             self._advance(key, shard, EPILOG)

@@ -47,6 +47,7 @@ class Shard:
     leaving: bool = False  # a shrink has asked for it
     # What it has been through, which a later phase would not show.
     prolog_done: bool = False
+    prolog_failed: bool = False
     started: bool = False
     status: int | None = None  # the wait status of its tasks; stays None if the node is lost
     without_mpi: bool = False  # its tasks ended and never spoke PMI
@@ -58,6 +59,10 @@ class Shard:
     def is_live(self) -> bool:
         """Whether it has tasks, or may still get them."""
         return self.phase < EXITED
+
+    @property
+    def awaits_launch(self) -> bool:
+        return not (self.started or self.leaving or self.prolog_failed)
 
     @property
     def holds_resources(self) -> bool:
