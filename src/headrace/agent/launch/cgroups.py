@@ -6,47 +6,57 @@ It also says where a job can be frozen.
 import contextlib
 import logging
 import os
+import re
 import subprocess
 from pathlib import Path
 
+from headrace.agent.launch.entrance import Entrance
+from headrace.agent.launch.invocation import CAN_NAME_CGROUP
 from headrace.system.machine import own_cgroups
 
 _DELEGATION_MARKS = ("user.delegate", "trusted.delegate")  # as systemd 251 and later set them
 _SYSTEMCTL_SECONDS = 5
+_OOM_KILLS = re.compile(rb"^oom_kill [1-9]", re.MULTILINE)
+# Until its exec a task shares the agent's memory, so it must not run out of its own before that.
+_LEAST_TO_BE_BORN_IN = 8 << 20
+_SPARES_VISITORS = 5, 3  # an older kernel's OOM killer may pick a thread whose process is outside
 
 log = logging.getLogger(__name__)
 
 
 class MemoryGroup:
-    def __init__(self, path: Path, unified: bool, limit: int) -> None:
-        path.mkdir(0o755, exist_ok=True)
-        self._path = path
-        self._counters = path / ("memory.events" if unified else "memory.oom_control")
-        self.procs = str(path / "cgroup.procs")
+    """Its paths are text, since `pathlib` would cost more than the kernel's part."""
+
+    def __init__(self, entrance: Entrance, unified: bool, limit: int) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(entrance.cgroup, 0o755)
+        self.entrance = entrance
+        self._path = entrance.cgroup
         self._unified, self._limit = unified, 2**63
         self.set_limit(limit)
 
     def set_limit(self, limit: int) -> None:
         path, unified = self._path, self._unified
-        writes = [(path / ("memory.max" if unified else "memory.limit_in_bytes"), limit)]
+        writes = [(f"{path}/memory.{'max' if unified else 'limit_in_bytes'}", limit)]
         # Limit swap too, where the kernel counts it, or the job would crawl instead of failing.
-        swap = path / ("memory.swap.max" if unified else "memory.memsw.limit_in_bytes")
-        if swap.exists():
+        swap = f"{path}/memory.{'swap.max' if unified else 'memsw.limit_in_bytes'}"
+        if os.access(swap, os.F_OK):
             writes.append((swap, 0 if unified else limit))
         # In version 1, the limit with swap may never be the lower of the two.
-        for file, value in reversed(writes) if limit > self._limit else writes:
-            file.write_text(str(value))
+        for name, value in reversed(writes) if limit > self._limit else writes:
+            with open(name, "wb", buffering=0) as file:
+                file.write(b"%d" % value)
         self._limit = limit
 
     def ran_out(self) -> bool:
-        with contextlib.suppress(OSError):
-            counters = dict(line.split() for line in self._counters.read_text().splitlines())
-            return counters.get("oom_kill", "0") != "0"
+        name = f"{self._path}/memory.{'events' if self._unified else 'oom_control'}"
+        with contextlib.suppress(OSError), open(name, "rb", buffering=0) as counters:
+            return bool(_OOM_KILLS.search(counters.read(4096)))
         return False
 
     def remove(self) -> None:
         with contextlib.suppress(OSError):
-            self._path.rmdir()
+            os.rmdir(self._path)
 
 
 class Cgroups:
@@ -59,6 +69,7 @@ class Cgroups:
         except OSError as error:
             log.warning("memory is only counted, since %s cannot be used: %s", self._base, error)
             self._base = None
+        self._way_back = _way_back() if self._base and not self._unified else ""
 
     @property
     def enforced(self) -> bool:
@@ -67,7 +78,10 @@ class Cgroups:
     def limit(self, name: str, memory: int) -> MemoryGroup | None:
         if not (self._base and memory):
             return None
-        return MemoryGroup(self._base / f"job.{name}", self._unified, memory)
+        entrance = Entrance(path := f"{self._base}/job.{name}")
+        if memory >= _LEAST_TO_BE_BORN_IN:
+            entrance = Entrance(path, self._way_back, self._unified and CAN_NAME_CGROUP)
+        return MemoryGroup(entrance, self._unified, memory)
 
     def freezer(self, name: str) -> Path | None:
         """Where version 2 limits the job's memory, it is that very cgroup."""
@@ -118,6 +132,14 @@ def _own_freezer() -> Path | None:
     """A job that moves to a cgroup below the agent's own stays within all the limits of that."""
     usable = (own for own in own_cgroups("freezer") if os.access(own / "cgroup.procs", os.W_OK))
     return next((own for own in usable if os.access(own, os.W_OK)), None)
+
+
+def _way_back() -> str:
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < _SPARES_VISITORS:
+        return ""
+    return next(
+        (str(own) for own in own_cgroups("memory") if os.access(own / "tasks", os.W_OK)), ""
+    )
 
 
 def _delegated() -> Path | None:

@@ -96,7 +96,8 @@ class Interpreter:
         """The pid of the task, which leads a session of its own, or 0 if it has not started."""
         cpus = sorted(task.cpus or self._node.all_cpus)
         variables = list(map(b"=".join, task.invocation.own.items()))
-        message = forks.Fork(task.directory, to_bytes(task.cgroup or ""), cpus, variables).encode()
+        procs = to_bytes(task.cgroup.procs if task.cgroup else "")
+        message = forks.Fork(task.directory, procs, cpus, variables).encode()
         if len(message) > forks.MOST_FORK_BYTES:
             return 0
         try:

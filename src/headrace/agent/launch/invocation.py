@@ -14,6 +14,7 @@ from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80  # the same in glibc and musl
+_SETCGROUP = 0x100
 _CLONE_FS = 0x200
 _OPAQUE_BYTES = 1024  # more than any of the library's structures takes
 # A script that the agent has just written stays open for a moment in a child of another thread.
@@ -28,6 +29,7 @@ _signal, _sigprocmask = _libc.signal, _libc.sigprocmask
 _execve = ctypes.CDLL(None, use_errno=True).execve
 
 CAN_CHANGE_DIRECTORY = hasattr(_libc, "posix_spawn_file_actions_addchdir_np")  # glibc 2.29
+CAN_NAME_CGROUP = hasattr(_libc, "posix_spawnattr_setcgroup_np")  # glibc 2.39
 
 
 class Environment:
@@ -69,18 +71,23 @@ class Invocation:
     def search_path(self) -> bytes:
         return self.own.get(b"PATH", self.shared.variables.get(b"PATH", _DEFAULT_PATH))
 
-    def start(self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"") -> int:
-        """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on."""
-        pid, steps = ctypes.c_int(), _steps(descriptors, directory)
+    def start(
+        self, path: bytes, descriptors: tuple[int, ...], directory: bytes = b"", cgroup: int = -1
+    ) -> int:
+        """Returns the pid of a process that leads a session, with these as 0, 1, 2 and so on.
+
+        `cgroup` is the open directory of one of version 2.
+        """
+        pid, steps, attributes = ctypes.c_int(), _steps(descriptors, directory), _attributes(cgroup)
         for pause in _PAUSES_WHILE_BUSY:
             code = _libc.posix_spawn(
-                ctypes.byref(pid), path, steps.actions, _attributes(), self._argv, self._envp
+                ctypes.byref(pid), path, steps.actions, attributes, self._argv, self._envp
             )
             if code != errno.ETXTBSY:
                 break
             time.sleep(pause)
         if code == errno.ENOEXEC and path != _SHELL:
-            return self._by_the_shell(path).start(_SHELL, descriptors, directory)
+            return self._by_the_shell(path).start(_SHELL, descriptors, directory, cgroup)
         if code:
             raise _exec_error(code)
         return pid.value
@@ -150,15 +157,19 @@ class _Steps:
 _steps = lru_cache(maxsize=256)(_Steps)  # the same few descriptor numbers recur
 
 
-@cache
-def _attributes() -> object:
+@lru_cache(maxsize=256)
+def _attributes(cgroup: int) -> object:
     """Signals that Python or `nohup` ignores would otherwise be ignored by a task too."""
     attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
     every_signal = b"\xff" * _OPAQUE_BYTES
     _check(_libc.posix_spawnattr_init(attributes))
     _check(_libc.posix_spawnattr_setsigmask(attributes, _NO_SIGNAL))
     _check(_libc.posix_spawnattr_setsigdefault(attributes, every_signal))
-    _check(_libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID))
+    flags = _SETSIGDEF | _SETSIGMASK | _SETSID
+    if cgroup >= 0:
+        _check(_libc.posix_spawnattr_setcgroup_np(attributes, cgroup))
+        flags |= _SETCGROUP
+    _check(_libc.posix_spawnattr_setflags(attributes, flags))
     return attributes
 
 

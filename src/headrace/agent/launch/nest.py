@@ -15,6 +15,7 @@ import socket
 from collections.abc import Callable
 
 from headrace.agent.launch.account import OWN, Account
+from headrace.agent.launch.entrance import Entrance
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.spawn import Spawn, spawn
 from headrace.agent.launch.tmpdirs import TmpDirs
@@ -67,7 +68,7 @@ class Nest:
             self.is_wanted = True
             self._on_wanted()
 
-    def open(self, cgroup: str | None) -> str:
+    def open(self, cgroup: Entrance | None) -> str:
         """Returns why the leader has not started, if it has not."""
         try:
             self._start_leader(cgroup)
@@ -76,7 +77,7 @@ class Nest:
             return f"its instance on {self._placement.node.host} cannot start: {error.strerror}"
         return ""
 
-    def _start_leader(self, cgroup: str | None) -> None:
+    def _start_leader(self, cgroup: Entrance | None) -> None:
         """It touches none of the job's paths, so the loop can do this itself."""
         placement, own_cpus = self._placement, self._placement.node.all_cpus
         invocation = placement.invocation_of_leader()

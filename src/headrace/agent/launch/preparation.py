@@ -10,6 +10,7 @@ import time
 from headrace.agent.io.stdio import Stdio
 from headrace.agent.launch.account import OWN, Account, Guest
 from headrace.agent.launch.cgroups import MemoryGroup
+from headrace.agent.launch.entrance import Entrance
 from headrace.agent.launch.nest import Nest
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.starter import Starter, StartError, TaskPlan
@@ -57,8 +58,8 @@ class Preparation:
         return Starter(self._placement, self.account, self.cgroup, plans)
 
     @property
-    def cgroup(self) -> str | None:
-        return self.memory.procs if self.memory else None
+    def cgroup(self) -> Entrance | None:
+        return self.memory.entrance if self.memory else None
 
     def missing_file(self, work: Work) -> str:
         for path in self._placement.program.made_files:

@@ -1,8 +1,8 @@
 """Starts a task. No program of ours runs between the agent and it.
 
-Most tasks start by `posix_spawn`, which copies no memory. They inherit the CPU binding, the umask
-and the limits, so the calling thread takes those on. A task that needs more is set up by a forked
-child, which then execs. Several worker threads may be in here at once.
+Most tasks start by `posix_spawn`, which copies no memory. They inherit the CPU binding, the umask,
+the limits and the cgroup, so the calling thread takes those on. A task that needs more is set up by
+a forked child, which then execs. Several worker threads may be in here at once.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, NoReturn
 
+from headrace.agent.launch.entrance import Entrance, visiting
 from headrace.agent.launch.inheritance import AS_THE_AGENT, LOAN, Inheritance, own_umask
 from headrace.agent.launch.invocation import (
     CAN_CHANGE_DIRECTORY,
@@ -49,12 +50,16 @@ class Spawn(NamedTuple):
     directory: bytes = b""
     inheritance: Inheritance = AS_THE_AGENT
     cpus: frozenset[int] | None = None
-    cgroup: str | None = None  # the path of its cgroup.procs
+    cgroup: Entrance | None = None
     credentials: Credentials | None = None
     has_terminal: bool = False
 
     def needs_fork(self) -> bool:
-        if self.cgroup or self.credentials or self.has_terminal or not can_spawn():
+        if self.credentials or self.has_terminal or not can_spawn():
+            return True
+        if self.cgroup and not (
+            self.cgroup.by_clone or (self.cgroup.way_back and _THREAD.may_visit)
+        ):
             return True
         inheritance = self.inheritance
         if not _DESCRIPTORS.leave_room(max(self.descriptors), inheritance.descriptors):
@@ -83,6 +88,7 @@ class _Descriptors:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.id = threading.get_native_id()
+        self.may_visit = self.id != os.getpid()  # the main thread would take the memory along
         self.cpus: Collection[int] = ()
 
     @cached_property
@@ -117,7 +123,9 @@ def spawn(task: Spawn, own_cpus: Collection[int] = (), stays_bound: bool = True)
     """Returns the pid of the task, which leads a session of its own. The thread takes its CPUs."""
     _bind_thread(task.cpus or own_cpus)
     try:
-        return _spawn(task)
+        if task.needs_fork():
+            return _fork(task)
+        return _spawn_within(task.cgroup, task) if task.cgroup else _spawn(task) or _fork(task)
     finally:
         if not stays_bound:
             _bind_thread(own_cpus)
@@ -129,10 +137,27 @@ def _bind_thread(cpus: Collection[int]) -> None:
         _THREAD.cpus = cpus
 
 
-def _spawn(task: Spawn) -> int:
+def _spawn_within(entrance: Entrance, task: Spawn) -> int:
+    """Whatever is refused is left to a forked child, which can tell which step is at fault."""
+    pid = 0
+    with contextlib.suppress(OSError):
+        if entrance.by_clone:
+            directory = os.open(entrance.cgroup, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                pid = _spawn(task, directory)
+            finally:
+                os.close(directory)
+        else:
+            with entrance.doors() as doors, visiting(doors):
+                pid = _spawn(task)
+    return pid or _fork(task)
+
+
+def _spawn(task: Spawn, cgroup: int = -1) -> int:
+    """0 if the process has other limits on loan."""
     thread_id = _THREAD.id
-    if task.needs_fork() or not LOAN.join(thread_id, task.inheritance):
-        return _fork(task)
+    if not LOAN.join(thread_id, task.inheritance):
+        return 0
     enters, umask = task.directory and not CAN_CHANGE_DIRECTORY, task.inheritance.umask
     try:
         if umask is not None:
@@ -140,7 +165,8 @@ def _spawn(task: Spawn) -> int:
         if enters:
             os.chdir(task.directory)
         _spawning.add(thread_id)
-        return task.invocation.start(task.path, task.descriptors, b"" if enters else task.directory)
+        directory = b"" if enters else task.directory
+        return task.invocation.start(task.path, task.descriptors, directory, cgroup)
     finally:
         _spawning.discard(thread_id)
         LOAN.leave(thread_id)
@@ -224,7 +250,7 @@ def _become(task: Spawn, handled: Iterable[int]) -> NoReturn:
         _detach(task.descriptors, handled)
         if task.cgroup:
             step = "cannot limit its memory: "
-            os.write(os.open(task.cgroup, os.O_WRONLY), b"0")
+            os.write(os.open(task.cgroup.procs, os.O_WRONLY), b"0")
         step = "cannot set it up: "
         if task.has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)

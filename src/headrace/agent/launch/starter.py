@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from headrace.agent.io.stdio import File, Streams
 from headrace.agent.launch.account import Account
+from headrace.agent.launch.entrance import Entrance
 from headrace.agent.launch.fifos import await_writer, open_for_reader
 from headrace.agent.launch.interpreters import Interpreter
 from headrace.agent.launch.invocation import Invocation
@@ -34,7 +35,7 @@ class TaskPlan(NamedTuple):
 
 class Starter:
     def __init__(
-        self, placement: Placement, account: Account, cgroup: str | None, plans: list[TaskPlan]
+        self, placement: Placement, account: Account, cgroup: Entrance | None, plans: list[TaskPlan]
     ) -> None:
         self._placement = placement
         self._account = account
