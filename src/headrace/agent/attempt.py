@@ -121,7 +121,7 @@ class Attempt:
         if self.launch.duration:
             self.set_duration(self.launch.duration)
         self.starting = True
-        if self._preparation.for_guest:
+        if self._preparation.must_find_guest():
             self.wait.begin(self._preparation.find_guest, self._start_tasks, self._check_stall)
         else:
             self._start_tasks(None)

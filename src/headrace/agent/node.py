@@ -19,6 +19,7 @@ from headrace.system.statedir import URI_SCHEME, StateDir, socket_path
 from headrace.system.variables import ID_PATH_VARIABLE
 
 if TYPE_CHECKING:
+    from headrace.agent.launch.guests.launchers import Launchers
     from headrace.agent.launch.interpreters import Interpreters
 
 
@@ -49,6 +50,7 @@ class Node:
         self.config = NodeConfig()  # until the manager gives its own
         self.cgroups = Cgroups(options.cgroup)
         self.interpreters: Interpreters  # from the supervisor, which takes their children's exits
+        self.launchers: Launchers  # likewise
         self.memory = options.memory or find_memory()
         self.member = options.member
         # By a provider or `join`. A nested instance's nodes are its job's, as its submitters are.

@@ -14,6 +14,7 @@ from resource import struct_rusage
 
 from headrace.agent.attempt import Attempt, Services, blame
 from headrace.agent.io.pipes import OutputPipes
+from headrace.agent.launch.guests.launchers import Launchers
 from headrace.agent.launch.interpreters import Interpreters
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.prefetch import Prefetch, Unstartable
@@ -71,6 +72,7 @@ class Supervisor:
         self._workers = Workers(reactor)
         incarnation = link.identity.incarnation
         node.interpreters = Interpreters(reactor, node, incarnation, self._ended_elsewhere)
+        node.launchers = Launchers(reactor, node, incarnation, self._ended_elsewhere)
         self._services = Services(
             reactor,
             link,
@@ -174,6 +176,7 @@ class Supervisor:
 
     def close(self) -> None:
         self._node.interpreters.close()
+        self._node.launchers.close()
         self._services.tmpdirs.close()
 
     def _apply(self, instruction: AboutAttempt) -> None:
@@ -353,7 +356,7 @@ class Supervisor:
                 self._ended(pid, status, usage)
 
     def _ended_elsewhere(self, pid: int, status: int, usage: struct_rusage) -> None:
-        """A warm interpreter has reaped a task."""
+        """A deputy has reaped a task."""
         self._ended(pid, status, usage)
         self.want_sweep()
 

@@ -43,6 +43,13 @@ def test_memory_is_enforced_in_a_delegated_cgroup(cgroup, hr):
     assert modest.wait().success and hr.instance.nodes()[0].enforces_memory
 
 
+def test_only_the_task_is_in_its_cgroup(cgroup, hr):
+    hr.start("--test-size=1", "--test-cores=1", config=f"node.cgroup = '{cgroup}'")
+    inside, outside = (hr("run", *mem, "cat", "/proc/self/cgroup") for mem in (["--mem=50M"], []))
+    assert f"{cgroup.name}/job." in inside.stdout and "/job." not in outside.stdout
+    assert hr.instance.submit(GREEDY, mem="1M").wait().exception.type == "oom"
+
+
 def test_without_a_cgroup_it_is_only_counted(hr):
     hr.start("--test-size=1", config="node.cgroup = '/no/such/cgroup'")
     assert hr.instance.submit(GREEDY, mem="100M").wait().success

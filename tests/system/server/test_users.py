@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import pytest
 
 from support.harness import Sandbox, await_lines
 from support.hosts import needs
+from support.observing import await_condition
 
 pytestmark = needs("useradd", "setpriv", root=True)
 
@@ -63,7 +65,7 @@ def open_hr():
 
 
 @pytest.fixture(scope="module")
-def site():
+def site(accounts):  # which can be deleted only once their launchers have gone
     """One instance for most of these tests."""
     hr = open_sandbox()
     hr.start(
@@ -120,6 +122,31 @@ def test_a_job_runs_as_its_submitter_with_their_groups(users, accounts):
     assert done.stdout.split() == [ann.name, ann.name, accounts[1], "CapEff:", "0" * 16, "kept"]
     ann("run", f"--output={ann.name}.out", "-l", "true")
     assert (hr.cwd / f"{ann.name}.out").owner() == ann.name
+
+
+def test_a_guests_task_inherits_what_the_owners_does(users):
+    hr, ann, _ = users
+    script = "umask; ulimit -a; pwd; ls /proc/self/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status"
+    for flags in (["--rlimit=cpu=600"], ["--rlimit=as=4000000000"]):  # borrowed, and forked for
+        command = "run", *flags, "sh", "-c", script + "; kill $$"
+        assert ann(*command, status=143).stdout == hr(*command, status=143).stdout != ""
+
+
+def test_a_guests_launcher_has_no_more_rights_and_can_be_killed(users):
+    hr, ann, _ = users
+    script = "grep Uid /proc/$PPID/status; ls /proc/$PPID/fd || echo $PPID"
+    _, *ids, launcher = ann("run", "sh", "-c", script).stdout.split()
+    assert ids == [str(pwd.getpwnam(ann.name).pw_uid)] * 4
+    (gate := hr.gate(f"{ann.name}-{launcher}")).path.chmod(0o666)
+    job = hr.instance.job(
+        ann("submit", "sh", "-c", f"echo $PPID; {gate.wait}; exit 7").stdout.strip()
+    )
+    await_condition(lambda: job.output() == f"{launcher}\n")
+    os.kill(int(launcher), signal.SIGKILL)
+    await_condition(lambda: not os.path.exists(f"/proc/{launcher}"))
+    assert ann("run", "sh", "-c", "echo $PPID").stdout.strip() != launcher
+    gate.open()
+    assert job.wait().returncode == 7
 
 
 def test_a_guest_may_lower_urgency_but_not_raise_it_past_the_default(users):

@@ -12,9 +12,8 @@ import stat
 import time
 from collections.abc import Iterator
 
-from headrace.agent.launch.account import Account
+from headrace.agent.launch.account import Account, is_fifo
 from headrace.agent.workers import AbandonedError, Work
-from headrace.formats.text import to_bytes
 
 _LONGEST_PAUSE_SECONDS = 0.25
 _SPLICE_F_NONBLOCK = 2
@@ -30,7 +29,7 @@ def open_for_reader(work: Work, account: Account, path: str, flags: int) -> int:
         try:
             return account.open(path, flags)
         except OSError as error:
-            if error.errno != errno.ENXIO or not account.test(_is_fifo, path):
+            if error.errno != errno.ENXIO or not account.test(is_fifo, path):
                 raise
         time.sleep(next(pauses))
         if work.abandoned:
@@ -55,10 +54,6 @@ def _has_writer(fd: int) -> bool:
     finally:
         for end in scratch:
             os.close(end)
-
-
-def _is_fifo(path: str) -> bool:
-    return stat.S_ISFIFO(os.stat(to_bytes(path)).st_mode)
 
 
 def _pauses(work: Work) -> Iterator[float]:

@@ -34,19 +34,26 @@ class Preparation:
         self.account = OWN if umask is None else Account(umask)
         self.for_guest = node.multi_user and placement.launch.userid != node.owner
         self.memory: MemoryGroup | None = None
-        self._received_at = time.monotonic()
+        self._ready_since = time.monotonic()
+
+    def must_find_guest(self) -> bool:
+        """Not if the user was looked up while this job was ready to start."""
+        if self._placement.launch.after:
+            self._ready_since = time.monotonic()
+        userid = self._placement.launch.userid
+        return self.for_guest and not Guest.is_known(userid, self._ready_since)
 
     def find_guest(self, work: Work) -> None:
         placement = self._placement
         work.about_to("look up", f"user {placement.launch.userid}")
-        launch, umask = placement.launch, placement.program.inheritance.umask
-        ready_since = time.monotonic() if launch.after else self._received_at
         try:
-            self.account = Guest(launch.userid, umask, ready_since)
+            Guest.look_up(placement.launch.userid)
         except OSError as error:
             raise StartError(f"on {placement.node.host}, {error.strerror}") from None
 
     def prepare(self, tmpdirs: TmpDirs) -> Starter:
+        if self.for_guest:
+            self.account = self._guest()
         self._stdio.account = self.account
         self._set_up(tmpdirs)
         has_task = self._placement.program.has_task or not self._nest
@@ -67,6 +74,15 @@ class Preparation:
             if not self.account.test(os.path.exists, path):
                 return path
         return ""
+
+    def _guest(self) -> Guest:
+        placement = self._placement
+        guest = Guest(
+            placement.launch.userid, placement.program.inheritance.umask, self._ready_since
+        )
+        with contextlib.suppress(OSError):  # forked children do its work
+            guest.launcher = placement.node.launchers.of(guest.credentials)
+        return guest
 
     def _can_be_forked(self, plans: list[TaskPlan]) -> bool:
         """Not a guest's call, since root would signal whichever pids its interpreter named."""

@@ -15,7 +15,7 @@ import stat
 import termios
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, NoReturn
 
@@ -31,16 +31,18 @@ from headrace.agent.launch.invocation import (
 
 TAG_VARIABLE = b"HEADRACE_TAG"  # marks every descendant of an attempt
 
+AboutTo = Callable[[str, bytes], None]
+
 _SPARE_DESCRIPTORS = 256  # for the agent's own use, while it has taken on a task's limit
 _RECOUNT_SECONDS = 1.0
 
-_spawning: set[int] = set()  # the threads that are within `posix_spawn`
+_spawning: dict[int, int] = {}  # by each thread that waits for `posix_spawn`, the one within it
 
 
 class Credentials(NamedTuple):
     user: int
     group: int
-    groups: list[int]
+    groups: tuple[int, ...]
 
 
 class Spawn(NamedTuple):
@@ -101,15 +103,19 @@ _DESCRIPTORS, _THREAD = _Descriptors(), _Thread()
 
 
 def find_program(
-    invocation: Invocation,
-    directory: bytes = b"/",
-    about_to: Callable[[str, bytes], None] = lambda verb, path: None,
+    invocation: Invocation, directory: bytes = b"/", about_to: AboutTo | None = None
+) -> bytes:
+    return search(invocation.arguments[0], invocation.search_path, directory, about_to)
+
+
+def search(
+    name: bytes, search_path: bytes, directory: bytes, about_to: AboutTo | None = None
 ) -> bytes:
     """Searches as a shell does. The result may be relative to the directory."""
-    name = invocation.arguments[0]
-    candidates = _candidates(name, invocation.search_path, directory)
+    candidates = _candidates(name, search_path, directory)
     for path, whole in candidates:
-        about_to("look for", whole)
+        if about_to:
+            about_to("look for", whole)
         runnable = os.access(whole, os.X_OK, effective_ids=True)
         if runnable and not stat.S_ISDIR(os.stat(whole).st_mode):
             return path
@@ -164,16 +170,26 @@ def _spawn(task: Spawn, cgroup: int = -1) -> int:
             os.umask(umask)
         if enters:
             os.chdir(task.directory)
-        _spawning.add(thread_id)
+        _spawning[thread_id] = thread_id
         directory = b"" if enters else task.directory
         return task.invocation.start(task.path, task.descriptors, directory, cgroup)
     finally:
-        _spawning.discard(thread_id)
+        _spawning.pop(thread_id, None)
         LOAN.leave(thread_id)
         if enters:
             os.chdir("/")
         if umask is not None:
             os.umask(own_umask())
+
+
+@contextlib.contextmanager
+def spawning_in(other_thread: int) -> Iterator[None]:
+    """While this thread waits for one of another process to start a task."""
+    _spawning[_THREAD.id] = other_thread
+    try:
+        yield
+    finally:
+        del _spawning[_THREAD.id]
 
 
 def stop_lending_to(thread_id: int) -> None:
@@ -190,8 +206,8 @@ def kill_unstarted(thread_id: int) -> None:
 
 def _unstarted_child(thread_id: int) -> int:
     """The process for which `posix_spawn` waits in this thread, or 0."""
-    if thread_id in _spawning:
-        thread = f"/proc/self/task/{thread_id}"
+    if spawner := _spawning.get(thread_id):
+        thread = f"/proc/{spawner}/task/{spawner}"
         with contextlib.suppress(OSError, IndexError), open(f"{thread}/stat") as status:
             if status.read().rpartition(") ")[2].startswith("D"):
                 with open(f"{thread}/children") as children:

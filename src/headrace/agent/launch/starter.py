@@ -13,7 +13,7 @@ from headrace.agent.launch.fifos import await_writer, open_for_reader
 from headrace.agent.launch.interpreters import Interpreter
 from headrace.agent.launch.invocation import Invocation
 from headrace.agent.launch.placement import Placement
-from headrace.agent.launch.spawn import Spawn, find_program, spawn
+from headrace.agent.launch.spawn import Spawn, spawn
 from headrace.agent.workers import AbandonedError, Work
 from headrace.formats import idset
 from headrace.formats.text import to_bytes
@@ -75,7 +75,7 @@ class Starter:
             ) from None
         if program.tmpdir:
             work.about_to("make", tmpdir := os.path.join("/", program.cwd, program.tmpdir))
-            self._account.test(_make_directory, tmpdir)
+            self._account.make_tmpdir(tmpdir)
 
     def _start_task(self, work: Work, local: int, plan: TaskPlan) -> int:
         placement, program = self._placement, self._placement.program
@@ -85,14 +85,7 @@ class Starter:
         try:
             # Search first, so that no file is open meanwhile for other jobs' tasks to inherit.
             work.about_to("look for", plan.invocation.arguments[0])
-            path = self._account.look_up(
-                lambda: find_program(plan.invocation, program.directory, work.about_to),
-                topic=(
-                    plan.invocation.arguments[0],
-                    plan.invocation.search_path,
-                    program.directory,
-                ),
-            )
+            path = self._account.find_program(plan.invocation, program.directory, work.about_to)
             descriptors = self._open_streams(work, local, plan.streams)
             if program.verbose:
                 self._say_placement(local, descriptors[2], plan.cpus)
@@ -105,12 +98,11 @@ class Starter:
                 program.inheritance,
                 plan.cpus,
                 cgroup=self._cgroup,
-                credentials=self._account.credentials,
                 has_terminal=plan.has_terminal,
             )
             if plan.interpreter and (pid := plan.interpreter.fork(work, task)):
                 return pid
-            return spawn(task, placement.node.all_cpus)
+            return self._account.spawn(task, placement.node.all_cpus)
         except OSError as error:
             raise self._cannot_run(local, plan, error) from None
         finally:
@@ -182,10 +174,3 @@ class Starter:
         gpus = ",".join(self._placement.gpus(local)) or "none"
         with contextlib.suppress(OSError):
             os.write(stderr, f"headrace: {task}: CPUs {bound}, GPUs {gpus}\n".encode())
-
-
-def _make_directory(path: str) -> bool:
-    """For a TMPDIR, which is often on a disk that only the submitter's machine has."""
-    if not os.path.isdir(name := to_bytes(path)):
-        os.makedirs(name, 0o700, exist_ok=True)
-    return True
