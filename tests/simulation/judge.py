@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 
 from headrace.agent.workers import STALL_SECONDS
 from headrace.core.invariants import InvariantChecker
+from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.model.job.states import INACTIVE, Result
 from headrace.store.database import Database
 from headrace.store.store import Store
@@ -69,6 +70,7 @@ class Judge:
                 reached["node silent"] += "was silent" in event.context["note"]
             elif event.name == "release" and not event.context["final"]:
                 reached["partial release"] += 1
+        reached["ordinary run"] += sum(type(event) is OrdinaryRun for _, event in step.posted)
         for _, order in step.orders:
             reached[f"{type(order).__name__} order"] += 1
 

@@ -14,6 +14,7 @@ from headrace.core.core import Core
 from headrace.core.face.core import CoreFace
 from headrace.core.invariants import InvariantChecker
 from headrace.core.ledger import Node
+from headrace.core.nodes.agents import reading_ahead
 from headrace.core.template import default_name, read_template
 from headrace.formats import fastjson
 from headrace.model.job.urgency import DEFAULT
@@ -129,9 +130,9 @@ class Model:
 
     def _check_stored(self, step):
         """The compact forms read back as the very events and rows of the live jobs."""
-        first = self.store.events.last_seq - len(step.events)
-        for seq, job_id, event in self.store.events.journal(first) if step.events else ():
-            job, posted = step.events[seq - first - 1]
+        first = self.store.events.last_seq - len(events := step.events)
+        for seq, job_id, event in self.store.events.journal(first) if events else ():
+            job, posted = events[seq - first - 1]
             assert (job_id, _as_json(event)) == (job.id, _as_json(posted.to_entry()))
         for job_id, row in rows_by_id(self.database.connection, list(step.jobs)).items():
             assert fastjson.loads(row) == _as_json(row_of(step.jobs[job_id]))
@@ -279,8 +280,8 @@ class Model:
         """Hands an agent's next reports to the core, and returns how many there were."""
         agent = self.agents[rank]
         reports = agent.reports[agent.sent :][:limit] if agent.linked else []
-        for report in reports:
-            self.face.nodes.report(rank, report)
+        for index, exits in reading_ahead(reports):
+            self.face.nodes.report(rank, reports[index], exits)
         agent.sent += len(reports)
         return len(reports)
 

@@ -72,7 +72,7 @@ class InvariantChecker:
 
 
 def _folded(fold: JobFold) -> tuple[object, object]:
-    return _JOB_FIELDS(fold), fold.attempt and vars(fold.attempt)
+    return _JOB_FIELDS(fold), fold.attempt and (fold.attempt.number, vars(fold.attempt))
 
 
 def _check_waits_for_something(job: Job) -> None:

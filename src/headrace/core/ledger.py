@@ -17,6 +17,7 @@ from headrace.formats.tree import Tree
 from headrace.model.job.eventlog import Event
 from headrace.model.job.events import MainEvent
 from headrace.model.job.exec_events import ExecEvent
+from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.model.orders import Order
 from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
@@ -50,8 +51,8 @@ class Node(NamedTuple):
 class Step:
     """All but `orders` is committed as one; only then may the orders be sent."""
 
-    events: list[tuple[Job, MainEvent]] = field(default_factory=list)
-    exec_events: list[tuple[Job, ExecEvent]] = field(default_factory=list)
+    posted: list[tuple[Job, MainEvent]] = field(default_factory=list)
+    posted_exec: list[tuple[Job, ExecEvent]] = field(default_factory=list)
     sched_events: list[tuple[int, Event]] = field(default_factory=list)  # by job id; never folded
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
@@ -60,6 +61,20 @@ class Step:
     metadata: dict[str, object] = field(default_factory=dict)  # state of no one job, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to
     orders: list[tuple[int, Order]] = field(default_factory=list)  # by rank
+
+    @property
+    def events(self) -> list[tuple[Job, MainEvent]]:
+        """What was posted, as the eventlogs show it."""
+        return [
+            (job, event)
+            for job, posted in self.posted
+            for event in (posted.main_events if type(posted) is OrdinaryRun else (posted,))
+        ]
+
+    @property
+    def exec_events(self) -> list[tuple[Job, ExecEvent]]:
+        runs = ((job, run) for job, run in self.posted if type(run) is OrdinaryRun)
+        return self.posted_exec + [(job, event) for job, run in runs for event in run.exec_events]
 
 
 # So many of a user's latest jobs of a name that ended uncanceled, the newest first.
@@ -104,14 +119,14 @@ class Ledger:
         event.timestamp = time if time > job.t_latest else job.t_latest
         job.fold(event)
         self.step.jobs[job.id] = job
-        self.step.events.append((job, event))
+        self.step.posted.append((job, event))
 
     def post_exec(self, job: Job, event: ExecEvent, at: float | None = None) -> None:
         time = self.now if at is None or at > self.now else at
         event.timestamp = time if time > job.t_latest else job.t_latest
         job.fold_exec(event)
         self.step.jobs[job.id] = job
-        self.step.exec_events.append((job, event))
+        self.step.posted_exec.append((job, event))
 
     def order(self, rank: int, order: Order) -> None:
         self.step.orders.append((rank, order))

@@ -143,9 +143,9 @@ class Manager:
             wake(job_id)
         for dag_id in step.dags:
             wake(("dag", dag_id))
-        if step.events:
+        if step.posted:
             wake(ANY_EVENT)
-        if step.nodes or step.metadata or step.events:
+        if step.nodes or step.metadata or step.posted:
             wake(NODES_CHANGE)
         if step.prefetch:
             wake(PREFETCH_CHANGE)

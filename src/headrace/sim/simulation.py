@@ -149,7 +149,7 @@ class Simulation:
         if self._check:
             self._check(step)
         if self._keep_events:
-            for job, event in step.events:
+            for job, event in step.posted:
                 self._active[job.id].events.append(event.to_entry())
         more = self.core.busy
         for rank, order in step.orders:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from headrace.core.job import Job
 from headrace.model.job.eventlog import Event
+from headrace.model.job.ordinary_run import MAIN_EVENTS, OrdinaryRun
 from headrace.model.job.typed_event import TypedEvent
 from headrace.store.checksums import checksum, verify
 from headrace.store.database import Database
-from headrace.store.packing import pack, unpack
+from headrace.store.packing import pack, pack_ordinary_run, unpack
 
 EventRow = tuple[int, int, bytes, int | None]
 EVENT_COLUMNS = "job, seq, CAST(body AS BLOB), checksum"  # of an EventRow
@@ -29,21 +30,32 @@ class Events:
 
     def append(self, events: Iterable[tuple[Job, TypedEvent | Event]]) -> None:
         """A row holds consecutive events of one job, under the number of the last."""
-        runs: list[tuple[int, list[TypedEvent | Event]]] = []
-        run: list[TypedEvent | Event] = []
-        latest, rows, seq = None, [], self.last_seq
+        runs: list[tuple[Job, list[TypedEvent | Event] | OrdinaryRun]] = []
+        growing: list[TypedEvent | Event] = []
+        latest, rows, exec_rows, seq = None, [], [], self.last_seq
         for job, event in events:
-            if job is latest:
-                run.append(event)
+            if type(event) is OrdinaryRun:
+                latest = None
+                runs.append((job, event))
+            elif job is latest:
+                growing.append(event)
             else:
-                latest, run = job, [event]
-                runs.append((job.id, run))
-        for job_id, run in runs:
-            seq += len(run)
-            body = pack(run)
+                latest, growing = job, [event]
+                runs.append((job, growing))
+        for job, run in runs:
+            job_id = job.id
+            if isinstance(run, list):
+                seq += len(run)
+                body = pack(run)
+            else:
+                seq += MAIN_EVENTS
+                body, exec_body = pack_ordinary_run(run)
+                stored = checksum(exec_body, job_id, job.exec_events)
+                exec_rows.append((job_id, job.exec_events, bytearray(exec_body), stored))
             rows.append((job_id, seq, bytearray(body), checksum(body, job_id, seq)))
         self.last_seq = seq
         self._database.insert_many("events (job, seq, body, checksum)", rows)
+        self._database.insert_many("exec_events", exec_rows)
 
     def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
         runs: dict[Job, list[TypedEvent]] = {}

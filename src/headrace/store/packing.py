@@ -2,7 +2,8 @@
 
 A body is an array. A float is the timestamp of the events that follow it. An event of an ordinary
 job is its code, or an array of its code and the values that vary; any other is `[name, context]`.
-The array is MessagePack if every event has a code, and JSON if not.
+The array is MessagePack if every event has a code, and JSON if not. An `OrdinaryRun` is one such
+array in each of the two eventlogs, with a negative code.
 
 Formats 1 and 2 wrote a JSON array of `[timestamp, name, context]`, and those rows stay as they are.
 """
@@ -15,24 +16,20 @@ import msgspec
 from headrace.formats import fastjson
 from headrace.model.job import events, exec_events
 from headrace.model.job.eventlog import Event
+from headrace.model.job.ordinary_run import OrdinaryRun, annotations_of, exec_events_of
 from headrace.model.job.typed_event import TypedEvent
-from headrace.model.resources.rset import NodeShare, ResourceSet, describe
+from headrace.model.resources.rset import NodeShare, ResourceSet
 
 Values = tuple[Any, ...] | None  # None if the event has more to say than its short form can
 
+_RUN, _EXEC_OF_RUN = -1, -2
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder().decode
 
 
-def _pack_alloc(event: events.Alloc) -> Values:
-    nodes, nslots, starttime, expiration, properties, scheduling, pools, slots = event.resources
-    if (
-        (len(nodes), starttime, scheduling, pools, slots) != (1, event.timestamp, None, (), ())
-        or (event.attempt, event.began, event.shape) != (1, 0, 0)
-        or (event.minimum, event.plan) != (None, None)
-        or event.annotations != _annotations(nodes)
-        or nodes[0].gpu_shares
-    ):
+def _pack_resources(resources: ResourceSet, expiration: float) -> Values:
+    nodes, nslots, _, _, properties, scheduling, pools, slots = resources
+    if len(nodes) != 1 or scheduling is not None or pools or slots or nodes[0].gpu_shares:
         return None
     rank, host, cores, gpus, memory, _ = nodes[0]
     if expiration or gpus or memory or properties:
@@ -40,8 +37,8 @@ def _pack_alloc(event: events.Alloc) -> Values:
     return rank, host, cores, nslots
 
 
-def _unpack_alloc(
-    timestamp: float,
+def _unpack_resources(
+    starttime: float,
     rank: int,
     host: str,
     cores: list[int],
@@ -50,14 +47,26 @@ def _unpack_alloc(
     gpus: Iterable[int] = (),
     memory: int = 0,
     properties: dict[str, str] | None = None,
-) -> events.Alloc:
+) -> ResourceSet:
     nodes = (NodeShare(rank, host, tuple(cores), tuple(gpus), memory),)
-    resources = ResourceSet(nodes, nslots, timestamp, expiration, properties)
-    return events.Alloc(1, _annotations(nodes), resources)
+    return ResourceSet(nodes, nslots, starttime, expiration, properties)
 
 
-def _annotations(nodes: tuple[NodeShare, ...]) -> dict[str, Any]:
-    return {"sched": {"resource_summary": describe(nodes).summary}}
+def _pack_alloc(event: events.Alloc) -> Values:
+    resources = event.resources
+    if (
+        (resources.starttime, event.attempt, event.began, event.shape) != (event.timestamp, 1, 0, 0)
+        or (event.minimum, event.plan) != (None, None)
+        or (values := _pack_resources(resources, resources.expiration)) is None
+        or event.annotations != annotations_of(resources.nodes)
+    ):
+        return None
+    return values
+
+
+def _unpack_alloc(timestamp: float, *values: Any) -> events.Alloc:
+    resources = _unpack_resources(timestamp, *values)
+    return events.Alloc(1, annotations_of(resources.nodes), resources)
 
 
 def _pack_release(event: events.Release) -> Values:
@@ -135,6 +144,25 @@ def pack(run: Iterable[TypedEvent | Event]) -> bytes:
         return fastjson.dumps(items)
 
 
+def pack_ordinary_run(run: OrdinaryRun) -> tuple[bytes, bytes]:
+    """The bodies for the main eventlog and the exec one."""
+    if values := _pack_resources(run.like, run.expiration):
+        ended, began = run.timestamp, run.began
+        usage = _EXEC_OF_RUN, began, values[0], run.max_rss, run.cpu_time
+        try:
+            return _encode((ended, (_RUN, began, *values))), _encode((ended, usage))
+        except (UnicodeEncodeError, OverflowError):
+            pass
+    return pack(run.main_events), pack(run.exec_events)
+
+
+def _unpack_run(ended: float, began: float, *values: Any) -> list[events.MainEvent]:
+    resources = _unpack_resources(began, *values)
+    run = OrdinaryRun(resources, began, resources.expiration, 0, 0.0)
+    run.timestamp = ended
+    return run.main_events
+
+
 def unpack(body: bytes) -> list[TypedEvent | Event]:
     """An event that had a code comes back typed, and any other as an entry."""
     items = fastjson.loads(body) if body.startswith(b"[") else _decode(body)
@@ -149,9 +177,13 @@ def unpack(body: bytes) -> list[TypedEvent | Event]:
         code, *values = (item,) if type(item) is int else item
         if type(code) is str:
             run.append(Event(timestamp, code, *values))
-            continue
-        kind, _, build = _SHORT_FORMS[code]
-        event = build(timestamp, *values) if build else kind(*values)
-        event.timestamp = timestamp
-        run.append(event)
+        elif code == _RUN:
+            run += _unpack_run(timestamp, *values)
+        elif code == _EXEC_OF_RUN:
+            run += exec_events_of(timestamp, *values)
+        else:
+            kind, _, build = _SHORT_FORMS[code]
+            event = build(timestamp, *values) if build else kind(*values)
+            event.timestamp = timestamp
+            run.append(event)
     return run

@@ -13,12 +13,16 @@ from typing import Any
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
+from headrace.formats.duration import to_microseconds
 from headrace.formats.text import storable
+from headrace.model.job.fates import fate_of
+from headrace.model.job.fold import DeferredAttempt
 from headrace.model.job.info import ROW_FIELDS
-from headrace.model.job.states import INACTIVE
+from headrace.model.job.states import INACTIVE, Result
+from headrace.model.job.usage import seconds_of
 from headrace.store import usage
 from headrace.store.database import Database, json_list
-from headrace.store.rows import row_of, shorten
+from headrace.store.rows import Row, row_of, short_row_like, shorten
 from headrace.store.user_index import UserIndex
 
 # Zero stands for NULL, since the sqlite3 module binds None ten times slower than a number.
@@ -37,6 +41,10 @@ _WRITE = {
     (False, False): f"{_CHANGE} WHERE id = ?1",
     (False, True): f"{_CHANGE} WHERE id IN ({json_list('?1')})",
 }
+_COMPLETE = f"""
+UPDATE OR FAIL jobs SET position = ?, row = ?, status = '{Result.COMPLETED}',
+    fate = '{fate_of(Result.COMPLETED, None)}' WHERE id = ?
+"""
 _COUNT = """
 INSERT INTO counts VALUES (?, ?, ?)
 ON CONFLICT (queue, status) DO UPDATE SET jobs = jobs + excluded.jobs
@@ -50,6 +58,20 @@ _all_but_id = attrgetter(
     "t_depend", "t_priority", "t_sched", "t_cleanup", "t_inactive", "exception", "cause",
     "attempt", "t_run", "bindings", "dependencies", "memo", "updates",
 )  # fmt: skip
+_all_but_run = attrgetter(
+    "attempt.run.like", "template", "program", "counted_as", "userid", "urgency", "priority",
+    "exception", "bindings", "memo", "updates",
+)  # fmt: skip
+_run_of = attrgetter("attempt.run")
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self.rows: dict[tuple[bool, bool], list[tuple[Any, ...]]] = {key: [] for key in _WRITE}
+        self.completed: list[tuple[float, bytearray, int]] = []
+        self.counts: Counter[tuple[str, str]] = Counter()
+        self.placements: list[tuple[int, float, int]] = []
+        self.charges: list[usage.Charge] = []
 
 
 class Projection:
@@ -60,38 +82,67 @@ class Projection:
 
     def write(self, jobs: Collection[Job]) -> None:
         """Neighbours that are alike, as in a bulk submit or cancel, are worked out only once."""
-        writes: dict[tuple[bool, bool], list[tuple[Any, ...]]] = {key: [] for key in _WRITE}
-        counts: Counter[tuple[str, str]] = Counter()
-        ended: list[tuple[Job, int]] = []
-        for _, group in groupby(jobs, _all_but_id):
-            job = (alike := list(group))[0]
-            columns, is_short = _columns(job)
-            counted_as, key = job.counted_as, _count_key(columns[3] or None, columns[1])
-            if counted_as:
-                counts[counted_as] -= len(alike)
-            else:
-                self._user_index.admit(job.userid)
-                columns += job.userid, job.t_submit, job.dag or 0, job.binding("place", 0)
-            counts[key] += len(alike)
-            if is_short and len(alike) > 1:
-                writes[not counted_as, True].append((str([each.id for each in alike]), *columns))
-            else:
-                one_by_one = writes[not counted_as, False]
-                one_by_one.append((job.id, *columns))
-                for other in alike[1:]:  # a whole row holds the id
-                    row = fastjson.dumps(row_of(other))
-                    one_by_one.append((other.id, *columns[:7], row, *columns[8:]))
-            for each in alike:
-                each.counted_as = key
-            if job.state is INACTIVE:
-                ended.append((job, len(alike)))
-        for kind, rows in writes.items():
+        changes = _Changes()
+        for ran, some in groupby(jobs, _ran_ordinarily):
+            for _, group in groupby(some, _all_but_run if ran else _all_but_id):
+                if ran:
+                    self._note_runs(changes, *group)
+                else:
+                    self._note(changes, list(group))
+        for kind, rows in changes.rows.items():
             self._database.write_many(_WRITE[kind], rows)
-        self.count(counts)
-        if ended:
-            placements = [row for job, _ in ended for row in self._placements(job)]
-            self._database.insert_many("placements", placements)
-            usage.charge(self._database, ended)
+        self._database.write_many(_COMPLETE, changes.completed)
+        self.count(changes.counts)
+        self._database.insert_many("placements", changes.placements)
+        usage.charge(self._database, changes.charges)
+
+    def _note(self, changes: _Changes, alike: list[Job]) -> Row | None:
+        """Returns their row, if it is short. Jobs that have run are never alike."""
+        job = alike[0]
+        columns, short = _columns(job)
+        counted_as, key = job.counted_as, _count_key(columns[3] or None, columns[1])
+        if counted_as:
+            changes.counts[counted_as] -= len(alike)
+        else:
+            self._user_index.admit(job.userid)
+            columns += job.userid, job.t_submit, job.dag or 0, job.binding("place", 0)
+        changes.counts[key] += len(alike)
+        if short and len(alike) > 1:
+            changes.rows[not counted_as, True].append((str([each.id for each in alike]), *columns))
+        else:
+            one_by_one = changes.rows[not counted_as, False]
+            one_by_one.append((job.id, *columns))
+            for other in alike[1:]:  # a whole row holds the id
+                row = fastjson.dumps(row_of(other))
+                one_by_one.append((other.id, *columns[:7], row, *columns[8:]))
+        for each in alike:
+            each.counted_as = key
+        if job.state is INACTIVE:
+            changes.placements += self._placements(job)
+            amounts = usage.amounts_of(job) if len(alike) == 1 else (len(alike), 0, 0, 0, 0, 0)
+            changes.charges.append((job.t_inactive or 0, usage.keys_of(job), amounts))
+        return short
+
+    def _note_runs(self, changes: _Changes, first: Job, *others: Job) -> None:
+        """The first is folded and written as any job is, and is the pattern for the others."""
+        before = first.counted_as
+        short, key = self._note(changes, [first]), first.counted_as
+        if not (short and before and key and others):
+            for job in others:
+                self._note(changes, [job])
+            return
+        changes.counts[before] -= len(others)
+        changes.counts[key] += len(others)
+        (share,), keys = first.current.first.nodes, usage.keys_of(first)
+        place = self.place(share.rank, share.host)
+        for job in others:
+            job.counted_as, run = key, _run_of(job)
+            ended, cpu_time = run.timestamp, to_microseconds(run.cpu_time)
+            seconds = seconds_of(share, ended - run.began)
+            row = fastjson.dumps(short_row_like(short, run, seconds, cpu_time))
+            changes.completed.append((-ended, bytearray(row), job.id))
+            changes.placements.append((place, -ended, job.id))
+            changes.charges.append((ended, keys, (1, *seconds, cpu_time, 0)))
 
     def count(self, changes: Counter[tuple[str, str]]) -> None:
         self._database.write_many(_COUNT, [(*key, n) for key, n in changes.items() if n])
@@ -109,6 +160,11 @@ class Projection:
         return [(self.place(node.rank, node.host), _position(job), job.id) for node in nodes]
 
 
+def _ran_ordinarily(job: Job) -> bool:
+    """Only a job that was queued as it was submitted has a short row."""
+    return type(job.attempt) is DeferredAttempt and job.t_submit == job.t_sched
+
+
 def note_counted(job: Job) -> None:
     job.counted_as = _count_key(job.queue, job.result or job.state)
 
@@ -118,15 +174,15 @@ def _count_key(queue: str | None, status: str) -> tuple[str, str]:
     return storable(queue or ""), str(status)
 
 
-def _columns(job: Job) -> tuple[tuple[Any, ...], bool]:
-    """The columns of `jobs` that can change, and whether the row among them is short."""
+def _columns(job: Job) -> tuple[tuple[Any, ...], Row | None]:
+    """The columns of `jobs` that can change, and the row among them if it is short."""
     row = row_of(job)
     state, result, name, queue, fate, root = _column_fields(row)
     upstream, short = job.cause.get("upstream", 0) if job.cause else 0, shorten(row)
     return (
         _position(job), str(result or state), storable(name), storable(queue) if queue else 0,
         fate or 0, upstream, root or 0, fastjson.dumps(short or row),
-    ), short is not None  # fmt: skip
+    ), short  # fmt: skip
 
 
 def _position(job: Job) -> float:

@@ -18,8 +18,10 @@ from headrace.formats.tree import Tree
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.fates import fate_of
 from headrace.model.job.info import ROW_FIELDS
+from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.model.job.shard import RELEASED
 from headrace.model.job.states import CLEANUP, INACTIVE
+from headrace.model.job.usage import Seconds
 from headrace.model.jobspec.updates import BANK_PATH, PROJECT_PATH, QUEUE_PATH
 from headrace.model.resources.layout import Rules, count_tasks, least_tasks
 from headrace.model.resources.rset import NodeShare, ResourceSet, SlotShare, describe
@@ -43,6 +45,7 @@ _SHORT = (
 )  # fmt: skip
 _NOT_RUN = [None] * 9 + [0, None, 0, 0]
 _T_CLEANUP, _EXCEPTION, _T_RUN = map(_SHORT.index, ("t_cleanup", "exception", "t_run"))
+_RANKS, _NODELIST, _CORES = map(_SHORT.index, ("ranks", "nodelist", "cores"))
 _USUAL_LENGTH = ROW_FIELDS.index("activity")
 
 
@@ -84,6 +87,15 @@ def shorten(row: Row) -> Row | None:
     if not gpu_seconds and node_seconds == short[-1]:
         return (*short, cores)
     return (*short, cores, gpu_seconds, node_seconds)
+
+
+def short_row_like(short: Row, run: OrdinaryRun, seconds: Seconds, cpu_time: float) -> Row:
+    """The row of a job that differs only in its run from the one that has this short row."""
+    row = (
+        *short[:_T_RUN], run.began, short[_RANKS], short[_NODELIST], run.expiration or None,
+        0, run.max_rss, cpu_time, seconds[0], short[_CORES],
+    )  # fmt: skip
+    return row if not seconds[1] and seconds[2] == seconds[0] else row + seconds[1:]
 
 
 def _summary(ranks: str, cores: str) -> Tree:

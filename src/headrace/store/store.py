@@ -58,8 +58,8 @@ class Store:
     def commit(self, step: Step) -> None:
         """Commits the step, with whatever else was written since the last one."""
         if step.jobs:
-            self.events.append(step.events)
-            self.events.append_exec(step.exec_events)
+            self.events.append(step.posted)
+            self.events.append_exec(step.posted_exec)
             self.project(step.jobs.values())
         for job_id, event in step.sched_events:
             self.events.append_sched(job_id, event)

@@ -15,6 +15,7 @@ Key = int | str
 Amounts = tuple[
     float, ...
 ]  # jobs, then core-, GPU-, node- and CPU-seconds, and the epilogs' core-seconds
+Charge = tuple[float, tuple[Key, ...], Amounts]  # when jobs ended, their `keys_of`, and their use
 Group = TypeVar("Group")
 
 GROUPS = ("user", "name", "queue", "dag")
@@ -49,14 +50,14 @@ def accumulate(totals: dict[Group, Amounts], rows: Iterable[tuple[Group, Amounts
         totals[key] = tuple(map(add, totals[key], amounts)) if key in totals else amounts
 
 
-def charge(database: Database, ended: Iterable[tuple[Job, int]]) -> None:
-    """With each job goes the number of jobs that it stands for, which have not run if several."""
-    charges: dict[tuple[Key, ...], list[Amounts]] = {}
-    for job, number in ended:
-        key = int((job.t_inactive or 0) // _DAY_SECONDS), *keys_of(job)
-        amounts = amounts_of(job) if number == 1 else (number, 0, 0, 0, 0, 0)
-        charges.setdefault(key, []).append(amounts)
-    totals = [(*key, *map(sum, zip(*each, strict=True))) for key, each in charges.items()]
+def charge(database: Database, ended: Iterable[Charge]) -> None:
+    charges: dict[tuple[float, tuple[Key, ...]], list[Amounts]] = {}
+    for time, keys, amounts in ended:
+        charges.setdefault((time // _DAY_SECONDS, keys), []).append(amounts)
+    totals = [
+        (int(day), *keys, *map(sum, zip(*each, strict=True)))
+        for (day, keys), each in charges.items()
+    ]
     database.write_many(_CHARGE, totals)
 
 

@@ -72,10 +72,10 @@ class WatchedEngine(Engine):
         cluster, report = this_daemon().machine.cluster, self.core.nodes.report
         cluster.judge.reloaded(self)
 
-        def report_or_raise(rank, what):
+        def report_or_raise(rank, what, exits):
             """A bad report raises each time that it comes, and after it has had its effect."""
             key = type(what), getattr(what, "job", 0), getattr(what, "token", "")
-            is_live = report(rank, what)
+            is_live = report(rank, what, exits)
             if key in cluster.bad_reports or cluster.world.chance(cluster.report_error):
                 cluster.bad_reports.add(key)
                 cluster.world.note("manager", "a report raises", type(what).__name__)

@@ -17,6 +17,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.model.job import events, exec_events
+from headrace.model.job.ordinary_run import annotations_of
 from headrace.model.job.shard import EPILOG
 from headrace.model.orders import Exited, ScriptEnded, split_token
 from headrace.model.resources.rset import ResourceSet, describe, expiration_of
@@ -75,7 +76,7 @@ class Execution:
     ) -> None:
         """Begins the job's next attempt in its eventlog, and gives no order."""
         ledger, template, first = self._ledger, job.template, job.attempt is None
-        annotations = {"sched": {"resource_summary": describe(resources.nodes).summary}}
+        annotations = annotations_of(resources.nodes)
         kind = events.Alloc if first else events.Realloc
         alloc = kind(job.next_attempt, annotations, resources, began, minimum, shape)
         if template.starts_tasks:

@@ -10,6 +10,9 @@ their kind:
    scheduler sees one holder throughout.
 3. `recall` asks for jobs back, and `returned` queues them again once the agent has answered.
 
+When reports come in batches, a job's exit may be at hand as its start is read. If it has simply
+succeeded, `pass_through` posts its whole run as one event, and the grant goes straight on.
+
 A job must be recalled before anything changes or ends it.
 """
 
@@ -23,10 +26,12 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
 from headrace.core.workflow.workflows import Workflows
+from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
+from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.model.job.states import DEPEND, SCHED, Result
 from headrace.model.job.urgency import priority_of
-from headrace.model.orders import FINAL_RETURN, PrefetchStarted, Recall
+from headrace.model.orders import FINAL_RETURN, Exited, PrefetchStarted, Recall
 from headrace.model.resources.amount import GPUS
 from headrace.model.resources.rset import NodeShare, ResourceSet, expiration_of
 
@@ -112,7 +117,7 @@ class Prefetch:
     def note_exit(self, job: Job, at: float) -> None:
         """Learns how long the jobs of its kind take."""
         stream = self.holding.get(job.id)
-        seconds = max(min(at, self._ledger.now) - job.current.running_since, 0.0005)
+        seconds = min(at, self._ledger.now) - job.current.running_since
         if not (flow := stream and stream.flow):
             if (kind := kind_of(job)) is None:
                 return
@@ -120,8 +125,7 @@ class Prefetch:
                 if seconds >= SHORT_SECONDS:
                     return
                 flow = self._new_flow(kind)
-        flow.streak = flow.streak + 1 if seconds < SHORT_SECONDS else 0
-        flow.typical_seconds += (min(seconds, SHORT_SECONDS) - flow.typical_seconds) / 4
+        flow.learn(seconds)
 
     def _new_flow(self, kind: Kind) -> Flow:
         if len(self.flows) >= _MOST_FLOWS:
@@ -138,6 +142,46 @@ class Prefetch:
             self._allocation.withdraw(job)
         else:
             self._workflows.throttles.step_aside(job)
+
+    def ended_behind(self, job: Job, report: Exited, exits: dict[int, Exited]) -> list[Exited]:
+        """Takes from `exits` those of the jobs that have succeeded in turn on the job's resources.
+
+        Each has a successor. A job for which there could be more to decide ends the list.
+        """
+        stream, found = self.holding.get(job.id), list[Exited]()
+        if not stream or stream.is_chain or self._execution.has_scripts:
+            return found
+        waiting, heir = stream.jobs, stream.jobs.get(report.successor)
+        while (
+            heir
+            and (own := exits.get(heir.id))
+            and (following := waiting.get(own.successor))
+            and heir.state is following.state is SCHED
+            and not (heir.attempt or own.status or own.missing or own.without_mpi)
+            and own.attempt == 1
+            and not (heir.bindings and "throttle" in heir.bindings)
+        ):
+            found.append(exits.pop(heir.id))
+            heir = following
+        return found
+
+    def pass_through(self, job: Job, exits: list[Exited], at: float) -> float:
+        """Ends the jobs from `ended_behind`, and returns when the last did."""
+        ledger, like, flow = self._ledger, job.current.first, self.holding[job.id].flow
+        now, milestones = ledger.now, ledger.milestones
+        nodes_end = self._allocation.scheduler.end_of([like.nodes[0].rank])
+        for report in exits:
+            self._forget(heir := self.jobs[report.job])
+            began, at = max(min(at, now), heir.t_latest), to_microseconds(report.timestamp)
+            expiration = expiration_of(began, heir.duration) or nodes_end
+            run = OrdinaryRun(like, began, expiration, report.max_rss, report.cpu_time)
+            ledger.post(heir, run, max(at, began))
+            if flow:
+                flow.learn(run.timestamp - began)
+            del ledger.jobs[heir.id]
+            milestones.job_started(heir)
+            milestones.job_ended(heir)
+        return at
 
     def pass_grant(self, job: Job, successor: int) -> Job | None:
         """Call before the job's exit is posted, and `hand_over` after."""

@@ -50,6 +50,13 @@ class Flow:
         self.hungry: deque[Stream] = deque()  # those that may have room, which take turns
         self.waiting = Counter[int]()  # the jobs in its streams by priority, or 0 if not yet queued
 
+    def learn(self, seconds: float) -> None:
+        """One of its jobs has taken so long."""
+        is_short = seconds < SHORT_SECONDS
+        self.streak = self.streak + 1 if is_short else 0
+        seconds = max(seconds, 0.0005) if is_short else SHORT_SECONDS
+        self.typical_seconds += (seconds - self.typical_seconds) / 4
+
 
 class Stream:
     """Jobs that were sent to one node, and the running jobs whose resources they will take."""

@@ -6,7 +6,7 @@ written off in the same step. So a live attempt always belongs to the current in
 launch is never sent to another.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.execution.attempts import Execution
@@ -124,8 +124,11 @@ class Nodes:
         self.lost(rank, cause, for_good=True)
         self._registry.record(rank, None)
 
-    def report(self, rank: int, report: AnyReport) -> bool:
-        """Returns whether the report was about a live attempt."""
+    def report(self, rank: int, report: AnyReport, exits: dict[int, Exited] | None = None) -> bool:
+        """Returns whether the report was about a live attempt.
+
+        `exits` are later reports, from `reading_ahead`. Any that it takes out have been dealt with.
+        """
         if isinstance(report, Returned):
             self._prefetch.returned(rank, report.token)
             return False
@@ -138,6 +141,8 @@ class Nodes:
         job, shard = found
         if isinstance(report, ScriptEnded):
             self._script_ended(job, shard, report)
+        elif job.current.shards[shard].is_live and isinstance(report, Exited):
+            self._exited(job, shard, report, exits)
         elif job.current.shards[shard].is_live:
             self._about_tasks(job, shard, report)
         return True
@@ -186,8 +191,6 @@ class Nodes:
         attempt = job.current
         if isinstance(report, Started):
             self._execution.started(job, shard, report.timestamp, report.port)
-        elif isinstance(report, Exited):
-            self._exited(job, shard, report)
         elif isinstance(report, Stalled):
             stall = (report.activity, report.timestamp) if report.activity else None
             attempt.shards[shard].stall = stall
@@ -232,7 +235,9 @@ class Nodes:
             self._registry.drain(rank, reason, job.id)
             self._prefetch.recall_from(rank)
 
-    def _exited(self, job: Job, shard: int, report: Exited) -> None:
+    def _exited(
+        self, job: Job, shard: int, report: Exited, exits: dict[int, Exited] | None
+    ) -> None:
         attempt = job.current
         # Only the last shard can tell, since until then another may still write the file.
         last = bool(report.missing) and attempt.live == [shard]
@@ -246,11 +251,15 @@ class Nodes:
             )
             self._lifecycle.fail_attempt(job, "exec", note, report.timestamp)
         self._prefetch.note_exit(job, report.timestamp)
-        heir = self._prefetch.pass_grant(job, report.successor) if report.successor else None
+        behind = self._prefetch.ended_behind(job, report, exits) if exits else []
+        successor = (behind[-1] if behind else report).successor
+        heir = self._prefetch.pass_grant(job, successor) if successor else None
         self._execution.exited(job, shard, report)
         if heir:
-            self._lifecycle.advance(job, report.timestamp)
-            self._prefetch.hand_over(job, heir, report.timestamp)
+            self._lifecycle.advance(job, at := report.timestamp)
+            if behind:
+                at = self._prefetch.pass_through(job, behind, at)
+            self._prefetch.hand_over(job, heir, at)
         else:
             self._prefetch.drop_holder(job)
             self._lifecycle.advance(job)
@@ -264,6 +273,25 @@ class Nodes:
             self._lifecycle.fail_attempt(job, "output", note, report.timestamp)
         else:
             self._lifecycle.raise_exception(job, "output", note, at=report.timestamp)
+
+
+def reading_ahead(reports: Sequence[AnyReport]) -> Iterator[tuple[int, dict[int, Exited]]]:
+    """The index of each of an agent's reports that is still to be given to `Nodes.report`.
+
+    With it go the exits, by job, of those jobs about which these reports say nothing else.
+    """
+    exits = {report.job: report for report in reports if type(report) is Exited}
+    if len(exits) < len(reports):
+        for report in reports:
+            if not isinstance(report, Returned) and exits.get(report.job) is not report:
+                exits.pop(report.job, None)
+    lone = set(exits)
+    for index, report in enumerate(reports):
+        if type(report) is not Exited or report.job not in lone:
+            yield index, exits
+        elif report.job in exits:
+            del exits[report.job]
+            yield index, exits
 
 
 def _lends_node(job: Job, shard: int) -> bool:

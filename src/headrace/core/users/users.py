@@ -46,7 +46,7 @@ class Users:
                 self.limits.note(job)
 
     def catch_up(self) -> None:
-        events = self._ledger.step.events
+        events = self._ledger.step.posted
         jobs = {job.id: job for job, _ in events[self._events_seen :]}
         self._events_seen = len(events)
         for job in jobs.values():

@@ -13,6 +13,7 @@ from headrace.model.job import events
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.eventlog import Event
 from headrace.model.job.exec_events import ExecEvent, ShardEvent, TasksDone
+from headrace.model.job.ordinary_run import EXEC_EVENTS, OrdinaryRun
 from headrace.model.job.outcome import JobException
 from headrace.model.job.states import (
     CLEANUP,
@@ -217,6 +218,27 @@ class JobFold:
     def _memo(self, event: events.Memo) -> None:
         self.memo = merged(self.memo or {}, event.values)
 
+    def _ordinary_run(self, run: OrdinaryRun) -> None:
+        self.attempt, self.state, self.t_run = DeferredAttempt(run), INACTIVE, run.began
+        self.t_cleanup = self.t_inactive = run.timestamp
+        self.exec_events += EXEC_EVENTS
+
+
+class DeferredAttempt(Attempt):
+    """That of an `OrdinaryRun`. Few are ever looked at, so the first look folds its events."""
+
+    def __init__(self, run: OrdinaryRun) -> None:
+        self.run = run
+
+    def __getattr__(self, name: str) -> Any:
+        job = JobFold()
+        for event in self.run.main_events:
+            job.fold(event)
+        for exec_event in self.run.exec_events:
+            job.fold_exec(exec_event)
+        self.__dict__, self.__class__ = vars(job.attempt), Attempt  # type: ignore[assignment]
+        return getattr(self, name)
+
 
 _OF_JOB: dict[type[events.MainEvent], Callable[[JobFold, Any], None]] = {
     events.Submit: JobFold._submit,
@@ -236,6 +258,7 @@ _OF_JOB: dict[type[events.MainEvent], Callable[[JobFold, Any], None]] = {
     events.Clean: JobFold._clean,
     events.ExceptionRaised: JobFold._exception,
     events.Memo: JobFold._memo,
+    OrdinaryRun: JobFold._ordinary_run,
 }
 _OF_ATTEMPT: dict[type[events.MainEvent], Callable[[Attempt, Any], None]] = {
     events.PrologStart: Attempt.on_prolog,
@@ -259,5 +282,5 @@ _OF_ATTEMPT: dict[type[events.MainEvent], Callable[[Attempt, Any], None]] = {
     events.Free: Attempt.on_free,
 }
 # Only the events that change something are read, so no other can make a replay fail.
-_MAIN_KINDS = {kind.name: kind for kind in (*_OF_JOB, *_OF_ATTEMPT)}
+_MAIN_KINDS = {kind.name: kind for kind in (*_OF_JOB, *_OF_ATTEMPT) if kind.name}
 _EXEC_KINDS = {kind.name: kind for kind in ShardEvent.__subclasses__()}

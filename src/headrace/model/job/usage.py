@@ -9,6 +9,12 @@ from headrace.model.resources.rset import NodeShare
 Seconds = tuple[float, float, float]  # of cores, of GPUs and of nodes
 
 
+def seconds_of(share: NodeShare, seconds: float) -> Seconds:
+    """What a job is charged for holding just this for so long."""
+    gpus = to_microseconds(seconds * share.ngpus) if share.gpus else 0.0
+    return to_microseconds(seconds * len(share.cores)), gpus, to_microseconds(seconds)
+
+
 @dataclass(slots=True)
 class Usage:
     """Of all a job's attempts. A shard is charged from `start_charging` until `stop_charging`."""

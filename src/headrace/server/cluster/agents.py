@@ -17,6 +17,7 @@ import zmq
 
 from headrace.config.settings import Settings
 from headrace.core.ledger import Node, Step
+from headrace.core.nodes.agents import reading_ahead
 from headrace.formats import duration, fastjson
 from headrace.formats.allocation_id import JOINED, provider_of
 from headrace.model.jobspec.parts import join_jobspec
@@ -53,6 +54,7 @@ from headrace.system.reactor import Reactor, Timer
 
 _HEARTBEATS_BEFORE_LOST = 6
 _REPORTS_PER_STEP = 500  # a longer step keeps clients waiting, and outgrows the CPU's caches
+_COUNTED = frozenset((Output, Returned))
 _STRANGER_SECONDS = 30.0
 _TEMPLATES_PER_AGENT = 256
 
@@ -292,9 +294,10 @@ class Agents:
             return
         self._reports_left -= len(fresh)
         first = message.first + len(message.reports) - len(fresh)
-        for number, report in enumerate(fresh, first):
+        for index, exits in reading_ahead(fresh):
+            key, report = (link.incarnation, first + index), fresh[index]
             try:
-                is_live = self._faulty.feed(engine.core, rank, (link.incarnation, number), report)
+                is_live = self._faulty.feed(engine.core, rank, key, report, exits)
             except UnusableAgentError as error:
                 self._send(Dismiss(str(error), "rejoin"), link.peer)
                 self.drop(rank)
@@ -306,7 +309,7 @@ class Agents:
         link.received = message.first + len(message.reports) - 1
         # Store the count only for reports that do harm if repeated after a restart: output would
         # be doubled, and an old `Returned` would take back jobs that were prefetched later.
-        if any(isinstance(report, Output | Returned) for report in fresh):
+        if not _COUNTED.isdisjoint(map(type, fresh)):
             engine.store.set_reports_committed(rank, link.incarnation, link.received)
         self._to_answer[rank] = link
 

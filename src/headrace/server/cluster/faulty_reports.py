@@ -7,7 +7,7 @@ fails in the report's place. If that raises too, or no job can be blamed, its no
 import sqlite3
 
 from headrace.core.face.core import CoreFace
-from headrace.model.orders import AnyReport, Output
+from headrace.model.orders import AnyReport, Exited, Output
 
 ReportKey = tuple[str, int]  # an agent's incarnation, and the report's number
 
@@ -21,12 +21,14 @@ class FaultyReports:
         # Kept for good: there are few, and a commit that fails brings a report back once more.
         self._faults: dict[ReportKey, tuple[str, bool]] = {}  # the cause, and whether it recurred
 
-    def feed(self, core: CoreFace, rank: int, key: ReportKey, report: AnyReport) -> bool:
+    def feed(
+        self, core: CoreFace, rank: int, key: ReportKey, report: AnyReport, exits: dict[int, Exited]
+    ) -> bool:
         """Returns whether the report was about a live attempt."""
         fault = self._faults.get(key)
         try:
             if fault is None:
-                return core.nodes.report(rank, report)
+                return core.nodes.report(rank, report, exits)
             cause, recurred = fault
             if not recurred and core.nodes.refuse_report(rank, report, cause):
                 return isinstance(report, Output) and report.job in core.jobs  # it is still kept
