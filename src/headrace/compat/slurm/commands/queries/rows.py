@@ -162,7 +162,9 @@ class Row:
 
     @property
     def elapsed(self) -> int:
-        return max(0, int((self.end or time.time()) - self.start)) if self.start else 0
+        """Without its suspensions, which count neither against its limit nor as CPU time."""
+        until = self.info.suspended_since or self.end or time.time()
+        return max(0, int(until - self.start - self.info.suspended_seconds)) if self.start else 0
 
     @property
     def exit(self) -> tuple[int, int]:
