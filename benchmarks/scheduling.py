@@ -35,7 +35,7 @@ from benchmarks.measure import (
     xargs,
 )
 
-DECISIONS = {"easy": capped(400), "conservative": capped(100), "learned": capped(200)}  # a round
+DECISIONS = {"easy": capped(400), "conservative": capped(100), "learned": capped(100)}  # a round
 JOBS, NODES, QUEUED = capped(3000), capped(10_000), capped(100_000)
 DATA = Path(os.environ.get("HEADRACE_REFERENCE_DATA") or "../shared/data")
 KTH, KTH_JOBS = DATA / "traces/KTH-SP2-1996-2.swf.gz", 28481
