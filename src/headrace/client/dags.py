@@ -40,6 +40,7 @@ class DagStatus:
     knock_on: int  # never ran, because another job failed or was canceled
     skipped: int  # never ran, because the failure that it was to handle did not happen
     root_causes: tuple[RootCause, ...] = ()  # the first 1,000
+    number: int = 1  # the N of NAME#N, which counts its user's DAGs of that name
 
     @property
     def ended(self) -> int:
@@ -71,7 +72,7 @@ class Dag:
         return self._status(causes=CAUSES_LISTED)
 
     def close(self) -> None:
-        """Ends submission. The next job with this name opens a new DAG."""
+        """Ends submission from outside. Its own jobs can still add to it."""
         self._pool.call(requests.CloseDag(dag=self._id))
 
     def wait(self, timeout: float | None = None) -> DagStatus:

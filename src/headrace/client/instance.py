@@ -285,7 +285,7 @@ class Instance:
         return self._rerun(ids=None, dag=dag, canceled=canceled)
 
     def dag(self, name: str) -> Dag:
-        """The caller's latest DAG of that name."""
+        """The caller's latest DAG of that name, or an earlier one as `NAME#N`."""
         return Dag(self._pool, self._pool.call(requests.FindDag(name=name))["dag"])
 
     def dags(self, limit: int | None = listing.DEFAULT_LIMIT) -> list[DagStatus]:

@@ -82,6 +82,7 @@ class _Batch:
             flags=self._terms[1],
             throttle=throttle,
             continues=continues,
+            submitter=_surrounding_job(),
         )
 
 
@@ -135,3 +136,11 @@ def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:
         batch.add(submission.parts)
     if batch:
         yield batch
+
+
+def _surrounding_job() -> int | None:
+    try:
+        job_id = JobID(os.environ["FLUX_JOB_ID"])
+    except (KeyError, FormatError):
+        return None
+    return job_id if job_id < 2**62 else None

@@ -333,6 +333,7 @@ class Core:
         urgency: int,
         flags: int = 0,
         throttle: tuple[str, int] | None = None,
+        submitter: Job | None = None,
     ) -> range:
         """Takes in jobs, each a template and the name of its program, and returns their ids.
 
@@ -347,7 +348,7 @@ class Core:
             if template is not latest:
                 latest, defaults = template, self.queues.defaults_for(template)
             if template.dag or template.has_dependencies:
-                bound = common | self.workflows.bind(template, userid, share_lists)
+                bound = common | self.workflows.bind(template, userid, share_lists, submitter)
                 context = context if bound == context else bound  # one object serves a generation
             else:
                 context = common

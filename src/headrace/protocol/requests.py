@@ -116,6 +116,7 @@ class Submit(Request["replies.Submitted"]):
     # A group's name, and how many of its jobs may be past their dependencies at once.
     throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
     continues: Number | None = None  # an earlier job of the array that these copies belong to
+    submitter: Number | None = None  # the job in which the client runs, perhaps of another instance
 
 
 class AboutJob(Request[Reply]):

@@ -10,6 +10,7 @@ from headrace.model.constraint import TIME_OPERATORS, Term
 from headrace.model.resources.rset import NodeShare
 from headrace.store.database import json_list
 from headrace.store.rows import row_field
+from headrace.store.workflows import dags_named
 
 # The nodes of each running job. Those of ended jobs are in the table `placements`.
 Running = Mapping[int, Sequence[NodeShare]]
@@ -35,11 +36,8 @@ class Conditions:
         if operator == "glob":  # SQLite negates a set with ^ where a shell has !
             return Term(operator, [storable(value).replace("[!", "[^") for value in values])
         if operator == "dag":
-            sql = "SELECT max(id) FROM dags WHERE name = ? GROUP BY userid"
-            rows = (
-                row for name in values for row in self._connection.execute(sql, (storable(name),))
-            )
-            return Term(operator, list({dag_id for (dag_id,) in rows}))
+            named = (dags_named(self._connection, name).values() for name in values)
+            return Term(operator, list(set[int]().union(*named)))
         if operator in ("hostlist", "ranks"):
             return self._on_nodes(term)
         return term if operator in TIME_OPERATORS else Term(operator, list(dict.fromkeys(values)))

@@ -201,6 +201,12 @@ CREATE TABLE numbers (
 );
 CREATE INDEX numbers_by_number ON numbers (number);
 CREATE INDEX numbers_by_element ON numbers (array, element) WHERE array NOTNULL;
+-- The N of NAME#N, which counts a user's DAGs of one name.
+ALTER TABLE dags ADD COLUMN number INTEGER NOT NULL DEFAULT 1;
+CREATE TEMP TABLE counted (id INTEGER PRIMARY KEY, number INTEGER);
+INSERT INTO counted SELECT id, row_number() OVER (PARTITION BY name, userid ORDER BY id) FROM dags;
+UPDATE dags SET number = (SELECT number FROM counted WHERE counted.id = dags.id);
+DROP TABLE counted;
 """
 
 # Each job that ends has a lower position than the last. SQLite leaves pages half empty when keys

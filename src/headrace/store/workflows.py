@@ -1,16 +1,31 @@
 """What workflows keep on disk: symbols and their outcomes, DAGs, and which job reran which."""
 
+import re
+import sqlite3
 from collections.abc import Callable
 
 from headrace.core.job import Job
 from headrace.core.workflow.records import DagRecord, SymbolRecord
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
+from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 from headrace.store.database import Database
 
 # Successes share one row. Each failure has its own, so that a rerun can take out just that one.
 _SHARED_ROW = 0
+
+
+def dags_named(
+    connection: sqlite3.Connection, name: str, userid: int | None = None
+) -> dict[int, int]:
+    """By user, the latest DAG of that name, or else the one that it picks as NAME#N."""
+    name, found = storable(name), dict[int, int]()
+    of_user = "" if userid is None else f"AND userid = {userid:d}"
+    sql = f"SELECT userid, max(id) FROM dags WHERE name = ? {of_user} {{}} GROUP BY userid"
+    if numbered := re.fullmatch(r"(.+)#([0-9]{1,9})", name):
+        found |= connection.execute(sql.format("AND number = ?"), numbered.groups())
+    return found | dict(connection.execute(sql.format(""), (name,)))
 
 
 class WorkflowRecords:
@@ -76,29 +91,29 @@ class WorkflowRecords:
         return found
 
     def dag(self, dag_id: int) -> DagRecord:
-        sql = "SELECT userid, name, t_open, t_closed, counts FROM dags WHERE id = ?"
+        sql = "SELECT userid, name, number, t_open, t_closed, counts FROM dags WHERE id = ?"
         row = self._database.read(sql, (dag_id,)).fetchone()
         if row is None:
             raise RefusedError("the DAG has been purged")
-        userid, name, t_open, t_closed, counts = row
-        return DagRecord(dag_id, userid, name, t_open, t_closed, fastjson.loads(counts))
+        userid, name, number, t_open, t_closed, counts = row
+        return DagRecord(dag_id, userid, name, number, t_open, t_closed, fastjson.loads(counts))
 
     def has_dag(self, dag_id: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM dags WHERE id = ?", (dag_id,)))
 
-    def latest_dag(self, userid: int, name: str) -> int | None:
-        sql = "SELECT max(id) FROM dags WHERE userid = ? AND name = ?"
-        dag_id: int | None = self._database.value(sql, (userid, name))
-        return dag_id
+    def find_dag(self, userid: int, name: str) -> int | None:
+        return dags_named(self._database.connection, name, userid).get(userid)
 
     def dags_of(self, userid: int, before: int, limit: int) -> list[int]:
         sql = "SELECT id FROM dags WHERE +userid = ? AND id < ? ORDER BY id DESC LIMIT ?"
         return [dag_id for (dag_id,) in self._database.read(sql, (userid, before, limit))]
 
     def new_dag(self, userid: int, name: str, now: float) -> DagRecord:
-        sql = "INSERT INTO dags VALUES (NULL, ?, ?, ?, NULL, ?)"
-        dag_id = self._database.write(sql, (userid, name, now, b"{}")).lastrowid or 0
-        return DagRecord(dag_id, userid, name, now)
+        sql = "SELECT number FROM dags WHERE name = ? AND userid = ? ORDER BY id DESC LIMIT 1"
+        number = (self._database.value(sql, (name, userid)) or 0) + 1
+        sql = "INSERT INTO dags VALUES (NULL, ?, ?, ?, NULL, ?, ?)"
+        dag_id = self._database.write(sql, (userid, name, now, b"{}", number)).lastrowid or 0
+        return DagRecord(dag_id, userid, name, number, now)
 
     def save_dag(self, dag: DagRecord) -> None:
         sql = "UPDATE dags SET t_closed = ?, counts = ? WHERE id = ?"

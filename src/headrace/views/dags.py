@@ -48,7 +48,13 @@ def dag_as_json(instance: Instance, status: DagStatus) -> dict[str, Any]:
 def dag_summary(status: DagStatus) -> dict[str, Any]:
     times = {"t_open": status.t_open, "t_closed": status.t_closed}
     counts = {key: getattr(status, key) for key in ("total", *COUNTS)}
-    return {"name": status.name, "state": state_of(status), **times, **counts}
+    return {
+        "name": status.name,
+        "state": state_of(status),
+        **times,
+        **counts,
+        "number": status.number,
+    }
 
 
 def _why(instance: Instance, job: JobInfo) -> str:

@@ -32,6 +32,9 @@ class ProgressBar:
     def __exit__(self, *exception: object) -> None:
         self._progress.stop()
 
+    def set_total(self, total: int) -> None:
+        self._progress.update(self._task, total=total)
+
     def advance(self, count: int, failed: bool = False) -> None:
         self.show(self._done + count, self._failed + count * failed)
 

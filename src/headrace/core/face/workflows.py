@@ -27,9 +27,9 @@ class WorkflowsFace:
         """Whether some job's end has yet to reach those that depend on it."""
         return self._core.workflows.busy
 
-    def admission(self, userid: int, is_owner: bool) -> Admission:
+    def admission(self, userid: int, is_owner: bool, submitter: Job | None = None) -> Admission:
         """Checks the dependencies of one request's templates, in their order."""
-        return Admission(self._core.workflows, userid, is_owner)
+        return Admission(self._core.workflows, userid, is_owner, submitter)
 
     def check_rerun(self, original: Job) -> None:
         self._core.deadlines.check(original.template, original.duration, is_rerun=True)
@@ -43,7 +43,7 @@ class WorkflowsFace:
         self._symbols.clear(scope_of(is_global, userid, None), name)
 
     def find_dag(self, userid: int, name: str) -> int:
-        """The id of the user's latest DAG of that name."""
+        """The id of the user's latest DAG of that name, or of NAME#N."""
         return self._dags.named(userid, name).record.id
 
     def dag_owner(self, dag_id: int) -> int:
@@ -72,6 +72,7 @@ class WorkflowsFace:
         return {
             "id": record.id,
             "name": record.name,
+            "number": record.number,
             "t_open": record.t_open,
             "t_closed": record.t_closed,
             "pending": len(dag.members) - running,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from headrace.core.job import Job
 from headrace.core.template import Template
 from headrace.core.workflow.barriers import has_long_list, repeats_many_ids
 from headrace.core.workflow.symbols import scope_of
@@ -15,10 +16,14 @@ MAX_REPEATED_DEPENDENCIES = 100_000  # of one request, which is one step
 class Admission:
     """Takes the templates in order, since a job may need what an earlier one of the batch makes."""
 
-    def __init__(self, workflows: Workflows, userid: int, is_owner: bool = True) -> None:
+    def __init__(
+        self, workflows: Workflows, userid: int, is_owner: bool, submitter: Job | None
+    ) -> None:
+        """`submitter` is the active job from within which the request comes, if any."""
         self._workflows = workflows
         self._userid = userid
         self._is_owner = is_owner
+        self._submitter = submitter
         self._made: set[tuple[str | None, str]] = set()
         self._opened: set[str] = set()
         self._known_targets: tuple[OnJob, ...] = ()
@@ -69,10 +74,37 @@ class Admission:
             self._check_symbol(use, template.dag)
         self._made.update((template.dag, use.key) for use in plan.symbols if use.produces)
         self._made.update((None, u.key) for u in plan.symbols if u.produces and u.is_global)
-        if template.dag:
+        if template.dag and template.dag not in self._opened:
+            self._check_own_dag(template.dag)
             self._opened.add(template.dag)
         if not template.retry.times and any(r.action == "retry" for r in template.output_rules):
             self.warnings["without --retries, an --on-output rule to retry fails the job"] = None
+
+    def _check_own_dag(self, name: str) -> None:
+        dags, submitter = self._workflows.dags, self._submitter
+        if dag := dags.to_join(self._userid, name, submitter):
+            # Or a DAG whose jobs submit their successors would outlive `dag cancel`.
+            if (
+                not dag.is_open
+                and submitter
+                and submitter.fatal
+                and submitter.fatal.type == "cancel"
+            ):
+                raise RefusedError(
+                    f"this job is canceled, so it cannot add to the closed DAG {name}"
+                )
+        elif closed := dags.find(self._userid, name):
+            if closed.record.name != name:
+                raise RefusedError(
+                    f"the DAG {name} is closed to all but its own jobs; "
+                    f"--dag={closed.record.name} opens another"
+                )
+            if closed.members:
+                warning = (
+                    f"the DAG {name} is closed and still has active jobs, so this opens another; "
+                    f"the earlier one is now {closed.numbered_name}"
+                )
+                self.warnings[warning] = None
 
     def _check_dag(self, dependency: OnDag, own: str | None) -> None:
         name = dependency.name
@@ -94,8 +126,9 @@ class Admission:
         self.warnings[f"no producer of {use.name} is known, so the job does not wait for it"] = None
 
     def _produced(self, use: SymbolUse, dag_name: str | None) -> bool:
-        dag = self._workflows.dags.find(self._userid, dag_name) if dag_name else None
-        if dag_name and not (dag and dag.is_open):
+        dags = self._workflows.dags
+        dag = dags.to_join(self._userid, dag_name, self._submitter) if dag_name else None
+        if dag_name and not dag:
             return False
         scope = scope_of(use.is_global, self._userid, dag.record.id if dag else None)
         return self._workflows.symbols.has_producer(scope, use.name)

@@ -9,7 +9,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.workflow.records import DagRecord, Records
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of
 from headrace.errors import RefusedError
-from headrace.formats.text import plural, storable
+from headrace.formats.text import plural
 from headrace.model.job.fates import GOOD_FATES, fate_of
 from headrace.model.jobspec.dependencies import OnDag
 
@@ -28,6 +28,10 @@ class Dag:
     def done(self) -> bool:
         return not (self.is_open or self.members)
 
+    @property
+    def numbered_name(self) -> str:
+        return f"{self.record.name}#{self.record.number}"
+
 
 class Dags:
     """A DAG's failures are stored with the outcomes of symbols, under the DAG's id negated."""
@@ -42,8 +46,8 @@ class Dags:
         return self._live.get(dag_id) or Dag(self._records.dag(dag_id))
 
     def find(self, userid: int, name: str) -> Dag | None:
-        """The user's latest DAG of that name."""
-        dag_id = self._records.latest_dag(userid, storable(name))
+        """The user's latest DAG of that name, or else the one that it picks as NAME#N."""
+        dag_id = self._records.find_dag(userid, name)
         return self.get(dag_id) if dag_id else None
 
     def awaited(self) -> list[Dag]:
@@ -54,9 +58,21 @@ class Dags:
             return dag
         raise RefusedError(f"you have no DAG named {name!r}; `headrace dag list` shows yours")
 
-    def open(self, userid: int, name: str) -> int:
+    def to_join(self, userid: int, name: str, submitter: Job | None) -> Dag | None:
+        """The DAG that a new job would join, or None if it would open one.
+
+        An active job may add to its own DAG after the close. That DAG is not done until the job
+        has ended, so whoever waits for it waits for the new jobs too, however fast they all are.
+        """
+        if submitter and submitter.dag and submitter.userid == userid:
+            own = self._live[submitter.dag]
+            if name in (own.record.name, own.numbered_name):
+                return own
         dag = self.find(userid, name)
-        if dag and dag.is_open:
+        return dag if dag and dag.is_open else None
+
+    def open(self, userid: int, name: str, submitter: Job | None) -> int:
+        if dag := self.to_join(userid, name, submitter):
             return dag.record.id
         return self._records.new_dag(userid, name, self._ledger.now).id
 

@@ -23,6 +23,7 @@ class DagRecord:
     id: int
     userid: int
     name: str
+    number: int  # among its user's DAGs of that name, from 1
     t_open: float
     t_closed: float | None = None
     counts: dict[str, int] = field(default_factory=dict)  # ended jobs, by `fate_of`
@@ -60,7 +61,8 @@ class Records(Protocol):
 
     def has_dag(self, dag_id: int) -> bool: ...
 
-    def latest_dag(self, userid: int, name: str) -> int | None: ...
+    def find_dag(self, userid: int, name: str) -> int | None:
+        """The latest of that name, or else the one that it picks as NAME#N."""
 
     def new_dag(self, userid: int, name: str, now: float) -> DagRecord: ...
 

@@ -65,10 +65,12 @@ class Workflows:
     def busy(self) -> bool:
         return bool(self._verdicts) or self._cycles_possible
 
-    def bind(self, template: Template, userid: int, share_lists: bool) -> Tree:
+    def bind(
+        self, template: Template, userid: int, share_lists: bool, submitter: Job | None
+    ) -> Tree:
         """What a new job's `submit` event must add. The template has passed `Admission`."""
         plan, bindings = template.plan, {}
-        dag = self.dags.open(userid, template.dag) if template.dag else None
+        dag = self.dags.open(userid, template.dag, submitter) if template.dag else None
         if plan.on_dags:
             names = [dependency.name for dependency in plan.on_dags]
             bindings["dags"] = {name: self.dags.named(userid, name).record.id for name in names}

@@ -50,11 +50,18 @@ def close_dag(context: Context, call: Call, request: requests.CloseDag) -> repli
 @writes(requests.CancelDag)
 def cancel_dag(context: Context, call: Call, request: requests.CancelDag) -> Waiting[replies.Count]:
     engine = context.engine
-    chosen = [job.id for job in engine.core.workflows.active_members(request.dag) if not job.fatal]
-    check_note(request.note, len(chosen))
+    seen: set[int] = set()
+
+    def uncanceled() -> list[int]:
+        members = engine.core.workflows.active_members(request.dag)
+        return [job.id for job in members if not job.fatal and job.id not in seen]
+
+    check_note(request.note, len(uncanceled()))
     engine.core.workflows.close_dag(request.dag)
-    yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
-    return {"count": len(chosen)}
+    while chosen := uncanceled():  # between two slices, its jobs may add more
+        seen.update(chosen)
+        yield from cancel_in_slices(engine, chosen, request.note, call.client.userid)
+    return {"count": len(seen)}
 
 
 @reads(requests.DagMembers)

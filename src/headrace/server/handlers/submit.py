@@ -48,7 +48,8 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     checked = [
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
-    admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner)
+    submitter = engine.core.jobs.get(request.submitter or 0)
+    admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner, submitter)
     of_jobs = [checked[index] for index, _, _ in request.jobs]
     admission.check(of_jobs)
     engine.core.users.check_submit(call.client.userid, of_jobs)
@@ -59,7 +60,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         for template, (document, index) in zip(checked, request.templates, strict=True)
     ]
     jobs = [(templates[index], intern(default_name(command))) for index, command, _ in request.jobs]
-    ids = engine.core.submit(jobs, call.client.userid, urgency, flags, request.throttle)
+    ids = engine.core.submit(jobs, call.client.userid, urgency, flags, request.throttle, submitter)
     jobspecs.add_jobs(
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)

@@ -85,7 +85,12 @@ class WorkflowReplay:
         """A lost DAG comes back closed, since nobody may be left to close it."""
         if dag in self._dags_rebuilt or not self._records.has_dag(dag):
             values = dag, job.userid, storable(name), job.t_submit, self._now, b"{}"
-            self._database.write("INSERT OR REPLACE INTO dags VALUES (?, ?, ?, ?, ?, ?)", values)
+            number = "SELECT ifnull(max(number), 0) + 1 FROM dags WHERE name = ?3 AND userid = ?2"
+            number += " AND id < ?1"
+            self._database.write(
+                f"INSERT OR REPLACE INTO dags VALUES (?1, ?2, ?3, ?4, ?5, ?6, ({number}))",
+                values,
+            )
             if dag not in self._dags_rebuilt:  # each older job only moves its opening back
                 self._dags_rebuilt.add(dag)
                 self._findings.add(Kind.REBUILT, f"the DAG {name}, which is now closed")

@@ -65,9 +65,7 @@ def _listed(instance: Instance, dag: DagStatus | None, since: float | None) -> I
     states = ("active", "inactive")
     if dag is None:
         return instance.iter_jobs(states=states, user="all", since=since)
-    jobs = instance.iter_jobs(states=states, dag=dag.name, since=since)
-    # Earlier DAGs may have had the same name.
-    return (job for job in jobs if job.t_submit >= dag.t_open)
+    return instance.iter_jobs(states=states, dag=f"{dag.name}#{dag.number}", since=since)
 
 
 def _read_job(instance: Instance, job: JobInfo) -> _Job:

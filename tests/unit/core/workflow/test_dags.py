@@ -167,3 +167,63 @@ def test_a_list_of_root_causes_says_where_the_rest_are(hr, monkeypatch, count, i
     assert facts.get("root_causes_cut", False) == is_cut
     assert ("--count=0 --dag=NAME" if is_cut else "--json") in last
     assert len(hr("jobs", "-a", "--count=0", "--dag=many", "-n").stdout.splitlines()) == count
+
+
+def from_within(hr, job, *arguments, **options):
+    return hr("submit", *arguments, env={"FLUX_JOB_ID": str(job.id)}, **options)
+
+
+def test_a_job_adds_to_its_closed_dag_and_a_wait_covers_that(hr):
+    first = held(hr, dag="g", makes="s")
+    hr("dag", "close", "g")
+    after = hr.sh("true", dependencies="dag:g")
+    assert from_within(hr, first, "--dag=g", "--needs=s", "false").stderr == ""
+    release(first)
+    assert "2 jobs: 1 completed, 1 failed" in hr("dag", "wait", "g", status=1).stderr
+    assert fates(after) == ["knock_on"]
+
+
+def test_a_second_dag_of_a_name_is_announced_and_hides_nothing_of_the_first(hr):
+    first = held(hr, dag="g")
+    hr("dag", "close", "g")
+    assert "the earlier one is now g#1" in hr("submit", "--dag=g", "true").stderr
+    late = hr.instance.job(from_within(hr, first, "--dag=g", "false").stdout.strip())
+    assert "closed to all but its own jobs" in hr.refusal("submit", "--dag=g#1", "true")
+    handler = hr.sh("true", dependencies="dag:g#1?when=notok")
+    release(first)
+    hr("dag", "wait", "g")
+    assert str(late.id) in hr("dag", "wait", "g#1", status=1).stderr
+    assert fates(handler) == ["completed"]
+    assert {job.id for job in hr.instance.jobs(states="inactive", dag="g#1")} == {first.id, late.id}
+    assert [dag["number"] for dag in hr.json("dag", "list", "--json")["dags"]] == [2, 1]
+    assert "dag list" in hr.refusal("dag", "status", "g#3")
+
+
+def test_a_dag_keeps_its_number_when_an_earlier_one_is_purged(hr):
+    for _ in range(2):
+        job = hr.sh("true", dag="g")
+        hr.instance.dag("g").wait()
+    hr.instance.purge(num_limit=1)
+    assert [each.id for each in hr.instance.jobs(states="inactive", dag="g#2")] == [job.id]
+
+
+def test_a_name_may_itself_end_in_a_number(hr):
+    hr.sh("false", dag="run#1")
+    hr.sh("true", dag="run")
+    assert not hr.instance.dag("run#1").wait().success
+
+
+def test_a_job_of_another_dag_is_an_outsider(hr):
+    hr.sh("true", dag="g")
+    hr.instance.dag("g").wait()
+    from_within(hr, held(hr, dag="other"), "--dag=g", "true")
+    assert hr.instance.dag("g").status().number == 2
+
+
+def test_a_canceled_job_cannot_keep_its_dag_going(make_model):
+    model = make_model()
+    job = model.face.jobs[model.start(system={"dag": "g"})]
+    model.close_dag("g")
+    model.cancel(job.id)
+    with pytest.raises(headrace.RefusedError, match="canceled"):
+        model.face.workflows.admission(job.userid, True, job).check([job.template])

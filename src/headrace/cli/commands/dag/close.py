@@ -1,4 +1,4 @@
-"""Ends submission to a DAG. The next job submitted with its name opens a new one.
+"""Closes a DAG to all but its own jobs. Any other submit with its name opens a new one.
 
 example:
   headrace dag close study

@@ -36,7 +36,7 @@ def _print(args: Args, dags: list[DagStatus]) -> None:
     if args.json:
         print(json.dumps({"dags": list(map(dag_summary, dags))}))
         return
-    keys = ("total", *COUNTS)
+    keys = ("total", *COUNTS, "number")
     rows = [] if args.no_header else [["NAME", "STATE", "OPENED", *map(_heading, keys)]]
     for dag in dags:
         opened = time.strftime("%b%d-%H:%M", time.localtime(dag.t_open))

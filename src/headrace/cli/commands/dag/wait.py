@@ -47,4 +47,5 @@ def _show_progress(dag: Dag, timeout: float | None) -> None:
     first = dag.status()
     with ProgressBar(printable(first.name), first.total) as bar:
         for status in dag.progress(timeout):
+            bar.set_total(status.total)  # its jobs may add to it
             bar.show(status.ended, status.failed + status.canceled + status.knock_on)
