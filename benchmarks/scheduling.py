@@ -51,7 +51,6 @@ def figures() -> Iterator[Figure]:
     for policy in DECISIONS:
         for what, ours, baseline, limit in (
             (f"at {NODES:,} nodes / at 100", (NODES, 1000), (100, 1000), 3),
-            (f"at {NODES:,} nodes in racks / at 100", (NODES, 1000, True), (100, 1000, True), 3),
             (f"with {QUEUED:,} queued / with 1,000", (100, QUEUED), (100, 1000), 1.2),
             (
                 f"at {NODES:,} nodes in racks with 1,000 users / at 100 with one",

@@ -68,6 +68,9 @@ class Plan:
         for hold in [hold for *_, hold in overdue if self.grants.get(hold.id) is hold]:
             self.set_end(hold.id, 0.0)
 
+    def has_begun(self, now: float) -> bool:
+        return now == self._now
+
     def grant(self, grant_id: int, claim: Claim, expiration: float) -> None:
         self.grants[grant_id] = hold = Hold(grant_id, claim, self._end_of(expiration))
         self.timeline.add(hold)

@@ -290,7 +290,8 @@ class Scheduler:
 
     def start_test(self, now: float) -> Callable[[ResourceRequest], bool]:
         """Tells whether a request that has not been made would fit, and delay no reservation."""
-        self._plan.begin(now)
+        if not self._plan.has_begun(now):  # or else what the last cycle found out still holds
+            self._plan.begin(now)
         return lambda request: any(self._plan.fit_now(request, shape) for shape in request.shapes)
 
     def would_fit(self, request_id: int, freed: Iterable[Claim], now: float) -> bool:

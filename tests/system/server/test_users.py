@@ -158,6 +158,16 @@ def test_a_guest_may_lower_urgency_but_not_raise_it_past_the_default(users):
     hr("job", "urgency", job, "25")
     ann("job", "urgency", job, "20")
     assert ann.denied("job", "urgency", job, "21")
+    assert ann.denied("job", "urgency", f"--user={ann.name}", "17")
+    assert ann.denied("job", "urgency", "--user=all", "hold")
+    assert "of 1 job" in ann("job", "urgency", "--name=true", "4").stderr
+
+
+def test_several_users_have_fair_shares_unasked(users):
+    _, ann, _ = users
+    ann("run", "true")
+    shares = json.loads(ann("shares", "--json").stdout)["shares"]
+    assert {share["user"]: share["shares"] for share in shares}[ann.name] == 1
 
 
 def test_a_guest_can_neither_touch_nor_read_anothers_job(users):

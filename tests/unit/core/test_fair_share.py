@@ -58,7 +58,7 @@ def test_no_shares_come_last_even_unused():
     assert factors_of(account("none", 0, 0), account("heavy", 1, 99)) == {"heavy": 1, "none": 0.5}
 
 
-@pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
+@pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative", "learned"])
 def test_a_job_behind_another_users_flood_starts_when_a_core_is_next_free(make_model, policy):
     model = make_model(cores=2, policy=policy, checked=False, **ON)
     flood = model.submit_many(2000, userid=1, system={"duration": 60})
@@ -113,6 +113,17 @@ def test_a_reservation_passes_to_the_job_that_has_overtaken(make_model):
     model.step()
     model.finish(running)
     assert model.running() == [of_one]
+
+
+def test_a_suspended_job_is_not_charged(make_model):
+    model = make_model(**UNDECAYED)
+    job = model.start(userid=1)
+    model.tick(10)
+    model.face.controls.suspend(model.face.jobs[job], "")
+    model.settle()
+    model.tick(50)
+    model.restart()
+    assert shown(model, "usage") == {(None, "1"): 10}
 
 
 def test_usage_halves_in_a_half_life(make_model):
