@@ -3,8 +3,7 @@
 import contextlib
 import json
 
-from headrace.compat.slurm.directives import read_sbatch
-
+from headrace.compat.slurm.jobs.directives import read_sbatch
 from headrace.config.settings import parse_config, read_settings
 from headrace.core.template import read_template
 from headrace.errors import FormatError, RefusedError
