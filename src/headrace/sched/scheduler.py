@@ -75,6 +75,9 @@ class Scheduler:
         self._timed: list[ResourceRequest] = []  # with a time to start at, or that overlap others
         self._policy: SchedulingPolicy | None = None
         self.backfills = self.reorders = False  # what the policy may do
+        # With many users most new requests overtake others, and `conservative` would plan them all
+        # anew each time. So if `unreserve_overtaken` is called now and then, that waits for it.
+        self.is_ranked, self._overtaken = False, set[int]()
         self.one_at_a_time = False  # whether `schedule` stops at its first grant
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
@@ -149,8 +152,13 @@ class Scheduler:
 
     def alloc(self, request: ResourceRequest) -> None:
         """Queues a request, to be answered by a later `schedule`."""
+        patient = self.is_ranked and type(self._policy) is Conservative
         for other in list(self._plan.timeline.reserved):
-            if self._requests[other].order > request.order:
+            if (behind := self._requests[other]).order < request.order:
+                continue
+            if patient and behind.priority >= request.priority and not request.start_at:
+                self._overtaken.add(other)
+            else:
                 self._plan.unreserve(other)
         insort(self._queue_of(request), request, key=_ORDER)
         self._requests[request.id] = request
@@ -177,6 +185,11 @@ class Scheduler:
         for queue in (self._timed, *self._queues.values()):
             queue.sort(key=_ORDER)
         self.mark_dirty()
+
+    def unreserve_overtaken(self) -> None:
+        while self._overtaken:
+            self._plan.unreserve(self._overtaken.pop())
+            self.mark_dirty()
 
     def assume(self, grant: Grant) -> None:
         """These resources are held, though no request was made for them."""

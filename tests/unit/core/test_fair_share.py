@@ -65,6 +65,7 @@ def test_a_job_behind_another_users_flood_starts_when_a_core_is_next_free(make_m
     model.settle()
     model.tick(5)
     other = model.start(userid=2, system={"duration": 60})
+    model.tick(1)
     model.finish(flood[0])
     assert model.running() == [flood[1], other]
 

@@ -46,6 +46,7 @@ class Allocation:
         self._shares, self._limits = shares, limits = users.shares, users.limits
         self.order = order = Order(seconds_in(config.aging), shares.account_of if shares else None)
         self._key, allows = order.key, limits.allows if limits else None
+        scheduler.is_ranked = shares is not None
         scheduler.one_at_a_time = limits is not None  # any grant may bring its user to a limit
         self._request_ids = count(1)
         self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order, allows))
@@ -243,8 +244,10 @@ class Allocation:
         if least_priority:
             for job in [job for job in self._asked.values() if _is_below(job, least_priority)]:
                 self.enqueue(job)
-        if self._shares and self._shares.rank():
-            self._reorder()
+        if self._shares and self._shares.is_ranking_due:
+            self.scheduler.unreserve_overtaken()
+            if self._shares.rank():
+                self._reorder()
         run = 1  # how many of a lane to offer at once; it doubles for as long as they start
         while True:
             if not (answers := self._decide(now, least_priority)):

@@ -89,13 +89,15 @@ class FairShare:
         if job.t_inactive:
             del self._charges[job.id]
 
-    def rank(self) -> bool:
-        """Ranks the accounts if that is due. Returns whether any has another standing now."""
-        now, accounts = self._ledger.now, len(self._banks.accounts)
+    @property
+    def is_ranking_due(self) -> bool:
+        accounts, age = len(self._banks.accounts), self._ledger.now - self._ranked_at
         interval = min(accounts * _SECONDS_FOR_EACH_ACCOUNT, _MOST_SECONDS_BETWEEN_RANKINGS)
-        if accounts == self._accounts_ranked and 0 <= now - self._ranked_at < interval:
-            return False
-        self._ranked_at, self._accounts_ranked = now, accounts
+        return accounts != self._accounts_ranked or not 0 <= age < interval
+
+    def rank(self) -> bool:
+        """Returns whether any account has another standing now."""
+        self._ranked_at, self._accounts_ranked = self._ledger.now, len(self._banks.accounts)
         ranking, moved = self._ranking(), False
         for account, factor in factors(ranking).items():
             account.factor = factor
