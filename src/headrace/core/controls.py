@@ -1,6 +1,7 @@
 """What a user may do to an active job. A refusal comes before any change."""
 
 import re
+from collections.abc import Iterable
 from signal import NSIG
 
 from headrace.core.elastic.resizing import Resizing
@@ -75,6 +76,24 @@ class Controls:
             raise RefusedError(f"an exception's type must be one word without '=', not {kind!r}")
         self._require_recalled(job)
         self._lifecycle.raise_exception(job, kind, note, severity=severity, userid=userid)
+
+    def cancel_each(self, ids: Iterable[int], note: str, userid: int) -> None:
+        """Passes over those that have ended or are ending. Those that never ran share events."""
+        ledger, pattern = self._ledger, list[events.MainEvent]()
+        for job_id in ids:
+            if not (job := ledger.jobs.get(job_id)) or job.fatal:
+                continue
+            ends_at_once = not job.attempt and job.t_latest <= ledger.now
+            if ends_at_once and pattern:
+                self._require_recalled(job)
+                self._lifecycle.end_like(job, pattern)
+                continue
+            start = len(ledger.step.posted)
+            self.raise_exception(job, "cancel", 0, note, userid)
+            if ends_at_once:
+                pattern = [
+                    event for _, event in ledger.step.posted[start : start + 2]
+                ]  # to `clean`
 
     def set_urgency(self, job: Job, urgency: int, userid: int) -> None:
         if job.state in (RUN, CLEANUP):

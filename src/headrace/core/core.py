@@ -344,9 +344,13 @@ class Core:
         context, latest, defaults = common, None, {}
         rule_set, its_tasks = 0, set[str]()
         share_lists = repeats_many_ids([template for template, _ in jobs])
+        posted, pattern = self._ledger.step.posted, list[events.MainEvent]()
         for job_id, (template, program) in zip(ids, jobs, strict=True):
             if template is not latest:
-                latest, defaults = template, self.queues.defaults_for(template)
+                latest, defaults, pattern = template, self.queues.defaults_for(template), []
+            elif pattern:
+                self._enter_like(Job(job_id, template, program), pattern)
+                continue
             if template.dag or template.has_dependencies:
                 bound = common | self.workflows.bind(template, userid, share_lists, submitter)
                 context = context if bound == context else bound  # one object serves a generation
@@ -357,8 +361,10 @@ class Core:
                     rule_set, its_tasks = job_id, set()
                 its_tasks.update(template.rule_set.tasks)
                 context = context | {"family": rule_set}
-            submit = events.Submit(userid, urgency, flags, context or None)
+            submit, start = events.Submit(userid, urgency, flags, context or None), len(posted)
             self._enter(Job(job_id, template, program), submit, defaults)
+            if template.is_plain and not (context or template.dag or template.has_dependencies):
+                pattern = [event for _, event in posted[start:]]
         return ids
 
     def rerun(self, original: Job, most_urgency: int = EXPEDITE) -> int:
@@ -400,6 +406,13 @@ class Core:
             self.rule_sets.enter(job)
         self.workflows.attach(job)
         self._lifecycle.advance(job)
+
+    def _enter_like(self, job: Job, pattern: list[events.MainEvent]) -> None:
+        """For a plain job that waits for nothing, and so has the events of the one before it."""
+        self.jobs[job.id] = job
+        self._ledger.post_again(job, pattern)
+        self.workflows.attach(job)
+        self.allocation.enqueue_new(job)
 
     def used_on(self, rank: int) -> tuple[int, float]:
         """How many cores and GPUs are held there."""

@@ -121,6 +121,14 @@ class Ledger:
         self.step.jobs[job.id] = job
         self.step.posted.append((job, event))
 
+    def post_again(self, job: Job, events: Iterable[MainEvent]) -> None:
+        """Shares events that a job like it has had in this step, and that are none too early."""
+        posted = self.step.posted
+        for event in events:
+            job.fold(event)
+            posted.append((job, event))
+        self.step.jobs[job.id] = job
+
     def post_exec(self, job: Job, event: ExecEvent, at: float | None = None) -> None:
         time = self.now if at is None or at > self.now else at
         event.timestamp = time if time > job.t_latest else job.t_latest

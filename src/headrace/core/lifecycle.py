@@ -41,8 +41,17 @@ class Lifecycle:
             if job.attempt and job.attempt.outcome.requeued:
                 self._execution.release.close_out(job)
             post(job, events.Clean(), at)
-            del self._ledger.jobs[job.id]
-            self._ledger.milestones.job_ended(job)
+            self._let_go(job)
+
+    def end_like(self, job: Job, pattern: list[events.MainEvent]) -> None:
+        """For a job that has never run. `pattern` has just ended another such."""
+        self._allocation.withdraw(job)
+        self._ledger.post_again(job, pattern)
+        self._let_go(job)
+
+    def _let_go(self, job: Job) -> None:
+        del self._ledger.jobs[job.id]
+        self._ledger.milestones.job_ended(job)
 
     def fail_attempt(
         self, job: Job, kind: str, note: str, at: float | None = None, allocation: str | None = None

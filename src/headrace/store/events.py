@@ -42,11 +42,15 @@ class Events:
             else:
                 latest, growing = job, [event]
                 runs.append((job, growing))
+        packed, packed_body = list[TypedEvent | Event](), b""
         for job, run in runs:
             job_id = job.id
             if isinstance(run, list):
                 seq += len(run)
-                body = pack(run)
+                # Alike jobs share their events, so the ends of a run tell whether it is the same.
+                if not (len(run) == len(packed) and run[0] is packed[0] and run[-1] is packed[-1]):
+                    packed, packed_body = run, pack(run)
+                body = packed_body
             else:
                 seq += MAIN_EVENTS
                 body, exec_body = pack_ordinary_run(run)

@@ -14,9 +14,10 @@ from headrace.formats.tree import Tree
 from headrace.model.jobspec.environments import Splitter
 from headrace.model.jobspec.parts import JobspecParts
 from headrace.store.checksums import DamageError, checksum, verify
-from headrace.store.database import Database
+from headrace.store.database import Database, json_list
 
 _RECEIPTS_KEPT = 10_000
+_JOB_COLUMNS = "template, CAST(command AS BLOB), copy, checksum"
 
 
 class Jobspecs:
@@ -89,6 +90,18 @@ class Jobspecs:
     def command(self, job_id: int) -> tuple[bytes, int | None]:
         return self._job_row(job_id)[1:]
 
+    def commands(self, ids: list[int]) -> dict[int, tuple[bytes, int | None]]:
+        """As `command` gives them, in one query. One that is damaged or missing is left out."""
+        sql = f"SELECT job, {_JOB_COLUMNS} FROM jobspecs WHERE job IN ({json_list()})"
+        found = {}
+        for job_id, key, command, copy, stored in self._database.read(sql, (str(ids),)):
+            try:
+                verify(stored, command, job_id, key, copy)
+            except DamageError:
+                continue
+            found[job_id] = command, copy
+        return found
+
     def parts(self, job_id: int) -> JobspecParts:
         key, command, copy = self._job_row(job_id)
         template, environment = template_row(self._database.connection, key)
@@ -100,7 +113,7 @@ class Jobspecs:
         )
 
     def _job_row(self, job_id: int) -> tuple[int, bytes, int | None]:
-        sql = "SELECT template, CAST(command AS BLOB), copy, checksum FROM jobspecs WHERE job = ?"
+        sql = f"SELECT {_JOB_COLUMNS} FROM jobspecs WHERE job = ?"
         if not (row := self._database.read(sql, (job_id,)).fetchone()):
             raise DamageError(f"the jobspec of job {job_id} is missing")
         key, command, copy, stored = row

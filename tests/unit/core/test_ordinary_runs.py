@@ -1,5 +1,7 @@
 """A run that is posted as one event reads just as if the life cycle had posted each of its own."""
 
+from itertools import pairwise
+
 import pytest
 
 from headrace.core.execution.prefetch import Prefetch
@@ -7,6 +9,7 @@ from headrace.core.nodes.agents import reading_ahead
 from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.model.orders import Exited, Output, Returned
 
+from support.model import USERID
 from support.streams import stream_until_prefetched
 
 
@@ -71,6 +74,39 @@ def test_the_runs_of_several_cores_may_interleave(make_model):
     assert set(model.launches.values()) == {1}
     counted = {status: jobs for _, status, jobs in model.store.counts() if jobs}
     assert counted == dict(model.database.read("SELECT status, count(*) FROM jobs GROUP BY 1"))
+
+
+@pytest.mark.parametrize("urgency", [0, 16])
+def test_jobs_that_share_events_read_as_those_that_have_their_own(make_model, urgency):
+    together, singly = make_model(), make_model()
+    for model in (together, singly):
+        model.start()
+        model.tick(1)
+    ids = together.submit_many(5, urgency)
+    assert [singly.submit(urgency=urgency) for _ in ids] == ids
+    for model in (together, singly):
+        model.step()
+        model.tick(1)
+    together.face.controls.cancel_each([*ids[:3], ids[0], *together.running()], "", USERID)
+    for job_id in (*ids[:3], *singly.running()):
+        singly.cancel(job_id)
+    assert together.drain() == singly.drain() == (ids[3:] if urgency else [])
+    assert all_that_is_stored(together) == all_that_is_stored(singly)
+
+
+def test_streams_take_runs_of_neighbours_from_a_long_queue(make_model):
+    model = make_model(nodes=2, queue_depth=1)
+    ids = model.submit_many(400)
+    while len(model.core.prefetch.jobs) < 100:
+        model.settle()
+        for agent in model.agents.values():
+            while agent.running:
+                agent.exit(next(iter(agent.running)))
+        model.settle()
+    for agent in model.agents.values():
+        places = [ids.index(launch.job) for launch in agent.prefetched]
+        assert places == sorted(places)
+        assert sum(later == earlier + 1 for earlier, later in pairwise(places)) > len(places) / 2
 
 
 def test_only_an_exit_with_no_other_report_of_its_job_is_offered_ahead():

@@ -70,7 +70,7 @@ class Prefetch:
         for rank, ids in by_rank.items():
             stream = Stream(rank, None, is_chain=True)
             for job_id in ids:
-                self._remember(stream, self._ledger.jobs[job_id])
+                self._remember(stream, [self._ledger.jobs[job_id]])
             for job in self._execution.jobs_on(rank):
                 if len(job.current.shards) == 1 and not job.current.suspension:
                     self.add_holder(stream, job)
@@ -135,13 +135,10 @@ class Prefetch:
 
     # Sending and starting
 
-    def add(self, stream: Stream, job: Job) -> None:
-        self._remember(stream, job)
+    def add(self, stream: Stream, jobs: list[Job]) -> None:
+        """They have the same priority."""
+        self._remember(stream, jobs)
         self._ledger.step.prefetch[stream.rank] = self.by_rank[stream.rank]
-        if job.state is SCHED:
-            self._allocation.withdraw(job)
-        else:
-            self._workflows.throttles.step_aside(job)
 
     def ended_behind(self, job: Job, report: Exited, exits: dict[int, Exited]) -> list[Exited]:
         """Takes from `exits` those of the jobs that have succeeded in turn on the job's resources.
@@ -289,12 +286,13 @@ class Prefetch:
             self.recall([job.id])
             self._forget(job)
 
-    def _remember(self, stream: Stream, job: Job) -> None:
-        entry = self._entries[job.id] = Prefetched(stream, job.priority or 0, self._ledger.now)
-        self.by_rank.setdefault(stream.rank, {})[job.id] = entry
-        self.jobs[job.id] = stream.jobs[job.id] = job
+    def _remember(self, stream: Stream, jobs: list[Job]) -> None:
+        priority, on_node = jobs[0].priority or 0, self.by_rank.setdefault(stream.rank, {})
+        for job in jobs:
+            on_node[job.id] = self._entries[job.id] = Prefetched(stream, priority, self._ledger.now)
+            self.jobs[job.id] = stream.jobs[job.id] = job
         if stream.flow:
-            stream.flow.waiting[entry.priority] += 1
+            stream.flow.waiting[priority] += len(jobs)
 
     def _forget(self, job: Job) -> Stream:
         entry = self._entries.pop(job.id)

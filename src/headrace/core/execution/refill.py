@@ -12,6 +12,9 @@ the streams run dry and their resources come free for it.
 
 import math
 from itertools import count
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from headrace.core.execution.dispatch import Dispatch, adapted, launches
 from headrace.core.execution.prefetch import Prefetch
@@ -28,9 +31,14 @@ from headrace.model.resources.amount import Place
 from headrace.model.resources.rset import expiration_of
 
 _AHEAD_SECONDS = 0.1  # of work for each holder
+_TURN_SECONDS = 0.04  # of work that one stream may take from the queue before the next does
 _MOST_ON_A_NODE = 64  # or two for each holder; should the node be lost, these count as started
 _LEASE_SECONDS = 5.0  # how often the plan is told that a stream goes on
 _ALL_NODES = -1
+# All of a queued job that its kind and its launch follow from, but for its id.
+_traits = attrgetter(
+    "template.key", "program", "userid", "priority", "updates", "bindings", "attempt"
+)
 
 
 class Refill:
@@ -233,10 +241,24 @@ class Refill:
             rivals = others and [head for head in others if allocation.precedes(head, job)]
             if not (stream := self._next_stream(flow, self._wanted(rivals, flow) if rivals else 0)):
                 return
-            self._send_one(stream, job)
-            if (following := pending.head()) is None:
+            allocation.withdraw(job)
+            run, turn = [job], 1 if others else self._turn(stream, flow, len(pending.behind))
+            following, traits = pending.head(), _traits(job)
+            while following and len(run) < turn and _traits(following) == traits:
+                if following.id in pending.asked or following.id in self._overdue:
+                    break
+                pending.discard(following)
+                run.append(following)
+                following = pending.head()
+            self._send_alike(stream, run)
+            if following is None:
                 return
             heads[index] = job = following
+
+    def _turn(self, stream: Stream, flow: Flow, queued: int) -> int:
+        """How many jobs in a row it may take. Neighbours that end together cost the store less."""
+        most = min(self._room[stream], queued // len(flow.hungry))
+        return min(most, int(_TURN_SECONDS / flow.typical_seconds))
 
     def _send_throttled(self, flow: Flow, heads: list[Job]) -> None:
         """Each takes over the turn of the job that it follows, as well as its resources."""
@@ -249,7 +271,8 @@ class Refill:
                 return
             if self._may_be_repeated(job, stream):
                 return
-            self._send_one(stream, job)
+            throttles.step_aside(job)
+            self._send_alike(stream, [job])
 
     def _send_chain(self, stream: Stream, heads: list[Job]) -> None:
         flow, chain = stream.flow, stream.holders | stream.jobs
@@ -259,7 +282,8 @@ class Refill:
         while (job := self._next_link(flow, chain, last)) and self._has_room(stream):
             if self._may_be_repeated(job, stream):
                 return
-            self._send_one(stream, job, after=last.id)
+            self._workflows.throttles.step_aside(job)
+            self._send_alike(stream, [job], after=last.id)
             chain[job.id] = last = job
 
     def _next_link(self, flow: Flow, chain: dict[int, Job], last: Job) -> Job | None:
@@ -290,8 +314,9 @@ class Refill:
             stream.is_hungry = False
         return None
 
-    def _send_one(self, stream: Stream, job: Job, after: int = 0) -> None:
-        rank, holder = stream.rank, next(iter(stream.holders.values()))
+    def _send_alike(self, stream: Stream, jobs: list[Job], after: int = 0) -> None:
+        """They have the same `_traits`, and no longer wait in a queue or for a throttle."""
+        job, rank, holder = jobs[0], stream.rank, next(iter(stream.holders.values()))
         if not (stream.model and stream.model[0] is job.template):
             ((_, first),) = launches(job, holder.current.first, 0, 0, ("", 0), PrefetchedLaunch)
             self._dispatch.locate([(rank, first)], [rank])
@@ -301,9 +326,11 @@ class Refill:
             limit = end - self._ledger.now
         launch = adapted(stream.model[1], job, limit)
         launch.stream, launch.after = stream.id, after
-        self._prefetch.add(stream, job)
+        self._prefetch.add(stream, jobs)
         self._ledger.order(rank, launch)
-        self._room[stream] -= 1
+        for other in jobs[1:]:
+            self._ledger.order(rank, replace(launch, job=other.id))
+        self._room[stream] -= len(jobs)
 
     def _has_room(self, stream: Stream) -> bool:
         if stream not in self._room:

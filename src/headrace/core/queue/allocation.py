@@ -73,6 +73,10 @@ class Allocation:
         if job.priority and job.id not in self.prefetched and job.id not in self.suspended:
             pending.add(job)
 
+    def enqueue_new(self, job: Job) -> None:
+        if job.priority:
+            self.pending_of(job).add(job)
+
     def withdraw(self, job: Job) -> PendingQueue:
         (pending := self.pending_of(job)).discard(job)
         if request_id := self._request_of.pop(job.id, 0):

@@ -331,12 +331,14 @@ class Agents:
         if len(link.templates) > _TEMPLATES_PER_AGENT:
             link.templates.clear()
             instructions.append(ForgetTemplates())
+        launched = [order.job for order in orders if isinstance(order, Launch)]
+        commands = self._engine.store.jobspecs.commands(launched) if len(launched) > 2 else {}
         for order in orders:
             if not isinstance(order, Launch):
                 instructions.append(order)
                 continue
             try:
-                instructions.append(self._run(link, order))
+                instructions.append(self._run(link, order, commands.get(order.job)))
             except DamageError as error:
                 self._reactor.after(0, partial(self._fail_damaged, order.job, str(error)))
         if link.leaving:
@@ -344,11 +346,13 @@ class Agents:
             instructions.append(Farewell())
         self._send(Orders(link.received, instructions), link.peer)
 
-    def _run(self, link: AgentLink, launch: Launch) -> Run:
+    def _run(
+        self, link: AgentLink, launch: Launch, command: tuple[bytes, int | None] | None
+    ) -> Run:
         jobspecs, jobspec = self._engine.store.jobspecs, None
         if launch.template not in link.templates:
             jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
-        run = Run(launch, *jobspecs.command(launch.job), jobspec)
+        run = Run(launch, *(command or jobspecs.command(launch.job)), jobspec)
         job = self._engine.core.jobs.get(launch.job)
         if job and job.template.slurm:
             run.slurm = variables_for(self._engine, launch, link.rank, job)

@@ -172,10 +172,11 @@ def cancel_in_slices(
     # Cancel the newest first, so that a job ends as canceled, not as failed by its dependency.
     engine.scheduling_holds += 1
     try:
-        for number, job_id in enumerate(reversed(ids), 1):
-            if (job := engine.core.jobs.get(job_id)) and not job.fatal:
-                engine.core.controls.raise_exception(job, "cancel", 0, note, userid)
-            if number % _SLICE_JOBS == 0:
+        for end in range(len(ids), 0, -_SLICE_JOBS):
+            engine.core.controls.cancel_each(
+                ids[max(0, end - _SLICE_JOBS) : end][::-1], note, userid
+            )
+            if end >= _SLICE_JOBS:
                 yield NEXT_STEP
     finally:
         engine.scheduling_holds -= 1
