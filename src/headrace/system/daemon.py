@@ -12,6 +12,8 @@ from typing import NoReturn
 from headrace.system.limits import SHORTAGES, lift_daemons_limits
 
 EXIT_DISK_FULL = os.EX_CANTCREAT  # of a daemon that cannot start, and cannot log why either
+# Ends the HEADRACE_TAG of a manager that a job has brought back, and which is no part of that job.
+REVIVED_MANAGER = "/.manager"
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

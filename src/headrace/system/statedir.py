@@ -32,6 +32,7 @@ class Owner(NamedTuple):
     cpus: list[int] | None = None
     gpus: str | None = None  # its CUDA_VISIBLE_DEVICES, which is all that version 0.1 recorded
     gpu_variables: dict[str, str] | None = None
+    tag: str = ""  # its HEADRACE_TAG, if it lies within a job
 
 
 class StateDir:

@@ -66,6 +66,28 @@ def test_they_go_on_if_the_manager_stays_away_and_stop_again_when_it_is_back(hr)
     await_all(pids, stopped=True)
 
 
+def test_a_manager_that_a_job_brought_back_is_neither_stopped_nor_ended_with_it(hr):
+    hr.start("--test-size=1", "--test-cores=2")
+    gate, bystander = hr.gate(), hr.sh("sleep 999")
+    job = hr.sh(f"echo $$; {gate.wait}; headrace uptime --json; exec sleep 999")
+    shell = int(await_lines(job)[0])
+    job.suspend()  # so that the manager is born in its cgroup
+    await_all([shell], stopped=True)
+    job.resume()
+    await_all([shell], stopped=False)
+    hr.kill_manager()
+    gate.open()
+    while psutil.Process(shell).name() != "sleep":  # any command of ours would start one too
+        time.sleep(0.01)
+    manager = hr.instance.uptime()["pid"]
+    job.suspend()
+    await_all([shell], stopped=True)
+    await_all([manager], stopped=False)
+    job.cancel()
+    assert job.wait().result == "CANCELED"
+    assert hr.instance.uptime()["pid"] == manager and bystander.info().state == "RUN"
+
+
 def test_with_a_dead_agent_they_go_on_until_its_successor_kills_them(hr):
     hr.start("--test-size=1")
     job, pids = family(hr)

@@ -116,6 +116,15 @@ class Cgroups:
         (base / "cgroup.subtree_control").write_text("+memory")
 
 
+def take_out_of_jobs(pid: int) -> None:
+    """Moves a process that was born in a job's cgroups to the agent's own."""
+    for own in {*own_cgroups("freezer"), *own_cgroups("memory")}:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(own / "cgroup.procs", os.O_WRONLY)
+            with open(descriptor, "wb", buffering=0) as members:
+                members.write(b"%d" % pid)
+
+
 def freezer_switch(group: Path, frozen: bool) -> tuple[Path, str]:
     """The file that freezes or thaws it, and what to write there."""
     if (file := group / "freezer.state").exists():  # version 1

@@ -13,7 +13,9 @@ import time
 from collections.abc import Collection, Container, Iterable
 
 from headrace.agent.attempt import Attempt
+from headrace.agent.launch.cgroups import take_out_of_jobs
 from headrace.agent.launch.spawn import TAG_VARIABLE
+from headrace.system.daemon import REVIVED_MANAGER
 
 _PR_SET_CHILD_SUBREAPER = 36
 _DYING_SECONDS = 10.0
@@ -36,6 +38,8 @@ class Strays:
         for pid in self._children():
             if not any(pid in pids for pids in (*known, self._suspects)):
                 self._suspects[pid] = _suspects_of(pid, attempts)
+                if not self._suspects[pid] and _is_revived_manager(pid):
+                    take_out_of_jobs(pid)
 
     def of(self, attempt: Attempt) -> list[int]:
         return [pid for pid, suspects in self._suspects.items() if suspects == {attempt}]
@@ -118,10 +122,23 @@ def _suspects_of(pid: int, attempts: Collection[Attempt]) -> set[Attempt]:
             return found
         if tag.endswith((b".prolog", b".epilog", b".guard")):  # the node's, not a job's
             return set()
+        if _is_revived_manager(pid):
+            return set()
         cpus = os.sched_getaffinity(pid)
         if found := {attempt for attempt in attempts if cpus <= attempt.cpus}:
             return found
     return set(attempts)
+
+
+def _is_revived_manager(pid: int) -> bool:
+    """A guest could set the tag too, but cannot start a manager."""
+    if not _tag_in(_environ(pid)).endswith(REVIVED_MANAGER.encode()):
+        return False
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return bool(psutil.Process(pid).uids().real == os.getuid())
+    return False
 
 
 def _tag_in(environ: bytes) -> bytes:

@@ -1,12 +1,13 @@
 """Starts a manager process."""
 
 import json
+import os
 import shlex
 import sys
 from typing import Any
 
 from headrace.errors import StateError, UnreachableError
-from headrace.system.daemon import spawn_daemon
+from headrace.system.daemon import REVIVED_MANAGER, spawn_daemon
 from headrace.system.statedir import StateDir
 
 _TRIES = 5  # a manager that is killed as it starts is replaced like any other
@@ -31,9 +32,12 @@ def launch_manager(
     if reason == "demand" and state.is_asked_for():
         return None
     options = json.dumps({"state_dir": state.path, "reason": reason, "settings": settings})
+    environment = None if reason == "start" else _environment_of_successor(state)
     for _ in range(_TRIES):
         try:
-            with spawn_daemon("headrace.server", [options], state.log, announces=True) as process:
+            with spawn_daemon(
+                "headrace.server", [options], state.log, announces=True, environment=environment
+            ) as process:
                 assert process.stdout
                 line = process.stdout.readline()
         except OSError as error:
@@ -57,6 +61,14 @@ def launch_manager(
                 f"use it there, or set HEADRACE_STATE={shlex.quote(other.path)}"
             )
     return uri
+
+
+def _environment_of_successor(state: StateDir) -> dict[str, str] | None:
+    """With the tag of the job that brings it back, it would be suspended and ended with that."""
+    if "HEADRACE_TAG" in os.environ and (last := state.read_owner()) and last.ended is None:
+        tag = last.tag.removesuffix(REVIVED_MANAGER) + REVIVED_MANAGER
+        return {**os.environ, "HEADRACE_TAG": tag}
+    return None
 
 
 def _warn(text: str) -> None:

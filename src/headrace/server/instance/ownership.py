@@ -136,9 +136,8 @@ class Ownership:
     def record(self, ended: str | None) -> None:
         cpus = sorted(os.sched_getaffinity(0))
         gpus = {name: os.environ[name] for name in GPU_VARIABLES if name in os.environ}
-        owner = Owner(
-            os.uname().nodename, os.getpid(), self.runtime_dir, ended, cpus, gpu_variables=gpus
-        )
+        host, tag = os.uname().nodename, os.environ.get("HEADRACE_TAG", "")
+        owner = Owner(host, os.getpid(), self.runtime_dir, ended, cpus, gpu_variables=gpus, tag=tag)
         with _writing():
             self.state.write_owner(owner)
         self._ended = ended
