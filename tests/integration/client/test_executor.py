@@ -47,6 +47,24 @@ def reached(job):
     assert await_lines(job) == ["waiting"]
 
 
+def test_a_call_has_no_input_unless_it_is_given_some(pool, tmp_path):
+    with pytest.raises(EOFError):
+        pool.submit(input).result()
+    (tmp_path / "in").write_text("from a file\n")
+    assert pool.with_options(input=tmp_path / "in").submit(input).result() == "from a file"
+    fed = pool.with_options(input="/dev/stdin").submit(input)
+    pool.job(fed).feed(b"fed\n")
+    assert fed.result() == "fed"
+
+
+@pytest.mark.parametrize(
+    ("option", "cure"), [("max_workers", "fit the instance"), ("initializer", "preload=")]
+)
+def test_options_of_the_standard_pools_are_refused_with_a_cure(option, cure):
+    with pytest.raises(TypeError, match=cure):
+        headrace.Executor(**{option: 2})
+
+
 def test_a_call_returns_its_result_apart_from_what_it_prints(pool):
     def shout(word, *, times):
         print("out")

@@ -165,9 +165,10 @@ class Stdio:
         del self._on_stall
 
     def _open_input(self, local: int) -> int | File:
-        if template := self._placement.program.stdin_path:
+        template = self._placement.program.stdin_path
+        if template and template != os.devnull:  # which needs no thread, since it cannot hang
             return self._file(template, local, os.O_RDONLY)
-        if self._placement.launch.attempt > 1:  # input is not stored, so it cannot be repeated
+        if template or self._placement.launch.attempt > 1:  # fed input cannot be repeated
             reader = OWN.open(os.devnull, os.O_RDONLY)
         else:
             reader, writer = os.pipe()

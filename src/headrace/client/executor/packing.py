@@ -36,6 +36,11 @@ _PROGRAM = (
     f"import runpy, sys; sys.path.append({_ROOT!r}); "
     "runpy.run_module('headrace.entry', run_name='__main__')"
 )
+_INSTEAD = {
+    "max_workers": "as many calls run at once as fit the instance",
+    "initializer": "Executor(preload=[NAME]) imports a module once in each interpreter",
+    "preload": "give it to Executor()",
+}
 
 
 class Interpreter(NamedTuple):
@@ -68,6 +73,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def check_options(options: JobOptions) -> None:
+    for name in _INSTEAD.keys() & options.keys():
+        raise TypeError(f"{name!r} is not a job option; {_INSTEAD[name]}")
     for name in ("error", "on_output"):
         if options.get(name):
             raise FormatError(
@@ -120,6 +127,7 @@ def pack_call(
     options = options.copy()
     options["name"] = options.get("name") or name
     options["attributes"] = {**(options.get("attributes") or {}), **attributes}
+    options["input"] = options.get("input") or os.devnull  # or a call that reads it would hang
     options["error"] = options.pop("output", None)  # the worker turns all printing that way
     if pickler.needed:
         given = options.get("dependencies") or []
