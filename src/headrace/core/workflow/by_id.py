@@ -128,4 +128,5 @@ def _judge(wait: Follower, target: Job) -> None:
     if _meets(target, wait.detail[1]):
         wait.satisfy()
     else:
-        wait.fail("" if target.started else "that job never started", cause_of(target))
+        why = "" if target.started else f"{JobID(target.id)} never started"
+        wait.fail(why, cause_of(target))

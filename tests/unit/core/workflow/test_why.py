@@ -72,3 +72,11 @@ def test_a_knock_on_failure_shows_the_root_causes_last_stderr(hr):
 
 def test_an_unknown_id_is_refused(hr):
     assert "no such job" in hr.refusal("why", "12345")
+
+
+def test_the_job_that_never_started_is_told_apart_from_the_root_cause(hr):
+    root = hr.sh("exit 1")
+    middle = hr.sh("true", dependencies=f"afterok:{root.id}")
+    last = hr.sh("true", dependencies=f"afterok:{middle.id}")
+    last.wait()
+    assert last.why().endswith(f"{root.id} (sh) exited with code 1; {middle.id} never started")
