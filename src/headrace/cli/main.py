@@ -198,15 +198,16 @@ def _overview(words: list[str], commands: dict[str, Any]) -> str:
 
 
 def _unknown(words: list[str], word: str, commands: dict[str, Any]) -> str:
+    cure = suggestion(word, commands) or f"see `{' '.join(['headrace', *words])} --help`"
+    return f"{' '.join([*words, word])!r} is not a command; {cure}"
+
+
+def suggestion(word: str, commands: dict[str, Any], likeness: float = 0.6) -> str:
+    """Empty if no command is near."""
     from difflib import get_close_matches
 
     groups = {name: entry for name, entry in commands.items() if isinstance(entry, dict)}
     # Leaving out the group, as in `attach` for `job attach`, is likelier than a misspelling.
     near = [f"{name} {word}" for name, group in groups.items() if word in group]
-    near = near or get_close_matches(word, commands, n=1)
-    cure = (
-        f"did you mean {' or '.join(near)}?"
-        if near
-        else f"see `{' '.join(['headrace', *words])} --help`"
-    )
-    return f"{' '.join([*words, word])!r} is not a command; {cure}"
+    near = near or get_close_matches(word, commands, n=1, cutoff=likeness)
+    return f"did you mean {' or '.join(near)}?" if near else ""

@@ -77,6 +77,8 @@ def test_start_gives_its_program_the_new_uri(shell):
     assert output == "inside"
     assert "cannot run absent" in shell("flux", "start", "--", "absent", status=127).stderr
     assert "not offered" in shell("flux", "start", "--wrap", "true", status=2).stderr
+    assert "did you mean jobs?" in shell("flux", "jbos", status=2).stderr
+    assert "lists what is" in shell("flux", "config", status=2).stderr
 
 
 def test_flux_uri_alone_names_the_instance(hr, shell):

@@ -59,5 +59,7 @@ def _require_offered(words: list[str]) -> None:
             return
         if word not in found:
             group = " ".join(["flux", *words[:depth]])
-            raise UsageError(f"{group} {word!r} is not offered; `{group} --help` lists what is")
+            # Only a close likeness, since the word may be one of Flux's that is absent here.
+            cure = cli.suggestion(word, found, 0.75) or f"`{group} --help` lists what is"
+            raise UsageError(f"{group} {word!r} is not offered; {cure}")
         found = found[word]
