@@ -153,6 +153,43 @@ def test_updates_and_requeues(stopped):
     assert slurm("sinfo -h -o '%P %a %l %D'") == ["short down 1:00:00 2", "long* down infinite 2"]
 
 
+def test_a_nice_value_outlasts_a_hold(slurm):
+    slurm.submit("sleep 999", nodes=2)
+    slurm.submit("true", asked={"nice": True})
+    for line, shown in (
+        ("hold 2", "100 0"),
+        ("release 2", "100 9"),
+        ("update JobId=2 Nice=3", "3 14"),
+        ("hold 2", "3 0"),
+        ("update JobId=2 Nice", "100 0"),
+        ("update JobId=2 Nice=0", "0 0"),
+        ("release 2", "0 16"),
+    ):
+        slurm(f"scontrol {line}")
+        assert slurm("squeue -h -j 2 -o '%y %Q'") == [shown], line
+    assert "not a number" in slurm("scontrol update JobId=2 Nice=x Name=y", status=1)
+    assert slurm("squeue -h -j 2 -o %j") == ["sh"]
+
+
+def test_a_jobs_script_can_be_written_out(slurm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = "#!/bin/sh\n#SBATCH --hold\necho \u00e9\n"
+    (tmp_path / "job.sh").write_text(script)
+    slurm("sbatch job.sh")
+    assert slurm("scontrol write batch_script 1 -") == script.splitlines()
+    slurm("scontrol write batch_script 1")
+    assert (tmp_path / "slurm-1.sh").read_text() == script
+    assert "no/x" in slurm("scontrol write batch_script 1 no/x", status=1)
+
+
+def test_fields_that_are_not_measured_are_empty(slurm, capsys):
+    slurm.submit("true")
+    assert main("sacct", ["-nP", "-j1", "-o", "JobID,maxvmsize%20,User"]) == 0
+    printed = capsys.readouterr()
+    assert printed.out == f"1||{getpass.getuser()}\n"
+    assert printed.err == "sacct: warning: not measured here, and left empty: MaxVMSize\n"
+
+
 def test_suspending(slurm):
     slurm.submit("sleep 999")
     for command, state in (("suspend", "S"), ("resume", "R")):
@@ -216,6 +253,10 @@ def test_refusals(slurm):
         "scontrol show job 9": "Invalid job id specified",
         "scontrol show partition p": "not found",
         "scontrol show hostnames": "host list is empty",
+        "scontrol write config": "only `write batch_script",
+        "scontrol write batch_script 1": "has no batch script",
+        "scontrol write batch_script 9": "Invalid job id",
+        "sbatch -d afterok: --wrap true": "lacks a job's id",
         "scontrol hold 9": "Invalid job id",
         "scontrol requeue 1": "--no-requeue",
         "scontrol update JobId=1 NumNodes=2": "numnodes cannot be updated",

@@ -100,6 +100,16 @@ _FIELDS = [
     _Field("WCKey", 10, lambda r: r.asked("wckey", ""), False),
     _Field("WorkDir", 20, lambda r: r.info.cwd or "", False),
 ]
+# Centres' format strings often name these. Slurm too leaves them empty if it gathers no usage.
+_UNMEASURED = [
+    _Field(title, max(10, len(title)), lambda r: "")
+    for title in (
+        "AveCPU", "AveCPUFreq", "AveDiskRead", "AveDiskWrite", "AvePages", "AveRSS", "AveVMSize",
+        "ConsumedEnergy", "ConsumedEnergyRaw", "MaxDiskRead", "MaxDiskWrite", "MaxPages",
+        "MaxRSSNode", "MaxRSSTask", "MaxVMSize", "MaxVMSizeNode", "MaxVMSizeTask", "MinCPU",
+        "SystemCPU", "UserCPU",
+    )
+]  # fmt: skip
 
 
 def main(arguments: list[str]) -> int:
@@ -110,6 +120,9 @@ def main(arguments: list[str]) -> int:
     usual = _BRIEF if options.brief else _LONG if options.long else _DEFAULT
     names = options.format or usual.split(",")
     fields = _FIELDS if names[0].lower() == "all" else list(map(_field, names))
+    unmeasured = {field.title for field in _UNMEASURED}
+    if empty := [field.title for field in fields if field.title in unmeasured]:
+        complain("sacct", f"not measured here, and left empty: {', '.join(empty)}", "warning")
     with connect() as instance:
         rows = _rows(pool_of(instance), options)
         if not options.noheader:
@@ -123,7 +136,7 @@ def main(arguments: list[str]) -> int:
 
 def _field(entry: str) -> _Field:
     if match := re.fullmatch("([A-Za-z]+)(?:%(-?[0-9]{1,4}))?", entry):
-        for field in _FIELDS:
+        for field in (*_FIELDS, *_UNMEASURED):
             if field.title.lower().startswith(match[1].lower()):
                 return field._replace(width=int(match[2] or field.width))
     raise FormatError(f'Invalid field requested: "{entry}"; sacct --helpformat lists the fields')

@@ -1,6 +1,8 @@
 """Shows and changes jobs, partitions and nodes."""
 
+import base64
 import os
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,19 +17,21 @@ from headrace.compat.slurm.commands.queries.rows import Row, fold_arrays
 from headrace.compat.slurm.jobs import values
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import hostlist, idset
+from headrace.formats.tree import get_path
 from headrace.model.job.slurm_variables import DEFAULT_PARTITION
-from headrace.model.job.urgency import DEFAULT, HOLD
+from headrace.model.job.urgency import HOLD
 from headrace.protocol import requests
 from headrace.system.users import username
 
 _SUBJECTS = ["jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config"]
 _SUBJECTS += ["hostnames", "hostlist", "hostlistsorted"]
 _JOB_KEYS = {"jobname": "name", "name": "name", "partition": "queue", "account": "bank"}
+_UPDATABLE = ("TimeLimit", "JobName", "Name", "Partition", "Account", "Comment", "Nice")
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("scontrol", __doc__)
-    parser.add_argument("command", help=f"show, update, ping, {', '.join(_ACTIONS)}")
+    parser.add_argument("command", help=f"show, update, write, ping, {', '.join(_ACTIONS)}")
     parser.add_argument("words", nargs="*", help="such as job 12, or JobId=12 TimeLimit=+30")
     parser.add_argument("-h", action="help", help="show this")
     parser.flag("-o --oneliner", "a line for each record")
@@ -36,7 +40,7 @@ def main(arguments: list[str]) -> int:
     command, words = options.command.lower(), options.words
     if command == "show":
         return _show(words, options.oneliner)
-    if command not in ("update", "ping", *_ACTIONS):
+    if command not in ("update", "write", "ping", *_ACTIONS):
         parser.error(f"{options.command!r} is not offered")
     with connect() as instance:
         if command == "ping":
@@ -44,6 +48,8 @@ def main(arguments: list[str]) -> int:
             return 0
         if command == "update":
             return _update(instance, words)
+        if command == "write":
+            return _write(instance, words)
         return _for_each(instance, words, _ACTIONS[command])
 
 
@@ -121,6 +127,26 @@ def _show_config(instance: Instance) -> None:
     print("\n".join(f"{key:<23} = {value}" for key, value in settings.items()))
 
 
+def _write(instance: Instance, words: list[str]) -> int:
+    if len(words) not in (2, 3) or words[0].lower() != "batch_script":
+        raise FormatError("only `write batch_script ID [FILE]` is offered")
+    if not (rows := selection.named(pool_of(instance), words[1])):
+        raise UnknownJobError("Invalid job id specified")
+    file = get_path(rows[0].handle.jobspec(), "attributes.system.files.script")
+    if file is None:
+        raise RefusedError(f"job {words[1]} has no batch script")
+    data = file["data"]
+    script = base64.b64decode(data) if file.get("encoding") == "base64" else data.encode()
+    path = words[2] if words[2:] else f"slurm-{words[1]}.sh"
+    if path == "-":
+        sys.stdout.buffer.write(script)
+    else:
+        with open(path, "wb") as out:
+            out.write(script)
+        print(f"batch script for job {words[1]} written to {path}")
+    return 0
+
+
 def _for_each(instance: Instance, words: list[str], act: Callable[[Row], object]) -> int:
     """One job's refusal does not spare the others. An array's ended jobs are passed over."""
     if not (ids := [each for word in words for each in selection.id_list(word)]):
@@ -151,7 +177,7 @@ def _hold(row: Row) -> None:
 
 def _release(row: Row) -> None:
     if row.info.urgency == HOLD or row.info.result:
-        row.handle.set_urgency(DEFAULT)
+        row.handle.set_urgency(values.urgency(row.nice))
 
 
 def _requeue(row: Row) -> None:
@@ -177,13 +203,14 @@ _ACTIONS: dict[str, Callable[[Row], object]] = {
 def _update(instance: Instance, words: list[str]) -> int:
     if words[:1] and words[0].lower() in ("job", "jobid", "node", "nodename") and words[1:]:
         words = ["=".join(words[:2]), *words[2:]]
+    words = [f"nice={values.nice(True)}" if word.lower() == "nice" else word for word in words]
     if loose := [word for word in words if "=" not in word]:
         raise FormatError(f"Invalid input: {loose[0]}; write KEY=VALUE")
     pairs = (word.split("=", 1) for word in words)
     # As in TimeLimit+=30, which is TimeLimit=+30.
     changes = {k.lower().rstrip("+-"): k[len(k.rstrip("+-")) :] + value for k, value in pairs}
     if job := changes.pop("jobid", None) or changes.pop("job", None):
-        _offered(changes, "TimeLimit", "JobName", "Name", "Partition", "Account", "Comment")
+        _offered(changes, *_UPDATABLE)
         return _for_each(instance, [job], partial(_update_job, changes))
     state = changes.get("state", "").lower()
     if hosts := changes.pop("nodename", None) or changes.pop("node", None):
@@ -221,7 +248,12 @@ def _update_job(changes: dict[str, str], row: Row) -> None:
     if (limit := changes.get("timelimit")) is not None:
         sign = limit[0] if limit.startswith(("+", "-")) and limit != "-1" else ""
         updates["duration"] = f"{sign}{values.time_limit(limit.removeprefix(sign))}s"
+    nice = values.integer(changes["nice"]) if "nice" in changes else None
     if updates:
         row.handle.update(**updates)
+    if nice is not None:
+        if row.is_pending and row.info.urgency != HOLD:
+            row.handle.set_urgency(values.urgency(nice))
+        row.handle.add_memo({"nice": nice})
     if "comment" in changes:
         row.handle.add_memo({"comment": changes["comment"]})

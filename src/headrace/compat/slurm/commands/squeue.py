@@ -79,7 +79,7 @@ _FIELDS = [
     Field("e", "EndTime", "END_TIME", lambda r: text.date(r.expected_end, "N/A")),
     Field("Q", "PriorityLong", "PRIORITY", lambda r: r.info.priority or 0),
     Field("p", "Priority", "PRIORITY", lambda r: f"{(r.info.priority or 0) / (2**32 - 1):.14f}"),
-    Field("y", "Nice", "NICE", lambda r: int(r.asked("nice", 0))),
+    Field("y", "Nice", "NICE", lambda r: r.nice),
     Field("E", "Dependency", "DEPENDENCY", lambda r: r.dependency or _NULL),
     Field("k", "Comment", "COMMENT", lambda r: r.comment or _NULL),
     Field("o", "Command", "COMMAND", lambda r: r.asked("command", _NULL)),

@@ -25,6 +25,8 @@ class Dependencies:
             elif scheme not in _SCHEMES or not targets:
                 offered = ", ".join(f"{scheme}:ID" for scheme in _SCHEMES)
                 raise FormatError(f"--dependency: {entry!r} is not one of {offered} or singleton")
+            elif not all(targets):
+                raise FormatError(f"--dependency: {entry!r} lacks a job's id; is a variable empty?")
             for target in targets:
                 self._add(scheme, target, pool)
 

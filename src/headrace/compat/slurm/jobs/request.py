@@ -1,6 +1,5 @@
 """From Slurm's options to Headrace's, and so to a jobspec."""
 
-import math
 import os
 import time
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from headrace.formats import hostlist
 from headrace.formats.rlimits import PROPAGATED_RLIMITS, RLIMIT_NAMES
 from headrace.formats.tree import Tree, merged
 from headrace.model.job.slurm_variables import DEFAULT_PARTITION
-from headrace.model.job.urgency import DEFAULT, EXPEDITE, HOLD
+from headrace.model.job.urgency import HOLD
 from headrace.model.jobspec.parts import JobspecParts
 from headrace.protocol import requests
 from headrace.system.limits import soft_limits
@@ -70,11 +69,9 @@ class Request:
 
     @property
     def urgency(self) -> int:
-        """Each doubling of --nice takes one off."""
         if "hold" in self.given:
             return HOLD
-        nice = 100 if self.given.get("nice") is True else self.given.get("nice", 0)
-        return max(1, min(DEFAULT - int(math.copysign(nice.bit_length(), nice)), EXPEDITE - 1))
+        return values.urgency(values.nice(self.given.get("nice", 0)))
 
     def add_files(self, known: dict[str, str], in_array: bool, is_script: bool) -> None:
         for name in {"input", "output", "error"} & self.given.keys():

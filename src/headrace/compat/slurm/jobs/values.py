@@ -1,5 +1,6 @@
 """The values of Slurm's options, as its manual pages spell them."""
 
+import math
 import re
 import time
 from datetime import datetime, timedelta
@@ -8,6 +9,7 @@ from headrace.errors import FormatError
 from headrace.formats import duration, idset
 from headrace.formats.signals import signal_number
 from headrace.formats.sizes import parse_size
+from headrace.model.job.urgency import DEFAULT, EXPEDITE
 
 _HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _UNITS = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
@@ -23,6 +25,16 @@ def count(text: str, least: int = 1) -> int:
 
 def integer(text: str) -> int:
     return -count(text[1:], 0) if text.startswith("-") else count(text, 0)
+
+
+def nice(given: int) -> int:
+    """`True` is the option without a value."""
+    return 100 if given is True else given
+
+
+def urgency(nice: int) -> int:
+    """Each doubling of the nice value takes one off."""
+    return max(1, min(DEFAULT - int(math.copysign(nice.bit_length(), nice)), EXPEDITE - 1))
 
 
 def node_range(text: str) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from functools import cached_property
 from headrace.client.job import Job
 from headrace.client.link.pool import ConnectionPool
 from headrace.compat.slurm.commands.queries import text
+from headrace.compat.slurm.jobs import values
 from headrace.compat.slurm.jobs.facts import SlurmJob
 from headrace.errors import FormatError
 from headrace.formats import hostlist, idset
@@ -109,6 +110,11 @@ class Row:
     @property
     def comment(self) -> str:
         return str(self.info.memo.get("comment", self.asked("comment", "")))
+
+    @property
+    def nice(self) -> int:
+        updated = self.info.memo.get("nice")  # anyone's memo may have that key
+        return updated if type(updated) is int else values.nice(self.asked("nice", 0))
 
     @property
     def has_script(self) -> bool:
