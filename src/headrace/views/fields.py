@@ -71,7 +71,9 @@ def _contextual_info(job: JobInfo) -> str | None:
     sched = job.annotations.get("sched", {})
     words = ["held" if job.priority == 0 else sched.get("reason")]
     if job.attempt and job.priority:
-        words = [f"retry:{job.attempt}", *(word for word in words if word != "retry-delay")]
+        retries = job.attempt - job.annotations.get("free_requeues", 0)
+        again = f"retry:{retries}" if retries else "requeued"
+        words = [again, *(word for word in words if word != "retry-delay")]
     if estimate := sched.get("t_estimate"):
         left = estimate - time.time()
         words.append(f"eta:{duration.encode(left)}" if left > 1 else "eta:now")

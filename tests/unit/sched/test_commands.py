@@ -112,3 +112,16 @@ def test_backfill_is_the_default_and_every_pending_job_has_a_reason(hr):
     assert info_column(hr, deep) == "priority"
     hr("job", "urgency", deep.id, "expedite")
     assert deep.wait().success
+
+
+def test_a_requeue_that_used_no_retry_is_not_listed_as_one(hr):
+    hr.start(*FOUR_NODES)
+    job = hr.sh("sleep 60; exit 1", retries=1, retry_delay="1h")
+    job.wait_event("start")
+    hr("queue", "stop")
+    hr("job", "requeue", job.id)
+    job.wait_event("requeue")
+    assert info_column(hr, job) == "requeued,queue-stopped"
+    hr("queue", "start")
+    next(e for e in job.events(follow=True) if e.name == "requeue" and e.context["attempt"] == 2)
+    assert info_column(hr, job).startswith("retry:1")

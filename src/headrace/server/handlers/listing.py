@@ -71,5 +71,7 @@ def _as_shown(
             kind, text, estimate, _ = reasons.of(job)
             sched = {"reason": kind, "reason_pending": text}
             row[_ANNOTATIONS]["sched"] = sched | ({"t_estimate": estimate} if estimate else {})
+            if job.attempt and job.current.free_repeats:
+                row[_ANNOTATIONS]["free_requeues"] = job.current.free_repeats
             stored = fastjson.dumps(row)
         yield visible_row(stored, call.client)
