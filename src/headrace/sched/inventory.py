@@ -26,6 +26,7 @@ class Inventory:
         self._all = self._closing = 0
         self._empty = FreeResources()
         self._matching: dict[str, int] = {}
+        self._gpu_sizes: dict[str, set[int]] = {}  # by requirement
         self._fits: dict[tuple[Shape, int], bool] = {}
         self.ending: dict[float, int] = {}  # the nodes whose allocation ends at each time
         for name, units in pools.items():
@@ -49,6 +50,7 @@ class Inventory:
         self._empty.define_gpus(rank, spec.gpus if spec else ())
         self.topology.define(rank, spec)
         self._matching.clear()
+        self._gpu_sizes.clear()
         self._fits.clear()
         return size
 
@@ -120,6 +122,15 @@ class Inventory:
         """Its memory, or 0 if that is not known of any."""
         nodes, by_memory = self.matching(requirement), self._empty.gpus.by_memory
         return max((memory for memory, some in by_memory.items() if some & nodes), default=0)
+
+    def smallest_gpu(self, requirement: str, least: int) -> int:
+        """The memory of the smallest that has `least`, or 0 if none is known to."""
+        if requirement not in self._gpu_sizes:
+            if len(self._gpu_sizes) > _MOST_REMEMBERED:
+                self._gpu_sizes.clear()
+            specs = (self.specs[rank] for rank in ranks_in(self.matching(requirement)))
+            self._gpu_sizes[requirement] = {gpu.memory for spec in specs for gpu in spec.gpus}
+        return min((size for size in self._gpu_sizes[requirement] if size >= least), default=0)
 
     def lack_of_pools(self, shape: Shape) -> str | None:
         for name, units in shape.pools:

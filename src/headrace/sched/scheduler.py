@@ -93,7 +93,7 @@ class Scheduler:
         self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = prospects.node_sizes, inventory.down_for
-        self.largest_gpu = inventory.largest_gpu
+        self.largest_gpu, self.smallest_gpu = inventory.largest_gpu, inventory.smallest_gpu
         self.end_of, self.last_end = inventory.end_of, inventory.last_end
         self.properties_of, self.spare = self._pool.properties_of, self._loans.spare
         what_if = WhatIf(inventory, self._pool, self._plan)

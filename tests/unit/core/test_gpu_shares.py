@@ -167,6 +167,19 @@ def test_a_users_limit_counts_the_shares(make_model):
     assert model.running() == jobs[:4]
 
 
+def test_gpu_memory_passes_no_limit_on_a_small_gpu(make_model):
+    limits = {"per-user": {"ngpus": 1}}, {"job-size": {"max": {"ngpus": 1}}}
+    queues = {name: {"policy": {"limits": each}} for name, each in zip("ab", limits, strict=True)}
+    kinds = {0: gpus("8G", "20G", "20G", "80G")}
+    model = make_model(cores=16, gpus=4, gpu_kinds=kinds, queues=queues)
+    for queue in queues:
+        with pytest.raises(RefusedError, match=r"1 GPU.* 1\.5"):
+            model.submit(ntasks=2, gpu_mem="15G", system={"queue": queue})
+    first, second = (model.start(gpu_mem="15G", system={"queue": "a"}) for _ in range(2))
+    assert model.running() == [first] and places(model, first) == [(0, 1)]
+    assert reason(model, second).kind == "user-limit"
+
+
 @pytest.mark.parametrize(
     ("size", "message"),
     [

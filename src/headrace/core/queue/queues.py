@@ -154,10 +154,11 @@ class Queues:
         return shape.sized(size)
 
     def least_of(self, shape: Shape, rules: QueueRules) -> dict[str, float]:
-        """The least that the job would take of what a queue can limit."""
+        """What the job would take at its smallest size, of what a queue can limit."""
         requirement = both(shape.requirement, rules.requirement)
-        if shape.share:
-            shape = shape.with_shares_as_amounts(self._scheduler.largest_gpu(requirement))
+        if shape.share:  # of the GPU of which it is the most, so that none takes it past a limit
+            gpu = self._scheduler.smallest_gpu(requirement, shape.share.memory)
+            shape = shape.with_shares_as_amounts(gpu)
         amount, _, nodes = shape.least
         sizes = self._scheduler.node_sizes(requirement)
         if shape.exclusive and sizes:

@@ -155,10 +155,8 @@ class UserLimits:
             _add(held, job.userid, self._queues.of(job), _counts_of(job))
         assert held == self._held, "a user's counts are not those of the jobs"
         for job in started:
-            # How much these get depends on the node or the GPU.
-            varies = job.shape.exclusive or (job.shape.share and job.shape.share.memory)
             for limit in self._queues.of(job).per_user:
-                is_exact = limit.key == "running-jobs" or not varies
+                is_exact = limit.key == "running-jobs" or not job.shape.depends_on_hardware
                 if limit.key != "active-jobs" and is_exact and _counts_of(job).get(limit.key):
                     assert held[job.userid, limit] <= limit.most * SCALE, f"{limit} is passed"
 

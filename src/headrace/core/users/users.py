@@ -56,13 +56,13 @@ class Users:
                 self.limits.note(job)
 
     def too_large(self, offers: Sequence[Offer]) -> list[tuple[Job, str]]:
-        """Waiting jobs of whole nodes that pass a limit alone, now that more is known of those."""
+        """Waiting jobs that pass a limit alone, now that more is known of the nodes."""
         if not self.limits or offers is self._offers_seen:
             return []
         self._offers_seen, found = offers, []
         for job in self._ledger.jobs.values():
             is_waiting = not (job.running or job.t_inactive)
-            if is_waiting and any(shape.exclusive for shape in job.shapes):
+            if is_waiting and any(shape.depends_on_hardware for shape in job.shapes):
                 self.limits.released.add(job.userid)  # the nodes may as well be smaller
                 try:
                     self.limits.check_size(job.shapes, self._queues.of(job))

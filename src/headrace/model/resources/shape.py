@@ -116,6 +116,11 @@ class Shape:
     def exclusive(self) -> bool:
         return any(part.exclusive for part in self.parts)
 
+    @property
+    def depends_on_hardware(self) -> bool:
+        """Whether how much it gets depends on the node or the GPU."""
+        return self.exclusive or bool(self.share and self.share.memory)
+
     @cached_property
     def ignores_groups(self) -> bool:
         """Whether it lies on one node, which may be any."""
