@@ -1,8 +1,10 @@
 """Says in a user's words why a table is no valid configuration."""
 
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct, structs
@@ -10,6 +12,8 @@ from msgspec import Struct, structs
 
 def describe_fault(value: Any, kind: Any, place: str = "") -> str | None:
     """Of the innermost value at fault, since msgspec's own path leaves out the names of tables."""
+    if get_origin(kind) in (Union, UnionType) and len(kinds := {*get_args(kind)} - {NoneType}) == 1:
+        (kind,) = kinds  # TOML has no null
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -46,4 +50,9 @@ def _problem(value: Any, kind: Any, error: Exception) -> str:
     choices = [str(choice) for literal in literals for choice in get_args(literal)]
     if choices and isinstance(value, str):
         return f"must be one of {', '.join(choices)}, not {value!r}"
-    return str(error).replace("`", "").replace("$", "")
+    return re.sub(r"`[^`]*`", _in_toml, str(error)).replace("$", "")
+
+
+def _in_toml(quoted: re.Match[str]) -> str:
+    """msgspec names types as JSON does."""
+    return re.sub(r"\bobject\b", "table", quoted[0].strip("`")).removesuffix(" | null")
