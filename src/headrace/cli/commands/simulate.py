@@ -55,7 +55,7 @@ def configure(parser: Parser) -> None:
     add("--users-config", metavar="FILE", help=text)
     add("--time-slice", metavar="DURATION", help="have jobs take turns of this length")
     text = "how many jobs may take turns on a core (default: 2)"
-    add("--slice-depth", type=count, default=2, metavar="N", help=text)
+    add("--slice-depth", type=count, metavar="N", help=text)
     add("--malleable", type=float, default=0, metavar="F", help="make this share of jobs malleable")
     text = "the seed for choosing the malleable jobs (default: 0)"
     add("--seed", type=int, default=0, metavar="N", help=text)
@@ -71,16 +71,9 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    if args.history == (args.trace is not None):
-        raise UsageError("name a trace, or give --history")
-    if (args.procs or args.node_cores) if args.history else args.since:
-        raise UsageError("--procs and --node-cores go with a trace, and --since with --history")
-    if (args.rack_nodes and not args.node_cores) or (args.same and not args.rack_nodes):
-        raise UsageError("--same needs --rack-nodes, and that needs --node-cores")
-    if not 0 <= args.malleable <= 1:
-        raise UsageError("--malleable is a fraction from 0 to 1")
+    _check_flags(args)
     table = {"policy": args.policy, "queue-depth": args.queue_depth, "aging": args.aging}
-    table |= {"time-slice": args.time_slice, "slice-depth": args.slice_depth}
+    table |= {"time-slice": args.time_slice, "slice-depth": args.slice_depth or 2}
     scheduler = read_settings({"config": {"scheduler": table}}).config.scheduler
     check_policy(args.policy, policies := Installed(SCHEDULERS))
     gc.disable()  # nothing here forms a cycle, and a long queue would be scanned over and over
@@ -118,6 +111,19 @@ def run(args: Args) -> None:
     if args.starts:
         save(args.starts, lambda: "".join(_csv(simulation.runs, workload.epoch)))
     _print(simulation.summary(), args.json)
+
+
+def _check_flags(args: Args) -> None:
+    if args.history == (args.trace is not None):
+        raise UsageError("name a trace, or give --history")
+    if (args.procs or args.node_cores) if args.history else args.since:
+        raise UsageError("--procs and --node-cores go with a trace, and --since with --history")
+    if (args.rack_nodes and not args.node_cores) or (args.same and not args.rack_nodes):
+        raise UsageError("--same needs --rack-nodes, and that needs --node-cores")
+    if not 0 <= args.malleable <= 1:
+        raise UsageError("--malleable is a fraction from 0 to 1")
+    if args.slice_depth is not None and (args.slice_depth < 2 or not args.time_slice):
+        raise UsageError("--slice-depth needs --time-slice, and is 2 or more")
 
 
 def _with_users(workload: Workload, args: Args) -> Config:
