@@ -114,7 +114,8 @@ def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:
     if job and job.running and isinstance(request, requests.Update):
         raise _for_the_owner("update a running job")  # reservations depend on its time limit
     if isinstance(request, requests.Suspend | requests.Resume):
-        raise _for_the_owner("suspend or resume a job")  # it would keep its GPUs past any limit
+        # It would keep its memory and GPUs past any limit, and get its cores ahead of the queue.
+        raise _for_the_owner("suspend or resume a job")
 
 
 def _check_urgency(urgency: int, most: int) -> None:
