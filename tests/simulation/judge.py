@@ -108,7 +108,8 @@ class Judge:
         exact = not (self.shutdown_asked or task.job in self.stalled)
         if number == signal.SIGALRM and exact and self._has_fixed_limit(task):
             began = min(other.began for other in self.tasks[task.job, task.attempt].values())
-            used = self._world.now - began - task.time_frozen
+            # Time frozen is not taken off: the manager's count holds, which a late Resume exceeds.
+            used = self._world.now - began
             assert used > task.habits["limit"] - _SLACK_SECONDS, f"{task} timed out after {used}s"
 
     def ended(self, task):

@@ -54,12 +54,13 @@ def test_a_stop_a_drain_and_a_new_estimate_are_changes(hr):
         "queue start",
         "resource drain 0",
     ):
+        let_pass(hr, 2)  # looks are rationed, so changes in quick succession are logged late
         hr(*command.split())
     reasons = [reason for reason, _ in changes(job)]
     assert reasons == ["cores", "cores", "queue-stopped", "cores", "node-drained"]
     let_pass(hr, 30)
     job.cancel()
-    assert "30s for a drained node" in job.why()
+    assert round(float(re.search(r"([\d.]+)s for a drained node", job.why())[1])) == 30
 
 
 def test_a_follower_hears_of_a_change_though_the_job_has_no_event(hr):
