@@ -6,6 +6,15 @@ import subprocess
 
 import pytest
 
+OPEN_MPI_ON_THIS_HOST = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+
 
 def needs(*programs, root=False):
     missing = [program for program in programs if not shutil.which(program)]

@@ -8,19 +8,11 @@ from pathlib import Path
 import pytest
 
 from support.harness import await_lines, sorted_lines
-from support.hosts import needs
+from support.hosts import OPEN_MPI_ON_THIS_HOST, needs
 from support.paths import ROOT
 from support.slurm_names import run_script
 
 debian = needs("mpicc.openmpi", "mpirun.openmpi")
-AS_ROOT_ON_THIS_HOST = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader,tcp",
-    "OMPI_MCA_btl_tcp_if_include": "lo",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-}
 HELLO = """
 import sys
 from mpi4py import MPI
@@ -54,7 +46,7 @@ def program(request):
 
 @pytest.fixture(autouse=True)
 def two_nodes(hr):
-    hr.env |= AS_ROOT_ON_THIS_HOST
+    hr.env |= OPEN_MPI_ON_THIS_HOST
     hr.start("--test-size=2", "--test-cores=2")
 
 

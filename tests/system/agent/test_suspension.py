@@ -11,7 +11,7 @@ from headrace.agent.launch.cgroups import Cgroups
 from headrace.agent.launch.freezer import Freezer
 
 from support.harness import await_lines, kill_and_wait, wait_for_exit
-from support.hosts import needs
+from support.hosts import OPEN_MPI_ON_THIS_HOST, needs
 
 # A child, and a daemon that has left both its parent and its session. Each prints its pid.
 FAMILY = "sleep 999 & echo $!; (setsid sh -c 'echo $$; exec sleep 999' &); echo $$; wait"
@@ -138,11 +138,13 @@ def test_a_process_that_was_stopped_before_stays_so(with_cgroup):
     assert not (group and group.exists())
 
 
-@needs("mpicc.mpich")
-def test_two_mpi_jobs_that_take_turns_both_give_the_right_answer(hr):
+@pytest.mark.parametrize(
+    "mpicc", [pytest.param(name, marks=needs(name)) for name in ("mpicc.mpich", "mpicc.openmpi")]
+)
+def test_two_mpi_jobs_that_take_turns_both_give_the_right_answer(hr, mpicc):
     ring, enough = hr.cwd / "ring", hr.cwd / "enough"
-    subprocess.run(["mpicc.mpich", "-o", ring, Path(__file__).with_name("ring.c")], check=True)
-    hr.env |= {"UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"}
+    subprocess.run([mpicc, "-o", ring, Path(__file__).with_name("ring.c")], check=True)
+    hr.env |= {"UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"} | OPEN_MPI_ON_THIS_HOST
     hr.start("--test-size=2", "--test-cores=1", config="scheduler.time-slice = '0.3s'")
     jobs = [hr.instance.job(hr.submit("-N2", ring, enough)) for _ in range(2)]
     for job in jobs:

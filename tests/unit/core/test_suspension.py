@@ -216,6 +216,18 @@ def test_jobs_take_turns_only_if_they_fit_together(make_gang, size, takes_turns)
     assert ("suspend" in model.names(first)) == takes_turns
 
 
+@pytest.mark.parametrize("share", [{"gpus_per_task": 0.25}, {"gpu_mem": "10G"}])
+def test_jobs_take_turns_while_their_shares_of_a_gpu_fit_together(make_gang, share):
+    model = make_gang(depth=3, cores=2, gpus=1, resources={"gpu-memory": "40G"})
+    first, second, third = (model.start(ntasks=2, **share) for _ in range(3))
+    assert [next_slice(model) for _ in range(3)] == [[second], [first], [second]]
+    model.restart()
+    model.connect_all()
+    assert {job for _ in range(4) for job in next_slice(model)} == {first, second}
+    model.cancel(first)
+    assert {job for _ in range(4) for job in next_slice(model)} == {second, third}
+
+
 def test_narrow_jobs_share_the_turn_that_a_wide_one_leaves(make_gang):
     model = make_gang(cores=2)
     wide, first = model.start(cores_per_task=2), model.start()

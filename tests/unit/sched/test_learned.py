@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from headrace.client.jobspec.building import build_template
 from headrace.formats.jobid import JobID
 from headrace.model.job.urgency import DEFAULT
 from headrace.server.stored_history import StoredHistory
@@ -147,3 +148,34 @@ def test_a_job_gets_its_turn_though_nothing_else_happens(make_model):
     model.tick(HOUR)
     model.settle()
     assert model.running() == [service, old]
+
+
+def either(model, name, limit, **other):
+    template = build_template({"time_limit": limit, "alternatives": [other]})
+    return start(model, name, limit, template["attributes"]["system"])
+
+
+def test_a_job_with_equivalent_requests_is_backfilled_only_by_its_limits(make_model):
+    model = make_model(policy="learned", cores=4)
+    teach(model, "short", 10, 10 * HOUR)
+    holder = start(model, "holder", HOUR, ntasks=2)
+    start(model, "wide", 1, ntasks=4)
+    either(model, "short", 10 * HOUR, ntasks=2)
+    assert model.running() == [holder]
+    passing = either(model, "short", 10 * HOUR, ntasks=2, time_limit=60)
+    assert model.running() == [holder, passing] and model.job(passing).attempt.shape == 1
+
+
+def test_a_run_teaches_about_the_request_that_was_granted(make_model):
+    model = make_model(policy="learned", cores=4)
+    teach(model, "solve", 10, HOUR, ntasks=4)
+    other = build_template({"alternatives": [{"ntasks": 1, "time_limit": 3 * HOUR}]})
+    slow = {"alternatives": other["attributes"]["system"]["alternatives"]}
+    start(model, "holder")
+    teach(model, "solve", 500, HOUR, ntasks=4, system=slow)
+    for _ in range(2):
+        assert predicted(model, "solve", HOUR, ntasks=4, system=slow) == 500  # as it runs
+        assert predicted(model, "solve", HOUR, ntasks=4) == 10
+        assert predicted(model, "solve", 3 * HOUR) == 500
+        model.restart()
+        model.connect_all()
