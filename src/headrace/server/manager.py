@@ -45,6 +45,7 @@ from headrace.server.rpc.preconditions import cannot_write, prepare
 from headrace.server.rpc.readers import Readers
 from headrace.server.rpc.watches import Watches
 from headrace.store.database import Database, is_damage
+from headrace.store.listing import rows_by_id
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path
 
@@ -151,7 +152,8 @@ class Manager:
             wake(PREFETCH_CHANGE)
         if not self._engine.core.jobs:
             wake(NO_ACTIVE_JOB)
-        self._context.watches.notify(step, agents.printed)
+        connection = self._engine.database.connection
+        self._context.watches.notify(step, agents.printed, partial(rows_by_id, connection))
         agents.printed.clear()
         agents.dirty.clear()
 

@@ -59,7 +59,8 @@ class Events:
             rows.append((job_id, seq, bytearray(body), checksum(body, job_id, seq)))
         self.last_seq = seq
         self._database.insert_many("events (job, seq, body, checksum)", rows)
-        self._database.insert_many("exec_events", exec_rows)
+        if exec_rows:
+            self._database.insert_many("exec_events", exec_rows)
 
     def append_exec(self, events: Iterable[tuple[Job, TypedEvent]]) -> None:
         runs: dict[Job, list[TypedEvent]] = {}

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.core.job import Job
 from headrace.formats import fastjson
@@ -20,6 +20,7 @@ from headrace.model.job.fold import DeferredAttempt
 from headrace.model.job.info import ROW_FIELDS
 from headrace.model.job.states import INACTIVE, Result
 from headrace.model.job.usage import seconds_of
+from headrace.model.resources.rset import NodeShare
 from headrace.store import usage
 from headrace.store.database import Database, json_list
 from headrace.store.rows import Row, row_of, short_row_like, shorten
@@ -59,10 +60,21 @@ _all_but_id = attrgetter(
     "attempt", "t_run", "bindings", "dependencies", "memo", "updates",
 )  # fmt: skip
 _all_but_run = attrgetter(
-    "attempt.run.like", "template", "program", "counted_as", "userid", "urgency", "priority",
-    "exception", "bindings", "memo", "updates",
+    "attempt.run.like.nodes", "attempt.run.like.nslots", "attempt.run.like.slots", "template.key",
+    "program", "counted_as", "userid", "urgency", "priority", "exception", "bindings", "memo",
+    "updates",
 )  # fmt: skip
 _run_of = attrgetter("attempt.run")
+_MOST_PATTERNS = 2048
+
+
+class _Pattern(NamedTuple):
+    """What was written for a job that had an `OrdinaryRun`."""
+
+    traits: tuple[Any, ...]  # from `_all_but_run`
+    short: Row
+    counted_as: tuple[str, str]
+    usage_keys: tuple[usage.Key, ...]
 
 
 class _Changes:
@@ -78,23 +90,26 @@ class Projection:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._places: dict[tuple[int, str], int] = {}
+        self._patterns: dict[tuple[NodeShare, ...], _Pattern] = {}
         self._user_index = UserIndex(database)
 
     def write(self, jobs: Collection[Job]) -> None:
         """Neighbours that are alike, as in a bulk submit or cancel, are worked out only once."""
         changes = _Changes()
         for ran, some in groupby(jobs, _ran_ordinarily):
-            for _, group in groupby(some, _all_but_run if ran else _all_but_id):
+            for traits, group in groupby(some, _all_but_run if ran else _all_but_id):
                 if ran:
-                    self._note_runs(changes, *group)
+                    self._note_runs(changes, traits, list(group))
                 else:
                     self._note(changes, list(group))
         for kind, rows in changes.rows.items():
-            self._database.write_many(_WRITE[kind], rows)
-        self._database.write_many(_COMPLETE, changes.completed)
+            if rows:
+                self._database.write_many(_WRITE[kind], rows)
         self.count(changes.counts)
-        self._database.insert_many("placements", changes.placements)
-        usage.charge(self._database, changes.charges)
+        if changes.charges:
+            self._database.write_many(_COMPLETE, changes.completed)
+            self._database.insert_many("placements", changes.placements)
+            usage.charge(self._database, changes.charges)
 
     def _note(self, changes: _Changes, alike: list[Job]) -> Row | None:
         """Returns their row, if it is short. Jobs that have run are never alike."""
@@ -123,19 +138,25 @@ class Projection:
             changes.charges.append((job.t_inactive or 0, usage.keys_of(job), amounts))
         return short
 
-    def _note_runs(self, changes: _Changes, first: Job, *others: Job) -> None:
-        """The first is folded and written as any job is, and is the pattern for the others."""
-        before = first.counted_as
-        short, key = self._note(changes, [first]), first.counted_as
-        if not (short and before and key and others):
-            for job in others:
-                self._note(changes, [job])
-            return
-        changes.counts[before] -= len(others)
-        changes.counts[key] += len(others)
-        (share,), keys = first.current.first.nodes, usage.keys_of(first)
+    def _note_runs(self, changes: _Changes, traits: tuple[Any, ...], jobs: list[Job]) -> None:
+        """The first with these traits is folded and written as any job is, and is the pattern."""
+        (share,) = nodes = traits[0]
+        before, pattern = jobs[0].counted_as, self._patterns.get(nodes)
+        while not (pattern and pattern.traits == traits):
+            if not jobs:
+                return
+            first = jobs.pop(0)
+            if (short := self._note(changes, [first])) and first.counted_as:
+                if len(self._patterns) >= _MOST_PATTERNS:
+                    self._patterns.clear()
+                pattern = _Pattern(traits, short, first.counted_as, usage.keys_of(first))
+                self._patterns[nodes] = pattern
+        assert before
+        _, short, key, keys = pattern
+        changes.counts[before] -= len(jobs)
+        changes.counts[key] += len(jobs)
         place = self.place(share.rank, share.host)
-        for job in others:
+        for job in jobs:
             job.counted_as, run = key, _run_of(job)
             ended, cpu_time = run.timestamp, to_microseconds(run.cpu_time)
             seconds = seconds_of(share, ended - run.began)

@@ -16,6 +16,7 @@ succeeded, `pass_through` posts its whole run as one event, and the grant goes s
 A job must be recalled before anything changes or ends it.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
 
@@ -60,6 +61,7 @@ class Prefetch:
         self.changed: dict[Stream, None] = {}  # in this step
         self.launched: list[tuple[Job, Flow]] = []  # in this step, and of a short kind
         self._entries: dict[int, Prefetched] = {}
+        self._sent: deque[tuple[float, list[int]]] = deque()  # when, and which, until overdue
         self._recalls = count()
 
     def restore(self, by_rank: Mapping[int, Iterable[int]]) -> None:
@@ -251,6 +253,14 @@ class Prefetch:
 
     # Taking back
 
+    def newly_overdue(self) -> list[int]:
+        """Those that have waited at their agents for as long as a short job may take, each once."""
+        sent, entries, late = self._sent, self._entries, []
+        while sent and (not entries or abs(self._ledger.now - sent[0][0]) >= SHORT_SECONDS):
+            time, ids = sent.popleft()
+            late += [key for key in ids if (entry := entries.get(key)) and entry.sent_at == time]
+        return late
+
     def recall(self, ids: Collection[int], again: bool = False) -> None:
         """A chain comes back whole. `again` is for an agent that may have missed a recall."""
         asked: dict[int, dict[int, Prefetched]] = {}
@@ -291,6 +301,7 @@ class Prefetch:
         for job in jobs:
             on_node[job.id] = self._entries[job.id] = Prefetched(stream, priority, self._ledger.now)
             self.jobs[job.id] = stream.jobs[job.id] = job
+        self._sent.append((self._ledger.now, [job.id for job in jobs]))
         if stream.flow:
             stream.flow.waiting[priority] += len(jobs)
 

@@ -193,13 +193,9 @@ class Refill:
 
     def _recall_overdue(self) -> None:
         """Jobs that wait behind long ones are being passed, and would be lost with the node."""
-        self._watching, prefetch, late = False, self._prefetch, []
-        for job in prefetch.jobs.values():
-            entry = prefetch.entry_of(job.id)
-            if entry and abs(self._ledger.now - entry.sent_at) >= SHORT_SECONDS:
-                late.append(job.id)
-                if job.state is SCHED:
-                    self._overdue[job.id] = None
+        self._watching, prefetch = False, self._prefetch
+        late = prefetch.newly_overdue()
+        self._overdue.update({key: None for key in late if prefetch.jobs[key].state is SCHED})
         prefetch.recall(late)
 
     # Sending

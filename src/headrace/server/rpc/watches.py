@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterable
 
-from headrace.core.job import Job
 from headrace.core.ledger import Step
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
+from headrace.model.job.events import Clean
+from headrace.model.job.fold import DeferredAttempt
+from headrace.model.job.ordinary_run import OrdinaryRun
 from headrace.server.rpc.clients import Client
 from headrace.store.rows import row_of
+
+RowsOf = Callable[[list[int]], dict[int, bytes]]
 
 
 class Watch:
@@ -26,12 +30,13 @@ class Watch:
         self._quota.take(self._guest, len(new))
         self.waiting |= new
 
-    def settle(self, places: dict[int, int], reached: bool, jobs: dict[int, Job]) -> None:
+    def settle(self, places: dict[int, int], reached: bool, rows_of: RowsOf) -> None:
         ids = self.waiting.intersection(places)
         self.waiting -= ids
         # Taken now, since the jobs may be purged before the client asks.
-        for job_id in sorted(ids, key=places.__getitem__):
-            self.settled.append((fastjson.dumps(row_of(jobs[job_id])), reached))
+        if ids:
+            rows = rows_of(in_order := sorted(ids, key=places.__getitem__))
+            self.settled += [(rows[job_id], reached) for job_id in in_order]
 
     def take_settled(self, most: int) -> list[tuple[bytes, bool]]:
         taken = self.settled[:most]
@@ -56,21 +61,34 @@ class Watches:
             client.on_close.append(lambda: self._by_client.pop(client).close())
         return self._by_client[client]
 
-    def notify(self, step: Step, printed: Iterable[int]) -> None:
+    def notify(self, step: Step, printed: Iterable[int], stored_rows: RowsOf) -> None:
+        """Call once the step is committed."""
         found: dict[tuple[str, str], dict[int, int]] = {}
 
         def jobs_with(log: str, name: str) -> dict[int, int]:
             """Each with the place of its event in the step. All watches share the search."""
             if (log, name) not in found:
-                events = enumerate(step.events if log == "main" else step.exec_events)
-                found[log, name] = {job.id: at for at, (job, e) in events if e.name == name}
+                found[log, name] = _places(step, log, name)
             return found[log, name]
+
+        def rows_of(ids: list[int]) -> dict[int, bytes]:
+            """To read a row is quicker than to fold an `OrdinaryRun`."""
+            rows = stored_rows([i for i in ids if type(step.jobs[i].attempt) is DeferredAttempt])
+            return {i: rows.get(i) or fastjson.dumps(row_of(step.jobs[i])) for i in ids}
 
         for watch in self._by_client.values():
             if watch.output:
                 watch.printed.update(watch.waiting.intersection(printed))
             if not watch.waiting.isdisjoint(step.jobs):
-                watch.settle(jobs_with(watch.log, watch.event), True, step.jobs)
-                watch.settle(jobs_with("main", "clean"), False, step.jobs)
+                watch.settle(jobs_with(watch.log, watch.event), True, rows_of)
+                watch.settle(jobs_with("main", "clean"), False, rows_of)
             if watch.settled or watch.printed:
                 self._wake(watch)
+
+
+def _places(step: Step, log: str, name: str) -> dict[int, int]:
+    if (log, name) == ("main", "clean"):  # which most wait for, and which needs nothing expanded
+        posted = enumerate(step.posted)
+        return {job.id: at for at, (job, event) in posted if type(event) in (Clean, OrdinaryRun)}
+    events = enumerate(step.events if log == "main" else step.exec_events)
+    return {job.id: at for at, (job, event) in events if event.name == name}
