@@ -56,8 +56,9 @@ class Prospects:
         if reason or self._outlasts_nodes or inventory.could_fit(shape, in_time):
             return reason
         left = duration.encode(max(0, inventory.last_end() - now))
-        need = duration.encode(seconds) if seconds else "time"
-        return f"it needs {need}, and the instance ends in {left}"
+        if not seconds:
+            return f"the instance ends in {left}, which is too soon to start anything"
+        return f"it needs {duration.encode(seconds)}, and the instance ends in {left}"
 
     def _lack_of_levels(self, shape: Shape) -> str | None:
         for level in shape.grouping.levels if self._levels_complete else ():
