@@ -81,6 +81,12 @@ def test_start_gives_its_program_the_new_uri(shell):
     assert "lists what is" in shell("flux", "config", status=2).stderr
 
 
+def test_a_login_shell_keeps_the_flux_command(hr, shell):
+    (hr.cwd / "job.sh").write_text("#!/bin/bash -l\ncommand -v flux\n")
+    shell("flux", "batch", "--wait", "--output=out", "job.sh")
+    assert (hr.cwd / "out").read_text().endswith("/headrace/compat/bin/flux\n")
+
+
 def test_flux_uri_alone_names_the_instance(hr, shell):
     env = {"FLUX_URI": hr.instance.uri, "HEADRACE_STATE": str(hr.root / "unused")}
     job = shell("flux", "submit", "true", env=env).stdout

@@ -15,6 +15,7 @@ from headrace.formats.text import to_bytes
 
 _LOGIN_SHELL = re.compile(r"#!.*\b(?:ba|da|k|z)?sh\s+(?:.*\s)?(?:-[a-z]*l[a-z]*|--login)(?!\S)")
 _FIRST_COMMAND = re.compile(r"^[ \t]*(?=[^#\s])", re.MULTILINE)
+_SHIMS = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3, "compat")) + os.sep
 
 
 def read_script(path: str, warn: Callable[[str], None]) -> str:
@@ -32,12 +33,15 @@ def read_script(path: str, warn: Callable[[str], None]) -> str:
 def as_stored(script: str, first_folders: Sequence[str] = ()) -> bytes:
     """A login shell resets PATH, so its script first puts `headrace` and these folders back.
 
-    That goes on the line of its first command, to keep the line numbers and the directives.
+    So it does with those of `compat env`. That goes on the line of its first command, to keep the
+    line numbers and the directives.
     """
     script = runnable(script)
     if _LOGIN_SHELL.match(script.partition("\n")[0]):
         ours = os.path.dirname(shutil.which("headrace") or sys.executable)
-        folders = [*map(shlex.quote, first_folders), '"$PATH"', shlex.quote(os.path.abspath(ours))]
+        shims = (folder for folder in os.get_exec_path() if folder.startswith(_SHIMS))
+        first = dict.fromkeys([*first_folders, *shims])
+        folders = [*map(shlex.quote, first), '"$PATH"', shlex.quote(os.path.abspath(ours))]
         if (restore := f"PATH={':'.join(folders)}; ") not in script:
             script = _FIRST_COMMAND.sub(lambda indent: indent[0] + restore, script, count=1)
     return to_bytes(script)
