@@ -26,15 +26,23 @@ from headrace.client.executor import worker
 from headrace.protocol import forks
 
 _DESCRIPTORS = 4  # of a request: three streams, and the socket for the answer
+_REHEARSALS = 20
 _RIGHTS_BYTES = socket.CMSG_SPACE(4 * _DESCRIPTORS)
 
-_exit_as_c_does = ctypes.CDLL(None).exit  # which writes out the buffers of C and Fortran
+_NATIVE = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom  # files that can hold back data
+_UNBLOCK = int(signal.SIG_UNBLOCK)
+
+_libc = ctypes.CDLL(None)
+_exit_as_c_does = _libc.exit  # which writes out the buffers of C and Fortran
+_change_mask = _libc.sigprocmask  # `signal` would make enums, and so copy many pages
+_libc.sigaddset(_ONLY_SIGCHLD := ctypes.create_string_buffer(128), int(signal.SIGCHLD))
 
 
 def main() -> int:
     settings = json.loads(sys.argv.pop())
     os.set_inheritable(forks.CHANNEL_FD, False)
     channel, own_modules = socket.socket(fileno=forks.CHANNEL_FD), set(sys.modules)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # before an import starts a thread
     worker.warm_up(settings["path"], settings["preload"])
     _Server(channel, _editable_files(sys.modules.keys() - own_modules)).run()
     os._exit(0)  # what the modules would do at the exit, each call has done
@@ -46,16 +54,15 @@ class _Server:
         self._files, self._as_imported = files, _marks(files)
         self._children: set[int] = set()
         self._takes_calls = True
-        self._wake, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wake = _libc.signalfd(-1, _ONLY_SIGCHLD, os.O_CLOEXEC)
         self._poll = select.poll()
 
     def run(self) -> None:
-        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, exits would be lost
         self._poll.register(self._wake, select.POLLIN)
         self._poll.register(self._channel, select.POLLIN)
         os.chdir("/")
-        _flush(sys.stdout, sys.stderr)
+        _rehearse()
         gc.collect()
         gc.freeze()
         busy_at, beat_at = time.monotonic(), 0.0
@@ -99,16 +106,23 @@ class _Server:
     def _be_task(self, message: bytes, descriptors: "array[int]") -> NoReturn:
         status = 1
         try:
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for fd in self._channel.detach(), self._wake, self._bell:
-                os.close(fd)
+            _change_mask(_UNBLOCK, _ONLY_SIGCHLD, None)
+            os.close(self._channel.detach())
+            os.close(self._wake)
             _set_up(forks.Fork.decode(message), descriptors)
             status = worker.main()
             _finalize()
             _exit_as_c_does(status)
         finally:
             os._exit(status)
+
+
+def _rehearse() -> None:
+    """Python rewrites the code that it runs often, and fills caches. A child would do that anew."""
+    for _ in range(_REHEARSALS):
+        forks.Fork.decode(forks.Fork(b"", b"", [0], []).encode())
+        worker.rehearse()
+        _flush(sys.stdout, sys.stderr)
 
 
 def _set_up(fork: forks.Fork, descriptors: "array[int]") -> None:
@@ -135,15 +149,11 @@ def _finalize() -> None:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     made_by_the_call = gc.get_objects()  # the others are frozen
-    files = [o for o in made_by_the_call if io.IOBase in type(o).__mro__ or _is_native_file(o)]
+    files = [o for o in made_by_the_call if io.IOBase in type(o).__mro__ or type(o) in _NATIVE]
     _flush(sys.stdout, sys.stderr, *files)
     for file in reversed(files):  # a compressed file gets its end only when it is closed
         with contextlib.suppress(Exception):
             file.close()
-
-
-def _is_native_file(value: object) -> bool:
-    return type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def _flush(*files: object) -> None:

@@ -36,9 +36,15 @@ def warm_up(path: list[str], preload: list[str]) -> None:
     _print_by_lines()
     with contextlib.suppress(BaseException):
         _import(path, preload)
-    unpickle(io.BytesIO(cloudpickle.dumps(lambda: None)))
     for entry in [entry for entry, finder in sys.path_importer_cache.items() if finder is None]:
         del sys.path_importer_cache[entry]  # the directory may be made later
+
+
+def rehearse() -> None:
+    """Goes through the steps of a call, with no effect."""
+    os.environ[CALL_VARIABLE] = base64.b64encode(cloudpickle.dumps(lambda: None)).decode()
+    with _open_call() as file:
+        encode(Outcome(cloudpickle.dumps(unpickle(file)())))
 
 
 def _print_by_lines() -> None:
