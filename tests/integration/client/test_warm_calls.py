@@ -156,12 +156,15 @@ def test_what_a_call_leaves_for_the_exit_is_done(hr, pool):
         sys.kept = open(place / "plain", "w"), gzip.open(place / "packed", "wt")  # noqa: SIM115
         for file in sys.kept:
             file.write("text")
+        sys.binary = gzip.open(place / "binary", "wb")  # noqa: SIM115
+        sys.binary.write(b"bytes")
         atexit.register(print, "at exit", end="")
 
     future = pool.submit(untidy, hr.cwd)
     future.result()
     assert (hr.cwd / "plain").read_text() == "text"
     assert gzip.decompress((hr.cwd / "packed").read_bytes()) == b"text"
+    assert gzip.decompress((hr.cwd / "binary").read_bytes()) == b"bytes"
     assert pool.job(future).output("stderr") == "at exit"
 
 

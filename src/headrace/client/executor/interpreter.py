@@ -20,7 +20,7 @@ import sysconfig
 import threading
 import time
 from array import array
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from headrace.client.executor import worker
 from headrace.protocol import forks
@@ -151,9 +151,25 @@ def _finalize() -> None:
     made_by_the_call = gc.get_objects()  # the others are frozen
     files = [o for o in made_by_the_call if io.IOBase in type(o).__mro__ or type(o) in _NATIVE]
     _flush(sys.stdout, sys.stderr, *files)
-    for file in reversed(files):  # a compressed file gets its end only when it is closed
-        with contextlib.suppress(Exception):
-            file.close()
+    if files:
+        _close_from_outside(files)
+
+
+def _close_from_outside(files: list[Any]) -> None:
+    """A compressed file gets its end when it is closed, so the file beneath must still be open."""
+    left = {id(file): file for file in files}
+    beneath = {key: _held_by(file) & left.keys() for key, file in left.items()}
+    while left:
+        outermost = left.keys() - set().union(*(beneath[key] for key in left))
+        # Since Python 3.12, `gzip` and its buffer hold each other.
+        for key in outermost or [max(left, key=lambda key: len(beneath[key]))]:
+            with contextlib.suppress(Exception):
+                left.pop(key).close()
+
+
+def _held_by(value: object) -> set[int]:
+    held = gc.get_referents(value)
+    return set(map(id, held + gc.get_referents(*(each for each in held if type(each) is dict))))
 
 
 def _flush(*files: object) -> None:
