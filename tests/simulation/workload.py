@@ -108,6 +108,10 @@ def _dependencies(world, earlier, habits):
         ids = [other for other in submit.ids if other <= job]
         habits["after"] = [scheme, ids]
         return {"dependencies": f"{scheme}:{','.join(map(str, ids))}"}
+    if world.chance(0.25):
+        event, scheme = pick([("start", "afterstart"), ("clean", "afterany")])
+        habits["after"] = [scheme, [job := pick(submit.ids)]]
+        return {"dependencies": f"event:{job}?name={event}"}
     symbol = pick(["a", "b"])
     uses = [{"makes": symbol}, {"updates": symbol}, {"needs": symbol}]
     uses += [{"needs": f"{symbol}?when=any"}, {"needs": f"{symbol}?match=any"}]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 TIMED_OUT = 142  # the exit code of a job that its time limit ended
+MESSAGE = "m"
+EVENTS = ("alloc", "requeue", "clean", "grow")
 AFTER = {"afterok": "ok", "afterany": "any", "afternotok": "notok", "afterexcept": "except"}
 
 
@@ -85,6 +87,10 @@ class Need:
             "notok": bool(code),
             "except": code == TIMED_OUT,
             "start": code is not None,
+            "alloc": code is not None,
+            "requeue": len(node.codes) > 1,
+            "clean": True,
+            "grow": False,
         }[self.when]
 
     def is_met(self, was_skipped):
@@ -99,6 +105,8 @@ class Sequential:
         self.nodes = []
         self.dags = {}  # the latest of each name
         self._symbols = {}
+        self.message_is_sent = False
+        self.unsent = []  # the jobs that wait for the message
 
     def refuses(self, spec):
         dag = self._open_dag(spec.dag)
@@ -163,6 +171,10 @@ class Sequential:
             yield Need([], [other for other in self.nodes if other.spec.name == node.spec.name])
         elif scheme == "dag":
             yield Need(self.dags[value].members, whole_dag=True, **outcome)
+        elif scheme == "event":
+            yield Need([self.nodes[value]], when=dependency["name"])
+        elif scheme == "message":
+            self.unsent += [] if self.message_is_sent else [node]
         elif scheme == "afterstart" or "state" in dependency:
             yield Need([self.nodes[value]], when="start")
         elif scheme != "string":

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.model.job.fates import fate_of
 from headrace.store import lineage
 
 from support.model import USERID
-from support.sequential import TIMED_OUT, Sequential, Spec, scripted
+from support.sequential import MESSAGE, TIMED_OUT, Sequential, Spec, scripted
 
 
 def system_attributes(spec, ids):
@@ -48,14 +47,23 @@ class WorkflowRun:
                 self.expected.dags[name].open = False
                 self._request(lambda: self.model.close_dag(name))
             case "clear", name if self.expected.clear(name):
-                scope = scope_of(False, USERID, None)
-                self._request(lambda: self.model.core.workflows.symbols.clear(scope, name))
+                self._request(lambda: self.model.face.workflows.clear_symbol(name, False, USERID))
+            case "send", name:
+                for node in self.expected.unsent:
+                    assert not self.model.events(self.id_of(node), "depend")
+                self.expected.message_is_sent, self.expected.unsent = True, []
+                self._request(lambda: self.model.face.workflows.send_message(name, False, USERID))
+            case "unsend", name if self.expected.message_is_sent:
+                self.expected.message_is_sent = False
+                self._request(lambda: self.model.face.workflows.clear_symbol(name, False, USERID))
         for _ in range(self._random.randint(0, self._pace)):
             self._something_happens()
 
     def finish(self):
         for name in self.expected.dags:
             self.play(("close", name))
+        if self.expected.unsent:
+            self.play(("send", MESSAGE))
         while True:
             self._commit()
             self.model.tick(10)

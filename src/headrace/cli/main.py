@@ -74,7 +74,10 @@ COMMANDS: dict[str, Any] = {
         "eventlog": "show the events of a DAG's jobs",
         "graph": "draw a DAG in Mermaid or DOT",
     },
-    "symbol": {"clear": "forget what became of a symbol's producers"},
+    "symbol": {
+        "send": "send a message that jobs can wait for",
+        "clear": "forget a message, or what became of a symbol's producers",
+    },
     "queue": {
         "list": "list queues with their limits",
         "status": "say whether queues take and start jobs",

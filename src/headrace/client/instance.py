@@ -36,7 +36,7 @@ from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
-from headrace.model.jobspec.dependencies import symbol_name
+from headrace.model.jobspec.dependencies import checked_name, symbol_name
 from headrace.protocol import requests
 
 JobRef = Job | int | str
@@ -299,6 +299,11 @@ class Instance:
                 symbol=symbol_name(symbol, working_directory()), is_global=scope == "global"
             )
         )
+
+    def send_message(self, name: str, *, scope: Literal["user", "global"] = "user") -> None:
+        """Meets every dependency `message:NAME`, now and until `clear_symbol` forgets it."""
+        name = symbol_name(checked_name(name, "the message's"), working_directory())
+        self._pool.call(requests.SendMessage(name=name, is_global=scope == "global"))
 
     def uptime(self) -> dict[str, Any]:
         """What `headrace uptime --json` prints."""

@@ -139,7 +139,7 @@ class Job:
         return printable(self._pool.call(requests.Why(id=self.id))["why"])
 
     def emit(self, symbol: str) -> None:
-        """Delivers a symbol that this running job makes, now and for good."""
+        """Delivers a symbol from this running job for good, and sends the message of that name."""
         self._pool.call(requests.Emit(id=self.id, symbol=symbol))
 
     def cancel(self, note: str = "") -> None:

@@ -129,7 +129,7 @@ class Core:
             self.workflows.singletons,
             suspensions,
         )
-        emit = self.workflows.symbols.emit
+        emit = self.workflows.emit
         self.nodes = Nodes(ledger, lifecycle, execution, prefetch, registry, resizing, ends, emit)
         self.timers = ledger.timers
         self.jobs = ledger.jobs
@@ -187,6 +187,7 @@ class Core:
         if self.users.in_use:
             self.users.end_step()
             self._scheduler_has_more |= self.scheduling and self.allocation.has_news
+        self.workflows.by_event.end_step()
         step, self._ledger.step = self._ledger.step, Step()
         step.orders = [(rank, order) for rank, order in step.orders if self._still_due(rank, order)]
         return step

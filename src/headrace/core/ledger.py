@@ -57,6 +57,7 @@ class Step:
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed
+    sent_message: bool = False  # which is news, though it is no job's event
     prefetch: dict[int, Collection[int]] = field(default_factory=dict)  # jobs by rank, if changed
     metadata: dict[str, object] = field(default_factory=dict)  # state of no one job, by name
     copies: list[tuple[int, int]] = field(default_factory=list)  # of jobspecs: from, to

@@ -115,7 +115,7 @@ class _Builder:
 
     def _sources(self, plan: Plan) -> list[tuple[int, str]]:
         sources = []
-        for label, _, target, _ in plan.on_jobs:
+        for label, _, target, _ in (*plan.on_jobs, *plan.on_events):
             source = self._box_of_job.get(self._first_of.get(target, 0))
             if source is None:
                 title = "other jobs" if self._grouped else JobID(target).f58plain

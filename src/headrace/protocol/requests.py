@@ -275,6 +275,11 @@ class ClearSymbol(Request["replies.Done"]):
     is_global: bool
 
 
+class SendMessage(Request["replies.Done"]):
+    name: str
+    is_global: bool
+
+
 class Rerun(Request["replies.Reruns"]):
     ids: Sequence[Number] | None  # None is all that failed
     dag: str | None

@@ -144,7 +144,7 @@ class Manager:
             wake(job_id)
         for dag_id in step.dags:
             wake(("dag", dag_id))
-        if step.posted:
+        if step.posted or step.sent_message:
             wake(ANY_EVENT)
         if step.nodes or step.metadata or step.posted:
             wake(NODES_CHANGE)

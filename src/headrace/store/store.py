@@ -51,7 +51,7 @@ class Store:
         self.nests = Nests(database)
         self.numbers = Numbers(database)
         self.waitable = Waitable(database)
-        self.workflows = WorkflowRecords(database, self.job)
+        self.workflows = WorkflowRecords(database, self.events, self.job)
         self._projection = Projection(database)
         self.purge = Purge(database, self._projection)
 

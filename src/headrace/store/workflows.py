@@ -11,6 +11,7 @@ from headrace.formats import fastjson
 from headrace.formats.text import storable
 from headrace.formats.tree import Tree
 from headrace.store.database import Database
+from headrace.store.events import Events
 
 # Successes share one row. Each failure has its own, so that a rerun can take out just that one.
 _SHARED_ROW = 0
@@ -29,12 +30,18 @@ def dags_named(
 
 
 class WorkflowRecords:
-    def __init__(self, database: Database, load_job: Callable[[int], Job | None]) -> None:
+    def __init__(
+        self, database: Database, events: Events, load_job: Callable[[int], Job | None]
+    ) -> None:
         self._database = database
+        self._events = events
         self._load_job = load_job
 
     def job(self, job_id: int) -> Job | None:
         return self._load_job(job_id)
+
+    def event_names(self, job_id: int) -> set[str]:
+        return {event.name for event in self._events.all_of(job_id, "main")}
 
     def replacement(self, job_id: int) -> int | None:
         sql = "SELECT replacement FROM reruns WHERE original = ?"

@@ -20,6 +20,7 @@ class WorkflowsFace:
         self.symbol_in_use = self._symbols.in_use
         self.latest_rerun = core.workflows.by_id.latest
         self.rerunning = self._dags.rerunning
+        self.send_message = core.workflows.messages.send
         self.rerun = core.rerun
 
     @property
@@ -37,10 +38,12 @@ class WorkflowsFace:
     def emit(self, job: Job, symbol: str) -> None:
         if not job.running or job.fatal:
             raise RefusedError("only a running job can emit a symbol")
-        self._symbols.emit(job, symbol)
+        self._core.workflows.emit(job, symbol)
 
     def clear_symbol(self, name: str, is_global: bool, userid: int) -> None:
-        self._symbols.clear(scope_of(is_global, userid, None), name)
+        was_sent = self._core.workflows.messages.clear(name, is_global, userid)
+        if not (self._symbols.clear(scope_of(is_global, userid, None), name) or was_sent):
+            raise RefusedError(f"no producer of the symbol {name!r} is known, nor such a message")
 
     def find_dag(self, userid: int, name: str) -> int:
         """The id of the user's latest DAG of that name, or of NAME#N."""

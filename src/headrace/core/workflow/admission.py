@@ -8,6 +8,7 @@ from headrace.core.workflow.barriers import has_long_list, repeats_many_ids
 from headrace.core.workflow.symbols import scope_of
 from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
+from headrace.model.job.events import MainEvent
 from headrace.model.jobspec.dependencies import OnDag, OnJob, SymbolUse
 
 MAX_REPEATED_DEPENDENCIES = 100_000  # of one request, which is one step
@@ -58,7 +59,8 @@ class Admission:
     def _count(self, template: Template, share_lists: bool) -> int:
         plan, shared = template.plan, share_lists and has_long_list(template)
         on_jobs = self._workflows.barriers.lists_of(template) if shared else plan.on_jobs
-        return len(on_jobs) + len(plan.on_dags) + len(plan.symbols) + len(plan.others)
+        rest = plan.on_events, plan.on_dags, plan.symbols, plan.messages, plan.others
+        return len(on_jobs) + sum(map(len, rest))
 
     def _check_template(self, template: Template) -> None:
         plan = template.plan
@@ -66,6 +68,8 @@ class Admission:
             for on_job in plan.on_jobs:
                 self._workflows.by_id.check(on_job, None if self._is_owner else self._userid)
             self._known_targets = plan.on_jobs
+        for on_event in plan.on_events:
+            self._check_event(on_event)
         for other in plan.others:
             self._workflows.plugins.check(other)
         for on_dag in plan.on_dags:
@@ -79,6 +83,12 @@ class Admission:
             self._opened.add(template.dag)
         if not template.retry.times and any(r.action == "retry" for r in template.output_rules):
             self.warnings["without --retries, an --on-output rule to retry fails the job"] = None
+
+    def _check_event(self, dependency: OnJob) -> None:
+        if (name := dependency.condition.when) not in MainEvent.names():
+            known = ", ".join(sorted(MainEvent.names()))
+            raise RefusedError(f"no job has an event named {name!r:.80}; known: {known}")
+        self._workflows.by_id.check(dependency, None if self._is_owner else self._userid)
 
     def _check_own_dag(self, name: str) -> None:
         dags, submitter = self._workflows.dags, self._submitter

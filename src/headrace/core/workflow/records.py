@@ -33,6 +33,9 @@ class Records(Protocol):
     def job(self, job_id: int) -> Job | None:
         """As it was last committed."""
 
+    def event_names(self, job_id: int) -> set[str]:
+        """Those in its main eventlog, as it was last committed."""
+
     def replacement(self, job_id: int) -> int | None:
         """The job that reran this one."""
 

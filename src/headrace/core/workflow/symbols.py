@@ -3,15 +3,13 @@
 from collections.abc import Container, Iterator
 
 from headrace.core.job import Job
-from headrace.core.ledger import Ledger
 from headrace.core.workflow.generations import Generations
 from headrace.core.workflow.records import Records, SymbolRecord
 from headrace.core.workflow.waits import Obstacle, Wait, cause_of, outcome_of
-from headrace.errors import RefusedError
 from headrace.formats.text import plural
-from headrace.model.job import events
+from headrace.formats.tree import Tree
 from headrace.model.job.states import Result
-from headrace.model.jobspec.dependencies import SymbolUse, symbol_name
+from headrace.model.jobspec.dependencies import Condition, SymbolUse
 
 # By a symbol's key, the generations that a job consumes and produces. Stored as "rounds".
 Places = dict[str, list[int | None]]
@@ -22,8 +20,7 @@ def scope_of(is_global: bool, userid: int, dag: int | None) -> str:
 
 
 class Symbols:
-    def __init__(self, ledger: Ledger, records: Records) -> None:
-        self._ledger = ledger
+    def __init__(self, records: Records) -> None:
         self._records = records
         self._live: dict[tuple[str, str], Generations] = {}
 
@@ -35,16 +32,20 @@ class Symbols:
         record, live = self._record(scope, name), self._live.get((scope, name))
         return bool((record and record.produced) or (live and live.producers.by_generation))
 
-    def clear(self, scope: str, name: str) -> None:
-        """Begins an empty generation, so that past failures do not reach later consumers."""
+    def clear(self, scope: str, name: str) -> bool:
+        """Begins an empty generation, so that past failures do not reach later consumers.
+
+        Returns whether there was a producer to forget.
+        """
         record = self._record(scope, name)
         if not (record and record.produced):
-            raise RefusedError(f"no producer of the symbol {name!r} is known")
+            return False
         record.generation, record.open, record.produced = record.generation + 1, False, False
         self._records.save_symbol(record)
         # Forgetting the outcomes also helps a consumer that is rerun, but active jobs need them.
         if not self.in_use(scope, name):
             self._records.forget_outcomes(record.id)
+        return True
 
     def bind(self, uses: tuple[SymbolUse, ...], userid: int, dag: int | None) -> Places:
         places: Places = {}
@@ -118,17 +119,11 @@ class Symbols:
         use, scope, _ = wait.detail
         return self._generations(scope, use.name).is_met_by_success(wait, jobs)
 
-    def emit(self, job: Job, text: str) -> None:
-        name = symbol_name(text, job.template.cwd)
-        made = [use.name for use in job.template.plan.symbols if use.produces]
-        if name not in made:
-            offer = f"it makes {', '.join(made)}" if made else "submit it with --makes"
-            raise RefusedError(f"the job does not make the symbol {name!r}; {offer}")
-        if name in job.emitted:
-            return
-        self._ledger.post(job, events.Emit(name))
+    def emit(self, job: Job, name: str) -> None:
         cause = {"upstream": job.id, "id": job.id, "name": job.name}
         cause |= {"result": Result.COMPLETED, "end": f"emitted {name}"}
+        if not any(use.produces and use.name == name for use in job.template.plan.symbols):
+            self._add_producer(job, SymbolUse("", name, False, "out", Condition()), cause)
         for use, generations, _, generation in self._places(job):
             if use.name == name and generation is not None:
                 generations.deliver(job, generation, 0, cause)
@@ -141,6 +136,14 @@ class Symbols:
             elif use.name not in job.emitted:
                 generations.deliver(job, made, outcome_of(job), cause_of(job))
             self._drop_if_idle(job, use, generations)
+
+    def _add_producer(self, job: Job, use: SymbolUse, cause: Tree) -> None:
+        """As if it had been submitted just now, and succeeded. No earlier consumer counts it."""
+        generation = self.bind((use,), job.userid, job.dag)[use.key][1]
+        assert generation is not None
+        generations = self._generations(_scope(job, use), use.name)
+        self._records.add_outcome(generations.record.id, generation, 0, cause)
+        self._drop_if_idle(job, use, generations)
 
     def _places(self, job: Job) -> Iterator[tuple[SymbolUse, Generations, int | None, int | None]]:
         places = job.binding("rounds")

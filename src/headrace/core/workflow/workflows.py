@@ -15,6 +15,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.template import Template
 from headrace.core.workflow.barriers import Barriers, has_long_list
+from headrace.core.workflow.by_event import ByEvent
 from headrace.core.workflow.by_id import ById
 from headrace.core.workflow.concurrency import (
     SINGLETON,
@@ -23,6 +24,7 @@ from headrace.core.workflow.concurrency import (
     throttle_description,
 )
 from headrace.core.workflow.dags import Dags
+from headrace.core.workflow.messages import Messages
 from headrace.core.workflow.plugins import Plugins, SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.symbols import Symbols
@@ -32,6 +34,7 @@ from headrace.formats.tree import Tree
 from headrace.model.job import events
 from headrace.model.job.outcome import describe_end
 from headrace.model.job.states import DEPEND
+from headrace.model.jobspec.dependencies import symbol_name
 
 _VERDICTS_PER_STEP = 1000
 _MOST_WAITS_SEEN = 8
@@ -51,7 +54,9 @@ class Workflows:
         self._records = records
         self.by_id = ById(ledger, records)
         self.barriers = Barriers(self.by_id, records)
-        self.symbols = Symbols(ledger, records)
+        self.symbols = Symbols(records)
+        self.by_event = ByEvent(ledger, records, self.by_id)
+        self.messages = Messages(ledger, records)
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
@@ -77,6 +82,8 @@ class Workflows:
         others: Tree = {
             "dag": dag,
             "rounds": plan.symbols and self.symbols.bind(plan.symbols, userid, dag),
+            "event_targets": plan.on_events and self.by_id.bind(plan.on_events, rerun=False),
+            "messages": plan.messages and self.messages.bind(plan.messages, userid),
         }
         if share_lists and has_long_list(template):
             others["barriers"] = self.barriers.bind(template)
@@ -90,7 +97,8 @@ class Workflows:
         self.barriers.replaced(original.id)
         self.dags.withdraw(original)
         self.symbols.withdraw(original)
-        bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle")}
+        bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle", "messages")}
+        bindings["event_targets"] = self.by_id.bind(original.template.plan.on_events, rerun=True)
         awaited = original.binding("dags", {}).items()
         bindings["dags"] = {name: dag for name, dag in awaited if self._records.has_dag(dag)}
         if original.binding("barriers"):
@@ -185,6 +193,13 @@ class Workflows:
         self.throttles.admit(job)
         return any(wait.source is not self.throttles for wait in waits.values())
 
+    def emit(self, job: Job, text: str) -> None:
+        """Delivers the symbol, and sends the message of that name."""
+        if (name := symbol_name(text, job.template.cwd)) not in job.emitted:
+            self._ledger.post(job, events.Emit(name))
+            self.symbols.emit(job, name)
+            self.messages.send(name, False, job.userid)
+
     def obstacles(self, job: Job) -> Iterator[Obstacle]:
         unwatched = self._limits.get(job.id, ())
         for wait in self._waits.get(job.id, {}).values():
@@ -195,7 +210,8 @@ class Workflows:
         def wait(description: str, source: Source, detail: object = None) -> Wait:
             return Wait(self._verdicts, job, description, source, detail)
 
-        for source in (self.by_id, self.barriers, self.symbols, self.dags, self.plugins):
+        on_jobs = self.by_id, self.barriers, self.by_event
+        for source in (*on_jobs, self.symbols, self.messages, self.dags, self.plugins):
             yield from (
                 wait(description, source, detail) for description, detail in source.waits(job)
             )
@@ -234,7 +250,9 @@ class Workflows:
         self.by_id.ended(job)
         self.singletons.ended(job)
         if job.bindings or job.template.has_dependencies:
-            self._waits.pop(job.id, None)
+            for wait in self._waits.pop(job.id, {}).values():
+                if wait.source is self.messages:
+                    self.messages.abandon(wait)
             self._limits.pop(job.id, None)
             for concern in (self.symbols, self.dags, self.plugins, self.throttles):
                 concern.ended(job)

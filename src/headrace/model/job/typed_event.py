@@ -74,6 +74,11 @@ class TypedEvent:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.context or ''})"
 
+    @classmethod
+    def names(cls) -> set[str]:
+        """Of all the events of this kind."""
+        return {cls.name}.union(*(kind.names() for kind in cls.__subclasses__())) - {""}
+
     def to_entry(self) -> Event:
         return Event(self.timestamp, self.name, self.context)
 

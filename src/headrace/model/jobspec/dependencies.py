@@ -27,13 +27,13 @@ _AFTER = {
     "after": ("after-start", "start"),
 }
 _SYMBOL_SCHEMES = ("string", "symbol", "file")
-STRUCTURAL_SCHEMES = (*_AFTER, *_SYMBOL_SCHEMES, "fluid", "dag", "singleton")
+STRUCTURAL_SCHEMES = (*_AFTER, *_SYMBOL_SCHEMES, "fluid", "dag", "event", "message", "singleton")
 
 
 class Condition(NamedTuple):
     """Which outcomes of a job satisfy a dependency on it."""
 
-    when: str = "ok"  # ok, any or notok; for a single job also except or start
+    when: str = "ok"  # ok, any or notok; for a single job also except, start or an event's name
     codes: tuple[range, ...] | None = None
     first: bool = False  # one producer is enough
 
@@ -56,6 +56,12 @@ class OnDag(NamedTuple):
     description: str
     name: str
     condition: Condition
+
+
+class OnMessage(NamedTuple):
+    description: str
+    name: str
+    is_global: bool
 
 
 class SymbolUse(NamedTuple):
@@ -81,6 +87,8 @@ class Plan(NamedTuple):
     symbols: tuple[SymbolUse, ...] = ()
     singleton: bool = False
     others: tuple[Tree, ...] = ()  # for the schemes that use the plug-in interface
+    on_events: tuple[OnJob, ...] = ()
+    messages: tuple[OnMessage, ...] = ()
 
     @property
     def made_files(self) -> list[str]:
@@ -91,6 +99,7 @@ class Plan(NamedTuple):
 def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
     on_jobs: list[tuple[OnJob, ...]] = []
     on_dags, symbols, others, singleton = [], [], [], False
+    on_events, messages = list[OnJob](), []
     for dependency in dependencies:
         scheme = dependency["scheme"]
         try:
@@ -100,6 +109,10 @@ def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
                 symbols.append(_symbol_use(dependency, cwd))
             elif scheme == "dag":
                 on_dags.append(_on_dag(dependency))
+            elif scheme == "event":
+                on_events += _on_events(dependency)
+            elif scheme == "message":
+                messages.append(_on_message(dependency, cwd))
             elif scheme == "singleton":
                 check_dependency_keys(dependency, ())
                 if dependency["value"]:
@@ -110,7 +123,15 @@ def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
         except FormatError as error:
             raise FormatError(f"the dependency {as_uri(dependency):.200}: {error}") from None
     targets = on_jobs[0] if len(on_jobs) == 1 else tuple(chain.from_iterable(on_jobs))
-    return Plan(targets, tuple(on_dags), tuple(symbols), singleton, tuple(others))
+    return Plan(
+        on_jobs=targets,
+        on_dags=tuple(on_dags),
+        symbols=tuple(symbols),
+        singleton=singleton,
+        others=tuple(others),
+        on_events=tuple(on_events),
+        messages=tuple(messages),
+    )
 
 
 def as_uri(dependency: Tree) -> str:
@@ -172,6 +193,21 @@ def _on_jobs(dependency: Tree) -> tuple[OnJob, ...]:
 @lru_cache(maxsize=8)  # jobs that differ in a name or a variable still share their list
 def _read_ids(ids: str, label: str, suffix: str, condition: Condition) -> tuple[OnJob, ...]:
     return tuple(OnJob(label, suffix, JobID(text), condition) for text in ids.split(","))
+
+
+def _on_events(dependency: Tree) -> tuple[OnJob, ...]:
+    check_dependency_keys(dependency, ("name",))
+    name = dependency.get("name")
+    if not (dependency["value"] and name and isinstance(name, str)):
+        raise FormatError("it needs a job id and an event's name, as in event:f2oLkTLb?name=grow")
+    return _read_ids.__wrapped__(dependency["value"], "event", f"?name={name}", Condition(name))
+
+
+def _on_message(dependency: Tree, cwd: str | None) -> OnMessage:
+    check_dependency_keys(dependency, ("scope",))
+    name = symbol_name(checked_name(dependency["value"], "the message's"), cwd)
+    is_global = _choice(dependency, "scope", "user", "global") == "global"
+    return OnMessage(f"message={name}{'?scope=global' if is_global else ''}", name, is_global)
 
 
 def _on_dag(dependency: Tree) -> OnDag:

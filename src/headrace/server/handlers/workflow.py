@@ -33,6 +33,13 @@ def clear_symbol(context: Context, call: Call, request: requests.ClearSymbol) ->
     return {}
 
 
+@writes(requests.SendMessage)
+def send_message(context: Context, call: Call, request: requests.SendMessage) -> replies.Done:
+    name = symbol_name(request.name)
+    context.engine.core.workflows.send_message(name, request.is_global, call.client.userid)
+    return {}
+
+
 @reads(requests.Why)
 def why(context: Context, call: Call, request: requests.Why) -> Waiting[replies.Why]:
     engine = context.engine

@@ -104,7 +104,9 @@ def check_access(rules: QueueRules, userid: int) -> None:
 def _concerns_only(userid: int, request: requests.Request[Any]) -> bool:
     if isinstance(request, requests.CancelAll):
         return request.userid == userid
-    return isinstance(request, requests.ClearSymbol) and not request.is_global
+    return (
+        isinstance(request, requests.ClearSymbol | requests.SendMessage) and not request.is_global
+    )
 
 
 def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:

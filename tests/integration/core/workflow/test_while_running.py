@@ -22,11 +22,9 @@ def test_emit_delivers_one_symbol_early_and_for_good(hr):
     assert contexts(server, "emit") == [{"symbol": "up"}]
 
 
-def test_only_a_running_job_emits_and_only_what_it_makes(hr):
-    pending, running = held(hr, makes="up"), hr.sh("sleep 999", makes="up")
-    running.wait_event("start")
+def test_only_a_running_job_emits(hr):
+    pending = held(hr, makes="up")
     assert "only a running job" in hr.refusal("job", "emit", pending.id, "up")
-    assert "it makes up" in hr.refusal("job", "emit", running.id, "down")
     assert "job" in hr.refusal("job", "emit", "up")
 
 

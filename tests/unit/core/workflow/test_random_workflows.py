@@ -15,7 +15,7 @@ from headrace.core.workflow import barriers
 from headrace.model.job.fates import SKIPPED
 
 from support.model import Model
-from support.sequential import AFTER, TIMED_OUT, Spec
+from support.sequential import AFTER, EVENTS, MESSAGE, TIMED_OUT, Spec
 from support.workflow_run import WorkflowRun
 
 OUTCOMES = [{}, {}, {"when": "any"}, {"when": "any"}, {"when": "notok"}, {"exit": "0,2"}]
@@ -23,6 +23,7 @@ SYMBOLS = [{"value": "a"}, {"value": "a"}, {"value": "b"}, {"value": "a", "scope
 ON_JOBS = [
     *({"scheme": scheme} for scheme in (*AFTER, "afterstart")),
     *({"scheme": "fluid", **keys} for keys in (*OUTCOMES, {"state": "running"})),
+    *({"scheme": "event", "name": name} for name in EVENTS),
 ]
 
 
@@ -46,7 +47,7 @@ dependencies = st.one_of(
     ),
     merged(ON_JOBS, [{"value": jobs_back} for jobs_back in range(5)]),
     merged([{"scheme": "dag", "value": name} for name in "xy"], OUTCOMES[:-1]),
-    st.just({"scheme": "singleton", "value": ""}),
+    among({"scheme": "singleton", "value": ""}, {"scheme": "message", "value": MESSAGE}),
 )
 specs = st.builds(
     Spec,
@@ -61,7 +62,14 @@ specs = st.builds(
     throttle=among(None, None, 1, 2),
     copies=among(1, 1, 1, 2, 3),
 )
-requests = among(("close", "x"), ("close", "y"), ("clear", "a"), ("clear", "b"))
+requests = among(
+    ("close", "x"),
+    ("close", "y"),
+    ("clear", "a"),
+    ("clear", "b"),
+    ("send", MESSAGE),
+    ("unsend", MESSAGE),
+)
 operations = st.integers(0, 7).flatmap(lambda number: specs if number < 7 else requests)
 # Without these, most dependencies on a DAG would be refused.
 openings = among([Spec(dag="x"), Spec(dag="y")], [Spec(dag="x")], [])
@@ -102,7 +110,8 @@ def test_a_workflow_comes_to_what_it_would_one_job_at_a_time(phases, machine, se
             if not run.expected.run(lambda node: run.fate(node) == SKIPPED):
                 hypothesis.event("jobs wait for each other")
                 return
-            when = {(job_id, e.name): at for at, (job_id, e) in enumerate(run.model.journal)}
+            journal = reversed(list(enumerate(run.model.journal)))  # so that the first counts
+            when = {(job_id, event.name): at for at, (job_id, event) in journal}
             for node in fresh + run.expected.nodes[known:]:
                 check_result(run, node)
                 check_order(run, node, when)
@@ -132,6 +141,7 @@ def check_order(run, node, when):
     def is_behind(other, need):
         emitted = need.symbol and need.symbol == other.spec.emitted and other.codes
         event = "start" if need.when == "start" else "emit" if emitted else "clean"
+        event = need.when if need.when in EVENTS else event
         return when[run.id_of(other), event] < when[run.id_of(node), "depend"]
 
     for need in node.needs if node.codes else ():
@@ -148,7 +158,8 @@ def check_books(run):
     check_concurrency_limits(run.model)
     workflows = run.model.core.workflows
     parts = [workflows.by_id, workflows.symbols, workflows.dags, workflows.plugins]
-    for part in (workflows, workflows.singletons, workflows._throttles, *parts):
+    parts += [workflows.by_event, workflows.messages]
+    for part in (workflows, workflows.singletons, workflows.throttles, *parts):
         assert not [name for name, table in vars(part).items() if type(table) is dict and table]
 
 

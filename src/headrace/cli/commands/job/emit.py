@@ -1,4 +1,6 @@
-"""Delivers a symbol that the surrounding job makes, before the job ends and for good.
+"""Delivers a symbol before the surrounding job ends, and sends the message of that name.
+
+The job need not have declared the symbol with --makes.
 
 example:
   headrace submit --makes=server sh -c './serve & ./wait-until-up; headrace job emit server; wait'

@@ -1,5 +1,7 @@
 """Forgets what became of a symbol's producers, so that a past failure fails no later consumer.
 
+It also forgets the message of that name, so that later jobs wait for it to be sent again.
+
 example:
   headrace symbol clear inputs
 """
