@@ -148,6 +148,7 @@ _REQUESTS: dict[str, Tree] = {
     },
     "Grow": {"id": 2, "count": 1, "shape": "slot/core", "same_nodes": False, "by_itself": True},
     "Shrink": {"id": 2, "count": 1, "ranks": None, "by_itself": False},
+    "CancelGrowth": {"id": 2},
     "ConfirmShrink": {"id": 2},
     "Requeue": {"id": 1, "note": "again"},
     "Suspend": {"id": 1, "note": "a while"},

@@ -67,7 +67,7 @@ def _check_eventlog(job, events):
     ]
     answers = ("grow", "shrink", "resize-lapse")
     answered = [event.context["request"] for event in events if event.name in answers]
-    assert asked == answered, f"a resize of {job.id} got no answer"
+    assert asked == sorted(answered), f"a resize of {job.id} got no answer"
     urgency = None
     for event in events:
         if event.name in ("submit", "urgency"):

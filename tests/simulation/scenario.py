@@ -51,6 +51,7 @@ class Scenario:
             groups = levels_of((rank, {"rack": name}) for rank, name in enumerate(names))
             self.settings["config"]["resources"] = {"groups": groups}
         self.settings["config"].setdefault("resources", {})["gpu-memory"] = "10G"
+        self.settings["config"]["resources"]["pools"] = {"disk": 3}
 
     def __str__(self):
         return str(vars(self))

@@ -157,12 +157,21 @@ class Users:
 
     def _grow(self):
         terms = {"shape": None, "same_nodes": self._world.chance(0.2), "by_itself": False}
-        count = self._world.random.choice([1, 1, 2])
+        pick = self._world.random.choice
+        count, disk = pick([(1, 0), (1, 0), (2, 0), (1, 1), (0, 1), (0, 2)])
+        terms |= {"duration": pick([None, 0.05, 0.3]), "timeout": pick([None, None, 0, 0.2])}
+        terms["pools"] = {"disk": disk} if disk else None
         self._ask("Grow", id=self._job(running=True).id, count=count, **terms)
 
     def _shrink(self):
         job_id, by_itself = self._job(running=True).id, self._world.chance(0.3)
-        self._ask("Shrink", id=job_id, count=1, ranks=None, by_itself=by_itself)
+        job = self._judge.core.jobs[job_id]
+        if job.running and job.current.resizing.wanted and self._world.chance(0.3):
+            self._ask("CancelGrowth", id=job_id)
+            return
+        pools = {"disk": 1} if job.running and job.current.pools else None
+        count = None if pools else 1
+        self._ask("Shrink", id=job_id, count=count, ranks=None, by_itself=by_itself, pools=pools)
 
     def confirm_shrink(self, job_id):
         """What a job that is only told of a shrink does, unless it is too slow."""

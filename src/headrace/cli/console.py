@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from headrace.errors import FormatError, HeadraceError, RefusedError
 from headrace.formats.jobid import JobID
@@ -161,6 +161,15 @@ def key_and_value(text: str) -> tuple[str, str]:
 
 def comma_list(values: Iterable[str] | None) -> list[str]:
     return [item for value in values or () for item in value.split(",") if item]
+
+
+def read_pools(texts: Iterable[str] | None) -> dict[str, Any]:
+    """Units that are no number stay text, for the API to refuse."""
+    pairs = [text.partition("=") for text in comma_list(texts)]
+    if len({name for name, _, _ in pairs}) < len(pairs):
+        raise UsageError("--resource names a pool twice; give the sum once")
+    given = {name: units if equals else "1" for name, equals, units in pairs}
+    return {name: int(n) if n.isdecimal() and len(n) < 19 else n for name, n in given.items()}
 
 
 def is_small_number(word: str) -> bool:

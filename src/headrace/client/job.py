@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from signal import SIGTERM
 from typing import Any, Literal
 
+from headrace.client import resizes
 from headrace.client.follow.cursors import Follower, OutputChunk
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
@@ -175,32 +176,55 @@ class Job:
 
     def grow(
         self,
-        count: int,
+        count: int | None = None,
         *,
         shape: str | None = None,
         same_nodes: bool = False,
+        resources: Mapping[str, int] | None = None,
+        duration: float | str | None = None,
+        give_up_after: float | str | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> None:
         """Asks for `count` more nodes or slots, or so many times the RFC 46 `shape`.
 
-        With `wait` it returns once the job has them, or raises RefusedError or TimeoutError.
+        `resources` are units of pools. All of it goes back by itself `duration` after it came, and
+        the request is withdrawn if it has waited for `give_up_after`. With `wait` it returns once
+        the job has grown, or raises RefusedError or TimeoutError.
         """
         request = requests.Grow(
-            id=self.id, count=count, shape=shape, same_nodes=same_nodes, by_itself=self._is_caller()
+            id=self.id,
+            count=resizes.checked_count(count) or 0,
+            shape=shape,
+            same_nodes=same_nodes,
+            by_itself=self._is_caller(),
+            pools=resizes.checked_pools(resources),
+            duration=resizes.checked_seconds(duration, "--for", least=1e-6),
+            timeout=resizes.checked_seconds(give_up_after, "--timeout", least=0),
         )
         self._resize(request, wait, timeout)
+
+    def cancel_growth(self) -> None:
+        """Withdraws the request to grow that waits."""
+        self._pool.call_once(requests.CancelGrowth(id=self.id))
 
     def shrink(
         self,
         count: int | None = None,
         *,
         ranks: str | None = None,
+        resources: Mapping[str, int] | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> None:
-        """Gives back `count` nodes or slots, the latest first, or all on the idset `ranks`."""
-        request = requests.Shrink(id=self.id, count=count, ranks=ranks, by_itself=self._is_caller())
+        """Gives back `count` nodes or slots (the latest first), the idset `ranks`, or pools."""
+        request = requests.Shrink(
+            id=self.id,
+            count=resizes.checked_count(count),
+            ranks=ranks,
+            by_itself=self._is_caller(),
+            pools=resizes.checked_pools(resources),
+        )
         self._resize(request, wait, timeout)
 
     def confirm_shrink(self) -> None:
@@ -261,8 +285,6 @@ class Job:
     def _resize(
         self, request: requests.Grow | requests.Shrink, wait: bool, timeout: float | None
     ) -> None:
-        if (count := request.count) is not None and (type(count) is not int or count < 1):
-            raise FormatError(f"the count must be a number of 1 or more, not {count!r}")
         number = self._pool.call_once(request)["request"]
         if wait:
             await_answer(self.events(follow=True, timeout=timeout), number)

@@ -56,6 +56,7 @@ class Controls:
         suspensions: Suspensions,
     ) -> None:
         self.grow, self.shrink = resizing.grow, resizing.shrink
+        self.cancel_growth, self.shrink_pools = resizing.cancel_growth, resizing.shrink_pools
         self.confirm_shrink = resizing.confirm
         self.requeue = preemption.requeue
         self.suspend, self.resume = suspensions.suspend_by_hand, suspensions.resume_by_hand

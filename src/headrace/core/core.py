@@ -13,10 +13,12 @@ from types import MappingProxyType
 from headrace.config.queue_rules import seconds_in
 from headrace.config.settings import PARENT_GROUP, Config
 from headrace.core.controls import Controls
+from headrace.core.elastic.bounds import Bounds
 from headrace.core.elastic.joining import Joining
 from headrace.core.elastic.resizing import Resizing
 from headrace.core.elastic.sharing import Sharing
 from headrace.core.elastic.sizes import wanted_growth
+from headrace.core.elastic.terms import TermKeeper
 from headrace.core.execution.attempts import Execution
 from headrace.core.execution.dispatch import script_has_ended
 from headrace.core.execution.prefetch import Prefetch
@@ -94,7 +96,9 @@ class Core:
         )
         self._execution = execution = Execution(ledger, allocation, registry, config.node)
         self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
-        self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, queues)
+        bounds = Bounds(queues, users.limits)
+        self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, bounds)
+        self._terms = TermKeeper(ledger, resizing, execution.release)
         interval = seconds_in(config.scheduler.resize_interval)
         self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
         self._joining = Joining(ledger, lifecycle, allocation, queues, registry, resizing, interval)
@@ -238,6 +242,7 @@ class Core:
                 self._take_answers(self.allocation.answers(now, least_priority))
             self._joining.join_split_jobs()
         self.resizing.follow_prologs()
+        self._terms.review()
         # Prefetch takes the head of a queue to be next, which a site's own policy may not.
         in_order = self.policy.name in BUILT_IN and not self.scheduler.fault
         wanted = self.scheduling and self.prefetching and not self._execution.has_scripts
@@ -301,6 +306,8 @@ class Core:
         rules = self.queues.find(template.queue)
         self.queues.check_all(template.shapes, rules, seconds)
         self.deadlines.check(template, seconds)
+        for rule in template.rule_set.rules:
+            self.queues.check_pools(rule.pools)
 
     def set_allocation_end(self, group: str, end: float) -> None:
         """Moves the end of an allocation, and so that of its jobs that have no time limit."""

@@ -1,8 +1,11 @@
 """The invariants of the core, for tests and simulations to check after every step."""
 
+import math
+from collections import Counter
 from operator import attrgetter
 
 from headrace.core.core import Core
+from headrace.core.elastic.sizes import units_of_term
 from headrace.core.execution.suspension import cores_of
 from headrace.core.job import Job
 from headrace.core.ledger import Step
@@ -37,6 +40,7 @@ class InvariantChecker:
         assert self._active == set(core.jobs), "memory must hold the active jobs and no others"
         for job in core.jobs.values():
             _check_waits_for_something(job)
+            _check_terms(core, job)
         self._check_launches(core, step)
         _check_prefetch(core)
         check_resources(core)
@@ -83,6 +87,18 @@ def _check_waits_for_something(job: Job) -> None:
         assert job.attempt and job.attempt.holds_resources, (
             f"a job rests in {job.state} with no node"
         )
+
+
+def _check_terms(core: Core, job: Job) -> None:
+    if job.state is not RUN or not job.current.terms:
+        return
+    attempt, timers = job.current, core.timers
+    owed = sum((term.pools for term in attempt.terms.values()), Counter[str]())
+    assert owed <= Counter(dict(attempt.pools)), "a job is to give back units that it lacks"
+    if core.resizing.is_steady(job) and (timers.next_due or math.inf) > core.now:
+        late = (key for key, term in attempt.terms.items() if term.until <= core.now)
+        kept = (attempt.terms[key].pools or units_of_term(job, key) for key in late)
+        assert not any(kept), "a growth has outlasted its term"
 
 
 def _check_groups(core: Core, job: Job) -> None:

@@ -351,16 +351,24 @@ class SignalAll(Request["replies.Done"]):
 
 
 class Grow(AboutJob["replies.Resize"]):
-    count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
+    count: Annotated[int, Meta(ge=0, le=2**31 - 1)]
     shape: str | None
     same_nodes: bool
     by_itself: bool
+    pools: dict[str, Positive] | None = None
+    duration: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    timeout: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+
+
+class CancelGrowth(AboutJob["replies.Resize"]):
+    pass
 
 
 class Shrink(AboutJob["replies.Resize"]):
     count: Positive | None
     ranks: str | None
     by_itself: bool
+    pools: dict[str, Positive] | None = None
 
 
 class ConfirmShrink(AboutJob["replies.Resize"]):

@@ -94,6 +94,7 @@ class Scheduler:
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = prospects.node_sizes, inventory.down_for
         self.largest_gpu, self.smallest_gpu = inventory.largest_gpu, inventory.smallest_gpu
+        self.lack_of_pools = inventory.lack_of_pools
         self.end_of, self.last_end = inventory.end_of, inventory.last_end
         self.properties_of, self.spare = self._pool.properties_of, self._loans.spare
         what_if = WhatIf(inventory, self._pool, self._plan)
@@ -210,7 +211,7 @@ class Scheduler:
         """Makes a later grant part of an earlier one."""
         claim = more.resources.claim
         self._plan.release(more.id, claim, final=True)
-        self._plan.adjust(grant_id, claim, 1)
+        self._plan.adjust(grant_id, {place: n for place, n in claim.items() if n}, 1)
 
     def lend(
         self,

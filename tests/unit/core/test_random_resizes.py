@@ -173,4 +173,4 @@ def test_every_request_is_answered_and_every_job_ends(make_model, seed):
             e.context["request"] for e in events if e.name in ("grow-request", "shrink-request")
         ]
         answers = ("grow", "shrink", "resize-lapse")
-        assert asked == [e.context["request"] for e in events if e.name in answers]
+        assert asked == sorted(e.context["request"] for e in events if e.name in answers)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
-from headrace.cli.console import Args, UsageError, comma_list, read_id, read_ids
+from headrace.cli.console import Args, UsageError, comma_list, read_id, read_ids, read_pools
 from headrace.client.jobspec.building import build_template
 from headrace.client.jobspec.options import OPTIONS, JobOptions, Reader
 from headrace.client.jobspec.process import inherited_environment, os_text
@@ -73,13 +73,6 @@ def _alternatives(texts: list[str]) -> list[Tree]:
     return [{key: _READERS[OPTIONS[key].read](text) for key, text in each} for each in parsed]
 
 
-def _pools(texts: list[str]) -> dict[str, object]:
-    pairs = [text.partition("=") for text in comma_list(texts)]
-    if len({name for name, _, _ in pairs}) < len(pairs):
-        raise UsageError("--resource names a pool twice; give the sum once")
-    return {name: _number(units) if equals else 1 for name, equals, units in pairs}
-
-
 def _with_own_id(uri: str) -> str:
     """Inside a job, `self` is that job. `slurm:NUMBER` is the job or array with that number."""
     if "slurm:" in uri and uri.startswith(("after", "fluid:")):
@@ -126,7 +119,7 @@ _READERS: dict[Reader, Callable[[Any], object]] = {
     "number": _number,
     "json": json_or_text,
     "time": _time,
-    "pools": _pools,
+    "pools": read_pools,
     "uris": lambda uris: list(map(_with_own_id, uris)),
     "settings": _settings,
     "flags": _alternatives,

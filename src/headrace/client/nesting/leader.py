@@ -11,6 +11,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -119,7 +120,9 @@ class Leader:
             level: {name: hostlist.encode(names) for name, names in members.items()}
             for level, members in levels.items()
         }
-        return {"pools": self._job.resources().pools, "properties": properties, "groups": groups}
+        held = self._job.resources()  # what it has borrowed may go back, so it is not dealt out
+        pools = dict(Counter(held.pools) - Counter(held.borrowed))
+        return {"pools": pools, "properties": properties, "groups": groups}
 
     def _register(self, uri: str, ready: bool) -> None:
         pool_of(self._inner).call(requests.SetEnd(end=self._job.info().expiration or 0))

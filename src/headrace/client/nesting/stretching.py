@@ -43,7 +43,7 @@ class Stretching:
             for node in ResourceSet.from_dict(context["R"]).nodes:
                 self._ranks[member_name(self._next_task)] = node.rank
                 self._next_task += 1
-        elif event.name == "shrink-request":
+        elif event.name == "shrink-request" and "tasks" in context:
             members = list(map(member_name, idset.parse(context["tasks"])))
             inner.call(requests.RetireNodes(members=members, seconds=self._grace * _SHARE_OF_GRACE))
 

@@ -4,18 +4,20 @@ A growth is queued like a job (`grow`), and its new shards start when the schedu
 (`granted`). A shrink picks the units to leave (`shrink`, `take_back`) and ends their shards, after
 the job has confirmed it if the job is only notified. A job that restarts on a resize is restarted.
 
-One request is under way at a time. A growth that still waits gives way to the next request.
+One request is under way at a time. A growth that still waits gives way to the next request,
+but outlasts a shrink that nobody chose over it.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection, Mapping
 
+from headrace.core.elastic.bounds import Bounds
 from headrace.core.elastic.sizes import (
     Unit,
     beyond_minimum,
     excess_over_allowed,
-    growth_shape,
     leaving_cores,
+    shape_asked,
     shard_plan,
     units_of,
 )
@@ -25,20 +27,19 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
-from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats import duration, idset
-from headrace.formats.count import Count
 from headrace.formats.text import plural
 from headrace.model.job import events
 from headrace.model.job.held import MERGED
 from headrace.model.job.states import RUN
 from headrace.model.jobspec.elasticity import why_not_resizable
 from headrace.model.orders import RESIZE
-from headrace.model.resources.rset import ResourceSet, split_share
+from headrace.model.resources.rset import ResourceSet, sorted_pools, split_share
 from headrace.model.resources.shape import Shape
 
 MANAGER = "manager"
+TERM = "term"  # the time of a growth is up
 _REPLACED = "a later request took its place"
 
 
@@ -49,14 +50,15 @@ class Resizing:
         lifecycle: Lifecycle,
         execution: Execution,
         allocation: Allocation,
-        queues: Queues,
+        bounds: Bounds,
     ) -> None:
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._execution = execution
         self._release = execution.release
         self._allocation = allocation
-        self._queues = queues
+        self._bounds = bounds
+        self.timed: dict[int, Job] = {}  # for `terms.py` to look at
         # What is due once a job's prologs have ended.
         self._to_restart: dict[int, Job] = {}
         self._to_shed: dict[int, Job] = {}  # the nodes on which one has failed
@@ -67,24 +69,71 @@ class Resizing:
             self._allocation.enqueue(job)
         elif attempt.resizing.shrinking:
             self._await_confirmation(job)
+        if attempt.terms or attempt.resizing.wanted:
+            self.timed[job.id] = job
         if attempt.resources is not attempt.first and job.template.elasticity.mode == "restart":
             self._to_restart[job.id] = job
         if any(shard.prolog_failed for shard in attempt.shards.values()):
             self._to_shed[job.id] = job
 
     def grow(
-        self, job: Job, count: int, by: str, shape: str | None = None, same_nodes: bool = False
+        self,
+        job: Job,
+        count: int,
+        by: str,
+        shape: str | None = None,
+        same_nodes: bool = False,
+        *,
+        pools: Mapping[str, int] | None = None,
+        seconds: float | None = None,
+        timeout: float | None = None,
     ) -> int:
-        """Returns the number of the request."""
-        self._require_resizable(job)
-        waiting, note, shape = job.current.resizing.growing, _REPLACED, shape or None
-        if waiting and (waiting.shape, waiting.same_nodes) == (shape, same_nodes):
-            count, note = count + waiting.count, MERGED
-        self._check_growth(job, count, shape, same_nodes)
+        """Returns the number of the request. What it gets goes back after `seconds`."""
+        self._require_resizable(job, in_size=count > 0)
+        units, note, waiting = Counter(pools), _REPLACED, job.current.resizing.growing
+        request = events.GrowRequest(
+            _next_request(job), by, count, shape or None, same_nodes, None, seconds, timeout
+        )
+        if waiting and _terms_of(waiting) == _terms_of(request):
+            request.count, note = count + waiting.count, MERGED
+            units.update(waiting.pools or {})
+        request.pools = dict(units) or None
+        self._check_growth(job, request)
         self._release.lapse(job, note)
-        request = _next_request(job)
-        self._ledger.post(job, events.GrowRequest(request, by, count, shape, same_nodes))
+        self._ledger.post(job, request)
         self._allocation.enqueue(job)
+        if timeout is not None:
+            self.timed[job.id] = job
+        return request.request
+
+    def cancel_growth(self, job: Job) -> int:
+        if not (job.running and (waiting := job.current.resizing.wanted)):
+            raise RefusedError("no growth of the job waits; `job shrink` undoes one that came")
+        self._release.withdraw_growth(job, "it was canceled")
+        return waiting.request
+
+    def shrink_pools(self, job: Job, pools: Mapping[str, int], by: str) -> int:
+        if job.state is not RUN:
+            raise RefusedError("only a running job can be resized")
+        attempt = job.current
+        for name, units in pools.items():
+            if units > (held := dict(attempt.pools).get(name, 0)):
+                raise RefusedError(f"the job has {held or 'none'} of {name}, not {units}")
+            if job.template.nests and units > attempt.borrowed[name]:
+                raise RefusedError(
+                    f"the job's instance keeps the {name} that it began with, so only what the "
+                    f"job has grown by can go back, which is {attempt.borrowed[name] or 'none'}"
+                )
+        return self.return_pools(job, pools, by)
+
+    def return_pools(
+        self, job: Job, pools: Mapping[str, int], by: str, growth: int | None = None
+    ) -> int:
+        """No task has to end for that, so it is done at once, beside any other request."""
+        request, part = _next_request(job), ResourceSet((), pools=sorted_pools(pools))
+        self._ledger.post(job, events.ShrinkRequest(request, by, 0, part, [], growth=growth))
+        self._allocation.free(job, part, final=False)
+        self._ledger.post(job, events.Shrink(request, part))
         return request
 
     def shrink(
@@ -112,20 +161,30 @@ class Resizing:
         self._check_size(job, len(units) - (count or len(chosen)))
         return self.take_back(job, chosen, by, confirmed)
 
-    def take_back(self, job: Job, units: list[Unit], by: str, confirmed: bool = False) -> int:
+    def take_back(
+        self,
+        job: Job,
+        units: list[Unit],
+        by: str,
+        confirmed: bool = False,
+        growth: int | None = None,
+    ) -> int:
         """If a shrink is under way, as when a node is lost, this one includes it."""
         attempt, leaving, count = job.current, leaving_cores(units), len(units)
         if earlier := attempt.resizing.shrinking:
             leaving += ([key, len(attempt.shards[key].share.cores)] for key in attempt.leaving)
             count, confirmed = count + earlier.count, earlier.confirmed
-        self._release.lapse(job, MERGED if earlier else _REPLACED)
+            self._ledger.post(job, events.ResizeLapse(earlier.request, MERGED))
+        if not _keeps_growth(job, by):
+            self._release.withdraw_growth(job, _REPLACED)
+        self._allocation.withdraw(job)
         shards = [(attempt.shards[key], cores) for key, cores in leaving]
         shares = [split_share(shard.share, cores)[1] for shard, cores in shards]
         tasks = (shard.first_task + n for shard, _ in shards for n in range(shard.tasks))
         request, part = _next_request(job), ResourceSet.of(shares)
         ending = idset.encode(tasks) if job.template.starts_tasks else None
         self._ledger.post(
-            job, events.ShrinkRequest(request, by, count, part, leaving, ending, confirmed)
+            job, events.ShrinkRequest(request, by, count, part, leaving, ending, confirmed, growth)
         )
         if job.template.elasticity.mode == "restart" and not attempt.outcome.failure:
             self._lifecycle.fail_attempt(job, RESIZE, f"it shrinks by {plural(count, _noun(job))}")
@@ -144,13 +203,19 @@ class Resizing:
 
     def granted(self, job: Job, shape: Shape, fragment: ResourceSet) -> None:
         attempt = job.current
-        assert attempt.resizing.request
-        before = set(attempt.shards)
+        assert attempt.resizing.growing
+        request, before, until = attempt.resizing.growing, set(attempt.shards), None
+        if request.duration:
+            until, self.timed[job.id] = round(self._ledger.now + request.duration, 6), job
+        if not request.count:
+            fragment = ResourceSet((), pools=fragment.pools)
         fragment = fragment._replace(
             starttime=self._ledger.now, expiration=attempt.limit.expiration
         )
-        plan = shard_plan(job, shape, job.tasks, fragment)
-        self._ledger.post(job, events.Grow(attempt.resizing.request.request, fragment, plan))
+        plan = shard_plan(job, shape, job.tasks, fragment) if request.count else None
+        self._ledger.post(job, events.Grow(request.request, fragment, plan, until))
+        if not request.count:
+            return
         self._execution.adopt(job)
         self._execution.apply_duration(job)
         self._execution.begin_shards(
@@ -251,33 +316,31 @@ class Resizing:
 
         self._ledger.timers.span_until(min(resize.timestamp, self._ledger.now) + grace, expire)
 
-    def _require_resizable(self, job: Job) -> None:
+    def _require_resizable(self, job: Job, in_size: bool = True) -> None:
         if job.state is not RUN or job.current.outcome.failure or job.current.tasks_gone:
             raise RefusedError("only a running job can be resized")
-        if problem := why_not_resizable(job.shape, job.template.nests):
+        if in_size and (problem := why_not_resizable(job.shape, job.template.nests)):
             raise RefusedError(problem)
         if job.current.suspension:
             raise RefusedError("the job is suspended; try again when it runs")
         if not self.is_steady(job):
             raise RefusedError("another resize or a prolog is under way; try again after it")
 
-    def _check_growth(self, job: Job, count: int, text: str | None, same_nodes: bool) -> None:
-        own, size = job.shape, len(units_of(job))
-        shape = growth_shape(job, count, text, same_nodes)
+    def _check_growth(self, job: Job, request: events.GrowRequest) -> None:
+        text, shape = request.shape, shape_asked(job, request)
+        if not request.count and (text or request.same_nodes or not request.pools):
+            raise RefusedError("give a count of nodes or slots, or else only --resource")
         if text and (len(shape.slots) > 1 or job.template.elasticity.mode == "restart"):
             raise RefusedError("--shape takes one kind of slot, and no job that restarts")
         if text and (job.template.elasticity.malleable or job.template.nests):
             raise RefusedError("a malleable or batch job grows only by more of what it has")
-        if same_nodes and shape.parts[0].nodes:
+        if request.same_nodes and shape.parts[0].nodes:
             raise RefusedError(
                 "--same-nodes adds slots; for a job sized by nodes, give --shape too"
             )
-        self._check_size(job, size + count)
-        rules = self._queues.of(job)
-        whole = own.smallest.sized(Count(size + count, size + count)).beside(job.current.on_rank)
-        self._queues.check(whole, rules, job.duration, entering=False)
-        for needed in (shape,) if text else (shape, replace(whole, pools=())):
-            self._queues.check_fit(needed, rules, 0)
+        if request.count:
+            self._check_size(job, len(units_of(job)) + request.count)
+        self._bounds.check(job, request)
 
     def _check_size(self, job: Job, size: int) -> None:
         allowed = job.shape.parts[0].size
@@ -290,6 +353,21 @@ def _goes_on(job: Job) -> bool:
     if job.state is not RUN or not (failure := job.current.outcome.failure):
         return job.state is RUN
     return failure.type == RESIZE and job.template.elasticity.mode == "restart"
+
+
+def _terms_of(request: events.GrowRequest) -> tuple[object, ...]:
+    """Requests that agree in these are added up."""
+    return request.shape, request.same_nodes, request.duration, request.timeout, not request.count
+
+
+def _keeps_growth(job: Job, by: str) -> bool:
+    """Whether one that waits is asked for again after this shrink. A restart ends any request."""
+    resizing = job.current.resizing
+    if not resizing.wanted or job.template.elasticity.mode == "restart":
+        return False
+    if job.template.elasticity.malleable and resizing.wanted.count:  # it was for another size
+        return False
+    return by not in ("user", "job", "rule")
 
 
 def _ranks_of_minimum(job: Job) -> set[int]:

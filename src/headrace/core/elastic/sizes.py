@@ -10,12 +10,16 @@ from headrace.errors import RefusedError
 from headrace.formats import idset
 from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
+from headrace.model.job.events import GrowRequest
 from headrace.model.job.shard import ShardPlan
-from headrace.model.resources.amount import CORES, Amount, divided
+from headrace.model.resources.amount import CORES, NOTHING, Amount, divided
 from headrace.model.resources.layout import Rules, count_tasks
 from headrace.model.resources.requirement import both, requirement_of
-from headrace.model.resources.rset import ResourceSet
-from headrace.model.resources.shape import Shape, shape_of
+from headrace.model.resources.rset import ResourceSet, sorted_pools
+from headrace.model.resources.shape import ONE, Part, Shape, Slot, shape_of
+
+# Like a job that overlaps others, a request for units of pools alone fits on any node.
+_NO_CORES = Part(ONE, (Slot("", ONE, NOTHING),))
 
 
 class Unit(NamedTuple):
@@ -70,20 +74,45 @@ def leaving_cores(units: Iterable[Unit]) -> list[list[int]]:
     return [list(pair) for pair in cores.items()]
 
 
+def units_of_term(job: Job, request: int) -> list[Unit]:
+    """What is left of the nodes or slots of a growth that is for a while."""
+    attempt, units = job.current, units_of(job)
+    if not ((term := attempt.terms.get(request)) and term.count):
+        return []
+    if term.restarted:
+        going = beyond_minimum(job, units)[: min(term.count, len(units) - 1)]
+    else:
+        keys = {key for key, shard in attempt.shards.items() if shard.growth == request}
+        parts = (u._replace(cores=tuple(c for c in u.cores if c[0] in keys)) for u in units)
+        going = [unit for unit in parts if unit.cores]
+    if going and job.template.elasticity.malleable:
+        others = Counter(beyond_minimum(job, units)) - Counter(going)
+        going += list(others.elements())[: excess_over_allowed(job, len(units) - len(going))]
+    return going
+
+
+def shape_asked(job: Job, request: GrowRequest) -> Shape:
+    shape = Shape((_NO_CORES,))
+    if request.count:
+        shape = growth_shape(job, request.count, request.shape, request.same_nodes)
+    return replace(shape, pools=sorted_pools(Counter(dict(shape.pools)) + Counter(request.pools)))
+
+
 def growth_shape(job: Job, count: int, text: str | None = None, same_nodes: bool = False) -> Shape:
     """`count` more of the job's own outermost resource, or of the shape in `text`."""
-    own = job.shape
+    own, pools = job.shape, {}
     if text:
         shape = shape_of(parse_shape_text(text)).smallest
         if shape.grouping.tiers:
             raise RefusedError("a growth keeps the job's groups, so leave them out of --shape")
+        pools = {name: units * count for name, units in shape.pools}
         count *= shape.parts[0].size.minimum
     else:
         shape = own.smallest
     held = {"ranks": [idset.encode(job.current.on_rank)]}
     where = held if same_nodes else {"not": [held]} if shape.parts[0].nodes else {}
     requirement = both(own.requirement, requirement_of(where))
-    shape = replace(shape, pools=(), requirement=requirement, grouping=own.grouping, limit=None)
+    shape = Shape(shape.parts, sorted_pools(pools), requirement, own.grouping)
     return shape.sized(Count(count, count)).beside(job.current.on_rank)
 
 
@@ -91,7 +120,13 @@ def wanted_growth(job: Job) -> Shape:
     """For a job whose request to grow is waiting."""
     request = job.current.resizing.growing
     assert request
-    return growth_shape(job, request.count, request.shape, request.same_nodes)
+    return shape_asked(job, request)
+
+
+def wants_only_pools(job: Job) -> bool:
+    return (
+        job.running and (request := job.current.resizing.growing) is not None and not request.count
+    )
 
 
 def shard_plan(job: Job, shape: Shape, rules: Rules, resources: ResourceSet) -> ShardPlan:

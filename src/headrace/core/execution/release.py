@@ -115,10 +115,15 @@ class Release:
             self._restart(job, status_of(job))
 
     def lapse(self, job: Job, cause: str) -> None:
-        """Closes the request that is under way, if any, with nothing changed."""
-        if resize := job.current.resizing.request:
-            self._allocation.withdraw(job)
+        """Closes the requests that are open, if any, with nothing changed."""
+        self.withdraw_growth(job, cause)
+        if resize := job.current.resizing.shrinking:
             self._ledger.post(job, events.ResizeLapse(resize.request, cause))
+
+    def withdraw_growth(self, job: Job, cause: str) -> None:
+        if growth := job.current.resizing.wanted:
+            self._allocation.withdraw(job)
+            self._ledger.post(job, events.ResizeLapse(growth.request, cause))
 
     def close_out(self, job: Job) -> None:
         """Posts `finish` and `free` for a job that ends between attempts, as RFC 21 expects."""
@@ -180,11 +185,13 @@ class Release:
         self._vacate(job, ranks)
         self._dispatch.rebind(job, ranks)
         self._check_prepared(job, at)
+        if attempt.resizing.growing:
+            self._allocation.enqueue(job)
 
     def _give_back(self, job: Job, shard: int, at: float | None) -> None:
         attempt = job.current
         final, share = attempt.held_count == 1, attempt.shards[shard].share
-        part = ResourceSet((share,), pools=attempt.resources.pools if final else ())
+        part = ResourceSet((share,), pools=attempt.pools if final else ())
         self._allocation.free(job, part, final)
         charge, whole = _epilog_charge(job, [shard]), attempt.on_rank[share.rank] == {shard}
         ranks = str(share.rank) if whole else ""

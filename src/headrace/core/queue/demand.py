@@ -16,6 +16,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.core.core import Core
+from headrace.core.elastic.sizes import wants_only_pools
 from headrace.model.resources.amount import GPUS, NOTHING, Amount, times_within
 from headrace.model.resources.grouping import PROVIDER
 from headrace.model.resources.shape import ONE, Shape
@@ -135,7 +136,8 @@ def _able_alone(core: Core, shape: Shape, seconds: float, spare_gpus: bool = Tru
 
 def _waiting(core: Core) -> Counter[tuple[tuple[Shape, ...], float]]:
     sent = (job for job in core.prefetch.jobs.values() if not job.dependencies)
-    jobs = (*sent, *islice(core.allocation.eligible(), _MOST_JOBS_SEEN))
+    queued = (job for job in core.allocation.eligible() if not wants_only_pools(job))
+    jobs = (*sent, *islice(queued, _MOST_JOBS_SEEN))
     counts = Counter((job.shapes, core.queues.of(job).name, job.duration) for job in jobs)
     classes = Counter[tuple[tuple[Shape, ...], float]]()
     for (shapes, queue, seconds), count in counts.items():

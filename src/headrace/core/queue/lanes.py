@@ -9,6 +9,7 @@ import heapq
 import math
 from collections.abc import Callable, Hashable
 
+from headrace.core.elastic.sizes import wants_only_pools
 from headrace.core.job import Job
 from headrace.core.queue.order import ID_MASK, KEY_BITS, Standing
 
@@ -30,7 +31,8 @@ class Likeness:
 
     def __init__(self, name: Hashable, job: Job) -> None:
         self.name = name
-        self.cores = 1 if job.running else min(shape.least.cores for shape in job.template.shapes)
+        least = min(shape.least.cores for shape in job.template.shapes)
+        self.cores = int(not wants_only_pools(job)) if job.running else least
         self.lanes: dict[tuple[int, Standing], Lane] = {}  # by user id and standing
         self.shortest = math.inf  # no job in its lanes has a shorter time limit
 

@@ -21,6 +21,7 @@ from headrace.formats.tree import Tree
 from headrace.model.jobspec.updates import DURATION_PATH, QUEUE_PATH
 from headrace.model.resources.amount import CORES, GPUS, greater, lesser
 from headrace.model.resources.requirement import both
+from headrace.model.resources.rset import Pools
 from headrace.model.resources.shape import Shape
 from headrace.sched.prospects import for_each_request
 from headrace.sched.scheduler import Scheduler
@@ -86,10 +87,15 @@ class Queues:
             asked = f"not {duration.encode(seconds)}" if seconds else "so give -t"
             limit = duration.encode(rules.max_duration)
             raise RefusedError(f"{called(rules.name)} allows {limit} at most, {asked}")
-        if not (rules.least or rules.most):
-            return
-        for key, count in self.least_of(shape, rules).items():
-            for bounds, word, sign in ((rules.most, "most", 1), (rules.least, "least", -1)):
+        if rules.least or rules.most:
+            self.check_counts(self.least_of(shape, rules), rules)
+
+    def check_counts(
+        self, counts: dict[str, float], rules: QueueRules, with_least: bool = True
+    ) -> None:
+        least = rules.least if with_least else {}
+        for key, count in counts.items():
+            for bounds, word, sign in ((rules.most, "most", 1), (least, "least", -1)):
                 # A share meets a minimum of one GPU, which is there to keep other jobs out.
                 if key in bounds and sign * math.ceil(count) > sign * bounds[key]:
                     allowed = f"{plural(bounds[key], _NOUNS[key])} at {word}"
@@ -106,16 +112,20 @@ class Queues:
                 raise RefusedError(f"alternative {number}: " * bool(number) + str(error)) from None
         reasons = []
         for shape in shapes:
-            if not (reason := self._why_never(shape, rules, shape.limit_or(seconds))):
+            if not (reason := self.why_never(shape, rules, shape.limit_or(seconds))):
                 return
             reasons.append(reason)
         raise RefusedError(never_fits(for_each_request(reasons), rules))
 
+    def check_pools(self, pools: Pools) -> None:
+        if reason := self._scheduler.lack_of_pools(Shape((), pools)):
+            raise RefusedError(never_fits(reason, QueueRules()))
+
     def check_fit(self, shape: Shape, rules: QueueRules, seconds: float) -> None:
-        if reason := self._why_never(shape, rules, seconds):
+        if reason := self.why_never(shape, rules, seconds):
             raise RefusedError(never_fits(reason, rules))
 
-    def _why_never(self, shape: Shape, rules: QueueRules, seconds: float) -> str | None:
+    def why_never(self, shape: Shape, rules: QueueRules, seconds: float) -> str | None:
         shape = self.shape_in(shape, rules.name)
         return self._scheduler.why_never(shape, seconds, self._ledger.now, queued=False)
 

@@ -124,7 +124,14 @@ class UserLimits:
     # Refusing and explaining
 
     def check_size(self, shapes: Iterable[Shape], rules: QueueRules) -> None:
-        if found := _excess(_Tally(), 0, rules, self._sizes_for(shapes, rules)):
+        self._check_alone(self._sizes_for(shapes, rules), rules)
+
+    def check_totals(self, totals: dict[str, float], rules: QueueRules) -> None:
+        """For all that a job would hold after a growth."""
+        self._check_alone({key: round(totals[key] * SCALE) for key in _SIZES}, rules)
+
+    def _check_alone(self, needs: Counts, rules: QueueRules) -> None:
+        if found := _excess(_Tally(), 0, rules, needs):
             most, needed = _amount(found.limit), _number(found.needed)
             raise RefusedError(
                 f"a user may have {most} at once{_where(found.limit)}, and the job needs {needed}"

@@ -10,6 +10,7 @@ from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
 from headrace.core.why.past_wait import describe_past_wait
 from headrace.core.why.predicted import describe_prediction
+from headrace.core.why.resizes import describe_resizes
 from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.supply import awaited_providers
 from headrace.core.why.suspended import describe_suspension, prospect_of_turn
@@ -41,7 +42,7 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
         text = _ended(inquiry, job, facts, to_owner)
     elif job.state in (RUN, CLEANUP):
         paused = job.current.suspension and job.current.live and not job.stop_reason
-        text = describe_suspension(inquiry, job) if paused else _running(job, inquiry.now)
+        text = describe_suspension(inquiry, job) if paused else _running(inquiry, job)
         text += _split(inquiry, job)
     elif job.state is DEPEND:
         text = _depending(inquiry, forecasts.for_question(inquiry), job, facts)
@@ -100,8 +101,8 @@ def _stream_name(inquiry: Inquiry, job: Job) -> str:
     return "output" if shared else "stderr"
 
 
-def _running(job: Job, now: float) -> str:
-    attempt = job.attempt
+def _running(inquiry: Inquiry, job: Job) -> str:
+    attempt, now = job.attempt, inquiry.now
     assert attempt and job.t_run
     hosts = _hosts(attempt, attempt.held)
     for key in attempt.live:
@@ -130,10 +131,7 @@ def _running(job: Job, now: float) -> str:
         text += (
             f", with {duration.encode(max(0, attempt.limit.expiration - now))} of its limit left"
         )
-    if resize := attempt.resizing.request:
-        waits = "resources" if attempt.resizing.growing else "the program to give them up"
-        text += f"; it is {attempt.resizing.activity} by {resize.count}, and waits for {waits}"
-    return text
+    return text + describe_resizes(inquiry, job)
 
 
 def _as_alternative(job: Job) -> str:

@@ -214,7 +214,11 @@ class RuleSets:
 
     def _act(self, job: Job, rule: Rule, cause: str, note: Callable[[Job], None]) -> None:
         if rule.action == "grow":
-            self._resizing.grow(job, rule.amount, "rule")
+            self._resizing.grow(
+                job, rule.amount, "rule", pools=dict(rule.pools), seconds=rule.lasts
+            )
+        elif rule.action == "shrink" and rule.pools:
+            self._resizing.shrink_pools(job, dict(rule.pools), "rule")
         elif rule.action == "shrink":
             self._resizing.shrink(job, "rule", rule.amount)
         if job.state not in (CLEANUP, INACTIVE):

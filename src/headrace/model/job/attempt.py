@@ -7,6 +7,7 @@ The methods named `on_...` are the attempt's part of the fold, and only `fold.py
 change of a shard's phase goes through `_advance`, which keeps `on_rank` and the counts in step.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
@@ -25,11 +26,13 @@ from headrace.model.job.shard import (
     ShardPlan,
 )
 from headrace.model.job.suspension import BY_USER, Suspension
+from headrace.model.job.terms import Term, Terms, after_restart, without_pools, without_units
 from headrace.model.job.usage import TimeLimit, Usage
 from headrace.model.resources.rset import (
     NodeShare,
     ResourceSet,
     merge_shares,
+    sorted_pools,
     split_share,
     without_cores,
 )
@@ -64,6 +67,11 @@ class Resizes:
     # At most one of these is under way.
     growing: events.GrowRequest | None = None
     shrinking: events.ShrinkRequest | None = None
+    postponed: events.GrowRequest | None = None  # until that shrink is over
+
+    @property
+    def wanted(self) -> events.GrowRequest | None:
+        return self.growing or self.postponed
 
     @property
     def request(self) -> events.ResizeRequest | None:
@@ -79,6 +87,7 @@ class Attempt:
 
     suspension: Suspension | None = None
     resumed_at = 0.0
+    terms: Terms = {}  # noqa: RUF012 (it is replaced, and never changed)
 
     def __init__(self, alloc: events.Alloc, last: "Attempt | None" = None) -> None:
         first, granted = alloc.resources, alloc.resources.starttime
@@ -88,6 +97,9 @@ class Attempt:
         self.resizing: Resizes = Resizes(last.resizing.count if last else 0, granted, granted)
         self.scripts, self.outcome = Scripts(), Outcome()
         self.running_since = granted  # and then the latest start of a shard's tasks
+        self.pools = self.own_pools = first.pools  # as they are now, and without any growth
+        if last and alloc.began:  # a restart for a resize
+            self.own_pools, self.terms = last.own_pools, after_restart(last.terms)
         self.port = 0  # on its first node, for its tasks to meet at
 
         # These carry over from one attempt to the next.
@@ -154,8 +166,13 @@ class Attempt:
         nodes = self.shares_of(self.held)
         if self.suspension:
             nodes = without_cores(nodes)
-        pools = self.resources.pools if nodes else ()
+        pools = self.pools if nodes else ()
         return self.resources._replace(nodes=nodes, pools=pools, expiration=self.limit.expiration)
+
+    @property
+    def borrowed(self) -> Counter[str]:
+        """The units of pools that it has grown by."""
+        return Counter(dict(self.pools)) - Counter(dict(self.own_pools))
 
     @property
     def activity(self) -> str | None:
@@ -211,7 +228,10 @@ class Attempt:
             self.suspension = self.suspension._replace(waits=True)
 
     def on_resume(self, event: events.Resume) -> None:
-        self.limit.paused = round(self.time_suspended(event.timestamp), 6)
+        paused = round(self.time_suspended(event.timestamp), 6)
+        for term in self.terms.values():
+            term.until = round(term.until + paused - self.limit.paused, 6)
+        self.limit.paused = paused
         self.suspension, self.resumed_at = None, event.timestamp
         self._charge_anew(event.timestamp)
 
@@ -246,6 +266,10 @@ class Attempt:
 
     def on_shrink_request(self, event: events.ShrinkRequest) -> None:
         self.resizing.count = event.request
+        if not event.leaving:  # units of pools go back at once, whatever else is under way
+            self.terms = without_pools(self.terms, event.resources.pools, event.growth)
+            return
+        self.resizing.postponed = self.resizing.wanted
         self.resizing.growing, self.resizing.shrinking = None, copy(event)  # a confirm changes it
         for key, cores in event.leaving:
             shard = self.shards[key]
@@ -255,20 +279,42 @@ class Attempt:
                 shard = Shard(part, shard.since, tasks=0, opens_node=False)
                 self._add_shard(self._take_id(), shard)
             shard.leaving = True
+        if self.terms:
+            staying = (shard.growth for shard in self.shards.values() if not shard.leaving)
+            self.terms = without_units(self.terms, event.count, event.growth, staying)
 
     def on_shrink_confirm(self, event: events.ShrinkConfirm) -> None:
         if self.resizing.shrinking:
             self.resizing.shrinking.confirmed = True
 
     def on_resize_lapse(self, event: events.ResizeLapse) -> None:
-        self.resizing.growing = self.resizing.shrinking = None
+        if (postponed := self.resizing.postponed) and postponed.request == event.request:
+            self.resizing.postponed = None
+        else:
+            self.resizing.growing = self.resizing.shrinking = None
 
     def on_grow(self, event: events.Grow) -> None:
+        pools, nodes = Counter(dict(event.resources.pools)), event.resources.nodes
+        self.pools = sorted_pools(Counter(dict(self.pools)) + pools)
+        if event.until and (asked := self.resizing.growing):
+            term = Term(event.until, asked.count, pools, only_pools=not nodes)
+            self.terms = self.terms | {event.request: term}
+        if not nodes:
+            self.resizing.growing = None
+            return
+        before = set(self.shards)
         self._add_shards(event.resources, event.plan, event.timestamp)
+        for key in self.shards.keys() - before:
+            self.shards[key].growth = event.request
         self.resizing.grown_at = event.timestamp
         self._resized(event.timestamp)
 
     def on_shrink(self, event: events.Shrink) -> None:
+        if event.resources.pools:
+            self.pools = sorted_pools(
+                Counter(dict(self.pools)) - Counter(dict(event.resources.pools))
+            )
+            return
         # Those of a lost node have been released already.
         self._release(leaving := [key for key in self.shards if self.shards[key].leaving], event)
         for key in leaving:
@@ -331,7 +377,8 @@ class Attempt:
             self._advance(key, self.shards[key], RELEASED)
 
     def _resized(self, timestamp: float) -> None:
-        self.resizing = Resizes(self.resizing.count, timestamp, self.resizing.grown_at)
+        before = self.resizing
+        self.resizing = Resizes(before.count, timestamp, before.grown_at, growing=before.postponed)
         self.resources = self.first._replace(nodes=self.shares_of(self.shards), nslots=None)
 
     def _add_shards(

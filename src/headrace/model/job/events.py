@@ -1,5 +1,6 @@
 """The events of a job's main eventlog: those of RFC 21, and our own. Names and keys are stored."""
 
+import math
 from typing import Self
 
 from headrace.formats.tree import Tree
@@ -194,6 +195,13 @@ class ResizeRequest(MainEvent):
 class GrowRequest(ResizeRequest, name="grow-request"):
     shape: str | None = None
     same_nodes: bool = False
+    pools: dict[str, int] | None = None
+    duration: float | None = None  # after which it goes back
+    timeout: float | None = None  # for which it may wait
+
+    @property
+    def gives_up_at(self) -> float:
+        return math.inf if self.timeout is None else round(self.timestamp + self.timeout, 6)
 
 
 class ShrinkRequest(ResizeRequest, name="shrink-request"):
@@ -201,6 +209,7 @@ class ShrinkRequest(ResizeRequest, name="shrink-request"):
     leaving: list[list[int]]  # each a shard, and how many of its cores go
     tasks: str | None = None  # an idset of those that will end
     confirmed: bool = False
+    growth: int | None = None  # the request whose time is up
 
 
 class ShrinkConfirm(MainEvent, name="shrink-confirm"):
@@ -215,7 +224,8 @@ class ResizeLapse(MainEvent, name="resize-lapse"):
 class Grow(MainEvent, name="grow"):
     request: int
     resources: ResourceSet
-    plan: ShardPlan
+    plan: ShardPlan | None = None  # none for units of pools alone
+    until: float | None = None  # when it goes back
 
 
 class Shrink(MainEvent, name="shrink"):

@@ -1,7 +1,7 @@
 """What a job held at each point of its life, folded from its eventlog."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from headrace.errors import RefusedError
@@ -41,6 +41,9 @@ class JobResources:
     resource_set: Tree  # R
     activity: str | None  # growing, shrinking or suspended
     leaving: Tree | None  # the fragment of R that a shrink under way will take
+    borrowed: dict[str, int] = field(default_factory=dict)  # those of `pools` that it grew by
+    # The growths that go back by themselves, each with its `request`, `until`, `count` and `pools`.
+    due_back: list[Tree] = field(default_factory=list)
 
 
 def held_at(events: Iterable[Event], time: float) -> JobResources:
@@ -63,14 +66,16 @@ def held_history(events: Iterable[Event]) -> Iterator[JobResources]:
 
 def await_answer(events: Iterable[Event], request: int) -> None:
     """Reads on until a request to resize is met. A growth may be taken into a later one."""
-    reason = "the job ended"
+    reason, merged = "the job ended", False
     for name, context in ((event.name, event.context or {}) for event in events):
+        if merged and name in ("grow-request", "shrink-request"):
+            request, merged = context["request"], False
         if name in ("grow", "shrink") and context["request"] == request:
             return
         if name == "resize-lapse" and context["request"] == request:
             if (reason := context["note"]) != MERGED:
                 break
-            request += 1
+            merged = True
     raise RefusedError(f"the request lapsed: {reason}")
 
 
@@ -86,6 +91,7 @@ def _snapshot(job: "JobFold", time: float, event: str | None) -> JobResources:
     usage = attempt.usage if attempt else Usage()
     names, used = describe(held.nodes), usage.seconds_by(time)
     shrinking = attempt and attempt.resizing.shrinking
+    terms = attempt.terms if attempt and held.nodes else {}
     return JobResources(
         timestamp=time,
         event=event,
@@ -103,4 +109,9 @@ def _snapshot(job: "JobFold", time: float, event: str | None) -> JobResources:
         resource_set=held.to_dict(),
         activity=attempt.activity if attempt else None,
         leaving=shrinking.resources.to_dict() if shrinking else None,
+        borrowed=dict(attempt.borrowed) if attempt and held.nodes else {},
+        due_back=[
+            {"request": key, "until": term.until, "count": term.count, "pools": dict(term.pools)}
+            for key, term in terms.items()
+        ],
     )

@@ -43,6 +43,7 @@ class Shard:
     tasks: int = BY_LAYOUT
     slot_cores: int = 0  # if its slots are not of the job's own shape
     opens_node: bool = True  # it is the attempt's first on its node, so the prolog is due
+    growth: int = 0  # the number of the request that brought it
     phase: Phase = STARTING
     leaving: bool = False  # a shrink has asked for it
     # What it has been through, which a later phase would not show.

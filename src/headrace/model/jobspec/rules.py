@@ -20,6 +20,8 @@ GATING_ACTIONS = ("start", "submit")
 MOST_FIRINGS = 1_000_000
 
 _KEYS = {"metric": ("name",), "time": ("value",), "status": ("name", "value")}
+_OF_A_METRIC = ("above", "below", "task")
+_ACTION = r"(start|fail|cancel|submit)|(grow|shrink):(?:([^=\s]+)=)?([1-9][0-9]{0,8})"
 
 
 class Rule(NamedTuple):
@@ -34,6 +36,8 @@ class Rule(NamedTuple):
     seconds: float = 0.0
     limit: int = 1
     cooldown: float = 0.0
+    pools: tuple[tuple[str, int], ...] = ()  # in place of an amount
+    lasts: float | None = None  # after which a growth goes back
 
     def holds_for(self, value: float) -> bool:
         return (self.above is None or value > self.above) and (
@@ -62,13 +66,10 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
     trigger = entry.get("trigger")
     if not isinstance(trigger, str) or trigger not in _KEYS:
         refuse(f"{place}.trigger", f"must be metric, time or status, not {trigger!r}")
-    optional = ("limit", "cooldown", *(("above", "below", "task") if trigger == "metric" else ()))
+    optional = ("limit", "cooldown", "for", *(_OF_A_METRIC if trigger == "metric" else ()))
     check_keys(entry, place, ("trigger", "action", "target", *_KEYS[trigger]), optional)
-    action = re.fullmatch(
-        r"(start|fail|cancel|submit)|(grow|shrink):([1-9][0-9]{0,8})", str(entry["action"])
-    )
-    if not action:
-        known = "start, fail, cancel, submit, grow:N or shrink:N"
+    if not (action := re.fullmatch(_ACTION, str(entry["action"]))):
+        known = "start, fail, cancel, submit, grow:N, shrink:N, grow:POOL=N or shrink:POOL=N"
         refuse(f"{place}.action", f"must be {known}, not {entry['action']!r}")
     source_key = "value" if trigger == "status" else "task"
     for key in {"target", source_key} & entry.keys():
@@ -79,11 +80,14 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
     if limit > MOST_FIRINGS:
         refuse(f"{place}.limit", f"must be {MOST_FIRINGS:,} at most")
     _check_condition(entry, place)
+    lasts = seconds_at(entry["for"], f"{place}.for") if "for" in entry else None
+    if lasts is not None and not (lasts and action[2] == "grow"):
+        refuse(f"{place}.for", "must be above zero, and goes with the action grow")
     return Rule(
         trigger,
         action[1] or action[2],
         entry["target"],
-        int(action[3] or 0),
+        0 if action[3] else int(action[4] or 0),
         entry.get("name", ""),
         entry.get(source_key),
         entry.get("above"),
@@ -91,6 +95,8 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
         seconds_at(entry["value"], f"{place}.value") if trigger == "time" else 0.0,
         limit,
         seconds_at(entry.get("cooldown", 0), f"{place}.cooldown"),
+        ((action[3], int(action[4])),) if action[3] else (),
+        lasts,
     )
 
 

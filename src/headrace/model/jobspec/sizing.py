@@ -57,10 +57,14 @@ def size_job(size: Size) -> Sizing:
     for name, units in (size.resources or {}).items():
         if name in _NOT_POOLS:
             raise FormatError(f"--resource {name}: that is no pool; use {_NOT_POOLS[name]}")
-        if type(units) is not int or units < 1:
-            raise FormatError(f"--resource {name}= takes a number of 1 or more, not {units!r}")
+        check_units(name, units)
         sizing.resources.append({"type": name, "count": units})
     return sizing
+
+
+def check_units(pool: str, units: object) -> None:
+    if type(units) is not int or units < 1:
+        raise FormatError(f"--resource {pool}= takes a number of 1 or more, not {units!r}")
 
 
 def _by_shape(size: Size, given: list[str]) -> Sizing:

@@ -1,6 +1,6 @@
 """R, a concrete set of resources (RFC 20)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import groupby
 from operator import index, itemgetter
@@ -11,6 +11,8 @@ from headrace.formats import hostlist, idset
 from headrace.formats.tree import Tree
 from headrace.model.resources.amount import UNITS, Amount, Claim, SharedGpu, amount_of
 from headrace.model.resources.gpus import WHOLE, Shares, as_number, by_gpu
+
+Pools = tuple[tuple[str, int], ...]  # the units of each, by name
 
 
 class NodeShare(NamedTuple):
@@ -99,7 +101,7 @@ class ResourceSet(NamedTuple):
     expiration: float = 0.0
     properties: dict[str, str] | None = None
     scheduling: Tree | None = None  # the scheduler's own; carried untouched
-    pools: tuple[tuple[str, int], ...] = ()
+    pools: Pools = ()
     slots: tuple[SlotShare, ...] = ()  # only where there are several kinds
 
     @classmethod
@@ -181,6 +183,10 @@ class ResourceSet(NamedTuple):
             raise FormatError(f"R: {error.args[0]} is missing") from None
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise FormatError(f"R: a value has the wrong type ({error})") from None
+
+
+def sorted_pools(units: Mapping[str, int]) -> Pools:
+    return tuple(sorted(units.items()))
 
 
 def expiration_of(starttime: float, duration: float) -> float:

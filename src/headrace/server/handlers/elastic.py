@@ -13,17 +13,30 @@ _LARGEST_REPORT_BYTES = 10_000  # a larger one is refused for its names or their
 @writes(requests.Grow)
 def grow(context: Context, call: Call, request: requests.Grow) -> replies.Resize:
     job, by = context.engine.active_job(request.id), _asker(request.by_itself)
-    controls = context.engine.core.controls
-    return {"request": controls.grow(job, request.count, by, request.shape, request.same_nodes)}
+    number = context.engine.core.controls.grow(
+        *(job, request.count, by, request.shape, request.same_nodes),
+        pools=request.pools,
+        seconds=request.duration,
+        timeout=request.timeout,
+    )
+    return {"request": number}
+
+
+@writes(requests.CancelGrowth)
+def cancel_growth(context: Context, call: Call, request: requests.CancelGrowth) -> replies.Resize:
+    job = context.engine.active_job(request.id)
+    return {"request": context.engine.core.controls.cancel_growth(job)}
 
 
 @writes(requests.Shrink)
 def shrink(context: Context, call: Call, request: requests.Shrink) -> replies.Resize:
     ranks = set(idset.parse(request.ranks or "", hostlist.MAX_EXPANDED))
-    if bool(ranks) == bool(request.count):
-        raise RefusedError("give either a count or ranks")
+    if sum(map(bool, (ranks, request.count, request.pools))) != 1:
+        raise RefusedError("give either a count or ranks, or else resources")
     job, by = context.engine.active_job(request.id), _asker(request.by_itself)
     controls = context.engine.core.controls
+    if request.pools:
+        return {"request": controls.shrink_pools(job, request.pools, by)}
     return {"request": controls.shrink(job, by, request.count or 0, ranks, request.by_itself)}
 
 

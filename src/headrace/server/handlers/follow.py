@@ -135,6 +135,6 @@ def document(context: Context, call: Call, request: requests.Document) -> replie
         return {"document": next(e.context["R"] for e in events if e.name == "alloc" and e.context)}
     return {
         "document": job.attempt.resources._replace(
-            expiration=job.attempt.limit.expiration
+            expiration=job.attempt.limit.expiration, pools=job.attempt.pools
         ).to_dict()
     }

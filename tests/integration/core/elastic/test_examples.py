@@ -22,6 +22,17 @@ def test_a_pool_of_workers_grows_on_its_backlog(hr):
     assert len(workers) == 24 and len(set(workers)) > 1
 
 
+def test_a_simulation_borrows_storage_for_each_checkpoint(hr):
+    shutil.copytree(EXAMPLES / "checkpoints", hr.cwd, dirs_exist_ok=True)
+    hr.start("--test-cores=2", config=(hr.cwd / "storage.toml").read_text())
+    jobs = [hr.instance.submit(["sh", "simulate.sh", name, "2"]) for name in "ab"]
+    for name, job in zip("ab", jobs, strict=True):
+        assert job.wait().returncode == 0
+        held = [h.pools for h in job.resource_history() if h.event in ("grow", "shrink")]
+        assert held == [{"storage": 80}, {}] * 2
+        assert (hr.cwd / f"{name}.checkpoint").read_text() == "2\n"
+
+
 @needs("mpicc.mpich")
 def test_an_mpi_program_restarts_at_a_new_size_with_the_right_answer(hr):
     hr.start("--test-size=2", "--test-cores=2")

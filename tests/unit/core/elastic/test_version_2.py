@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from headrace import FormatError
+from headrace import FormatError, RefusedError
 
 from support.harness import await_lines
 from support.paths import ROOT
@@ -13,7 +13,7 @@ SCHEMA = json.loads((ROOT / "docs" / "jobspec-v2.schema.json").read_text())
 
 @pytest.fixture
 def hr(simulated):
-    return simulated.start("--test-cores=4")
+    return simulated.start("--test-cores=4", config="[resources]\npools = {disk = 4}\n")
 
 
 def task(name, script, **more):
@@ -59,6 +59,23 @@ def test_time_shrinks_a_task(hr):
     (job,) = submit(hr, task("t", "sleep 999"), slot=slot, actions=[rule])
     job.wait_event("shrink")
     assert job.resources().ncores == 2
+
+
+def test_a_rule_borrows_at_set_times_through_a_restart(hr):
+    rule = {"trigger": "time", "value": "1m", "action": "grow:disk=3", "target": "t"}
+    (job,) = submit(hr, task("t", "sleep 150"), actions=[rule | {"for": "10s", "limit": 9}])
+    job.wait_event("grow")
+    hr.kill_manager()
+    job.wait()
+    held = [h for h in job.resource_history() if h.event in ("grow", "shrink")]
+    assert [h.pools for h in held] == [{"disk": 3}, {}] * 2
+    assert held[3].timestamp - held[2].timestamp == pytest.approx(10, abs=0.1)
+
+
+def test_a_rule_for_an_unknown_pool_is_refused(hr):
+    rule = {"trigger": "time", "value": "1m", "action": "grow:tape=3", "target": "t"}
+    with pytest.raises(RefusedError, match="has no 'tape'"):
+        submit(hr, task("t", "true"), actions=[rule])
 
 
 def test_a_group_is_one_job(hr):

@@ -51,4 +51,5 @@ def run(args: Args) -> None:
 def _line(held: JobResources) -> str:
     moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(held.timestamp))
     counts = held.nnodes, held.ncores, held.ngpus, f"{held.core_seconds:.1f}"
-    return _LINE.format(moment, held.event or "-", *counts, held.nodelist or "-")
+    borrowed = "".join(f" +{name}={units}" for name, units in held.borrowed.items())
+    return _LINE.format(moment, held.event or "-", *counts, held.nodelist or "-") + borrowed

@@ -1,12 +1,13 @@
-"""Gives back some of a running job's nodes or slots, but never the place of task 0.
+"""Gives back some of a running job's nodes, slots or pools, but never the place of task 0.
 
 examples:
   headrace job shrink --wait ID 2
   headrace job shrink --ranks=3-4 ID
+  headrace job shrink self --resource storage=100
   headrace job shrink self --confirm
 """
 
-from headrace.cli.console import Args, Parser, UsageError, about, read_id
+from headrace.cli.console import Args, Parser, UsageError, about, read_id, read_pools
 from headrace.client.instance import connect
 
 
@@ -17,6 +18,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--ranks", metavar="IDSET", help="give back all that the job has on these nodes"
     )
+    text = "give back units of a pool; may be repeated"
+    parser.add_argument("--resource", action="append", metavar="NAME=N", help=text)
     parser.flag(
         "--confirm", help="confirm that the program no longer uses what a pending shrink takes"
     )
@@ -24,11 +27,14 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    if [args.count is not None, args.ranks is not None, args.confirm].count(True) != 1:
-        raise UsageError("give one of a count, --ranks and --confirm")
+    pools = read_pools(args.resource)
+    if [args.count is not None, args.ranks is not None, bool(pools), args.confirm].count(True) != 1:
+        raise UsageError("give one of a count, --ranks, --resource and --confirm")
     job_id = read_id(args.id)
     with connect() as instance, about(job_id):
         if args.confirm:
             instance.job(job_id).confirm_shrink()
         else:
-            instance.job(job_id).shrink(args.count, ranks=args.ranks, wait=args.wait)
+            instance.job(job_id).shrink(
+                args.count, ranks=args.ranks, resources=pools, wait=args.wait
+            )
