@@ -91,6 +91,8 @@ class RuleSets:
                 self._watch_clock(rule_set, index)
         rule_set.active[job.id] = job
         self._to_check[key] = rule_set
+        if job.running:  # after a restart
+            self._watch_clocks_of(rule_set, job)
         if RULE_DEPENDENCY in job.dependencies:
             self._watch_deferral(job)
         return rule_set
@@ -131,9 +133,12 @@ class RuleSets:
         if rule_set := self._rule_set_of(job):
             self._count(rule_set, job, started=1, waited=(job.t_run or 0) - (job.t_sched or 0))
             self._happened(rule_set, job, "started")
-            for index, rule in enumerate(rule_set.rules):
-                if rule.target in job.template.rule_set.tasks and rule.action not in GATING_ACTIONS:
-                    self._watch_clock(rule_set, index)
+            self._watch_clocks_of(rule_set, job)
+
+    def _watch_clocks_of(self, rule_set: RuleSet, job: Job) -> None:
+        for index, rule in enumerate(rule_set.rules):
+            if rule.target in job.template.rule_set.tasks and rule.action not in GATING_ACTIONS:
+                self._watch_clock(rule_set, index)
 
     def ended(self, job: Job) -> None:
         if rule_set := self._rule_set_of(job):

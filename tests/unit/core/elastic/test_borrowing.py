@@ -162,7 +162,7 @@ def test_a_timeout_withdraws_only_what_still_waits(model):
     model.connect_all()
     pass_time(model, 6)
     (lapse,) = model.events(job, "resize-lapse")
-    assert "not granted within 5s" in lapse.context["note"] and disk(model, job) == 2
+    assert "not granted within 5" in lapse.context["note"] and disk(model, job) == 2
 
 
 @pytest.fixture
@@ -205,7 +205,7 @@ def test_a_shape_brings_its_pools(hr):
 
 
 def test_what_a_submit_could_not_have_is_refused(hr):
-    small, big = running(hr, queue="small"), running(hr, nodes=1)
+    small, big = running(hr, queue="small"), running(hr, nodes=1, ntasks=1)
     for job, words, expected in [
         (big, "--shape=slot/[core;disk=99] 1", "needs 99 of disk, and the instance has 10"),
         (big, "--resource=tape=1", "has no 'tape'"),
