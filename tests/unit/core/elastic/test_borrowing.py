@@ -218,10 +218,10 @@ def test_what_a_submit_could_not_have_is_refused(hr):
         (big, "--resource=disk=1 --same-nodes", "give a count"),
         (big, "1 --for=0", "--for must be"),
         (big, "1 --timeout=soon", "--timeout"),
-        (big, "1 --cancel", "only the job's id"),
-        (big, "", "give a count"),
     ]:
         assert expected in hr.refusal("job", "grow", job.id, *words.split())
+    assert "only the job's id" in hr.refusal("job", "grow", big.id, 1, "--cancel", status=2)
+    assert "give a count" in hr.refusal("job", "grow", big.id, status=2)
     assert "has none of disk" in hr.refusal("job", "shrink", big.id, "--resource=disk=1")
     small.grow(shape="slot/core=2", count=1, wait=True)
     assert "allows 3 cores at most, not 4" in hr.refusal("job", "grow", small.id, 1)
