@@ -24,7 +24,8 @@ def test_the_python_example(hr):
 
 
 @pytest.mark.parametrize(
-    ("page", "word"), [("executor.md", "headrace.Executor"), ("python.md", "asyncio")]
+    ("page", "word"),
+    [("executor.md", "with_options"), ("executor.md", "preload"), ("python.md", "asyncio")],
 )
 def test_an_example_prints_what_its_comments_say(hr, page, word):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)

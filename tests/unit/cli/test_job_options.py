@@ -10,7 +10,8 @@ from headrace.model.jobspec.sizing import Size
 
 def test_every_option_reaches_the_jobspec_in_one_way():
     for keyword, option in OPTIONS.items():
-        ways = [option.path, option.apply, keyword in Size._fields, keyword == "env"]
+        by_name = keyword in (*Size._fields, "env", "alternatives")
+        ways = [option.path, option.apply, by_name]
         assert sum(map(bool, ways)) == 1, keyword
 
 
