@@ -158,7 +158,8 @@ def _check_consistent(template: Template) -> None:
         raise RefusedError(
             "--on-resize=tasks needs one command, with tasks by the slot or the node"
         )
-    if template.rule_set.rules and (template.plan.symbols or template.plan.on_dags):
+    plan = template.plan
+    if template.rule_set.rules and (plan.symbols or plan.on_dags or plan.for_parent):
         raise RefusedError("a jobspec with rules can depend on jobs and times, not symbols or DAGs")
     if template.others:
         _check_alternatives(template)
@@ -166,9 +167,8 @@ def _check_consistent(template: Template) -> None:
         raise RefusedError("a malleable job takes whole GPUs; `job grow` can add shares")
     if template.plan.singleton and not template.name:
         raise RefusedError("the dependency singleton goes by the job's name; give --job-name")
-    made = [use.name for use in template.plan.symbols if use.produces]
     for symbol in (rule.symbol for rule in template.output_rules if rule.action == "emit"):
-        if symbol_name(symbol, template.cwd) not in made:
+        if symbol_name(symbol, template.cwd) not in plan.made:
             raise RefusedError(f"--on-output emits {symbol}, so add --makes {symbol}")
 
 

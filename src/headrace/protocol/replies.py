@@ -90,3 +90,14 @@ class Follow(TypedDict):
     sched: NotRequired[list[Any]]
     chunks: NotRequired[list[Any]]  # each with the size of its part of the payload
     payload: NotRequired[bytes]
+
+
+class Outbox(TypedDict):
+    questions: dict[str, tuple[Tree, str | None]]
+    promised: list[str]
+    delivered: list[str]
+    digest: str
+
+
+class Answers(TypedDict):
+    answers: dict[str, tuple[str | None, Tree | None]]  # why it failed, if it did, and the cause

@@ -337,6 +337,29 @@ class FindNest(AboutJob["replies.Nest"]):
     ready: bool  # whether all its nodes must have joined
 
 
+class ReadOutbox(Request["replies.Outbox"]):
+    """What a nested instance wants from the one around it, and has for it."""
+
+    unlike: str | None = None  # waits while it has this digest
+
+
+class TakeAnswers(Request["replies.Done"]):
+    answers: dict[str, tuple[str | None, dict[str, str] | None]]
+
+
+class AskParent(AboutJob["replies.Answers"]):
+    """For the instance within this job. Waits until any of the questions has an answer."""
+
+    questions: dict[str, tuple[Tree, str | None]]  # each a dependency, and its job's directory
+
+
+class Deliver(AboutJob["replies.Done"]):
+    """Symbols that the jobs within this job are to make, and those that they have made."""
+
+    promised: Sequence[str]
+    delivered: Sequence[str]
+
+
 class SetEnd(Request["replies.Done"]):
     end: Annotated[float, Meta(ge=0)]
     allocation: str | None = None  # one that has joined; by default, the enclosing job

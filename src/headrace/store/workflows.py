@@ -15,6 +15,8 @@ from headrace.store.events import Events
 
 # Successes share one row. Each failure has its own, so that a rerun can take out just that one.
 _SHARED_ROW = 0
+# That of the shared row is the earliest, whichever of them ended first.
+_PRODUCER = "json_extract(CAST(cause AS TEXT), '$.upstream')"
 
 
 def dags_named(
@@ -56,6 +58,10 @@ class WorkflowRecords:
         row = self._database.read(sql, (scope, name)).fetchone()
         return SymbolRecord(row[0], row[1], bool(row[2]), bool(row[3])) if row else None
 
+    def symbol_names(self, scope: str) -> list[str]:
+        sql = "SELECT name FROM symbols WHERE scope = ?"
+        return [name for (name,) in self._database.read(sql, (scope,))]
+
     def new_symbol(self, scope: str, name: str) -> SymbolRecord:
         sql = "INSERT INTO symbols VALUES (NULL, ?, ?, 0, 0, 0)"
         return SymbolRecord(self._database.write(sql, (scope, name)).lastrowid or 0)
@@ -68,8 +74,9 @@ class WorkflowRecords:
         job_id = cause["upstream"] if outcome else _SHARED_ROW
         self._database.write(
             "INSERT INTO outcomes VALUES (?, ?, ?, ?, 1, ?) "
-            "ON CONFLICT (symbol, outcome, round, job) DO UPDATE SET count = count + 1",
-            (symbol, outcome, generation, job_id, fastjson.dumps(cause)),
+            "ON CONFLICT (symbol, outcome, round, job) DO UPDATE SET count = count + 1, "
+            f"cause = CASE WHEN ?6 < {_PRODUCER} THEN excluded.cause ELSE cause END",
+            (symbol, outcome, generation, job_id, fastjson.dumps(cause), cause["upstream"]),
         )
 
     def remove_outcome(self, symbol: int, generation: int, outcome: int, job_id: int) -> None:
@@ -77,6 +84,16 @@ class WorkflowRecords:
         row = "symbol = ? AND outcome = ? AND round = ? AND job = ?"
         self._database.write(f"UPDATE outcomes SET count = count - 1 WHERE {row}", key)
         self._database.write(f"DELETE FROM outcomes WHERE {row} AND count = 0", key)
+
+    def remove_failures(self, symbol: int, job_id: int) -> None:
+        self._database.write("DELETE FROM outcomes WHERE symbol = ? AND job = ?", (symbol, job_id))
+
+    def earliest_producers(self, symbol: int) -> dict[int, int]:
+        sql = (
+            f"SELECT round, min(ifnull(origin, {_PRODUCER})) FROM outcomes "
+            f"LEFT JOIN jobs ON jobs.id = {_PRODUCER} WHERE symbol = ? GROUP BY round"
+        )
+        return dict(self._database.read(sql, (symbol,)))
 
     def forget_outcomes(self, symbol: int) -> None:
         self._database.write("DELETE FROM outcomes WHERE symbol = ?", (symbol,))

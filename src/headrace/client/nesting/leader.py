@@ -19,6 +19,7 @@ from headrace.client.instance import Instance, pool_of
 from headrace.client.job import Job
 from headrace.client.link.address import Address
 from headrace.client.link.launch import launch_manager
+from headrace.client.nesting.relay import Relay
 from headrace.client.nesting.stretching import Stretching
 from headrace.config.settings import read_settings
 from headrace.errors import HeadraceError, StateError
@@ -65,6 +66,8 @@ class Leader:
             self._register(uri, ready=True)
             self._job.add_memo({"uri": uri})
             print(uri, flush=True)
+            relay = Relay(pool_of(self._inner), pool_of(self._parent), self._job.id)
+            self._in_background(relay.run)
             if self._stretching.most_nodes:
                 self._in_background(lambda: self._stretching.keep_fitted(pool_of(self._inner)))
             if not self._node["program"]:
@@ -73,6 +76,7 @@ class Leader:
             self._program_ended.wait()
             if self._node["waits"]:
                 self._wait_for(self._inner.drain)
+            self._wait_for(relay.flush)
         finally:
             self._shut_down()
 

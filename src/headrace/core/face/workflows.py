@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.workflow.admission import Admission
+from headrace.core.workflow.questions import Question
 from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
@@ -21,6 +22,7 @@ class WorkflowsFace:
         self.latest_rerun = core.workflows.by_id.latest
         self.rerunning = self._dags.rerunning
         self.send_message = core.workflows.messages.send
+        self.parent = core.workflows.parent
         self.rerun = core.rerun
 
     @property
@@ -39,6 +41,19 @@ class WorkflowsFace:
         if not job.running or job.fatal:
             raise RefusedError("only a running job can emit a symbol")
         self._core.workflows.emit(job, symbol)
+
+    def question(self, asker: Job, dependency: Tree, cwd: str | None, is_owner: bool) -> Question:
+        """Of a job within `asker`."""
+        return Question(self._core.workflows, asker, dependency, cwd, is_owner)
+
+    def deliver(self, job: Job, promised: Iterable[str], delivered: Iterable[str]) -> None:
+        """On behalf of the jobs within this one."""
+        if not (job.template.nests and job.running):
+            raise RefusedError("only a running batch or alloc job holds an instance")
+        for name in promised:
+            self._core.workflows.promise(job, name)
+        for name in () if job.fatal else delivered:
+            self._core.workflows.deliver(job, name)
 
     def clear_symbol(self, name: str, is_global: bool, userid: int) -> None:
         was_sent = self._core.workflows.messages.clear(name, is_global, userid)

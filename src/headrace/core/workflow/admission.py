@@ -60,7 +60,7 @@ class Admission:
         plan, shared = template.plan, share_lists and has_long_list(template)
         on_jobs = self._workflows.barriers.lists_of(template) if shared else plan.on_jobs
         rest = plan.on_events, plan.on_dags, plan.symbols, plan.messages, plan.others
-        return len(on_jobs) + sum(map(len, rest))
+        return len(on_jobs) + sum(map(len, (*rest, plan.in_parent, plan.for_parent)))
 
     def _check_template(self, template: Template) -> None:
         plan = template.plan
@@ -72,6 +72,12 @@ class Admission:
             self._check_event(on_event)
         for other in plan.others:
             self._workflows.plugins.check(other)
+        # Or whether the later producers count would depend on how fast the first ones are.
+        for name in filter(self._workflows.parent.is_promised, plan.for_parent):
+            raise RefusedError(
+                f"an earlier submit already makes {name} for the enclosing instance; use --cc, or "
+                "let one last job need the others and make it"
+            )
         for on_dag in plan.on_dags:
             self._check_dag(on_dag, template.dag)
         for use in plan.symbols:

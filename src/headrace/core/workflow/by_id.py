@@ -72,7 +72,7 @@ class ById:
 
     def is_met(self, wait: Wait) -> bool:
         target = self.find(wait.detail[0])
-        return target is not None and _meets(target, wait.detail[1])
+        return target is not None and meets(target, wait.detail[1])
 
     def watch(self, wait: Wait) -> None:
         if target := self.find(wait.detail[0]):
@@ -82,7 +82,7 @@ class ById:
 
     def follow(self, target: Job, follower: Follower) -> None:
         condition = follower.detail[1]
-        if target.state is INACTIVE or _meets(target, condition):
+        if target.state is INACTIVE or meets(target, condition):
             _judge(follower, target)
         else:
             followers = self._for_start if condition.when == "start" else self._for_end
@@ -116,7 +116,7 @@ def verb_of(condition: Condition) -> str:
     return _VERBS.get(condition.when, condition.when)
 
 
-def _meets(target: Job, condition: Condition) -> bool:
+def meets(target: Job, condition: Condition) -> bool:
     if condition.when == "start":
         return target.started
     if target.state is not INACTIVE or (condition.when == "except" and not target.fatal):
@@ -125,7 +125,7 @@ def _meets(target: Job, condition: Condition) -> bool:
 
 
 def _judge(wait: Follower, target: Job) -> None:
-    if _meets(target, wait.detail[1]):
+    if meets(target, wait.detail[1]):
         wait.satisfy()
     else:
         why = "" if target.started else f"{JobID(target.id)} never started"

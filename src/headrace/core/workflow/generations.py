@@ -60,13 +60,24 @@ class Generations:
     def idle(self) -> bool:
         return not (self.producers.by_generation or self.readers.by_generation)
 
+    def outcomes(self, generation: int) -> list[tuple[int, Tree]]:
+        """Those that count for the generation's consumers, in the order of their producers."""
+        first = 0 if self._cumulative else generation
+        known = self._records.outcomes(self.record.id, first, generation)
+        return sorted(known, key=lambda pair: pair[1]["upstream"])
+
+    def earliest_producers(self) -> dict[int, int]:
+        """By generation, the place of its first producer, active or ended."""
+        earliest = self._records.earliest_producers(self.record.id)
+        for generation, jobs in self.producers.by_generation.items():
+            place = min(job.place for job in jobs.values())
+            earliest[generation] = min(place, earliest.get(generation, place))
+        return earliest
+
     def watch(self, wait: Wait) -> None:
         use, generation = _use(wait), wait.detail[2]
-        known = self._records.outcomes(
-            self.record.id, 0 if self._cumulative else generation, generation
-        )
-        known.sort(key=lambda pair: pair[1]["upstream"])
-        decisive = [cause for outcome, cause in known if _decides(use.condition, outcome)]
+        known = self.outcomes(generation)
+        decisive = [cause for outcome, cause in known if decides(use.condition, outcome)]
         if decisive:
             self._decide(wait, decisive[0])
         elif self._undecided(use.condition, generation):
@@ -83,7 +94,7 @@ class Generations:
         self._records.add_outcome(self.record.id, generation, outcome, cause)
         generation_over = self.producers.remove(generation, job)
         for condition, waits in list(self._judging.items()):
-            if _decides(condition, outcome):
+            if decides(condition, outcome):
                 for wait in _take(
                     waits, generation, _NO_GENERATION if self._cumulative else generation
                 ):
@@ -152,7 +163,7 @@ def _use(wait: Wait) -> SymbolUse:
     return use
 
 
-def _decides(condition: Condition, outcome: int) -> bool:
+def decides(condition: Condition, outcome: int) -> bool:
     """One match settles a wait for the first; one mismatch settles a wait for all."""
     return condition.accepts(outcome) == condition.first
 

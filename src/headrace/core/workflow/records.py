@@ -43,6 +43,8 @@ class Records(Protocol):
 
     def symbol(self, scope: str, name: str) -> SymbolRecord | None: ...
 
+    def symbol_names(self, scope: str) -> list[str]: ...
+
     def new_symbol(self, scope: str, name: str) -> SymbolRecord: ...
 
     def save_symbol(self, symbol: SymbolRecord) -> None: ...
@@ -51,6 +53,12 @@ class Records(Protocol):
         """Counts the producer `cause["upstream"]`."""
 
     def remove_outcome(self, symbol: int, generation: int, outcome: int, job_id: int) -> None: ...
+
+    def remove_failures(self, symbol: int, job_id: int) -> None:
+        """Those of one producer, in any generation."""
+
+    def earliest_producers(self, symbol: int) -> dict[int, int]:
+        """By generation, the least place of a producer that has an outcome."""
 
     def forget_outcomes(self, symbol: int) -> None: ...
 

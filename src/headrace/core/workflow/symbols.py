@@ -1,6 +1,6 @@
 """Dependencies by symbol: which generation each job joins, and what its end means there."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from headrace.core.job import Job
 from headrace.core.workflow.generations import Generations
@@ -19,6 +19,16 @@ def scope_of(is_global: bool, userid: int, dag: int | None) -> str:
     return "global" if is_global else f"dag {dag}" if dag else f"user {userid}"
 
 
+def delivery_of(job: Job, name: str) -> tuple[int, Tree]:
+    """The outcome of a producer that has emitted the symbol or ended, and the cause to record."""
+    own = {"upstream": job.id, "id": job.id, "name": job.name}
+    if name in job.emitted:
+        return 0, own | {"result": Result.COMPLETED, "end": f"emitted {name}"}
+    if name in job.promised and job.result is Result.COMPLETED:
+        return 1, own | {"result": Result.FAILED, "end": f"holds a job that failed to make {name}"}
+    return outcome_of(job), cause_of(job)
+
+
 class Symbols:
     def __init__(self, records: Records) -> None:
         self._records = records
@@ -26,6 +36,12 @@ class Symbols:
 
     def in_use(self, scope: str, name: str) -> bool:
         return (scope, name) in self._live
+
+    def look_at(self, scope: str, name: str) -> Generations:
+        """For reading only: a symbol that nobody has used is not stored."""
+        return self._live.get((scope, name)) or Generations(
+            self._records, self._record(scope, name) or SymbolRecord(0), scope.startswith("dag")
+        )
 
     def has_producer(self, scope: str, name: str) -> bool:
         """Even after `clear` an active producer counts, since a new consumer waits for it."""
@@ -74,8 +90,11 @@ class Symbols:
         """Takes an ended job's outcomes out of its generations, for a rerun to replace them."""
         for use, generations, _, made in self._places(original):
             if made is not None:
-                outcome = 0 if use.name in original.emitted else outcome_of(original)
+                outcome, _ = delivery_of(original, use.name)
                 self._records.remove_outcome(generations.record.id, made, outcome, original.id)
+        for use in _undeclared(original, original.promised):
+            record = self.look_at(_scope(original, use), use.name).record
+            self._records.remove_failures(record.id, original.id)
 
     def join(self, job: Job) -> None:
         for use, generations, read, made in self._places(job):
@@ -120,13 +139,11 @@ class Symbols:
         return self._generations(scope, use.name).is_met_by_success(wait, jobs)
 
     def emit(self, job: Job, name: str) -> None:
-        cause = {"upstream": job.id, "id": job.id, "name": job.name}
-        cause |= {"result": Result.COMPLETED, "end": f"emitted {name}"}
-        if not any(use.produces and use.name == name for use in job.template.plan.symbols):
-            self._add_producer(job, SymbolUse("", name, False, "out", Condition()), cause)
+        for use in _undeclared(job, [name]):
+            self._add_producer(job, use)
         for use, generations, _, generation in self._places(job):
             if use.name == name and generation is not None:
-                generations.deliver(job, generation, 0, cause)
+                generations.deliver(job, generation, *delivery_of(job, name))
             self._drop_if_idle(job, use, generations)
 
     def ended(self, job: Job) -> None:
@@ -134,15 +151,18 @@ class Symbols:
             if made is None:
                 generations.reader_ended(job, read or 0)
             elif use.name not in job.emitted:
-                generations.deliver(job, made, outcome_of(job), cause_of(job))
+                generations.deliver(job, made, *delivery_of(job, use.name))
             self._drop_if_idle(job, use, generations)
+        for use in _undeclared(job, job.promised) if job.promised else ():
+            if use.name not in job.emitted:
+                self._add_producer(job, use)
 
-    def _add_producer(self, job: Job, use: SymbolUse, cause: Tree) -> None:
-        """As if it had been submitted just now, and succeeded. No earlier consumer counts it."""
+    def _add_producer(self, job: Job, use: SymbolUse) -> None:
+        """As if it had been submitted just now. No earlier consumer counts it."""
         generation = self.bind((use,), job.userid, job.dag)[use.key][1]
         assert generation is not None
         generations = self._generations(_scope(job, use), use.name)
-        self._records.add_outcome(generations.record.id, generation, 0, cause)
+        self._records.add_outcome(generations.record.id, generation, *delivery_of(job, use.name))
         self._drop_if_idle(job, use, generations)
 
     def _places(self, job: Job) -> Iterator[tuple[SymbolUse, Generations, int | None, int | None]]:
@@ -170,3 +190,8 @@ class Symbols:
 
 def _scope(job: Job, use: SymbolUse) -> str:
     return scope_of(use.is_global, job.userid, job.dag)
+
+
+def _undeclared(job: Job, names: Iterable[str]) -> list[SymbolUse]:
+    made = {use.name for use in job.template.plan.symbols if use.produces}
+    return [SymbolUse("", name, False, "out", Condition()) for name in names if name not in made]

@@ -37,6 +37,13 @@ class Verdict(NamedTuple):
     cause: Tree | None = None
 
 
+class Answer(NamedTuple):
+    """The enclosing instance's verdict on a dependency."""
+
+    failure: str | None  # None if it is met
+    cause: Tree | None = None
+
+
 class Wait:
     __slots__ = ("_verdicts", "description", "detail", "job", "source")
 

@@ -25,6 +25,7 @@ from headrace.core.workflow.concurrency import (
 )
 from headrace.core.workflow.dags import Dags
 from headrace.core.workflow.messages import Messages
+from headrace.core.workflow.parent import Parent
 from headrace.core.workflow.plugins import Plugins, SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.symbols import Symbols
@@ -57,6 +58,7 @@ class Workflows:
         self.symbols = Symbols(records)
         self.by_event = ByEvent(ledger, records, self.by_id)
         self.messages = Messages(ledger, records)
+        self.parent = Parent(records)
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
@@ -97,6 +99,7 @@ class Workflows:
         self.barriers.replaced(original.id)
         self.dags.withdraw(original)
         self.symbols.withdraw(original)
+        self.parent.withdraw(original)
         bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle", "messages")}
         bindings["event_targets"] = self.by_id.bind(original.template.plan.on_events, rerun=True)
         awaited = original.binding("dags", {}).items()
@@ -194,11 +197,38 @@ class Workflows:
         return any(wait.source is not self.throttles for wait in waits.values())
 
     def emit(self, job: Job, text: str) -> None:
+        self.deliver(job, symbol_name(text, job.template.cwd))
+
+    def deliver(self, job: Job, name: str) -> None:
         """Delivers the symbol, and sends the message of that name."""
-        if (name := symbol_name(text, job.template.cwd)) not in job.emitted:
+        if name not in job.emitted:
             self._ledger.post(job, events.Emit(name))
             self.symbols.emit(job, name)
             self.messages.send(name, False, job.userid)
+            self.parent.emit(job, name)
+
+    def promise(self, job: Job, name: str) -> None:
+        if name not in job.promised:
+            self._ledger.post(job, events.Promise(name))
+
+    def wait_for_end_of(self, jobs: Iterable[Job], running: Job) -> bool:
+        """Whether any of the jobs, perhaps through others, cannot start before that one ends."""
+        to_visit, seen = list(jobs), {running.id}
+        while to_visit:
+            for wait in self._waits.get(to_visit.pop().id, {}).values():
+                by_symbol = wait.source is self.symbols
+                if isinstance(wait.source, Throttles) or (
+                    by_symbol and wait.detail[0].condition.first
+                ):
+                    continue  # any one of several jobs would do
+                for other in wait.source.obstacle(wait).jobs:
+                    # A running job may yet emit a symbol, or have an event.
+                    if other is running and not (by_symbol or wait.source is self.by_event):
+                        return True
+                    if other.id not in seen:
+                        seen.add(other.id)
+                        to_visit.append(other)
+        return False
 
     def obstacles(self, job: Job) -> Iterator[Obstacle]:
         unwatched = self._limits.get(job.id, ())
@@ -211,7 +241,7 @@ class Workflows:
             return Wait(self._verdicts, job, description, source, detail)
 
         on_jobs = self.by_id, self.barriers, self.by_event
-        for source in (*on_jobs, self.symbols, self.messages, self.dags, self.plugins):
+        for source in (*on_jobs, self.symbols, self.messages, self.parent, self.dags, self.plugins):
             yield from (
                 wait(description, source, detail) for description, detail in source.waits(job)
             )
@@ -223,7 +253,7 @@ class Workflows:
     def _join(self, job: Job) -> None:
         if job.template.plan.singleton:
             self.singletons.begin()
-        for concern in (self.symbols, self.dags, self.singletons, self.throttles):
+        for concern in (self.symbols, self.parent, self.dags, self.singletons, self.throttles):
             concern.join(job)
 
     def _watch(self, job: Job, waits: Iterable[Wait]) -> None:
@@ -249,12 +279,12 @@ class Workflows:
     def ended(self, job: Job) -> None:
         self.by_id.ended(job)
         self.singletons.ended(job)
-        if job.bindings or job.template.has_dependencies:
+        if job.bindings or job.template.has_dependencies or job.promised:
             for wait in self._waits.pop(job.id, {}).values():
-                if wait.source is self.messages:
-                    self.messages.abandon(wait)
+                if isinstance(wait.source, Messages | Parent):
+                    wait.source.abandon(wait)
             self._limits.pop(job.id, None)
-            for concern in (self.symbols, self.dags, self.plugins, self.throttles):
+            for concern in (self.symbols, self.parent, self.dags, self.plugins, self.throttles):
                 concern.ended(job)
 
     def _as_seen_by(self, job: Job, cause: Tree) -> Tree:

@@ -87,6 +87,12 @@ class Emit(MainEvent, name="emit"):
     symbol: str
 
 
+class Promise(MainEvent, name="promise"):
+    """A job within this one is to make the symbol, so this one's success does not deliver it."""
+
+    symbol: str
+
+
 class RuleFired(MainEvent, name="rule"):
     rule: int
     action: str

@@ -48,6 +48,7 @@ class JobFold:
         "flags",
         "memo",
         "priority",
+        "promised",
         "state",
         "t_cleanup",
         "t_depend",
@@ -76,6 +77,7 @@ class JobFold:
         self.bindings: Tree | None = None  # what `submit` has beyond RFC 21's keys
         self.dependencies: dict[str, None] = _NONE  # an ordered set
         self.emitted: tuple[str, ...] = ()
+        self.promised: tuple[str, ...] = ()
         self.cause: Tree | None = None  # the job that took this one down
         self.exception: JobException | None = None  # the first of the most severe
         self.memo: Tree | None = None
@@ -164,6 +166,9 @@ class JobFold:
 
     def _emit(self, event: events.Emit) -> None:
         self.emitted += (event.symbol,)
+
+    def _promise(self, event: events.Promise) -> None:
+        self.promised += (event.symbol,)
 
     def _depend(self, event: events.Depend) -> None:
         # Logs from before RFC 21 had `validate` go straight here.
@@ -254,6 +259,7 @@ _OF_JOB: dict[type[events.MainEvent], Callable[[JobFold, Any], None]] = {
     events.Realloc: JobFold._alloc,
     events.Requeue: JobFold._requeue,
     events.Emit: JobFold._emit,
+    events.Promise: JobFold._promise,
     events.Finish: JobFold._finish,
     events.Clean: JobFold._clean,
     events.ExceptionRaised: JobFold._exception,

@@ -26,6 +26,7 @@ _AFTER = {
     "afterstart": ("after-start", "start"),
     "after": ("after-start", "start"),
 }
+_UP = "../"
 _SYMBOL_SCHEMES = ("string", "symbol", "file")
 STRUCTURAL_SCHEMES = (*_AFTER, *_SYMBOL_SCHEMES, "fluid", "dag", "event", "message", "singleton")
 
@@ -64,6 +65,15 @@ class OnMessage(NamedTuple):
     is_global: bool
 
 
+class InParent(NamedTuple):
+    """A dependency on a job, symbol or message of the enclosing instance."""
+
+    description: str
+    subject: str  # in words
+    dependency: Tree  # as it is written there
+    cwd: str | None
+
+
 class SymbolUse(NamedTuple):
     description: str
     name: str  # for a file, its URI
@@ -89,22 +99,41 @@ class Plan(NamedTuple):
     others: tuple[Tree, ...] = ()  # for the schemes that use the plug-in interface
     on_events: tuple[OnJob, ...] = ()
     messages: tuple[OnMessage, ...] = ()
+    in_parent: tuple[InParent, ...] = ()
+    for_parent: tuple[str, ...] = ()  # the symbols of the enclosing instance that it makes
+
+    @property
+    def reaches_parent(self) -> bool:
+        return bool(self.in_parent or self.for_parent)
+
+    @property
+    def made(self) -> list[str]:
+        return [*(use.name for use in self.symbols if use.produces), *self.for_parent]
 
     @property
     def made_files(self) -> list[str]:
-        made = (use.name for use in self.symbols if use.produces)
-        return [name.removeprefix("file://") for name in made if name.startswith("file://")]
+        return [name.removeprefix("file://") for name in self.made if name.startswith("file://")]
 
 
 def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
     on_jobs: list[tuple[OnJob, ...]] = []
     on_dags, symbols, others, singleton = [], [], [], False
     on_events, messages = list[OnJob](), []
+    in_parent, for_parent = list[InParent](), dict[str, None]()
     for dependency in dependencies:
         scheme = dependency["scheme"]
         try:
-            if scheme in _AFTER or scheme == "fluid":
+            if (scheme in _AFTER or scheme == "fluid") and _UP in dependency["value"]:
+                ids = dependency["value"].split(",")
+                in_parent += (_job_in_parent(dependency, i) for i in ids if i.startswith(_UP))
+                if own := [text for text in ids if not text.startswith(_UP)]:
+                    on_jobs.append(_on_jobs(dependency | {"value": ",".join(own)}))
+            elif scheme in _AFTER or scheme == "fluid":
                 on_jobs.append(_on_jobs(dependency))
+            elif scheme in (*_SYMBOL_SCHEMES, "message") and dependency.get("scope") == "parent":
+                name, wait = _name_in_parent(dependency, cwd)
+                in_parent += [wait] if wait else []
+                for_parent |= {} if wait else {name: None}
             elif scheme in _SYMBOL_SCHEMES:
                 symbols.append(_symbol_use(dependency, cwd))
             elif scheme == "dag":
@@ -114,9 +143,7 @@ def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
             elif scheme == "message":
                 messages.append(_on_message(dependency, cwd))
             elif scheme == "singleton":
-                check_dependency_keys(dependency, ())
-                if dependency["value"]:
-                    raise FormatError("it takes no value; the job's name is what counts")
+                _check_singleton(dependency)
                 singleton = True
             else:
                 others.append(dependency)
@@ -131,6 +158,8 @@ def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:
         others=tuple(others),
         on_events=tuple(on_events),
         messages=tuple(messages),
+        in_parent=tuple(in_parent),
+        for_parent=tuple(for_parent),
     )
 
 
@@ -195,19 +224,50 @@ def _read_ids(ids: str, label: str, suffix: str, condition: Condition) -> tuple[
     return tuple(OnJob(label, suffix, JobID(text), condition) for text in ids.split(","))
 
 
+def _job_in_parent(dependency: Tree, path: str) -> InParent:
+    there = dependency | {"value": path.removeprefix(_UP)}
+    if _UP in there["value"]:
+        raise FormatError("only the nearest enclosing instance can be named, as in ../f2oLkTLb")
+    ((label, suffix, job, _),) = _on_jobs(there)
+    return InParent(f"{label}={_UP}{job}{suffix}", f"the job {job}", there, None)
+
+
+def _name_in_parent(dependency: Tree, cwd: str | None) -> tuple[str, InParent | None]:
+    """The name of a symbol or message, and the wait for it unless the job is its producer."""
+    there = {key: value for key, value in dependency.items() if key != "scope"}
+    if dependency["scheme"] == "message":
+        (description, name, _), noun = _on_message(there, cwd), "message"
+    else:
+        (description, name, _, kind, _), noun = _symbol_use(there, cwd), "symbol"
+        if kind == "inout":
+            raise FormatError("give --updates to the batch job, and --needs and --makes within it")
+        if kind == "out":
+            return name, None
+    description += ("&" if _query(there, ("type",)) else "?") + "scope=parent"
+    return name, InParent(description, f"the {noun} {name}", there, cwd)
+
+
 def _on_events(dependency: Tree) -> tuple[OnJob, ...]:
     check_dependency_keys(dependency, ("name",))
     name = dependency.get("name")
     if not (dependency["value"] and name and isinstance(name, str)):
         raise FormatError("it needs a job id and an event's name, as in event:f2oLkTLb?name=grow")
+    if _UP in dependency["value"]:
+        raise FormatError("it cannot name a job of the enclosing instance; wait for a message")
     return _read_ids.__wrapped__(dependency["value"], "event", f"?name={name}", Condition(name))
 
 
 def _on_message(dependency: Tree, cwd: str | None) -> OnMessage:
     check_dependency_keys(dependency, ("scope",))
     name = symbol_name(checked_name(dependency["value"], "the message's"), cwd)
-    is_global = _choice(dependency, "scope", "user", "global") == "global"
+    is_global = _choice(dependency, "scope", "user", "global", "parent") == "global"
     return OnMessage(f"message={name}{'?scope=global' if is_global else ''}", name, is_global)
+
+
+def _check_singleton(dependency: Tree) -> None:
+    check_dependency_keys(dependency, ())
+    if dependency["value"]:
+        raise FormatError("it takes no value; the job's name is what counts")
 
 
 def _on_dag(dependency: Tree) -> OnDag:
@@ -222,7 +282,7 @@ def _symbol_use(dependency: Tree, cwd: str | None) -> SymbolUse:
     check_dependency_keys(dependency, ("type", "scope", *judging))
     prefix = "file:" if dependency["scheme"] == "file" else ""
     name = symbol_name(prefix + dependency["value"], cwd)
-    is_global = _choice(dependency, "scope", "user", "global") == "global"
+    is_global = _choice(dependency, "scope", "user", "global", "parent") == "global"
     verb = {"in": "needs", "out": "makes", "inout": "updates"}[kind]
     query = _query(dependency, ("type",) if is_global else ("type", "scope"))
     return SymbolUse(f"{verb}={name}{query}", name, is_global, kind, _condition(dependency))

@@ -48,6 +48,11 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     checked = [
         _read(engine, document, warnings, call.client.userid) for document, _ in request.templates
     ]
+    if not context.ownership.settings.nest and any(t.plan.reaches_parent for t in checked):
+        raise RefusedError(
+            "scope=parent and ../ID work only inside a batch or alloc job; no instance encloses "
+            "this one"
+        )
     submitter = engine.core.jobs.get(request.submitter or 0)
     admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner, submitter)
     of_jobs = [checked[index] for index, _, _ in request.jobs]

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 
 from headrace.core.job import Job
 from headrace.core.workflow.records import SymbolRecord
-from headrace.core.workflow.symbols import scope_of
-from headrace.core.workflow.waits import cause_of, outcome_of
+from headrace.core.workflow.symbols import delivery_of, scope_of
+from headrace.core.workflow.waits import cause_of
 from headrace.formats import fastjson
 from headrace.formats.text import storable
 from headrace.model.job.fates import GOOD_FATES, fate_of
@@ -106,11 +106,8 @@ class WorkflowReplay:
         due = generation == symbol.generation or scope.startswith("dag") or ended_by_repair
         if replaced or not due:
             return
-        if use.name in job.emitted:
-            cause = {"upstream": job.id, "id": job.id, "name": job.name, "result": "COMPLETED"}
-            records.add_outcome(symbol.id, generation, 0, cause | {"end": f"emitted {use.name}"})
-        elif job.result:
-            records.add_outcome(symbol.id, generation, outcome_of(job), cause_of(job))
+        if job.result or use.name in job.emitted:
+            records.add_outcome(symbol.id, generation, *delivery_of(job, use.name))
 
 
 def _read_counts(body: bytes) -> Counter[str] | None:
