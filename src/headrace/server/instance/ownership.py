@@ -97,9 +97,13 @@ class Ownership:
         )
         self.uri = URI_SCHEME + socket_path(self.runtime_dir)
         self._hold_runtime_dir()
+        # The link is never missing, or a client with only the URI would give up just then.
+        link = state_link(self.runtime_dir)
         for name in os.listdir(self.runtime_dir):
-            os.unlink(os.path.join(self.runtime_dir, name))
-        os.symlink(state.path, state_link(self.runtime_dir))
+            if (path := os.path.join(self.runtime_dir, name)) != link:
+                os.unlink(path)
+        os.symlink(state.path, link + ".new")
+        os.replace(link + ".new", link)
         # Closing any other kind of descriptor would release SQLite's lock.
         self._database_fd = os.open(state.database, os.O_PATH)
 
