@@ -46,6 +46,7 @@ COMMANDS: dict[str, Any] = {
         "resources": "show what a job holds, or held",
         "taskmap": "print which node each task was started on",
         "submit": "queue a jobspec file",
+        "list": "list jobs as a JSON object a line",
         "id": "convert job ids between encodings",
         "last": "print the ids of your latest jobs",
         "kill": "send a signal to running jobs",

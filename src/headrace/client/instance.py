@@ -122,7 +122,12 @@ class Instance:
 
         By default these are the caller's active jobs. A `limit` of None or 0 lists them all.
         """
-        return listing.up_to(limit, "jobs", lambda n: list(self.iter_jobs(limit=n, **wanted)))
+        cuts: list[bool] = []
+        pages = listing.list_pages(self._pool, limit or None, wanted, lambda: cuts.append(True))
+        jobs = list(chain.from_iterable(pages))
+        if cuts:
+            listing.warn_if_cut_unasked(limit, "jobs")
+        return jobs
 
     def iter_jobs(
         self, *, limit: int | None = None, **wanted: Unpack[JobFilter]
@@ -290,7 +295,10 @@ class Instance:
 
     def dags(self, limit: int | None = listing.DEFAULT_LIMIT) -> list[DagStatus]:
         """The caller's DAGs, the newest first, without their root causes."""
-        return listing.up_to(limit, "DAGs", lambda n: list_dags(self._pool, n))
+        dags = list_dags(self._pool, limit and limit + 1)
+        if limit and len(dags) > limit:
+            listing.warn_if_cut_unasked(limit, "DAGs")
+        return dags[:limit]
 
     def clear_symbol(self, symbol: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Forgets what became of its producers, so that a past failure fails no later consumer."""

@@ -4,7 +4,7 @@ import os
 import pwd
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
@@ -19,9 +19,6 @@ Row = list[Any]
 _PAGE_ROWS = 1000
 _RESULT = ROW_FIELDS.index("result")
 _CAPS = {"pending": "max_pending", "running": "max_running", "inactive": "max_inactive"}
-
-
-_Item = TypeVar("_Item")
 
 
 class _Default(int):
@@ -46,49 +43,68 @@ class JobFilter(TypedDict, total=False):
     ids: Iterable[int | str] | None
     constraint: Mapping[str, Any] | None  # RFC 31, with the operators of RFC 43
     max_pending: int | None
-    max_running: int | None
+    max_running: int | Literal["all"] | None  # with "all", they do not count against the limit
     max_inactive: int | None
 
 
-def up_to(limit: int | None, noun: str, read: Callable[[int | None], list[_Item]]) -> list[_Item]:
-    """Warns if the default limit cuts the list."""
-    if not isinstance(limit, _Default):
-        return read(limit)
-    if len(items := read(limit + 1)) > limit:
+def warn_if_cut_unasked(limit: int | None, noun: str) -> None:
+    if isinstance(limit, _Default):
         text = f"the list was cut at {limit} {noun}; limit=None lists them all"
         warnings.warn(text, stacklevel=3)
-    return items[:limit]
 
 
-def list_rows(pool: ConnectionPool, limit: int | None, wanted: JobFilter) -> Iterator[list[Row]]:
-    """Pages of rows. There is always one, though it may be empty."""
+def list_rows(
+    pool: ConnectionPool,
+    limit: int | None,
+    wanted: JobFilter,
+    on_cut: Callable[[], object] | None = None,
+) -> Iterator[list[Row]]:
+    """Pages of rows. There is always one, though it may be empty.
+
+    `on_cut` is called after the last page if the limit has left jobs out.
+    """
     constraint = constraint_of(wanted, lambda: _caller(pool))
-    caps = {phase: _cap(key, wanted.get(key)) for phase, key in _CAPS.items()}
+    caps: dict[str, Any] = {phase: wanted.get(key) for phase, key in _CAPS.items()}
+    for phase, key in _CAPS.items():
+        _cap(key, None if (phase, caps[phase]) == ("running", "all") else caps[phase])
     lists = (
         [(constraint, None)]
         if set(caps.values()) == {None}
         else [({"and": [constraint, {"states": [phase]}]}, cap) for phase, cap in caps.items()]
     )
     left, page = _cap("limit", limit), list[Row]()
+    was_cut = False
     active: set[int] = set()  # a job may move on to a later list while we read
     for part, cap in lists:
-        for row in _rows(pool, part, min((n for n in (cap, left) if n is not None), default=None)):
+        is_limited = left is not None and cap != "all"
+        # One job more than is wanted shows whether the list was cut short.
+        room = (left or 0) + bool(on_cut) if is_limited else None
+        most = min((n for n in (cap, room) if isinstance(n, int)), default=None)
+        for row in _rows(pool, part, most):
             if row[0] in active:
                 continue
+            if is_limited and not left:
+                was_cut = True
+                break
             if row[_RESULT] is None:
                 active.add(row[0])
             if len(page) == _PAGE_ROWS:
                 yield page
                 page = []
             page.append(row)
-            left = left and left - 1
+            left = left and left - is_limited
     yield page
+    if on_cut and was_cut:
+        on_cut()
 
 
 def list_pages(
-    pool: ConnectionPool, limit: int | None, wanted: JobFilter
+    pool: ConnectionPool,
+    limit: int | None,
+    wanted: JobFilter,
+    on_cut: Callable[[], object] | None = None,
 ) -> Iterator[list[JobInfo]]:
-    return (list(map(info_from_row, page)) for page in list_rows(pool, limit, wanted))
+    return (list(map(info_from_row, page)) for page in list_rows(pool, limit, wanted, on_cut))
 
 
 def constraint_of(wanted: JobFilter, caller: Callable[[], int] = os.geteuid) -> Tree:
@@ -161,8 +177,8 @@ def _caller(pool: ConnectionPool) -> int:
         return connection.greeting.get("userid", userid) if connection.open() else userid
 
 
-def _cap(name: str, value: object) -> int | None:
-    if value is not None and (type(value) is not int or value < 0):
+def _cap(name: str, value: int | None) -> int | None:
+    if value is not None and (type(value) not in (int, _Default) or value < 0):
         raise FormatError(f"{name} must be a number of 0 or more, not {value!r}")
     return value
 

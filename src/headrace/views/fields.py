@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -180,7 +180,14 @@ JSON_KEYS = (
 )
 
 
-def job_as_json(job: JobInfo) -> dict[str, Any]:
+def checked_json_keys(keys: Sequence[str]) -> list[str]:
+    """For `job_as_json`, to which none means all."""
+    if unknown := set(keys) - {*JSON_KEYS, "all"}:
+        raise FormatError(f"there is no attribute {min(unknown)!r}; known: {', '.join(JSON_KEYS)}")
+    return [] if "all" in keys else list(keys)
+
+
+def job_as_json(job: JobInfo, keys: Sequence[str] = ()) -> dict[str, Any]:
     """What a job does not have is left out. `jobid` is the id as text, safe in any JSON reader."""
     values = {name: getattr(job, name) for name in _COPIED}
     exception = job.exception._asdict() if job.exception else {}
@@ -193,7 +200,8 @@ def job_as_json(job: JobInfo) -> dict[str, Any]:
         "annotations": job.annotations,
         "exception": {"occurred": bool(exception), **exception},
     }
-    return {name: value for name, value in values.items() if value is not None}
+    chosen = ("id", "jobid", *keys) if keys else values
+    return {name: values[name] for name in chosen if values.get(name) is not None}
 
 
 def compact(value: object) -> str:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from headrace.cli.arguments.caps import add_cap_flags, capped_pages
 from headrace.cli.arguments.selection import add_filter_flags, filter_from
 from headrace.cli.console import (
     Args,
@@ -32,11 +33,10 @@ from headrace.client import listing
 from headrace.client.history import stats_from
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
-from headrace.errors import FormatError, UnknownJobError
-from headrace.formats.text import plural
+from headrace.errors import UnknownJobError
 from headrace.model.job.info import JobInfo
 from headrace.protocol import requests
-from headrace.views.fields import FIELDS, JSON_KEYS, job_as_json
+from headrace.views.fields import FIELDS, checked_json_keys, job_as_json
 from headrace.views.ids import shown
 
 
@@ -44,10 +44,7 @@ def configure(parser: Parser) -> None:
     add = parser.add_argument
     add("ids", nargs="*", metavar="ID", help="list just these jobs")
     add_filter_flags(parser)
-    text = "list at most N jobs (default: 1000), or with 0 all of them"
-    add("-c", "--count", type=count, default=1000, metavar="N", help=text)
-    for phase in ("pending", "running", "inactive"):
-        add(f"--max-{phase}", type=count, metavar="N", help=f"list at most N {phase} jobs")
+    add_cap_flags(parser)
     add("-o", "--format", help="a format string, or the name of a format; `help` lists the names")
     add("--sort", metavar="[-]KEY,...", help="sort by these fields")
     text = "cut lines to N columns, or with 0 to the terminal's width"
@@ -79,10 +76,8 @@ def run(args: Args) -> int:
         name = args.format.removeprefix("get-config=")
         print(f"[formats.{name}]\nformat = {json.dumps(format_string(name), ensure_ascii=False)}")
         return 0
-    attributes = comma_list(args.attrs)
-    if unknown := set(attributes) - {*JSON_KEYS, "all"}:
-        raise FormatError(f"there is no attribute {min(unknown)!r}; known: {', '.join(JSON_KEYS)}")
-    if (args.json or attributes) and (args.stats or args.stats_only):
+    attributes = checked_json_keys(comma_list(args.attrs))
+    if (args.json or args.attrs) and (args.stats or args.stats_only):
         raise UsageError("--stats has no JSON form here; `headrace job stats` prints JSON")
     pool = ConnectionPool(Address())
     _table(args, pool)  # a bad format is refused before a manager is started
@@ -92,7 +87,7 @@ def run(args: Args) -> int:
             return idle
     missing: list[int] = []
     pages = _by_id(pool, args.ids, missing) if args.ids else _by_filter(pool, args)
-    _print(args, pool, pages, [] if "all" in attributes else attributes, "")
+    _print(args, pool, pages, attributes, "")
     for job_id in missing:
         complain(f"{shown(job_id)}: {UnknownJobError()}")
     return bool(missing)
@@ -143,9 +138,7 @@ def _as_json(
     path: str,
 ) -> Iterator[dict[str, Any]]:
     for job in (job for page in pages for job in page):
-        values = job_as_json(job)
-        if attributes:
-            values = {key: values[key] for key in ("id", "jobid", *attributes) if key in values}
+        values = job_as_json(job, attributes)
         if holds_instance(job):
             for inner, inner_path in _within(args, pool, job, path):
                 values["jobs"] = list(
@@ -186,16 +179,7 @@ def _by_filter(
     wanted = filter_from(args)
     if holder and holder.result and not wanted["states"]:  # no job within it can be active
         wanted["states"] = ["inactive"]
-    wanted["max_pending"], wanted["max_running"] = args.max_pending, args.max_running
-    wanted["max_inactive"] = args.max_inactive
-    listed = 0
-    # Ask for one job more than is wanted, to learn whether the list was cut short.
-    for page in listing.list_pages(pool, args.count + 1 if args.count else None, wanted):
-        yield page[: args.count - listed] if args.count else page
-        listed += len(page)
-    if args.count and listed > args.count:
-        sys.stdout.flush()
-        complain(f"the list was cut at {plural(args.count, 'job')}; --count=0 lists them all")
+    return capped_pages(pool, args, wanted)
 
 
 def _print_json(objects: Iterable[dict[str, Any]], single: bool) -> None:
