@@ -56,7 +56,6 @@ from headrace.model.orders import Launch, Order, PrefetchedLaunch, Recall, RunSc
 from headrace.model.resources.amount import Claim, counts_of
 from headrace.model.resources.gpus import total
 from headrace.model.resources.rset import ResourceSet
-from headrace.model.resources.shape import Shape
 from headrace.sched.interface import Grant
 from headrace.sched.policies import BUILT_IN
 from headrace.sched.scheduler import Scheduler
@@ -100,7 +99,9 @@ class Core:
         self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, bounds)
         self._terms = TermKeeper(ledger, resizing, execution.release)
         interval = seconds_in(config.scheduler.resize_interval)
-        self._sharing = Sharing(ledger, allocation, queues, resizing, interval)
+        self._sharing = Sharing(
+            ledger, allocation, queues, registry, resizing, self.running_jobs, interval
+        )
         self._joining = Joining(ledger, lifecycle, allocation, queues, registry, resizing, interval)
         self._ends = ends = AllocationEnds(ledger, lifecycle, registry)
         self.deadlines = Deadlines(ledger, lifecycle)
@@ -254,17 +255,17 @@ class Core:
         self._scheduler_has_more = self.scheduling and has_news
 
     def _take_answers(self, answers: Iterable[tuple[Job, Grant | str]]) -> None:
-        starting: dict[Job, tuple[Shape, ResourceSet]] = {}
+        starting: dict[Job, ResourceSet] = {}
         denied = []
         for job, answer in answers:
             if isinstance(answer, str):
                 denied.append((job, never_fits(answer, self.queues.of(job))))
             elif job.template.elasticity.malleable and not job.running:
-                starting[job] = job.template.shape, answer.resources
+                starting[job] = answer.resources
             else:
                 self._take_grant(job, answer)
         for job, resources in self._sharing.rebalance(starting).items():
-            minimum = [[n.rank, *counts_of(n.amount)] for n in starting[job][1].nodes]
+            minimum = [[n.rank, *counts_of(n.amount)] for n in starting[job].nodes]
             self._execution.launch(job, resources, minimum=minimum)
         for job, reason in denied:  # last, since the end of one job may bring down others
             self._deny(job, reason)

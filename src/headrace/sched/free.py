@@ -149,6 +149,9 @@ class FreeResources:
     def holds(self, claim: Claim) -> bool:
         return all(covers(self[place], amount) for place, amount in claim.items())
 
+    def cores_on(self, nodes: int) -> int:
+        return sum(_cores_in(n) * (those & nodes).bit_count() for n, those in self.classes.items())
+
     def open_nodes(self) -> int:
         """Those with a free core."""
         return sum(self.classes.values())

@@ -4,7 +4,9 @@ The plan counts a loan as free, so it can start a request on resources that are 
 are then set aside for that request, which waits until the borrowers have given back enough.
 """
 
-from headrace.model.resources.amount import NOTHING, Claim, add_to, is_overdrawn, surplus
+from collections.abc import Callable
+
+from headrace.model.resources.amount import CORES, NOTHING, Claim, add_to, is_overdrawn, surplus
 from headrace.sched.free import FreeResources
 
 
@@ -12,6 +14,11 @@ class Loans:
     def __init__(self, planned: FreeResources) -> None:
         self._planned = planned
         self.by_grant: dict[int, Claim] = {}
+        self._first_to_call_in: Callable[[int, int], Claim] = lambda cores, nodes: {}
+
+    def order_calls_by(self, first_to_call_in: Callable[[int, int], Claim]) -> None:
+        """It tells which loans to call in for so many cores on some nodes, if any would do."""
+        self._first_to_call_in = first_to_call_in
 
     def spare(self) -> FreeResources:
         """What is neither held nor promised. A negative amount has to be reclaimed."""
@@ -22,7 +29,20 @@ class Loans:
 
     def without(self, window: FreeResources) -> FreeResources:
         """The part of `window` that can be used without reclaiming anything."""
-        spare, free = self.spare(), window.copy()
+        return self._within(window, self.spare())
+
+    def with_fairest(self, window: FreeResources, claim: Claim, nodes: int) -> FreeResources:
+        """`without`, but with the loans that should go first for as many cores as `claim` has."""
+        spare = self.spare()
+        cores = sum(CORES.count(n) for place, n in claim.items() if isinstance(place, int))
+        cores -= self._within(window, spare).cores_on(nodes)
+        places = {p for loan in self.by_grant.values() for p in loan if isinstance(p, int)}
+        cores += sum(CORES.count(surplus(-spare[place])) for place in places)  # owed to others
+        spare.add(self._first_to_call_in(cores, nodes))
+        return self._within(window, spare)
+
+    def _within(self, window: FreeResources, spare: FreeResources) -> FreeResources:
+        free = window.copy()
         places = {place for claim in self.by_grant.values() for place in claim}
         free.add({place: surplus(free[place] - spare[place]) for place in places}, -1)
         return free

@@ -16,7 +16,7 @@ from operator import or_
 
 from headrace.model.resources.amount import NOTHING, Claim, greater, is_overdrawn, surplus
 from headrace.model.resources.shape import Shape
-from headrace.sched.fitting import Fit
+from headrace.sched.fitting import Fit, FreeSockets
 from headrace.sched.free import FreeResources
 from headrace.sched.interface import ResourceRequest
 from headrace.sched.inventory import Inventory
@@ -208,13 +208,21 @@ class Plan:
             return None
         # Nodes that are reserved for later go first, which saves the others for longer jobs.
         prefer = reduce(or_, (hold.nodes for hold in self.timeline.reserved.values()), 0)
-        found = None
-        if self.loans.by_grant:  # a job shrinks only for a request that could not start otherwise
-            found = self._fit(self.loans.without(free), shape, nodes, self._free_sockets, prefer)
-        wanted = shape.smallest if self.loans.by_grant else shape
-        if not (found := found or self._fit(free, wanted, nodes, self._free_sockets, prefer)):
+        fit = self._fit_among_loans if self.loans.by_grant else self._fit
+        if not (found := fit(free, shape, nodes, self._free_sockets, prefer)):
             misfits[shape] = nodes
         return found
+
+    def _fit_among_loans(
+        self, free: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets, prefer: int
+    ) -> Fit | None:
+        """A job shrinks only for a request that could not start otherwise."""
+        if not (anyhow := self._fit(free, shape.smallest, nodes, sockets, prefer)):
+            return None
+        if found := self._fit(self.loans.without(free), shape, nodes, sockets, prefer):
+            return found
+        fairest = self.loans.with_fairest(free, anyhow.claim, nodes)
+        return self._fit(fairest, shape.smallest, nodes, sockets, prefer) or anyhow
 
     def _improve(self, request: ResourceRequest, reservation: _Reservation) -> None:
         old = reservation.hold

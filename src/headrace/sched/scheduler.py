@@ -101,6 +101,7 @@ class Scheduler:
         self.shortage, self.fullest_fit = what_if.shortage, what_if.fullest_fit
         self.room_to_move, self.frees_needed = what_if.room_to_move, what_if.frees_needed
         self.fits_now, self.free_units = what_if.fits_now, what_if.free_units
+        self.fit_in, self.order_calls_by = what_if.fit_in, self._loans.order_calls_by
 
     # Commands
 
@@ -214,19 +215,12 @@ class Scheduler:
         self._plan.adjust(grant_id, {place: n for place, n in claim.items() if n}, 1)
 
     def lend(
-        self,
-        grant_id: int,
-        shape: Shape,
-        spare: FreeResources,
-        nodes: int,
-        span: tuple[float, float],
+        self, grant_id: int, shape: Shape, spare: FreeResources, nodes: int
     ) -> ResourceSet | None:
-        """Adds a loan to a grant, and takes it out of `spare`. `span` is a start and a duration."""
-        nodes &= self._inventory.usable(shape, *span)
+        """Adds a loan to a grant, out of `spare` on these nodes."""
         shape = replace(shape, pools=())
         if not (found := self._topology.fit(spare, shape, nodes, self._pool.free_sockets)):
             return None
-        spare.add(found.claim, -1)
         self._loans.lend(grant_id, found.claim)
         return self._pool.pick(shape, found)
 
@@ -329,11 +323,12 @@ class Scheduler:
     def is_awaiting_loans(self, request_id: int) -> bool:
         return request_id in self._awaited
 
+    def awaited_claims(self) -> dict[int, Claim]:
+        return {key: start.found.claim for key, start in self._awaited.items()}
+
     def awaited_places(self) -> list[Place]:
         """Where started requests wait for loans to be repaid."""
-        return list(
-            {place: None for start in self._awaited.values() for place in start.found.claim}
-        )
+        return list({place: None for claim in self.awaited_claims().values() for place in claim})
 
     def loan_of(self, grant_id: int) -> Claim:
         return self._loans.by_grant.get(grant_id, {})

@@ -8,6 +8,8 @@ from itertools import chain
 from headrace.model.resources.amount import KINDS, NOTHING, UNITS, Claim, surplus
 from headrace.model.resources.grouping import Grouping
 from headrace.model.resources.shape import Shape
+from headrace.sched.fitting import Fit
+from headrace.sched.free import FreeResources
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
 from headrace.sched.pool import Pool
@@ -73,6 +75,9 @@ class WhatIf:
         if any(units > self.free_units(name) for name, units in shape.pools):
             return False
         return bool(self._topology.fits(self._plan.free, shape, nodes, self._pool.free_sockets))
+
+    def fit_in(self, free: FreeResources, shape: Shape, nodes: int, prefer: int) -> Fit | None:
+        return self._topology.fit(free, shape, nodes, self._pool.free_sockets, prefer)
 
     def free_units(self, pool: str) -> int:
         return UNITS.count(self._plan.free[pool])

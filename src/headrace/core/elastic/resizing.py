@@ -236,7 +236,7 @@ class Resizing:
         for job in list(self._to_shed.values()):
             if job.state is not RUN or not job.current.scripts.in_prolog:
                 del self._to_shed[job.id]
-                if _goes_on(job):
+                if goes_on(job):
                     shards = job.current.shards.values()
                     failed = {shard.share.rank for shard in shards if shard.prolog_failed}
                     self._shed(job, failed, "failed prolog")
@@ -254,7 +254,7 @@ class Resizing:
     def absorb_loss(self, job: Job, rank: int) -> bool:
         """Shrinks by a lost node, and returns True, if the job can go on without it."""
         attempt = job.current
-        if not _goes_on(job):
+        if not goes_on(job):
             return False
         if all(shard.leaving for shard in attempt.shards_on(rank)):
             return True
@@ -267,7 +267,7 @@ class Resizing:
         """Returns True if the job will go on without the node, which is a loan or a growth."""
         attempt, template = job.current, job.template
         is_loan = attempt.minimum and attempt.rank_of(shard) not in _ranks_of_minimum(job)
-        if not (_goes_on(job) and (is_loan or shard < 0)):
+        if not (goes_on(job) and (is_loan or shard < 0)):
             return False
         if attempt.started_count or template.starts_tasks or template.elasticity.mode == "restart":
             self._to_shed[job.id] = job
@@ -348,7 +348,7 @@ class Resizing:
             raise RefusedError(f"{plural(size, _noun(job))} is not among the job's allowed sizes")
 
 
-def _goes_on(job: Job) -> bool:
+def goes_on(job: Job) -> bool:
     """Whether it runs, or is only being restarted at another size."""
     if job.state is not RUN or not (failure := job.current.outcome.failure):
         return job.state is RUN

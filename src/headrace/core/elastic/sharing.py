@@ -1,51 +1,32 @@
 """The manager's policy for malleable jobs.
 
 The scheduler plans with each at its minimum, and whatever else it holds is a loan. After each run
-of the scheduler, `rebalance` first shrinks jobs by just what started requests and imminent
-reservations are owed (`_reclaim`). Then, unless a request is still waiting for that, it shares out
-the spare cores by weight (`_share`), but not to a job that was resized within the resize interval.
+of the scheduler, `rebalance` has `division.py` work out what each job should hold, and resizes it
+towards that. What started requests and imminent reservations are owed is called in at once, as is
+what lies on a drained node. Any other resize waits until things have settled, and until the job's
+resize interval has passed.
 """
 
-import heapq
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from headrace.core.elastic.resizing import MANAGER, Resizing
-from headrace.core.elastic.sizes import Unit, growth_shape, units_of
+from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
+from headrace.core.elastic.division import Division, first_to_call_in
+from headrace.core.elastic.resizing import MANAGER, Resizing, goes_on
+from headrace.core.elastic.settling import Settling
+from headrace.core.elastic.sizes import claim_of, growth_shape, units_of
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
+from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.formats.count import Count
 from headrace.model.job.attempt import Attempt
 from headrace.model.jobspec.elasticity import WANTED_NODES
-from headrace.model.resources.amount import (
-    CORES,
-    Amount,
-    Claim,
-    Place,
-    is_overdrawn,
-    lesser,
-    surplus,
-)
+from headrace.model.resources.amount import CORES, Claim, add_to, is_overdrawn, surplus
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 from headrace.sched.free import FreeResources
-
-
-@dataclass(slots=True)
-class _Taker:
-    """A job that may be given more. Sizes count its outermost resource."""
-
-    job: Job
-    shape: Shape  # as its queue confines it
-    size: int
-    most: int
-    start: ResourceSet | None  # if it is only about to start
-    target: int = 0
-
-    def step_from(self, size: int) -> int | None:
-        return self.shape.parts[0].size.next_after(size, self.most)
 
 
 class Sharing:
@@ -54,16 +35,21 @@ class Sharing:
         ledger: Ledger,
         allocation: Allocation,
         queues: Queues,
+        registry: NodeRegistry,
         resizing: Resizing,
+        running_jobs: Callable[[], Iterable[Job]],
         interval: float,
     ) -> None:
         self._ledger = ledger
         self._allocation = allocation
         self._scheduler = allocation.scheduler
         self._queues = queues
+        self._drains = registry.drains
         self._resizing = resizing
         self._interval = interval
+        self._settling = Settling(ledger, running_jobs, interval)
         self._jobs: dict[int, Job] = {}
+        self._scheduler.order_calls_by(self._first_to_call_in)
 
     def adopt(self, job: Job) -> None:
         if job.template.elasticity.malleable:
@@ -73,27 +59,40 @@ class Sharing:
     def forget(self, job: Job) -> None:
         self._jobs.pop(job.id, None)
 
-    def rebalance(self, starting: dict[Job, tuple[Shape, ResourceSet]]) -> dict[Job, ResourceSet]:
+    def rebalance(self, starting: dict[Job, ResourceSet]) -> dict[Job, ResourceSet]:
         """`starting` has the minimum of each job that is about to start. Returns all they get."""
         if not (self._jobs or starting):
             return {}
-        self._jobs = {
-            key: job
-            for key, job in self._jobs.items()
-            if job.running and job.current.holds_resources
-        }
-        spare = self._scheduler.spare()
-        takers = [self._taker(job, *start) for job, start in starting.items()]
+        self._jobs = {job.id: job for job in self._holders()}
+        spare, up = self._scheduler.spare(), self._scheduler.nodes_up()
         soon = self._reserved_soon([*self._jobs.values(), *starting])
         for claim in soon:
             spare.add(claim, -1)
-        awaited = self._scheduler.awaited_places()
-        if owed := [*awaited, *(p for claim in soon for p in claim)]:
-            self._reclaim(spare.copy(), owed)
-        if spare.cores > 0 and not awaited:
-            growing = filter(self._may_grow, self._jobs.values())
-            self._share(takers + [self._taker(job, job.shape) for job in growing], spare)
-        return {taker.job: taker.start for taker in takers if taker.start}
+        self._settling.note_spare(spare.cores_on(up))
+        (later := spare.copy()).add(self._coming_back())
+        promised = [*self._scheduler.awaited_places(), *(p for claim in soon for p in claim)]
+        owed = [place for place in promised if is_overdrawn(later[place])]
+        is_settled = self._settling.is_over()
+        if not (is_settled or starting or owed or self._lends_drained_nodes()):
+            return {}
+        running = [self._borrower(job) for job in self._jobs.values() if goes_on(job)]
+        new = [self._newcomer(job, start.claim) for job, start in starting.items()]
+        awaited = [
+            self._newcomer(job, claim)
+            for job, claim in self._allocation.awaited()
+            if job.template.elasticity.malleable and not job.running
+        ]
+        division = Division(self._allocation, [*new, *awaited, *running], later, self._ledger.now)
+        division.call_in(owed, self._drains)
+        division.even_out()
+        whole = {each.job: self._start(each, starting[each.job], spare) for each in new}
+        for each in running:
+            self._resize(each, spare, may_grow=is_settled)
+        self._settling.note_spare(spare.cores_on(up))
+        return whole
+
+    def _holders(self) -> list[Job]:
+        return [job for job in self._jobs.values() if job.running and job.current.holds_resources]
 
     def _reserved_soon(self, borrowers: list[Job]) -> list[Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""
@@ -106,124 +105,104 @@ class Sharing:
                 self._ledger.timers.wake_by(due, self._ledger.now)
         return claims
 
-    def _taker(self, job: Job, shape: Shape, start: ResourceSet | None = None) -> _Taker:
-        shape = self._queues.shape_in(shape, self._queues.of(job).name)
-        allowed = shape.parts[0].size
-        most = allowed.maximum
-        if job.template.nests:
-            most = 0 if start else min(most, int(job.current.metrics.get(WANTED_NODES, 0)))
-        return _Taker(job, shape, allowed.minimum if start else len(units_of(job)), most, start)
+    def _coming_back(self) -> Claim:
+        """The loans that need not be called in, because a shrink or an end is under way."""
+        claim: Claim = {}
+        for job in self._holders():
+            if not goes_on(job) or (job.current.tasks_gone and not job.stop_reason):
+                add_to(claim, self._allocation.loan_of(job))
+            elif job.current.resizing.shrinking:
+                add_to(claim, ResourceSet(job.current.shares_of(job.current.leaving)).claim)
+        return claim
 
-    def _may_grow(self, job: Job) -> bool:
+    def _lends_drained_nodes(self) -> bool:
+        loans = map(self._allocation.loan_of, self._jobs.values() if self._drains else ())
+        return any(not self._drains.keys().isdisjoint(loan) for loan in loans)
+
+    def _first_to_call_in(self, cores: int, nodes: int) -> Claim:
+        claim = self._coming_back()
+        cores -= sum(CORES.count(n) for p, n in claim.items() if isinstance(p, int))
+        borrowers = [self._borrower(job) for job in self._holders() if goes_on(job)]
+        add_to(claim, first_to_call_in(borrowers, cores, nodes))
+        return claim
+
+    def _borrower(self, job: Job) -> Borrower:
         attempt = job.current
-        if attempt.resizing.request or not self._resizing.is_steady(job):
+        loan = self._allocation.loan_of(job) if self._resizing.is_steady(job) else {}
+        until = attempt.limit.expiration if job.duration else 0
+        borrower = Borrower(job, self._confined(job, job.shape), units_of(job), loan, until)
+        if not self._wants_more(job):
+            borrower.most = 0
+        elif job.template.nests:
+            borrower.most = min(borrower.most, int(attempt.metrics.get(WANTED_NODES, 0)))
+        return borrower
+
+    def _newcomer(self, job: Job, minimum: Claim) -> Borrower:
+        shape, until = self._confined(job, job.template.shape), self._ledger.now + job.duration
+        units = units_in(minimum, shape)
+        borrower = Borrower(job, shape, units, {}, until if job.duration else 0)
+        # Task 0 goes to the lowest rank, so that has to be part of the minimum.
+        borrower.lowest_rank = min(unit.rank for unit in units)
+        keeps = job.template.elasticity.reclaimable_after and self._scheduler.timed_reservations()
+        if job.template.nests or keeps:
+            borrower.most = 0
+        return borrower
+
+    def _confined(self, job: Job, shape: Shape) -> Shape:
+        return self._queues.shape_in(shape, self._queues.of(job).name)
+
+    def _wants_more(self, job: Job) -> bool:
+        attempt = job.current
+        if attempt.resizing.growing or attempt.suspension:
             return False
-        if job.template.starts_tasks and attempt.some_exited:  # its workers are running out of work
-            return False
-        if job.template.elasticity.reclaimable_after and self._allocation.best():
-            return False
-        ready = attempt.resizing.changed_at + (
-            self._interval if attempt.resizing.count or not job.template.nests else 0
-        )
+        if job.template.starts_tasks and attempt.some_exited:
+            staying = (shard for shard in attempt.shards.values() if not shard.leaving)
+            if not all(shard.is_live for shard in staying):  # its workers are running out of work
+                return False
+        return not (job.template.elasticity.reclaimable_after and self._allocation.best())
+
+    def _has_rested(self, job: Job) -> bool:
+        resizing = job.current.resizing
+        ready = resizing.changed_at
+        if resizing.count or not job.template.nests:
+            ready += self._interval
         if ready > self._ledger.now:
             self._ledger.timers.wake_by(ready, self._ledger.now)
         return ready <= self._ledger.now
 
-    def _share(self, takers: list[_Taker], spare: FreeResources) -> None:
-        """Deals out the free cores by weight. What a job cannot use is dealt to the others."""
-        while takers and spare.cores > 0:
-            self._set_targets(takers, spare.cores)
-            wanting = [taker for taker in takers if taker.target > taker.size]
-            short = [taker for taker in wanting if not self._place(taker, spare)]
-            takers = [taker for taker in takers if taker not in wanting] if short else []
+    def _start(self, borrower: Borrower, minimum: ResourceSet, spare: FreeResources) -> ResourceSet:
+        """With as much of its share as is free already."""
+        size, least = borrower.size, borrower.size - len(borrower.gained)
+        while size > least:
+            shape = borrower.shape.smallest.sized(Count(size - least, size - least))
+            if more := self._lend(borrower, shape.beside(n.rank for n in minimum.nodes), spare):
+                return minimum.plus(more)
+            size = borrower.size_within(size - 1)
+        return minimum
 
-    def _set_targets(self, takers: list[_Taker], budget: int) -> None:
-        heap: list[tuple[float, int, int]] = []
-
-        def offer(index: int) -> None:
-            taker = takers[index]
-            if size := taker.step_from(taker.target):
-                beyond = size - taker.shape.parts[0].size.minimum
-                heapq.heappush(heap, (beyond / taker.job.template.elasticity.weight, index, size))
-
-        costs = [self._unit_cores(taker) for taker in takers]
-        for index, taker in enumerate(takers):
-            taker.target = taker.size
-            offer(index)
-        while heap and budget:
-            _, index, size = heapq.heappop(heap)
-            if (cost := (size - takers[index].target) * costs[index]) <= budget:
-                takers[index].target, budget = size, budget - cost
-                offer(index)
-
-    def _unit_cores(self, taker: _Taker) -> int:
-        part = taker.shape.parts[0]
-        if not part.exclusive:
-            return taker.shape.least.cores // part.size.minimum
-        return min(len(node.cores) for node in (taker.start or taker.job.current.first).nodes)
-
-    def _place(self, taker: _Taker, spare: FreeResources) -> bool:
-        """Gives it the largest size up to its target that fits. Returns whether it got there."""
-        job, size, start = taker.job, taker.target, taker.start
-        until = (start or job.current.limit).expiration if job.duration else 0
-        while size > taker.size:
-            count = size - taker.size
-            if start:
-                shape = taker.shape.smallest.sized(Count(count, count))
-                shape = shape.beside(node.rank for node in start.nodes)
-                # Task 0 goes to the lowest rank, so that has to be part of the minimum.
-                nodes = -1 << start.nodes[0].rank
-                nodes &= ~sum(1 << n.rank for n in start.nodes) if shape.parts[0].nodes else -1
-            else:
-                queue = self._queues.of(job).name
-                shape, nodes = self._queues.shape_in(growth_shape(job, count), queue), -1
-            if more := self._allocation.lend(job, shape, spare, nodes, until, self._ledger.now):
-                if start:
-                    taker.start = start.plus(more)
-                else:
-                    self._resizing.give(job, count, shape, more)
-                    self._protect(job)
-                return size == taker.target
-            size = taker.shape.parts[0].size.largest_within(size - 1)
-        return False
-
-    def _reclaim(self, spare: FreeResources, promised: list[Place]) -> None:
-        for job in self._jobs.values():
-            spare.add(ResourceSet(job.current.shares_of(job.current.leaving)).claim)
-        owed = [place for place in promised if is_overdrawn(spare[place])]
-        if not owed:
+    def _resize(self, borrower: Borrower, spare: FreeResources, may_grow: bool) -> None:
+        """It grows only once all that it is to gain is free."""
+        job, count = borrower.job, len(borrower.gained)
+        if not ((borrower.taken or count) and self._resizing.is_steady(job)):
             return
-        steady = filter(self._resizing.is_steady, self._jobs.values())
-        lent = {job: self._lent_units(job) for job in steady}
-        taken: dict[Job, list[Unit]] = {}
-        for place in owed:
-            while (lack := surplus(-spare[place])) and (choice := _next_victim(lent, place, lack)):
-                job, unit = choice
-                for gone in self._down_to_allowed(job, lent[job], taken.setdefault(job, []), unit):
-                    spare.add({gone.rank: gone.amount})
-        for job, units in taken.items():
-            self._resizing.take_back(job, units, MANAGER)
+        if borrower.taken:
+            if borrower.is_forced or self._has_rested(job):
+                self._resizing.take_back(job, borrower.leaving(), MANAGER)
+        elif may_grow and self._has_rested(job):
+            shape = self._confined(job, growth_shape(job, count))
+            if more := self._lend(borrower, shape, spare):
+                self._resizing.give(job, count, shape, more)
+                self._protect(job)
 
-    def _lent_units(self, job: Job) -> list[Unit]:
-        """The units that make up its loan, the latest first."""
-        lent = {place: CORES.count(n) for place, n in self._allocation.loan_of(job).items()}
-        units = []
-        for unit in reversed(units_of(job)):
-            if lent.get(unit.rank, 0) >= (cores := CORES.count(unit.amount)):
-                lent[unit.rank] -= cores
-                units.append(unit)
-        return units
-
-    def _down_to_allowed(
-        self, job: Job, lent: list[Unit], taken: list[Unit], unit: Unit
-    ) -> list[Unit]:
-        """Moves `unit` from `lent` to `taken`, and as many more as give an allowed size."""
-        size = len(units_of(job)) - len(taken) - 1
-        lent.remove(unit)
-        gone = [unit, *lent[: size - (job.shape.parts[0].size.largest_within(size) or size)]]
-        del lent[: len(gone) - 1]
-        taken += gone
-        return gone
+    def _lend(self, borrower: Borrower, shape: Shape, spare: FreeResources) -> ResourceSet | None:
+        """Only out of what it is to gain, since the rest is for others."""
+        own, gained = spare.copy(), claim_of(borrower.gained)
+        own.add({rank: surplus(spare[rank] - amount) for rank, amount in gained.items()}, -1)
+        nodes = nodes_of(borrower.gained) & -1 << borrower.lowest_rank
+        job, now = borrower.job, self._ledger.now
+        if more := self._allocation.lend(job, shape, own, nodes, borrower.until, now):
+            spare.add(more.claim, -1)
+        return more
 
     def _protect(self, job: Job) -> None:
         """For `reclaimable-after`, all that it holds counts as its minimum for a while."""
@@ -240,15 +219,3 @@ class Sharing:
 
 def _protected_until(job: Job) -> float:
     return job.current.resizing.grown_at + job.template.elasticity.reclaimable_after
-
-
-def _next_victim(
-    lent: dict[Job, list[Unit]], place: Place, lack: Amount
-) -> tuple[Job, Unit] | None:
-    """The job that has most beyond its minimum, for its weight, of those that can help."""
-    choices = []
-    for job, units in lent.items():
-        helps = (unit for unit in units if unit.rank == place and lesser(unit.amount, lack))
-        if unit := next(helps, None):
-            choices.append((len(units) / job.template.elasticity.weight, job.id, job, unit))
-    return max(choices)[2:] if choices else None

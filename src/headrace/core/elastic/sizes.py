@@ -12,7 +12,7 @@ from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
 from headrace.model.job.events import GrowRequest
 from headrace.model.job.shard import ShardPlan
-from headrace.model.resources.amount import CORES, NOTHING, Amount, divided
+from headrace.model.resources.amount import CORES, NOTHING, Amount, Claim, add_to, divided
 from headrace.model.resources.layout import Rules, count_tasks
 from headrace.model.resources.requirement import both, requirement_of
 from headrace.model.resources.rset import ResourceSet, sorted_pools
@@ -65,6 +65,13 @@ def beyond_minimum(job: Job, units: list[Unit]) -> list[Unit]:
 def excess_over_allowed(job: Job, size: int) -> int:
     """How many units more must go for a malleable job of that size to have one that it allows."""
     return size - (job.shape.parts[0].size.largest_within(size) or size)
+
+
+def claim_of(units: Iterable[Unit]) -> Claim:
+    claim: Claim = {}
+    for unit in units:
+        add_to(claim, {unit.rank: unit.amount})
+    return claim
 
 
 def leaving_cores(units: Iterable[Unit]) -> list[list[int]]:

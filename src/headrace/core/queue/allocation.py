@@ -47,7 +47,8 @@ class Allocation:
         self.order = order = Order(seconds_in(config.aging), shares.account_of if shares else None)
         self._key, allows = order.key, limits.allows if limits else None
         scheduler.is_ranked = shares is not None
-        scheduler.one_at_a_time = limits is not None  # any grant may bring its user to a limit
+        self.has_limits = limits is not None
+        scheduler.one_at_a_time = self.has_limits  # any grant may bring its user to a limit
         self._request_ids = count(1)
         self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order, allows))
         self._asked: dict[int, Job] = {}  # by request id
@@ -156,6 +157,10 @@ class Allocation:
         """Whether it only waits for malleable jobs to give back what has been promised to it."""
         return self.scheduler.is_awaiting_loans(self._request_of.get(job.id, 0))
 
+    def awaited(self) -> list[tuple[Job, Claim]]:
+        """Those jobs, each with what it has been promised."""
+        return [(self._asked[key], claim) for key, claim in self.scheduler.awaited_claims().items()]
+
     def heads(self, now: float) -> list[Job]:
         jobs = (self._asked[request_id] for request_id in self.scheduler.heads(now))
         return [job for job in jobs if not job.running]
@@ -219,15 +224,22 @@ class Allocation:
     def lend(
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
-        span = now, max(until - now, 0)
-        for other in self.suspended.values():  # a loan of its cores could not be called in by id
-            nodes &= ~sum(1 << rank for rank in other.current.on_rank)
-        if self._limits and not self._limits.allows_loan(job, shape):
+        if not self.allows_loan(job, shape):
             return None
-        loan = self.scheduler.lend(self._grant_id(job), shape, spare, nodes, span)
+        nodes &= self.nodes_to_lend(shape, until, now)
+        loan = self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
         if loan and self._limits:
             self._limits.grant(job, loan)
         return loan
+
+    def nodes_to_lend(self, shape: Shape, until: float, now: float) -> int:
+        nodes = self.scheduler.nodes_usable(shape, now, max(until - now, 0))
+        for other in self.suspended.values():  # a loan of its cores could not be called in by id
+            nodes &= ~sum(1 << rank for rank in other.current.on_rank)
+        return nodes
+
+    def allows_loan(self, job: Job, shape: Shape) -> bool:
+        return not self._limits or self._limits.allows_loan(job, shape)
 
     def keep(self, job: Job, claim: Claim) -> None:
         self.scheduler.keep(self._grant_id(job), claim)

@@ -1,0 +1,197 @@
+"""Works out, on paper, what each malleable job should hold: weighted max-min fair shares.
+
+The job whose next size has the lowest level takes it, from what is spare or from jobs that stay at
+a higher level, until none can. Every move is fitted to real nodes, so queues, groups and limits
+count. Only the net change of each job is carried out, which makes it one resize.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
+from headrace.core.elastic.sizes import Unit, claim_of
+from headrace.core.queue.allocation import Allocation
+from headrace.model.resources.amount import Claim, Place, lesser, surplus
+from headrace.sched.free import FreeResources
+
+_Units = Mapping[Borrower, list[Unit]]
+
+
+class Division:
+    def __init__(
+        self, allocation: Allocation, borrowers: list[Borrower], spare: FreeResources, now: float
+    ) -> None:
+        self._allocation = allocation
+        self._borrowers = borrowers
+        self._spare = spare
+        self._now = now
+        self._stuck: set[Borrower] = set()  # their next sizes do not fit
+
+    def call_in(self, owed: Iterable[Place], drained: Collection[int]) -> None:
+        """Takes what lies on drained nodes, and what is overdrawn in the places that are owed."""
+        for each in self._borrowers if drained else ():
+            for unit in [unit for unit in each.lent if unit.rank in drained]:
+                self._take(each, unit)
+        if lacks := {place: -self._spare[place] for place in owed}:
+            lent = {each: each.lent for each in self._borrowers}
+            for each, units in _choose(lacks, lent, lambda each: len(each.lent))[0].items():
+                for unit in units:
+                    self._take(each, unit)
+        for each in self._borrowers:
+            each.is_forced = bool(each.taken)
+            self._round_down(each)
+
+    def even_out(self) -> None:
+        while wishes := [
+            (each.level(size), index, size)
+            for index, each in enumerate(self._borrowers)
+            if each not in self._stuck and (size := each.size_after(each.size))
+        ]:
+            _, index, size = min(wishes)
+            if not self._raise(self._borrowers[index], size):
+                self._stuck.add(self._borrowers[index])
+                continue
+            for each, size in self._sizes_by_count().items():  # a short cut for many such steps
+                while size > each.size and not self._raise(each, size):
+                    size = each.size_within((size + each.size) // 2)
+
+    def _sizes_by_count(self) -> dict[Borrower, int]:
+        """The fair sizes if any core would do for any job."""
+        takers = [each for each in self._borrowers if each not in self._stuck]
+        sizes = {each: each.size - len(each.lent) for each in takers}
+        budget = self._spare.cores_on(self._allocation.scheduler.nodes_up())
+        budget += sum(len(each.lent) * each.cores for each in takers)
+        heap: list[tuple[float, int, int]] = []
+
+        def offer(index: int) -> None:
+            if size := takers[index].size_after(sizes[takers[index]]):
+                heapq.heappush(heap, (takers[index].level(size), index, size))
+
+        for index in range(len(takers)):
+            offer(index)
+        while heap and budget:
+            _, index, size = heapq.heappop(heap)
+            if (cost := (size - sizes[each := takers[index]]) * each.cores) <= budget:
+                sizes[each], budget = size, budget - cost
+                offer(index)
+        return sizes
+
+    def _raise(self, taker: Borrower, size: int) -> bool:
+        level, count = taker.level(size), size - taker.size
+        room = {each: n for each in self._borrowers if (n := each.units_above(level))}
+        if not (room or self._spare.cores):
+            return False
+        if (for_limits := self._within_limits(taker, count, room)) is None:
+            return False
+        if (found := self._find(taker, count, room, for_limits)) is None:
+            return False
+        claim, gifts = found
+        for donor in {**for_limits, **gifts}:
+            for unit in (*for_limits.get(donor, ()), *gifts.get(donor, ())):
+                self._take(donor, unit)
+            self._round_down(donor)
+            self._stuck.clear()
+        self._spare.add(claim, -1)
+        for unit in units_in(claim, taker.shape):
+            taker.gain(unit)
+        return True
+
+    def _within_limits(
+        self, taker: Borrower, count: int, room: Mapping[Borrower, int]
+    ) -> _Units | None:
+        """What its user's other jobs must give up for that user's limits to allow the gain."""
+        gifts: dict[Borrower, list[Unit]] = defaultdict(list)
+        if not self._allocation.has_limits:
+            return {}
+        own = [each for each in self._borrowers if each.job.userid == taker.job.userid]
+        cores = count * taker.cores + sum(each.change * each.cores for each in own)
+        while cores > 0 and not self._allocation.allows_loan(
+            taker.job, taker.growth(math.ceil(cores / taker.cores))[0]
+        ):
+            if not (donors := [each for each in own if len(gifts[each]) < room.get(each, 0)]):
+                return None
+            donor = max(donors, key=lambda each: each.level(each.size - len(gifts[each])))
+            gifts[donor].append(donor.lent[len(gifts[donor])])
+            cores -= donor.cores
+        return {each: units for each, units in gifts.items() if units}
+
+    def _find(
+        self, taker: Borrower, count: int, room: Mapping[Borrower, int], given: _Units
+    ) -> tuple[Claim, _Units] | None:
+        """A place for so many more units, and what others have to give up there besides `given`."""
+        shape, nodes = taker.growth(count)
+        nodes &= self._allocation.nodes_to_lend(shape, taker.until, self._now)
+        spare = self._spare.copy()
+        for units in given.values():
+            spare.add(claim_of(units))
+
+        def left(each: Borrower) -> int:
+            return room[each] - len(given.get(each, ()))
+
+        usable = {
+            each: [unit for unit in each.lent[len(given.get(each, ())) :] if nodes >> unit.rank & 1]
+            for each in room
+        }
+        first = {each: units[: left(each)] for each, units in usable.items()}
+        for offers in ({}, first, usable) if any(usable.values()) else ({},):
+            free = spare.copy()
+            free.add(claim_of(unit for units in offers.values() for unit in units))
+            for where in dict.fromkeys((nodes & -1 << taker.lowest_rank, nodes)):
+                fit = self._allocation.scheduler.fit_in(free, shape, where, nodes_of(taker.taken))
+                if fit:
+                    lacks = {place: amount - spare[place] for place, amount in fit.claim.items()}
+                    gifts, is_enough = _choose(lacks, offers, left)
+                    if is_enough:
+                        return fit.claim, gifts
+        return None
+
+    def _take(self, donor: Borrower, unit: Unit) -> None:
+        donor.give_up(unit)
+        self._spare.add({unit.rank: unit.amount})
+
+    def _round_down(self, each: Borrower) -> None:
+        while 0 < each.size_within(each.size) < each.size and each.lent:
+            self._take(each, each.lent[0])
+
+
+def first_to_call_in(borrowers: list[Borrower], cores: int, nodes: int) -> Claim:
+    """So many cores on those nodes, from the jobs in the order in which they should give."""
+    usable = {each: [unit for unit in each.lent if nodes >> unit.rank & 1] for each in borrowers}
+    given, units = dict.fromkeys(borrowers, 0), []
+    while cores > 0 and (donors := [each for each in borrowers if given[each] < len(usable[each])]):
+        donor = max(donors, key=lambda each: _readiness(each, given[each]))
+        units.append(usable[donor][given[donor]])
+        given[donor], cores = given[donor] + 1, cores - donor.cores
+    return claim_of(units)
+
+
+def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tuple[_Units, bool]:
+    """The units that make up for what each place lacks, and whether they do so in full."""
+    at: dict[Place, dict[Borrower, list[Unit]]] = defaultdict(lambda: defaultdict(list))
+    for each, units in offers.items():
+        for unit in reversed(units):
+            at[unit.rank][each].append(unit)
+    chosen: dict[Borrower, list[Unit]] = {each: [] for each in offers}
+    is_enough = True
+    for place, lack in lacks.items():
+        while lack := surplus(lack):
+            donors = [
+                each
+                for each, units in at[place].items()
+                if units and len(chosen[each]) < most(each) and lesser(units[-1].amount, lack)
+            ]
+            if not donors:
+                is_enough = False
+                break
+            donor = max(donors, key=lambda each: _readiness(each, len(chosen[each])))
+            chosen[donor].append(unit := at[place][donor].pop())
+            lack -= unit.amount
+    return {each: units for each, units in chosen.items() if units}, is_enough
+
+
+def _readiness(donor: Borrower, given: int) -> tuple[bool, float, int]:
+    """First a job that is between two of its sizes, since one more unit costs it nothing."""
+    size = donor.size - given
+    return donor.size_within(size) != size, donor.level(size), donor.job.id
