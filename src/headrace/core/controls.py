@@ -13,6 +13,7 @@ from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes.allocation_ends import AllocationEnds
 from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.order import start_at_of
 from headrace.core.queue.queues import Queues
 from headrace.core.timing.preemption import Preemption
 from headrace.core.workflow.concurrency import Singletons
@@ -142,7 +143,7 @@ class Controls:
             self._check_limits(job, updates)
         if NAME_PATH in updates:
             self._singletons.check_rename(job, updates[NAME_PATH] or job.program)
-        if was_queued := job.state is SCHED:
+        if was_queued := job.state is SCHED or bool(start_at_of(job)):
             self._allocation.withdraw(job)  # before the update, which may change its queue
         if job.running and job.shape.limit is not None:  # only the duration can be among them
             updates = {limit_path(job.current.shape): updates[DURATION_PATH]}

@@ -37,8 +37,9 @@ from headrace.core.queue.predictions import Predictions
 from headrace.core.queue.queues import Queues, never_fits
 from headrace.core.queue.widths import Widths
 from headrace.core.template import Template
-from headrace.core.timing.deadlines import Deadlines
+from headrace.core.timing.deadlines import LATE_SECONDS, Deadlines
 from headrace.core.timing.preemption import Preemption
+from headrace.core.timing.reservations import Reservations
 from headrace.core.timing.turns import Turns
 from headrace.core.users.users import Users
 from headrace.core.workflow.barriers import repeats_many_ids
@@ -119,7 +120,12 @@ class Core:
         self.turns = Turns(
             ledger, allocation, queues, registry, suspensions, config.scheduler, self._take_answers
         )
-        self.preemption = Preemption(ledger, lifecycle, allocation, suspensions, self.turns)
+        reservations = Reservations(
+            ledger, allocation, queues, suspensions, self._sharing.borrowers
+        )
+        self.preemption = Preemption(
+            ledger, lifecycle, allocation, suspensions, self.turns, reservations
+        )
         self.controls = Controls(
             ledger,
             lifecycle,
@@ -169,6 +175,8 @@ class Core:
                 self.job_allocated(job)
             elif job.state is SCHED:
                 self._lifecycle.queue(job)
+            elif job.template.timing.start_at:
+                self._lifecycle.reserve(job)
             if not job.template.is_plain:
                 self._watch_times(job)
             if job.template.rule_set.rules:
@@ -287,6 +295,7 @@ class Core:
         self.timers.at(0, lambda: self.deadlines.watch(job))
         if start_at := job.template.timing.start_at:
             self.timers.at(start_at, self.scheduler.mark_dirty)
+            self.timers.at(start_at + LATE_SECONDS, lambda: self._lifecycle.reserve(job))
 
     def _still_due(self, rank: int, order: Order) -> bool:
         """Whether an order is still due: its attempt may have ended later in the same step."""

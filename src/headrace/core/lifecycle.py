@@ -36,6 +36,8 @@ class Lifecycle:
             self._ledger.milestones.job_queueing(job)  # which may end it
         if job.state is SCHED:
             self.queue(job)
+        elif job.state is DEPEND and job.template.timing.start_at:
+            self.reserve(job)
         elif job.state is CLEANUP and not (job.attempt and job.attempt.holds_resources):
             self._allocation.withdraw(job)
             if job.attempt and job.attempt.outcome.requeued:
@@ -99,6 +101,16 @@ class Lifecycle:
             # No longer than the delay itself, in case the clock was set back across a restart.
             until = min(attempt.outcome.not_before, self._ledger.now + job.template.retry.delay + 1)
             self._ledger.timers.span_until(until, lambda: self._end_delay(job))
+
+    def reserve(self, job: Job) -> None:
+        """A job that waits for its dependencies holds its --start-at until that has passed.
+
+        No longer, since what it waits for may need the same resources.
+        """
+        if job.state is DEPEND and job.template.timing.start_at > self._ledger.now:
+            self._allocation.enqueue(job)
+        elif job.state is DEPEND:
+            self._allocation.withdraw(job)
 
     def _end_delay(self, job: Job) -> None:
         self._delayed.remove(job.id)

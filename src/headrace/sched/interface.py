@@ -39,6 +39,10 @@ class ResourceRequest:
     order: int  # smaller goes first
     others: tuple[Shape, ...] = ()  # equivalent shapes
     start_at: float = 0.0  # for `--start-at`; the policy never sees such a request
+    only_reserves: bool = False  # its job has yet to meet its dependencies
+
+    def is_due(self, now: float) -> bool:
+        return self.start_at <= now and not self.only_reserves
 
     @property
     def shapes(self) -> tuple[Shape, ...]:

@@ -46,7 +46,7 @@ from headrace.sched.plan import Plan
 from headrace.sched.policies import Conservative, Easy, Fcfs, SchedulingPolicy
 from headrace.sched.pool import Pool, PoolNode
 from headrace.sched.prospects import Prospects, for_each_request
-from headrace.sched.timeline import SOMEDAY
+from headrace.sched.timeline import SOMEDAY, Hold
 from headrace.sched.what_if import WhatIf
 
 _MOST_ESTIMATED = 100  # requests of each queue
@@ -101,6 +101,8 @@ class Scheduler:
         self.shortage, self.fullest_fit = what_if.shortage, what_if.fullest_fit
         self.room_to_move, self.frees_needed = what_if.room_to_move, what_if.frees_needed
         self.fits_now, self.free_units = what_if.fits_now, what_if.free_units
+        self.fit_at, self.expected_end = what_if.fit_at, what_if.expected_end
+        self.reserved_start = what_if.reserved_start
         self.fit_in, self.order_calls_by = what_if.fit_in, self._loans.order_calls_by
 
     # Commands
@@ -268,7 +270,7 @@ class Scheduler:
                 self.cancel(start.request.id)
                 self.alloc(start.request)
         for request in tuple(self._timed):
-            if request.start_at > now or not self._start(request, now, None, answers):
+            if not request.is_due(now) or not self._start(request, now, None, answers):
                 self._plan.reserve(request)
         for queue in sorted(filter(None, self._queues.values()), key=lambda q: q[0].order):
             cycle = _Cycle(self, now, tuple(queue), answers)
@@ -312,13 +314,13 @@ class Scheduler:
 
     def heads(self, now: float) -> list[int]:
         """The first request of each queue, and those whose time to start has come."""
-        due = (request for request in self._timed if request.start_at <= now)
+        due = (request for request in self._timed if request.is_due(now))
         return [request.id for request in (*due, *(q[0] for q in self._queues.values() if q))]
 
-    def timed_reservations(self) -> list[tuple[float, Claim]]:
-        """When and where the requests that have a time to start at will start, if known."""
+    def timed_reservations(self) -> list[Hold]:
+        """Those of the requests that have a time to start at, the earliest first, if known."""
         holds = filter(None, (self._plan.timeline.reserved.get(r.id) for r in self._timed))
-        return [(hold.start, hold.claim) for hold in holds if hold.start < SOMEDAY]
+        return sorted((hold for hold in holds if hold.start < SOMEDAY), key=attrgetter("start"))
 
     def is_awaiting_loans(self, request_id: int) -> bool:
         return request_id in self._awaited

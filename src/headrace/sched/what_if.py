@@ -13,6 +13,7 @@ from headrace.sched.free import FreeResources
 from headrace.sched.inventory import Inventory
 from headrace.sched.plan import Plan
 from headrace.sched.pool import Pool
+from headrace.sched.timeline import SOMEDAY
 from headrace.sched.topology import FullestFit
 
 
@@ -79,5 +80,36 @@ class WhatIf:
     def fit_in(self, free: FreeResources, shape: Shape, nodes: int, prefer: int) -> Fit | None:
         return self._topology.fit(free, shape, nodes, self._pool.free_sockets, prefer)
 
+    def fit_at(
+        self, time: float, choices: Iterable[tuple[Shape, float]], changes: list[tuple[Claim, int]]
+    ) -> Claim | None:
+        """Where one of these shapes, each with its limit, fits once the grants due have ended.
+
+        No reservation counts. `changes` are claims to add or subtract, each with its sign.
+        """
+        free, inventory = self._plan.free.copy(), self._inventory
+        for end, _, key, hold in self._plan.timeline.changes:
+            if end > time:
+                break
+            if self._plan.grants.get(key) is hold:
+                free.add(hold.claim)
+        for claim, sign in changes:
+            free.add(claim, sign)
+        for shape, limit in choices:
+            nodes = inventory.usable(shape, time, limit)
+            if found := self._topology.fit(free, shape, nodes, inventory.sockets_if_idle):
+                return found.claim
+        return None
+
+    def expected_end(self, grant_id: int) -> float:
+        return _real(self._plan.grants[grant_id].end)
+
+    def reserved_start(self, request_id: int) -> float | None:
+        return (start := self._plan.start_of(request_id)) and _real(start)
+
     def free_units(self, pool: str) -> int:
         return UNITS.count(self._plan.free[pool])
+
+
+def _real(time: float) -> float:
+    return time if time < SOMEDAY else math.inf

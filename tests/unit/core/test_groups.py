@@ -187,6 +187,8 @@ def test_a_malleable_job_starts_in_the_emptiest_rack_and_stays_there(racks):
     assert ranks(model, job) == [9, 10, 11]
     model.tick(10)
     model.finish(holder)
+    model.tick(1)
+    model.settle()
     assert ranks(model, job) == [8, 9, 10, 11]
 
 

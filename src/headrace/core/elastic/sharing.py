@@ -63,7 +63,7 @@ class Sharing:
         """`starting` has the minimum of each job that is about to start. Returns all they get."""
         if not (self._jobs or starting):
             return {}
-        self._jobs = {job.id: job for job in self._holders()}
+        self._jobs = {job.id: job for job in self.borrowers()}
         spare, up = self._scheduler.spare(), self._scheduler.nodes_up()
         soon = self._reserved_soon([*self._jobs.values(), *starting])
         for claim in soon:
@@ -91,13 +91,13 @@ class Sharing:
         self._settling.note_spare(spare.cores_on(up))
         return whole
 
-    def _holders(self) -> list[Job]:
+    def borrowers(self) -> list[Job]:
         return [job for job in self._jobs.values() if job.running and job.current.holds_resources]
 
     def _reserved_soon(self, borrowers: list[Job]) -> list[Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""
         claims = []
-        for start, claim in self._scheduler.timed_reservations():
+        for _, start, claim in self._allocation.timed_reservations():
             due = start - max((job.template.elasticity.grace for job in borrowers), default=0)
             if due <= self._ledger.now:
                 claims.append(claim)
@@ -108,7 +108,7 @@ class Sharing:
     def _coming_back(self) -> Claim:
         """The loans that need not be called in, because a shrink or an end is under way."""
         claim: Claim = {}
-        for job in self._holders():
+        for job in self.borrowers():
             if not goes_on(job) or (job.current.tasks_gone and not job.stop_reason):
                 add_to(claim, self._allocation.loan_of(job))
             elif job.current.resizing.shrinking:
@@ -122,7 +122,7 @@ class Sharing:
     def _first_to_call_in(self, cores: int, nodes: int) -> Claim:
         claim = self._coming_back()
         cores -= sum(CORES.count(n) for p, n in claim.items() if isinstance(p, int))
-        borrowers = [self._borrower(job) for job in self._holders() if goes_on(job)]
+        borrowers = [self._borrower(job) for job in self.borrowers() if goes_on(job)]
         add_to(claim, first_to_call_in(borrowers, cores, nodes))
         return claim
 

@@ -4,7 +4,7 @@ A command refuses with a `RefusedError` before it changes anything. A query chan
 Where a part's own method is the command, the face names it directly, which costs no call.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from headrace.core.core import Core
@@ -15,10 +15,12 @@ from headrace.core.face.users import UsersFace
 from headrace.core.face.workflows import WorkflowsFace
 from headrace.core.job import Job
 from headrace.core.ledger import Step
+from headrace.core.queue.order import start_at_of
 from headrace.core.queue.reasons import Reasons
 from headrace.core.why.explain import explain
 from headrace.core.why.forecast import Forecasts
 from headrace.core.why.inquiry import History, Inquiry
+from headrace.core.why.reserved import Reserved
 from headrace.core.why.wait_log import WaitLog
 from headrace.model.job.explanation import Explanation
 from headrace.model.job.urgency import priority_of
@@ -100,6 +102,14 @@ class CoreFace:
     def size_of(self, job: Job) -> int:
         """How many nodes or slots an elastic job has now."""
         return len(units_of(job))
+
+    def reservation_warnings(self, ids: Iterable[int]) -> Collection[str]:
+        """For jobs that have just been submitted."""
+        timed = [job for job in filter(None, map(self.jobs.get, ids)) if start_at_of(job)]
+        if not timed:
+            return ()
+        reserved = Reserved(self._core, self._core.now, around=start_at_of(timed[0]))
+        return dict.fromkeys(filter(None, map(reserved.warning, timed)))
 
     def reasons(self, now: float, instance_runs: bool) -> Reasons:
         """Why queued jobs wait. It caches, so use it for one listing only."""

@@ -24,6 +24,7 @@ from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import Queues
 from headrace.core.users.limits import UserLimits
 from headrace.core.users.users import Users
+from headrace.model.job.states import DEPEND
 from headrace.model.resources.amount import Claim, Place, amount_of
 from headrace.model.resources.rset import ResourceSet, without_cores
 from headrace.model.resources.shape import Shape
@@ -71,7 +72,8 @@ class Allocation:
     def enqueue(self, job: Job) -> None:
         """Queues a job or its growth, or requeues it after a change. A held job stays out."""
         pending = self.withdraw(job)
-        if job.priority and job.id not in self.prefetched and job.id not in self.suspended:
+        is_wanted = job.priority or (job.state is DEPEND and job.urgency and start_at_of(job))
+        if is_wanted and job.id not in self.prefetched and job.id not in self.suspended:
             pending.add(job)
 
     def enqueue_new(self, job: Job) -> None:
@@ -113,9 +115,24 @@ class Allocation:
         )
         return sorted(filter(None, heads), key=self._key)
 
-    def next_start_at(self) -> float:
+    def timed(self) -> list[Job]:
+        """The jobs in line that have a --start-at, in no order."""
         timed = (pending for name, pending in self._pending.items() if name.startswith(_TIMED))
-        return min((start_at_of(job) for each in timed for job in each.in_line()), default=math.inf)
+        return [job for each in timed for job in each.in_line()]
+
+    def next_start_at(self) -> float:
+        return min(map(start_at_of, self.timed()), default=math.inf)
+
+    def timed_reservations(self) -> list[tuple[Job, float, Claim]]:
+        """When and where those jobs will start, if that is known."""
+        return [(self._asked[h.id], h.start, h.claim) for h in self.scheduler.timed_reservations()]
+
+    def reserved_start(self, job: Job) -> float | None:
+        """Infinity if it depends on jobs without a limit."""
+        return self.scheduler.reserved_start(self._request_of.get(job.id, 0))
+
+    def is_asked(self, job: Job) -> bool:
+        return job.id in self._request_of
 
     def reserved_before(self, time: float, places: Set[Place]) -> list[Job]:
         return [self._asked[key] for key in self.scheduler.reserved_before(time, places)]
@@ -220,6 +237,9 @@ class Allocation:
 
     def expect_end(self, job: Job, time: float) -> None:
         self.scheduler.set_expiration(self._grant_id(job), time)
+
+    def expected_end(self, job: Job) -> float:
+        return self.scheduler.expected_end(self._grant_id(job))
 
     def lend(
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
@@ -415,6 +435,7 @@ class Allocation:
             self._key(job),
             tuple(others),
             start_at_of(job),
+            job.state is DEPEND,
         )
 
     def _grant_id(self, job: Job) -> int:

@@ -8,6 +8,7 @@ from headrace.core.job import Job
 from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import called
 from headrace.core.users.fair_share import FairShare
+from headrace.core.why.reserved import Reserved
 from headrace.formats import duration, hostlist
 from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
@@ -34,6 +35,7 @@ class Reasons:
         self._instance_runs = instance_runs
         self._core = core
         self._now = now
+        self._reserved = Reserved(core, now)
         self._by_shape: dict[tuple[Shape, int], Reason] = {}
         self._heads: dict[PendingQueue, Job | None] = {}
 
@@ -68,18 +70,22 @@ class Reasons:
         core = self._core
         if not job.attempt and (start_at := job.template.timing.start_at) > self._now:
             text = f"waits for its --start-at, in {duration.encode(start_at - self._now)}"
-            estimate = core.allocation.estimate(job, self._now)
-            if estimate and estimate > start_at + 1:
-                text += f", but others may make it {duration.encode(estimate - start_at)} late"
-            return Reason("start-at", text, estimate)
+            if risk := self._reserved.risk(job):
+                text += f", but is at risk, since {risk}"
+            return Reason("start-at", text, core.allocation.estimate(job, self._now))
         if (limits := core.users.limits) and (excess := limits.excess(job)):
             return Reason("user-limit", limits.describe(job, excess))
         if core.allocation.is_awaited(job):
             return Reason("reclaiming", "waits for malleable jobs to give back what is kept for it")
         reason = self._for_requests(job)
+        reason = reason._replace(estimate=core.allocation.estimate(job, self._now))
+        other = self._reserved.holding_up(job) if reason.kind == "priority" else None
+        if reason.in_turn and (other := other or self._reserved.ending_at(reason.estimate)):
+            text = f"{reason.text} after the reservation of {JobID(other.id)} ({other.name})"
+            reason = reason._replace(text=text)
         if reason.in_turn and core.users.shares:
             reason = self._with_share(core.users.shares, job, reason)
-        return reason._replace(estimate=core.allocation.estimate(job, self._now))
+        return reason
 
     def _for_requests(self, job: Job) -> Reason:
         """Of equivalent requests, the first that only has to wait for other jobs gives the kind."""

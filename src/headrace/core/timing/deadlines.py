@@ -12,7 +12,7 @@ from headrace.model.job.states import CLEANUP, INACTIVE
 from headrace.model.jobspec.elasticity import UNTIMED
 from headrace.model.resources.shape import Shape
 
-_LATE_SECONDS = 2.0  # past its --start-at, for a job to count as late
+LATE_SECONDS = 2.0  # past its --start-at, for a job to count as late
 
 
 class Deadlines:
@@ -26,7 +26,7 @@ class Deadlines:
             return
         begins = (float(o["value"]) for o in template.plan.others if o["scheme"] == "begin-time")
         earliest = max(self._ledger.now, timing.start_at, *begins)
-        if 0 < timing.start_at < earliest - _LATE_SECONDS and not is_rerun:
+        if 0 < timing.start_at < earliest - LATE_SECONDS and not is_rerun:
             raise RefusedError("--start-at is in the past, or before the job's --begin-time")
         seconds = _longest(template.shapes, seconds)
         if timing.finish_by and not seconds:
@@ -66,7 +66,7 @@ class Deadlines:
             due.append((timing.finish_by, "deadline", "it reached its --finish-by"))
         if job.attempt is None:
             due.append((timing.start_by, "deadline", "it had not started by its --start-by"))
-            late = timing.start_at + _LATE_SECONDS if timing.cancel_if_late else 0
+            late = timing.start_at + LATE_SECONDS if timing.cancel_if_late else 0
             due.append((late, "cancel", "it could not start at its --start-at"))
         return min((entry for entry in due if entry[0]), default=(math.inf, "", ""))
 

@@ -2,20 +2,31 @@
 
 It runs after the scheduler in each step. Victims get their grace, and jobs that are already ending
 count as freed, so that no more are ended than the waiting job needs. A suspension takes no
-time, so it is left until nothing else is in the way.
+time, so it is left until nothing else is in the way. For a --start-at, the grace begins ahead.
 """
 
-from headrace.core.execution.suspension import Suspensions, yielded_by
+from itertools import filterfalse
+
+from headrace.core.execution.suspension import Suspensions
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
+from headrace.core.timing.reservations import (
+    Booking,
+    Reservations,
+    fewest,
+    freed_by,
+    is_ending,
+    least_urgent_first,
+    notice_of,
+    ripe_at,
+)
 from headrace.core.timing.turns import Turns
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.states import RUN
 from headrace.model.orders import PREEMPT
-from headrace.model.resources.amount import NOTHING, lesser
 
 
 class Preemption:
@@ -26,7 +37,9 @@ class Preemption:
         allocation: Allocation,
         suspensions: Suspensions,
         turns: Turns,
+        reservations: Reservations,
     ) -> None:
+        self._reservations = reservations
         self._suspensions = suspensions
         self._turns = turns
         self._ledger = ledger
@@ -47,6 +60,10 @@ class Preemption:
             raise RefusedError("only a running job can be requeued")
         self._lifecycle.fail_attempt(job, PREEMPT, note)
 
+    def outlook(self, around: float) -> dict[Job, Booking]:
+        holders = (j for j in self._jobs.values() if j.running and j.current.holds_resources)
+        return self._reservations.outlook(holders, around)
+
     def preempt_for_heads(self) -> None:
         self._jobs = {
             key: job
@@ -55,6 +72,7 @@ class Preemption:
         }
         if not self._jobs:
             return
+        self._preempt_for_reservations()
         for head in self._allocation.heads(self._ledger.now):
             victims = self._victims_for(head)
             to_end = [job for job in victims if not job.template.elasticity.suspends]
@@ -63,49 +81,46 @@ class Preemption:
             if victims and not to_end:
                 self._turns.make_way(head, victims)
 
+    def _preempt_for_reservations(self) -> None:
+        """Until a victim's grace has to begin, the plan only counts on its end."""
+        now, ends = self._ledger.now, dict[Job, float]()
+        for head, booking in self.outlook(now).items():
+            if booking.start <= now or not self._allocation.is_asked(head):
+                continue
+            for victim in filterfalse(is_ending, booking.victims):
+                due = max(booking.start - notice_of(victim), ripe_at(victim))
+                if due <= now:
+                    ends.pop(victim, None)
+                    self._preempt(victim, head)
+                else:
+                    ends[victim] = max(booking.start, due + notice_of(victim))
+                    self._ledger.timers.wake_by(due, now)
+        self._reservations.plan_on(ends)
+
     def _victims_for(self, head: Job) -> list[Job]:
         """As few as will do, and of those the least urgent and the latest to start."""
         allocation, now = self._allocation, self._ledger.now
-        ending = [
-            job
-            for job in self._jobs.values()
-            if job.state is not RUN or job.current.outcome.failure
-        ]
+        ending = list(filter(is_ending, self._jobs.values()))
         candidates = [
             job
-            for job in self._jobs.values()
-            if job not in ending
-            and (job.priority or 0) < (head.priority or 0)
+            for job in filterfalse(is_ending, self._jobs.values())
+            if (job.priority or 0) < (head.priority or 0)
             and self._is_ripe(job)
             and (not job.template.elasticity.suspends or self._suspensions.is_ready(job))
         ]
-        candidates.sort(key=lambda job: (job.priority, -job.current.limit.began))
-        claims = {job: allocation.minimum_of(job) for job in (*ending, *candidates)}
-        for job in candidates:
-            if job.template.elasticity.suspends:  # its loan counts as free already
-                yielded = yielded_by(job).claim
-                claims[job] = {
-                    p: lesser(n, claims[job].get(p, NOTHING)) for p, n in yielded.items()
-                }
+        candidates.sort(key=least_urgent_first)
+        claims = {job: freed_by(allocation, job) for job in (*ending, *candidates)}
         aside = self._turns.aside_for(head) if candidates else {}
 
         def suffice(victims: list[Job]) -> bool:
             freed = (claims[job] for job in (*ending, *victims))
             return allocation.would_fit(head, [aside, *freed], now)
 
-        if not candidates or suffice([]) or not suffice(candidates):
-            return []
-        victims = next(
-            candidates[:n] for n in range(1, len(candidates) + 1) if suffice(candidates[:n])
-        )
-        for job in victims[-2::-1]:
-            if suffice(without := [other for other in victims if other is not job]):
-                victims = without
-        return victims
+        return fewest(candidates, suffice)
 
     def _is_ripe(self, job: Job) -> bool:
         """Whether it has run for its `preemptible-after`. If not, a step is due when it has."""
-        ripe = job.current.limit.began + (job.template.elasticity.preemptible_after or 0)
+        ripe = ripe_at(job)
         if ripe > self._ledger.now:
             self._ledger.timers.wake_by(ripe, self._ledger.now)
         return ripe <= self._ledger.now

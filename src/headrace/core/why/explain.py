@@ -10,6 +10,7 @@ from headrace.core.why.forecast import Forecast, Forecasts, latest
 from headrace.core.why.inquiry import Inquiry, named
 from headrace.core.why.past_wait import describe_past_wait
 from headrace.core.why.predicted import describe_prediction
+from headrace.core.why.reserved import Reserved
 from headrace.core.why.resizes import describe_resizes
 from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.supply import awaited_providers
@@ -158,6 +159,11 @@ def _depending(inquiry: Inquiry, forecast: Forecast, job: Job, facts: Explanatio
         return "has met its dependencies, and is about to be queued"
     if (more := len(job.dependencies) - len(obstacles[:_OBSTACLES_NAMED])) > 0:
         text += f", and has {more} more to meet"
+    if job.urgency and job.template.timing.start_at > inquiry.now:
+        risk = Reserved(inquiry.core, inquiry.now).risk(job)
+        text += (
+            f"; its --start-at is at risk, since {risk}" if risk else "; its --start-at is reserved"
+        )
     return text + _estimate(latest(list(map(forecast.until_clear, obstacles))), facts)
 
 

@@ -75,6 +75,8 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     jobspecs.add_receipt(request.token, ids.start)
     if len(ids) >= 100:
         engine.bulk_submitted_at = time.monotonic()
+    if any(template.timing.start_at for template in templates):
+        warnings.update(dict.fromkeys(engine.core.reservation_warnings(ids)))
     return {"first": ids.start, "warnings": [*warnings, *admission.warnings]}
 
 

@@ -28,7 +28,9 @@ def test_a_rigid_job_costs_each_its_share_and_gives_it_back(model):
     assert [size(model, job) for job in jobs] == [5, 5]
     model.finish(rigid)
     pass_time(model, 60)
-    assert [(size(model, job), resizes(model, job)) for job in jobs] == [(8, ["shrink", "grow"])] * 2
+    assert [(size(model, job), resizes(model, job)) for job in jobs] == [
+        (8, ["shrink", "grow"])
+    ] * 2
 
 
 def test_shares_are_of_cores_whatever_the_units(model):
