@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from simulation.policy import replay_policy, simulate_policy
 from simulation.providers import replay_providers, simulate_providers
 from simulation.run import replay_command, simulate
 
@@ -23,25 +24,30 @@ def main():
     parser.add_argument("--trace", type=int, metavar="SEED", help="run one, and show all it does")
     parser.add_argument("--crash-at", type=int, metavar="N", help="with --trace: the only fault")
     parser.add_argument("--providers", action="store_true", help="get nodes from batch systems")
+    parser.add_argument("--policy", action="store_true", help="check the elastic policy")
     options = parser.parse_args()
-    if options.trace is not None and options.providers:
-        print(f"passed, with digest {simulate_providers(options.trace, print).digest}")
+    run, replay = simulate, replay_command
+    if options.providers:
+        run, replay = simulate_providers, replay_providers
+    elif options.policy:
+        run, replay = simulate_policy, replay_policy
+    if options.trace is not None and run is not simulate:
+        print(f"passed, with digest {run(options.trace, print).digest}")
         return 0
     if options.trace is not None:
         print(f"passed, with digest {simulate(options.trace, options.crash_at, print).digest}")
         return 0
-    return soak(range(options.first, options.first + options.seeds), options)
+    return soak(range(options.first, options.first + options.seeds), run, replay, options)
 
 
-def soak(seeds, options):
+def soak(seeds, run, replay, options):
     began, reached, failures = time.monotonic(), Counter(), 0
     with ProcessPoolExecutor(options.workers, initializer=collect_less_garbage) as pool:
-        attempt = partial(try_seed, simulate_providers if options.providers else simulate)
+        attempt = partial(try_seed, run)
         for seed, outcome in zip(seeds, pool.map(attempt, seeds, chunksize=10), strict=True):
             if isinstance(outcome, str):
                 failures += 1
-                replay = replay_providers(seed) if options.providers else replay_command(seed)
-                print(f"seed {seed} failed: {outcome}\n    {replay}", flush=True)
+                print(f"seed {seed} failed: {outcome}\n    {replay(seed)}", flush=True)
             else:
                 reached += outcome
     for what, times in sorted(reached.items()) if options.counts else ():

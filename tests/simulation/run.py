@@ -16,7 +16,7 @@ from simulation.world import World
 
 _PATIENCE_SECONDS = 300.0
 _SHORT_LISTS_AS_BARRIERS = {"_SHORT_LIST": 1, "_MOST_REPEATED_IDS": -1}
-_IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
 def simulate(seed, crash_at=None, show=None, make_faults=Faults):
@@ -27,7 +27,7 @@ def simulate(seed, crash_at=None, show=None, make_faults=Faults):
     world = World(seed, show)
     scenario = Scenario(world)
     world.note("scenario", "is", scenario)
-    with tempfile.TemporaryDirectory(prefix="headrace-simulation-", dir=_IN_MEMORY) as directory:
+    with tempfile.TemporaryDirectory(prefix="headrace-simulation-", dir=IN_MEMORY) as directory:
         cluster = Cluster(world, scenario, directory)
         with simulated_system(), mock.patch.multiple(barriers, **_SHORT_LISTS_AS_BARRIERS):
             try:

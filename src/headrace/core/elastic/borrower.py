@@ -23,7 +23,7 @@ class Borrower:
         self._held, self._loan = held, loan
         self._sizes = shape.parts[0].size
         self.size, self.most = len(held), self._sizes.maximum
-        self.cores = min(CORES.count(unit.amount) for unit in held)  # of a unit
+        self.cores = min(map(CORES.count, {unit.amount for unit in held}))  # of a unit
         self._per_unit = self.cores / job.template.elasticity.weight
         self.taken: list[Unit] = []
         self.gained: list[Unit] = []

@@ -80,7 +80,8 @@ class Division:
 
     def _raise(self, taker: Borrower, size: int) -> bool:
         level, count = taker.level(size), size - taker.size
-        room = {each: n for each in self._borrowers if (n := each.units_above(level))}
+        richer = (each for each in self._borrowers if each.level(each.size) > level)
+        room = {each: n for each in richer if (n := each.units_above(level))}
         if not (room or self._spare.cores):
             return False
         if (for_limits := self._within_limits(taker, count, room)) is None:

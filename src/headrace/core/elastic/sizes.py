@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from headrace.core.job import Job
@@ -45,7 +46,7 @@ def units_of(job: Job) -> list[Unit]:
     for key, shard in staying:
         each = shard.slot_cores or part.slots[0].cores
         slots = len(shard.share.cores) // each
-        amount = CORES.without(divided(shard.share.amount, slots)) + CORES.of(each)
+        amount = _slot_amount(shard.share.amount, slots, each)
         units += [Unit(shard.share.rank, amount, ((key, each),))] * slots
     return units
 
@@ -147,6 +148,11 @@ def shard_plan(job: Job, shape: Shape, rules: Rules, resources: ResourceSet) -> 
         one = ResourceSet(resources.nodes[:1], slots)
         tasks = max(1, count_tasks(shape, rules, one))
     return ShardPlan(by_slot, 0 if part.nodes else part.slots[0].cores, tasks)
+
+
+@lru_cache(maxsize=1024)
+def _slot_amount(amount: Amount, slots: int, cores: int) -> Amount:
+    return CORES.without(divided(amount, slots)) + CORES.of(cores)
 
 
 def _node_unit(job: Job, shards: list[int]) -> Unit:
