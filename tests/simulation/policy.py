@@ -17,7 +17,7 @@ from simulation.patches import simulated_system
 from simulation.run import IN_MEMORY
 from simulation.world import World
 
-_ROUNDS, _ROUND_SECONDS, _GRACE_SECONDS = 16, 6.0, 0.3
+_ROUNDS, _ROUND_SECONDS, _GRACE_SECONDS = 16, 4.0, 0.3
 _FOR_EVER_SECONDS = 1e6
 
 
@@ -75,7 +75,7 @@ class Rounds:
         self._pick = self.world.random.choice
         self._booked = {}  # the job whose --start-at is the change of each such round
         self._is_safe = {}  # what was last said of each
-        self._round = 0
+        self._round = self._seq = 0
 
     @property
     def core(self):
@@ -89,15 +89,14 @@ class Rounds:
         changes = [self._submit_malleable] * 4 + [self._submit_other, self._cancel] * 3
         changes += [self._book, self._book, self._drain, self._lose_node, self._suspend, self._grow]
         for self._round in range(_ROUNDS):
-            since, end = cluster.judge.disk.events.last_seq, world.now + _ROUND_SECONDS
+            end = world.now + _ROUND_SECONDS
             booked = self._booked.pop(self._round, None)
             change = None if booked else self._pick(changes if self.core.jobs else changes[:5])
             world.note("round", change.__name__[1:] if change else "a time comes", self._round)
             if change:
                 change()
             world.run_for(end - world.now)
-            journal = cluster.judge.disk.events.journal(since)
-            events = [(job_id, event) for _, job_id, event in journal]
+            events = self._new_events()
             if booked and self._is_safe.pop(booked):
                 properties.check_on_time(self, booked, events)
             properties.check_resizes(self, events, changes=1 + (change == self._lose_node))
@@ -112,6 +111,13 @@ class Rounds:
         assert replies[0].get("kind") in (None, "RefusedError"), replies[0]
         return replies[0]
 
+    def _new_events(self):
+        events = []
+        while page := self.cluster.judge.disk.events.journal(self._seq):
+            self._seq = page[-1][0]
+            events += [(job_id, event) for _, job_id, event in page]
+        return events
+
     def _confirm(self, job_id):
         self.cluster.listener.ask({"op": "ConfirmShrink", "id": job_id}, lambda reply: None)
 
@@ -119,6 +125,7 @@ class Rounds:
         """No submit may put a safe one at risk, unless it makes a running job last longer."""
         is_harmless = change in (self._submit_malleable, self._submit_other, self._book)
         is_harmless &= not any(properties.upsets_plans(event) for _, event in events)
+        is_harmless &= not self.core.users.limits  # or else it may use up the user's cores
         for job_id, was_safe in self._is_safe.items():
             why = self.ask("Why", id=job_id)["why"]
             self._is_safe[job_id] = job_id in self.core.jobs and "at risk" not in why

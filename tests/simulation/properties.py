@@ -87,7 +87,9 @@ def _check_shown(rounds, seen):
     shown = held_at(disk.events.all_of(job.id, "main"), math.inf)
     tasks = [t for m in rounds.cluster.machines for t in m.tasks.values() if t.job == job.id]
     held = job.current.shares_of(job.current.held)
-    assert listed.ranks.strip("[]") == shown.ranks == describe(held).ranks, f"{seen} is listed as {listed}"
+    assert listed.ranks.strip("[]") == shown.ranks == describe(held).ranks, (
+        f"{seen} is listed as {listed}"
+    )
     if not seen.is_suspended:
         assert listed.ncores == shown.ncores == seen.cores.total(), f"{seen} is listed as {listed}"
     used = {(task.machine.rank, cpu) for task in tasks for cpu in task.cpus}
@@ -100,7 +102,8 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
     """Nothing is idle or lent that the first in line could use, unless it is kept for another."""
     waiting = [seen for seen in jobs if seen.job.state is SCHED]
     growing = any(seen.job.running and seen.job.current.resizing.growing for seen in jobs)
-    if growing or rounds.core.suspensions.waiting() or any("start_at" in s.options for s in waiting):
+    reserved = any("start_at" in seen.options for seen in waiting)
+    if growing or reserved or rounds.core.suspensions.waiting():
         return
     whole = Counter(dict.fromkeys(in_service, rounds.scenario.cores))
     free = sum((seen.loan for seen in jobs), idle)
@@ -137,8 +140,7 @@ def _check_share(seen, borrowers, idle, in_service, left_to_user):
 
 def check_resizes(rounds, events, changes):
     """One change costs a job one resize, or a move: a shrink here, and a growth elsewhere."""
-    changes += sum(upsets_plans(event) or event.name == "requeue" and _was_preempted(events, job_id)
-                   for job_id, event in events)  # fmt: skip
+    changes += sum(upsets_plans(event) or _is_preemption(event) for _, event in events)
     counts = Counter((job_id, event.name) for job_id, event in events)
     for job_id in rounds.options:
         shrinks, growths = counts[job_id, "shrink"], counts[job_id, "grow"]
@@ -157,9 +159,8 @@ def check_on_time(rounds, job_id, events):
         assert starts, f"{job_id} was called safe, and did not start"
         assert 0 <= starts[0] - rounds.options[job_id]["start_at"] < 0.2, f"{job_id} was late"
         rounds.world.reached["reservation kept"] += 1
-        rounds.world.reached["reservation kept by preemption"] += any(
-            _was_preempted(events, key) for key in rounds.options
-        )
+        preempted = any(_is_preemption(event) for _, event in events)
+        rounds.world.reached["reservation kept by preemption"] += preempted
 
 
 def upsets_plans(event):
@@ -171,9 +172,8 @@ def _is_failed_prolog(event):
     return event.name == "prolog-finish" and event.context["status"] != 0
 
 
-def _was_preempted(events, job_id):
-    own = (event for key, event in events if key == job_id and event.name == "abort")
-    return any(event.context["type"] == "preempt" for event in own)
+def _is_preemption(event):
+    return event.name == "abort" and event.context["type"] == "preempt"
 
 
 def _ranks_of(events, job_id, name):

@@ -142,7 +142,11 @@ class Plan:
         else:
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
-            found = self._fit_in_window(shape, limit, nodes)
+            # Loans have been called in where a --start-at was reserved, so it stays there.
+            stays = request.start_at and own.shape == shape
+            found = self._fit_in_window(shape, limit, nodes & own.nodes) if stays else None
+            found = found or self._fit_in_window(shape, limit, nodes)
+            self._frees += bool(found and request.start_at and found.claim != own.claim)
             # Jobs end a moment late, and that must not cost a request its turn.
             is_due = own.start <= self._now and own.shape == shape.smallest
             if not found and is_due and self.free.holds(own.claim):
@@ -299,7 +303,10 @@ class Plan:
                 continue
             window = timeline.narrowed(free, start, start + duration)
             visits += several * (window.changed if window is not free else 0)
-            if found := self._fit(window, shape, nodes, sockets, busy):
+            found = None
+            if request.start_at and self.loans.by_grant:
+                found = self._fit(self.loans.without(window), shape, nodes, sockets, busy)
+            if found := found or self._fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
                     claim = claim | {piece.rank: free.size(piece.rank) for piece in found.pieces}

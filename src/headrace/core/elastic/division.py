@@ -136,7 +136,10 @@ class Division:
             for each in room
         }
         first = {each: units[: left(each)] for each, units in usable.items()}
-        for offers in ({}, first, usable) if any(usable.values()) else ({},):
+        tries: list[_Units] = [{}]
+        if any(usable.values()):  # from the least that might do, to all that could
+            tries += [_fairest(first, count * taker.cores - spare.cores_on(nodes)), first, usable]
+        for offers in tries:
             free = spare.copy()
             free.add(claim_of(unit for units in offers.values() for unit in units))
             for where in dict.fromkeys((nodes & -1 << taker.lowest_rank, nodes)):
@@ -160,12 +163,15 @@ class Division:
 def first_to_call_in(borrowers: list[Borrower], cores: int, nodes: int) -> Claim:
     """So many cores on those nodes, from the jobs in the order in which they should give."""
     usable = {each: [unit for unit in each.lent if nodes >> unit.rank & 1] for each in borrowers}
-    given, units = dict.fromkeys(borrowers, 0), []
-    while cores > 0 and (donors := [each for each in borrowers if given[each] < len(usable[each])]):
+    return claim_of(unit for units in _fairest(usable, cores).values() for unit in units)
+
+
+def _fairest(offers: _Units, cores: int) -> _Units:
+    given = dict.fromkeys(offers, 0)
+    while cores > 0 and (donors := [each for each in offers if given[each] < len(offers[each])]):
         donor = max(donors, key=lambda each: _readiness(each, given[each]))
-        units.append(usable[donor][given[donor]])
         given[donor], cores = given[donor] + 1, cores - donor.cores
-    return claim_of(units)
+    return {each: offers[each][:count] for each, count in given.items()}
 
 
 def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tuple[_Units, bool]:

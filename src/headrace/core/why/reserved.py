@@ -40,7 +40,7 @@ class Reserved:
 
     def warning(self, job: Job) -> str | None:
         """For a job that has just been submitted, and that the plan has yet to see."""
-        if job not in self._bookings or not (self._has_nodes(job) or self._core.registry.drains):
+        if not (self._has_nodes(job) or self._core.registry.drains):
             return None  # its nodes may be on their way
         return (obstacle := self._obstacle(job)) and f"the --start-at is at risk, since {obstacle}"
 
@@ -68,6 +68,8 @@ class Reserved:
         booking = self._bookings.get(job)
         if not self._has_nodes(job):
             return "too few of the nodes that it needs are in service"
+        if (limits := self._core.users.limits) and not limits.allows(job):
+            return "its user is at a limit"
         if booking is None or booking.is_safe:
             return None
         if booking.claim is not None:
