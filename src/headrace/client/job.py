@@ -202,7 +202,12 @@ class Job:
             duration=resizes.checked_seconds(duration, "--for", least=1e-6),
             timeout=resizes.checked_seconds(give_up_after, "--timeout", least=0),
         )
+        deadline = deadline_after(timeout)
         self._resize(request, wait, timeout)
+        if wait and count:
+            from headrace.client.nesting.reaching import await_nodes
+
+            await_nodes(self._pool, self.id, lambda: self.resources().nnodes, deadline)
 
     def cancel_growth(self) -> None:
         """Withdraws the request to grow that waits."""

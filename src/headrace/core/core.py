@@ -225,6 +225,9 @@ class Core:
         self.rule_sets.started(job)
         self.workflows.by_id.started(job)
 
+    def job_tasks_ended(self, job: Job, shard: int) -> None:
+        self.rule_sets.tasks_ended(job, shard)
+
     def job_ended(self, job: Job) -> None:
         # Rules come before workflows, so that a job which a rule submits finds its DAG still open.
         self.rule_sets.ended(job)

@@ -191,6 +191,8 @@ class Execution:
             interrupted=report.interrupted and attempt.outcome.failure is not None,
         )
         self._ledger.post_exec(job, done, report.timestamp)
+        if job.template.rule_set.rules:
+            self._ledger.milestones.job_tasks_ended(job, shard)
         if job.template.nests and shard == attempt.first_shard:
             # The nested instance has ended, and its other nodes may not know.
             self.dispatch.terminate(job, attempt.live, hurried=True)

@@ -194,11 +194,11 @@ class Release:
         part = ResourceSet((share,), pools=attempt.pools if final else ())
         self._allocation.free(job, part, final)
         charge, whole = _epilog_charge(job, [shard]), attempt.on_rank[share.rank] == {shard}
-        ranks = str(share.rank) if whole else ""
+        ranks = str(share.rank)
         if not final:
             release = events.Release(ranks=ranks, epilog_seconds=charge, final=False)
-            if shard < 0 or not whole:
-                release.shard, release.resources = shard, part
+            if not whole:
+                release.resources = part
             self._ledger.post(job, release, at)
         elif not attempt.outcome.finished and deserves_retry(job):
             self._requeue(job, charge, at)

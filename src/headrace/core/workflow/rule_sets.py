@@ -1,7 +1,8 @@
 """Fires the rules of a version 2 jobspec. The jobs made from one such file share a rule set.
 
 `enter` adds a new job to its set, and `join` does so again after a restart. Rules fire from
-`started`, `ended`, `on_metric` and timers. At the end of each step, `skip_unreachable` ends jobs
+`started`, `tasks_ended`, `ended`, `on_metric` and timers.
+At the end of each step, `skip_unreachable` ends jobs
 that wait for a rule which can no longer fire. What has fired, and the counts behind the built-in
 metrics, are stored as metadata until the set's last job has ended.
 """
@@ -16,8 +17,10 @@ from headrace.core.lifecycle import Lifecycle
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job import events
+from headrace.model.job.shard import BY_LAYOUT
 from headrace.model.job.states import CLEANUP, INACTIVE, Result
 from headrace.model.jobspec.rules import BUILT_IN_METRICS, GATING_ACTIONS, Rule
+from headrace.model.resources.layout import count_tasks
 
 RULE_DEPENDENCY = "rule"  # the description, for a job that waits for a rule to start it
 _PREFIX = "family:"  # this, and the binding "family", are the stored names for a rule set
@@ -140,6 +143,20 @@ class RuleSets:
             if rule.target in job.template.rule_set.tasks and rule.action not in GATING_ACTIONS:
                 self._watch_clock(rule_set, index)
 
+    def tasks_ended(self, job: Job, key: int) -> None:
+        """The tasks of a shard count alike. Those that the manager sent away do not count."""
+        attempt, shard = job.current, job.current.shards[key]
+        sent_away = shard.leaving or (attempt.outcome.failure and not job.fatal)
+        if not (rule_set := self._rule_set_of(job)) or shard.started_at is None or sent_away:
+            return
+        tasks = shard.tasks if shard.tasks != BY_LAYOUT else max(_tasks_a_node(job), 1)
+        seconds = job.t_latest - shard.started_at
+        if shard.started_at < attempt.resumed_at:
+            seconds = max(seconds - attempt.limit.paused, 0)
+        self._count(rule_set, job, timed=tasks, ran=tasks * seconds)
+        if attempt.live_count:  # or else `ended` follows. An action may not break into this exit.
+            self._ledger.timers.at(0, lambda: self._mean_changed(rule_set, job))
+
     def ended(self, job: Job) -> None:
         if rule_set := self._rule_set_of(job):
             del rule_set.active[job.id]
@@ -148,10 +165,6 @@ class RuleSets:
                 return
             failed = job.result in (Result.FAILED, Result.TIMEOUT)
             self._count(rule_set, job, succeeded=job.result is Result.COMPLETED, failed=failed)
-            if job.started:
-                self._count(
-                    rule_set, job, timed=1, ran=(job.t_cleanup or 0) - job.current.limit.began
-                )
             self._happened(rule_set, job, str(job.result).lower(), *["failed"] * failed)
 
     def _happened(self, rule_set: RuleSet, job: Job, *statuses: str) -> None:
@@ -160,10 +173,19 @@ class RuleSets:
                 continue
             if rule.trigger == "status" and rule.name in statuses:
                 self._fire(rule_set, index, f"{job.name} {rule.name}")
-            elif rule.trigger == "metric" and rule.name in BUILT_IN_METRICS:
-                is_news = (rule.name == "queue-time") == (statuses == ("started",))
-                if is_news and (value := rule_set.metric(rule.name, rule.source)) is not None:
-                    self._fire_if(rule_set, index, value)
+            elif (rule.name == "queue-time") == (statuses == ("started",)):
+                self._measure(rule_set, index)
+
+    def _mean_changed(self, rule_set: RuleSet, job: Job) -> None:
+        for index, rule in enumerate(rule_set.rules if rule_set.active else ()):
+            if rule.name == "mean-duration" and rule.source in (None, *job.template.rule_set.tasks):
+                self._measure(rule_set, index)
+
+    def _measure(self, rule_set: RuleSet, index: int) -> None:
+        rule = rule_set.rules[index]
+        is_built_in = rule.trigger == "metric" and rule.name in BUILT_IN_METRICS
+        if is_built_in and (value := rule_set.metric(rule.name, rule.source)) is not None:
+            self._fire_if(rule_set, index, value)
 
     def _watch_clock(self, rule_set: RuleSet, index: int, not_before: float = 0.0) -> None:
         def on_time() -> None:
@@ -245,6 +267,11 @@ class RuleSets:
 
     def _save(self, rule_set: RuleSet) -> None:
         self._ledger.step.metadata[f"{_PREFIX}{rule_set.key}"] = rule_set.record
+
+
+def _tasks_a_node(job: Job) -> float:
+    first = job.current.first
+    return count_tasks(job.shape, job.tasks, first) / len(first.nodes)
 
 
 def _due(rule_set: RuleSet, index: int) -> float | None:

@@ -247,8 +247,11 @@ class Attempt:
         keys: Iterable[int] = self.shards
         if event.shard is not None:
             keys = [event.shard]
+        elif event.resources.nodes:
+            (part,) = event.resources.nodes
+            keys = [k for k in self.on_rank[part.rank] if self.shards[k].share.cores == part.cores]
         elif not event.final:
-            keys = idset.parse(event.ranks)
+            keys = [key for rank in idset.parse(event.ranks) for key in self.on_rank.get(rank, ())]
         self._release(keys, event)
 
     def on_requeue(self, event: events.Requeue) -> None:
@@ -330,6 +333,7 @@ class Attempt:
             self.running_since = event.timestamp
             if key in self.shards:
                 self.started_count += not shard.started
+                shard.started_at = event.timestamp
                 shard.started, self.port = True, event.port or self.port
                 self._advance(key, shard, RUNNING)
         elif isinstance(event, exec_events.TasksDone):

@@ -176,8 +176,8 @@ class Finish(MainEvent, name="finish"):
 class Release(MainEvent, name="release", kw_only=True, assumed={"ranks": ""}):
     ranks: str
     epilog_seconds: float | None = None
-    shard: int | None = None  # where the ranks do not identify it
-    resources: ResourceSet = _NOTHING  # of that shard
+    shard: int | None = None  # only in the eventlogs of version 0.1
+    resources: ResourceSet = _NOTHING  # if the job keeps more on that node
     final: bool
 
 

@@ -50,6 +50,7 @@ class Shard:
     prolog_done: bool = False
     prolog_failed: bool = False
     started: bool = False
+    started_at: float | None = None
     status: int | None = None  # the wait status of its tasks; stays None if the node is lost
     without_mpi: bool = False  # its tasks ended and never spoke PMI
     epilog_began: float | None = None

@@ -20,7 +20,15 @@ GATING_ACTIONS = ("start", "submit")
 MOST_FIRINGS = 1_000_000
 
 _KEYS = {"metric": ("name",), "time": ("value",), "status": ("name", "value")}
-_OF_A_METRIC = ("above", "below", "task")
+_BOUNDS = ("above", "below", "value")
+_OF_A_METRIC = (*_BOUNDS, "task")
+_METRICS_OF_TIME = ("mean-duration", "queue-time")
+_STATUS_OF_VERB = {
+    "start": "started",
+    "complete": "completed",
+    "fail": "failed",
+    "cancel": "canceled",
+}
 _ACTION = r"(start|fail|cancel|submit)|(grow|shrink):(?:([^=\s]+)=)?([1-9][0-9]{0,8})"
 
 
@@ -79,7 +87,7 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
     check_positive(limit := entry.get("limit", 1), f"{place}.limit")
     if limit > MOST_FIRINGS:
         refuse(f"{place}.limit", f"must be {MOST_FIRINGS:,} at most")
-    _check_condition(entry, place)
+    name, (above, below) = _name(entry, place), _bounds(entry, place)
     lasts = seconds_at(entry["for"], f"{place}.for") if "for" in entry else None
     if lasts is not None and not (lasts and action[2] == "grow"):
         refuse(f"{place}.for", "must be above zero, and goes with the action grow")
@@ -88,10 +96,10 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
         action[1] or action[2],
         entry["target"],
         0 if action[3] else int(action[4] or 0),
-        entry.get("name", ""),
+        name,
         entry.get(source_key),
-        entry.get("above"),
-        entry.get("below"),
+        above,
+        below,
         seconds_at(entry["value"], f"{place}.value") if trigger == "time" else 0.0,
         limit,
         seconds_at(entry.get("cooldown", 0), f"{place}.cooldown"),
@@ -100,16 +108,33 @@ def _rule(entry: Any, tasks: Collection[str] | None, place: str) -> Rule:
     )
 
 
-def _check_condition(entry: dict[str, Any], place: str) -> None:
-    expect(entry.get("name", ""), f"{place}.name", str)
-    if entry["trigger"] == "status" and entry["name"] not in STATUSES:
-        refuse(f"{place}.name", f"must be one of {', '.join(STATUSES)}, not {entry['name']!r}")
+def _name(entry: dict[str, Any], place: str) -> str:
+    expect(name := entry.get("name", ""), f"{place}.name", str)
+    if entry["trigger"] != "status":
+        return str(name)
+    if (status := _STATUS_OF_VERB.get(name, name)) not in STATUSES:
+        refuse(f"{place}.name", f"must be one of {', '.join(STATUSES)}, not {name!r}")
+    return str(status)
+
+
+def _bounds(entry: dict[str, Any], place: str) -> tuple[float | None, float | None]:
+    """Above and below. `value` is a floor for an action that ends a job, and else a ceiling."""
     if entry["trigger"] != "metric":
-        return
-    if not (bounds := [key for key in ("above", "below") if key in entry]):
-        refuse(place, "a rule on a metric needs above or below")
-    for key in bounds:
-        if type(entry[key]) not in (int, float):
-            refuse(f"{place}.{key}", f"must be a number, not {entry[key]!r}")
-    if bounds[1:] and entry["above"] >= entry["below"]:
+        return None, None
+    given = {key: _bound(entry, key, place) for key in _BOUNDS if key in entry}
+    if not given or ("value" in given and len(given) > 1):
+        refuse(place, "a rule on a metric needs above or below, or else value")
+    if "value" in given:
+        given = {"below" if entry["action"] in ("fail", "cancel") else "above": given["value"]}
+    if len(given) > 1 and given["above"] >= given["below"]:
         refuse(place, f"no value is above {entry['above']} and below {entry['below']}")
+    return given.get("above"), given.get("below")
+
+
+def _bound(entry: dict[str, Any], key: str, place: str) -> float:
+    value: float | str = entry[key]
+    if isinstance(value, str) and entry["name"] in _METRICS_OF_TIME:
+        return seconds_at(value, f"{place}.{key}")
+    if isinstance(value, str) or type(value) not in (int, float):
+        refuse(f"{place}.{key}", f"must be a number, not {value!r}")
+    return value

@@ -7,6 +7,7 @@ from headrace.formats.shape_text import slots_in
 from headrace.formats.tree import Tree, copied, count_values
 from headrace.model.jobspec.check import check_jobspec, check_json, check_keys, expect, refuse
 from headrace.model.jobspec.elasticity import check_elastic
+from headrace.model.jobspec.rule_graph import cycle_openers, with_labels_resolved
 from headrace.model.jobspec.rules import GATING_ACTIONS, Rule, read_rules, seconds_at
 
 MOST_JOBS = 200  # since they are submitted in one request
@@ -37,7 +38,6 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
     names = [extra.get("name", f"task{index}") for index, extra in enumerate(extras)]
     if twice := [index for index, name in enumerate(names) if name in names[:index]]:
         refuse(f"tasks[{twice[0]}].name", f"{names[twice[0]]!r} is used twice")
-    common, rules = _read_policies(policies, names, now)
     groups: dict[str, list[int]] = {}
     for index, extra in enumerate(extras):
         if extra.get("group") in names:
@@ -45,8 +45,20 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
         groups.setdefault(extra.get("group", names[index]), []).append(index)
     if len(groups) > MOST_JOBS:
         refuse("tasks", f"a file may have {MOST_JOBS} jobs at most")
-    if len(groups) * count_values([plain["attributes"], policies]) > MOST_VALUES:
-        refuse("", f"with a copy for each job, it has more than {MOST_VALUES:,} values")
+    job_of = {names[index]: name for name, members in groups.items() for index in members}
+    _check_size(len(groups), [plain["attributes"], policies])
+    if isinstance(policies, dict) and "actions" in policies:
+        labels = _tasks_by_label(plain["tasks"], names, job_of)
+        policies["actions"] = with_labels_resolved(policies["actions"], labels)
+        _check_size(len(groups), [plain["attributes"], policies])
+    common, rules = _read_policies(policies, names, now)
+    initial = {
+        job_of[name] for name, extra in zip(names, extras, strict=True) if extra.get("initial")
+    }
+    # A deferral ends the wait for a `start`.
+    gates = ("submit",) if "dependencies" in common else GATING_ACTIONS
+    gated = {job_of[rule.target] for rule in rules if rule.action in gates} - initial
+    initial |= cycle_openers(rules, job_of, groups.keys() - gated)
     jobs = {}
     for name, members in groups.items():
         job = jobs[name] = _job(plain, members, elastic)
@@ -58,9 +70,8 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
             system["job"] = system.get("job", {}) | {"name": name}
         if rules:
             own = [names[index] for index in members]
-            initial = any(extras[index].get("initial") for index in members)
             system["rules"] = {"tasks": own, "actions": policies["actions"]}
-            _wait_for_rule(system, [rule for rule in rules if rule.target in own], initial)
+            _wait_for_rule(system, [rule for rule in rules if rule.target in own], name in initial)
         if declared:
             system["dependencies"] = [*declared, *system.get("dependencies", ())]
     if (
@@ -70,6 +81,22 @@ def expand(document: Tree, now: float) -> dict[str, Tree]:
     ):
         refuse("policies.actions", "every task waits for a rule; give one of them initial: true")
     return jobs
+
+
+def _check_size(jobs: int, shared: list[Any]) -> None:
+    if jobs * count_values(shared) > MOST_VALUES:
+        refuse("", f"with a copy for each job, it has more than {MOST_VALUES:,} values")
+
+
+def _tasks_by_label(
+    tasks: list[Tree], names: list[str], job_of: dict[str, str]
+) -> dict[str, list[str]]:
+    """One task for each job in that slot. A label that is also a task's name means the task."""
+    found: dict[str, dict[str, str]] = {}
+    for task, name in zip(tasks, names, strict=True):
+        if task["slot"] not in job_of:
+            found.setdefault(task["slot"], {}).setdefault(job_of[name], name)
+    return {label: list(by_job.values()) for label, by_job in found.items()}
 
 
 def _listed(value: Any) -> list[Any]:

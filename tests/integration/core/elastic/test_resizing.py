@@ -139,6 +139,13 @@ def test_a_malleable_batch_job_follows_its_inner_queue(hr):
     assert job.output().splitlines()[3].startswith("1 Node")
 
 
+@pytest.mark.parametrize("first", ["true", "headrace run true"])
+def test_a_batch_job_can_use_its_growth_at_once(hr, first):
+    script = f"{first}; headrace --parent job grow --wait self 2; headrace run -N3 true"
+    job = hr.instance.job(hr("batch", "--output=none", "-N1", "--wrap", script).stdout.strip())
+    assert job.wait().returncode == 0, job.output("stderr")
+
+
 def test_a_shrink_of_a_batch_job_requeues_the_inner_jobs_there(hr):
     inner = "[ {{node.name}} = node0 ] || { touch begun; echo > gate; sleep 999; }"
     script = f"headrace submit --quiet -N1 --cc=1-2 sh -c '{inner}'\nheadrace queue drain"

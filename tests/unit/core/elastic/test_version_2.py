@@ -38,6 +38,51 @@ def after(source, status, target, **more):
     return trigger | {"action": "submit", "target": target, **more}
 
 
+def metric(name, action, target, **more):
+    return {"trigger": "metric", "name": name, "action": action, "target": target, **more}
+
+
+def test_a_value_is_a_floor_for_failing_and_a_ceiling_for_growing(hr):
+    rules = [metric("fit", "fail", "one", value=0.5), metric("fit", "grow:1", "one", value=0.9)]
+    jobs = submit(hr, task("a", "sleep 999"), task("b", "sleep 999"), actions=rules)
+    for job in jobs:
+        job.wait_event("start")
+    jobs[0].report_metrics({"fit": 0.7})
+    assert not any(event.name == "rule" for job in jobs for event in job.events())
+    jobs[0].report_metrics({"fit": 0.95})
+    assert [job.resources().ncores for job in jobs] == [2, 2]
+    jobs[0].report_metrics({"fit": 0.4})
+    assert [job.wait().exception.type for job in jobs] == ["rule", "rule"]
+
+
+def test_a_cycle_begins_with_the_task_that_its_first_rule_watches(hr):
+    tasks = [task(name, f"echo {name} >> log; {end}") for name, end in ("a:", "c:")]
+    tasks += [task("b", "echo b >> log; false"), task("apart", "true")]
+    rules = [after("c", "completed", "c"), after("b", "fail", "a"), after("a", "completed", "b")]
+    submit(hr, *tasks, actions=[*rules, after("a", "canceled", "c")])
+    hr("queue", "drain")
+    assert (hr.cwd / "log").read_text().split() == list("bab")
+
+
+@pytest.mark.parametrize(("bound", "fires"), [("100s", True), ("2m", False)])
+def test_the_mean_duration_is_that_of_a_running_jobs_ended_tasks(make_model, bound, fires):
+    model, rule = make_model(cores=4), metric("mean-duration", "grow:1", "t", value=bound)
+    system = {"elastic": {"on-resize": "tasks"}, "rules": {"tasks": ["t"], "actions": [rule]}}
+    job = model.start(ntasks=3, system=system)
+    for seconds in (90, 40):
+        assert not model.events(job, "rule")
+        model.tick(seconds)
+        model.agents[0].exit(next(iter(model.agents[0].running)))
+        model.settle()
+    assert [event.context["cause"] for event in model.events(job, "rule")] == [
+        "mean-duration was 110"
+    ] * fires
+    assert [event.context.keys() - {"R"} for event in model.events(job, "release")] == [
+        {"ranks", "final"}
+    ] * 2
+    assert {event.context["ranks"] for event in model.events(job, "release")} == {"0"}
+
+
 def test_a_cycle_runs_to_its_limit_through_a_restart(hr):
     gate = hr.gate()
     tasks = task("a", f"echo a >> log; {gate.wait}", initial=True), task("b", "echo b >> log")
@@ -89,7 +134,9 @@ def test_a_group_is_one_job(hr):
     ("more", "words"),
     [
         ({"actions": [after("t", "completed", "nobody")]}, "policies.actions[0].target: no task"),
-        ({"actions": [after("t", "completed", "t")]}, "initial: true"),
+        ({"actions": [metric("loss", "submit", "t", above=1)]}, "initial: true"),
+        ({"actions": [metric("loss", "fail", "t", value=1, above=2)]}, "or else value"),
+        ({"actions": [metric("loss", "fail", "t", value="1s")]}, "value: must be a number"),
         ({"duration": "2h", "deadline": {"finish": "1h"}}, "policies.deadline.finish"),
         (
             {"deferred": {"type": "start", "period": "2h"}, "deadline": {"start": "1h"}},
