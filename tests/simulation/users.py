@@ -161,14 +161,17 @@ class Users:
         count, disk = pick([(1, 0), (1, 0), (2, 0), (1, 1), (0, 1), (0, 2)])
         terms |= {"duration": pick([None, 0.05, 0.3]), "timeout": pick([None, None, 0, 0.2])}
         terms["pools"] = {"disk": disk} if disk else None
-        self._ask("Grow", id=self._job(running=True).id, count=count, **terms)
+        job_id, regrets = self._job(running=True).id, self._world.chance(0.2)
+
+        def answered(reply):
+            if regrets:
+                self._ask("CancelGrowth", id=job_id)
+
+        self._ask("Grow", answered, id=job_id, count=count, **terms)
 
     def _shrink(self):
         job_id, by_itself = self._job(running=True).id, self._world.chance(0.3)
         job = self._judge.core.jobs[job_id]
-        if job.running and job.current.resizing.wanted and self._world.chance(0.3):
-            self._ask("CancelGrowth", id=job_id)
-            return
         pools = {"disk": 1} if job.running and job.current.pools else None
         count = None if pools else 1
         self._ask("Shrink", id=job_id, count=count, ranks=None, by_itself=by_itself, pools=pools)

@@ -5,6 +5,14 @@ from headrace.client.jobspec.building import build_template
 from simulation.fakes.tasks import program
 
 _FOR_EVER_SECONDS = 1e6
+_RULES = [
+    {"target": "t", "for": 0.1, "limit": 3} | rule
+    for rule in (
+        {"trigger": "time", "value": 0.2, "action": "grow:disk=2"},
+        {"trigger": "time", "value": 0.2, "action": "grow:1"},
+        {"trigger": "metric", "name": "mean-duration", "value": "0.1s", "action": "grow:1"},
+    )
+]
 
 
 def draw_jobs(cluster, earlier):
@@ -49,7 +57,10 @@ def draw_jobs(cluster, earlier):
         options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])
     habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
     habits["serial"] = world.random.getrandbits(48)
-    return build_template(options), copies, program("task", seconds, **habits)
+    template = build_template(options)
+    if options.get("on_resize") and world.chance(0.3):
+        template["attributes"]["system"]["rules"] = {"tasks": ["t"], "actions": [pick(_RULES)]}
+    return template, copies, program("task", seconds, **habits)
 
 
 def _alternatives(world, options, habits):
