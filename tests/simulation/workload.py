@@ -57,10 +57,15 @@ def draw_jobs(cluster, earlier):
         options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])
     habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
     habits["serial"] = world.random.getrandbits(48)
+    return _template(world, options), copies, program("task", seconds, **habits)
+
+
+def _template(world, options):
     template = build_template(options)
     if options.get("on_resize") and world.chance(0.3):
-        template["attributes"]["system"]["rules"] = {"tasks": ["t"], "actions": [pick(_RULES)]}
-    return template, copies, program("task", seconds, **habits)
+        rule = world.random.choice(_RULES)
+        template["attributes"]["system"]["rules"] = {"tasks": ["t"], "actions": [rule]}
+    return template
 
 
 def _alternatives(world, options, habits):

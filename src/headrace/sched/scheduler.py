@@ -214,7 +214,7 @@ class Scheduler:
         """Makes a later grant part of an earlier one."""
         claim = more.resources.claim
         self._plan.release(more.id, claim, final=True)
-        self._plan.adjust(grant_id, {place: n for place, n in claim.items() if n}, 1)
+        self._plan.adjust(grant_id, claim, 1)
 
     def lend(
         self, grant_id: int, shape: Shape, spare: FreeResources, nodes: int

@@ -92,7 +92,8 @@ class Topology:
     def fits(self, free: FreeResources, shape: Shape, nodes: int, sockets: FreeSockets) -> bool:
         """Whether `fit` would find anything, which takes less work."""
         shape = shape.smallest
-        if not shape.grouping.tiers and (self._is_flat or len(self.providers.groups) < 2):
+        has_one_provider = self._is_flat or len(self.providers.groups) < 2
+        if (has_one_provider and not shape.grouping.tiers) or not shape.parts:
             return bool(fit(free, shape, nodes, sockets))
         return bool(
             _Search(self, free, shape.grouping, sockets, 0, packs=False).largest(shape, nodes)

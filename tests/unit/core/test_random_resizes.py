@@ -37,6 +37,7 @@ class Race:
             cores=2,
             gpus=1,
             memory=4 << 30,
+            resources={"pools": {"disk": 3}},
             policy=pick.choice(list(BUILT_IN)),
             node=pick.choice(SCRIPTS),
             scheduler=pick.choice(turns) if suspends else {},
@@ -83,12 +84,19 @@ class Race:
         terms = self.random.choice(
             [(), (), (None, True), ("slot/[core;gpu]",), ("slot/[core;gpu=0.5]",)]
         )
-        self.model.core.resizing.grow(self.job(), self.random.randint(1, 2), "user", *terms)
+        pick = self.random.choice
+        count, pools = pick([(1, None), (2, None), (1, {"disk": 1}), (0, {"disk": 2})])
+        times = {"seconds": pick([None, 3, 30]), "timeout": pick([None, None, 0, 10])}
+        terms = terms if count else ()
+        self.model.core.resizing.grow(self.job(), count, "user", *terms, pools=pools, **times)
 
     def shrink(self):
+        if (job := self.job()).running and job.current.pools and self.random.random() < 0.5:
+            self.model.core.resizing.shrink_pools(job, {"disk": 1}, "user")
+            return
         which = self.random.choice([{"count": 1}, {"count": 2}, {"ranks": [1]}, {"ranks": [2]}])
         confirmed = self.random.random() < 0.3
-        self.model.core.resizing.shrink(self.job(), "user", confirmed=confirmed, **which)
+        self.model.core.resizing.shrink(job, "user", confirmed=confirmed, **which)
 
     def confirm(self):
         for job in list(self.model.core.running_jobs()):

@@ -208,7 +208,7 @@ class Resizing:
         if request.duration:
             until, self.timed[job.id] = round(self._ledger.now + request.duration, 6), job
         if not request.count:
-            fragment = ResourceSet((), pools=fragment.pools)
+            fragment = fragment._replace(nslots=None)
         fragment = fragment._replace(
             starttime=self._ledger.now, expiration=attempt.limit.expiration
         )

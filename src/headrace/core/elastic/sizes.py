@@ -13,14 +13,11 @@ from headrace.formats.count import Count
 from headrace.formats.shape_text import parse_shape_text
 from headrace.model.job.events import GrowRequest
 from headrace.model.job.shard import ShardPlan
-from headrace.model.resources.amount import CORES, NOTHING, Amount, Claim, add_to, divided
+from headrace.model.resources.amount import CORES, Amount, Claim, add_to, divided
 from headrace.model.resources.layout import Rules, count_tasks
 from headrace.model.resources.requirement import both, requirement_of
 from headrace.model.resources.rset import ResourceSet, sorted_pools
-from headrace.model.resources.shape import ONE, Part, Shape, Slot, shape_of
-
-# Like a job that overlaps others, a request for units of pools alone fits on any node.
-_NO_CORES = Part(ONE, (Slot("", ONE, NOTHING),))
+from headrace.model.resources.shape import Shape, shape_of
 
 
 class Unit(NamedTuple):
@@ -100,7 +97,7 @@ def units_of_term(job: Job, request: int) -> list[Unit]:
 
 
 def shape_asked(job: Job, request: GrowRequest) -> Shape:
-    shape = Shape((_NO_CORES,))
+    shape = Shape(())
     if request.count:
         shape = growth_shape(job, request.count, request.shape, request.same_nodes)
     return replace(shape, pools=sorted_pools(Counter(dict(shape.pools)) + Counter(request.pools)))

@@ -154,8 +154,7 @@ class Queues:
         """Confined to the queue's nodes, and with no range that reaches past its limits."""
         rules = self.rules.get(queue, QueueRules())
         shape = replace(shape, requirement=both(shape.requirement, rules.requirement))
-        size = shape.parts[0].size
-        if size.fixed:
+        if not shape.parts or (size := shape.parts[0].size).fixed:
             return shape
         for key, count in self.least_of(shape, rules).items():
             if key in rules.most and count:

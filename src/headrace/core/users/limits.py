@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from headrace.config.queue_rules import QueueRules, UserLimit
-from headrace.core.elastic.sizes import wanted_growth
+from headrace.core.elastic.sizes import wanted_growth, wants_only_pools
 from headrace.core.job import Job
 from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
@@ -84,9 +84,10 @@ class UserLimits:
 
     def cut(self, job: Job, shape: Shape) -> Shape:
         """With no range that reaches past what the user has left."""
-        rules, size = self._queues.of(job), shape.parts[0].size
+        rules = self._queues.of(job)
         if shape == shape.smallest or not (least := self._sizes_for([shape], rules)):
             return shape
+        size = shape.parts[0].size
         for limit in rules.per_user:
             if need := least.get(limit.key):
                 left = limit.most * SCALE - self._held[job.userid, limit]
@@ -111,7 +112,7 @@ class UserLimits:
 
     def _needs(self, job: Job, rules: QueueRules) -> Counts:
         if job.running:
-            return self._sizes_for([wanted_growth(job)], rules)
+            return {} if wants_only_pools(job) else self._sizes_for([wanted_growth(job)], rules)
         return self._sizes_for(job.template.shapes, rules) | {"running-jobs": SCALE}
 
     def _sizes_for(self, shapes: Iterable[Shape], rules: QueueRules) -> Counts:

@@ -80,7 +80,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
-    parts: tuple[Part, ...]
+    parts: tuple[Part, ...]  # none in a growth by units of pools alone
     pools: tuple[tuple[str, int], ...] = ()  # units of counted pools, for the whole job
     requirement: str = ""
     grouping: Grouping = ANYWHERE
@@ -102,7 +102,7 @@ class Shape:
     @cached_property
     def share(self) -> ShareRequest | None:
         """Of a GPU, for each slot. A shape with one has a single kind of slot."""
-        return self.slots[0].share
+        return self.slots[0].share if self.parts else None
 
     @cached_property
     def least(self) -> Totals:
@@ -123,7 +123,9 @@ class Shape:
 
     @cached_property
     def ignores_groups(self) -> bool:
-        """Whether it lies on one node, which may be any."""
+        """Whether it lies on one node, which may be any, or on none."""
+        if not self.parts:
+            return True
         single = len(self.parts) == 1 and self.parts[0].size.maximum == 1
         return single and self.grouping._replace(span=False) == ANYWHERE
 

@@ -197,6 +197,13 @@ def test_the_commands_borrow_explain_and_withdraw(hr):
     assert job.resources().pools == {} and "gives back" not in job.why()
 
 
+def test_a_job_on_a_drained_machine_can_still_borrow(hr):
+    job = running(hr, queue="small")
+    hr("resource", "drain", "0-3")
+    job.grow(resources={"disk": 1}, give_up_after=0, wait=True)
+    assert job.resources().pools == {"disk": 1}
+
+
 def test_a_shape_brings_its_pools(hr):
     job = running(hr)
     job.grow(2, shape="slot/[core;disk=3]", wait=True)
