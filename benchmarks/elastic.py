@@ -4,31 +4,41 @@ import json
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import headrace
 
-from benchmarks.measure import HEADRACE, Bench, Figure, compare, scratch
+from benchmarks.measure import CPUS, HEADRACE, Bench, Figure, compare, scratch
 from benchmarks.scheduling import KTH
 
 ROUNDS = 51
+_RUNS = ("easy", 50), ("learned", 50), ("easy", 0), ("learned", 0)  # the longest first
 _STAMPING = ["sh", "-c", "date +%s.%N; exec sleep 999"]
 
 
 def trace_figures() -> Iterator[Figure]:
     """Simulated on virtual time, so these figures do not depend on the machine."""
-    rigid = None
-    for percent in (0, 50, 20, 100) if KTH.exists() else ():
-        flags = "--queue-depth=0", f"--malleable={percent / 100}", "--json"
-        found = json.loads(subprocess.check_output([HEADRACE, "simulate", KTH, *flags]))
+    if not KTH.exists():
+        return
+    with ThreadPoolExecutor(CPUS) as pool:
+        summaries = dict(zip(_RUNS, pool.map(_simulate, _RUNS), strict=True))
+    for (policy, percent), found in summaries.items():
         turnaround = found["mean_turnaround"]
-        rigid = rigid or turnaround
         yield Figure(
-            f"KTH's mean turnaround with {percent}% malleable / rigid",
-            turnaround / rigid,
+            f"KTH's mean turnaround under {policy} with {percent}% malleable / rigid easy",
+            turnaround / summaries["easy", 0]["mean_turnaround"],
             f"{turnaround:,.0f} s, wait {found['mean_wait']:,.0f} s, "
             f"utilisation {found['utilization']:.1%}",
-            at_most=0.75 if percent == 50 else None,
+            at_most=0.66 if (policy, percent) == ("learned", 50) else None,
         )
+
+
+def _simulate(run: tuple[str, int]) -> dict[str, float]:
+    flags = "--queue-depth=0", f"--policy={run[0]}", f"--malleable={run[1] / 100}", "--json"
+    found: dict[str, float] = json.loads(
+        subprocess.check_output([HEADRACE, "simulate", KTH, *flags])
+    )
+    return found
 
 
 def growth_figures() -> Iterator[Figure]:

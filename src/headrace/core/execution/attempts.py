@@ -161,7 +161,10 @@ class Execution:
     def check_prepared(self, job: Job, at: float | None = None) -> None:
         attempt = job.current
         if attempt.scripts.in_prolog and not (attempt.awaiting_prolog or job.stop_reason):
-            self._ledger.post(job, events.PrologFinish("prolog", attempt.scripts.prolog_status), at)
+            # An earlier growth's failure is over, since its node has been shed.
+            failed = any(shard.prolog_failed for shard in attempt.shards.values())
+            status = attempt.scripts.prolog_status if failed else 0
+            self._ledger.post(job, events.PrologFinish("prolog", status), at)
             first, granted = about(attempt, attempt.first_shard), attempt.resizing.grown_at
             self._ledger.post_exec(job, exec_events.PrologsReady(*first, granted=granted))
             self.apply_duration(job)

@@ -52,7 +52,9 @@ class Preemption:
             self._jobs[job.id] = job
 
     def forget(self, job: Job) -> None:
-        self._jobs.pop(job.id, None)
+        if job.template.elasticity.preemptible_after is not None:
+            self._jobs.pop(job.id, None)
+            self._reservations.forget(job)
 
     def requeue(self, job: Job, note: str) -> None:
         """At a user's wish: it gets the grace to checkpoint, and queues again for any nodes."""

@@ -74,6 +74,9 @@ class Reservations:
                 allocation.expect_end(job, end)
         self._cut_short = ends
 
+    def forget(self, job: Job) -> None:
+        self._cut_short.pop(job, None)
+
     def _own_end(self, job: Job) -> float:
         if job in self._cut_short and not is_ending(job):
             is_limited = job.duration and not job.current.suspension
