@@ -14,7 +14,7 @@ from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
 from headrace.core.elastic.division import Division, first_to_call_in
 from headrace.core.elastic.resizing import MANAGER, Resizing, goes_on
 from headrace.core.elastic.settling import Settling
-from headrace.core.elastic.sizes import claim_of, growth_shape, units_of
+from headrace.core.elastic.sizes import Unit, claim_of, growth_shape, units_of
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.nodes.registry import NodeRegistry
@@ -75,7 +75,7 @@ class Sharing:
         is_settled = self._settling.is_over()
         if not (is_settled or starting or owed or self._lends_drained_nodes()):
             return {}
-        running = [self._borrower(job) for job in self._jobs.values() if goes_on(job)]
+        running = self._running()
         new = [self._newcomer(job, start.claim) for job, start in starting.items()]
         awaited = [
             self._newcomer(job, claim)
@@ -122,15 +122,19 @@ class Sharing:
     def _first_to_call_in(self, cores: int, nodes: int) -> Claim:
         claim = self._coming_back()
         cores -= sum(CORES.count(n) for p, n in claim.items() if isinstance(p, int))
-        borrowers = [self._borrower(job) for job in self.borrowers() if goes_on(job)]
-        add_to(claim, first_to_call_in(borrowers, cores, nodes))
+        add_to(claim, first_to_call_in(self._running(), cores, nodes))
         return claim
 
-    def _borrower(self, job: Job) -> Borrower:
+    def _running(self) -> list[Borrower]:
+        """Not one whose only tasks left are leaving."""
+        held = ((job, units_of(job)) for job in self.borrowers() if goes_on(job))
+        return [self._borrower(job, units) for job, units in held if units]
+
+    def _borrower(self, job: Job, units: list[Unit]) -> Borrower:
         attempt = job.current
         loan = self._allocation.loan_of(job) if self._resizing.is_steady(job) else {}
         until = attempt.limit.expiration if job.duration else 0
-        borrower = Borrower(job, self._confined(job, job.shape), units_of(job), loan, until)
+        borrower = Borrower(job, self._confined(job, job.shape), units, loan, until)
         if not self._wants_more(job):
             borrower.most = 0
         elif job.template.nests:
