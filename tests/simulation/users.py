@@ -26,7 +26,7 @@ class Users:
         if scenario.suspends:
             self._moves += [self._suspend] * 3
         rare = [self._rerun, self._signal, self._load_policy, self._cancel_all, self._shut_down]
-        rare.append(self._set_urgencies)
+        rare += [self._set_urgencies, self._close_dag, self._send_or_clear]
         self._moves += [move for move in rare if self._world.chance(0.3)]
         self._act_in_time()
 
@@ -49,6 +49,8 @@ class Users:
             self._ask("UndrainNodes", targets=str(rank), reason="", force=True)
         for dag in sorted({job.dag for job in core.jobs.values() if job.dag}):
             self._ask("CloseDag", dag=dag)
+        if any("message=go" in job.dependencies for job in core.jobs.values()):
+            self._ask("SendMessage", name="go", is_global=False)
 
     def _act_in_time(self):
         if self.left:
@@ -109,6 +111,7 @@ class Users:
                 self._acknowledged.append(submit)
             self._judge.submit_answered(submit)
 
+        members = [job.id for job in self._judge.core.jobs.values() if job.dag and job.running]
         token = f"{submit.habits['serial']:x}"
         self._ask(
             "Submit",
@@ -119,6 +122,7 @@ class Users:
             jobs=[[0, command, None]] * copies,
             urgency=pick([DEFAULT] * 6 + [0, 10, 20, 31]),
             flags=[],
+            submitter=pick(members) if members else None,
             throttle=[token, 2]
             if self._world.chance(0.2 if self._scenario.stream else 0.1)
             else None,
@@ -188,6 +192,16 @@ class Users:
         self._ask("DrainNodes", targets=rank, reason="", mode="all")
         undrain = partial(self._ask, "UndrainNodes", targets=rank, reason="", force=True)
         self._world.after(self._world.span(0.05, 1), undrain)
+
+    def _close_dag(self):
+        if dag := self._job().dag:
+            self._ask("CloseDag", dag=dag)
+
+    def _send_or_clear(self):
+        if self._world.chance(0.6):
+            self._ask("SendMessage", name="go", is_global=False)
+        else:
+            self._ask("ClearSymbol", symbol="go", is_global=False)
 
     def _rerun(self):
         self._judge.reruns_asked = True

@@ -128,6 +128,8 @@ def _dependencies(world, earlier, habits):
         event, scheme = pick([("start", "afterstart"), ("clean", "afterany")])
         habits["after"] = [scheme, [job := pick(submit.ids)]]
         return {"dependencies": f"event:{job}?name={event}"}
+    if world.chance(0.25):
+        return {"dependencies": "message:go", "dag": pick([None, "dag"])}
     symbol = pick(["a", "b"])
     uses = [{"makes": symbol}, {"updates": symbol}, {"needs": symbol}]
     uses += [{"needs": f"{symbol}?when=any"}, {"needs": f"{symbol}?match=any"}]
