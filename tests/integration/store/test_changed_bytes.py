@@ -1,6 +1,7 @@
 """One changed letter in the database, where SQLite sees nothing wrong."""
 
 import pytest
+from msgspec.msgpack import encode
 
 import headrace
 
@@ -61,7 +62,8 @@ def test_a_prefetched_job_with_a_changed_environment_fails_alone(hr):
 def test_a_changed_event_is_not_believed(hr, met_by):
     hr("job", "status", job := hr.submit("true"))
     hr("shutdown")
-    change(hr, b'"finish",{"status":0', b'"finish",{"status":8')
+    # The stored `finish` with its status, and the `release` that follows it.
+    change(hr, encode([6, 0]) + encode([7]), encode([6, 8]) + encode([7]))
     if met_by == "check":
         assert "part of its eventlog; it stays COMPLETED" in hr("check", status=4).stdout
     shown = hr("job", "eventlog", job)
