@@ -319,7 +319,8 @@ class Scheduler:
 
     def timed_reservations(self) -> list[Hold]:
         """Those of the requests that have a time to start at, the earliest first, if known."""
-        holds = filter(None, (self._plan.timeline.reserved.get(r.id) for r in self._timed))
+        timed = (request for request in self._timed if request.start_at)
+        holds = filter(None, (self._plan.timeline.reserved.get(r.id) for r in timed))
         return sorted((hold for hold in holds if hold.start < SOMEDAY), key=attrgetter("start"))
 
     def is_awaiting_loans(self, request_id: int) -> bool:

@@ -141,6 +141,13 @@ def test_a_request_for_units_outlasts_a_call_for_a_loan(model):
     assert disk(model, job) == 4
 
 
+def test_a_request_for_units_is_no_start_at(model):
+    model.start(resources={"disk": 10}, system={"duration": 50})
+    grow(model, job := model.start(), pools={"disk": 4})
+    assert model.job(job).current.resizing.growing
+    assert not model.core.allocation.timed_reservations()
+
+
 def test_a_suspension_stops_the_term(model):
     job = model.start()
     grow(model, job, pools={"disk": 1}, seconds=10)
