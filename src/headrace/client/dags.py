@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from headrace.client.follow.cursors import JournalEntry, journal_entry
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
+from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.graph import Graph, Member, draw_graph, lay_out_graph
 from headrace.model.job.info import JobInfo, info_from_row
@@ -63,10 +64,11 @@ class DagStatus:
 class Dag:
     """One DAG. It stays the same one when a later DAG takes its name."""
 
-    def __init__(self, pool: ConnectionPool, dag_id: int) -> None:
+    def __init__(self, pool: ConnectionPool, dag_id: int, is_own: bool) -> None:
         """Private: get a DAG from `Instance.dag`."""
         self._pool = pool
         self._id = dag_id
+        self._is_own = is_own  # this process runs in one of its jobs
 
     def status(self) -> DagStatus:
         return self._status(causes=CAUSES_LISTED)
@@ -77,7 +79,7 @@ class Dag:
 
     def wait(self, timeout: float | None = None) -> DagStatus:
         """Closes the DAG, and waits until all its jobs have ended. Raises TimeoutError."""
-        self.close()
+        close_to_wait(self)
         return self._status(causes=CAUSES_LISTED, wait="done", deadline=deadline_after(timeout))
 
     def progress(self, timeout: float | None = None) -> Iterator[DagStatus]:
@@ -116,6 +118,15 @@ class Dag:
         reply = self._pool.call(request, deadline=deadline)
         roots = tuple(RootCause(info_from_row(row), taken) for row, taken in reply["causes"])
         return _status_from(reply["dag"], roots)
+
+
+def close_to_wait(dag: Dag) -> None:
+    if dag._is_own:
+        raise RefusedError(
+            "a job cannot wait for its own DAG, which ends only after it; "
+            "submit the rest of its work as a job with --needs or --dependency"
+        )
+    dag.close()
 
 
 def graph_of(dag: Dag) -> Graph:

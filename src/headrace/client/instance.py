@@ -31,7 +31,7 @@ from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
 from headrace.client.numbers import PREFIX, id_of, ids_of
 from headrace.client.shares import ShareInfo, shares_from
-from headrace.client.submission import Submission, new_throttle, submit_all
+from headrace.client.submission import Submission, new_throttle, submit_all, surrounding_job
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
@@ -290,8 +290,12 @@ class Instance:
         return self._rerun(ids=None, dag=dag, canceled=canceled)
 
     def dag(self, name: str) -> Dag:
-        """The caller's latest DAG of that name, or an earlier one as `NAME#N`."""
-        return Dag(self._pool, self._pool.call(requests.FindDag(name=name))["dag"])
+        """The caller's latest DAG of that name, or an earlier one as `NAME#N`.
+
+        Within a job, the name of the job's own DAG means that one.
+        """
+        found = self._pool.call(requests.FindDag(name=name, asker=surrounding_job()))
+        return Dag(self._pool, found["dag"], found["is_own"])
 
     def dags(self, limit: int | None = listing.DEFAULT_LIMIT) -> list[DagStatus]:
         """The caller's DAGs, the newest first, without their root causes."""

@@ -82,7 +82,7 @@ class _Batch:
             flags=self._terms[1],
             throttle=throttle,
             continues=continues,
-            submitter=_surrounding_job(),
+            submitter=surrounding_job(),
         )
 
 
@@ -138,7 +138,7 @@ def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:
         yield batch
 
 
-def _surrounding_job() -> int | None:
+def surrounding_job() -> int | None:
     try:
         job_id = JobID(os.environ["FLUX_JOB_ID"])
     except (KeyError, FormatError):

@@ -54,7 +54,7 @@ Templates = TypedDict("Templates", {"keys": Sequence[Any], "templates": list[tup
 Watch = TypedDict("Watch", {"settled": list[tuple[Row, bool]], "printed": list[int]})
 Journal = TypedDict("Journal", {"entries": list[Entry], "cursor": int, "last": int, "horizon": int})
 
-DagId = TypedDict("DagId", {"dag": int})
+DagId = TypedDict("DagId", {"dag": int, "is_own": bool})
 Dags = TypedDict("Dags", {"dags": list[Tree]})
 DagStatus = TypedDict("DagStatus", {"dag": Tree, "causes": list[tuple[Row, int]]})
 DagEvents = TypedDict("DagEvents", {"entries": list[Entry], "span": tuple[int, int] | None})

@@ -289,6 +289,7 @@ class Rerun(Request["replies.Reruns"]):
 
 class FindDag(Request["replies.DagId"]):
     name: str
+    asker: Number | None = None  # the job in which the client runs, perhaps of another instance
 
 
 class ListDags(Request["replies.Dags"]):

@@ -64,6 +64,11 @@ class WorkflowsFace:
         """The id of the user's latest DAG of that name, or of NAME#N."""
         return self._dags.named(userid, name).record.id
 
+    def own_dag(self, userid: int, name: str, job: Job | None) -> int | None:
+        """The id of the active job's DAG, if the name is that one's."""
+        dag = self._dags.own(userid, name, job)
+        return dag.record.id if dag else None
+
     def dag_owner(self, dag_id: int) -> int:
         return self._dags.get(dag_id).record.userid
 

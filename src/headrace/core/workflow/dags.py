@@ -58,16 +58,21 @@ class Dags:
             return dag
         raise RefusedError(f"you have no DAG named {name!r}; `headrace dag list` shows yours")
 
+    def own(self, userid: int, name: str, job: Job | None) -> Dag | None:
+        """The active job's DAG, if the name is that one's, even when a later DAG has taken it."""
+        if not (job and job.dag and job.userid == userid):
+            return None
+        dag = self._live[job.dag]
+        return dag if name in (dag.record.name, dag.numbered_name) else None
+
     def to_join(self, userid: int, name: str, submitter: Job | None) -> Dag | None:
         """The DAG that a new job would join, or None if it would open one.
 
         An active job may add to its own DAG after the close. That DAG is not done until the job
         has ended, so whoever waits for it waits for the new jobs too, however fast they all are.
         """
-        if submitter and submitter.dag and submitter.userid == userid:
-            own = self._live[submitter.dag]
-            if name in (own.record.name, own.numbered_name):
-                return own
+        if own := self.own(userid, name, submitter):
+            return own
         dag = self.find(userid, name)
         return dag if dag and dag.is_open else None
 

@@ -1,4 +1,4 @@
-"""Requests about named DAGs. A name means the caller's latest DAG of that name."""
+"""Requests about named DAGs. A name means the asking job's own DAG, or else the user's latest."""
 
 from msgspec import Raw
 
@@ -12,7 +12,9 @@ from headrace.store import lineage, listing
 
 @reads(requests.FindDag)
 def find_dag(context: Context, call: Call, request: requests.FindDag) -> replies.DagId:
-    return {"dag": context.engine.core.workflows.find_dag(call.client.userid, request.name)}
+    core, userid = context.engine.core, call.client.userid
+    own = core.workflows.own_dag(userid, request.name, core.jobs.get(request.asker or 0))
+    return {"dag": own or core.workflows.find_dag(userid, request.name), "is_own": bool(own)}
 
 
 @reads(requests.ListDags)

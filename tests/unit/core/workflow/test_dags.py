@@ -183,6 +183,24 @@ def test_a_job_adds_to_its_closed_dag_and_a_wait_covers_that(hr):
     assert fates(after) == ["knock_on"]
 
 
+@pytest.mark.parametrize("flags", [[], ["--progress"]])
+def test_a_job_is_refused_the_wait_for_its_own_dag_which_stays_open(hr, flags):
+    inside = {"FLUX_JOB_ID": str(held(hr, dag="g").id)}
+    refusal = hr("dag", "wait", *flags, "g", env=inside, status=1).stderr
+    assert "cannot wait for its own DAG" in refusal
+    assert hr.instance.dag("g").status().t_closed is None
+    hr.sh("true", dag="other")
+    hr("dag", "wait", *flags, "other", env=inside)
+
+
+def test_a_job_cancels_its_own_dag_and_not_a_later_one_of_that_name(hr):
+    first = held(hr, dag="g")
+    hr("dag", "close", "g")
+    later = hr.instance.job(hr("submit", "--dag=g", "--urgency=0", "true").stdout.strip())
+    hr("dag", "cancel", "g", env={"FLUX_JOB_ID": str(first.id)})
+    assert (first.info().result, later.info().result) == ("CANCELED", None)
+
+
 def test_a_second_dag_of_a_name_is_announced_and_hides_nothing_of_the_first(hr):
     first = held(hr, dag="g")
     hr("dag", "close", "g")

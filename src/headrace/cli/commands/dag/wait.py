@@ -8,7 +8,7 @@ import json
 import sys
 
 from headrace.cli.console import Args, Parser
-from headrace.client.dags import Dag
+from headrace.client.dags import Dag, close_to_wait
 from headrace.client.instance import connect
 from headrace.formats import duration
 from headrace.formats.text import printable
@@ -43,7 +43,7 @@ def run(args: Args) -> int:
 def _show_progress(dag: Dag, timeout: float | None) -> None:
     from headrace.cli.display.progress import ProgressBar
 
-    dag.close()
+    close_to_wait(dag)
     first = dag.status()
     with ProgressBar(printable(first.name), first.total) as bar:
         for status in dag.progress(timeout):
