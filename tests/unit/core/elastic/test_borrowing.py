@@ -186,6 +186,15 @@ def running(hr, **options):
     return job
 
 
+def test_the_history_of_a_growth_keeps_its_columns(hr):
+    job = running(hr)
+    hr("job", "grow", "--wait", job.id, "--resource", "disk=8")
+    hr("job", "shrink", job.id, "--resource", "disk=8")
+    heading, *lines = hr("job", "resources", "--history", job.id).stdout.splitlines()
+    assert "shrink-request" in lines[-2]
+    assert {line.index("node") for line in lines} == {heading.index("NODELIST")}
+
+
 def test_the_commands_borrow_explain_and_withdraw(hr):
     job, other = running(hr), running(hr)
     hr("job", "grow", "--wait", job.id, "--resource", "disk=8", "--for", "5m")

@@ -14,7 +14,7 @@ from headrace.cli.console import Args, Parser, UsageError, about, read_id
 from headrace.client.instance import connect
 from headrace.model.job.held import JobResources
 
-_LINE = "{:<19}  {:<8} {:>6} {:>6} {:>5} {:>12}  {}"
+_LINE = "{:<19}  {:<14} {:>6} {:>6} {:>5} {:>12}  {}"  # the longest event is shrink-request
 
 
 def configure(parser: Parser) -> None:
