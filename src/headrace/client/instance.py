@@ -36,7 +36,7 @@ from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
-from headrace.model.jobspec.dependencies import checked_name, symbol_name
+from headrace.model.jobspec.dependencies import checked_name, refuse_scope_key, symbol_name
 from headrace.protocol import requests
 
 JobRef = Job | int | str
@@ -314,6 +314,7 @@ class Instance:
 
     def send_message(self, name: str, *, scope: Literal["user", "global"] = "user") -> None:
         """Meets every dependency `message:NAME`, now and until `clear_symbol` forgets it."""
+        refuse_scope_key(name, "give the name alone, with --scope=global or `headrace --parent`")
         name = symbol_name(checked_name(name, "the message's"), working_directory())
         self._pool.call(requests.SendMessage(name=name, is_global=scope == "global"))
 

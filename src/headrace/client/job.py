@@ -20,6 +20,7 @@ from headrace.model.job.held import JobResources, await_answer, held_at, held_hi
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING, RUN
 from headrace.model.job.urgency import parse_urgency
+from headrace.model.jobspec.dependencies import refuse_scope_key
 from headrace.model.jobspec.updates import resolve_updates
 from headrace.protocol import requests
 
@@ -141,6 +142,7 @@ class Job:
 
     def emit(self, symbol: str) -> None:
         """Delivers a symbol from this running job for good, and sends the message of that name."""
+        refuse_scope_key(symbol, "give the name alone, since the job's --makes has the scope")
         self._pool.call(requests.Emit(id=self.id, symbol=symbol))
 
     def cancel(self, note: str = "") -> None:

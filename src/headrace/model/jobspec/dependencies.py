@@ -187,6 +187,12 @@ def symbol_name(text: str, cwd: str | None = None) -> str:
     return "file://" + checked_name(whole, "the file's")
 
 
+def refuse_scope_key(name: str, cure: str) -> None:
+    """A name copied from a dependency with its keys would be one that no job waits for."""
+    if "scope=" in name.partition("?")[2]:
+        raise FormatError(f"{name!r:.80} has keys, which only a dependency takes; {cure}")
+
+
 def checked_name(name: str, whose: str) -> str:
     if not name:
         raise FormatError(f"{whose} name is empty")

@@ -6,7 +6,7 @@ from sys import intern
 from headrace.config.settings import read_settings
 from headrace.core.queue.policy_choice import check_policy
 from headrace.core.template import Template, default_name, read_template
-from headrace.errors import FormatError, RefusedError
+from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree, get_path
 from headrace.model.job.urgency import parse_flags, parse_urgency
@@ -56,7 +56,12 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
     submitter = engine.core.jobs.get(request.submitter or 0)
     admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner, submitter)
     of_jobs = [checked[index] for index, _, _ in request.jobs]
-    admission.check(of_jobs)
+    try:
+        admission.check(of_jobs)
+    except UnknownJobError as error:
+        if context.ownership.settings.nest:
+            raise UnknownJobError(f"{error}; a job of the enclosing instance is ../ID") from None
+        raise
     engine.core.users.check_submit(call.client.userid, of_jobs)
 
     environments = _store_environments(jobspecs, request)

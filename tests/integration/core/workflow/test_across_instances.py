@@ -1,3 +1,7 @@
+import pytest
+
+from headrace.errors import RefusedError
+
 from support.harness import await_lines, kill_and_wait
 from support.steps import held, release
 
@@ -17,6 +21,8 @@ def test_dependencies_cross_a_batch_job_both_ways_through_kills_of_both_managers
     (solver,) = await_lines(batch)
     with hr.instance.nested(batch) as inner:
         assert "the symbol mesh in the enclosing instance" in str(inner.job(solver).why())
+        with pytest.raises(RefusedError, match=r"enclosing instance is \.\./ID"):
+            inner.submit(["true"], dependencies=f"afterok:{plain.id}")
         kill_and_wait(inner.uptime()["pid"])
     release(producer)
     hr.kill_manager()

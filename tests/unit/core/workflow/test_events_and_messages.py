@@ -61,6 +61,15 @@ def test_a_message_stays_sent_until_it_is_cleared(hr):
     assert fates(again, of_all) == ["completed"] * 2
 
 
+def test_a_name_that_keeps_its_scope_key_is_refused_and_not_sent_to_nobody(hr):
+    job = hr.sh("sleep 999", makes="s?scope=global")
+    job.wait_event("start")
+    assert "--scope=global" in hr.refusal("symbol", "send", "go?scope=global")
+    assert "give the name alone" in hr.refusal("job", "emit", job.id, "s?scope=global")
+    hr("job", "emit", job.id, "s")
+    assert hr.sh("true", needs="s?scope=global").wait().success
+
+
 def test_a_clear_takes_no_message_from_jobs_that_a_crash_kept_waiting(make_model):
     model = make_model(checked=False)
     system = {"dependencies": [{"scheme": "message", "value": "m"}]}
