@@ -3,11 +3,12 @@
 import contextlib
 import json
 
+from headrace.compat.slurm.jobs import values
 from headrace.compat.slurm.jobs.directives import read_sbatch
 from headrace.config.settings import parse_config, read_settings
 from headrace.core.template import read_template
 from headrace.errors import FormatError, RefusedError
-from headrace.formats import fastjson, idset
+from headrace.formats import fastjson
 from headrace.formats.directives import broken_continuations, read_directives, runnable
 from headrace.formats.lines import LineBuffer
 from headrace.formats.table import read_table
@@ -54,10 +55,9 @@ def scripts(text: str) -> None:
     broken_continuations(text)
     with contextlib.suppress(FormatError):
         read_directives(text)
-    for word in sbatch.words if (sbatch := read_sbatch(text)) else ():
-        if word.startswith("--cc="):
-            with accepted():
-                assert idset.parse_ranges(word.removeprefix("--cc="))
+    if (sbatch := read_sbatch(text)) and "array" in sbatch.given:
+        indexes, _ = values.array(sbatch.given["array"])
+        assert indexes and all(indexes)
 
 
 def tables(text: str) -> None:

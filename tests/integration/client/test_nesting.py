@@ -182,7 +182,7 @@ def test_a_signal_for_the_script_leaves_it_its_nodes(hr, name, sender):
 
 @pytest.mark.parametrize("retries", [0, 1])
 def test_a_watchdog_that_dies_fails_the_attempt(hr, retries):
-    script = "echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999"
+    script = "headrace run -N2 true; echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999"
     job = batch(hr, script, "-N2", f"--retries={retries}")
     await_lines(job)
     (watchdog,) = psutil.Process(hr.agent_pid(1)).children()
