@@ -16,7 +16,7 @@ from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.order import start_at_of
 from headrace.core.queue.queues import Queues
 from headrace.core.timing.preemption import Preemption
-from headrace.core.workflow.concurrency import Singletons
+from headrace.core.workflow.workflows import Workflows
 from headrace.core.workflow.rule_sets import RuleSets
 from headrace.errors import RefusedError
 from headrace.formats import duration
@@ -53,7 +53,7 @@ class Controls:
         preemption: Preemption,
         rule_sets: RuleSets,
         ends: AllocationEnds,
-        singletons: Singletons,
+        workflows: Workflows,
         suspensions: Suspensions,
     ) -> None:
         self.grow, self.shrink = resizing.grow, resizing.shrink
@@ -63,7 +63,7 @@ class Controls:
         self.suspend, self.resume = suspensions.suspend_by_hand, suspensions.resume_by_hand
         self.fail_attempt = ends.fail_attempt
         self._rule_sets = rule_sets
-        self._singletons = singletons
+        self._workflows = workflows
         self._allocation = allocation
         self._queues = queues
         self._prefetch = prefetch
@@ -102,6 +102,7 @@ class Controls:
             raise RefusedError("the job has its resources, so its urgency no longer matters")
         self._require_recalled(job)
         self._ledger.post(job, events.Urgency(userid, parse_urgency(urgency)))
+        self._workflows.urgency_changed(job)
         self._lifecycle.advance(job)
 
     def add_memo(self, job: Job, memo: Tree) -> None:
@@ -142,14 +143,14 @@ class Controls:
         if QUEUE_PATH in updates or DURATION_PATH in updates:
             self._check_limits(job, updates)
         if NAME_PATH in updates:
-            self._singletons.check_rename(job, updates[NAME_PATH] or job.program)
+            self._workflows.singletons.check_rename(job, updates[NAME_PATH] or job.program)
         if was_queued := job.state is SCHED or bool(start_at_of(job)):
             self._allocation.withdraw(job)  # before the update, which may change its queue
         if job.running and job.shape.limit is not None:  # only the duration can be among them
             updates = {limit_path(job.current.shape): updates[DURATION_PATH]}
         self._ledger.post(job, events.JobspecUpdate(updates))
         if NAME_PATH in updates:
-            self._singletons.renamed(job)
+            self._workflows.singletons.renamed(job)
         if job.state is RUN:
             self._execution.apply_duration(job)
         elif was_queued:

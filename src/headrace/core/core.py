@@ -137,7 +137,7 @@ class Core:
             self.preemption,
             self.rule_sets,
             ends,
-            self.workflows.singletons,
+            self.workflows,
             suspensions,
         )
         emit = self.workflows.emit

@@ -23,6 +23,7 @@ class Lifecycle:
         self._allocation = allocation
         self._execution = execution
         self._delayed: set[int] = set()  # jobs that wait out their retry's delay
+        self.without_turn: set[int] = set()  # under their throttle; their priority stays 0
 
     def advance(self, job: Job, at: float | None = None) -> None:
         post = self._ledger.post
@@ -31,7 +32,8 @@ class Lifecycle:
         if job.state is DEPEND and not job.dependencies:
             post(job, events.Depend(), at)
         if job.state is PRIORITY:
-            post(job, events.Priority(priority_of(job.urgency)), at)
+            priority = 0 if job.id in self.without_turn else priority_of(job.urgency)
+            post(job, events.Priority(priority), at)
         if job.state is SCHED:
             self._ledger.milestones.job_queueing(job)  # which may end it
         if job.state is SCHED:

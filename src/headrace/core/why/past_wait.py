@@ -27,6 +27,7 @@ _PHRASES = {
     "instance-stopped": "for the instance",
     "no-scheduler": "for a scheduling policy",
     "held": "on hold",
+    "throttle": "for its throttle",
     "retry-delay": "for its retry delay",
     "start-at": "for its --start-at",
     "reclaiming": "for malleable jobs to shrink",

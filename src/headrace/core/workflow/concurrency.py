@@ -2,6 +2,9 @@
 
 A job asks to be admitted only when its other dependencies are met. So a job that has been admitted
 never waits for one that has not, and the limits cannot deadlock.
+
+A held job has no turn under a throttle. One that had a turn cannot go back to DEPEND, so after its
+release it waits for the next in SCHED, with the priority 0.
 """
 
 import heapq
@@ -12,6 +15,7 @@ from headrace.core.workflow.waits import Obstacle, Wait
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
 from headrace.formats.text import plural
+from headrace.model.job.states import SCHED
 from headrace.model.jobspec.updates import NAME_PATH
 
 SINGLETON = "singleton"
@@ -120,31 +124,49 @@ class _Throttle:
         self.admitted: dict[int, Job] = {}
         self.waiting: dict[int, Wait] = {}
         self.aside: dict[int, Wait] = {}  # of prefetched jobs
+        self.held: dict[int, Wait] = {}
         self.order: list[int] = []  # a heap of ids; some no longer wait
 
 
 class Throttles:
-    def __init__(self) -> None:
+    def __init__(self, without_turn: set[int]) -> None:
         self._groups: dict[str, _Throttle] = {}
+        self._without_turn = without_turn  # jobs that have given theirs up
 
     def join(self, job: Job) -> None:
         if binding := job.binding("throttle"):
             throttle = self._groups.setdefault(binding[0], _Throttle(binding[1]))
             throttle.members += 1
-            if throttle_description(job) not in job.dependencies:
+            if job.state is SCHED and not job.priority:
+                self._without_turn.add(job.id)
+            elif throttle_description(job) not in job.dependencies:
                 throttle.admitted[job.id] = job
 
     def watch(self, wait: Wait) -> None:
         throttle = self._groups[wait.job.binding("throttle")[0]]
-        throttle.waiting[wait.job.id] = wait
-        heapq.heappush(throttle.order, wait.job.id)
-        _fill(throttle)
+        if wait.job.urgency:
+            throttle.waiting[wait.job.id] = wait
+            heapq.heappush(throttle.order, wait.job.id)
+        else:
+            throttle.held[wait.job.id] = wait
+        self._fill(throttle)
+
+    def urgency_changed(self, again: Wait) -> None:
+        """For a job that is not prefetched. It waits with `again` if it gives up its turn."""
+        job = again.job
+        throttle = self._groups[job.binding("throttle")[0]]
+        if not job.urgency and throttle.admitted.pop(job.id, None):
+            self._without_turn.add(job.id)
+            self.watch(again)
+        elif wait := throttle.held.pop(job.id, None) or throttle.waiting.pop(job.id, None):
+            self.watch(wait)
 
     def next_waiting(self, name: str) -> Job | None:
+        """None too if the next has had a turn before, since only the scheduler starts that one."""
         throttle = self._groups.get(name)
         while throttle and throttle.order:
             if wait := throttle.waiting.get(throttle.order[0]):
-                return wait.job
+                return None if wait.job.id in self._without_turn else wait.job
             heapq.heappop(throttle.order)
         return None
 
@@ -174,6 +196,8 @@ class Throttles:
 
     def obstacle(self, wait: Wait) -> Obstacle:
         throttle = self._groups[wait.job.binding("throttle")[0]]
+        if wait.job.id in throttle.held:
+            return Obstacle(f"its release by `headrace job urgency {JobID(wait.job.id)} default`")
         ahead = sum(job_id < wait.job.id for job_id in (*throttle.waiting, *throttle.aside))
         phrase = f"its turn under --throttle={throttle.limit}, behind {plural(ahead, 'other')}"
         return Obstacle(phrase, throttle.admitted.values(), ahead + 1)
@@ -185,19 +209,21 @@ class Throttles:
             throttle.admitted.pop(job.id, None)
             throttle.waiting.pop(job.id, None)
             throttle.aside.pop(job.id, None)
-            _fill(throttle)
+            throttle.held.pop(job.id, None)
+            self._without_turn.discard(job.id)
+            self._fill(throttle)
             if not throttle.members:
                 del self._groups[binding[0]]
+
+    def _fill(self, throttle: _Throttle) -> None:
+        while throttle.waiting and len(throttle.admitted) < throttle.limit:
+            if throttle.aside and throttle.order[0] > min(throttle.aside):
+                return  # that one will be recalled
+            if wait := throttle.waiting.pop(heapq.heappop(throttle.order), None):
+                throttle.admitted[wait.job.id] = wait.job
+                self._without_turn.discard(wait.job.id)
+                wait.satisfy()
 
 
 def throttle_description(job: Job) -> str:
     return f"throttle={job.binding('throttle')[1]}"
-
-
-def _fill(throttle: _Throttle) -> None:
-    while throttle.waiting and len(throttle.admitted) < throttle.limit:
-        if throttle.aside and throttle.order[0] > min(throttle.aside):  # that one will be recalled
-            return
-        if wait := throttle.waiting.pop(heapq.heappop(throttle.order), None):
-            throttle.admitted[wait.job.id] = wait.job
-            wait.satisfy()

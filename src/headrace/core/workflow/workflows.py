@@ -34,7 +34,8 @@ from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.job import events
 from headrace.model.job.outcome import describe_end
-from headrace.model.job.states import DEPEND
+from headrace.model.job.states import DEPEND, SCHED
+from headrace.model.job.urgency import priority_of
 from headrace.model.jobspec.dependencies import symbol_name
 
 _VERDICTS_PER_STEP = 1000
@@ -62,7 +63,7 @@ class Workflows:
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
-        self.throttles = Throttles()
+        self.throttles = Throttles(lifecycle.without_turn)
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
         self._limits: dict[int, list[Wait]] = {}  # concurrency limits that are not watched yet
@@ -145,7 +146,22 @@ class Workflows:
                 self._watch(
                     job, [w for w in self._all_waits(job) if w.description in job.dependencies]
                 )
+            elif job.id in self._lifecycle.without_turn:
+                self.throttles.watch(self._wait_for_turn(job))
         self._cycles_possible = bool(self.dags.awaited())
+
+    def urgency_changed(self, job: Job) -> None:
+        if job.binding("throttle"):
+            self.throttles.urgency_changed(self._wait_for_turn(job))
+
+    def _wait_for_turn(self, job: Job) -> Wait:
+        return Wait(self._verdicts, job, throttle_description(job), self.throttles, None)
+
+    def _queue_again(self, job: Job) -> None:
+        """For a released job whose turn has come, unless it has been held again since."""
+        if job.state is SCHED and not job.priority and job.id not in self._lifecycle.without_turn:
+            self._ledger.post(job, events.Priority(priority_of(job.urgency)))
+            self._lifecycle.advance(job)
 
     def act_on_verdicts(self) -> None:
         self.barriers.forget()
@@ -157,6 +173,8 @@ class Workflows:
             wait, failure, cause = self._verdicts.popleft()
             job = wait.job
             if self._waits.get(job.id, {}).pop(wait.description, None) is None:
+                if wait.source is self.throttles:
+                    self._queue_again(job)
                 continue
             if failure is not None:
                 if cause and wait.source is self.symbols and wait.detail[0].is_global:

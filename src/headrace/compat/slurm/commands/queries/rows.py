@@ -58,6 +58,7 @@ _WHY_WAITING = {
     "fair-share": "Priority",
     "user-limit": "QOSResourceLimit",
     "queue-stopped": "PartitionDown",
+    "throttle": "JobArrayTaskLimit",
     "retry-delay": "BeginTime",
     "start-at": "BeginTime",
     "node-down": "ReqNodeNotAvail",
