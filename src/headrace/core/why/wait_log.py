@@ -1,8 +1,8 @@
 """Writes the scheduler's eventlog: each change in why a job waits, behind what, and until when.
 
 To keep every job's log exact, each step would have to visit the whole queue. So only the front of
-each queue and the latest arrivals are followed, and looks at them are rationed. A quiet instance
-looks after every change, and a busy one about once a second.
+each queue and the latest arrivals are followed, and looks at them are rationed twice: by the clock,
+to about one a second, and by their counted cost, to a small part of the work done meanwhile.
 """
 
 from collections import deque
@@ -24,6 +24,10 @@ _ARRIVALS = 32  # from one look to the next
 _FOLLOWED = 128  # others stay followed while there are fewer than this
 # The pause that a look has to earn, and how much of that may be saved up.
 _SECONDS_A_LOOK, _SECONDS_A_JOB, _SECONDS_A_NODE, _SECONDS_SAVED = 0.04, 0.01, 0.005, 2.0
+# Costs and credit count visits to a job. A job earns a few in its life, and takes some 60 to run.
+_VISITS_A_LOOK, _VISITS_A_NODE = 4, 0.5
+_CREDIT_A_CHANGED_JOB, _CREDIT_A_SECOND = 1, 2
+_MOST_CREDIT, _MOST_DEBT = 256, 120  # so no change waits for more than a minute
 _EVERY_CHANGE = 16  # entries; after these, a moving queue gets one for each tenth of the wait
 
 
@@ -45,10 +49,12 @@ class WaitLog:
         self._conditions: tuple[object, ...] = ()
         self._stale = False
         self._looked_at = self._paused_until = 0.0
+        self._credit: float = _MOST_CREDIT  # as of the last look, plus what jobs have earned since
 
     def follow(self, step: Step, now: float) -> None:
         """Adds its entries to a step that has ended."""
         core = self._core
+        self._credit += _CREDIT_A_CHANGED_JOB * len(step.jobs)
         queued = (job.id for job in step.jobs.values() if job.state is SCHED)
         self._arrivals.extend(islice(queued, _ARRIVALS))
         queues = core.allocation.pending_queues()
@@ -60,16 +66,21 @@ class WaitLog:
             self._stale, self._conditions = True, conditions
         if not self._stale or core.busy or not core.scheduling:
             return
-        if self._looked_at <= now < self._paused_until:
-            core.timers.wake_by(self._paused_until, now)
+        due = max(self._paused_until, self._looked_at - self._credit / _CREDIT_A_SECOND)
+        if self._looked_at <= now < due:
+            core.timers.wake_by(due, now)
             return
-        self._look(queues, step, now)
+        cost = _VISITS_A_LOOK + _VISITS_A_NODE * len(core.nodes.known)
+        cost += self._look(queues, step, now)
+        credit = self._credit + _CREDIT_A_SECOND * max(now - self._looked_at, 0)
+        self._credit = max(min(credit, _MOST_CREDIT) - cost, -_MOST_DEBT)
         pause = _SECONDS_A_JOB * len(self._followed) + _SECONDS_A_NODE * len(core.nodes.known)
         since = min(max(self._paused_until, now - _SECONDS_SAVED), now)
         self._stale, self._looked_at = False, now
         self._paused_until = since + _SECONDS_A_LOOK + pause
 
-    def _look(self, queues: list[PendingQueue], step: Step, now: float) -> None:
+    def _look(self, queues: list[PendingQueue], step: Step, now: float) -> int:
+        """Returns how many jobs it has visited."""
         core, before, self._followed = self._core, self._followed, {}
         fronts = [job_id for queue in queues for job_id in islice(queue.asked, _FRONT)]
         wanted = dict.fromkeys((*fronts, *self._arrivals))
@@ -90,6 +101,7 @@ class WaitLog:
             if last is not before.get(job_id):
                 step.sched_events.append((job_id, _entry(job, last)))
             self._followed[job_id] = last
+        return max(len(wanted), len(self._followed))
 
     def _behind(self, job: Job, heads: dict[PendingQueue, Job | None], now: float) -> int | None:
         """The first job of its queue. For that one, a running job that has what it lacks."""
