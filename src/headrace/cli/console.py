@@ -61,6 +61,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         message = message.replace("unrecognized arguments:", "not offered:")
+        if message == "argument --or: expected one argument":
+            message += ", and a dash begins another flag; join them with =, as in --or='-n2 -t1h'"
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 

@@ -42,7 +42,7 @@ class Prospects:
 
     def why_never(self, shape: Shape, seconds: float, now: float, queued: bool) -> str | None:
         inventory = self._inventory
-        if reason := inventory.lack_of_pools(shape) or self._lack_of_levels(shape):
+        if reason := inventory.lack_of_pools(shape) or self.lack_of_levels(shape):
             return reason
         awaits_groups = shape.grouping.tiers and self._grows and not inventory.could_fit(shape)
         if awaits_groups and (reason := self._lack_of_large_groups(shape)):
@@ -60,7 +60,7 @@ class Prospects:
             return f"the instance ends in {left}, which is too soon to start anything"
         return f"it needs {duration.encode(seconds)}, and the instance ends in {left}"
 
-    def _lack_of_levels(self, shape: Shape) -> str | None:
+    def lack_of_levels(self, shape: Shape) -> str | None:
         for level in shape.grouping.levels if self._levels_complete else ():
             if level != PROVIDER and level not in self._group_sizes:
                 known = ", ".join((*self._group_sizes, PROVIDER))

@@ -90,6 +90,7 @@ class Scheduler:
         # Commands and queries that one part serves alone.
         self.expect, self.set_offers = prospects.expect, prospects.set_offers
         self.declare_levels = prospects.declare_levels
+        self.lack_of_levels = prospects.lack_of_levels
         self.why_never, self.could_fit = prospects.why_never, inventory.could_fit
         self.nodes_lasting, self.nodes_usable = inventory.lasting, inventory.usable
         self.node_sizes, self.down_for = prospects.node_sizes, inventory.down_for

@@ -32,3 +32,11 @@ def test_bad_flags_get_one_line(hr):
     ):
         done = hr("submit", "--dry-run", f"--or={flags}", "true", status=None)
         assert done.returncode and words in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_a_mistyped_level_and_a_missing_equals_sign_are_refused(simulated):
+    hr = simulated.start("--test-cores=2")
+    assert "alternative 1: " in (refusal := hr.refusal("submit", "--or=--same=rak", "true"))
+    assert "no 'rak' that holds nodes" in refusal
+    assert "no 'rak' that" in hr.refusal("submit", "--same=rak", "--or=--same=provider", "true")
+    assert "--or='-n2" in hr("submit", "--or", "-n2", "true", status=None).stderr

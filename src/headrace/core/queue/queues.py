@@ -108,6 +108,9 @@ class Queues:
         for number, shape in enumerate(shapes):
             try:
                 self.check(shape, rules, shape.limit_or(seconds), entering)
+                # An unknown level is a typing error, which another request must not hide.
+                if entering and shapes[1:] and (lack := self._scheduler.lack_of_levels(shape)):
+                    raise RefusedError(never_fits(lack, rules))
             except RefusedError as error:
                 raise RefusedError(f"alternative {number}: " * bool(number) + str(error)) from None
         reasons = []
