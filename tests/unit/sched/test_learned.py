@@ -179,3 +179,11 @@ def test_a_run_teaches_about_the_request_that_was_granted(make_model):
         assert predicted(model, "solve", 3 * HOUR) == 500
         model.restart()
         model.connect_all()
+
+
+def test_a_job_at_its_users_limit_is_not_told_of_smaller_jobs(make_model):
+    model = make_model(policy="learned", rules={"limits": {"per-user": {"running-jobs": 1}}})
+    start(model, "first")
+    facts = why(model, start(model, "second"))
+    assert facts["reason"] == "user-limit"
+    assert "smaller jobs" not in facts["why"]

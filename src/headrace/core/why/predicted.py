@@ -6,6 +6,7 @@ from itertools import takewhile
 from headrace.core.core import Core
 from headrace.core.job import Job
 from headrace.core.queue.pending import PendingQueue
+from headrace.core.queue.reasons import Reasons
 from headrace.core.why.inquiry import Inquiry
 from headrace.core.why.lineups import Ahead
 from headrace.core.why.runtimes import Estimate, unknown_end
@@ -50,6 +51,8 @@ def describe_prediction(inquiry: Inquiry, job: Job, facts: Explanation) -> str:
     if job.running:
         return text
     text = text or "; no earlier job of its kind predicts its run"
+    if not Reasons(inquiry.core, inquiry.now, inquiry.instance_runs).of(job).in_turn:
+        return text
     if (left := predictions.overdue_at(job) - inquiry.now) > 0:
         return f"{text}, and smaller jobs may go first for another {duration.encode(left)}"
     return f"{text}, and it has waited so long that smaller jobs no longer go first"
