@@ -13,7 +13,6 @@ import logging
 import os
 import shlex
 import signal
-import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +43,7 @@ from headrace.server.rpc.context import HANDLERS, Context
 from headrace.server.rpc.preconditions import cannot_write, prepare
 from headrace.server.rpc.readers import Readers
 from headrace.server.rpc.watches import Watches
-from headrace.store.database import Database, is_damage
+from headrace.store.database import Database, is_damage, may_lack_space
 from headrace.store.listing import rows_by_id
 from headrace.system.reactor import Reactor
 from headrace.system.statedir import socket_path
@@ -165,7 +164,7 @@ class Manager:
         reserve = self._engine.reserve
         was_spent = reserve.spent
         refusal: HeadraceError
-        if isinstance(error, sqlite3.OperationalError | OSError):
+        if may_lack_space(error):
             reserve.commit_failed = True
             if self._phases.phase in (Phase.CLOSING, Phase.LEAVING):
                 reserve.spend_if_full()

@@ -26,6 +26,13 @@ def is_damage(error: BaseException) -> bool:
     return isinstance(error, DamageError) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
+def may_lack_space(error: BaseException) -> bool:
+    """SQLite reports a quota that is used up as a failure to write or to open."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN
+    return isinstance(error, OSError) or code in codes
+
+
 def connect(path: str, options: str = "vfs=unix-excl") -> sqlite3.Connection:
     # unix-excl keeps the WAL's index in this process, since shared memory fails on NFS and Lustre.
     uri = f"file:{quote(os.fsencode(path))}?{options}"

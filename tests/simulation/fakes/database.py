@@ -34,7 +34,9 @@ class FallibleDatabase(Database):
 
     def _fail(self, what):
         self._manager.world.note(self._manager, what)
-        raise sqlite3.OperationalError("database or disk is full")
+        error = sqlite3.OperationalError("database or disk is full")
+        error.sqlite_errorcode = sqlite3.SQLITE_FULL
+        raise error
 
 
 class EndlessReserve:
