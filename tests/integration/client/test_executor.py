@@ -95,6 +95,12 @@ def test_options_hold_for_a_variant_alone(hr, pool):
     assert (hr.cwd / "log").read_text() == "hello\n"
 
 
+def test_a_missing_folder_is_blamed_on_the_option_that_was_given(pool):
+    with pytest.warns(UserWarning, match="^output=: there is no folder"):
+        future = pool.with_options(output="gone/log").submit(int)
+    assert future.exception()
+
+
 def test_several_tasks_give_the_first_result_or_any_exception(pool):
     def rank():
         return int(os.environ["FLUX_TASK_RANK"])

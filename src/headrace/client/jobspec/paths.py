@@ -9,6 +9,7 @@ from headrace.model.jobspec.parts import JobspecParts
 from headrace.model.jobspec.streams import descriptor_named
 
 _STREAMS = {"--output": "output.stdout.path", "--error": "output.stderr.path"}
+_OF_A_CALL = {"output=": "output.stderr.path"}  # an Executor's standard output carries the result
 _OF_ONE_JOB = ("id", "jobid", "tmpdir")  # the tags that differ between any two jobs
 
 
@@ -38,7 +39,7 @@ class PathCheck:
         if not system.get("dependencies"):  # or another job may make them
             self._check_present("--cwd", "folder", cwd)
             self._check_present("--input", "file", source and os.path.join(cwd, source))
-        for flag, key in _STREAMS.items():
+        for flag, key in (_OF_A_CALL if "interpreter" in options else _STREAMS).items():
             given = get_path(options, key)
             if not (isinstance(given, str) and self._is_file(flag, given)):
                 continue
