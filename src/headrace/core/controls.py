@@ -16,8 +16,8 @@ from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.order import start_at_of
 from headrace.core.queue.queues import Queues
 from headrace.core.timing.preemption import Preemption
-from headrace.core.workflow.workflows import Workflows
 from headrace.core.workflow.rule_sets import RuleSets
+from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.tree import Tree

@@ -155,7 +155,8 @@ class Throttles:
         """For a job that is not prefetched. It waits with `again` if it gives up its turn."""
         job = again.job
         throttle = self._groups[job.binding("throttle")[0]]
-        if not job.urgency and throttle.admitted.pop(job.id, None):
+        if not job.urgency and job.id in throttle.admitted:
+            del throttle.admitted[job.id]
             self._without_turn.add(job.id)
             self.watch(again)
         elif wait := throttle.held.pop(job.id, None) or throttle.waiting.pop(job.id, None):
@@ -197,7 +198,8 @@ class Throttles:
     def obstacle(self, wait: Wait) -> Obstacle:
         throttle = self._groups[wait.job.binding("throttle")[0]]
         if wait.job.id in throttle.held:
-            return Obstacle(f"its release by `headrace job urgency {JobID(wait.job.id)} default`")
+            cure = f"`headrace job urgency {JobID(wait.job.id)} default`"
+            return Obstacle(f"its release by {cure}, then a turn under --throttle={throttle.limit}")
         ahead = sum(job_id < wait.job.id for job_id in (*throttle.waiting, *throttle.aside))
         phrase = f"its turn under --throttle={throttle.limit}, behind {plural(ahead, 'other')}"
         return Obstacle(phrase, throttle.admitted.values(), ahead + 1)

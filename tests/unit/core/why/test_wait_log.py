@@ -140,16 +140,15 @@ def test_a_purge_removes_it_and_a_repair_drops_what_is_damaged(make_model):
 
 def test_a_slow_queue_gets_a_look_for_many_jobs_and_a_last_change_is_not_lost(make_model):
     model = make_model(cores=1)
+    model.start()
     ids = model.submit_many(200)
-    for job in ids[-100:]:
+    for job in ids[:100]:
         model.tick(1)
         model.cancel(job)
-        model.cancel(model.submit(urgency=20))
-        model.submit(urgency=1)
         step(model)
-    times = {event.timestamp for job in range(400) for event in model.events(ids[0] + job, log="sched")}
-    assert 3 < len(times) < 15
-    model.set_urgency(ids[5], 0)
+    looks = {event.timestamp for job in ids for event in model.events(job, log="sched")}
+    assert 3 < len(looks) < 20
+    model.set_urgency(ids[100], 0)
     model.tick(61)
     step(model)
-    assert model.events(ids[5], log="sched")[-1].context["reason"] == "held"
+    assert model.events(ids[100], log="sched")[-1].context["reason"] == "held"

@@ -5,7 +5,7 @@ import pytest
 from headrace import Jobspec
 
 from support.harness import await_lines, event_names
-from support.steps import fates, most_at_once, once_each, release, waiting
+from support.steps import fates, most_at_once, once_each, waiting
 
 
 @pytest.fixture
@@ -38,10 +38,11 @@ def test_retries_keep_their_count_and_their_delay(hr):
 
 
 def test_a_throttle_keeps_its_limit(hr):
-    jobs = hr.instance.submit_many([Jobspec.from_command(["true"])] * 8, urgency=0, throttle=2)
+    hr("queue", "stop")
+    jobs = hr.instance.submit_many([Jobspec.from_command(["true"])] * 8, throttle=2)
     jobs[1].wait_event("depend")
     hr.kill_manager()
     assert waiting(*jobs[2:])
-    release(*reversed(jobs))
+    hr("queue", "start")
     assert fates(*jobs) == ["completed"] * 8
     assert most_at_once(hr, jobs) <= 2
