@@ -20,15 +20,25 @@ _EVENT_ROWS_PER_PAGE = 2000
 def failed_jobs(
     connection: sqlite3.Connection, userid: int, dag: int | None, canceled_too: bool
 ) -> list[int]:
-    """Failed jobs that have not been rerun. One taken down by a cancel counts as canceled."""
-    by_cancel = "EXISTS (SELECT 1 FROM jobs AS cause WHERE cause.id = jobs.root AND fate = ?)"
-    sql = f"""
-        SELECT id FROM jobs
-        WHERE status IN ('FAILED', 'TIMEOUT', 'CANCELED') AND {_NOT_RERUN}
-        AND userid = ? AND (? ISNULL OR dag = ?) AND fate IN (?, ?, ?)
-        AND (? OR (fate != ? AND NOT {by_cancel}))
+    """Failed jobs that have not been rerun. One taken down by a cancel counts as canceled.
+
+    A batch job that completed is among them if its failure to deliver a symbol took one down.
     """
-    values = userid, dag, dag, FAILED, KNOCK_ON, CANCELED, canceled_too, CANCELED, CANCELED
+    by_cancel = "EXISTS (SELECT 1 FROM jobs AS cause WHERE cause.id = jobs.root AND fate = ?)"
+    eligible = f"{_NOT_RERUN} AND userid = ? AND (? ISNULL OR dag = ?)"
+    sql = f"""
+        WITH failed AS (
+            SELECT id, root FROM jobs
+            WHERE status IN ('FAILED', 'TIMEOUT', 'CANCELED') AND {eligible} AND fate IN (?, ?, ?)
+            AND (? OR (fate != ? AND NOT {by_cancel}))
+        )
+        SELECT id FROM failed
+        UNION ALL
+        SELECT id FROM jobs
+        WHERE id IN (SELECT root FROM failed) AND +status = 'COMPLETED' AND {eligible}
+    """  # the + keeps SQLite from visiting every completed job by an index
+    whose = userid, dag, dag
+    values = *whose, FAILED, KNOCK_ON, CANCELED, canceled_too, CANCELED, CANCELED, *whose
     return [job_id for (job_id,) in connection.execute(sql, values)]
 
 

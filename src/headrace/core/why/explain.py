@@ -73,6 +73,8 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
         ran = f"ran for {duration.encode(max(0, seconds))} on {hosts}{_as_alternative(job)}"
         attempts = f" in attempt {job.attempt.number}" if job.attempt.number > 1 else ""
         text = f"{ran}{attempts} and {text}"
+    if job.result is Result.COMPLETED and (unmade := sorted({*job.promised} - {*job.emitted})):
+        text += f", but a job within it failed to make {', '.join(unmade[:_OBSTACLES_NAMED])}"
     if culprit and culprit.result is not Result.COMPLETED:
         facts["root_cause"] = culprit.id
         if (to_owner or culprit.userid == job.userid) and (lines := _last_stderr(inquiry, culprit)):

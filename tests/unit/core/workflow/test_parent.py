@@ -7,7 +7,10 @@ import pytest
 from headrace.errors import FormatError, RefusedError
 from headrace.formats.dependency_uri import parse_dependency
 from headrace.model.job.fates import fate_of
+from headrace.server.stored_history import StoredHistory
+from headrace.store import lineage
 
+from support.model import USERID
 from support.soak import scaled
 
 NEEDS, MAKES = "string:s?scope=parent", "string:s?type=out&scope=parent"
@@ -128,6 +131,20 @@ def test_an_undeclared_promise_that_is_broken_fails_later_consumers_until_a_reru
     rerun = nest.outer.rerun(nest.batch)[consumer]
     nest.outer.drain()
     assert fate(nest.outer, rerun) == "completed"
+
+
+def test_a_completed_batch_job_that_broke_a_promise_says_so_and_is_among_the_failed(nest):
+    outer = nest.outer
+    outer.finish(outer.start(system=system("string:s?type=out")))
+    nest.submit_batch("string:s?type=out")
+    nest.inner.finish(nest.inner.start(system=system(MAKES)), 1)
+    nest.relay()
+    outer.finish(nest.batch)
+    consumer = outer.start(system=system("string:s"))
+    facts = outer.face.explain(outer.job(nest.batch), StoredHistory(outer), outer.now, True, True)
+    assert "completed, but a job within it failed to make s" in facts["why"]
+    failed = lineage.failed_jobs(outer.database.connection, USERID, None, False)
+    assert sorted(failed) == [nest.batch, consumer]
 
 
 def test_a_wait_that_could_never_end_fails(nest):
