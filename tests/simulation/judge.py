@@ -182,7 +182,7 @@ class Judge:
 
     def _has_met(self, scheme, job):
         """An agent may start a dependent before the manager knows of the success."""
-        tasks = self.tasks.get((job.id, 1), {}).values()
+        tasks = self.tasks.get((job.id, job.current.number if job.attempt else 1), {}).values()
         succeeded = tasks and all(task.status == 0 for task in tasks) and not job.fatal
         return _MEETS[scheme](job) or (scheme in ("afterok", "afterany") and succeeded)
 

@@ -113,7 +113,8 @@ def _audit_cut_offs(cluster, systems):
             if name == "abort" and (cut_off := context["type"] == ALLOCATION_END):
                 allocations.add(context["allocation"])
             elif name == "exception" and context["type"] == ALLOCATION_END:
-                assert len(allocations) >= 3, f"{job_id} failed with its allocation"
+                most = 3 if disk.job(job_id).template.requeues else 1
+                assert len(allocations) >= most, f"{job_id} failed with its allocation"
             elif name == "requeue":
                 cluster.world.reached["requeued with its allocation"] += cut_off
                 cut_off = False

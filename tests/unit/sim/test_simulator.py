@@ -211,8 +211,9 @@ def test_a_malleable_job_follows_amdahl_and_pays_for_each_resize(simulate):
     assert summary["makespan"] == pytest.approx(700)  # a quarter is serial
     crowded = alone + line(2, 100, 100, 1)
     summary, starts = simulate(crowded.encode(), "--malleable=1", "--check")
-    done = 100 / 0.7 + 70 / 0.8  # on four cores, and on three after a pause
-    assert (starts["2"], summary["makespan"]) == (100, pytest.approx(230 + (1000 - done) * 0.7))
+    # On four cores, and after a pause on three, until the freed core has been idle for 0.5 s.
+    done = 100 / 0.7 + 70.5 / 0.8
+    assert (starts["2"], summary["makespan"]) == (100, pytest.approx(230.5 + (1000 - done) * 0.7))
 
 
 def flood_then_one():
