@@ -191,7 +191,7 @@ class JobOptions(TypedDict, total=False):
         "elastic.on-resize")]
     weight: Annotated[float | None, Option(
         "--weight W", "a malleable job's share of the spare resources (default: 1)",
-        "elastic.weight", read="json", needs=_MALLEABLE)]
+        "elastic.weight", values.above_zero, read="json", needs=_MALLEABLE)]
     grace: Annotated[float | str | None, Option(
         "--grace DURATION", "the time to checkpoint, or to confirm a shrink (default: 30s)",
         "elastic.grace", values.seconds)]

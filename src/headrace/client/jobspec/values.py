@@ -59,6 +59,12 @@ def finite(value: object, option: "Option") -> float:
     return value
 
 
+def above_zero(value: object, option: "Option") -> float:
+    if not (isinstance(value, int | float) and value > 0):
+        raise FormatError(f"{option.flag} must be a number above zero, not {value!r}")
+    return value
+
+
 def texts(value: Any, option: "Option") -> list[str]:
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(item, str) for item in items):

@@ -21,13 +21,21 @@ def test_a_shrink_that_is_never_confirmed_is_fatal(hr):
     assert "did not confirm" in job.why()
 
 
+def test_why_tells_a_malleable_jobs_weight_and_loan(hr):
+    job = hr.sh("sleep 999", ntasks="2-6", malleable=True, on_resize="tasks", weight=3)
+    job.wait_event("start")
+    assert "with weight 3, and holds 6 slots (4 on loan)" in job.why()
+    hr.sh("sleep 999", ntasks=4).wait_event("start")
+    assert "holds 2 slots (its minimum)" in job.why()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         ("--malleable -n1-2", "needs --on-resize"),
         ("--malleable --on-resize=tasks -n2", "needs a range"),
         ("--on-resize=grow", "must be tasks, notify, restart"),
-        ("--malleable --on-resize=tasks -n1-2 --weight=0", "above zero"),
+        ("--malleable --on-resize=tasks -n1-2 --weight=0", "--weight must be a number above zero"),
         ("--weight=2", "goes with --malleable"),
         ("--grace=soon", "--grace"),
         ("--finish-by=+1h", "give -t"),
