@@ -111,7 +111,7 @@ def read_id(text: str) -> JobID:
             raise FormatError(
                 "`self` is no job here; for the batch or alloc job, begin with `headrace --parent`"
             )
-        raise FormatError("`self` names a job only inside a job")
+        raise FormatError("give a job's id, since only a command inside a job can mean `self`")
     return read_id(os.environ["FLUX_JOB_ID"].replace("self", ""))
 
 

@@ -60,7 +60,7 @@ class Parent:
             self._waits.pop(wait.description, None)
 
     def obstacle(self, wait: Wait) -> Obstacle:
-        return Obstacle(f"{wait.detail.subject} in the enclosing instance")
+        return Obstacle(wait.detail.subject)
 
     def join(self, job: Job) -> None:
         for name in _undelivered(job):

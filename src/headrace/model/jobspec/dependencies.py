@@ -69,7 +69,7 @@ class InParent(NamedTuple):
     """A dependency on a job, symbol or message of the enclosing instance."""
 
     description: str
-    subject: str  # in words
+    subject: str  # follows "waits for"
     dependency: Tree  # as it is written there
     cwd: str | None
 
@@ -235,7 +235,8 @@ def _job_in_parent(dependency: Tree, path: str) -> InParent:
     if _UP in there["value"]:
         raise FormatError("only the nearest enclosing instance can be named, as in ../f2oLkTLb")
     ((label, suffix, job, _),) = _on_jobs(there)
-    return InParent(f"{label}={_UP}{job}{suffix}", f"the job {job}", there, None)
+    subject = f"the job {job} in the enclosing instance"
+    return InParent(f"{label}={_UP}{job}{suffix}", subject, there, None)
 
 
 def _name_in_parent(dependency: Tree, cwd: str | None) -> tuple[str, InParent | None]:
@@ -250,7 +251,10 @@ def _name_in_parent(dependency: Tree, cwd: str | None) -> tuple[str, InParent | 
         if kind == "out":
             return name, None
     description += ("&" if _query(there, ("type",)) else "?") + "scope=parent"
-    return name, InParent(description, f"the {noun} {name}", there, cwd)
+    subject = f"the {noun} {name} in the enclosing instance"
+    if noun == "symbol":  # a misspelt name is not refused, since its producer may come later
+        subject += " (or for a first job there that makes it, if none does yet)"
+    return name, InParent(description, subject, there, cwd)
 
 
 def _on_events(dependency: Tree) -> tuple[OnJob, ...]:

@@ -20,7 +20,8 @@ def test_dependencies_cross_a_batch_job_both_ways_through_kills_of_both_managers
     consumer, doomed = hr.sh("true", needs="field"), hr.sh("true", needs="broken")
     (solver,) = await_lines(batch)
     with hr.instance.nested(batch) as inner:
-        assert "the symbol mesh in the enclosing instance" in str(inner.job(solver).why())
+        why = str(inner.job(solver).why())
+        assert "the symbol mesh in the enclosing instance (or for a first job there" in why
         with pytest.raises(RefusedError, match=r"enclosing instance is \.\./ID"):
             inner.submit(["true"], dependencies=f"afterok:{plain.id}")
         kill_and_wait(inner.uptime()["pid"])
