@@ -120,7 +120,9 @@ class Manager:
             # so long that the agent would run out of jobs before it got more.
             started = len(self._engine.core.prefetched) < prefetched
             self._writers_waited = started and not self._writers_waited
-            if not self._writers_waited:
+            if calls.has_writers and not self._writers_waited:
+                # A request can overtake the news of a death, and its job would go to that agent.
+                self._phases.replace_dead_agents()
                 calls.run_writers()
             step = self._engine.commit()
         except UnreachableError:

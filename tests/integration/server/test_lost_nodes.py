@@ -3,6 +3,8 @@
 import os
 import signal
 
+from headrace.client.link.connection import Connection
+
 from support.harness import await_lines, is_gone, kill_and_wait, wait_for_exit
 
 WITH_A_STRAY = "setsid sleep 999 & echo $$ $!; exec sleep 999"
@@ -86,3 +88,16 @@ def test_output_noted_by_an_agent_that_then_left_is_delivered_by_its_successor(h
 def test_an_idle_agents_death_costs_no_job(hr):
     kill_and_wait(hr.agent_pid())
     assert hr("run", "echo", "fine").stdout == "fine\n"
+
+
+def test_a_submit_that_overtakes_the_news_of_an_agents_death_loses_no_job(hr, monkeypatch):
+    agent, manager, send = hr.agent_pid(), hr.instance.uptime()["pid"], Connection.send
+
+    def send_and_continue(*arguments):
+        send(*arguments)
+        os.kill(manager, signal.SIGCONT)
+
+    monkeypatch.setattr(Connection, "send", send_and_continue)
+    os.kill(manager, signal.SIGSTOP)
+    kill_and_wait(agent)
+    assert hr.sh("true").wait().success

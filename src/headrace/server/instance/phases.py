@@ -129,7 +129,24 @@ class Phases:
     def check_soon(self) -> None:
         """Looks for a dead agent several times, since its lock may outlast its connection."""
         for seconds in (0, 0.05, 0.6):
-            self._reactor.after(seconds, self._replace_dead_agents)
+            self._reactor.after(seconds, self.replace_dead_agents)
+
+    def replace_dead_agents(self) -> None:
+        """The jobs of a dead agent are failed when its successor says hello."""
+        core = self._engine.core
+        if self._ownership.is_displaced():
+            self.abandon()
+        for rank in self._ranks:
+            if rank in self._agents.outdated:  # it leaves its spool for its successor to deliver
+                self._agents.outdated.remove(rank)
+                log.warning("replacing the agent of rank %d, which is of another version", rank)
+                self._local.stop(rank)
+            wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
+                self.phase is Phase.CLOSING and (core.nodes.jobs_on(rank) or core.prefetched)
+            )
+            if wanted and not self._local.is_running(rank):
+                self._agents.drop(rank)
+                self._local.ensure_running(rank)
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._since = phase, time.monotonic()
@@ -145,7 +162,7 @@ class Phases:
         self._tick = self._reactor.after(seconds, self._check)
 
     def _check(self) -> None:
-        self._replace_dead_agents()
+        self.replace_dead_agents()
         steady = self.phase in (Phase.RUNNING, Phase.DORMANT)
         poll = max(_POLL_SECONDS, self._engine.backoff_seconds)
         self._check_in(min(self._idle_limit() / 4, 5.0) if steady else poll)
@@ -164,23 +181,6 @@ class Phases:
         self._reactor.after(self._agents.heartbeat_seconds, self._heartbeat)
         if self.phase in (Phase.RUNNING, Phase.CLOSING):
             self._agents.check_silence()
-
-    def _replace_dead_agents(self) -> None:
-        """The jobs of a dead agent are failed when its successor says hello."""
-        core = self._engine.core
-        if self._ownership.is_displaced():
-            self.abandon()
-        for rank in self._ranks:
-            if rank in self._agents.outdated:  # it leaves its spool for its successor to deliver
-                self._agents.outdated.remove(rank)
-                log.warning("replacing the agent of rank %d, which is of another version", rank)
-                self._local.stop(rank)
-            wanted = self.phase in (Phase.STARTING, Phase.RUNNING) or (
-                self.phase is Phase.CLOSING and (core.nodes.jobs_on(rank) or core.prefetched)
-            )
-            if wanted and not self._local.is_running(rank):
-                self._agents.drop(rank)
-                self._local.ensure_running(rank)
 
     def _check_started(self) -> None:
         fleet, nodes = self._fleet, self._engine.core.nodes

@@ -71,6 +71,10 @@ class Calls:
     def busy(self) -> bool:
         return bool(self._writers or self._readers or NEXT_STEP in self._parked)
 
+    @property
+    def has_writers(self) -> bool:
+        return bool(self._writers)
+
     def accept(self, client: Client, message: bytes, payload: bytes) -> None:
         try:
             request = self._decode(message)
