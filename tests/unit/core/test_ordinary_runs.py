@@ -58,6 +58,9 @@ def all_that_is_stored(model):
         ({"gpus": 1}, {"gpus_per_task": 1}, ()),
         ({"gpus": 1}, {"gpus_per_task": 0.5}, ()),
         ({"fair-share": {}}, {}, ()),
+        ({}, {"throttle": ("sweep", 1)}, ()),
+        ({}, {"throttle": ("sweep", 1)}, (3, 4, 9)),
+        ({}, {"throttle": ("sweep", 3)}, (5,)),
     ],
 )
 def test_it_stores_what_the_life_cycle_would(make_model, monkeypatch, node, options, failing):

@@ -155,10 +155,9 @@ class Prefetch:
             heir
             and (own := exits.get(heir.id))
             and (following := waiting.get(own.successor))
-            and heir.state is following.state is SCHED
+            and heir.state is following.state
             and not (heir.attempt or own.status or own.missing or own.without_mpi)
             and own.attempt == 1
-            and not (heir.bindings and "throttle" in heir.bindings)
         ):
             found.append(exits.pop(heir.id))
             heir = following
@@ -171,6 +170,8 @@ class Prefetch:
         nodes_end = self._allocation.scheduler.end_of([like.nodes[0].rank])
         for report in exits:
             self._forget(heir := self.jobs[report.job])
+            if heir.state is DEPEND:  # for its turn under a throttle
+                self._make_eligible(heir, at)
             began, at = max(min(at, now), heir.t_latest), to_microseconds(report.timestamp)
             expiration = expiration_of(began, heir.duration) or nodes_end
             run = OrdinaryRun(like, began, expiration, report.max_rss, report.cpu_time)
