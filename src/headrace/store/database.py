@@ -59,6 +59,7 @@ class Database:
         self.path = path
         self._mark: MarkFile | None = None
         self.checkpoint_wanted = False  # only a checkpoint makes the files shorter
+        self.vacuum_wanted = False
         self._wal_removed = False
         try:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))  # the WAL copies this mode
@@ -133,9 +134,18 @@ class Database:
             if self._wal_removed:
                 self.checkpoint()
             self._write_mark(reached)
+        if self.vacuum_wanted:
+            self.vacuum_wanted = False
+            self._vacuum()
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
             self.checkpoint("TRUNCATE")
+
+    def _vacuum(self) -> None:
+        """Drops all free pages at once. `incremental_vacuum` searches their list for each one."""
+        for mode in ("FULL", "INCREMENTAL"):
+            with contextlib.suppress(sqlite3.OperationalError):  # the pages are then used again
+                self.connection.execute(f"PRAGMA auto_vacuum = {mode}")
 
     def checkpoint(self, mode: str = "PASSIVE") -> None:
         """This can fail on a full disk, but commits are durable without it."""

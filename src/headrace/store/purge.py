@@ -19,6 +19,7 @@ PURGED = "PURGED"  # a status in `counts`
 _OUTPUT_BYTES = 16 * 2**20
 _ROWS = 2000
 _FREE_PAGES = 1000
+_PAGES_MOVED_AT_ONCE = 10_000
 _AMONG = f"IN ({json_list()})"
 
 
@@ -128,10 +129,15 @@ class Purge:
 
     def release_space(self) -> bool:
         """Shortens the file. Returns whether there is more to give back."""
-        for _ in range(min(self._database.value("PRAGMA freelist_count"), _FREE_PAGES)):
+        database = self._database
+        free = database.value("PRAGMA freelist_count")
+        if database.value("PRAGMA page_count") - free <= _PAGES_MOVED_AT_ONCE < free:
+            database.vacuum_wanted = True
+            return False
+        for _ in range(min(free, _FREE_PAGES)):
             # Some versions of the sqlite3 module free only one page a call, whatever is asked.
-            self._database.write("PRAGMA incremental_vacuum(1)").close()
-        return bool(self._database.value("PRAGMA freelist_count"))
+            database.write("PRAGMA incremental_vacuum(1)").close()
+        return bool(database.value("PRAGMA freelist_count"))
 
     def _remember_limits(self, chosen: tuple[str], last_id: int) -> None:
         """Notes the highest purged id and event number, so that neither is used again."""
