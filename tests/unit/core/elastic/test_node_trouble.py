@@ -104,3 +104,14 @@ def test_a_missed_confirm_costs_a_retry(make_model):
         model.core.resizing.shrink(model.core.jobs[job], "user", count=1)
         pass_time(model, 6)
     assert model.job(job).fatal.type == "resize"
+
+
+def test_no_slot_of_a_growth_starts_on_a_node_whose_prolog_failed(make_model):
+    model = make_model(nodes=2, cores=2, node={"prolog": ["p"]})
+    job = model.start(ntasks=2, system={"elastic": {"on-resize": "tasks"}})
+    model.end_scripts()
+    model.core.resizing.grow(model.core.jobs[job], 2, "user")
+    model.settle()
+    model.lingering = True  # so that a task which did start would still be seen
+    end_prologs(model, failing=[1])
+    assert busy_ranks(model) == [0]
