@@ -7,7 +7,7 @@ count. Only the net change of each job is carried out, which makes it one resize
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
@@ -21,11 +21,18 @@ _Units = Mapping[Borrower, list[Unit]]
 
 class Division:
     def __init__(
-        self, allocation: Allocation, borrowers: list[Borrower], spare: FreeResources, now: float
+        self,
+        allocation: Allocation,
+        borrowers: list[Borrower],
+        spare: FreeResources,
+        leaving: Counter[int],
+        now: float,
     ) -> None:
+        """`leaving` has, by user, the cores that still count for a limit but are being given up."""
         self._allocation = allocation
         self._borrowers = borrowers
         self._spare = spare
+        self._leaving = leaving
         self._now = now
         self._stuck: set[Borrower] = set()  # their next sizes do not fit
 
@@ -108,6 +115,7 @@ class Division:
             return {}
         own = [each for each in self._borrowers if each.job.userid == taker.job.userid]
         cores = count * taker.cores + sum(each.change * each.cores for each in own)
+        cores -= self._leaving[taker.job.userid]
         while cores > 0 and not self._allocation.allows_loan(
             taker.job, taker.growth(math.ceil(cores / taker.cores))[0]
         ):

@@ -7,6 +7,7 @@ what lies on a drained node. Any other resize waits until things have settled, a
 resize interval has passed.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -82,7 +83,8 @@ class Sharing:
             for job, claim in self._allocation.awaited()
             if job.template.elasticity.malleable and not job.running
         ]
-        division = Division(self._allocation, [*new, *awaited, *running], later, self._ledger.now)
+        everyone, leaving = [*new, *awaited, *running], self._cores_leaving()
+        division = Division(self._allocation, everyone, later, leaving, self._ledger.now)
         division.call_in(owed, self._drains)
         division.even_out()
         whole = {each.job: self._start(each, starting[each.job], spare) for each in new}
@@ -114,6 +116,14 @@ class Sharing:
             elif job.current.resizing.shrinking:
                 add_to(claim, ResourceSet(job.current.shares_of(job.current.leaving)).claim)
         return claim
+
+    def _cores_leaving(self) -> Counter[int]:
+        cores = Counter[int]()
+        for job in self.borrowers() if self._allocation.has_limits else ():
+            attempt = job.current
+            shards = attempt.leaving if goes_on(job) else attempt.held
+            cores[job.userid] += sum(len(share.cores) for share in attempt.shares_of(shards))
+        return cores
 
     def _lends_drained_nodes(self) -> bool:
         loans = map(self._allocation.loan_of, self._jobs.values() if self._drains else ())

@@ -90,3 +90,13 @@ def test_it_gives_way_in_one_step_to_the_largest_size_that_fits(model):
     model.start(ntasks=3)
     pass_time(model, 60)
     assert (size(model, job), model.job(job).current.number) == (8, 2)
+
+
+def test_cores_on_their_way_back_are_not_taken_twice_for_a_users_limit(make_model):
+    model = make_model(nodes=4, cores=4, rules={"limits": {"per-user": {"ncores": 12}}})
+    jobs = [malleable(model, "2-6"), malleable(model, "1-4:2:*")]
+    pass_time(model, 60)
+    model.lingering = True
+    jobs.append(malleable(model, "1-16"))
+    pass_time(model, 10)
+    assert [model.job(job).current.resizing.count for job in jobs] == [1, 0, 0]
