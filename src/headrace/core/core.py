@@ -246,6 +246,7 @@ class Core:
         if self.scheduling:
             if turns.in_use:
                 turns.set_cores_aside()
+            self.preemption.finish_begun()
             self._take_answers(self.allocation.answers(now, least_priority))
             if turns.in_use:
                 turns.deal()

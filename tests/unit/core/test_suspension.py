@@ -176,10 +176,14 @@ def test_nothing_is_suspended_for_a_job_that_lacks_memory(make_model):
     assert going(model) == [job] and "suspend" not in model.names(job)
 
 
-def test_a_suspension_waits_for_the_victims_that_have_to_end(make_model):
-    model = make_model(cores=2)
+@pytest.mark.parametrize("requeue", [False, True])
+@pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
+def test_a_suspension_waits_for_the_victims_that_have_to_end(make_model, policy, requeue):
+    model = make_model(cores=2, policy=policy)
     model.lingering = True
-    paused, ended = model.start(system=SUSPENDS), model.start(system={"preemptible-after": 0})
+    paused = model.start(system=SUSPENDS | {"duration": 1000})
+    # It is short enough to be backfilled on what it has just given up.
+    ended = model.start(system={"preemptible-after": 0, "requeue": requeue, "duration": 10})
     urgent = model.start(cores_per_task=2, urgency=20)
     assert going(model) == [paused, ended]
     model.finish(ended, 143)

@@ -46,6 +46,7 @@ class Preemption:
         self._lifecycle = lifecycle
         self._allocation = allocation
         self._jobs: dict[int, Job] = {}
+        self._half_served: set[int] = set()  # heads for which a suspension is still to come
 
     def adopt(self, job: Job) -> None:
         if job.template.elasticity.preemptible_after is not None:
@@ -66,22 +67,36 @@ class Preemption:
         holders = (j for j in self._jobs.values() if j.running and j.current.holds_resources)
         return self._reservations.outlook(holders, around)
 
+    def finish_begun(self) -> None:
+        """Call before the scheduler runs, or it would backfill what the ended victims freed."""
+        if self._half_served and self._has_holders():
+            heads = self._allocation.heads(self._ledger.now)
+            self._make_way_for([head for head in heads if head.id in self._half_served])
+
     def preempt_for_heads(self) -> None:
+        self._half_served.clear()
+        if self._has_holders():
+            self._preempt_for_reservations()
+            self._make_way_for(self._allocation.heads(self._ledger.now))
+
+    def _has_holders(self) -> bool:
         self._jobs = {
             key: job
             for key, job in self._jobs.items()
             if job.running and job.current.holds_resources
         }
-        if not self._jobs:
-            return
-        self._preempt_for_reservations()
-        for head in self._allocation.heads(self._ledger.now):
+        return bool(self._jobs)
+
+    def _make_way_for(self, heads: list[Job]) -> None:
+        for head in heads:
             victims = self._victims_for(head)
             to_end = [job for job in victims if not job.template.elasticity.suspends]
             for victim in to_end:
                 self._preempt(victim, head)
             if victims and not to_end:
                 self._turns.make_way(head, victims)
+            if len(victims) > len(to_end):
+                self._half_served.add(head.id)
 
     def _preempt_for_reservations(self) -> None:
         """Until a victim's grace has to begin, the plan only counts on its end."""
