@@ -136,16 +136,11 @@ class Database:
             self._write_mark(reached)
         if self.vacuum_wanted:
             self.vacuum_wanted = False
-            self._vacuum()
+            with contextlib.suppress(sqlite3.OperationalError):  # it needs some free space
+                self.connection.execute("VACUUM")
         if self.checkpoint_wanted:
             self.checkpoint_wanted = False
             self.checkpoint("TRUNCATE")
-
-    def _vacuum(self) -> None:
-        """Drops all free pages at once. `incremental_vacuum` searches their list for each one."""
-        for mode in ("FULL", "INCREMENTAL"):
-            with contextlib.suppress(sqlite3.OperationalError):  # the pages are then used again
-                self.connection.execute(f"PRAGMA auto_vacuum = {mode}")
 
     def checkpoint(self, mode: str = "PASSIVE") -> None:
         """This can fail on a full disk, but commits are durable without it."""

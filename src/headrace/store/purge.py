@@ -19,7 +19,7 @@ PURGED = "PURGED"  # a status in `counts`
 _OUTPUT_BYTES = 16 * 2**20
 _ROWS = 2000
 _FREE_PAGES = 1000
-_PAGES_MOVED_AT_ONCE = 10_000
+_PAGES_COPIED_AT_ONCE = 10_000
 _AMONG = f"IN ({json_list()})"
 
 
@@ -127,17 +127,19 @@ class Purge:
             key = rows[-1][:4]
             yield
 
-    def release_space(self) -> bool:
-        """Shortens the file. Returns whether there is more to give back."""
+    def release_space(self) -> Iterator[None]:
+        """Shortens the file. Commit whenever it yields."""
         database = self._database
         free = database.value("PRAGMA freelist_count")
-        if database.value("PRAGMA page_count") - free <= _PAGES_MOVED_AT_ONCE < free:
+        # Giving back one page searches all that are free, so it is quicker to copy a small rest.
+        if database.value("PRAGMA page_count") - free <= _PAGES_COPIED_AT_ONCE < free:
             database.vacuum_wanted = True
-            return False
-        for _ in range(min(free, _FREE_PAGES)):
-            # Some versions of the sqlite3 module free only one page a call, whatever is asked.
-            database.write("PRAGMA incremental_vacuum(1)").close()
-        return bool(database.value("PRAGMA freelist_count"))
+            yield
+        while free := database.value("PRAGMA freelist_count"):
+            for _ in range(min(free, _FREE_PAGES)):
+                # Some versions of the sqlite3 module free only one page a call, whatever is asked.
+                database.write("PRAGMA incremental_vacuum(1)").close()
+            yield
 
     def _remember_limits(self, chosen: tuple[str], last_id: int) -> None:
         """Notes the highest purged id and event number, so that neither is used again."""

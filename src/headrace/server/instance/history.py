@@ -76,7 +76,7 @@ def _tidy(engine: Engine) -> Iterator[Hashable]:
         lambda *key: engine.core.workflows.symbol_in_use(*key)
     ):
         yield NEXT_STEP
-    while engine.store.purge.release_space():
+    for _ in engine.store.purge.release_space():
         yield NEXT_STEP
     engine.database.checkpoint_wanted = True
     yield NEXT_STEP
