@@ -180,7 +180,10 @@ class Sandbox:
 
 
 class Gate:
-    """A FIFO at which a job waits: put `gate.wait` in its shell script."""
+    """A FIFO at which a job waits: put `gate.wait` in its shell script.
+
+    Give each wait a gate of its own, or one `open` may let the job through two.
+    """
 
     def __init__(self, path):
         os.mkfifo(path)

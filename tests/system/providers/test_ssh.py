@@ -40,16 +40,16 @@ def test_a_host_that_is_down_is_named_and_joins_when_it_returns(hr, hosts, make_
 
 
 def test_a_job_outlives_a_dropped_tunnel_and_its_manager(hr, hosts, make_sshd):
-    server, gate = make_sshd(hosts, 1, "lab1").start(), hr.gate()
+    server, gate, last = make_sshd(hosts, 1, "lab1").start(), hr.gate(), hr.gate("last")
     hr.start(config=LAB + "hosts = 'lab1'\n[node]\nlost-after = '10m'", prefix=hosts.on(0))
-    job = hr.sh(f"echo 1; {gate.wait}; echo 2; {gate.wait}; echo 3")
+    job = hr.sh(f"echo 1; {gate.wait}; echo 2; {last.wait}; echo 3")
     await_lines(job)
     server.stop()
     gate.open()
     server.start()
     await_lines(job, 2)
     hr.kill_manager()
-    gate.open()
+    last.open()
     hr("uptime", prefix=hosts.on(0))
     assert (job.wait().success, job.output(), job.info().attempt) == (True, "1\n2\n3\n", 1)
 

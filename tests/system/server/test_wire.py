@@ -104,9 +104,9 @@ def test_a_far_node_has_input_output_and_the_commands_and_no_key_in_sight(hr, ho
 @namespaces
 def test_a_short_partition_changes_nothing(hr, hosts):
     two_hosts(hr, hosts, lost_after="10m")
-    gate = hr.gate()
+    gate, last = hr.gate(), hr.gate("last")
     job = on_far(
-        hr, f"echo before; {gate.wait}; echo during; {gate.wait}; headrace job memo self after=1"
+        hr, f"echo before; {gate.wait}; echo during; {last.wait}; headrace job memo self after=1"
     )
     await_lines(job)
     hosts.set_link(False)
@@ -114,7 +114,7 @@ def test_a_short_partition_changes_nothing(hr, hosts):
     sent_during = on_far(hr, "true")
     hosts.set_link(True)
     await_lines(job, 2)
-    gate.open()
+    last.open()
     assert (job.wait().success, job.output(), job.info().attempt) == (True, "before\nduring\n", 1)
     assert sent_during.wait().success
 
