@@ -99,6 +99,7 @@ class Lifecycle:
         if attempt is None or attempt.outcome.not_before <= self._ledger.now:
             self._allocation.enqueue(job)
         else:
+            self._allocation.withdraw(job)  # it may be queued, if the clock has been set back
             self._delayed.add(job.id)
             # No longer than the delay itself, in case the clock was set back across a restart.
             until = min(attempt.outcome.not_before, self._ledger.now + job.template.retry.delay + 1)

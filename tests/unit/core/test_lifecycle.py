@@ -184,3 +184,19 @@ def test_ids_rise_when_the_clock_goes_back_and_across_a_restart(make_model):
     second = model.start()
     model.restart()
     assert first < second < model.start()
+
+
+def test_a_queued_retry_whose_delay_a_clock_step_brings_back_leaves_the_queue(make_model):
+    model = make_model()
+    job = model.start(system={"retry": {"count": 1, "delay": 5}})
+    model.finish(job, 1)
+    blocker = model.start()
+    model.tick(6)
+    model.settle()
+    model.tick(-3)
+    model.set_urgency(job, 5)
+    model.settle()  # which checks the queue's order
+    model.finish(blocker)
+    model.tick(6)
+    model.settle()
+    assert model.running() == [job]
