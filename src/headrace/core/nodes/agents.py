@@ -145,6 +145,9 @@ class Nodes:
             self._exited(job, shard, report, exits)
         elif job.current.shards[shard].is_live:
             self._about_tasks(job, shard, report)
+        elif job.current.shards[shard].phase is EPILOG and isinstance(report, Exited):
+            # A prolog was still running when the epilog was ordered, and has now been killed.
+            self._execution.dispatch.run_script(job, shard, "epilog")
         return True
 
     def refuse_report(self, rank: int, report: AnyReport, cause: str) -> bool:

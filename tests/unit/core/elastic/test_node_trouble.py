@@ -3,6 +3,7 @@
 import pytest
 
 from headrace.model.job.states import RUN, Result
+from headrace.model.orders import Exited
 
 from support.elastic import malleable, pass_time, ranks, resizes, size
 
@@ -115,3 +116,18 @@ def test_no_slot_of_a_growth_starts_on_a_node_whose_prolog_failed(make_model):
     model.lingering = True  # so that a task which did start would still be seen
     end_prologs(model, failing=[1])
     assert busy_ranks(model) == [0]
+
+
+def test_an_epilog_is_ordered_again_once_a_shutdown_has_killed_a_growths_prolog(make_model):
+    model = make_model(nodes=2, node={"prolog": ["p"], "epilog": ["e"]})
+    job = model.start(nodes=1, system={"elastic": {"on-resize": "tasks"}})
+    model.end_scripts()
+    model.core.resizing.grow(model.core.jobs[job], 1, "user")
+    model.settle()
+    model.cancel(job)
+    model.settle()
+    agent = model.agents[1]
+    _, order = agent.scripts.popitem()  # a real agent ignores it while the prolog runs
+    agent.reports.append(Exited(job, order.attempt, model.now, 15, 0, 0.0, interrupted=True))
+    model.settle()
+    assert [order.kind for order in agent.scripts.values()] == ["epilog"]
