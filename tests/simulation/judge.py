@@ -106,6 +106,8 @@ class Judge:
     def signaled(self, task, number):
         # A shutdown takes a job that is within a second of its limit for one that has reached it.
         exact = not (self.shutdown_asked or task.job in self.stalled)
+        # The limit runs from the start's beginning, so a stall of the agent within it counts.
+        exact &= not (task.parent.has_stalled and self._world.now == task.began)
         if number == signal.SIGALRM and exact and self._has_fixed_limit(task):
             began = min(other.began for other in self.tasks[task.job, task.attempt].values())
             # Time frozen is not taken off: the manager's count holds, which a late Resume exceeds.
@@ -183,7 +185,9 @@ class Judge:
     def _has_met(self, scheme, job):
         """An agent may start a dependent before the manager knows of the success."""
         tasks = self.tasks.get((job.id, job.current.number if job.attempt else 1), {}).values()
-        succeeded = tasks and all(task.status == 0 for task in tasks) and not job.fatal
+        # Nor does an agent that was given up for lost know that the job has been failed for it.
+        stands = not job.fatal or "node failure" in job.fatal.note
+        succeeded = tasks and all(task.status == 0 for task in tasks) and stands
         return _MEETS[scheme](job) or (scheme in ("afterok", "afterany") and succeeded)
 
     def _has_fixed_limit(self, task):
