@@ -128,6 +128,7 @@ def test_an_epilog_is_ordered_again_once_a_shutdown_has_killed_a_growths_prolog(
     model.settle()
     agent = model.agents[1]
     _, order = agent.scripts.popitem()  # a real agent ignores it while the prolog runs
+    model.launches.clear()
     agent.reports.append(Exited(job, order.attempt, model.now, 15, 0, 0.0, interrupted=True))
     model.settle()
     assert [order.kind for order in agent.scripts.values()] == ["epilog"]
