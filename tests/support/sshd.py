@@ -1,5 +1,6 @@
 """Debian's OpenSSH server on a test host, and an `ssh` whose configuration leads only to it."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -58,8 +59,9 @@ class Server:
 
     def drop_sessions(self):
         for session in psutil.Process(self._daemon.pid).children(recursive=True):
-            if session.name().startswith("sshd"):
-                session.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):  # it may go with its parent
+                if session.name().startswith("sshd"):
+                    session.kill()
 
     def stop(self):
         if self._daemon:
