@@ -122,7 +122,7 @@ def test_a_lost_node_of_the_allocation_gets_a_new_agent(hr, slurm):
 def test_a_queue_resumes_in_the_next_allocation(hr, slurm):
     job, _ = within_sbatch(hr, slurm, "-N2", "-n2", "-t10")
     manager = hr.instance.uptime()["pid"]
-    cut = [hr.sh("echo up; [ $HEADRACE_ATTEMPT = 2 ] || sleep 999") for _ in range(2)]
+    cut = [hr.sh("echo up; [ $HEADRACE_ATTEMPT != 1 ] || sleep 999") for _ in range(2)]
     queued = [hr.sh("true") for _ in range(20)]
     for each in cut:
         await_lines(each)
@@ -130,7 +130,8 @@ def test_a_queue_resumes_in_the_next_allocation(hr, slurm):
     wait_for_exit(manager)
     _, done = within_sbatch(hr, slurm, "-N1", "-w", "n3")
     assert all(info.success for info in hr.instance.wait(cut + queued))
-    assert [info.attempt for info in hr.instance.wait(cut)] == [2, 2]
+    # Slurm may signal a task before its agent, and a repeat may then be sent to the dying node.
+    assert {info.attempt for info in hr.instance.wait(cut)} <= {2, 3}
     assert [node.host for node in hr.instance.nodes()] == ["n3"]
     done.open()
 
