@@ -165,6 +165,14 @@ class Raised(Report):
     status: int = 0  # of the task at fault, which then stands for the whole job
 
 
+class GpuUse(Struct, array_like=True, gc=False):
+    """What a job has done with its GPUs on one node."""
+
+    busy: float = 0.0  # GPU-seconds
+    watched: float = 0.0  # the GPU-seconds of which it is known how busy they were
+    peak_mem: int | None = None  # on any one GPU
+
+
 class Exited(Report):
     """This node's tasks, and all that they left behind, are gone."""
 
@@ -175,6 +183,8 @@ class Exited(Report):
     without_mpi: bool = False  # its tasks were offered PMI, and none spoke it
     interrupted: bool = False  # a task was still there when it was told to end
     successor: int = 0  # the prefetched job that has been started on its resources
+    peak_mem: int = 0  # of all the job's processes on the node; 0 if only `max_rss` is known
+    gpu: GpuUse | None = None
 
 
 class ScriptEnded(Report):

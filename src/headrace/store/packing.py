@@ -77,13 +77,18 @@ def _pack_release(event: events.Release) -> Values:
 def _pack_tasks_done(event: exec_events.TasksDone) -> Values:
     if event.shard or event.attempt != 1 or event.without_mpi or event.interrupted:
         return None
-    return event.rank, event.status, event.max_rss, event.cpu_time
+    if event.gpu_time or event.gpu_watched or event.peak_gpu_mem is not None:
+        return None
+    values = event.rank, event.status, event.max_rss, event.cpu_time
+    return (*values, event.peak_mem) if event.peak_mem else values
 
 
 def _unpack_tasks_done(
-    _: float, rank: int, status: int, max_rss: int, cpu_time: float
+    _: float, rank: int, status: int, max_rss: int, cpu_time: float, peak_mem: int = 0
 ) -> exec_events.TasksDone:
-    return exec_events.TasksDone(rank, status=status, max_rss=max_rss, cpu_time=cpu_time)
+    return exec_events.TasksDone(
+        rank, status=status, max_rss=max_rss, cpu_time=cpu_time, peak_mem=peak_mem
+    )
 
 
 # An event's code is its place here, and is stored: add new ones at the end. With each class go the
@@ -148,7 +153,9 @@ def pack_ordinary_run(run: OrdinaryRun) -> tuple[bytes, bytes]:
     """The bodies for the main eventlog and the exec one."""
     if values := _pack_resources(run.like, run.expiration):
         ended, began = run.timestamp, run.began
-        usage = _EXEC_OF_RUN, began, values[0], run.max_rss, run.cpu_time
+        usage: tuple[float, ...] = _EXEC_OF_RUN, began, values[0], run.max_rss, run.cpu_time
+        if run.peak_mem:
+            usage += (run.peak_mem,)
         try:
             return _encode((ended, (_RUN, began, *values))), _encode((ended, usage))
         except (UnicodeEncodeError, OverflowError):

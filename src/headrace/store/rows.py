@@ -36,17 +36,17 @@ STORED_ROW = ", ".join(("CAST(row AS BLOB)", *STORED_COLUMNS[1:]))
 _DEPENDENCIES_LISTED = 100
 _SHORT_START = b'["'
 # The fields of a short row, in their stored order. It ends early for a job that has not run, and
-# before the last two for one that had one core and no GPU. "cores" ends its resource summary.
-# A t_cleanup of 0 is the same as t_inactive.
+# after "cores", which ends its resource summary, for a short one that had one core and no GPU.
+# A t_cleanup of 0 is the same as t_inactive, and with no peak_mem that is the same as max_rss.
 _SHORT = (
     "cwd", "urgency", "priority", "duration", "ntasks", "ncores", "nnodes", "t_cleanup",
     "exception", "t_run", "ranks", "nodelist", "expiration", "waitstatus", "max_rss", "cpu_time",
-    "core_seconds", "cores", "gpu_seconds", "node_seconds",
+    "core_seconds", "cores", "gpu_seconds", "node_seconds", "peak_mem",
 )  # fmt: skip
 _NOT_RUN = [None] * 9 + [0, None, 0, 0]
 _T_CLEANUP, _EXCEPTION, _T_RUN = map(_SHORT.index, ("t_cleanup", "exception", "t_run"))
 _RANKS, _NODELIST, _CORES = map(_SHORT.index, ("ranks", "nodelist", "cores"))
-_USUAL_LENGTH = ROW_FIELDS.index("activity")
+_USUAL_LENGTH, _PEAK_MEM = map(ROW_FIELDS.index, ("activity", "peak_mem"))
 
 
 def _getter(*names: str) -> Any:
@@ -67,7 +67,7 @@ def shorten(row: Row) -> Row | None:
     name, queue, submitted, depend, priority, sched, ended = _tested_fields(row)
     short = list(_short_fields(row))
     if not (
-        len(row) == _USUAL_LENGTH
+        (len(row) == _USUAL_LENGTH or row[_USUAL_LENGTH:] == (None, None, row[-1]))
         and _rare_fields(row) == _NONE_RARE
         and submitted == depend == priority == sched
         and type(short[0]) is str
@@ -84,6 +84,8 @@ def shorten(row: Row) -> Row | None:
     cores = annotations.get("sched", {}).get("resource_summary", "").partition("/core")[2]
     if attempt != 1 or annotations != _summary(ranks, cores):
         return None
+    if len(row) > _PEAK_MEM:
+        return (*short, cores, gpu_seconds, node_seconds, row[_PEAK_MEM])
     if not gpu_seconds and node_seconds == short[-1]:
         return (*short, cores)
     return (*short, cores, gpu_seconds, node_seconds)
@@ -95,6 +97,8 @@ def short_row_like(short: Row, run: OrdinaryRun, seconds: Seconds, cpu_time: flo
         *short[:_T_RUN], run.began, short[_RANKS], short[_NODELIST], run.expiration or None,
         0, run.max_rss, cpu_time, seconds[0], short[_CORES],
     )  # fmt: skip
+    if run.peak_mem and run.peak_mem != run.max_rss:
+        return (*row, *seconds[1:], run.peak_mem)
     return row if not seconds[1] and seconds[2] == seconds[0] else row + seconds[1:]
 
 
@@ -121,8 +125,9 @@ def expand(
     (
         cwd, urgency, priority, duration, ntasks, ncores, nnodes, t_cleanup,
         exception, t_run, ranks, nodelist, expiration, waitstatus, max_rss, cpu_time,
-        core_seconds, cores, *other_seconds,
+        core_seconds, cores, *rest,
     ) = short  # fmt: skip
+    rest[2:2] = (None, None) if rest[2:] else ()  # the fields before peak_mem
     attempt, annotations = (None, {}) if cores is None else (1, _summary(ranks, cores))
     state, result, t_inactive = (INACTIVE, status, -position) if fate else (status, None, None)
     if t_cleanup == 0:
@@ -132,7 +137,7 @@ def expand(
         ntasks, ncores, nnodes, ranks, nodelist, expiration,
         t_submit, t_submit, t_submit, t_submit, t_run, t_cleanup, t_inactive, waitstatus, exception,
         (), annotations, attempt, max_rss, cpu_time, None, fate, None, None,
-        core_seconds, *(other_seconds or (0.0, core_seconds)),
+        core_seconds, *(rest or (0.0, core_seconds)),
     ))  # fmt: skip
 
 
@@ -145,7 +150,8 @@ def row_field(name: str) -> str:
     elif name == "t_cleanup":
         short = f"CASE {short} WHEN 0 THEN -jobs.position ELSE {short} END"
     is_short = f"substr(row, 1, 2) = x'{_SHORT_START.hex()}'"
-    return f"CASE WHEN {is_short} THEN {short} ELSE {field(ROW_FIELDS.index(name))} END"
+    value = f"CASE WHEN {is_short} THEN {short} ELSE {field(ROW_FIELDS.index(name))} END"
+    return f"ifnull({value}, {row_field('max_rss')})" if name == "peak_mem" else value
 
 
 def row_of(job: Job) -> Row:
@@ -241,9 +247,13 @@ def _ending(job: Job) -> tuple[object, ...]:
     activity = attempt.resizing.activity if job.stop_reason else attempt.activity
     if attempt.held_count and not activity and _is_completing(job):
         activity = "completing"
-    if epilogs := attempt.usage.epilog_seconds and round(attempt.usage.epilog_seconds, 6):
-        return activity, epilogs
-    return (activity,) if activity else ()
+    usage = attempt.usage
+    epilogs = round(usage.epilog_seconds, 6) or None
+    peak_mem = usage.peak_mem if usage.peak_mem != usage.max_rss else None
+    fields = [activity, epilogs, peak_mem, None, usage.gpu_utilization, usage.peak_gpu_mem]
+    while fields and fields[-1] is None:
+        fields.pop()
+    return tuple(fields)
 
 
 def _is_completing(job: Job) -> bool:

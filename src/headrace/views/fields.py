@@ -113,6 +113,7 @@ _PLAIN = (
     "dag",
     "alternative",
     *("fate", "core_seconds", "gpu_seconds", "node_seconds", "activity", "epilog_seconds"),
+    *("peak_mem", "cpu_efficiency", "gpu_utilization", "peak_gpu_mem"),
 )
 
 FIELDS: dict[str, Field] = {

@@ -190,9 +190,12 @@ class Execution:
             status=report.status,
             max_rss=report.max_rss,
             cpu_time=report.cpu_time,
+            peak_mem=report.peak_mem,
             without_mpi=report.without_mpi,
             interrupted=report.interrupted and attempt.outcome.failure is not None,
         )
+        if gpu := report.gpu:
+            done.gpu_time, done.gpu_watched, done.peak_gpu_mem = gpu.busy, gpu.watched, gpu.peak_mem
         self._ledger.post_exec(job, done, report.timestamp)
         if job.template.rule_set.rules:
             self._ledger.milestones.job_tasks_ended(job, shard)

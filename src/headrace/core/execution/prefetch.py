@@ -156,7 +156,7 @@ class Prefetch:
             and (own := exits.get(heir.id))
             and (following := waiting.get(own.successor))
             and heir.state is following.state
-            and not (heir.attempt or own.status or own.missing or own.without_mpi)
+            and not (heir.attempt or own.status or own.missing or own.without_mpi or own.gpu)
             and own.attempt == 1
         ):
             found.append(exits.pop(heir.id))
@@ -174,7 +174,9 @@ class Prefetch:
                 self._make_eligible(heir, at)
             began, at = max(min(at, now), heir.t_latest), to_microseconds(report.timestamp)
             expiration = expiration_of(began, heir.duration) or nodes_end
-            run = OrdinaryRun(like, began, expiration, report.max_rss, report.cpu_time)
+            run = OrdinaryRun(
+                like, began, expiration, report.max_rss, report.cpu_time, report.peak_mem
+            )
             ledger.post(heir, run, max(at, began))
             if flow:
                 flow.learn(run.timestamp - began)

@@ -87,6 +87,9 @@ class Attempt:
 
     suspension: Suspension | None = None
     resumed_at = 0.0
+    peak_mem = (
+        0  # on any one node, of the shards that have ended. `usage` has that of all attempts.
+    )
     terms: Terms = {}  # noqa: RUF012 (it is replaced, and never changed)
 
     def __init__(self, alloc: events.Alloc, last: "Attempt | None" = None) -> None:
@@ -339,6 +342,8 @@ class Attempt:
         elif isinstance(event, exec_events.TasksDone):
             outcome.interrupted |= event.interrupted
             shard.status, shard.without_mpi = event.status, event.without_mpi
+            shard.peak_mem = event.peak_mem
+            self.peak_mem = max(self.peak_mem, event.peak_mem or event.max_rss)
             self._advance(key, shard, EXITED)
         elif isinstance(event, exec_events.TasksLost):
             outcome.interrupted |= event.interrupted

@@ -53,6 +53,10 @@ class TasksDone(ShardEvent, name="shell.done", kw_only=True):
     cpu_time: float
     without_mpi: bool = False
     interrupted: bool = False
+    peak_mem: int = 0  # of all the job's processes on the node. With 0, `max_rss` has to stand in.
+    gpu_time: float = 0.0  # the GPU-seconds in which its GPUs were busy
+    gpu_watched: float = 0.0  # out of so many
+    peak_gpu_mem: int | None = None
 
 
 class TasksLost(ShardEvent, name="shell.lost"):

@@ -110,7 +110,7 @@ class JobFold:
             self.t_latest = event.timestamp
         if isinstance(event, ShardEvent) and (attempt := self.attempt):
             if isinstance(event, TasksDone):
-                attempt.usage.add_tasks(event.cpu_time, event.max_rss)
+                attempt.usage.add_tasks(event)
             if event.attempt == attempt.number:
                 attempt.on_shard_event(event)
 

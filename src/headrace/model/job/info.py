@@ -56,6 +56,11 @@ class JobInfo:
     # A row ends after the last of these that has a value.
     activity: str | None = None  # growing, shrinking, suspended or completing
     epilog_seconds: float | None = None  # the core-seconds that went to epilogs
+    # A row leaves these two out where they follow from the fields above.
+    peak_mem: int | None = None  # bytes, of all its processes on a node together
+    cpu_efficiency: float | None = None  # its CPU time, as a fraction of its core-seconds
+    gpu_utilization: float | None = None  # the fraction of the time that its GPUs were busy
+    peak_gpu_mem: int | None = None  # bytes, on any one GPU
 
     @property
     def running(self) -> bool:
@@ -111,10 +116,25 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
 
 _SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
 _TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
+_MAX_RSS, _PEAK_MEM, _CPU_TIME, _CPU_EFFICIENCY, _CORE_SECONDS, _EPILOG_SECONDS = map(
+    ROW_FIELDS.index,
+    ("max_rss", "peak_mem", "cpu_time", "cpu_efficiency", "core_seconds", "epilog_seconds"),
+)
+
+
+def fraction(used: float, held: float) -> float | None:
+    return round(used / held, 4) if held > 0 else None
 
 
 def whole_row(row: Sequence[Any]) -> list[Any]:
-    return [*row, *[None] * (len(ROW_FIELDS) - len(row))]
+    """With all that a row leaves out."""
+    whole = [*row, *[None] * (len(ROW_FIELDS) - len(row))]
+    if whole[_PEAK_MEM] is None:
+        whole[_PEAK_MEM] = whole[_MAX_RSS] or None
+    if whole[_CPU_EFFICIENCY] is None and whole[_CPU_TIME] is not None:
+        held = whole[_CORE_SECONDS] - (whole[_EPILOG_SECONDS] or 0)
+        whole[_CPU_EFFICIENCY] = fraction(whole[_CPU_TIME], held)
+    return whole
 
 
 def info_from_row(row: Sequence[Any]) -> JobInfo:

@@ -21,6 +21,7 @@ class OrdinaryRun(events.MainEvent):
     expiration: float
     max_rss: int
     cpu_time: float
+    peak_mem: int = 0
 
     @cached_property
     def main_events(self) -> list[events.MainEvent]:
@@ -34,19 +35,21 @@ class OrdinaryRun(events.MainEvent):
 
     @cached_property
     def exec_events(self) -> list[ExecEvent]:
-        rank = self.like.nodes[0].rank
-        return exec_events_of(self.timestamp, self.began, rank, self.max_rss, self.cpu_time)
+        rank, used = self.like.nodes[0].rank, (self.max_rss, self.cpu_time, self.peak_mem)
+        return exec_events_of(self.timestamp, self.began, rank, *used)
 
 
 def exec_events_of(
-    ended: float, began: float, rank: int, max_rss: int, cpu_time: float
+    ended: float, began: float, rank: int, max_rss: int, cpu_time: float, peak_mem: int = 0
 ) -> list[ExecEvent]:
     run = [
         exec_events.Init(),
         exec_events.Starting(),
         exec_events.TasksStarted(rank),
         exec_events.AllStarted(),
-        exec_events.TasksDone(rank, status=0, max_rss=max_rss, cpu_time=cpu_time),
+        exec_events.TasksDone(
+            rank, status=0, max_rss=max_rss, cpu_time=cpu_time, peak_mem=peak_mem
+        ),
         exec_events.Complete(0),
         exec_events.Done(),
     ]

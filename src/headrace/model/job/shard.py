@@ -53,6 +53,7 @@ class Shard:
     started_at: float | None = None
     status: int | None = None  # the wait status of its tasks; stays None if the node is lost
     without_mpi: bool = False  # its tasks ended and never spoke PMI
+    peak_mem: int = 0  # of the job on its node, once its tasks have ended, if that was measured
     epilog_began: float | None = None
     # What it waits to do with a file, and since when. The agent repeats it after a restart.
     stall: tuple[str, float] | None = field(default=None, compare=False)

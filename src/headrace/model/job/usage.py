@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from headrace.formats.duration import to_microseconds
+from headrace.model.job.exec_events import TasksDone
+from headrace.model.job.info import fraction
 from headrace.model.resources.rset import NodeShare
 
 Seconds = tuple[float, float, float]  # of cores, of GPUs and of nodes
@@ -23,6 +25,10 @@ class Usage:
     epilog_seconds: float = 0.0  # those of the core-seconds that went to epilogs
     cpu_time: float | None = None
     max_rss: int | None = None
+    peak_mem: int | None = None
+    gpu_time: float = 0.0
+    gpu_watched: float = 0.0
+    peak_gpu_mem: int | None = None
     _charged: dict[int, tuple[NodeShare, float]] = field(default_factory=dict)  # by shard
     _nodes: dict[int, tuple[int, float]] = field(default_factory=dict)  # how many shards, since
 
@@ -58,9 +64,18 @@ class Usage:
         draft.stop_charging(self._charged, time)
         return draft.seconds
 
-    def add_tasks(self, cpu_time: float, max_rss: int) -> None:
-        self.max_rss = max(self.max_rss or 0, max_rss)
-        self.cpu_time = to_microseconds((self.cpu_time or 0) + cpu_time)
+    @property
+    def gpu_utilization(self) -> float | None:
+        return fraction(self.gpu_time, self.gpu_watched)
+
+    def add_tasks(self, done: TasksDone) -> None:
+        self.max_rss = max(self.max_rss or 0, done.max_rss)
+        self.peak_mem = max(self.peak_mem or 0, done.peak_mem or done.max_rss)
+        self.cpu_time = to_microseconds((self.cpu_time or 0) + done.cpu_time)
+        self.gpu_time += done.gpu_time
+        self.gpu_watched += done.gpu_watched
+        if done.peak_gpu_mem is not None:
+            self.peak_gpu_mem = max(self.peak_gpu_mem or 0, done.peak_gpu_mem)
 
 
 @dataclass(slots=True)
