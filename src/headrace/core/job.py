@@ -1,9 +1,10 @@
-"""An active job in memory: its fold, and the template that it was submitted with."""
+"""An active job in memory: its fold, and its template, with any updates to its request."""
 
 from dataclasses import replace
 from typing import Any
 
 from headrace.core.template import Template
+from headrace.formats.tree import Tree
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.fold import JobFold
 from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH, limit_path
@@ -20,6 +21,13 @@ class Job(JobFold):
         self.template = template
         self.program = program  # names the job if nothing else does
         self.counted_as: tuple[str, str] | None = None  # its queue and status in `counts`
+
+    def request_changed(self) -> None:
+        self.template = self.template.updated(self.updates or {})
+
+    def template_with(self, updates: Tree) -> Template:
+        """What it would ask for after these further updates. Raises RefusedError."""
+        return self.template.updated((self.updates or {}) | updates)
 
     @property
     def name(self) -> str:
@@ -48,8 +56,11 @@ class Job(JobFold):
     @property
     def shapes(self) -> tuple[Shape, ...]:
         """Those of its equivalent requests, each with any update of its own time limit."""
-        shapes = self.template.shapes
-        if not (self.template.others and self.updates):
+        return self.shapes_in(self.template)
+
+    def shapes_in(self, template: Template) -> tuple[Shape, ...]:
+        shapes = template.shapes
+        if not (template.others and self.updates):
             return shapes
         limits = (self.updated(limit_path(n), shape.limit) for n, shape in enumerate(shapes))
         return tuple(replace(shape, limit=new) for shape, new in zip(shapes, limits, strict=True))

@@ -1,11 +1,17 @@
-"""What the core needs of a jobspec. All the jobs of an ensemble point at one template."""
+"""What the core needs of a jobspec. All the jobs of an ensemble point at one template.
 
-from dataclasses import dataclass, field
+A job whose request has been updated points at a variant, which `Template.updated` derives from the
+submitted one. So the rest of the core reads the request in force, and knows nothing of updates.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from signal import SIGALRM
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from headrace.errors import RefusedError
-from headrace.formats import duration
+from headrace.formats import duration, fastjson
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.alternatives import Alternative, read_alternatives
 from headrace.model.jobspec.check import check_command, check_duration, check_keys
@@ -22,12 +28,27 @@ from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rule
 from headrace.model.jobspec.rules import Rule, read_rules
 from headrace.model.jobspec.shell_options import read_limit_signal, read_warning
 from headrace.model.jobspec.slurm import SlurmRequest, read_slurm_request
+from headrace.model.jobspec.updates import (
+    CORES_PATH,
+    GPUS_PATH,
+    RETRIES_PATH,
+    SLOT_PATHS,
+    with_updates,
+)
 from headrace.model.resources.layout import Rules, least_tasks, read_task_rules
 from headrace.model.resources.shape import Shape, read_shape
 
 MAX_TASKS = 1_000_000
 
 _NO_PLAN, _NO_RETRY = Plan(), Retry()
+_VARYING = frozenset((*SLOT_PATHS, RETRIES_PATH))
+# All that shapes and task rules are read from, beside `resources` and `tasks`.
+_SIZING_ATTRIBUTES = ("constraints", "placement", "overlap", "alternatives", "or-resources")
+_SIZING_OPTIONS = ("per-resource", "taskmap", "instance")
+
+_Changes = tuple[tuple[str, Any], ...]
+# By the id of the submitted template, which each variant keeps alive.
+_variants: WeakValueDictionary[tuple[int, _Changes], "Template"] = WeakValueDictionary()
 
 
 class RuleSetMember(NamedTuple):
@@ -70,6 +91,8 @@ class Template:
     elasticity: Elasticity = RIGID
     timing: Timing = UNTIMED
     rule_set: RuleSetMember = _NO_RULES
+    sizing: bytes = b""  # the part of the jobspec that gives its shapes, as JSON
+    submitted: "Template | None" = None  # if this is a variant
 
     # These follow from the rest. They are fields because the core asks for them with every job.
     is_plain: bool = field(init=False)  # it has no rules, times, resizes or other shapes
@@ -97,15 +120,64 @@ class Template:
     def requests(self) -> list[Alternative]:
         return list(map(Alternative, self.shapes, (self.tasks, *self.other_tasks)))
 
+    def updated(self, updates: Tree) -> "Template":
+        """The submitted template with all of a job's updates. Raises RefusedError."""
+        base = self.submitted or self
+        if _VARYING.isdisjoint(updates):
+            return base
+        changes = tuple(sorted(item for item in updates.items() if item[0] in _VARYING))
+        if (variant := _variants.get((id(base), changes))) is None:
+            variant = _variants[id(base), changes] = _variant_of(base, changes)
+        return variant
+
+
+def _variant_of(base: Template, changes: _Changes) -> Template:
+    values = dict(changes)
+    if base.slurm and (CORES_PATH in values or GPUS_PATH in values):
+        raise RefusedError("a Slurm script is told its cores and GPUs at submit; submit it anew")
+    first, *others = _requests_with(base.sizing, tuple(c for c in changes if c[0] in SLOT_PATHS))
+    variant = replace(
+        base,
+        submitted=base,
+        shape=first.shape,
+        tasks=first.tasks,
+        others=tuple(other.shape for other in others),
+        other_tasks=tuple(other.tasks for other in others),
+        retry=base.retry._replace(times=values.get(RETRIES_PATH, base.retry.times)),
+    )
+    _check_consistent(variant)
+    return variant
+
+
+@lru_cache(maxsize=1024)  # the templates of a sweep differ in much, but seldom in their size
+def _requests_with(sizing: bytes, changes: _Changes) -> tuple[Alternative, ...]:
+    return _read_requests(with_updates(fastjson.loads(sizing), dict(changes)))
+
+
+def _read_requests(document: Tree) -> tuple[Alternative, ...]:
+    shape = read_shape(document)
+    first = Alternative(shape, read_task_rules(document, shape))
+    requests = first, *read_alternatives(document, first)
+    if any(least_tasks(*request) > MAX_TASKS for request in requests):
+        raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
+    return requests
+
+
+def _sizing_of(document: Tree, system: Tree, options: Tree) -> bytes:
+    kept = {key: system[key] for key in _SIZING_ATTRIBUTES if key in system}
+    kept["shell"] = {"options": {key: options[key] for key in _SIZING_OPTIONS if key in options}}
+    tasks = [
+        {key: task[key] for key in ("slot", "count", "distribution") if key in task}
+        for task in document["tasks"]
+    ]
+    sizing = {"resources": document["resources"], "tasks": tasks, "attributes": {"system": kept}}
+    return fastjson.dumps(sizing)
+
 
 def read_template(document: Tree) -> Template:
     """Reads a well-formed jobspec, which need not have its command and environment."""
     system = document["attributes"].get("system", {})
-    shape = read_shape(document)
-    tasks = read_task_rules(document, shape)
-    others = read_alternatives(document, first := Alternative(shape, tasks))
-    if any(least_tasks(*request) > MAX_TASKS for request in (first, *others)):
-        raise RefusedError(f"tasks[0].count: a job may have {MAX_TASKS:,} tasks at most")
+    (shape, tasks), *others = _read_requests(document)
     dependencies, options = system.get("dependencies"), get_path(system, "shell.options", {})
     timeout = options.get("exit-timeout", "none")
     template = Template(
@@ -134,6 +206,7 @@ def read_template(document: Tree) -> Template:
         elasticity=read_elasticity(system, shape, "instance" in options),
         timing=read_timing(system),
         rule_set=_read_rule_set(system["rules"]) if "rules" in system else _NO_RULES,
+        sizing=_sizing_of(document, system, options),
     )
     _check_consistent(template)
     return template

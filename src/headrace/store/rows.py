@@ -210,7 +210,9 @@ def _size(job: Job) -> tuple[int, int | None, int | None, str | None, str | None
     # A running job shows what it holds now, and any other all that it had.
     partly_released = 0 < attempt.held_count < len(attempt.shards)
     nodes = attempt.holding.nodes if partly_released else attempt.resources.nodes
-    if attempt.next_task:
+    if job.template.submitted and not job.running:  # its slots may no longer match what it had
+        ntasks = least_tasks(shape, tasks)
+    elif attempt.next_task:
         ntasks = sum(shard.tasks for shard in attempt.shards.values())
     else:
         first = attempt.first

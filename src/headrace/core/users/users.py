@@ -18,7 +18,7 @@ from headrace.core.users.fair_share import FairShare
 from headrace.core.users.limits import UserLimits
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
-from headrace.model.jobspec.updates import BANK_PATH, QUEUE_PATH
+from headrace.model.jobspec.updates import BANK_PATH, QUEUE_PATH, SLOT_PATHS
 from headrace.sched.offer import Offer
 
 
@@ -102,9 +102,21 @@ class Users:
     def check_update(self, job: Job, updates: Tree) -> None:
         if self.shares and isinstance(bank := updates.get(BANK_PATH), str):
             self.shares.check(job.userid, bank)
-        if self.limits and isinstance(queue := updates.get(QUEUE_PATH), str):
+        if self.limits and not updates.keys().isdisjoint((QUEUE_PATH, *SLOT_PATHS)):
+            queue = updates.get(QUEUE_PATH)
+            rules = self._queues.of(job) if queue is None else self._queues.find(queue)
+            self.limits.check_size(job.template_with(updates).shapes, rules)
+            if queue is not None:
+                self.check_move([job], queue)
+
+    def check_move(self, jobs: Iterable[Job], queue: str) -> None:
+        """Refuses jobs that together would be more than a user may have in that queue."""
+        if self.limits:
             self.catch_up()
-            rules, old = self._queues.find(queue), self._queues.of(job).per_user
-            self.limits.check_size(job.template.shapes, rules)
-            entered = tuple(limit for limit in rules.per_user if limit not in old)
-            self.limits.check_new(job.userid, [rules._replace(per_user=entered)])
+            rules, entering = self._queues.find(queue), defaultdict[int, list[QueueRules]](list)
+            for job in jobs:
+                old = self._queues.of(job).per_user
+                entered = tuple(limit for limit in rules.per_user if limit not in old)
+                entering[job.userid].append(rules._replace(per_user=entered))
+            for userid, own in entering.items():
+                self.limits.check_new(userid, own)

@@ -114,6 +114,9 @@ class JobFold:
             if event.attempt == attempt.number:
                 attempt.on_shard_event(event)
 
+    def request_changed(self) -> None:
+        """A fold that knows the job's jobspec works out what it now asks for."""
+
     @property
     def started(self) -> bool:
         return self.attempt is not None and self.attempt.started
@@ -191,6 +194,7 @@ class JobFold:
     def _jobspec_update(self, event: events.JobspecUpdate) -> None:
         # Never changed in place, so all the jobs of a submit can share their queue's defaults.
         self.updates = {**self.updates, **event.values} if self.updates else event.values
+        self.request_changed()
         self._reprioritize(event)
 
     def _alloc(self, event: events.Alloc) -> None:
