@@ -31,7 +31,13 @@ from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
 from headrace.client.numbers import PREFIX, id_of, ids_of
 from headrace.client.shares import ShareInfo, shares_from
-from headrace.client.submission import Submission, new_throttle, submit_all, surrounding_job
+from headrace.client.submission import (
+    Submission,
+    new_failure_limit,
+    new_throttle,
+    submit_all,
+    surrounding_job,
+)
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
@@ -74,14 +80,18 @@ class Instance:
         *,
         urgency: int | str = DEFAULT,
         waitable: bool = False,
+        max_fails: int | None = None,
         **options: Unpack[JobOptions],
     ) -> Job:
-        """Submits a jobspec, or a command with options. Returns once the job is on disk."""
+        """Submits a jobspec, or a command with options. Returns once the job is on disk.
+
+        Once `max_fails` jobs of its DAG have failed, the others there are canceled.
+        """
         if not isinstance(job, Jobspec):
             job = Jobspec.from_command(job, **options)
         elif options:
             raise TypeError("options go with a command; a Jobspec already has its own")
-        return self._submit([job], urgency, waitable)[0]
+        return self._submit([job], urgency, waitable, max_fails=max_fails)[0]
 
     def submit_many(
         self,
@@ -90,12 +100,14 @@ class Instance:
         urgency: int | str = DEFAULT,
         waitable: bool = False,
         throttle: int | None = None,
+        max_fails: int | None = None,
     ) -> list[Job]:
         """Submits in batches, far faster than one by one. `throttle` is how many run at once.
 
+        Once `max_fails` of them, or of their DAG's jobs, have failed, the rest are canceled.
         If it raises a HeadraceError, its `submitted` has the ids of the jobs that were taken.
         """
-        return self._submit(jobspecs, urgency, waitable, throttle)
+        return self._submit(jobspecs, urgency, waitable, throttle, max_fails)
 
     def submit_file(
         self, path: PathLike, *, urgency: int | str = DEFAULT, waitable: bool = False
@@ -353,8 +365,10 @@ class Instance:
         urgency: int | str,
         waitable: bool,
         throttle: int | None = None,
+        max_fails: int | None = None,
     ) -> list[Job]:
         level, flags = parse_urgency(urgency), ("waitable",) if waitable else ()
+        groups = new_throttle(throttle), new_failure_limit(max_fails)
         ids: list[JobID] = []
         notes: list[str] = []
         check = PathCheck(notes.append)
@@ -366,9 +380,7 @@ class Instance:
 
         try:
             with self._pool.borrow() as connection:
-                for batch in submit_all(
-                    connection, submissions(), notes.append, new_throttle(throttle)
-                ):
+                for batch in submit_all(connection, submissions(), notes.append, *groups):
                     ids += batch
         except HeadraceError as error:
             error.submitted = ids

@@ -1,5 +1,6 @@
 """Sends jobs in batches, building the next while the manager commits the last."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from headrace.client.link.connection import Connection
 from headrace.client.link.pool import ConnectionPool
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
+from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.environments import Splitter, characters_in
 from headrace.model.jobspec.parts import JobspecParts
@@ -17,6 +19,9 @@ from headrace.protocol import requests
 _BATCH_JOBS = 1000
 _BATCH_TEMPLATES = 200
 _BATCH_CHARACTERS = 2**23  # JSON takes up to six bytes for most, and a request may have 64 MiB
+
+
+Group = tuple[str, int]  # a name for the jobs of one submit, and a limit on them
 
 
 class Submission(NamedTuple):
@@ -71,7 +76,9 @@ class _Batch:
         self._characters += characters_in(variables or {})
         return len(self._environments) - 1
 
-    def request(self, throttle: tuple[str, int] | None, continues: int | None) -> requests.Submit:
+    def request(
+        self, throttle: Group | None, max_fails: Group | None, continues: int | None
+    ) -> requests.Submit:
         return requests.Submit(
             token=os.urandom(16).hex(),
             environments=self._environments,
@@ -81,6 +88,8 @@ class _Batch:
             urgency=self._terms[0],
             flags=self._terms[1],
             throttle=throttle,
+            max_fails=max_fails,
+            existing_files=_existing_files(template for template, _ in self._templates),
             continues=continues,
             submitter=surrounding_job(),
         )
@@ -90,14 +99,15 @@ def submit_all(
     connection: Connection,
     submissions: Iterable[Submission],
     warn: Callable[[str], None],
-    throttle: tuple[str, int] | None = None,
+    throttle: Group | None = None,
+    max_fails: Group | None = None,
 ) -> Iterator[list[JobID]]:
     """Yields the ids of each batch once it is on disk. A batch is taken whole or not at all."""
     warned: set[str] = set()
     batches = _batches(submissions)
     batch, previous = next(batches, None), None
     while batch:
-        connection.send(request := batch.request(throttle, previous))
+        connection.send(request := batch.request(throttle, max_fails, previous))
         count, failure = len(batch.jobs), None
         try:
             batch = next(batches, None)
@@ -120,10 +130,32 @@ def submit_one(pool: ConnectionPool, submission: Submission, warn: Callable[[str
     return job_id
 
 
-def new_throttle(limit: int | None) -> tuple[str, int] | None:
+def new_throttle(limit: int | None) -> Group | None:
+    return _new_group("--throttle", limit)
+
+
+def new_failure_limit(limit: int | None) -> Group | None:
+    return _new_group("--max-fails", limit)
+
+
+def _new_group(flag: str, limit: int | None) -> Group | None:
     if limit is not None and (type(limit) is not int or not 1 <= limit < 2**31):
-        raise FormatError(f"--throttle must be a number of 1 or more, not {limit!r}")
+        raise FormatError(f"{flag} must be a number of 1 or more, not {limit!r}")
     return None if limit is None else (os.urandom(8).hex(), limit)
+
+
+def _existing_files(templates: Iterable[Tree]) -> list[str]:
+    """In a DAG, a job may need a file that none makes. Only the client has its user's rights."""
+    needed: dict[str, None] = {}
+    for template in templates:
+        system = template["attributes"].get("system", {})
+        if "dag" in system and "file" in str(dependencies := system.get("dependencies")):
+            from headrace.model.jobspec.dependencies import read_plan  # few submits need it
+
+            # The manager says what is wrong with a malformed jobspec.
+            with contextlib.suppress(FormatError, AttributeError, KeyError, TypeError):
+                needed |= dict.fromkeys(read_plan(dependencies, system.get("cwd")).needed_files)
+    return [path for path in needed if os.path.exists(to_bytes(path))]
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[_Batch]:

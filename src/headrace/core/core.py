@@ -155,7 +155,8 @@ class Core:
     @property
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
-        return self.workflows.busy or self.rule_sets.busy or self._scheduler_has_more
+        in_workflows = self.workflows.busy or self.workflows.failure_limits.busy
+        return in_workflows or self.rule_sets.busy or self._scheduler_has_more
 
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
@@ -194,6 +195,7 @@ class Core:
                 if not job.t_inactive:  # it may have gone down with an earlier one
                     self._lifecycle.raise_exception(job, "alloc", reason)
         self.workflows.act_on_verdicts()
+        self.workflows.failure_limits.cancel_some(self.prefetch, self.workflows.busy)
         if self.users.in_use:
             self.users.catch_up()
         self._schedule()
@@ -243,7 +245,8 @@ class Core:
 
     def _schedule(self) -> None:
         least_priority, now, turns = self.refill.least_priority(), self._ledger.now, self.turns
-        if self.scheduling:
+        scheduling = self.scheduling and not self.workflows.failure_limits.busy
+        if scheduling:
             if turns.in_use:
                 turns.set_cores_aside()
             self.preemption.finish_begun()
@@ -258,7 +261,7 @@ class Core:
         self._terms.review()
         # Prefetch takes the head of a queue to be next, which a site's own policy may not.
         in_order = self.policy.name in BUILT_IN and not self.scheduler.fault
-        wanted = self.scheduling and self.prefetching and not self._execution.has_scripts
+        wanted = scheduling and self.prefetching and not self._execution.has_scripts
         if self.suspensions.jobs:  # a stream would never let go of the cores that one waits for
             wanted = wanted and not self.suspensions.waiting()
         new_head = self.refill.run(allowed=wanted and in_order)
@@ -356,13 +359,16 @@ class Core:
         flags: int = 0,
         throttle: tuple[str, int] | None = None,
         submitter: Job | None = None,
+        max_fails: tuple[str, int] | None = None,
     ) -> range:
         """Takes in jobs, each a template and the name of its program, and returns their ids.
 
-        The templates must have passed `Admission`. `throttle` is a group's name and its limit.
+        The templates must have passed `Admission`. `throttle` and `max_fails` are each a group's
+        name and its limit.
         """
         ids = self._ids.take(self._ledger.now, len(jobs))
-        common: Tree = {"throttle": list(throttle)} if throttle else {}
+        groups = {"throttle": throttle, "max_fails": max_fails}
+        common: Tree = {key: list(group) for key, group in groups.items() if group}
         context, latest, defaults = common, None, {}
         rule_set, its_tasks = 0, set[str]()
         share_lists = repeats_many_ids([template for template, _ in jobs])
@@ -392,7 +398,7 @@ class Core:
     def rerun(self, original: Job, most_urgency: int = EXPEDITE) -> int:
         """Submits an ended job anew, in its place among the dependencies.
 
-        Call it within `workflows.dags.rerunning()`, in the order in which the jobs were submitted.
+        Call it within `workflows.rerunning()`, in the order in which the jobs were submitted.
         """
         (job_id,) = self._ids.take(self._ledger.now, 1)
         urgency = min(original.urgency or DEFAULT, most_urgency)

@@ -115,6 +115,9 @@ class Submit(Request["replies.Submitted"]):
     bases: Sequence[tuple[Number, Number]] = ()
     # A group's name, and how many of its jobs may be past their dependencies at once.
     throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
+    # The same for how many of its jobs may fail. For a job in a DAG, the group is that DAG.
+    max_fails: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
+    existing_files: Sequence[str] = ()  # of those that jobs in a DAG need, as the client sees them
     continues: Number | None = None  # an earlier job of the array that these copies belong to
     submitter: Number | None = None  # the job in which the client runs, perhaps of another instance
 

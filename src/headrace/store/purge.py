@@ -64,6 +64,7 @@ class Purge:
         for table in ("events", "exec_events", "sched_events", "jobspecs", "waitable", "numbers"):
             database.write(f"DELETE FROM {table} WHERE job {_AMONG}", chosen)
         database.write(f"DELETE FROM reruns WHERE original {_AMONG}", chosen)
+        database.write(f"DELETE FROM failure_counts WHERE purged_with {_AMONG}", chosen)
         database.write(f"DELETE FROM jobs WHERE id {_AMONG}", chosen)
         self._remove_unused_templates(template_ids)
         return len(rows)
@@ -101,6 +102,7 @@ class Purge:
             database.write(f"DELETE FROM outcomes WHERE symbol IN ({symbols})", (scope,))
             database.write("DELETE FROM outcomes WHERE symbol = ?", (-dag_id,))
             database.write("DELETE FROM symbols WHERE scope = ?", (scope,))
+            database.write("DELETE FROM failure_counts WHERE name = ?", (scope,))
             database.write("DELETE FROM dags WHERE id = ?", (dag_id,))
         return bool(empty)
 

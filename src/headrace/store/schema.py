@@ -201,6 +201,12 @@ CREATE TABLE numbers (
 );
 CREATE INDEX numbers_by_number ON numbers (number);
 CREATE INDEX numbers_by_element ON numbers (array, element) WHERE array NOTNULL;
+-- How many jobs of a sweep or a DAG with --max-fails have failed, as JSON.
+CREATE TABLE failure_counts (
+    name TEXT PRIMARY KEY,
+    purged_with INTEGER, -- the last job of a sweep that has ended
+    body BLOB NOT NULL
+) WITHOUT ROWID;
 -- The N of NAME#N, which counts a user's DAGs of one name.
 ALTER TABLE dags ADD COLUMN number INTEGER NOT NULL DEFAULT 1;
 CREATE TEMP TABLE counted (id INTEGER PRIMARY KEY, number INTEGER);

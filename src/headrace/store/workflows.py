@@ -3,9 +3,10 @@
 import re
 import sqlite3
 from collections.abc import Callable
+from dataclasses import asdict
 
 from headrace.core.job import Job
-from headrace.core.workflow.records import DagRecord, SymbolRecord
+from headrace.core.workflow.records import DagRecord, FailureCount, SymbolRecord
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.text import storable
@@ -142,3 +143,11 @@ class WorkflowRecords:
     def save_dag(self, dag: DagRecord) -> None:
         sql = "UPDATE dags SET t_closed = ?, counts = ? WHERE id = ?"
         self._database.write(sql, (dag.t_closed, fastjson.dumps(dag.counts), dag.id))
+
+    def failure_count(self, group: str) -> FailureCount | None:
+        body = self._database.value("SELECT body FROM failure_counts WHERE name = ?", (group,))
+        return FailureCount(**fastjson.loads(body)) if body else None
+
+    def save_failure_count(self, count: FailureCount, purged_with: int | None) -> None:
+        row = count.group, purged_with, fastjson.dumps(asdict(count))
+        self._database.write("REPLACE INTO failure_counts VALUES (?, ?, ?)", row)

@@ -5,20 +5,28 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from headrace.cli.console import Args, warn
+from headrace.cli.console import Args, UsageError, warn
 from headrace.cli.submitting.copies import Planned, Planner, count_copies
 from headrace.cli.submitting.logs import LogPaths, Logs
 from headrace.cli.submitting.on_end import submit_follow_up
 from headrace.client.jobspec.paths import PathCheck
 from headrace.client.link.address import Address
 from headrace.client.link.connection import Connection
-from headrace.client.submission import Submission, new_throttle, submit_all
+from headrace.client.submission import (
+    Group,
+    Submission,
+    new_failure_limit,
+    new_throttle,
+    submit_all,
+)
 from headrace.formats.jobid import JobID
 from headrace.views.ids import id_writer
 
 
 def submit_copies(args: Args, planner: Planner) -> int:
     """One job, or as many as --cc asks for."""
+    if args.max_fails is not None and (args.cc, args.bcc, args.dag) == (None, None, None):
+        raise UsageError("--max-fails is for many jobs; give it with --cc, --dag or `bulksubmit`")
     plan = planner.copies(args)
     if not args.dry_run:
         return submit_planned(args, plan, count_copies(args), args.on_end)
@@ -40,7 +48,8 @@ def submit_planned(args: Args, plan: Iterable[Planned], total: int, on_end: str 
         return planned
 
     plan = map(noting_event, plan) if waits else plan
-    batches = _submit(address, plan, logs, args.quiet, new_throttle(args.throttle), on_end)
+    groups = new_throttle(args.throttle), new_failure_limit(args.max_fails)
+    batches = _submit(address, plan, logs, args.quiet, groups, on_end)
     if args.progress and not waits:
         from headrace.cli.display.progress import ProgressBar
 
@@ -62,7 +71,7 @@ def _submit(
     plan: Iterable[Planned],
     logs: Logs,
     quiet: bool,
-    throttle: tuple[str, int] | None,
+    groups: tuple[Group | None, Group | None],
     on_end: str | None,
 ) -> Iterator[list[JobID]]:
     unanswered: deque[LogPaths] = deque()
@@ -86,7 +95,7 @@ def _submit(
 
     with contextlib.closing(Connection(address)) as connection, contextlib.ExitStack() as stack:
         stack.callback(follow_up)  # even after an error or Ctrl-C, for the jobs already accepted
-        for batch in submit_all(connection, submissions(), warn, throttle):
+        for batch in submit_all(connection, submissions(), warn, *groups):
             taken += batch if on_end else ()
             for paths, group in groupby(batch, lambda _: unanswered.popleft()):
                 ids = list(group)

@@ -44,6 +44,8 @@ def add_bulk_flags(parser: Parser) -> None:
     add("--cc", metavar="IDSET", help=text)
     add("--bcc", metavar="IDSET", help="the same as --cc, but without FLUX_JOB_CC")
     add("--throttle", type=int, metavar="N", help="run at most N of the jobs at once")
+    text = "cancel the rest once N of the jobs have failed; with --dag, of all the DAG's jobs"
+    add("--max-fails", type=int, metavar="N", help=text)
     for flag, text in (
         ("--wait", "wait for the jobs, and exit with their largest exit code"),
         ("--watch", "the same as --wait, and show their output"),

@@ -20,7 +20,7 @@ class WorkflowsFace:
         self._symbols = core.workflows.symbols
         self.symbol_in_use = self._symbols.in_use
         self.latest_rerun = core.workflows.by_id.latest
-        self.rerunning = self._dags.rerunning
+        self.rerunning = core.workflows.rerunning
         self.send_message = core.workflows.messages.send
         self.parent = core.workflows.parent
         self.rerun = core.rerun
@@ -30,12 +30,25 @@ class WorkflowsFace:
         """Whether some job's end has yet to reach those that depend on it."""
         return self._core.workflows.busy
 
-    def admission(self, userid: int, is_owner: bool, submitter: Job | None = None) -> Admission:
+    def admission(
+        self,
+        userid: int,
+        is_owner: bool,
+        submitter: Job | None = None,
+        existing_files: Iterable[str] = (),
+    ) -> Admission:
         """Checks the dependencies of one request's templates, in their order."""
-        return Admission(self._core.workflows, userid, is_owner, submitter)
+        return Admission(self._core.workflows, userid, is_owner, submitter, existing_files)
 
     def check_rerun(self, original: Job) -> None:
         self._core.deadlines.check(original.template, original.duration, is_rerun=True)
+
+    def stop_warnings(self, ids: Iterable[int]) -> list[str]:
+        """For jobs that have just been submitted, perhaps into a group that has been stopped."""
+        limits, jobs = self._core.workflows.failure_limits, map(self._core.jobs.get, ids)
+        notes = dict.fromkeys(limits.stop_note(job) for job in jobs if job and job.bindings)
+        cure = "`headrace rerun --failed --canceled` takes them up again"
+        return [f"{note}, so further jobs are canceled; {cure}" for note in notes if note]
 
     def emit(self, job: Job, symbol: str) -> None:
         if not job.running or job.fatal:

@@ -1,6 +1,6 @@
 """Checks the dependencies of a submit against the instance, before anything is changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from headrace.core.job import Job
 from headrace.core.template import Template
@@ -18,14 +18,24 @@ class Admission:
     """Takes the templates in order, since a job may need what an earlier one of the batch makes."""
 
     def __init__(
-        self, workflows: Workflows, userid: int, is_owner: bool, submitter: Job | None
+        self,
+        workflows: Workflows,
+        userid: int,
+        is_owner: bool,
+        submitter: Job | None,
+        existing_files: Iterable[str],
     ) -> None:
-        """`submitter` is the active job from within which the request comes, if any."""
+        """`submitter` is the active job from within which the request comes, if any.
+
+        `existing_files` are the paths that the client has found, of those that its jobs need.
+        """
         self._workflows = workflows
         self._userid = userid
         self._is_owner = is_owner
         self._submitter = submitter
         self._made: set[tuple[str | None, str]] = set()
+        self._existing_files = set(existing_files)
+        self._taken_as_is: set[tuple[str, str]] = set()  # files with no producer, by DAG
         self._opened: set[str] = set()
         self._known_targets: tuple[OnJob, ...] = ()
         self.warnings: dict[str, None] = {}
@@ -133,18 +143,43 @@ class Admission:
         if use.is_global and use.produces and not self._is_owner:
             raise RefusedError("only the instance's owner may produce a global symbol")
         dag_name = None if use.is_global else dag_name
+        if dag_name and use.path and use.type == "out" and self._comes_too_late(use, dag_name):
+            warning = (
+                f"an earlier job of the DAG {dag_name} takes {use.path} as it is, and does not "
+                "wait for this one; submit a file's producer first, or give --updates"
+            )
+            self.warnings[warning] = None
         if use.produces or (dag_name, use.key) in self._made or self._produced(use, dag_name):
             return
-        if dag_name:
+        if not dag_name:
+            warning = f"no producer of {use.name} is known, so the job does not wait for it"
+            self.warnings[warning] = None
+        elif use.path in self._existing_files:
+            self._taken_as_is.add((dag_name, use.key))
+        else:
+            absent = ", and there is no such file" if use.path else ""
             raise RefusedError(
-                f"no job of the open DAG {dag_name} makes {use.name}; submit its producer first"
+                f"no job of the open DAG {dag_name} makes {use.name}{absent}; "
+                "submit its producer first"
             )
-        self.warnings[f"no producer of {use.name} is known, so the job does not wait for it"] = None
+
+    def _comes_too_late(self, use: SymbolUse, dag_name: str) -> bool:
+        """Whether this is the first producer of a file that has had a consumer."""
+        if (dag_name, use.key) in self._made:
+            return False
+        scope, symbols = self._scope(use, dag_name), self._workflows.symbols
+        if scope and symbols.is_known(scope, use.name):
+            return not symbols.has_producer(scope, use.name)
+        return (dag_name, use.key) in self._taken_as_is
 
     def _produced(self, use: SymbolUse, dag_name: str | None) -> bool:
+        scope = self._scope(use, dag_name)
+        return scope is not None and self._workflows.symbols.has_producer(scope, use.name)
+
+    def _scope(self, use: SymbolUse, dag_name: str | None) -> str | None:
+        """None in a DAG that this request opens."""
         dags = self._workflows.dags
         dag = dags.to_join(self._userid, dag_name, self._submitter) if dag_name else None
         if dag_name and not dag:
-            return False
-        scope = scope_of(use.is_global, self._userid, dag.record.id if dag else None)
-        return self._workflows.symbols.has_producer(scope, use.name)
+            return None
+        return scope_of(use.is_global, self._userid, dag.record.id if dag else None)

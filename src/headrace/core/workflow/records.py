@@ -29,6 +29,22 @@ class DagRecord:
     counts: dict[str, int] = field(default_factory=dict)  # ended jobs, by `fate_of`
 
 
+@dataclass(slots=True)
+class FailureCount:
+    """Of a sweep or a DAG with `--max-fails`."""
+
+    group: str
+    limit: int
+    failures: int = 0
+    first_job: int = 0  # the failures of earlier jobs have been forgiven
+    latest: list[int] = field(default_factory=list)  # a few of the jobs that failed
+    latest_end: str = ""  # how the last of them did
+
+    @property
+    def is_reached(self) -> bool:
+        return 0 < self.limit <= self.failures
+
+
 class Records(Protocol):
     def job(self, job_id: int) -> Job | None:
         """As it was last committed."""
@@ -78,3 +94,8 @@ class Records(Protocol):
     def new_dag(self, userid: int, name: str, now: float) -> DagRecord: ...
 
     def save_dag(self, dag: DagRecord) -> None: ...
+
+    def failure_count(self, group: str) -> FailureCount | None: ...
+
+    def save_failure_count(self, count: FailureCount, purged_with: int | None) -> None:
+        """`purged_with` is the last job of a sweep that has ended."""

@@ -43,6 +43,9 @@ class Symbols:
             self._records, self._record(scope, name) or SymbolRecord(0), scope.startswith("dag")
         )
 
+    def is_known(self, scope: str, name: str) -> bool:
+        return self._record(scope, name) is not None
+
     def has_producer(self, scope: str, name: str) -> bool:
         """Even after `clear` an active producer counts, since a new consumer waits for it."""
         record, live = self._record(scope, name), self._live.get((scope, name))

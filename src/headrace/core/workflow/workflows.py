@@ -8,6 +8,7 @@ it to its source. `act_on_verdicts` removes each that is met, or fails the job. 
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from headrace.core.job import Job
@@ -24,6 +25,7 @@ from headrace.core.workflow.concurrency import (
     throttle_description,
 )
 from headrace.core.workflow.dags import Dags
+from headrace.core.workflow.failure_limits import FailureLimits
 from headrace.core.workflow.messages import Messages
 from headrace.core.workflow.parent import Parent
 from headrace.core.workflow.plugins import Plugins, SchemeLoaders
@@ -64,6 +66,7 @@ class Workflows:
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
         self.throttles = Throttles(lifecycle.without_turn)
+        self.failure_limits = FailureLimits(lifecycle, records, self.dags)
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
         self._limits: dict[int, list[Wait]] = {}  # concurrency limits that are not watched yet
@@ -94,6 +97,12 @@ class Workflows:
             others["targets"] = self.by_id.bind(plan.on_jobs, rerun=False)
         return bindings | {key: value for key, value in others.items() if value}
 
+    @contextmanager
+    def rerunning(self) -> Iterator[None]:
+        """Around the reruns of one request, which may take several steps."""
+        with self.dags.rerunning(), self.failure_limits.rerunning():
+            yield
+
     def bind_rerun(self, original: Job, job_id: int) -> Tree:
         """The same for a job that takes the place of an ended one."""
         self._records.set_replacement(original.id, job_id)
@@ -101,7 +110,9 @@ class Workflows:
         self.dags.withdraw(original)
         self.symbols.withdraw(original)
         self.parent.withdraw(original)
-        bindings = {key: original.binding(key) for key in ("dag", "rounds", "throttle", "messages")}
+        self.failure_limits.withdraw(original, job_id)
+        kept = "dag", "rounds", "throttle", "max_fails", "messages"
+        bindings = {key: original.binding(key) for key in kept}
         bindings["event_targets"] = self.by_id.bind(original.template.plan.on_events, rerun=True)
         awaited = original.binding("dags", {}).items()
         bindings["dags"] = {name: dag for name, dag in awaited if self._records.has_dag(dag)}
@@ -125,6 +136,8 @@ class Workflows:
             if wait.source is self.by_id and self.by_id.is_met(wait):
                 self._ledger.post(job, events.DependencyRemove(description))
                 del waits[description]
+        if job.binding("max_fails") and not job.binding("rerun_of"):
+            self.failure_limits.set_limit(job)
         self._join(job)
         self._watch(job, waits.values())
         if job.binding("rerun_of"):
@@ -273,6 +286,7 @@ class Workflows:
             self.singletons.begin()
         for concern in (self.symbols, self.parent, self.dags, self.singletons, self.throttles):
             concern.join(job)
+        self.failure_limits.join(job)
 
     def _watch(self, job: Job, waits: Iterable[Wait]) -> None:
         if not (outstanding := {wait.description: wait for wait in waits}):
@@ -304,6 +318,7 @@ class Workflows:
             self._limits.pop(job.id, None)
             for concern in (self.symbols, self.parent, self.dags, self.plugins, self.throttles):
                 concern.ended(job)
+            self.failure_limits.ended(job)
 
     def _as_seen_by(self, job: Job, cause: Tree) -> Tree:
         """Only a global symbol links a guest's job to another user's, whose notes are private."""

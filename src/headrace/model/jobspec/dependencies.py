@@ -86,6 +86,10 @@ class SymbolUse(NamedTuple):
         return self.type != "in"
 
     @property
+    def path(self) -> str | None:
+        return self.name.removeprefix("file://") if self.name.startswith("file://") else None
+
+    @property
     def key(self) -> str:
         """The name with its scope, which is unique among a job's symbols."""
         return ("global:" if self.is_global else "user:") + self.name
@@ -113,6 +117,10 @@ class Plan(NamedTuple):
     @property
     def made_files(self) -> list[str]:
         return [name.removeprefix("file://") for name in self.made if name.startswith("file://")]
+
+    @property
+    def needed_files(self) -> list[str]:
+        return [path for use in self.symbols if use.type != "out" and (path := use.path)]
 
 
 def read_plan(dependencies: list[Tree], cwd: str | None) -> Plan:

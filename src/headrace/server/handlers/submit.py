@@ -54,7 +54,9 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
             "this one"
         )
     submitter = engine.core.jobs.get(request.submitter or 0)
-    admission = engine.core.workflows.admission(call.client.userid, call.client.is_owner, submitter)
+    admission = engine.core.workflows.admission(
+        call.client.userid, call.client.is_owner, submitter, request.existing_files
+    )
     of_jobs = [checked[index] for index, _, _ in request.jobs]
     try:
         admission.check(of_jobs)
@@ -70,7 +72,9 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         for template, (document, index) in zip(checked, request.templates, strict=True)
     ]
     jobs = [(templates[index], intern(default_name(command))) for index, command, _ in request.jobs]
-    ids = engine.core.submit(jobs, call.client.userid, urgency, flags, request.throttle, submitter)
+    ids = engine.core.submit(
+        jobs, call.client.userid, urgency, flags, request.throttle, submitter, request.max_fails
+    )
     jobspecs.add_jobs(
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
@@ -82,6 +86,8 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         engine.bulk_submitted_at = time.monotonic()
     if any(template.timing.start_at for template in templates):
         warnings.update(dict.fromkeys(engine.core.reservation_warnings(ids)))
+    if request.max_fails or any(template.dag for template in templates):
+        warnings.update(dict.fromkeys(engine.core.workflows.stop_warnings(ids)))
     return {"first": ids.start, "warnings": [*warnings, *admission.warnings]}
 
 

@@ -22,6 +22,7 @@ LOST_WITH = {
     "kept": "drains, stopped queues, the loaded policy or what rules have fired",
     "nests": "where the instances of some batch and alloc jobs are",
     "numbers": "the numbers by which Slurm's commands know some jobs",
+    "failure_counts": "the --max-fails of some sweeps or DAGs",
     "usage": "the usage of some purged jobs, if there were any",
     "waitable": "which results of waitable jobs are still to be taken",
     "receipts": None,
@@ -33,6 +34,7 @@ _DOCUMENTS = (
     ("nodes", "rank", "in_line", list),
     ("kept", "name", "body", dict),
     ("nests", "job", "body", dict),
+    ("failure_counts", "name", "body", dict),
 )
 
 
