@@ -8,11 +8,13 @@ import msgspec
 
 from headrace.errors import RefusedError
 from headrace.formats import fastjson, tree
+from headrace.model.job.order import SortKey
 from headrace.protocol import fields
 from headrace.protocol.requests import Request
 
 # The names that `requests.py` imports only for the type checker.
-_NAMES = {"Sequence": collections.abc.Sequence, "Tree": tree.Tree, **vars(fields)}
+_NAMES = {"Sequence": collections.abc.Sequence, "Tree": tree.Tree, "SortKey": SortKey}
+_NAMES |= vars(fields)
 
 
 class RequestDecoder:

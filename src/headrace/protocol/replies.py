@@ -76,6 +76,14 @@ class Describe(TypedDict):
     agents: list[Tree]
 
 
+class SortedPage(TypedDict):
+    rows: list[Row]
+    has_earlier: bool
+    has_later: bool
+    count: int
+    count_is_exact: bool  # or else there are more than `count`
+
+
 class LastChunks(TypedDict):
     chunks: list[tuple[int, int, int]]  # the job, the attempt, and the size of its part
     payload: NotRequired[bytes]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from msgspec import Meta
 
     from headrace.formats.tree import Tree
+    from headrace.model.job.order import SortKey
     from headrace.protocol import replies  # noqa: F401 (named in the quoted bases)
     from headrace.protocol.fields import PAGE_ROWS, Extent, Log, Number, PageSize, Positive
 
@@ -237,6 +238,17 @@ class ListJobs(Request["replies.Page"]):
     constraint: Tree
     limit: PageSize
     cursor: tuple[Annotated[int, Meta(ge=0, le=2)], float, Number] | None = None
+
+
+class SortJobs(Request["replies.SortedPage"]):
+    """The last four fields are those of `Order`."""
+
+    constraint: Tree
+    limit: PageSize
+    key: SortKey
+    descending: bool
+    start: Number | None
+    backwards: bool
 
 
 class Stats(Request["replies.Stats"]):

@@ -7,7 +7,7 @@ order. Rows are returned as JSON.
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace.model.constraint import TIME_OPERATORS, Term
@@ -41,7 +41,7 @@ def list_jobs(
     cursor: Cursor | None = None,
     running: Running | None = None,
 ) -> ListPage:
-    query = _Query(connection, constraint, running or {})
+    query = Query(connection, constraint, running or {})
     found: list[tuple[float, int]] = []
     following = None
     for phase in range(cursor[0] if cursor else 0, len(PHASES)):
@@ -67,7 +67,9 @@ def latest_ids(
     return [job_id for (job_id,) in connection.execute(sql, (before or 2**63 - 1, userid, limit))]
 
 
-class _Query:
+class Query:
+    """The jobs that meet a constraint, and the cheapest way to them."""
+
     def __init__(self, connection: sqlite3.Connection, constraint: Term, running: Running) -> None:
         self._connection = connection
         self._conditions = conditions = Conditions(connection, running)
@@ -86,6 +88,37 @@ class _Query:
         others = [term for term in self._required if term.operator != "status"]
         self._condition = conditions.sql(Term("and", others))
         self._few = self._few_candidates()
+        self.parameters = conditions.parameters
+
+    def condition(self) -> str:
+        return f"{_among(self._statuses)} AND {self._condition}"
+
+    def total(self) -> int | None:
+        """How many match, if the table `counts` can tell."""
+        others = [term for term in self._required if term.operator != "status"]
+        if any(term.operator != "queue" for term in others):
+            return None
+        counts = self._connection.execute("SELECT queue, status, jobs FROM counts")
+        return sum(
+            jobs
+            for queue, status, jobs in counts
+            if status in self._statuses and all(queue and queue in t.values for t in others)
+        )
+
+    def matches(self, most: int) -> list[int] | None:
+        """The ids of all that match, in no order. None if they may be more than `most`."""
+        selects = [
+            f"SELECT {job} AS id FROM {source} AND {self._condition}"
+            for phase, statuses in enumerate(PHASES)
+            if self._statuses & statuses
+            for source, _, job in self._sources(phase, sorted(self._statuses & statuses))
+        ]
+        if not selects:
+            return []
+        some = f"{' UNION ALL '.join(selects)} LIMIT {most + 1:d}"
+        sql = f"SELECT group_concat(DISTINCT id), count(*) FROM ({some})"
+        ids, count = self._connection.execute(sql, self.parameters).fetchone()
+        return None if count > most else list(map(int, ids.split(","))) if ids else []
 
     def page(
         self, phase: int, after: tuple[float, int] | None, limit: int
@@ -107,12 +140,11 @@ class _Query:
         if not selects:
             return []
         sql = f"{' UNION '.join(selects)} ORDER BY 1, 2 LIMIT {bind(limit)}"
-        return self._connection.execute(sql, self._conditions.parameters).fetchall()
+        return self._connection.execute(sql, self.parameters).fetchall()
 
     def _sources(self, phase: int, statuses: list[Status]) -> Iterator[tuple[str, str, str]]:
         """The ranges to merge: `TABLES WHERE CONDITION`, the position column and the id column."""
-        bind = self._conditions.bind
-        among = "status IN ({})".format(", ".join(f"'{status}'" for status in statuses))
+        bind, among = self._conditions.bind, _among(statuses)
         ids, nodes = self._few, self._values("nodes")
         if ids is None and nodes and phase != INACTIVE_PHASE:
             ids = nodes[1]
@@ -193,6 +225,10 @@ class _Query:
         sql = f"SELECT group_concat(id), count(*) FROM ({some})"
         ids, count = self._connection.execute(sql, (*values, _MOST_SORTED + 1)).fetchone()
         return None if count > _MOST_SORTED else list(map(int, ids.split(","))) if ids else []
+
+
+def _among(statuses: Iterable[Status]) -> str:
+    return "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(statuses)))
 
 
 def _mergeable(values: Sequence[object] | None) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Raw
 from headrace.formats import fastjson
 from headrace.model.constraint import parse_constraint
 from headrace.model.job.info import ROW_FIELDS
+from headrace.model.job.order import Order
 from headrace.model.job.states import SCHED
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
@@ -15,6 +16,8 @@ from headrace.server.rpc.access import visible_row, visible_template
 from headrace.server.rpc.calls import Call, Waiting
 from headrace.server.rpc.context import Context, reads
 from headrace.store import listing
+from headrace.store.conditions import Running
+from headrace.store.sorting import sorted_jobs
 
 _STATE, _ANNOTATIONS = map(ROW_FIELDS.index, ("state", "annotations"))
 
@@ -28,19 +31,31 @@ def get_jobs(context: Context, call: Call, request: requests.GetJobs) -> replies
 
 @reads(requests.ListJobs)
 def list_jobs(context: Context, call: Call, request: requests.ListJobs) -> Waiting[replies.Page]:
-    constraint = parse_constraint(request.constraint)
-    running = {
-        job.id: job.current.holding.nodes
-        if job.current.some_exited
-        else job.current.resources.nodes
-        for job in context.engine.core.running_jobs()
-    }
+    constraint, running = parse_constraint(request.constraint), _running(context.engine)
     page = yield from context.readers.run(
         lambda db: listing.list_jobs(db, constraint, request.limit, request.cursor, running)
     )
     return {
         "rows": list(_as_shown(context.engine, call, page.ids, page.rows)),
         "cursor": page.cursor,
+    }
+
+
+@reads(requests.SortJobs)
+def sort_jobs(
+    context: Context, call: Call, request: requests.SortJobs
+) -> Waiting[replies.SortedPage]:
+    constraint, running = parse_constraint(request.constraint), _running(context.engine)
+    order = Order(request.key, request.descending, request.start, request.backwards)
+    page = yield from context.readers.run(
+        lambda db: sorted_jobs(db, constraint, order, request.limit, running, time.time())
+    )
+    return {
+        "rows": list(_as_shown(context.engine, call, page.ids, page.rows)),
+        "has_earlier": page.has_earlier,
+        "has_later": page.has_later,
+        "count": page.count,
+        "count_is_exact": page.count_is_exact,
     }
 
 
@@ -58,6 +73,15 @@ def templates(context: Context, call: Call, request: requests.Templates) -> repl
     keys, bodies = context.engine.store.jobspecs.templates_of(list(request.ids))
     shown = [(key, visible_template(body, call.client)) for key, body in bodies.items()]
     return {"keys": keys, "templates": shown}
+
+
+def _running(engine: Engine) -> Running:
+    return {
+        job.id: job.current.holding.nodes
+        if job.current.some_exited
+        else job.current.resources.nodes
+        for job in engine.core.running_jobs()
+    }
 
 
 def _as_shown(

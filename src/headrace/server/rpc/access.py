@@ -22,7 +22,7 @@ _OPEN = (
     *(requests.DescribeProviders, requests.DescribeShares),
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
-    *(requests.Templates, requests.GetNumbers, requests.FindNumber),
+    *(requests.Templates, requests.GetNumbers, requests.FindNumber, requests.SortJobs),
 )
 _ABOUT_JOBS = (
     requests.Watch,
