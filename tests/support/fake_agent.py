@@ -21,6 +21,7 @@ from headrace.model.orders import (
     Started,
     Suspend,
     Terminate,
+    may_follow,
     split_token,
 )
 
@@ -70,7 +71,7 @@ class FakeAgent:
 
     def _hand_over(self, ended, code):
         heir = next((launch for launch in self.prefetched if launch.stream == ended.stream), None)
-        if not heir or heir.after not in (0, 0 if code else ended.job):
+        if not heir or not may_follow(heir, ended, succeeded=not code):
             return
         if self._model.now <= self._keeps_until[heir.job]:
             self.prefetched.remove(heir)

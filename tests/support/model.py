@@ -152,7 +152,14 @@ class Model:
     # Users
 
     def submit_many(
-        self, copies, urgency=DEFAULT, userid=USERID, flags=0, throttle=None, **options
+        self,
+        copies,
+        urgency=DEFAULT,
+        userid=USERID,
+        flags=0,
+        throttle=None,
+        max_fails=None,
+        **options,
     ):
         """`options` are those of `jobspec`."""
         check_jobspec(document := jobspec(**options))
@@ -166,7 +173,7 @@ class Model:
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)
         jobs = [(template, default_name(parts.command))] * copies
-        ids = self.face.submit(jobs, userid, urgency, flags, throttle)
+        ids = self.face.submit(jobs, userid, urgency, flags, throttle, max_fails=max_fails)
         command = fastjson.dumps(parts.command)
         jobspecs.add_jobs([(job_id, template.key, command, None) for job_id in ids])
         return list(ids)

@@ -42,6 +42,7 @@ from headrace.model.job.outcome import ALLOCATION_END, describe_end, exit_code_o
 from headrace.model.orders import (
     AboutAttempt,
     Exited,
+    FileStamps,
     FirstExit,
     Output,
     Raised,
@@ -54,6 +55,8 @@ from headrace.system.reactor import Reactor, Timer
 _STRAY_LINGER_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
+
+_Findings = tuple[str, list[str], Output | None]  # a missing file, stamps and the end of stderr
 
 
 class Services(NamedTuple):
@@ -95,6 +98,7 @@ class Attempt:
         self.wait = FileWait(services.link, services.workers, self.key)
         self._starter: Starter | None = None
         self._missing = ""
+        self._stamps = FileStamps([], [])
         self._began = 0.0
         self._exit_code = self._max_rss = 0
         self._cpu_time = 0.0
@@ -280,7 +284,9 @@ class Attempt:
             self._inspected = True
             failed = self.sessions and (self._exit_code or self.ending_signal)
             wants_tail = bool(failed) and self.stdio.has_stderr_file(self._worst_task)
-            if wants_tail or (self._placement.program.made_files and not self._exit_code):
+            program = self._placement.program
+            wants_files = program.stamped_outputs if self._exit_code else program.made_files
+            if wants_tail or wants_files:
                 inspect = partial(self._inspect, wants_tail)
                 self.wait.begin(inspect, self._take_findings, self._check_stall)
         return self.wait.work is None
@@ -314,6 +320,7 @@ class Attempt:
             self._missing,
             without_mpi,
             self._interrupted,
+            files=self._stamps if self._stamps.needed or self._stamps.made else None,
         )
 
     def _check_memory(self) -> None:
@@ -342,6 +349,7 @@ class Attempt:
         self.stdio.close_task_ends()
         if self._starter:
             self.sessions = {pid: local for local, pid in enumerate(self._starter.pids[:])}
+            self._stamps.needed = self._starter.input_stamps
             self.tasks, self._starter = set(self.sessions), None
         if error:
             self._fail_to_start(error)
@@ -374,15 +382,17 @@ class Attempt:
             self._exit_code, self._start_failed = error.exit_code, True
             self.fail(error.note)
 
-    def _inspect(self, wants_tail: bool, work: Work) -> tuple[str, Output | None]:
+    def _inspect(self, wants_tail: bool, work: Work) -> _Findings:
         tail = self.stdio.read_stderr_tail(work, self._worst_task) if wants_tail else None
-        return self._preparation.missing_file(work), tail
+        outputs = self._placement.program.stamped_outputs
+        stamps = self._preparation.account.stamps(outputs, work.about_to)
+        return self._preparation.missing_file(work), stamps, tail
 
-    def _take_findings(self, findings: tuple[str, Output | None] | Exception) -> None:
+    def _take_findings(self, findings: _Findings | Exception) -> None:
         if isinstance(findings, Exception):
             self.fail(blame(findings, "finish", self._placement.node.host))
         else:
-            self._missing, tail = findings
+            self._missing, self._stamps.made, tail = findings
             if tail:
                 self._services.link.report(tail, lazily=True)
         self._services.request_sweep()

@@ -17,6 +17,8 @@ ScriptKind = Literal["prolog", "epilog"]
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
 # An agent starts no prefetched job that it has had for longer, so the plan knows when all will end.
 PREFETCH_KEEPS_SECONDS = 10.0
+# A prefetched job with this follows no failure, since the manager may want to cancel it for that.
+ANY_SUCCESS = -1
 
 
 def token_of(attempt: int, shard: int) -> int:
@@ -60,7 +62,7 @@ class Launch(AboutAttempt):
     location: tuple[tuple[str, str], ...] = ()  # the node's group at each level, and its provider
     providers: tuple[str, ...] = ()  # of all the job's nodes
     stream: int = 0  # whose next job gets its resources when it ends
-    after: int = 0  # for a prefetched job: one whose success it depends on
+    after: int = 0  # for a prefetched job: one whose success it depends on, or ANY_SUCCESS
     gpu_shares: Shares = ()
     nest_gpus: tuple[Gpu, ...] = ()  # what `gpus` are like, for the instance that the job holds
     alternative: int | None = None  # which of its equivalent requests, if it has several
@@ -68,6 +70,10 @@ class Launch(AboutAttempt):
 
 class PrefetchedLaunch(Launch, tag="NextInLine"):
     """Start this on the resources of the next job of its stream to end, or not at all."""
+
+
+def may_follow(heir: Launch, ended: Launch, succeeded: bool) -> bool:
+    return not heir.after or (succeeded and heir.after in (ended.job, ANY_SUCCESS))
 
 
 class PassOn(AboutAttempt):
@@ -173,6 +179,13 @@ class GpuUse(Struct, array_like=True, gc=False):
     peak_mem: int | None = None  # on any one GPU
 
 
+class FileStamps(Struct, array_like=True, gc=False):
+    """In the order of the job's `needed_files` and `made_files`. Empty if it did not get so far."""
+
+    needed: list[str]  # as it started
+    made: list[str]  # as it ended
+
+
 class Exited(Report):
     """This node's tasks, and all that they left behind, are gone."""
 
@@ -185,6 +198,7 @@ class Exited(Report):
     successor: int = 0  # the prefetched job that has been started on its resources
     peak_mem: int = 0  # of all the job's processes on the node; 0 if only `max_rss` is known
     gpu: GpuUse | None = None
+    files: FileStamps | None = None  # for a job in a DAG
 
 
 class ScriptEnded(Report):

@@ -15,7 +15,7 @@ import socket
 import stat
 import time
 import warnings
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
@@ -23,6 +23,7 @@ from headrace.agent.launch.inheritance import own_umask
 from headrace.agent.launch.invocation import Invocation
 from headrace.agent.launch.spawn import AboutTo, Credentials, Spawn, find_program, search, spawn
 from headrace.formats.text import to_bytes
+from headrace.system.file_stamps import stamp_of
 
 if TYPE_CHECKING:
     from headrace.agent.launch.guests.launchers import Launcher
@@ -110,6 +111,17 @@ class Account:
         with contextlib.suppress(OSError):
             return bool(self._look_up(partial(_yes_if, predicate, path)))
         return False
+
+    def stamps(self, paths: Iterable[str], about_to: AboutTo) -> list[str]:
+        """That of a file which the user cannot see is empty."""
+        stamps = []
+        for path in paths:
+            about_to("look at", path)
+            try:
+                stamps.append(self._look_up(partial(_stamp, path)).decode())
+            except OSError:
+                stamps.append("")
+        return stamps
 
     def give(self, fd_or_path: int | str) -> None:
         """Hands over something that the agent made for the job."""
@@ -248,6 +260,10 @@ def _make_private(path: bytes) -> bytes:
 
 def _yes_if(predicate: Callable[[str], bool], path: str) -> bytes:
     return b"yes" if predicate(path) else b""
+
+
+def _stamp(path: str) -> bytes:
+    return stamp_of(path).encode()
 
 
 def is_fifo(path: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from headrace.agent.attempt import Attempt
 from headrace.agent.link.connection import Link
-from headrace.model.orders import PREFETCH_KEEPS_SECONDS, Exited, Launch, Returned
+from headrace.model.orders import PREFETCH_KEEPS_SECONDS, Exited, Launch, Returned, may_follow
 
 
 class Unstartable(NamedTuple):
@@ -54,11 +54,10 @@ class Prefetch:
             self._link.report(report)
             return None
         heir, keeps_until = stream.waiting[0]
-        succeeded = 0 if report.status or report.missing else launch.job
         report.successor = heir.launch.job
         # Spooled before the start, so that a dead agent's spool shows all that it started.
         if (
-            heir.launch.after not in (0, succeeded)
+            not may_follow(heir.launch, launch, succeeded=not (report.status or report.missing))
             or time.monotonic() > keeps_until
             or not self._link.outbox.add_on_disk(report)
         ):

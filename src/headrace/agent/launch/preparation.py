@@ -38,7 +38,7 @@ class Preparation:
 
     def must_find_guest(self) -> bool:
         """Not if the user was looked up while this job was ready to start."""
-        if self._placement.launch.after:
+        if self._placement.launch.after > 0:
             self._ready_since = time.monotonic()
         userid = self._placement.launch.userid
         return self.for_guest and not Guest.is_known(userid, self._ready_since)

@@ -38,7 +38,11 @@ class Program:
         self.inheritance = plan_inheritance(options.get("rlimit", {}), inherited, node.is_lent)
         self.tmpdir = _variables(system, tasks[0]).get("TMPDIR")
         self.files = read_files(system.get("files", {}))
-        self.made_files = read_plan(system.get("dependencies", []), system.get("cwd")).made_files
+        plan = read_plan(system.get("dependencies", []), system.get("cwd"))
+        self.made_files = plan.made_files
+        # `rerun --stale` compares a DAG's files with what its jobs found and left.
+        self.stamped_inputs = plan.needed_files if "dag" in system else []
+        self.stamped_outputs = plan.made_files if "dag" in system else []
         self.matchers = [rule.matcher() for rule in read_output_rules(system.get("on-output", []))]
         self.instance: Tree | None = options.get("instance")
         # For an `Executor`'s call: the settings of the interpreter that it can be forked from.

@@ -42,6 +42,7 @@ class Starter:
         self._cgroup = cgroup
         self.plans = plans
         self.pids: list[int] = []  # by local rank. The loop reads it, also if the start stalls.
+        self.input_stamps: list[str] = []  # from just before the first task
         self._outputs: dict[str, int] = {}  # by path
         self._input = -1
         self._inputs: set[str] = set()  # a FIFO's writer may be gone when a later task opens it
@@ -51,6 +52,8 @@ class Starter:
         local = 0
         try:
             self._enter_directory(work)
+            if paths := self._placement.program.stamped_inputs:
+                self.input_stamps = self._account.stamps(paths, work.about_to)
             for local, plan in enumerate(self.plans):
                 self.pids.append(self._start_task(work, local, plan))
         except StartError as error:

@@ -196,6 +196,10 @@ class Execution:
         )
         if gpu := report.gpu:
             done.gpu_time, done.gpu_watched, done.peak_gpu_mem = gpu.busy, gpu.watched, gpu.peak_mem
+        if (files := report.files) and attempt.live == [shard]:  # no other can still write them
+            needed = dict(zip(job.template.plan.needed_files, files.needed, strict=False))
+            made = dict(zip(job.template.plan.made_files, files.made, strict=False))
+            self._ledger.post_exec(job, exec_events.FilesSeen(needed, made), report.timestamp)
         self._ledger.post_exec(job, done, report.timestamp)
         if job.template.rule_set.rules:
             self._ledger.milestones.job_tasks_ended(job, shard)

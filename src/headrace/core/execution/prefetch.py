@@ -158,6 +158,7 @@ class Prefetch:
             and heir.state is following.state
             and not (heir.attempt or own.status or own.missing or own.without_mpi or own.gpu)
             and own.attempt == 1
+            and own.files is None
         ):
             found.append(exits.pop(heir.id))
             heir = following

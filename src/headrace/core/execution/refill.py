@@ -26,7 +26,7 @@ from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.queues import Queues
 from headrace.core.workflow.workflows import Workflows
 from headrace.model.job.states import SCHED
-from headrace.model.orders import PREFETCH_KEEPS_SECONDS, PassOn, PrefetchedLaunch
+from headrace.model.orders import ANY_SUCCESS, PREFETCH_KEEPS_SECONDS, PassOn, PrefetchedLaunch
 from headrace.model.resources.amount import Place
 from headrace.model.resources.rset import expiration_of
 
@@ -321,6 +321,8 @@ class Refill:
         if not limit and self._registry.ends and (end := self._scheduler.end_of([rank])):
             limit = end - self._ledger.now
         launch = adapted(stream.model[1], job, limit)
+        if not after and self._workflows.failure_limits.covers(job):
+            after = ANY_SUCCESS
         launch.stream, launch.after = stream.id, after
         self._prefetch.add(stream, jobs)
         self._ledger.order(rank, launch)

@@ -22,6 +22,13 @@ class Complete(ExecEvent, name="complete"):
     status: int
 
 
+class FilesSeen(ExecEvent, name="files"):
+    """The stamps of a DAG's job's files by path, of which an empty one means absent."""
+
+    needed: dict[str, str]  # as the attempt started
+    made: dict[str, str]  # as it ended
+
+
 class ShardEvent(ExecEvent):
     rank: int
     shard: int = 0  # only if its id is not its rank

@@ -11,6 +11,7 @@ from headrace.core.workflow import failure_limits
 from headrace.server.handlers import workflow
 
 from support.steps import fates, held, release
+from support.streams import exit_one
 
 
 @pytest.fixture
@@ -144,3 +145,31 @@ def test_a_purged_sweep_can_be_rerun_and_still_has_its_limit(hr):
 def test_it_is_refused_for_one_job_and_below_one(hr):
     assert "--cc" in hr.refusal("submit", "--max-fails=1", "true", status=2)
     assert "1 or more" in hr.refusal("submit", "--cc=1-2", "--max-fails=0", "true")
+
+
+@pytest.mark.parametrize("flags", [(), ("--throttle=1",)])
+def test_no_prefetched_job_starts_after_the_failure_that_stops_the_sweep(hr, flags):
+    jobs = sweep(hr, "test {cc} -le 20", "--max-fails=2", *flags, copies=60)
+    assert fates(*jobs) == ["completed"] * 20 + ["failed"] * 2 + ["canceled"] * 38
+    assert not any(job.info().t_run for job in jobs[22:])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_prefetched_jobs_are_recalled_and_then_canceled(make_model, crash):
+    model = make_model(cores=2)
+    ids = model.submit_many(30, max_fails=("sweep", 1))
+    while not model.agents[0].prefetched:
+        exit_one(model)
+    sent = [launch.job for launch in model.agents[0].prefetched]
+    model.agents[0].exit(model.running()[0], 1)
+    model.deliver(0)
+    model.step()
+    assert set(sent) <= model.core.jobs.keys() and ids[-1] not in model.core.jobs
+    if crash:
+        model.restart()
+        model.connect_all()
+    model.drain()
+    assert not model.core.jobs
+    assert {(model.job(job).result, model.job(job).started) for job in sent} == {
+        ("CANCELED", False)
+    }
