@@ -27,7 +27,7 @@ def _job(system: Tree | None = None, count: Tree | None = None, **size: Any) -> 
 
 
 def submit_request(document: Tree, token: str = "abc") -> Tree:
-    template, environment, command, _ = split_jobspec(document)
+    template, environment, command, *_ = split_jobspec(document)
     parts = {"environments": [environment], "templates": [[template, 0]]}
     jobs = [[0, command, None]]
     return {"op": "Submit", "token": token, **parts, "jobs": jobs, "urgency": 16, "flags": []}

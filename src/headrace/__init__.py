@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from headrace.client.dags import Dag, DagStatus, RootCause
     from headrace.client.executor.executor import Executor
     from headrace.client.executor.outcome import CallError
+    from headrace.client.failures import FailureCause
     from headrace.client.follow.cursors import JournalEntry, OutputChunk
     from headrace.client.history import Stats, Usage
     from headrace.client.instance import Instance, connect, start
@@ -48,6 +49,7 @@ __all__ = [
     "DependencyScheme",
     "Event",
     "Executor",
+    "FailureCause",
     "FormatError",
     "HeadraceError",
     "Instance",
@@ -94,6 +96,7 @@ _HOMES = {
     "client.follow.cursors": ("JournalEntry", "OutputChunk"),
     "client.dags": ("Dag", "DagStatus", "RootCause"),
     "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
+    "client.failures": ("FailureCause",),
     "client.history": ("Stats", "Usage"),
     "client.listing": ("JobFilter",),
     "client.shares": ("ShareInfo",),

@@ -90,7 +90,7 @@ class Raw:
         return self.send(json.dumps({"op": op, **fields}).encode())
 
     def submit(self, document, **fields):
-        template, environment, command, _ = split_jobspec(document)
+        template, environment, command, *_ = split_jobspec(document)
         request = {
             "token": os.urandom(8).hex(),
             "environments": [environment],

@@ -17,6 +17,7 @@ from headrace.client.cluster import (
     targets_text,
 )
 from headrace.client.dags import Dag, DagStatus, list_dags
+from headrace.client.failures import FailureCause, find_causes
 from headrace.client.follow.journal import Journal
 from headrace.client.follow.watching import watch_jobs
 from headrace.client.history import Stats, Usage, stats_from, usage_from
@@ -40,12 +41,15 @@ from headrace.client.submission import (
 )
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
+from headrace.model.job.details import JobDetails
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
 from headrace.model.jobspec.dependencies import checked_name, refuse_scope_key, symbol_name
 from headrace.protocol import requests
 
 JobRef = Job | int | str
+
+_DERIVED = (*JobDetails._fields, "metrics")  # what `select` offers besides the fields of a row
 
 
 class Instance:
@@ -128,36 +132,52 @@ class Instance:
         return Job(self._pool, _id_of(job))
 
     def jobs(
-        self, *, limit: int | None = listing.DEFAULT_LIMIT, **wanted: Unpack[JobFilter]
+        self,
+        *,
+        limit: int | None = listing.DEFAULT_LIMIT,
+        details: bool = False,
+        **wanted: Unpack[JobFilter],
     ) -> list[JobInfo]:
         """Pending jobs by priority, then running and inactive ones, the latest first.
 
         By default these are the caller's active jobs. A `limit` of None or 0 lists them all.
+        With `details` they have their `command`, `cc`, `output`, `mem`, `ngpus` and `params`.
         """
         cuts: list[bool] = []
         pages = listing.list_pages(self._pool, limit or None, wanted, lambda: cuts.append(True))
-        jobs = list(chain.from_iterable(pages))
+        jobs = list(self._flattened(pages, details))
         if cuts:
             listing.warn_if_cut_unasked(limit, "jobs")
         return jobs
 
     def iter_jobs(
-        self, *, limit: int | None = None, **wanted: Unpack[JobFilter]
+        self, *, limit: int | None = None, details: bool = False, **wanted: Unpack[JobFilter]
     ) -> Iterator[JobInfo]:
         """The same, fetched a page at a time as they are read."""
-        return chain.from_iterable(listing.list_pages(self._pool, limit or None, wanted))
+        return self._flattened(listing.list_pages(self._pool, limit or None, wanted), details)
 
     def select(
         self, attributes: Iterable[str], *, limit: int | None = None, **wanted: Unpack[JobFilter]
     ) -> Iterator[dict[str, Any]]:
         """The same, with just the id and these fields of `JobInfo`, where a job has them."""
         names = ["id", *listing.names_in(attributes)]
-        if unknown := set(names) - {*ROW_FIELDS, "all"}:
-            known = ", ".join(ROW_FIELDS)
+        if unknown := set(names) - {*ROW_FIELDS, *_DERIVED, "all"}:
+            known = ", ".join((*ROW_FIELDS, *_DERIVED))
             raise FormatError(f"there is no attribute {min(unknown)!r}; known: {known}")
-        chosen = ROW_FIELDS if "all" in names else names
+        chosen = [*ROW_FIELDS, *filter(_DERIVED.count, names)] if "all" in names else names
+        if not set(chosen).isdisjoint(_DERIVED):
+            jobs = self.iter_jobs(limit=limit, details=True, **wanted)
+            pairs = (((name, getattr(job, name)) for name in chosen) for job in jobs)
+            return ({name: value for name, value in each if value is not None} for each in pairs)
         pages = listing.list_rows(self._pool, limit or None, wanted)
         return (chosen_fields(row, chosen) for page in pages for row in page)
+
+    def failures(self, *, dag: str | None = None, since: float | None = None) -> list[FailureCause]:
+        """Why the caller's jobs, or a DAG's, failed: the most common cause first.
+
+        Jobs that have been rerun are left out, as are those that ended before `since`.
+        """
+        return find_causes(self._pool, dag, since)
 
     def stats(self) -> Stats:
         return stats_from(self._pool.call(requests.Stats()))
@@ -187,17 +207,19 @@ class Instance:
         return [Job(self._pool, job_id) for job_id in listing.latest_ids(self._pool, count)]
 
     def as_completed(
-        self, jobs: Iterable[JobRef], timeout: float | None = None
+        self, jobs: Iterable[JobRef], timeout: float | None = None, *, details: bool = False
     ) -> Iterator[JobInfo]:
         """Yields each job as it becomes inactive. Raises TimeoutError."""
         ids, deadline = self._ids_of(jobs), deadline_after(timeout)
         for news in watch_jobs(self._pool.address, ids, deadline=deadline):
-            yield from (info for info, _ in news.settled)
+            yield from self._flattened([[info for info, _ in news.settled]], details)
 
-    def wait(self, jobs: Iterable[JobRef], timeout: float | None = None) -> list[JobInfo]:
+    def wait(
+        self, jobs: Iterable[JobRef], timeout: float | None = None, *, details: bool = False
+    ) -> list[JobInfo]:
         """Waits for all these jobs, and returns them in the order given."""
         ids = list(self._ids_of(jobs))
-        ended = {info.id: info for info in self.as_completed(ids, timeout)}
+        ended = {info.id: info for info in self.as_completed(ids, timeout, details=details)}
         return [ended[job_id] for job_id in ids]
 
     def reap(self, job: JobRef | None = None, timeout: float | None = None) -> JobInfo | None:
@@ -348,6 +370,11 @@ class Instance:
         self._pool.close()
         self._owned = False
         stop_instance(self._pool.address)
+
+    def _flattened(self, pages: Iterable[list[JobInfo]], details: bool) -> Iterator[JobInfo]:
+        if details:
+            pages = (listing.with_details(self._pool, page) for page in pages)
+        return chain.from_iterable(pages)
 
     def _ids_of(self, jobs: Iterable[JobRef]) -> Iterator[JobID]:
         for job in jobs:

@@ -11,6 +11,7 @@ from headrace.client import resizes
 from headrace.client.follow.cursors import Follower, OutputChunk
 from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
+from headrace.client.listing import with_details
 from headrace.errors import FormatError, RefusedError, UnknownJobError
 from headrace.formats import idset
 from headrace.formats.jobid import JobID
@@ -52,17 +53,19 @@ class Job:
 
         return await_end(self._pool, self.id).__await__()
 
-    def info(self) -> JobInfo:
+    def info(self, *, details: bool = True) -> JobInfo:
+        """The details, such as its command and parameters, take a second request."""
         (row,) = self._pool.call(requests.GetJobs(ids=[self.id]))["rows"]
         if row is None:
             raise UnknownJobError
-        return info_from_row(row)
+        info = info_from_row(row)
+        return with_details(self._pool, [info])[0] if details else info
 
-    def wait(self, timeout: float | None = None) -> JobInfo:
+    def wait(self, timeout: float | None = None, *, details: bool = False) -> JobInfo:
         """Waits until the job is inactive, whatever its result. Raises TimeoutError."""
         for _ in Follower(self._pool, self.id, ()).pages(True, deadline_after(timeout)):
             pass
-        return self.info()
+        return self.info(details=details)
 
     def wait_event(
         self,

@@ -11,7 +11,8 @@ from headrace.errors import FormatError
 from headrace.formats import idset
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
-from headrace.model.job.info import ROW_FIELDS, JobInfo, info_from_row
+from headrace.model.job.details import JobDetails
+from headrace.model.job.info import ROW_FIELDS, JobInfo, attach_details, info_from_row
 from headrace.protocol import requests
 
 Row = list[Any]
@@ -138,6 +139,17 @@ def jobs_by_id(pool: ConnectionPool, ids: Sequence[int]) -> Iterator[JobInfo | N
     for start in range(0, len(ids), _PAGE_ROWS):
         for row in pool.call(requests.GetJobs(ids=ids[start : start + _PAGE_ROWS]))["rows"]:
             yield row and info_from_row(row)
+
+
+def with_details(pool: ConnectionPool, jobs: list[JobInfo]) -> list[JobInfo]:
+    """The same jobs, which now know their `command`, `output` and the like."""
+    done = 0
+    while page := jobs[done : done + _PAGE_ROWS]:
+        rows = pool.call(requests.GetDetails(ids=[job.id for job in page]))["rows"]
+        for job, row in zip(page, rows, strict=False):
+            attach_details(job, JobDetails(*row))
+        done += len(rows)
+    return jobs
 
 
 def latest_ids(pool: ConnectionPool, limit: int | None) -> list[JobID]:

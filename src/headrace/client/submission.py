@@ -39,6 +39,7 @@ class _Batch:
         self._base_index = 0
         self._bases: list[tuple[int, int]] = []
         self._templates: list[tuple[Tree, int]] = []
+        self._params: list[Tree | None] = []
         self._characters = 0
         self.jobs: list[tuple[int, list[str], int | None]] = []
 
@@ -62,6 +63,9 @@ class _Batch:
             self._characters += len(repr(parts.template))
         self.jobs.append((len(templates) - 1, parts.command, parts.copy))
         self._characters += sum(map(len, parts.command))
+        self._params.append(parts.params)
+        if parts.params:
+            self._characters += len(repr(parts.params))
 
     def _add_environment(self, environment: Tree | None) -> None:
         base, own = self._splitter.split(environment) if environment else (None, environment)
@@ -85,6 +89,7 @@ class _Batch:
             templates=[(with_inheritance(template), n) for template, n in self._templates],
             bases=self._bases,
             jobs=self.jobs,
+            params=self._params if any(self._params) else (),
             urgency=self._terms[0],
             flags=self._terms[1],
             throttle=throttle,

@@ -114,6 +114,7 @@ class Submit(Request["replies.Submitted"]):
     flags: Sequence[str]
     # Pairs of indexes: an environment, and an earlier one whose variables it has too.
     bases: Sequence[tuple[Number, Number]] = ()
+    params: Sequence[Tree | None] = ()  # for each job, if any has some
     # A group's name, and how many of its jobs may be past their dependencies at once.
     throttle: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{1,64}$")], Positive] | None = None
     # The same for how many of its jobs may fail. For a job in a DAG, the group is that DAG.
@@ -221,6 +222,12 @@ class GetJobs(Request["replies.Rows"]):
     ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
 
+class GetDetails(Request["replies.Rows"]):
+    """The `JobDetails` of each job. If they are large, only those of the first few jobs."""
+
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
+
+
 class GetNumbers(Request["replies.Numbers"]):
     ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
@@ -279,6 +286,19 @@ class LastJobs(Request["replies.Ids"]):
 
 class Why(AboutJob["replies.Why"]):
     pass
+
+
+class FailedRoots(Request["replies.Rows"]):
+    """The root causes of the caller's failures: each job's id, and how many it took down."""
+
+    dag: str | None
+    since: float
+
+
+class LastWords(Request["replies.Rows"]):
+    """The end of the stored stderr and stdout of these attempts, each a job's id and a number."""
+
+    attempts: Annotated[Sequence[tuple[Number, Number]], Meta(max_length=PAGE_ROWS)]
 
 
 class Emit(AboutJob["replies.Done"]):

@@ -4,7 +4,7 @@ Whatever reads a part verifies it, and raises DamageError if it has changed.
 """
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from weakref import WeakValueDictionary
 
@@ -15,6 +15,7 @@ from headrace.model.jobspec.environments import Splitter
 from headrace.model.jobspec.parts import JobspecParts
 from headrace.store.checksums import DamageError, checksum, verify
 from headrace.store.database import Database, json_list
+from headrace.store.params import Params
 
 _RECEIPTS_KEPT = 10_000
 _JOB_COLUMNS = "template, CAST(command AS BLOB), copy, checksum"
@@ -24,6 +25,7 @@ class Jobspecs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._templates: WeakValueDictionary[int, Template] = WeakValueDictionary()
+        self.params = Params(database)
         self._splitter = Splitter()
         self._receipts_added = 0
 
@@ -67,6 +69,7 @@ class Jobspecs:
 
     def copy_job(self, job_id: int, new_id: int) -> None:
         self.add_jobs([(new_id, *self._job_row(job_id))])
+        self.params.pass_on(job_id, new_id)
 
     def template(self, key: int) -> Template:
         template = self._templates.get(key)
@@ -92,14 +95,18 @@ class Jobspecs:
 
     def commands(self, ids: list[int]) -> dict[int, tuple[bytes, int | None]]:
         """As `command` gives them, in one query. One that is damaged or missing is left out."""
+        return {job_id: row[1:] for job_id, row in self.job_rows(ids).items()}
+
+    def job_rows(self, ids: Sequence[int]) -> dict[int, tuple[int, bytes, int | None]]:
+        """The same, each after the key of its template."""
         sql = f"SELECT job, {_JOB_COLUMNS} FROM jobspecs WHERE job IN ({json_list()})"
         found = {}
-        for job_id, key, command, copy, stored in self._database.read(sql, (str(ids),)):
+        for job_id, key, command, copy, stored in self._database.read(sql, (str(list(ids)),)):
             try:
                 verify(stored, command, job_id, key, copy)
             except DamageError:
                 continue
-            found[job_id] = command, copy
+            found[job_id] = key, command, copy
         return found
 
     def parts(self, job_id: int) -> JobspecParts:
@@ -110,6 +117,7 @@ class Jobspecs:
             self._environment(environment) if environment else None,
             fastjson.loads(command),
             copy,
+            self.params.of(job_id),
         )
 
     def _job_row(self, job_id: int) -> tuple[int, bytes, int | None]:

@@ -207,6 +207,8 @@ CREATE TABLE failure_counts (
     purged_with INTEGER, -- the last job of a sweep that has ended
     body BLOB NOT NULL
 ) WITHOUT ROWID;
+-- A job's parameters, as a JSON object. Most jobs have none.
+CREATE TABLE params (job INTEGER PRIMARY KEY, body BLOB NOT NULL, checksum INTEGER NOT NULL);
 -- The N of NAME#N, which counts a user's DAGs of one name.
 ALTER TABLE dags ADD COLUMN number INTEGER NOT NULL DEFAULT 1;
 CREATE TEMP TABLE counted (id INTEGER PRIMARY KEY, number INTEGER);

@@ -1,8 +1,10 @@
 """The fields that a format string may name, and a job as JSON, both as flux-jobs(1) has them."""
 
 import json
+import re
+import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,7 +13,8 @@ from headrace.errors import FormatError
 from headrace.formats import duration
 from headrace.formats.jobid import ENCODINGS, JobID
 from headrace.formats.tree import get_path
-from headrace.model.job.info import JobInfo
+from headrace.model.job.details import JobDetails
+from headrace.model.job.info import JobInfo, has_details
 from headrace.model.job.outcome import signal_name
 from headrace.model.job.states import (
     ABBREVIATIONS,
@@ -30,7 +33,10 @@ from headrace.views.ids import id_writer, with_ids_shown
 class Field(NamedTuple):
     heading: str
     value: Callable[[Any], Any]  # of a job, or another kind of row; None if it has none
+    order: Callable[[Any], Any] | None = None  # what a row sorts by, if not by its value
 
+
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 _write_id = cache(id_writer)
 
@@ -154,13 +160,48 @@ FIELDS: dict[str, Field] = {
 }
 
 
+def _parameter(name: str, job: JobInfo) -> Any:
+    value = job.params.get(name)
+    return compact(value) if isinstance(value, dict | list) else value
+
+
+def _parameter_order(name: str, job: JobInfo) -> Any:
+    """A table's cells are text, in which 10 would come before 9."""
+    value = _parameter(name, job)
+    return float(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
+
+
+def _pairs(values: dict[str, Any]) -> str | None:
+    texts = {k: v if isinstance(v, str) else compact(v) for k, v in values.items()}
+    return " ".join(f"{name}={shlex.quote(text)}" for name, text in texts.items()) or None
+
+
+# Headrace's own, which the `flux` module lacks. See `needs_details`.
+MORE_FIELDS: dict[str, Field] = {
+    "command": Field("COMMAND", lambda job: job.command and shlex.join(job.command)),
+    **{name: Field(name.upper(), attrgetter(name)) for name in ("cc", "output", "mem", "ngpus")},
+    "params": Field("PARAMS", lambda job: _pairs(job.params)),
+    "metrics": Field("METRICS", lambda job: _pairs(job.metrics)),
+}
+
+
+def needs_details(names: Iterable[str]) -> bool:
+    """Whether any of these fields, sort keys or JSON keys is more than a job's row holds."""
+    return any(name.removeprefix("-").partition(".")[0] in JobDetails._fields for name in names)
+
+
 def find_field(name: str) -> Field:
     if name in FIELDS:
         return FIELDS[name]
-    if name.partition(".")[0] in ("annotations", "sched", "user"):
+    group, _, key = name.partition(".")
+    if key and group == "metrics":
+        return Field(key.upper(), lambda job: job.metrics.get(key))
+    if key and group == "params":
+        return Field(key.upper(), partial(_parameter, key), partial(_parameter_order, key))
+    if group in ("annotations", "sched", "user"):
         path = name.removeprefix("annotations").lstrip(".")
         return Field((path or name).upper(), partial(_annotation, path))
-    return field_among(FIELDS, name, "`headrace jobs -o help` lists them")
+    return field_among(FIELDS | MORE_FIELDS, name, "`headrace jobs -o help` lists them")
 
 
 def field_among(fields: dict[str, Field], name: str, cure: str = "") -> Field:
@@ -183,8 +224,9 @@ JSON_KEYS = (
 
 def checked_json_keys(keys: Sequence[str]) -> list[str]:
     """For `job_as_json`, to which none means all."""
-    if unknown := set(keys) - {*JSON_KEYS, "all"}:
-        raise FormatError(f"there is no attribute {min(unknown)!r}; known: {', '.join(JSON_KEYS)}")
+    if unknown := set(keys) - {*JSON_KEYS, *MORE_FIELDS, "all"}:
+        known = ", ".join((*JSON_KEYS, *MORE_FIELDS))
+        raise FormatError(f"there is no attribute {min(unknown)!r}; known: {known}")
     return [] if "all" in keys else list(keys)
 
 
@@ -200,7 +242,11 @@ def job_as_json(job: JobInfo, keys: Sequence[str] = ()) -> dict[str, Any]:
         "dependencies": job.dependencies,
         "annotations": job.annotations,
         "exception": {"occurred": bool(exception), **exception},
+        "metrics": job.metrics or None,
     }
+    if has_details(job):
+        values |= {name: getattr(job, name) for name in JobDetails._fields}
+        values["params"] = values["params"] or None
     chosen = ("id", "jobid", *keys) if keys else values
     return {name: values[name] for name in chosen if values.get(name) is not None}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from headrace.cli.console import Args, Parser, complain, count
 from headrace.client.link.pool import ConnectionPool
-from headrace.client.listing import JobFilter, list_pages
+from headrace.client.listing import DEFAULT_LIMIT, JobFilter, list_pages
 from headrace.formats.text import plural
 from headrace.model.job.info import JobInfo
 
@@ -13,7 +13,7 @@ from headrace.model.job.info import JobInfo
 def add_cap_flags(parser: Parser) -> None:
     add = parser.add_argument
     text = "list at most N jobs (default: 1000), or with 0 all of them"
-    add("-c", "--count", type=count, default=1000, metavar="N", help=text)
+    add("-c", "--count", type=count, default=DEFAULT_LIMIT, metavar="N", help=text)
     add("--max-pending", type=count, metavar="N", help="list at most N pending jobs")
     text = "list at most N running jobs, or with `all` every one, beyond --count"
     add("--max-running", type=_count_or_all, metavar="N", help=text)

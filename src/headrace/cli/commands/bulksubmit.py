@@ -8,6 +8,7 @@ base name, {./%} both, {.//} its directory, and {seq} or {seq1} its number from 
 braces for that text itself, as in {{}}. Other braces, and ${NAME}, stay as they are.
 
 With --table, the inputs are the rows of a CSV or TSV file, and {NAME} is the cell in that column.
+Each job keeps its row, or its inputs, which `jobs` shows as params.NAME or params.0, params.1...
 
 examples:
   ls *.dat | headrace bulksubmit --wait --output={.%}.log ./analyse {}
@@ -28,6 +29,7 @@ from headrace.cli.submitting.flags import add_bulk_flags, add_job_flags
 from headrace.cli.submitting.inputs import check_total, split_command
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rows import read_rows, with_cells
+from headrace.client.jobspec.process import os_text
 from headrace.formats.text import printable
 
 
@@ -53,8 +55,11 @@ def run(args: Args) -> int:
     if table is None:
         command, inputs = split_command(args.command, separator)
         args.command = command or ["{}"]
+        # Inputs are not kept a second time if they are the command, or if --param names them.
+        kept = inputs[0] if inputs and command and not args.param else ()
+        names = list(map(str, range(len(kept))))
     else:
-        args, inputs = read_rows(args, table, separator, methods)
+        args, names, inputs = read_rows(args, table, separator, methods)
     if not inputs:
         warn("there are no inputs, so no job was submitted")
         return 0
@@ -69,8 +74,9 @@ def run(args: Args) -> int:
 
     def plan(narrate: bool) -> Iterator[Planned]:
         planner = Planner()
-        for flags in filled():
-            for planned in planner.copies(flags):
+        for flags, values in zip(filled(), inputs, strict=True):
+            row = dict(zip(names, values if table else map(os_text, values), strict=False))
+            for planned in planner.copies(flags, row):
                 if narrate:
                     _narrate(flags, varying, planned)
                 yield planned

@@ -1,9 +1,11 @@
 """Lists jobs: pending ones by priority, then running and inactive ones, the latest first.
 
-By default these are your own active jobs.
+By default these are your own active jobs. With --csv, ended ones are listed too, however many.
 
 examples:
   headrace jobs -a
+  headrace jobs -a -o commands
+  headrace jobs --csv --name=train > results.csv
   headrace jobs -f failed,timeout -o endreason
   headrace jobs --since=-2h -o '{id.f58} {name} {runtime!F} {max_rss}'
 """
@@ -26,6 +28,7 @@ from headrace.cli.console import (
     read_ids,
 )
 from headrace.cli.display.color import add_color_flag, wants_color
+from headrace.cli.display.csv_table import csv_format, print_csv
 from headrace.cli.display.named_formats import all_formats, format_string
 from headrace.cli.display.nested import INSTANCE_FIELDS, fields_in, holds_instance, within
 from headrace.cli.display.table import Table, print_table
@@ -36,7 +39,7 @@ from headrace.client.link.pool import ConnectionPool
 from headrace.errors import UnknownJobError
 from headrace.model.job.info import JobInfo
 from headrace.protocol import requests
-from headrace.views.fields import FIELDS, checked_json_keys, job_as_json
+from headrace.views.fields import FIELDS, MORE_FIELDS, checked_json_keys, job_as_json, needs_details
 from headrace.views.ids import shown
 
 
@@ -56,6 +59,8 @@ def configure(parser: Parser) -> None:
     parser.flag("-n", "--no-header", "--suppress-header", help="print no heading")
     parser.flag("--json", help="print JSON")
     add("--attrs", action="append", metavar="KEY,...", help="print JSON with these keys and the id")
+    text = "print CSV, with a column for each parameter and metric, or for the fields in -o"
+    parser.flag("--csv", help=text)
     parser.flag("--stats", help="print counts of all jobs first")
     parser.flag("--stats-only", help="print just the counts, and exit 1 if no job is active")
     text = "list the jobs within batch and alloc jobs too"
@@ -70,7 +75,8 @@ def run(args: Args) -> int:
         print(
             "formats:", *(f"  {name:<10} {text}" for name, text in all_formats().items()), sep="\n"
         )
-        print("fields:", *FIELDS, "annotations.KEY", "sched.KEY", "user.KEY", *INSTANCE_FIELDS)
+        keyed = "params.NAME", "metrics.NAME", "annotations.KEY", "sched.KEY", "user.KEY"
+        print("fields:", *FIELDS, *MORE_FIELDS, *keyed, *INSTANCE_FIELDS)
         return 0
     if (args.format or "").startswith("get-config="):
         name = args.format.removeprefix("get-config=")
@@ -79,6 +85,8 @@ def run(args: Args) -> int:
     attributes = checked_json_keys(comma_list(args.attrs))
     if (args.json or args.attrs) and (args.stats or args.stats_only):
         raise UsageError("--stats has no JSON form here; `headrace job stats` prints JSON")
+    if args.csv:
+        _prepare_for_csv(args)
     pool = ConnectionPool(Address())
     _table(args, pool)  # a bad format is refused before a manager is started
     if args.stats or args.stats_only:
@@ -93,6 +101,17 @@ def run(args: Args) -> int:
     return bool(missing)
 
 
+def _prepare_for_csv(args: Args) -> None:
+    """A table of results is read later and elsewhere, so by default no job is left out of it."""
+    if args.json or args.attrs or args.stats or args.stats_only or args.recursive:
+        raise UsageError("--csv does not go with --json, --attrs, --stats or --recursive")
+    args.all_states = True
+    if args.count is listing.DEFAULT_LIMIT:
+        args.count = 0
+    args.found_columns = not args.format
+    args.format = csv_format(args.format)
+
+
 def _table(args: Args, pool: ConnectionPool) -> Table:
     return Table(format_string(args.format), fields_in(pool))
 
@@ -105,11 +124,18 @@ def _print(
     path: str,
 ) -> None:
     table = _table(args, pool)
-    if keys := comma_list([args.sort or ""]) or table.sort_keys:
+    keys = comma_list([args.sort or ""]) or table.sort_keys
+    shown_fields = attributes or MORE_FIELDS if args.json or args.attrs else table.names
+    if needs_details([*shown_fields, *keys]):
+        pages = (listing.with_details(pool, page) for page in pages)
+    if keys:
         pages = iter([table.sorted((job for page in pages for job in page), keys)])
     if args.json or args.attrs:
         objects = _as_json(args, pool, pages, attributes, path)
         _print_json(objects, single=len(args.ids) == 1)
+        return
+    if args.csv:
+        print_csv(table.names, fields_in(pool), pages, not args.no_header, args.found_columns)
         return
     holders: list[JobInfo] = []
 

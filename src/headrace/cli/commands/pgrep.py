@@ -10,7 +10,9 @@ from headrace.cli.console import Args, Parser, print_ids
 from headrace.cli.display.color import add_color_flag, wants_color
 from headrace.cli.display.named_formats import format_string
 from headrace.cli.display.table import Table, print_table
-from headrace.client.instance import connect
+from headrace.client.instance import connect, pool_of
+from headrace.client.listing import with_details
+from headrace.views.fields import needs_details
 
 
 def configure(parser: Parser) -> None:
@@ -28,6 +30,8 @@ def run(args: Args) -> int:
     table = None if plain else Table(format_string(name))
     with connect() as instance:
         jobs = list(matching_jobs(instance, args))
+        if table and needs_details(table.names):
+            with_details(pool_of(instance), jobs)
     if table is None:
         print_ids([job.id for job in jobs], args.json)
     elif jobs:

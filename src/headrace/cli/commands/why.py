@@ -1,35 +1,77 @@
 """Says in one sentence what a job waits for, or why it failed.
 
-example:
+With --failed it groups your failed jobs by their cause, and says what to do about each.
+
+examples:
   headrace why ID
+  headrace why --failed --dag=study
+  headrace rerun $(headrace why --failed --cause=2)
 """
 
 import json
+import shlex
 
-from headrace.cli.console import Args, Parser, for_each
+from headrace.cli.arguments.selection import past_time
+from headrace.cli.console import Args, Parser, UsageError, count, for_each, print_ids
 from headrace.client.instance import connect, pool_of
+from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
+from headrace.formats.text import plural, printable
 from headrace.protocol import requests
+from headrace.views.failures import describe_command, failures_as_json, failures_as_lines
 from headrace.views.ids import shown, with_ids_shown
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID", help="the jobs to explain")
+    add = parser.add_argument
+    add("ids", nargs="*", metavar="ID", help="the jobs to explain")
+    parser.flag("--failed", help="explain all your failed jobs that have not been rerun, by cause")
+    add("--dag", metavar="NAME", help="with --failed, only those of this DAG")
+    add("--since", metavar="WHEN", help="with --failed, only those that ended since then, as -12h")
+    text = "with --failed, print just the ids of the jobs with the Nth cause"
+    add("--cause", type=count, metavar="N", help=text)
     parser.flag(
         "--json", help="print JSON, with separate keys for the root cause, stderr and the estimate"
     )
 
 
 def run(args: Args) -> int:
+    if bool(args.ids) == args.failed:
+        raise UsageError("give either the ids of jobs, or --failed")
+    if args.failed:
+        return _explain_failures(args)
+    if (args.dag, args.since, args.cause) != (None, None, None):
+        raise UsageError("--dag, --since and --cause go with --failed")
+
     def say(job_id: JobID) -> None:
-        facts = pool_of(instance).call(requests.Why(id=job_id))
+        facts, job = pool_of(instance).call(requests.Why(id=job_id)), instance.job(job_id).info()
         facts["why"] = with_ids_shown(facts["why"])
-        root_cause = facts["root_cause"] and shown(facts["root_cause"])
-        print(
-            json.dumps({"id": job_id, "jobid": shown(job_id), **facts, "root_cause": root_cause})
-            if args.json
-            else facts["why"]
-        )
+        if args.json:
+            root_cause = facts["root_cause"] and shown(facts["root_cause"])
+            more = {"root_cause": root_cause, "command": job.command, "cc": job.cc}
+            print(json.dumps({"id": job_id, "jobid": shown(job_id), **facts, **more}))
+        else:
+            print(facts["why"] + printable(f"; it is {describe_command(job)}"))
 
     with connect() as instance:
         return for_each(args.ids, say)
+
+
+def _explain_failures(args: Args) -> int:
+    since = past_time(args.since)
+    with connect() as instance:
+        causes = instance.failures(dag=args.dag, since=since)
+    given = {"dag": args.dag, "since": args.since}
+    flags = (f"--{flag}={value}" for flag, value in given.items() if value is not None)
+    asked = shlex.join(["headrace", "why", "--failed", *flags])
+    if args.cause is not None:
+        if not 1 <= args.cause <= len(causes):
+            raise RefusedError(
+                f"--cause={args.cause}: the failures have {plural(len(causes), 'cause')}"
+            )
+        print_ids(list(causes[args.cause - 1].jobs), args.json)
+    elif args.json:
+        print(json.dumps(failures_as_json(causes, asked)))
+    else:
+        print(*map(printable, failures_as_lines(causes, asked)), sep="\n")
+    return 0

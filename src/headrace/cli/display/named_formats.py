@@ -16,6 +16,11 @@ _BUILT_IN = {
     "{state:<8.8} {dependencies}",
     "endreason": _OPENING + "{status_abbrev:>2.2} {t_inactive!d:%b%d %R::>12h} {inactive_reason}",
 }
+# A user's own format of one of these names comes first, since it may be older than ours.
+_ADDED = {
+    "commands": "{id.f58:>12} {name:<10.10+} ?:{cc:>5} {status_abbrev:>2.2} "
+    "{contextual_time!F:>8h} ?+:{output:<6h} {command}",
+}
 
 
 def format_string(name_or_format: str | None) -> str:
@@ -43,4 +48,4 @@ def all_formats() -> dict[str, str]:
             raise FormatError(f"{path}: {error}") from None
         except (KeyError, TypeError, AttributeError):
             raise FormatError(f"{path}: each [formats.NAME] needs a key `format`") from None
-    return _BUILT_IN | formats | _BUILT_IN
+    return _BUILT_IN | _ADDED | formats | _BUILT_IN

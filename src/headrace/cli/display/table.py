@@ -164,7 +164,7 @@ def print_table(
 
 
 def _sort_value(field: Field, job: object) -> tuple[int, Any]:
-    value = field.value(job)
+    value = (field.order or field.value)(job)
     if value is None or value == "":
         return 0, 0
     return (2, value) if isinstance(value, str) else (1, value)

@@ -12,6 +12,7 @@ from headrace.client.jobspec.process import os_text
 from headrace.client.submission import Submission
 from headrace.errors import FormatError
 from headrace.formats import idset
+from headrace.formats.tree import Tree
 
 
 class Planned(NamedTuple):
@@ -27,7 +28,8 @@ class Planner:
         self._translate = translate
         self._latest: tuple[dict[str, object], Submission] | None = None
 
-    def copies(self, args: Args) -> Iterator[Planned]:
+    def copies(self, args: Args, row: Tree | None = None) -> Iterator[Planned]:
+        """`row` is parameters besides those of --param."""
         ranges = _copy_ranges(args)
         flags_vary = any(
             "{cc}" in str(v) for key, v in vars(args).items() if v and key != "command"
@@ -41,7 +43,8 @@ class Planner:
                 base = self._translated(flags)
             command = list(map(text.join, words))
             copy = None if args.cc is None else number
-            parts = base.parts._replace(command=command, copy=copy)
+            params = row | (base.parts.params or {}) if row else base.parts.params
+            parts = base.parts._replace(command=command, copy=copy, params=params)
             logs = flags.log, flags.log_stderr
             yield Planned(Submission(parts, base.urgency, base.flags), logs, flags.wait_event)
 

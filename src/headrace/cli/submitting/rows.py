@@ -21,8 +21,8 @@ _CLOSED_QUOTES = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", r
 
 def read_rows(
     args: Args, path: str, separator: str, methods: Collection[str]
-) -> tuple[Args, list[tuple[str, ...]]]:
-    """The flags with each `{column}` turned into its number, and the rows."""
+) -> tuple[Args, list[str], list[tuple[str, ...]]]:
+    """The flags with each `{column}` turned into its number, the columns' names, and the rows."""
     if not args.command or any(word.startswith(":::") for word in args.command):
         raise UsageError("--table needs a command such as `./run {column}`, and no other inputs")
     separator = separator.replace("\\t", "\t")
@@ -51,7 +51,7 @@ def read_rows(
         warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")
     if table.rows and re.fullmatch(r"(grand )?(totals?|sum):?", column_key(table.rows[-1][0])):
         warn(f"{path}: the last row, {table.rows[-1][0]!r}, becomes a job like the others")
-    return args, table.rows
+    return args, _distinct(table.columns), table.rows
 
 
 def with_cells(args: Args, filler: Filler) -> Args:
@@ -60,6 +60,17 @@ def with_cells(args: Args, filler: Filler) -> Args:
     if (index := _script_index(args.command)) is not None:
         flags.command[index] = _filled_script(args.command[index], filler)
     return flags
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A column with no name of its own gets the one that reaches it in a command: its number."""
+    names: dict[str, None] = {}
+    for number, column in enumerate(columns):
+        name = column if column and column not in names else str(number)
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
 
 
 def _places(field: str, columns: list[str], methods: Collection[str]) -> list[str]:

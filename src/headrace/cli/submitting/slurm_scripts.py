@@ -13,6 +13,7 @@ from headrace.compat.slurm.jobs.options import Given, combined
 from headrace.compat.slurm.jobs.request import Request
 from headrace.compat.slurm.jobs.sizing import Size
 from headrace.formats import idset
+from headrace.formats.tree import Tree
 
 # The flags that take the place of one of Slurm's options, since its other counts depend on them.
 _COUNTS = {"ntasks": "ntasks", "cores_per_task": "cpus-per-task", "nodes": "nodes"}
@@ -52,8 +53,8 @@ class SlurmScript(Planner):
         self.defaults = request.options | {"env": variables}
         super().__init__(lambda flags: translate(flags, self.defaults))
 
-    def copies(self, args: Args) -> Iterator[Planned]:
-        for submission, logs, event in super().copies(args):
+    def copies(self, args: Args, row: Tree | None = None) -> Iterator[Planned]:
+        for submission, logs, event in super().copies(args, row):
             yield Planned(self._request.element(submission, submission.parts.copy), logs, event)
 
 

@@ -5,7 +5,15 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
-from headrace.cli.console import Args, UsageError, comma_list, read_id, read_ids, read_pools
+from headrace.cli.console import (
+    Args,
+    UsageError,
+    comma_list,
+    key_and_value,
+    read_id,
+    read_ids,
+    read_pools,
+)
 from headrace.client.jobspec.building import build_template
 from headrace.client.jobspec.options import OPTIONS, JobOptions, Reader
 from headrace.client.jobspec.process import inherited_environment, os_text
@@ -47,7 +55,10 @@ def translate(args: Args, defaults: Tree | None = None) -> Submission:
         environment = environment | set_directly
     parse_flags(flags := comma_list(args.flags))
     urgency = DEFAULT if args.urgency is None else parse_urgency(args.urgency)
-    parts = JobspecParts(template, environment, list(map(os_text, args.command)))
+    params = template["attributes"]["system"].pop("params", None)
+    if not isinstance(params, dict | None):
+        raise FormatError("--setattr=params must be a mapping; --param sets one parameter")
+    parts = JobspecParts(template, environment, list(map(os_text, args.command)), params=params)
     return Submission(parts, urgency, tuple(flags))
 
 
@@ -103,6 +114,11 @@ def _settings(assignments: list[str]) -> dict[str, Any]:
     return settings
 
 
+def _pairs(assignments: list[str]) -> dict[str, str]:
+    """The values stay text, so that `007` and `1.10` are kept as typed."""
+    return dict(key_and_value(os_text(assignment)) for assignment in assignments)
+
+
 def _json_file(path: str) -> Any:
     from headrace.client.files import read_text
 
@@ -123,4 +139,5 @@ _READERS: dict[Reader, Callable[[Any], object]] = {
     "uris": lambda uris: list(map(_with_own_id, uris)),
     "settings": _settings,
     "flags": _alternatives,
+    "pairs": _pairs,
 }

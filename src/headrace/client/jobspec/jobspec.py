@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Unpack
 from headrace.client.files import naming, read_text
 from headrace.client.jobspec.building import build_template
 from headrace.client.jobspec.options import JobOptions
+from headrace.client.jobspec.params import as_params
 from headrace.client.jobspec.process import inherited_environment, os_text, working_directory
 from headrace.client.link.address import PathLike
 from headrace.errors import FormatError
@@ -50,6 +51,8 @@ class Jobspec:
                 f"a command is a list of arguments, such as ['sh', '-c', {command!r}]"
             )
         check_command(arguments := [os_text(argument) for argument in command], "command")
+        if (params := options.pop("params", None)) is not None:
+            params = as_params(params)
         env = options.pop("env", None)
         environment = (
             inherited_environment()
@@ -63,7 +66,7 @@ class Jobspec:
             template = build_template(options)
             cls._latest = ingredients, template
         jobspec = cls.__new__(cls)
-        jobspec._parts = JobspecParts(template, environment, arguments)
+        jobspec._parts = JobspecParts(template, environment, arguments, params=params)
         return jobspec
 
     @classmethod

@@ -13,7 +13,7 @@ from headrace.client.link.address import PathLike
 
 # How the text of a flag becomes the keyword's value. cli/submitting/translate.py has the readers.
 Reader = Literal[
-    "text", "name", "number", "json", "time", "pools", "uris", "settings", "rules", "flags"
+    "text", "name", "number", "json", "time", "pools", "uris", "settings", "rules", "flags", "pairs"
 ]
 Names = str | Sequence[str] | None
 
@@ -102,6 +102,9 @@ class JobOptions(TypedDict, total=False):
     name: Annotated[str | None, Option(
         "--job-name NAME", "the name in listings (default: the program's)", "job.name",
         read="name")]
+    params: Annotated[Mapping[str, Any] | None, Option(
+        "--param NAME=VALUE...", "record a parameter, which listings show as params.NAME", "params",
+        read="pairs", python="a mapping of any JSON values")]
     queue: Annotated[str | None, Option(
         "-q --queue NAME", "the queue; where none is configured, only a label", "queue")]
     bank: Annotated[str | None, Option(

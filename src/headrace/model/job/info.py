@@ -1,10 +1,11 @@
 """A job as a listing shows it (RFC 43), and the row in which that is stored and sent."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from headrace.formats.jobid import JobID
+from headrace.model.job.details import JobDetails
 from headrace.model.job.outcome import JobException, exit_code_of, returncode_of
 from headrace.model.job.states import RUNNING, Result, State, Status
 
@@ -62,6 +63,9 @@ class JobInfo:
     gpu_utilization: float | None = None  # the fraction of the time that its GPUs were busy
     peak_gpu_mem: int | None = None  # bytes, on any one GPU
 
+    # No part of a row. The properties at the end read it.
+    _details: JobDetails | None = field(default=None, compare=False, repr=False)
+
     @property
     def running(self) -> bool:
         return self.state in RUNNING
@@ -100,8 +104,47 @@ class JobInfo:
     def memo(self) -> dict[str, Any]:
         return dict(self.annotations.get("user", {}))
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest value of each that it has reported."""
+        return dict(self.annotations.get("metrics", {}))
 
-ROW_FIELDS = tuple(field.name for field in fields(JobInfo))
+    @property
+    def command(self) -> list[str] | None:
+        """This and the properties below need `details=True` where the job is listed."""
+        return self._detailed("command").command
+
+    @property
+    def cc(self) -> int | None:
+        """Its id among the copies that `--cc` made."""
+        return self._detailed("cc").cc
+
+    @property
+    def output(self) -> str | None:
+        """The file that its first task's standard output goes to. None if that is captured."""
+        return self._detailed("output").output
+
+    @property
+    def mem(self) -> int | None:
+        """The bytes that it asks for in each slot, after any update or retry."""
+        return self._detailed("mem").mem
+
+    @property
+    def ngpus(self) -> float | None:
+        """In all, counted as `ncores` is. A share of a GPU is a fraction."""
+        return self._detailed("ngpus").ngpus
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self._detailed("params").params or {})
+
+    def _detailed(self, name: str) -> JobDetails:
+        if self._details is None:
+            raise AttributeError(f"{name} was not fetched; list or wait with details=True")
+        return self._details
+
+
+ROW_FIELDS = tuple(each.name for each in fields(JobInfo) if each.name != "_details")
 
 
 _INDEX_OF = {name: index for index, name in enumerate(ROW_FIELDS)}
@@ -115,6 +158,7 @@ _TYPES: dict[str, Callable[[Any], Any]] = {
 
 
 _SETTERS = [getattr(JobInfo, name).__set__ for name in ROW_FIELDS]
+_set_details = vars(JobInfo)["_details"].__set__
 _TYPES_BY_INDEX = [(_INDEX_OF[name], kind) for name, kind in _TYPES.items()]
 _MAX_RSS, _PEAK_MEM, _CPU_TIME, _CPU_EFFICIENCY, _CORE_SECONDS, _EPILOG_SECONDS = map(
     ROW_FIELDS.index,
@@ -145,7 +189,17 @@ def info_from_row(row: Sequence[Any]) -> JobInfo:
             values[index] = kind(values[index])
     for setter, value in zip(_SETTERS, values, strict=True):
         setter(info, value)
+    _set_details(info, None)
     return info
+
+
+def attach_details(info: JobInfo, details: JobDetails) -> None:
+    """Completes an info that no caller has seen yet."""
+    _set_details(info, details)
+
+
+def has_details(info: JobInfo) -> bool:
+    return info._details is not None
 
 
 def chosen_fields(row: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "bank": str,
     "project": str,
     "environment": dict,
+    "params": dict,
     "constraints": dict,
     "placement": dict,
     "dependencies": list,

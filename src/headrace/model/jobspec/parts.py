@@ -16,6 +16,7 @@ class JobspecParts(NamedTuple):
     environment: Tree | None
     command: list[str]
     copy: int | None = None  # the id from --cc, which belongs in the environment
+    params: Tree | None = None  # attributes.system.params, which differ from job to job too
 
 
 def split_jobspec(document: Tree) -> JobspecParts:
@@ -23,24 +24,26 @@ def split_jobspec(document: Tree) -> JobspecParts:
     first, *others = document["tasks"]
     template = {**document, "tasks": [_without(first, "command"), *others]}
     environment = get_path(document, "attributes.system.environment")
-    if environment is not None:
-        system = _without(document["attributes"]["system"], "environment")
+    params = get_path(document, "attributes.system.params")
+    if environment is not None or params is not None:
+        system = _without(document["attributes"]["system"], "environment", "params")
         template["attributes"] = {**document["attributes"], "system": system}
-    return JobspecParts(template, environment, first["command"])
+    return JobspecParts(template, environment, first["command"], params=params)
 
 
 def join_jobspec(parts: JobspecParts) -> Tree:
     """The whole jobspec. It shares its inner values with the parts."""
-    template, environment, command, copy = parts
+    template, environment, command, copy, params = parts
     first, *others = template["tasks"]
     document = {**template, "tasks": [{"command": command, **first}, *others]}
     if copy is not None:
         environment = {**(environment or {}), COPY_VARIABLE: str(copy)}
-    if environment is not None:
-        system = {**template["attributes"].get("system", {}), "environment": environment}
+    apart = {"environment": environment, "params": params}
+    if apart := {key: value for key, value in apart.items() if value is not None}:
+        system = {**template["attributes"].get("system", {}), **apart}
         document["attributes"] = {**template["attributes"], "system": system}
     return document
 
 
-def _without(mapping: Tree, key: str) -> dict[str, Any]:
-    return {name: value for name, value in mapping.items() if name != key}
+def _without(mapping: Tree, *keys: str) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if name not in keys}

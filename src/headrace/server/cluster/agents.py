@@ -351,7 +351,8 @@ class Agents:
     ) -> Run:
         jobspecs, jobspec = self._engine.store.jobspecs, None
         if launch.template not in link.templates:
-            jobspec = fastjson.dumps(join_jobspec(jobspecs.parts(launch.job)._replace(copy=None)))
+            shared = jobspecs.parts(launch.job)._replace(copy=None, params=None)
+            jobspec = fastjson.dumps(join_jobspec(shared))
         run = Run(launch, *(command or jobspecs.command(launch.job)), jobspec)
         job = self._engine.core.jobs.get(launch.job)
         if job and job.template.slurm:

@@ -14,6 +14,7 @@ from headrace.model.jobspec.check import (
     check_command,
     check_environment,
     check_jobspec,
+    check_json,
     check_label,
 )
 from headrace.model.jobspec.dependencies import as_uri
@@ -79,6 +80,7 @@ def submit(context: Context, call: Call, request: requests.Submit) -> Waiting[re
         (job_id, templates[index].key, fastjson.dumps(command), copy)
         for job_id, (index, command, copy) in zip(ids, request.jobs, strict=True)
     )
+    jobspecs.params.add(zip(ids, request.params, strict=False))
     if any(template.slurm for template in templates):
         _issue_numbers(engine, request, ids, templates)
     jobspecs.add_receipt(request.token, ids.start)
@@ -119,6 +121,10 @@ def _check_parts(request: requests.Submit) -> None:
         check_environment(environment or {})
     for _, command, _ in request.jobs:
         check_command(command)
+    if request.params and len(request.params) != len(request.jobs):
+        raise RefusedError("malformed request: params must have an entry for each job")
+    for params in request.params:
+        check_json(params, "attributes.system.params")
 
 
 def _store_environments(jobspecs: Jobspecs, request: requests.Submit) -> list[int | None]:

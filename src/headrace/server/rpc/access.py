@@ -23,6 +23,7 @@ _OPEN = (
     *(requests.Drain, requests.Stats, requests.Usage, requests.Journal),
     *(requests.GetJobs, requests.ListJobs, requests.LastJobs, requests.FindDag, requests.ListDags),
     *(requests.Templates, requests.GetNumbers, requests.FindNumber, requests.SortJobs),
+    *(requests.GetDetails, requests.FailedRoots, requests.LastWords),
 )
 _ABOUT_JOBS = (
     requests.Watch,

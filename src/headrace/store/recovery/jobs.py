@@ -184,6 +184,7 @@ class JobRepair:
         write, known = self._database.write, "IN (SELECT job FROM jobspecs)"
         write(f"DELETE FROM output WHERE job NOT {known}")
         write(f"DELETE FROM receipts WHERE first_job NOT {known}")
+        write(f"DELETE FROM params WHERE job NOT {known}")
         write("DELETE FROM purged_output")
         # Or a new submit would find a damaged part by its digest, and share it.
         write("DELETE FROM templates WHERE id NOT IN (SELECT template FROM jobspecs)")

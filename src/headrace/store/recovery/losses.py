@@ -10,6 +10,7 @@ from headrace.formats.text import plural
 from headrace.store.database import Database
 from headrace.store.events import EVENT_COLUMNS, Events, decode_events
 from headrace.store.packing import unpack
+from headrace.store.params import PARAMS_COLUMNS, decode_params
 from headrace.store.recovery.findings import Findings, Kind
 from headrace.store.recovery.inspection import Inspection
 from headrace.store.recovery.records import MALFORMED
@@ -23,6 +24,7 @@ LOST_WITH = {
     "nests": "where the instances of some batch and alloc jobs are",
     "numbers": "the numbers by which Slurm's commands know some jobs",
     "failure_counts": "the --max-fails of some sweeps or DAGs",
+    "params": "the parameters of some jobs",
     "usage": "the usage of some purged jobs, if there were any",
     "waitable": "which results of waitable jobs are still to be taken",
     "receipts": None,
@@ -101,6 +103,11 @@ def malformed_documents(database: Database) -> Iterator[tuple[str, str, Any]]:
             decode_events(*row)
         except MALFORMED:
             yield "sched_events", "job", row[0]
+    for row in database.read(f"SELECT {PARAMS_COLUMNS} FROM params"):
+        try:
+            decode_params(*row)
+        except MALFORMED:
+            yield "params", "job", row[0]
 
 
 def missing_events(database: Database) -> int:

@@ -14,7 +14,8 @@ from headrace.cli.arguments.selection import add_filter_flags, filter_from
 from headrace.cli.console import Args, Parser, comma_list
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
-from headrace.views.fields import checked_json_keys, job_as_json
+from headrace.client.listing import with_details
+from headrace.views.fields import checked_json_keys, job_as_json, needs_details
 
 _USUAL = ("name", "state", "result")
 
@@ -28,5 +29,8 @@ def configure(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     keys = checked_json_keys(comma_list(args.attrs) or _USUAL)
-    for page in capped_pages(ConnectionPool(Address()), args, filter_from(args)):
+    pool = ConnectionPool(Address())
+    for page in capped_pages(pool, args, filter_from(args)):
+        if not keys or needs_details(keys):
+            with_details(pool, page)
         sys.stdout.writelines(json.dumps(job_as_json(job, keys)) + "\n" for job in page)
