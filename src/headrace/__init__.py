@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from headrace.model.job.held import JobResources
     from headrace.model.job.info import JobInfo
     from headrace.model.job.outcome import JobException
+    from headrace.model.job.readings import Reading
     from headrace.model.job.replay import Replay, replay
     from headrace.model.job.states import Result, State
     from headrace.sched.interface import ResourceRequest
@@ -67,6 +68,7 @@ __all__ = [
     "PendingDependency",
     "ProviderInfo",
     "QueueInfo",
+    "Reading",
     "RefusedError",
     "Replay",
     "ResourceRequest",
@@ -106,6 +108,7 @@ _HOMES = {
     "model.job.outcome": ("JobException",),
     "formats.jobid": ("JobID",),
     "model.job.info": ("JobInfo",),
+    "model.job.readings": ("Reading",),
     "model.job.replay": ("Replay", "replay"),
     "client.cluster": ("AllocationInfo", "NodeInfo", "ProviderInfo", "QueueInfo"),
     "model.job.held": ("JobResources",),

@@ -19,6 +19,7 @@ from headrace.formats.text import printable
 from headrace.model.job.eventlog import Event
 from headrace.model.job.held import JobResources, await_answer, held_at, held_history
 from headrace.model.job.info import JobInfo, info_from_row
+from headrace.model.job.readings import Reading
 from headrace.model.job.states import PENDING, RUN
 from headrace.model.job.urgency import parse_urgency
 from headrace.model.jobspec.dependencies import refuse_scope_key
@@ -138,6 +139,11 @@ class Job:
                 if not send(block[start : start + _INPUT_PIECE_BYTES]):
                     return
         send(b"", eof=True)
+
+    def readings(self) -> list[Reading]:
+        """What it has used over time on each node, the earliest first. A short job has none."""
+        reply = self._pool.call(requests.Readings(id=self.id))
+        return list(map(Reading._make, reply["readings"]))
 
     def why(self) -> str:
         """One sentence on what the job waits for, or why it failed."""

@@ -40,6 +40,7 @@ class NodeConfig(Section):
     epilog: list[str] = field(default_factory=list)
     script_timeout: str | float = "5m"
     cgroup: str | None = None
+    enforce_memory: bool = False  # by sampling, where there is no cgroup
 
     def __post_init__(self) -> None:
         if not 0.1 <= self.lost_after_seconds <= 86400:

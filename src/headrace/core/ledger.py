@@ -18,6 +18,7 @@ from headrace.model.job.eventlog import Event
 from headrace.model.job.events import MainEvent
 from headrace.model.job.exec_events import ExecEvent
 from headrace.model.job.ordinary_run import OrdinaryRun
+from headrace.model.job.readings import Reading
 from headrace.model.orders import Order
 from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
@@ -54,6 +55,7 @@ class Step:
     posted: list[tuple[Job, MainEvent]] = field(default_factory=list)
     posted_exec: list[tuple[Job, ExecEvent]] = field(default_factory=list)
     sched_events: list[tuple[int, Event]] = field(default_factory=list)  # by job id; never folded
+    readings: list[tuple[Job, Reading]] = field(default_factory=list)  # nor are these
     jobs: dict[int, Job] = field(default_factory=dict)  # each job that has a new event
     nodes: dict[int, Node | None] = field(default_factory=dict)  # None removes the rank
     dags: set[int] = field(default_factory=set)  # those whose counts or state changed

@@ -201,6 +201,21 @@ class Exited(Report):
     files: FileStamps | None = None  # for a job in a DAG
 
 
+class Measured(Report):
+    """What the attempt uses on this node, in all its shards there."""
+
+    # Since the report before: the fields of a `Reading`.
+    seconds: float
+    memory: int
+    cores: float
+    gpu: float | None
+    gpu_memory: int | None
+    # So far. The times leave out what the `Exited` of another shard has told.
+    peak_mem: int
+    cpu_time: float
+    gpu_so_far: GpuUse | None = None
+
+
 class ScriptEnded(Report):
     kind: ScriptKind
     status: int
@@ -250,6 +265,7 @@ AnyReport = (
     | Stuck
     | Stalled
     | Matched
+    | Measured
     | Output
     | Returned
 )

@@ -49,6 +49,7 @@ Numbers = TypedDict("Numbers", {"numbers": Sequence[tuple[int, int, int | None, 
 Rows = TypedDict("Rows", {"rows": list[Row]})
 Page = TypedDict("Page", {"rows": list[Row], "cursor": tuple[int, float, int] | None})
 Reaped = TypedDict("Reaped", {"row": Row | None})
+Readings = TypedDict("Readings", {"readings": Sequence[Sequence[Any]]})
 Document = TypedDict("Document", {"document": Tree})
 Templates = TypedDict("Templates", {"keys": Sequence[Any], "templates": list[tuple[int, Any]]})
 Watch = TypedDict("Watch", {"settled": list[tuple[Row, bool]], "printed": list[int]})

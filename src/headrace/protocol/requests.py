@@ -284,6 +284,10 @@ class LastJobs(Request["replies.Ids"]):
     before: Number | None = None
 
 
+class Readings(AboutJob["replies.Readings"]):
+    pass
+
+
 class Why(AboutJob["replies.Why"]):
     pass
 

@@ -20,6 +20,7 @@ from headrace.store.database import Database
 from headrace.store.reserve import Reserve
 from headrace.store.store import Store
 from headrace.system.daemon import return_free_memory
+from headrace.system.files import spare_bytes
 from headrace.system.frozen_time import time_frozen
 from headrace.system.plugins import DEPENDENCY_SCHEMES, SCHEDULERS, Installed
 from headrace.system.users import username
@@ -27,6 +28,7 @@ from headrace.system.users import username
 _CLOCK_STEP_SECONDS = 1.0
 _LEAST_BACKOFF_SECONDS = 1.0
 _BACKOFF_FOR_EACH_SECOND_OF_LOADING = 4
+_NO_READINGS_SECONDS = 600.0  # after a commit has failed
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +99,8 @@ class Engine:
         step = self.core.end(self.scheduling and not self.scheduling_holds, self.reserve.spent)
         if self.core.queues.fault != fault:
             log.error("scheduling is suspended: %s", self.core.queues.fault)
+        if step.readings and not self._has_space_for_readings():
+            step.readings.clear()
         self.store.commit(step)
         self.reserve.adjust()
         self._peak_jobs = max(self._peak_jobs, len(self.core.jobs))
@@ -105,6 +109,12 @@ class Engine:
             # Wait a moment, since the request that ended those jobs still refers to them.
             self.core.call_at(time.time() + 0.5, self._shrink)
         return step
+
+    def _has_space_for_readings(self) -> bool:
+        """They are not worth a failed commit, which is the only sign of a quota that is used up."""
+        if self.reserve.spent or time.monotonic() < self._backoff_until + _NO_READINGS_SECONDS:
+            return False
+        return spare_bytes(self.database.path) > self.database.bytes_to_checkpoint()
 
     def _shrink(self) -> None:
         self.core.compact()

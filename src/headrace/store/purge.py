@@ -64,6 +64,7 @@ class Purge:
         for table in ("events", "exec_events", "sched_events", "jobspecs", "waitable", "numbers"):
             database.write(f"DELETE FROM {table} WHERE job {_AMONG}", chosen)
         database.write(f"DELETE FROM params WHERE job {_AMONG}", chosen)
+        database.write(f"DELETE FROM readings WHERE job {_AMONG}", chosen)
         database.write(f"DELETE FROM reruns WHERE original {_AMONG}", chosen)
         database.write(f"DELETE FROM failure_counts WHERE purged_with {_AMONG}", chosen)
         database.write(f"DELETE FROM jobs WHERE id {_AMONG}", chosen)

@@ -192,6 +192,19 @@ CREATE TABLE sched_events (
     checksum INTEGER,
     PRIMARY KEY (job, seq)
 ) WITHOUT ROWID;
+-- What a job was using on each node: the fields of `Reading`. A short job has none.
+CREATE TABLE readings (
+    job INTEGER NOT NULL,
+    rank INTEGER NOT NULL,
+    time REAL NOT NULL,
+    attempt INTEGER NOT NULL,
+    seconds REAL NOT NULL,
+    memory INTEGER NOT NULL,
+    cores REAL NOT NULL,
+    gpu REAL,
+    gpu_memory INTEGER,
+    PRIMARY KEY (job, rank, time)
+) WITHOUT ROWID;
 -- The numbers by which Slurm's commands know jobs. A rerun has the same as its original.
 CREATE TABLE numbers (
     job INTEGER PRIMARY KEY,

@@ -27,6 +27,7 @@ from headrace.store.output import Outputs
 from headrace.store.packing import unpack
 from headrace.store.projection import Projection, note_counted
 from headrace.store.purge import Purge
+from headrace.store.readings import Readings
 from headrace.store.waitable import Waitable
 from headrace.store.workflows import WorkflowRecords
 
@@ -48,6 +49,7 @@ class Store:
         self.jobspecs = Jobspecs(database)
         self.events = Events(database)
         self.outputs = Outputs(database)
+        self.readings = Readings(database)
         self.nests = Nests(database)
         self.numbers = Numbers(database)
         self.waitable = Waitable(database)
@@ -63,6 +65,7 @@ class Store:
             self.project(step.jobs.values())
         for job_id, event in step.sched_events:
             self.events.append_sched(job_id, event)
+        self.readings.add(step.readings)
         for rank, node in step.nodes.items():
             self._write_node(rank, node)
         for rank, jobs in step.prefetch.items():

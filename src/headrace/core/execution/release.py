@@ -68,7 +68,10 @@ class Release:
         for key in shards:
             shard, place = attempt.shards[key], about(attempt, key)
             if shard.is_live:
-                ledger.post_exec(job, exec_events.TasksLost(*place, bool(attempt.outcome.failure)))
+                lost = exec_events.TasksLost(*place, bool(attempt.outcome.failure))
+                if last := shard.measured:
+                    lost.peak_mem, lost.cpu_time = last.peak_mem, last.cpu_time
+                ledger.post_exec(job, lost)
             if self._dispatch.config.epilog or shard.reached_epilog or attempt.resizing.count:
                 status = LOST_STATUS if shard.phase is EPILOG else 0
                 ledger.post_exec(job, exec_events.EpilogLost(*place, status))

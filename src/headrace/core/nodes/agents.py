@@ -22,12 +22,14 @@ from headrace.formats.duration import to_microseconds
 from headrace.formats.jobid import JobID
 from headrace.model.job import exec_events
 from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
+from headrace.model.job.readings import Reading
 from headrace.model.job.shard import EPILOG
 from headrace.model.orders import (
     AnyReport,
     Exited,
     FirstExit,
     Matched,
+    Measured,
     PrefetchStarted,
     Raised,
     Report,
@@ -197,6 +199,8 @@ class Nodes:
         elif isinstance(report, Stalled):
             stall = (report.activity, report.timestamp) if report.activity else None
             attempt.shards[shard].stall = stall
+        elif isinstance(report, Measured):
+            self._measured(job, shard, report)
         elif isinstance(report, Stuck):
             self._drain(
                 job, attempt.rank_of(shard), f"processes of job {JobID(job.id)} outlive SIGKILL"
@@ -214,6 +218,13 @@ class Nodes:
                 fault = exec_events.TaskFault(*about(attempt, shard), status=report.status)
                 self._ledger.post_exec(job, fault, report.timestamp)
             self._ends.fail_attempt(job, report.kind, report.note, report.timestamp)
+
+    def _measured(self, job: Job, key: int, report: Measured) -> None:
+        shard, number = job.current.shards[key], job.current.number
+        shard.measured, report.timestamp = report, min(report.timestamp, self._ledger.now)
+        used = report.memory, report.cores, report.gpu, report.gpu_memory
+        reading = Reading(report.timestamp, *used, shard.share.rank, number, report.seconds)
+        self._ledger.step.readings.append((job, reading))
 
     def _script_ended(self, job: Job, shard: int, report: ScriptEnded) -> None:
         attempt, is_epilog = job.current, report.kind == "epilog"
@@ -242,6 +253,9 @@ class Nodes:
         self, job: Job, shard: int, report: Exited, exits: dict[int, Exited] | None
     ) -> None:
         attempt = job.current
+        if len(attempt.shards) > 1:  # the node's latest report has this shard's times in it
+            for neighbour in attempt.shards_on(attempt.rank_of(shard)):
+                neighbour.measured = None
         # Only the last shard can tell, since until then another may still write the file.
         last = bool(report.missing) and attempt.live == [shard]
         if last and not any((report.status, *(s.status for s in attempt.shards.values()))):

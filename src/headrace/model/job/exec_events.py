@@ -68,6 +68,8 @@ class TasksDone(ShardEvent, name="shell.done", kw_only=True):
 
 class TasksLost(ShardEvent, name="shell.lost"):
     interrupted: bool = False
+    peak_mem: int = 0  # these two as they were last reported
+    cpu_time: float = 0.0
 
 
 class EpilogBegun(ShardEvent, name="epilog.start"): ...

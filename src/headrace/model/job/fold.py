@@ -12,7 +12,7 @@ from headrace.formats.tree import Tree, merged
 from headrace.model.job import events
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.eventlog import Event
-from headrace.model.job.exec_events import ExecEvent, ShardEvent, TasksDone
+from headrace.model.job.exec_events import ExecEvent, ShardEvent, TasksDone, TasksLost
 from headrace.model.job.ordinary_run import EXEC_EVENTS, OrdinaryRun
 from headrace.model.job.outcome import JobException
 from headrace.model.job.states import (
@@ -111,6 +111,8 @@ class JobFold:
         if isinstance(event, ShardEvent) and (attempt := self.attempt):
             if isinstance(event, TasksDone):
                 attempt.usage.add_tasks(event)
+            elif isinstance(event, TasksLost):
+                attempt.usage.add_lost(event)
             if event.attempt == attempt.number:
                 attempt.on_shard_event(event)
 

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.model.resources.rset import NodeShare
+
+if TYPE_CHECKING:
+    from headrace.model.orders import Measured
 
 BY_LAYOUT = -1  # a shard's tasks, where they follow from the jobspec and the first R
 
@@ -57,6 +60,8 @@ class Shard:
     epilog_began: float | None = None
     # What it waits to do with a file, and since when. The agent repeats it after a restart.
     stall: tuple[str, float] | None = field(default=None, compare=False)
+    # What the job uses on its node, if this shard speaks for the node. That is repeated too.
+    measured: "Measured | None" = field(default=None, compare=False)
 
     @property
     def is_live(self) -> bool:

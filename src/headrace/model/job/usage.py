@@ -1,10 +1,10 @@
 """What a job is charged for, and how its time limit runs. Neither follows from what it holds."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from headrace.formats.duration import to_microseconds
-from headrace.model.job.exec_events import TasksDone
+from headrace.model.job.exec_events import TasksDone, TasksLost
 from headrace.model.job.info import fraction
 from headrace.model.resources.rset import NodeShare
 
@@ -64,18 +64,32 @@ class Usage:
         draft.stop_charging(self._charged, time)
         return draft.seconds
 
+    def core_seconds_until(self, time_of: Callable[[int], float]) -> float:
+        """As if each shard were released at a time of its own."""
+        return self.seconds[0] + sum(
+            len(share.cores) * max(0.0, time_of(key) - since)
+            for key, (share, since) in self._charged.items()
+        )
+
     @property
     def gpu_utilization(self) -> float | None:
         return fraction(self.gpu_time, self.gpu_watched)
 
     def add_tasks(self, done: TasksDone) -> None:
         self.max_rss = max(self.max_rss or 0, done.max_rss)
-        self.peak_mem = max(self.peak_mem or 0, done.peak_mem or done.max_rss)
-        self.cpu_time = to_microseconds((self.cpu_time or 0) + done.cpu_time)
+        self._add(done.peak_mem or done.max_rss, done.cpu_time)
         self.gpu_time += done.gpu_time
         self.gpu_watched += done.gpu_watched
         if done.peak_gpu_mem is not None:
             self.peak_gpu_mem = max(self.peak_gpu_mem or 0, done.peak_gpu_mem)
+
+    def add_lost(self, lost: TasksLost) -> None:
+        if lost.peak_mem or lost.cpu_time:
+            self._add(lost.peak_mem, lost.cpu_time)
+
+    def _add(self, peak_mem: int, cpu_time: float) -> None:
+        self.peak_mem = max(self.peak_mem or 0, peak_mem)
+        self.cpu_time = to_microseconds((self.cpu_time or 0) + cpu_time)
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Requests about the history as a whole: statistics, accounting and purging."""
+"""Requests about the history: statistics, accounting, readings and purging."""
 
 import time
 
@@ -43,6 +43,12 @@ def report_usage(context: Context, call: Call, request: requests.Usage) -> Waiti
         ((usage.keys_of(job)[group], usage.amounts_of(job, now)) for job in core.running_jobs()),
     )
     return {"rows": [(key, *amounts) for key, amounts in totals.items()]}
+
+
+@reads(requests.Readings)
+def readings(context: Context, call: Call, request: requests.Readings) -> replies.Readings:
+    context.engine.require_known(request.id)
+    return {"readings": context.engine.store.readings.of(request.id)}
 
 
 @writes(requests.Purge)

@@ -7,9 +7,10 @@ from msgspec import Raw
 
 from headrace.formats import fastjson
 from headrace.model.constraint import parse_constraint
-from headrace.model.job.info import ROW_FIELDS
+from headrace.model.job.info import ROW_FIELDS, whole_row
 from headrace.model.job.order import Order
 from headrace.model.job.states import SCHED
+from headrace.model.job.use import Use, latest_reports, use_so_far
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
 from headrace.server.rpc.access import visible_row, visible_template
@@ -20,6 +21,7 @@ from headrace.store.conditions import Running
 from headrace.store.sorting import sorted_jobs
 
 _STATE, _ANNOTATIONS = map(ROW_FIELDS.index, ("state", "annotations"))
+_USE = ROW_FIELDS.index(Use._fields[0])
 
 
 @reads(requests.GetJobs)
@@ -87,7 +89,7 @@ def _running(engine: Engine) -> Running:
 def _as_shown(
     engine: Engine, call: Call, ids: Iterable[int], rows: Iterable[bytes]
 ) -> Iterator[Raw]:
-    """Reasons and estimates change with every decision, so they are added here, not stored."""
+    """Reasons, estimates and current use change often, so they are added here, not stored."""
     reasons = engine.core.reasons(time.time(), engine.scheduling)
     for job_id, stored in zip(ids, rows, strict=True):
         job = engine.core.jobs.get(job_id)
@@ -97,5 +99,10 @@ def _as_shown(
             row[_ANNOTATIONS]["sched"] = sched | ({"t_estimate": estimate} if estimate else {})
             if job.attempt and job.current.free_repeats:
                 row[_ANNOTATIONS]["free_requeues"] = job.current.free_repeats
+            stored = fastjson.dumps(row)
+        elif job and job.running and latest_reports(job.current):
+            use = use_so_far(job.current, job.t_latest)
+            row = whole_row(fastjson.loads(stored))
+            row[_USE : _USE + len(use)] = use
             stored = fastjson.dumps(row)
         yield visible_row(stored, call.client)

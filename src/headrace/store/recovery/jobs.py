@@ -124,8 +124,8 @@ class JobRepair:
 
     def _drop(self, record: Record) -> None:
         self._cut(record, 0)
-        self._database.write("DELETE FROM sched_events WHERE job = ?", (record.id,))
-        self._database.write("DELETE FROM jobspecs WHERE job = ?", (record.id,))
+        for table in ("sched_events", "readings", "jobspecs"):
+            self._database.write(f"DELETE FROM {table} WHERE job = ?", (record.id,))
         self._database.write("DELETE FROM jobs WHERE id = ?", (record.id,))
         self._lost.dependencies = self._lost.reports = True
         command = f", whose command was {' '.join(record.command)[:200]}" if record.command else ""

@@ -20,6 +20,7 @@ LOST_WITH = {
     "output": "some captured output",
     "exec_events": "some exec eventlogs, with the jobs' CPU time and memory",
     "sched_events": "why some jobs waited",
+    "readings": "what some jobs were using over time",
     "kept": "drains, stopped queues, the loaded policy or what rules have fired",
     "nests": "where the instances of some batch and alloc jobs are",
     "numbers": "the numbers by which Slurm's commands know some jobs",
