@@ -14,6 +14,7 @@ from resource import struct_rusage
 
 from headrace.agent.attempt import Attempt, Services, blame
 from headrace.agent.io.pipes import OutputPipes
+from headrace.agent.io.reading import FileReads
 from headrace.agent.launch.guests.launchers import Launchers
 from headrace.agent.launch.interpreters import Interpreters
 from headrace.agent.launch.placement import Placement
@@ -56,6 +57,7 @@ from headrace.protocol.agent_messages import (
     InputTaken,
     Instruction,
     PastBarrier,
+    ReadFile,
     Run,
 )
 from headrace.system.reactor import Reactor
@@ -89,6 +91,7 @@ class Supervisor:
         self._unclaimed: dict[int, tuple[int, struct_rusage]] = {}
         self._ending: dict[Attempt, None] = {}  # those with no task left, in order
         self._prefetch = Prefetch(link)
+        self._reads = FileReads(link, node, self._workers)
         self._scripts = Scripts(reactor, link, node, spawn)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
         self._sweep_wanted = self._leaving = False
@@ -111,11 +114,17 @@ class Supervisor:
             self._programs.clear()
         elif isinstance(instruction, Farewell):
             self._prefetch.recall(FINAL_RETURN)
+        elif isinstance(instruction, ReadFile):
+            self._reads.answer(instruction, self._is_starting(instruction.job))
         elif isinstance(instruction, RunScript):
             if not self._leaving:
                 self._scripts.run(instruction)
         else:
             self._steer(instruction)
+
+    def _is_starting(self, job: int) -> bool:
+        starting = (key for key, attempt in self._attempts.items() if attempt.starting)
+        return any(key[0] == job for key in (*starting, *self._shortage.waiting))
 
     def _steer(self, instruction: AboutAttempt) -> None:
         key = instruction.job, instruction.attempt

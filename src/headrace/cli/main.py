@@ -32,6 +32,7 @@ COMMANDS: dict[str, Any] = {
     "cancel": "cancel jobs",
     "pgrep": "find jobs by name",
     "pkill": "cancel jobs by name",
+    "logs": "show the output of jobs, captured or in files",
     "watch": "show the output of many jobs",
     "usage": "account for core-, GPU- and node-seconds",
     "shares": "show each user's and bank's fair share",

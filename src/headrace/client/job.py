@@ -107,6 +107,16 @@ class Job:
                 by_task.setdefault((chunk.attempt, chunk.task), []).append(chunk.data)
         return "".join(b"".join(by_task[key]).decode(errors="replace") for key in sorted(by_task))
 
+    def logs(self, tail: int | None = None, follow: bool = False) -> Iterator[str]:
+        """The lines of both streams, whether they were captured or went to files on any node.
+
+        `tail` begins with the last so many of each source, and `follow` goes on until the job ends.
+        If a file cannot be read, RefusedError comes after the lines of the others.
+        """
+        from headrace.client.logs.lines import text_lines  # `submit` has no use for it
+
+        return text_lines(self._pool, self.id, tail, follow)
+
     def chunks(
         self, *, follow: bool = False, tail_bytes: int | None = None, timeout: float | None = None
     ) -> Iterator[OutputChunk]:

@@ -75,6 +75,18 @@ class InputTaken(Message):
     number: int
 
 
+class FilePiece(Message):
+    """The answer to `ReadFile`."""
+
+    job: int
+    token: str
+    cause: str = ""  # why it could not be read
+    too_early: bool = False  # the job has yet to open it
+    data: bytes = b""
+    file_size: int = 0
+    identity: int = 0
+
+
 class Relayed(Message):
     """Bytes between a client and the manager. With none, the stream has ended."""
 
@@ -133,6 +145,17 @@ class Feed(AboutAttempt):
     window: tuple[int, int] | None = None
 
 
+class ReadFile(Message):
+    """Read this much of a job's output file, with the rights of that user."""
+
+    job: int
+    token: str
+    userid: int
+    path: bytes
+    offset: int
+    size: int
+
+
 Instruction = (
     Run
     | PassOn
@@ -145,6 +168,7 @@ Instruction = (
     | Suspend
     | Terminate
     | Feed
+    | ReadFile
     | PastBarrier
     | Farewell
     | ForgetTemplates
@@ -167,7 +191,7 @@ class Dismiss(Message):
     outcome: Literal["done", "rejoin", "refused"] = "done"
 
 
-FromAgent = Hello | Reports | InputTaken | AtBarrier | Relayed | Farewell
+FromAgent = Hello | Reports | InputTaken | FilePiece | AtBarrier | Relayed | Farewell
 FromManager = Welcome | Orders | Greet | Dismiss | Relayed
 
 

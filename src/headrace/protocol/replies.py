@@ -101,6 +101,22 @@ class Follow(TypedDict):
     payload: NotRequired[bytes]
 
 
+class OutputFiles(TypedDict):
+    files: list[tuple[str, str, bool]]  # the path, the host, and whether its tasks have started
+    has_more_files: bool
+    userid: int
+    is_call: bool
+    ended: bool
+
+
+class FilePiece(TypedDict):
+    fate: Literal["read", "early", "failed", "unreached"]
+    cause: NotRequired[str]
+    file_size: NotRequired[int]
+    identity: NotRequired[int]
+    payload: NotRequired[bytes]
+
+
 class Outbox(TypedDict):
     questions: dict[str, tuple[Tree, str | None]]
     promised: list[str]

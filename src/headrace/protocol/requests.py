@@ -170,7 +170,18 @@ class Follow(AboutJob["replies.Follow"]):
 
     cursors: dict[Literal["main", "exec", "sched", "output"], Number]
     tail_bytes: Number | None = None  # where output begins, until its cursor has moved
+    only_stderr: bool = False
     wait: bool = False
+
+
+class LocateOutput(AboutJob["replies.OutputFiles"]):
+    follows: bool
+
+
+class ReadOutput(AboutJob["replies.FilePiece"]):
+    file: Number  # its place in the reply to `LocateOutput`
+    offset: Annotated[int, Meta(ge=0, le=2**62)]
+    size: Annotated[int, Meta(ge=0, le=2**20)]
 
 
 class LastChunks(Request["replies.LastChunks"]):

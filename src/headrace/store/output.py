@@ -9,6 +9,9 @@ from headrace.store.database import Database
 _PAGE_BYTES = 2**20
 _PAGE_CHUNKS = 2000
 
+Streams = tuple[int, ...]
+_BOTH = 1, 2
+
 
 class OutputPage(NamedTuple):
     chunks: list[tuple[int, int, int, float, int]]  # attempt, task, stream, timestamp, length
@@ -37,10 +40,10 @@ class Outputs:
     def exists(self, job_id: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM output WHERE job = ?", (job_id,)))
 
-    def cursor_before_last(self, job_id: int, size: int) -> int:
+    def cursor_before_last(self, job_id: int, size: int, streams: Streams = _BOTH) -> int:
         """A cursor from which at least the last `size` bytes follow, in whole chunks."""
-        sql = "SELECT id, length(data) FROM output WHERE job = ? ORDER BY id DESC"
-        with closing(self._database.read(sql, (job_id,))) as rows:
+        sql = f"SELECT id, length(data) FROM output WHERE job = ? AND {_among(streams)}"
+        with closing(self._database.read(sql + " ORDER BY id DESC", (job_id,))) as rows:
             for chunk_id, length in rows:
                 if size <= 0:
                     return int(chunk_id)
@@ -69,10 +72,10 @@ class Outputs:
         ).fetchone()
         return row
 
-    def page(self, job_id: int, after: int) -> OutputPage:
+    def page(self, job_id: int, after: int, streams: Streams = _BOTH) -> OutputPage:
         rows = self._database.read(
             "SELECT id, attempt, task, stream, timestamp, data FROM output "
-            f"WHERE job = ? AND id > ? AND stream != {STDERR_TAIL} ORDER BY id",
+            f"WHERE job = ? AND id > ? AND {_among(streams)} ORDER BY id",
             (job_id, after),
         )
         chunks, pieces, size, more = [], [], 0, False
@@ -84,3 +87,7 @@ class Outputs:
                 break
         rows.close()
         return OutputPage(chunks, b"".join(pieces), after, more)
+
+
+def _among(streams: Streams) -> str:
+    return f"stream IN ({', '.join(map(str, streams))})"

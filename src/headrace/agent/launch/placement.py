@@ -11,10 +11,11 @@ from headrace.agent.launch.program import Program
 from headrace.agent.launch.spawn import TAG_VARIABLE
 from headrace.agent.launch.tmpdirs import base_of, name_for_socket
 from headrace.agent.node import Node
-from headrace.formats import fastjson, idset, mustache
-from headrace.formats.jobid import ENCODINGS, JobID, base58
+from headrace.formats import fastjson
+from headrace.formats.jobid import base58
 from headrace.formats.text import to_bytes
 from headrace.model.jobspec.shell_options import parse_affinity_map
+from headrace.model.jobspec.tags import Tags
 from headrace.model.resources.gpus import as_number, by_gpu
 from headrace.protocol.agent_messages import Run
 from headrace.protocol.forks import CALL_VARIABLE
@@ -174,7 +175,11 @@ class Placement:
         return by_gpu(tuple(shares[index] for index in own))
 
     def render(self, template: str, local: int) -> str:
-        return mustache.render(template, lambda tag: self._tag_value(tag, local))
+        if "{{" not in template:
+            return template
+        place = self.node.host, self.node.rank, self.tmpdir
+        tags = Tags(self.launch, self._shown_id, *place, self._slurm)
+        return tags.render(template, self.rank(local), local)
 
     def _for_parallel_tasks(self, local: int, given: dict[bytes, bytes]) -> dict[bytes, bytes]:
         launch, values = self.launch, dict[str, object]()
@@ -202,35 +207,6 @@ class Placement:
         first = index * len(units) // len(group.ranks)
         stop = (index + 1) * len(units) // len(group.ranks)
         return units[first : max(stop, first + 1)]
-
-    def _tag_value(self, tag: str, local: int) -> object:
-        launch = self.launch
-        stem, _, width = tag.rpartition(".")
-        if width.isdecimal() and len(width) < 3:  # as in {{task.id.4}}, which pads with zeros
-            value = self._tag_value(stem, local)
-            return None if value is None else str(value).zfill(int(width))
-        subject, _, encoding = tag.partition(".")
-        if subject == "slurm" and self._slurm:
-            return self._slurm.get(encoding, 0)
-        if subject in ("id", "jobid"):
-            if encoding in ("", "f58"):
-                return self._shown_id
-            return getattr(JobID(launch.job), encoding) if encoding in ENCODINGS else None
-        return {
-            "name": launch.name,
-            "nnodes": launch.nnodes,
-            "tmpdir": self.tmpdir,
-            "attempt": launch.attempt_number,
-            **dict.fromkeys(("size", "ntasks"), launch.total_tasks),
-            **dict.fromkeys(("taskid", "task.id", "task.rank"), self.rank(local)),
-            **dict.fromkeys(("task.index", "task.localid"), local),
-            "node.id": launch.node_index,
-            "node.name": self.node.host,
-            "node.broker_rank": self.node.rank,
-            "node.cores": idset.encode(launch.cores),
-            "node.gpus": idset.encode(launch.gpus),
-            "node.ncores": len(launch.cores),
-        }.get(tag)
 
 
 @lru_cache(maxsize=64)

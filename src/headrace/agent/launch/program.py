@@ -13,7 +13,7 @@ from headrace.model.jobspec.elasticity import RIGID
 from headrace.model.jobspec.inherited import read_inherited
 from headrace.model.jobspec.reactions import read_output_rules
 from headrace.model.jobspec.shell_options import read_files, read_limit_signal, read_warning
-from headrace.model.jobspec.streams import descriptor_named
+from headrace.model.jobspec.streams import descriptor_named, file_of, read_output_streams
 from headrace.system.variables import pointed_at
 
 
@@ -70,20 +70,10 @@ class Program:
         self.window = (24, 80) if options.get("pty") == 1 else tuple(options.get("pty", ()))
         self.verbose = bool(options.get("verbose"))
 
-        stdout = get_path(options, "output.stdout", {})
-        stderr = get_path(options, "output.stderr", {})
-        if "path" not in stderr and "type" not in stderr:
-            stderr = stdout | stderr
-        self.stdin_path = _path(get_path(options, "input.stdin", {}))
+        self.stdin_path = file_of(get_path(options, "input.stdin", {}))
         if descriptor_named(self.stdin_path) == 0:
             self.stdin_path = None
-        self.output_paths = {1: _path(stdout), 2: _path(stderr)}
-        self.captured_as = {1: 1, 2: 2}
-        for stream, path in self.output_paths.items():  # in a shell's order, as in `>f 2>&1`
-            if (target := descriptor_named(path)) is not None and target in (1, 2):
-                self.output_paths[stream] = self.output_paths[target] if target < stream else None
-                self.captured_as[stream] = self.captured_as[target]
-        self.labelled = {1: bool(stdout.get("label")), 2: bool(stderr.get("label"))}
+        self.output_paths, self.captured_as, self.labelled = read_output_streams(options)
         self.truncate = get_path(options, "output.mode") != "append"
         self.makes_folders = bool(get_path(options, "output.make-folders"))
 
@@ -101,7 +91,3 @@ class Program:
 def _variables(system: Tree, task: Tree) -> dict[str, str]:
     variables = system.get("environment", {}) | get_path(task, "attributes.environment", {})
     return {name: value for name, value in variables.items() if value is not None}
-
-
-def _path(stream: Tree) -> str | None:
-    return stream.get("path") if stream.get("type", "file") == "file" else None

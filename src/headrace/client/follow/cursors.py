@@ -1,12 +1,15 @@
 """Reads one job's events and output from cursors, so that nothing is missed or repeated."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from headrace.client.link.pool import ConnectionPool
 from headrace.formats.jobid import JobID
 from headrace.model.job.eventlog import Event
 from headrace.protocol import requests
+
+if TYPE_CHECKING:
+    from headrace.protocol import replies
 
 Stream = Literal["main", "exec", "sched", "output"]
 
@@ -61,18 +64,22 @@ class Follower:
         while True:
             reply = self._pool.call(request, deadline=deadline)
             request.cursors, request.wait = reply["cursors"], follow
-            chunks, offset = [], 0
-            for attempt, task, stream, timestamp, size in reply.get("chunks", ()):
-                data = reply.get("payload", b"")[offset : offset + size]
-                name = "stdout" if stream == 1 else "stderr"
-                chunks.append(OutputChunk(task, name, data, timestamp, attempt))
-                offset += size
             main = [Event(*event) for event in reply.get("main", ())]
             exec_events = [Event(*event) for event in reply.get("exec", ())]
             sched_events = [Event(*event) for event in reply.get("sched", ())]
-            yield Page(chunks, main, exec_events, sched_events, not reply["more"])
+            yield Page(chunks_of(reply), main, exec_events, sched_events, not reply["more"])
             if reply["ended"] or not (follow or reply["more"]):
                 return
+
+
+def chunks_of(reply: "replies.Follow") -> list[OutputChunk]:
+    chunks, offset = [], 0
+    for attempt, task, stream, timestamp, size in reply.get("chunks", ()):
+        data = reply.get("payload", b"")[offset : offset + size]
+        name = "stdout" if stream == 1 else "stderr"
+        chunks.append(OutputChunk(task, name, data, timestamp, attempt))
+        offset += size
+    return chunks
 
 
 def split_event_name(name: str) -> tuple[Literal["main", "exec"], str]:

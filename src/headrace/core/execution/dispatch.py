@@ -125,21 +125,28 @@ class Dispatch:
     def _launches(self, job: Job, shards: list[int]) -> Iterator[tuple[int, Launch]]:
         attempt = job.current
         first_node = self._registry.known.get(attempt.first.nodes[0].rank)
-        meeting = first_node.address if first_node else "", attempt.port
-        if not attempt.next_task:
-            wanted, limit = set(shards), _limit(attempt, shards[0])
-            found = launches(job, attempt.first, attempt.number, limit, meeting)
-            yield from ((rank, launch) for rank, launch in found if rank in wanted)
-            return
-        tasks = sum(shard.tasks for shard in attempt.shards.values())
-        for key in shards:
-            shard = attempt.shards[key]
-            groups = [TaskGroup(tuple(range(shard.first_task, shard.first_task + shard.tasks)))]
-            place = shard.first_task // shard.tasks, len(attempt.on_rank), groups, tasks
-            token = token_of(attempt.number, key)
-            launch = _launch(Launch, job, token, shard.share, place, _limit(attempt, key))
-            launch.meeting, launch.awaited = meeting, len(attempt.shards) > 1
-            yield key, launch
+        return shard_launches(job, shards, (first_node.address if first_node else "", attempt.port))
+
+
+def shard_launches(
+    job: Job, shards: list[int], meeting: tuple[str, int] = ("", 0)
+) -> Iterator[tuple[int, Launch]]:
+    """For these shards of the job's current attempt, each with its id."""
+    attempt = job.current
+    if not attempt.next_task:
+        wanted, limit = set(shards), _limit(attempt, shards[0])
+        found = launches(job, attempt.first, attempt.number, limit, meeting)
+        yield from ((rank, launch) for rank, launch in found if rank in wanted)
+        return
+    tasks = sum(shard.tasks for shard in attempt.shards.values())
+    for key in shards:
+        shard = attempt.shards[key]
+        groups = [TaskGroup(tuple(range(shard.first_task, shard.first_task + shard.tasks)))]
+        place = shard.first_task // shard.tasks, len(attempt.on_rank), groups, tasks
+        token = token_of(attempt.number, key)
+        launch = _launch(Launch, job, token, shard.share, place, _limit(attempt, key))
+        launch.meeting, launch.awaited = meeting, len(attempt.shards) > 1
+        yield key, launch
 
 
 def about(attempt: Attempt, shard: int) -> tuple[int, int, int]:

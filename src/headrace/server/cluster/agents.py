@@ -29,6 +29,7 @@ from headrace.protocol.agent_messages import (
     AtBarrier,
     Dismiss,
     Farewell,
+    FilePiece,
     ForgetTemplates,
     FromAgent,
     FromManager,
@@ -115,6 +116,7 @@ class Agents:
         self.dirty: set[int] = set()  # jobs whose waiters must be woken, though no event came
         self.outdated: set[int] = set()  # ranks whose local agents are of another version
         self.printed: set[int] = set()
+        self.file_pieces: dict[str, FilePiece | None] = {}  # by token, for those that are waiting
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(FromAgent).decode
         self.channel = Channel(reactor, zmq.ROUTER, lambda up: None if up else on_disconnect())
@@ -179,6 +181,10 @@ class Agents:
     def instruct(self, link: AgentLink, instruction: Instruction) -> None:
         self._send(Orders(link.acknowledged or 0, [instruction]), link.peer)
 
+    def wake_after(self, seconds: float, job_id: int) -> Timer:
+        """For a request that waits on an agent, and must not wait for ever."""
+        return self._reactor.after(seconds, lambda: self.dirty.add(job_id))
+
     def check_silence(self) -> None:
         """Call once a heartbeat. It counts calls, so that a stall of ours loses no agent."""
         for rank in list(self._engine.core.nodes.known):
@@ -232,6 +238,9 @@ class Agents:
             self._engine.core.nodes.disconnected(link.rank)
         elif isinstance(message, InputTaken) and message.sender in link.input_taken:
             link.input_taken[message.sender] = message.number
+            self.dirty.add(message.job)
+        elif isinstance(message, FilePiece) and message.token in self.file_pieces:
+            self.file_pieces[message.token] = message
             self.dirty.add(message.job)
 
     def _pass_barrier(self, rank: int, message: PastBarrier) -> None:

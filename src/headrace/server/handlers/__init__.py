@@ -3,4 +3,4 @@
 # ruff: noqa: F401, I001
 from headrace.server.handlers import control, dags, elastic, follow, history, instance, listing
 from headrace.server.handlers import nests, providers, resources, scheduling, stdin, submit
-from headrace.server.handlers import details, failures, numbers, parent, workflow
+from headrace.server.handlers import details, failures, numbers, output_files, parent, workflow

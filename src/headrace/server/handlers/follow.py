@@ -36,11 +36,12 @@ def _news(engine: Engine, request: requests.Follow) -> replies.Follow:
     cursors = dict(request.cursors)
     reply: replies.Follow = {"cursors": cursors, "more": False, "ended": False}
     if "output" in cursors:
+        streams = (2,) if request.only_stderr else (1, 2)
         if request.tail_bytes is not None and not cursors["output"]:
             cursors["output"] = engine.store.outputs.cursor_before_last(
-                request.id, request.tail_bytes
+                request.id, request.tail_bytes, streams
             )
-        output = engine.store.outputs.page(request.id, cursors["output"])
+        output = engine.store.outputs.page(request.id, cursors["output"], streams)
         reply["chunks"], reply["payload"], reply["more"] = output.chunks, output.data, output.more
         cursors["output"] = output.cursor
         if output.more:
