@@ -106,7 +106,8 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
     if growing or reserved or rounds.core.suspensions.waiting():
         return
     whole = Counter(dict.fromkeys(in_service, rounds.scenario.cores))
-    free = sum((seen.loan for seen in jobs), idle)
+    loans = sum((seen.loan for seen in jobs), Counter())
+    free, left_to_user = idle + loans, left_to_user + loans.total()
 
     def fits(seen, cores):
         return any(seen.units_in(cores, r) >= seen.sizes.minimum for r in seen.places(in_service))
@@ -116,6 +117,9 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
     first = in_line[:1]
     if rounds.scenario.policy == "learned":  # it has its own order within a priority
         first = [seen for seen in in_line if seen.job.priority == in_line[0].job.priority]
+    if rounds.scenario.policy == "conservative":  # it would delay the start promised to another
+        starts = [rounds.core.allocation.reserved_start(seen.job) or math.inf for seen in in_line]
+        first = first if starts[:1] == sorted(starts)[:1] else []
     assert not (first and all(fits(seen, free) for seen in first)), f"{first} could run on {free}"
     rounds.world.reached["first in line checked"] += bool(first)
 
@@ -146,8 +150,8 @@ def check_resizes(rounds, events, changes):
         shrinks, growths = counts[job_id, "shrink"], counts[job_id, "grow"]
         assert max(shrinks, growths) <= changes, f"{job_id}: {shrinks} shrinks, {growths} growths"
         if changes == 1 and shrinks and growths:
-            left, came = (_ranks_of(events, job_id, name) for name in ("shrink", "grow"))
-            assert came - left, f"{job_id} gave up what it then took again"
+            left, came = (_cores_of(events, job_id, name) for name in ("shrink", "grow"))
+            assert came - left and left - came, f"{job_id} gave up what it then took again"
             rounds.world.reached["job moved"] += 1
         rounds.world.reached["job resized"] += changes == 1 and bool(shrinks or growths)
 
@@ -176,6 +180,7 @@ def _is_preemption(event):
     return event.name == "abort" and event.context["type"] == "preempt"
 
 
-def _ranks_of(events, job_id, name):
+def _cores_of(events, job_id, name):
     (event,) = (event for key, event in events if (key, event.name) == (job_id, name))
-    return {share.rank for share in ResourceSet.from_dict(event.context["R"]).nodes}
+    shares = ResourceSet.from_dict(event.context["R"]).nodes
+    return Counter({share.rank: len(share.cores) for share in shares})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.model.resources.amount import GPUS
+from headrace.model.resources.amount import GPUS, Claim
 from headrace.model.resources.gpus import Gpu
 from headrace.model.resources.numa import UNIFORM, NumaMap
 from headrace.model.resources.rset import NodeShare, ResourceSet
@@ -88,7 +88,14 @@ class Deferral(NamedTuple):
     id: int
 
 
-Answer = Grant | Denial | Deferral
+class Promise(NamedTuple):
+    """The request has been started on these resources. Its grant waits for loans to be repaid."""
+
+    id: int
+    claim: Claim
+
+
+Answer = Grant | Denial | Deferral | Promise
 
 
 class NodeState(NamedTuple):

@@ -303,10 +303,8 @@ class Plan:
                 continue
             window = timeline.narrowed(free, start, start + duration)
             visits += several * (window.changed if window is not free else 0)
-            found = None
-            if request.start_at and self.loans.by_grant:
-                found = self._fit(self.loans.without(window), shape, nodes, sockets, busy)
-            if found := found or self._fit(window, shape, nodes, sockets, busy):
+            fit = self._fit_among_loans if request.start_at and self.loans.by_grant else self._fit
+            if found := fit(window, shape, nodes, sockets, busy):
                 claim = found.claim
                 if done and any(slot.sockets for slot in shape.slots):
                     claim = claim | {piece.rank: free.size(piece.rank) for piece in found.pieces}

@@ -37,6 +37,7 @@ from headrace.sched.interface import (
     Grant,
     NodeSpec,
     NodeState,
+    Promise,
     ResourceRequest,
 )
 from headrace.sched.inventory import Inventory
@@ -78,7 +79,8 @@ class Scheduler:
         # With many users most new requests overtake others, and `conservative` would plan them all
         # anew each time. So if `unreserve_overtaken` is called now and then, that waits for it.
         self.is_ranked, self._overtaken = False, set[int]()
-        self.one_at_a_time = False  # whether `schedule` stops at its first grant
+        self._one_at_a_time = False  # whether `schedule` stops at its first answer
+        self._limits_allow: Callable[[int, Claim], bool] = lambda request_id, claim: True
         self.fault: str | None = "no policy is loaded"  # why scheduling is suspended
         self._requests: dict[int, ResourceRequest] = {}
         self._queues: dict[str, list[ResourceRequest]] = {}
@@ -111,6 +113,13 @@ class Scheduler:
     def mark_dirty(self) -> None:
         """Something has changed, if only the time, so the next `schedule` looks again."""
         self.dirty, self._estimates = True, None
+
+    def heed_limits(self, allow: Callable[[int, Claim], bool]) -> None:
+        """`allow` tells whether a request may hold a claim before more loans are repaid.
+
+        Any start may bring its user to a limit, so from now on each is answered by itself.
+        """
+        self._limits_allow, self._one_at_a_time = allow, True
 
     def suspend(self, fault: str) -> None:
         """Grants nothing until a policy is loaded."""
@@ -263,7 +272,7 @@ class Scheduler:
         answers = self._turn_away(now)
         self._plan.begin(now)
         for start in list(self._awaited.values()):
-            if not self._loans.is_clear(start.found.claim) or (self.one_at_a_time and answers):
+            if not self._is_clear(start) or (self._one_at_a_time and answers):
                 continue
             if self._pool.has_gpus_for(start.found):
                 answers.append(self._grant(self._awaited.pop(start.request.id), now, waited=True))
@@ -282,7 +291,7 @@ class Scheduler:
                 break
             finally:
                 cycle.queue = ()
-        self.dirty |= self.one_at_a_time and bool(answers)
+        self.dirty |= self._one_at_a_time and bool(answers)
         return answers
 
     # Queries. A set of nodes is an integer with a bit for each rank.
@@ -405,19 +414,25 @@ class Scheduler:
         self, request: ResourceRequest, now: float, scheduling: Tree | None, answers: list[Answer]
     ) -> bool:
         """The grant goes to `answers`, unless it has to wait for loans to be repaid."""
-        if request.id not in self._requests or (self.one_at_a_time and answers):
+        if request.id not in self._requests or (self._one_at_a_time and answers):
             return False
         for index, (shape, limit) in enumerate(request.choices):
             if found := self._plan.fit_now(request, shape):
                 self._remove(request)
                 self._plan.grant(request.id, dict(found.claim), expiration_of(now, limit))
                 self._estimates, start = None, _Start(request, index, found, scheduling)
-                if not self._loans.by_grant or self._loans.is_clear(found.claim):
+                if not self._loans.by_grant or self._is_clear(start):
                     answers.append(self._grant(start, now))
                 else:
                     self._awaited[request.id] = start
+                    if self._one_at_a_time:
+                        answers.append(Promise(request.id, found.claim))
                 return True
         return False
+
+    def _is_clear(self, start: _Start) -> bool:
+        claim = start.found.claim
+        return self._loans.is_clear(claim) and self._limits_allow(start.request.id, claim)
 
     def _grant(self, start: _Start, now: float, waited: bool = False) -> Grant:
         request, index, found, scheduling = start

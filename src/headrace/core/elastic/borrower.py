@@ -23,7 +23,8 @@ class Borrower:
         self._held, self._loan = held, loan
         self._sizes = shape.parts[0].size
         self.size, self.most = len(held), self._sizes.maximum
-        self.cores = min(map(CORES.count, {unit.amount for unit in held}))  # of a unit
+        self.amount = min({unit.amount for unit in held}, key=CORES.count)  # of a unit
+        self.cores = CORES.count(self.amount)
         self._per_unit = self.cores / job.template.elasticity.weight
         self.taken: list[Unit] = []
         self.gained: list[Unit] = []
@@ -44,10 +45,6 @@ class Borrower:
     @cached_property
     def _ranks(self) -> Counter[int]:
         return Counter(unit.rank for unit in self._held)
-
-    @property
-    def change(self) -> int:
-        return self.size - len(self._held)
 
     def level(self, size: int) -> float:
         """The cores beyond its minimum, for its weight. Fair shares have equal levels."""

@@ -6,13 +6,14 @@ count. Only the net change of each job is carried out, which makes it one resize
 """
 
 import heapq
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
 from headrace.core.elastic.sizes import Unit, claim_of
 from headrace.core.queue.allocation import Allocation
+from headrace.core.users.headroom import Headroom
+from headrace.core.users.limits import Tally
 from headrace.model.resources.amount import Claim, Place, lesser, surplus
 from headrace.sched.free import FreeResources
 
@@ -25,32 +26,40 @@ class Division:
         allocation: Allocation,
         borrowers: list[Borrower],
         spare: FreeResources,
-        leaving: Counter[int],
+        headroom: Headroom,
         now: float,
     ) -> None:
-        """`leaving` has, by user, the cores that still count for a limit but are being given up."""
         self._allocation = allocation
         self._borrowers = borrowers
         self._spare = spare
-        self._leaving = leaving
+        self._headroom = headroom
         self._now = now
         self._stuck: set[Borrower] = set()  # their next sizes do not fit
 
     def call_in(self, owed: Iterable[Place], drained: Collection[int]) -> None:
-        """Takes what lies on drained nodes, and what is overdrawn in the places that are owed."""
+        """Takes what is on drained nodes, overdrawn in places that are owed, or past a limit."""
         for each in self._borrowers if drained else ():
             for unit in [unit for unit in each.lent if unit.rank in drained]:
                 self._take(each, unit)
         if lacks := {place: -self._spare[place] for place in owed}:
             lent = {each: each.lent for each in self._borrowers}
-            for each, units in _choose(lacks, lent, lambda each: len(each.lent))[0].items():
-                for unit in units:
-                    self._take(each, unit)
+            self._take_all(_choose(lacks, lent, lambda each: len(each.lent))[0])
+        for each in self._borrowers:
+            if excess := self._headroom.lacks(each.job):
+                room = {other: len(other.lent) for other in self._borrowers}
+                self._take_all(self._for_limits(excess, room)[0])
         for each in self._borrowers:
             each.is_forced = bool(each.taken)
             self._round_down(each)
 
     def even_out(self) -> None:
+        """A job that was stuck may take from one that has since risen above it."""
+        while self._raise_all() and self._stuck:
+            self._stuck.clear()
+
+    def _raise_all(self) -> bool:
+        """Returns whether any job gained after another was found to be stuck."""
+        has_overtaken = False
         while wishes := [
             (each.level(size), index, size)
             for index, each in enumerate(self._borrowers)
@@ -60,9 +69,11 @@ class Division:
             if not self._raise(self._borrowers[index], size):
                 self._stuck.add(self._borrowers[index])
                 continue
+            has_overtaken |= bool(self._stuck)
             for each, size in self._sizes_by_count().items():  # a short cut for many such steps
                 while size > each.size and not self._raise(each, size):
                     size = each.size_within((size + each.size) // 2)
+        return has_overtaken
 
     def _sizes_by_count(self) -> dict[Borrower, int]:
         """The fair sizes if any core would do for any job."""
@@ -91,9 +102,9 @@ class Division:
         room = {each: n for each in richer if (n := each.units_above(level))}
         if not (room or self._spare.cores):
             return False
-        if (for_limits := self._within_limits(taker, count, room)) is None:
-            return False
-        if (found := self._find(taker, count, room, for_limits)) is None:
+        excess = self._headroom.lacks(taker.job, taker.amount * count)
+        for_limits, is_enough = self._for_limits(excess, room)
+        if not is_enough or (found := self._find(taker, count, room, for_limits)) is None:
             return False
         claim, gifts = found
         for donor in {**for_limits, **gifts}:
@@ -102,29 +113,27 @@ class Division:
             self._round_down(donor)
             self._stuck.clear()
         self._spare.add(claim, -1)
+        self._headroom.take(taker.job, claim)
         for unit in units_in(claim, taker.shape):
             taker.gain(unit)
         return True
 
-    def _within_limits(
-        self, taker: Borrower, count: int, room: Mapping[Borrower, int]
-    ) -> _Units | None:
-        """What its user's other jobs must give up for that user's limits to allow the gain."""
-        gifts: dict[Borrower, list[Unit]] = defaultdict(list)
-        if not self._allocation.has_limits:
-            return {}
-        own = [each for each in self._borrowers if each.job.userid == taker.job.userid]
-        cores = count * taker.cores + sum(each.change * each.cores for each in own)
-        cores -= self._leaving[taker.job.userid]
-        while cores > 0 and not self._allocation.allows_loan(
-            taker.job, taker.growth(math.ceil(cores / taker.cores))[0]
-        ):
-            if not (donors := [each for each in own if len(gifts[each]) < room.get(each, 0)]):
-                return None
-            donor = max(donors, key=lambda each: each.level(each.size - len(gifts[each])))
-            gifts[donor].append(donor.lent[len(gifts[donor])])
-            cores -= donor.cores
-        return {each: units for each, units in gifts.items() if units}
+    def _for_limits(self, lacks: Tally, room: Mapping[Borrower, int]) -> tuple[_Units, bool]:
+        """The units that make up for what users' limits lack, and whether they do so in full."""
+        gifts: dict[Borrower, list[Unit]] = {}
+
+        def relief(donor: Borrower) -> Tally:
+            return self._headroom.relief(donor.job, donor.amount)
+
+        while lacks:
+            given = {each: len(gifts.get(each, ())) for each in room}
+            donors = [each for each in room if given[each] < room[each] and lacks & relief(each)]
+            if not donors:
+                return gifts, False
+            donor = max(donors, key=lambda each: _readiness(each, given[each]))
+            gifts.setdefault(donor, []).append(donor.lent[given[donor]])
+            lacks = lacks - relief(donor)
+        return gifts, True
 
     def _find(
         self, taker: Borrower, count: int, room: Mapping[Borrower, int], given: _Units
@@ -147,7 +156,8 @@ class Division:
         tries: list[_Units] = [{}]
         if any(usable.values()):  # from the least that might do, to all that could
             tries += [_fairest(first, count * taker.cores - spare.cores_on(nodes)), first, usable]
-        for offers in tries:
+
+        def fit_with(offers: _Units) -> tuple[Claim, _Units] | None:
             free = spare.copy()
             free.add(claim_of(unit for units in offers.values() for unit in units))
             for where in dict.fromkeys((nodes & -1 << taker.lowest_rank, nodes)):
@@ -157,11 +167,23 @@ class Division:
                     gifts, is_enough = _choose(lacks, offers, left)
                     if is_enough:
                         return fit.claim, gifts
-        return None
+            return None
+
+        found = next(filter(None, map(fit_with, tries)), None)
+        # A fit packs tightly, and so may take from others though something spare would do.
+        while found and found[1] and (thriftier := fit_with(_without_last(found[1]))):
+            found = thriftier
+        return found
 
     def _take(self, donor: Borrower, unit: Unit) -> None:
         donor.give_up(unit)
         self._spare.add({unit.rank: unit.amount})
+        self._headroom.take(donor.job, {unit.rank: unit.amount}, -1)
+
+    def _take_all(self, gifts: _Units) -> None:
+        for donor, units in gifts.items():
+            for unit in units:
+                self._take(donor, unit)
 
     def _round_down(self, each: Borrower) -> None:
         while 0 < each.size_within(each.size) < each.size and each.lent:
@@ -180,6 +202,12 @@ def _fairest(offers: _Units, cores: int) -> _Units:
         donor = max(donors, key=lambda each: _readiness(each, given[each]))
         given[donor], cores = given[donor] + 1, cores - donor.cores
     return {each: offers[each][:count] for each, count in given.items()}
+
+
+def _without_last(gifts: _Units) -> _Units:
+    """Without the unit that was the hardest to give."""
+    last = min(gifts, key=lambda each: _readiness(each, len(gifts[each]) - 1))
+    return {**gifts, last: gifts[last][:-1]}
 
 
 def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tuple[_Units, bool]:

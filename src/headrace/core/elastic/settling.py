@@ -18,14 +18,14 @@ class Settling:
         self._ledger = ledger
         self._running_jobs = running_jobs
         self._interval = interval
-        self._cores = 0
+        self._cores = self._lendable = 0
         self._first_rise = self._last_rise = 0.0  # since it was last over
 
-    def note_spare(self, cores: int) -> None:
-        if cores > self._cores:
+    def note_spare(self, cores: int, lendable: int) -> None:
+        if cores > self._cores or lendable > self._lendable:
             self._last_rise = self._ledger.now
             self._first_rise = self._first_rise or self._last_rise
-        self._cores = cores
+        self._cores, self._lendable = cores, lendable
 
     def is_over(self) -> bool:
         """It lasts for one resize interval at most."""

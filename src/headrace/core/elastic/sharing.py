@@ -7,8 +7,7 @@ what lies on a drained node. Any other resize waits until things have settled, a
 resize interval has passed.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
@@ -65,16 +64,21 @@ class Sharing:
         if not (self._jobs or starting):
             return {}
         self._jobs = {job.id: job for job in self.borrowers()}
-        spare, up = self._scheduler.spare(), self._scheduler.nodes_up()
+        spare, headroom = self._scheduler.spare(), self._allocation.headroom()
         soon = self._reserved_soon([*self._jobs.values(), *starting])
-        for claim in soon:
+        for job, claim in soon.items():
             spare.add(claim, -1)
-        self._settling.note_spare(spare.cores_on(up))
-        (later := spare.copy()).add(self._coming_back())
-        promised = [*self._scheduler.awaited_places(), *(p for claim in soon for p in claim)]
+            headroom.take(job, claim)
+        self._note_spare(spare)
+        later = spare.copy()
+        for job, claim in self._coming_back():
+            later.add(claim)
+            headroom.take(job, claim, -1)
+        promised = [*self._scheduler.awaited_places(), *(p for each in soon.values() for p in each)]
         owed = [place for place in promised if is_overdrawn(later[place])]
+        is_past_limit = promised and any(headroom.lacks(job) for job in self._jobs.values())
         is_settled = self._settling.is_over()
-        if not (is_settled or starting or owed or self._lends_drained_nodes()):
+        if not (is_settled or starting or owed or is_past_limit or self._lends_drained_nodes()):
             return {}
         running = self._running()
         new = [self._newcomer(job, start.claim) for job, start in starting.items()]
@@ -83,54 +87,51 @@ class Sharing:
             for job, claim in self._allocation.awaited()
             if job.template.elasticity.malleable and not job.running
         ]
-        everyone, leaving = [*new, *awaited, *running], self._cores_leaving()
-        division = Division(self._allocation, everyone, later, leaving, self._ledger.now)
+        everyone = [*new, *awaited, *running]
+        division = Division(self._allocation, everyone, later, headroom, self._ledger.now)
         division.call_in(owed, self._drains)
         division.even_out()
         whole = {each.job: self._start(each, starting[each.job], spare) for each in new}
         for each in running:
             self._resize(each, spare, may_grow=is_settled)
-        self._settling.note_spare(spare.cores_on(up))
+        self._note_spare(spare)
         return whole
 
     def borrowers(self) -> list[Job]:
         return [job for job in self._jobs.values() if job.running and job.current.holds_resources]
 
-    def _reserved_soon(self, borrowers: list[Job]) -> list[Claim]:
+    def _note_spare(self, spare: FreeResources) -> None:
+        """Cores beside a suspended job are spare, but can be lent only once it has gone."""
+        nodes = self._scheduler.nodes_up(), self._allocation.lending_nodes()
+        self._settling.note_spare(*map(spare.cores_on, nodes))
+
+    def _reserved_soon(self, borrowers: list[Job]) -> dict[Job, Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""
-        claims = []
-        for _, start, claim in self._allocation.timed_reservations():
+        claims = {}
+        for reserved, start, claim in self._allocation.timed_reservations():
             due = start - max((job.template.elasticity.grace for job in borrowers), default=0)
             if due <= self._ledger.now:
-                claims.append(claim)
+                claims[reserved] = claim
             else:
                 self._ledger.timers.wake_by(due, self._ledger.now)
         return claims
 
-    def _coming_back(self) -> Claim:
+    def _coming_back(self) -> Iterator[tuple[Job, Claim]]:
         """The loans that need not be called in, because a shrink or an end is under way."""
-        claim: Claim = {}
         for job in self.borrowers():
             if not goes_on(job) or (job.current.tasks_gone and not job.stop_reason):
-                add_to(claim, self._allocation.loan_of(job))
+                yield job, self._allocation.loan_of(job)
             elif job.current.resizing.shrinking:
-                add_to(claim, ResourceSet(job.current.shares_of(job.current.leaving)).claim)
-        return claim
-
-    def _cores_leaving(self) -> Counter[int]:
-        cores = Counter[int]()
-        for job in self.borrowers() if self._allocation.has_limits else ():
-            attempt = job.current
-            shards = attempt.leaving if goes_on(job) else attempt.held
-            cores[job.userid] += sum(len(share.cores) for share in attempt.shares_of(shards))
-        return cores
+                yield job, ResourceSet(job.current.shares_of(job.current.leaving)).claim
 
     def _lends_drained_nodes(self) -> bool:
         loans = map(self._allocation.loan_of, self._jobs.values() if self._drains else ())
         return any(not self._drains.keys().isdisjoint(loan) for loan in loans)
 
     def _first_to_call_in(self, cores: int, nodes: int) -> Claim:
-        claim = self._coming_back()
+        claim: Claim = {}
+        for _, loan in self._coming_back():
+            add_to(claim, loan)
         cores -= sum(CORES.count(n) for p, n in claim.items() if isinstance(p, int))
         add_to(claim, first_to_call_in(self._running(), cores, nodes))
         return claim

@@ -22,6 +22,7 @@ from headrace.core.queue.lookahead import CouldStart, startable
 from headrace.core.queue.order import Order, start_at_of
 from headrace.core.queue.pending import PendingQueue
 from headrace.core.queue.queues import Queues
+from headrace.core.users.headroom import Headroom
 from headrace.core.users.limits import UserLimits
 from headrace.core.users.users import Users
 from headrace.model.job.states import DEPEND
@@ -29,7 +30,15 @@ from headrace.model.resources.amount import Claim, Place, amount_of
 from headrace.model.resources.rset import ResourceSet, without_cores
 from headrace.model.resources.shape import Shape
 from headrace.sched.free import FreeResources
-from headrace.sched.interface import Answer, Deferral, Grant, NodeSpec, ResourceRequest
+from headrace.sched.interface import (
+    Answer,
+    Deferral,
+    Denial,
+    Grant,
+    NodeSpec,
+    Promise,
+    ResourceRequest,
+)
 from headrace.sched.scheduler import Scheduler
 
 # Jobs with a time to start at have a pending queue of their own, with no limit on its depth. Its
@@ -48,8 +57,8 @@ class Allocation:
         self.order = order = Order(seconds_in(config.aging), shares.account_of if shares else None)
         self._key, allows = order.key, limits.allows if limits else None
         scheduler.is_ranked = shares is not None
-        self.has_limits = limits is not None
-        scheduler.one_at_a_time = self.has_limits  # any grant may bring its user to a limit
+        if limits:
+            scheduler.heed_limits(lambda key, claim: limits.is_clear(self._asked[key], claim))
         self._request_ids = count(1)
         self._pending: dict[str, PendingQueue] = defaultdict(lambda: PendingQueue(order, allows))
         self._asked: dict[int, Job] = {}  # by request id
@@ -85,6 +94,8 @@ class Allocation:
         if request_id := self._request_of.pop(job.id, 0):
             del self._asked[request_id]
             self.scheduler.cancel(request_id)
+            if self._limits:
+                self._limits.note_promise(job, {})
         return pending
 
     def withdraw_stopped(self) -> None:
@@ -206,6 +217,7 @@ class Allocation:
             if final:
                 del self.suspended[job.id]
         self.scheduler.free(self._grant_id(job), part, final)
+        self._note_loan(job)
         if final:
             del self._grant_of[job.id]
 
@@ -226,10 +238,9 @@ class Allocation:
         """For one of the `heads`."""
         for answer in self.scheduler.start_now(self._request_of[job.id], now):
             self._accept(answer)
-            assert isinstance(answer, Grant)
             if self._limits:
                 self._follow_limits(self._limits)
-            return answer
+            return answer if isinstance(answer, Grant) else None
         return None
 
     def set_expiration(self, job: Job, expiration: float) -> None:
@@ -244,22 +255,26 @@ class Allocation:
     def lend(
         self, job: Job, shape: Shape, spare: FreeResources, nodes: int, until: float, now: float
     ) -> ResourceSet | None:
-        if not self.allows_loan(job, shape):
+        if self._limits and not self._limits.allows_loan(job, shape):
             return None
         nodes &= self.nodes_to_lend(shape, until, now)
         loan = self.scheduler.lend(self._grant_id(job), shape, spare, nodes)
         if loan and self._limits:
             self._limits.grant(job, loan)
+            self._note_loan(job)
         return loan
 
     def nodes_to_lend(self, shape: Shape, until: float, now: float) -> int:
-        nodes = self.scheduler.nodes_usable(shape, now, max(until - now, 0))
+        return self.scheduler.nodes_usable(shape, now, max(until - now, 0)) & self.lending_nodes()
+
+    def lending_nodes(self) -> int:
+        nodes = self.scheduler.nodes_up()
         for other in self.suspended.values():  # a loan of its cores could not be called in by id
             nodes &= ~sum(1 << rank for rank in other.current.on_rank)
         return nodes
 
-    def allows_loan(self, job: Job, shape: Shape) -> bool:
-        return not self._limits or self._limits.allows_loan(job, shape)
+    def headroom(self) -> Headroom:
+        return Headroom(self._limits, self._queues)
 
     def keep(self, job: Job, claim: Claim) -> None:
         self.scheduler.keep(self._grant_id(job), claim)
@@ -274,6 +289,11 @@ class Allocation:
         """What the job cannot be made to give back. By default, what it was started with."""
         own: Claim = {rank: amount_of(*n) for rank, *n in job.current.minimum or ()}
         self.scheduler.set_minimum(self._grant_id(job), minimum or own)
+        self._note_loan(job)
+
+    def _note_loan(self, job: Job) -> None:
+        if self._limits and job.template.elasticity.malleable:
+            self._limits.note_loan(job, self.loan_of(job))
 
     def answers(self, now: float, least_priority: int = 0) -> Iterator[tuple[Job, Grant | str]]:
         """Jobs with their grants, or with the reason why they will never get one."""
@@ -293,7 +313,7 @@ class Allocation:
                 run = min(2 * run, self._depth)
             for answer in answers:
                 job = self._accept(answer)
-                if not isinstance(answer, Deferral):
+                if isinstance(answer, Grant | Denial):
                     yield job, answer if isinstance(answer, Grant) else answer.reason
             self._look_again()
 
@@ -306,8 +326,10 @@ class Allocation:
         """Asks no longer for what a user may not have now, and again for what one may."""
         if limits.gained:
             for job in [job for job in self._asked.values() if job.userid in limits.gained]:
-                if not limits.allows(job) or limits.is_cut(job):
+                if not limits.allows(job) or (limits.is_cut(job) and not self.is_awaited(job)):
                     self.enqueue(job)
+        if limits.released and self.scheduler.awaited_places():
+            self.scheduler.mark_dirty()
         for userid in limits.released:
             for pending in self._pending.values():
                 pending.unpark(userid)
@@ -370,7 +392,12 @@ class Allocation:
         return lambda job, seconds: test(self._request_for(job, seconds, rules, now))
 
     def _accept(self, answer: Answer) -> Job:
-        job = self._asked.pop(answer.id)
+        job = self._asked[answer.id]
+        if self._limits:
+            self._limits.note_promise(job, answer.claim if isinstance(answer, Promise) else {})
+        if isinstance(answer, Promise):
+            return job
+        del self._asked[answer.id]
         self.pending_of(job).discard(job)
         del self._request_of[job.id]
         if self._limits and isinstance(answer, Grant):

@@ -31,10 +31,11 @@ class Booking(NamedTuple):
     claim: Claim | None  # None if it will not fit then
     victims: list[Job]
     is_tight: bool = False  # it fits only if some job leaves before its grace is over
+    is_late: bool = False  # it will not fit at its time, and this is where the plan has it instead
 
     @property
     def is_safe(self) -> bool:
-        return self.claim is not None and not self.is_tight
+        return self.claim is not None and not (self.is_tight or self.is_late)
 
 
 class Reservations:
@@ -58,8 +59,17 @@ class Reservations:
         timed, bookings = self._allocation.timed(), dict[Job, Booking]()
         nearest = heapq.nsmallest(_MOST_SEEN, timed, key=lambda j: abs(start_at_of(j) - around))
         ends = {job: self._own_end(job) for job in preemptible} if nearest else {}
+        planned = {
+            job: (start, claim) for job, start, claim in self._allocation.timed_reservations()
+        }
         for job in sorted(nearest, key=lambda job: job.id):
-            bookings[job] = booking = self._book(job, bookings.values(), ends)
+            booking = self._book(job, bookings.values(), ends)
+            if booking.claim is None and job in planned:
+                start, claim = planned[job]
+                booking = Booking(
+                    start, start + (job.duration or math.inf), claim, [], is_late=True
+                )
+            bookings[job] = booking
             ends |= dict.fromkeys(booking.victims, booking.start)
         return bookings
 

@@ -2,6 +2,9 @@
 
 `active-jobs` refuses a submit. The others keep a job from the scheduler, so that it holds up no
 other job, and has no reservation. A limit counts the jobs of all the queues that inherit it.
+
+The loans of malleable jobs count too, but they keep no job from the scheduler. One that it starts
+has a promise, and waits until enough of its user's loans have been repaid.
 """
 
 from collections import Counter
@@ -14,7 +17,16 @@ from headrace.core.job import Job
 from headrace.core.queue.queues import Queues
 from headrace.errors import RefusedError
 from headrace.formats.text import plural
-from headrace.model.resources.amount import SCALE
+from headrace.model.resources.amount import (
+    CORES,
+    GPUS,
+    NOTHING,
+    SCALE,
+    UNITS,
+    Amount,
+    Claim,
+    SharedGpu,
+)
 from headrace.model.resources.rset import ResourceSet
 from headrace.model.resources.shape import Shape
 
@@ -25,7 +37,7 @@ _SIZES = ("ncores", "ngpus")
 # By the key of a limit, in ten-thousandths, so that shares of a GPU add up exactly.
 Counts = dict[str, int]
 _ACTIVE: Counts = {"active-jobs": SCALE}
-_Tally = Counter[tuple[int, UserLimit]]
+Tally = Counter[tuple[int, UserLimit]]
 
 
 class Excess(NamedTuple):
@@ -34,11 +46,34 @@ class Excess(NamedTuple):
     needed: int
 
 
+class _Counted:
+    """Some counts of each job, and their sums by user and limit."""
+
+    def __init__(self) -> None:
+        self.sums = Tally()
+        self._of_job: dict[int, tuple[QueueRules, Counts]] = {}
+
+    def of(self, job: Job) -> Counts:
+        return self._of_job[job.id][1] if job.id in self._of_job else {}
+
+    def replace(self, job: Job, rules: QueueRules, counts: Counts) -> Tally:
+        """Returns how the sums have changed."""
+        change = Tally()
+        old_rules, old = self._of_job.pop(job.id, (rules, {}))
+        if counts:
+            self._of_job[job.id] = rules, counts
+        if counts != old or rules is not old_rules:
+            add_counts(change, job.userid, rules, counts)
+            add_counts(change, job.userid, old_rules, old, -1)
+            self.sums.update(change)
+        return change
+
+
 class UserLimits:
     def __init__(self, queues: Queues, username: Callable[[int], str]) -> None:
         self._queues, self._username = queues, username
-        self._held = _Tally()
-        self._counted: dict[int, tuple[QueueRules, Counts]] = {}  # by job
+        self._held, self._lent, self._promised = _Counted(), _Counted(), _Counted()
+        self._planned = Tally()  # once the loans are repaid and the promises kept
         # The users whose jobs have since taken more, and those whose jobs have given some up.
         self.gained: set[int] = set()
         self.released: set[int] = set()
@@ -47,26 +82,26 @@ class UserLimits:
 
     def note(self, job: Job) -> None:
         """Call when a job has had events."""
-        self._count(job, _counts_of(job))
+        self._count(self._held, job, _counts_of(job))
 
     def grant(self, job: Job, more: ResourceSet) -> None:
         """Counts these at once, since the job's events may come after the next grant."""
-        counts = Counter(_sizes_of(more)) + Counter(self._counted[job.id][1])
-        self._count(job, {**counts, "running-jobs": SCALE})
+        counts = Counter(_sizes_of(more)) + Counter(self._held.of(job))
+        self._count(self._held, job, {**counts, "running-jobs": SCALE})
 
-    def _count(self, job: Job, counts: Counts) -> None:
-        rules, change = self._queues.of(job), _Tally()
-        old_rules, old = self._counted.pop(job.id, (rules, {}))
-        if counts:
-            self._counted[job.id] = rules, counts
-        if counts == old and rules is old_rules:
-            return
-        _add(change, job.userid, rules, counts)
-        _add(change, job.userid, old_rules, old, -1)
-        self._held.update(change)
-        for (userid, limit), amount in change.items():
+    def note_loan(self, job: Job, loan: Claim) -> None:
+        self._count(self._lent, job, sizes_in(loan) if loan else {}, sign=-1)
+
+    def note_promise(self, job: Job, claim: Claim) -> None:
+        """Call it with no claim when the promise has been kept or withdrawn."""
+        counts = sizes_in(claim) | {"running-jobs": 0 if job.running else SCALE} if claim else {}
+        self._count(self._promised, job, counts)
+
+    def _count(self, counted: _Counted, job: Job, counts: Counts, sign: int = 1) -> None:
+        for (userid, limit), amount in counted.replace(job, self._queues.of(job), counts).items():
+            self._planned[userid, limit] += sign * amount
             if amount and limit.key != "active-jobs":
-                (self.gained if amount > 0 else self.released).add(userid)
+                (self.gained if sign * amount > 0 else self.released).add(userid)
 
     # Starting
 
@@ -76,11 +111,25 @@ class UserLimits:
 
     def excess(self, job: Job) -> Excess | None:
         rules = self._queues.of(job)
-        return _excess(self._held, job.userid, rules, self._needs(job, rules))
+        if self._promised.of(job):  # which the plan has already
+            return _excess(self._planned, job.userid, rules, self._promised.of(job), is_in=True)
+        # Or else two malleable jobs that ask to grow could each wait for the other's loan.
+        borrows = job.running and job.template.elasticity.malleable
+        held = self._held.sums if borrows else self._planned
+        return _excess(held, job.userid, rules, self._needs(job, rules))
+
+    def is_clear(self, job: Job, claim: Claim) -> bool:
+        """Whether a job may have these resources before more of its user's loans are repaid."""
+        found = _excess(self._held.sums, job.userid, self._queues.of(job), sizes_in(claim))
+        return not (found and self._lent.sums[job.userid, found.limit])
+
+    def left_to_lend(self, userid: int, limit: UserLimit) -> int:
+        key = userid, limit
+        return limit.most * SCALE - self._held.sums[key] - self._promised.sums[key]
 
     def allows_loan(self, job: Job, shape: Shape) -> bool:
         rules = self._queues.of(job)
-        return not _excess(self._held, job.userid, rules, self._sizes_for([shape], rules))
+        return not _excess(self._held.sums, job.userid, rules, self._sizes_for([shape], rules))
 
     def cut(self, job: Job, shape: Shape) -> Shape:
         """With no range that reaches past what the user has left."""
@@ -90,7 +139,7 @@ class UserLimits:
         size = shape.parts[0].size
         for limit in rules.per_user:
             if need := least.get(limit.key):
-                left = limit.most * SCALE - self._held[job.userid, limit]
+                left = limit.most * SCALE - self._planned[job.userid, limit]
                 most = max(left * size.minimum // need, size.minimum)
                 size = size._replace(maximum=min(size.maximum, most))
         return shape.smallest.sized(size)
@@ -103,11 +152,13 @@ class UserLimits:
 
     def within(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """As many of these queued jobs as their users may run together."""
-        held = self._held.copy()
+        held = self._planned.copy()
         for job in jobs:
             rules = self._queues.of(job)
-            if not _excess(held, job.userid, rules, needs := self._needs(job, rules)):
-                _add(held, job.userid, rules, needs)
+            if self._promised.of(job):
+                yield job
+            elif not _excess(held, job.userid, rules, needs := self._needs(job, rules)):
+                add_counts(held, job.userid, rules, needs)
                 yield job
 
     def _needs(self, job: Job, rules: QueueRules) -> Counts:
@@ -132,7 +183,7 @@ class UserLimits:
         self._check_alone({key: round(totals[key] * SCALE) for key in _SIZES}, rules)
 
     def _check_alone(self, needs: Counts, rules: QueueRules) -> None:
-        if found := _excess(_Tally(), 0, rules, needs):
+        if found := _excess(Tally(), 0, rules, needs):
             most, needed = _amount(found.limit), _number(found.needed)
             raise RefusedError(
                 f"a user may have {most} at once{_where(found.limit)}, and the job needs {needed}"
@@ -142,7 +193,7 @@ class UserLimits:
         """Refuses jobs, one for each of these queues, if they are too many."""
         new = Counter(each for rules in queues for each in rules.per_user)
         for limit, count in new.items():
-            held = self._held[userid, limit] // SCALE
+            held = self._held.sums[userid, limit] // SCALE
             if limit.key == "active-jobs" and held + count > limit.most:
                 raise RefusedError(
                     f"a user may have {_amount(limit)}{_where(limit)}, and "
@@ -158,10 +209,10 @@ class UserLimits:
 
     def check(self, jobs: Iterable[Job], started: Iterable[Job]) -> None:
         """Asserts that the counts are those of the jobs, and that no start has passed a limit."""
-        held = _Tally()
+        held = Tally()
         for job in jobs:
-            _add(held, job.userid, self._queues.of(job), _counts_of(job))
-        assert held == self._held, "a user's counts are not those of the jobs"
+            add_counts(held, job.userid, self._queues.of(job), _counts_of(job))
+        assert held == self._held.sums, "a user's counts are not those of the jobs"
         for job in started:
             for limit in self._queues.of(job).per_user:
                 is_exact = limit.key == "running-jobs" or not job.shape.depends_on_hardware
@@ -185,15 +236,30 @@ def _sizes_of(resources: ResourceSet) -> Counts:
     return {"ncores": cores * SCALE, "ngpus": round(gpus * SCALE)}
 
 
-def _add(tally: _Tally, userid: int, rules: QueueRules, counts: Counts, sign: int = 1) -> None:
+def sizes_in(claim: Claim) -> Counts:
+    on_nodes = sum((n for place, n in claim.items() if isinstance(place, int)), NOTHING)
+    shares = sum(UNITS.count(n) for place, n in claim.items() if isinstance(place, SharedGpu))
+    return sizes_of_amount(on_nodes + GPUS.of(shares / SCALE))
+
+
+def sizes_of_amount(amount: Amount) -> Counts:
+    return {"ncores": CORES.count(amount) * SCALE, "ngpus": round(GPUS.exactly(amount) * SCALE)}
+
+
+def add_counts(tally: Tally, userid: int, rules: QueueRules, counts: Counts, sign: int = 1) -> None:
     for limit in rules.per_user:
         tally[userid, limit] += sign * counts.get(limit.key, 0)
 
 
-def _excess(held: _Tally, userid: int, rules: QueueRules, needs: Counts) -> Excess | None:
+def _excess(
+    held: Tally, userid: int, rules: QueueRules, needs: Counts, is_in: bool = False
+) -> Excess | None:
+    """With `is_in`, `held` includes the needs."""
     for limit in rules.per_user:
-        if (needed := needs.get(limit.key)) and held[userid, limit] + needed > limit.most * SCALE:
-            return Excess(limit, held[userid, limit], needed)
+        needed = needs.get(limit.key, 0)
+        others = held[userid, limit] - (needed if is_in else 0)
+        if needed and others + needed > limit.most * SCALE:
+            return Excess(limit, others, needed)
     return None
 
 

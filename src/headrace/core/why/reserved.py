@@ -72,7 +72,7 @@ class Reserved:
             return "its user is at a limit"
         if booking is None or booking.is_safe:
             return None
-        if booking.claim is not None:
+        if booking.is_tight:
             return "the grace of a job that has to make way lasts past that time"
         nodes, start = self._core.queues.nodes_for(job), booking.start
         for other, its in self._bookings.items():
