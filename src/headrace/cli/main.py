@@ -102,6 +102,7 @@ COMMANDS: dict[str, Any] = {
     "sched": {"load": "swap the scheduling policy", "status": "name the policy that is loaded"},
     "simulate": "run a workload through the scheduler on virtual time",
     "top": "watch resources, the queue and jobs, live",
+    "web": "serve a live page for the instance, to open in a browser",
     "report": "write a page with a timeline of jobs, DAGs and failures",
     "journal": "print every job's events in commit order",
     "replay": "work out a job's state from an eventlog file",

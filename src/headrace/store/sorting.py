@@ -25,7 +25,7 @@ _KEYS = {
     "queue": "queue",
     "cores": row_field("ncores"),
     "runtime": f"ifnull({row_field('t_cleanup')}, :now) - {row_field('t_run')}",
-    "memory": row_field("max_rss"),
+    "memory": f"nullif({row_field('peak_mem')}, 0)",
     "ended": "CASE WHEN fate NOTNULL THEN -position END",
 }
 _NEVER_NULL = ("id", "name", "status", "user")

@@ -21,7 +21,7 @@ VALUES = {
     "queue": lambda job: job.queue,
     "cores": lambda job: job.ncores,
     "runtime": lambda job: job.t_run and (job.t_cleanup or NOW) - job.t_run,
-    "memory": lambda job: job.max_rss,
+    "memory": lambda job: job.peak_mem,
     "ended": lambda job: job.t_inactive,
 }
 FILTERS = [

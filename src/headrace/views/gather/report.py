@@ -3,11 +3,12 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from headrace.client.dags import Dag, DagStatus, graph_of
 from headrace.client.instance import Instance
+from headrace.client.listing import JobFilter
 from headrace.errors import RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
@@ -34,26 +35,14 @@ class _Job(NamedTuple):
 
 
 def gather(instance: Instance, *, dag: str | None = None, since: float | None = None) -> Report:
-    now = time.time()
     chosen = None if dag is None else instance.dag(dag)
     status = chosen.status() if chosen else None
-    # By id, since a job that moves on while the pages are read is listed twice.
-    jobs = {job.id: _read_job(instance, job) for job in _listed(instance, status, since)}
-    known = {(node.rank, node.host): node for node in instance.nodes()}
-    sizes = {key: node.ncores for key, node in known.items()}
-    gpus = {key: list(map(Gpu.from_dict, node.gpus)) for key, node in known.items()}
-    holdings = (holding for job in jobs.values() for holding in job.holdings)
-    nodes, spans = lay_out(sizes, [(job.record, job.holdings) for job in jobs.values()], now)
+    timeline, jobs = _timeline(instance, status, JobFilter(since=since))
     failures, more_failures = _failures(instance, jobs)
     dags = [status] if status else _latest_dags(instance, {job.dag for job in jobs.values()})
-    return Report(
+    return replace(
+        timeline,
         title="All jobs" if dag is None else f"DAG {dag}",
-        made_at=now,
-        since=since,
-        nodes=nodes,
-        gpus=gpu_use(gpus, holdings, (since or 0, now)),
-        jobs=[job.record for job in jobs.values()],
-        spans=spans,
         failures=failures,
         more_failures=more_failures,
         diagrams=[_diagram(chosen or instance.dag(d.name), d) for d in dags[:_DAGS_DRAWN]],
@@ -61,11 +50,37 @@ def gather(instance: Instance, *, dag: str | None = None, since: float | None = 
     )
 
 
-def _listed(instance: Instance, dag: DagStatus | None, since: float | None) -> Iterable[JobInfo]:
-    states = ("active", "inactive")
-    if dag is None:
-        return instance.iter_jobs(states=states, user="all", since=since)
-    return instance.iter_jobs(states=states, dag=f"{dag.name}#{dag.number}", since=since)
+def gather_timeline(
+    instance: Instance, *, dag: DagStatus | None = None, since: float | None = None, most_ended: int
+) -> Report:
+    """Only the timeline, of the running jobs and the latest that have ended."""
+    wanted = JobFilter(since=since, max_pending=0, max_inactive=most_ended)
+    return _timeline(instance, dag, wanted)[0]
+
+
+def _timeline(
+    instance: Instance, dag: DagStatus | None, wanted: JobFilter
+) -> tuple[Report, dict[JobID, _Job]]:
+    now, since = time.time(), wanted.get("since")
+    whose = JobFilter(dag=f"{dag.name}#{dag.number}") if dag else JobFilter(user="all")
+    listed = instance.iter_jobs(**(wanted | whose | JobFilter(states=("active", "inactive"))))
+    # By id, since a job that moves on while the pages are read is listed twice.
+    jobs = {job.id: _read_job(instance, job) for job in listed}
+    known = {(node.rank, node.host): node for node in instance.nodes()}
+    sizes = {key: node.ncores for key, node in known.items()}
+    gpus = {key: list(map(Gpu.from_dict, node.gpus)) for key, node in known.items()}
+    holdings = (holding for job in jobs.values() for holding in job.holdings)
+    nodes, spans = lay_out(sizes, [(job.record, job.holdings) for job in jobs.values()], now)
+    report = Report(
+        title="Timeline",
+        made_at=now,
+        since=since,
+        nodes=nodes,
+        gpus=gpu_use(gpus, holdings, (since or 0, now)),
+        jobs=[job.record for job in jobs.values()],
+        spans=spans,
+    )
+    return report, jobs
 
 
 def _read_job(instance: Instance, job: JobInfo) -> _Job:

@@ -17,8 +17,8 @@ _NOTHING_RAN = (
 
 
 def render(report: Report) -> str:
-    style = _asset("page.css")
-    script = "\n".join(map(_asset, _SCRIPTS))
+    style = asset("page.css")
+    script = timeline_script()
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
@@ -34,7 +34,7 @@ def render(report: Report) -> str:
         f'<span class="note">Headrace report, {since}as of {_moment(report.made_at)}</span>',
         "</header>",
         *sections.summary(report),
-        _asset("timeline.html") if report.spans else _NOTHING_RAN,
+        timeline_section(report),
         *sections.diagrams(report),
         *sections.failures(report),
         *sections.gpus(report),
@@ -46,7 +46,15 @@ def render(report: Report) -> str:
     return "".join([*parts, "</body></html>\n"])
 
 
-def _asset(name: str) -> str:
+def timeline_section(report: Report) -> str:
+    return asset("timeline.html") if report.spans else _NOTHING_RAN
+
+
+def timeline_script() -> str:
+    return "\n".join(map(asset, _SCRIPTS))
+
+
+def asset(name: str) -> str:
     return files("headrace.views.page").joinpath("assets", name).read_text("utf-8")
 
 

@@ -45,7 +45,7 @@ def _figures(report: Report, counts: Counter[str]) -> Iterator[tuple[str, str, s
     yield "Failed", f"{counts['failed'] + counts['timeout']:,}", f"{counts['knock_on']:,} knock-on"
     if not (waits and cores and end > start):
         return
-    yield "Elapsed", _duration(end - start), "first start to last end"
+    yield "Elapsed", duration_text(end - start), "first start to last end"
     size = f"of {counted(cores, 'core')} on {counted(len(report.nodes), 'node')}"
     yield "Utilisation", f"{used / (cores * (end - start)):.0%}", size
     yield "Core time", _time_held(used), "held"
@@ -56,14 +56,14 @@ def _figures(report: Report, counts: Counter[str]) -> Iterator[tuple[str, str, s
             _time_held(held),
             f"{held / (gpus * (end - start)):.0%} of {plural(gpus, 'GPU')}",
         )
-    yield "Median wait", _duration(median(waits)), f"longest {_duration(max(waits))}"
+    yield "Median wait", duration_text(median(waits)), f"longest {duration_text(max(waits))}"
 
 
 def _time_held(seconds: float) -> str:
-    return f"{seconds / 3600:,.1f}h" if seconds >= 3600 else _duration(seconds)
+    return f"{seconds / 3600:,.1f}h" if seconds >= 3600 else duration_text(seconds)
 
 
-def _duration(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)

@@ -10,7 +10,7 @@ from rich.text import Text
 from headrace.client.dags import DagStatus
 from headrace.formats.text import plural, printable
 from headrace.model.job.eventlog import Event
-from headrace.views.fields import compact
+from headrace.views.events import details_of
 from headrace.views.gather.detail import Line
 from headrace.views.gather.overview import Snapshot
 from headrace.views.ids import with_ids_shown
@@ -156,14 +156,11 @@ def _tally(status: DagStatus) -> Text:
 
 def events(log: list[Event]) -> Text:
     lines = []
-    for timestamp, name, context in log:
-        summary = None
-        if name in ("alloc", "realloc") and context:  # in a few words, what R spells out
-            summary = context.get("annotations", {}).get("sched", {}).get("resource_summary")
-        pairs = " ".join(f"{key}={compact(value)}" for key, value in (context or {}).items())
+    for event in log:
+        timestamp, name, _ = event
         colour = COLOURS["failed"] if name in ("exception", "requeue") else "bold"
         moment = Text(time.strftime("%H:%M:%S", time.localtime(timestamp)), FAINT)
-        about = safe(with_ids_shown(str(summary or pairs)), FAINT)
+        about = safe(with_ids_shown(details_of(event)), FAINT)
         lines.append(Text(" ").join([moment, safe(name, colour), about]))
     return Text("\n").join(lines)
 

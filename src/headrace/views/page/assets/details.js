@@ -46,8 +46,14 @@ function describeSpan(data, span) {
   };
   const known = Object.entries(facts).filter(([, value]) => value);
   const terms = known.flatMap(([key, value]) => [element("dt", "", key), element("dd", "", value)]);
-  const title = [element("b", "", texts[jobs.name[job]]), " ", element("code", "", jobs.id[job])];
+  const title = [element("b", "", texts[jobs.name[job]]), " ", element("code", "", linked(jobs.id[job]))];
   return [...title, element("dl", "", ...terms)];
+}
+
+// Only the live page has a page for each job.
+function linked(id) {
+  const { jobPages } = document.getElementById("data").dataset;
+  return jobPages ? Object.assign(element("a", "", id), { href: jobPages + id.replace("ƒ", "f") }) : id;
 }
 
 function describeUsage({ data, layout, usage }, x) {

@@ -2,8 +2,8 @@
 
 const byId = (id) => document.getElementById(id);
 const [charts, tip, brush] = ["charts", "tip", "brush"].map(byId);
-const data = await loadData(byId("data").textContent);
-const everything = { start: 0, end: data.length, firstNode: 0, lastNode: data.nodes.length - 1 };
+const wholeOf = (data) => ({ start: 0, end: data.length, firstNode: 0, lastNode: data.nodes.length - 1 });
+let data = await loadData(byId("data").textContent), everything = wholeOf(data);
 let view = everything, scene = null, matches = null, chosen = null, drag = null, frame = 0;
 
 function draw() {
@@ -171,10 +171,30 @@ for (const button of document.querySelectorAll("button.job")) {
   button.addEventListener("click", () => reveal(job));
 }
 
-const outcomes = new Set(data.spans.outcome);
-data.statuses.forEach(([status, label], outcome) => {
-  if (outcomes.has(outcome)) byId("outcomes").append(element("span", `key ${status}`, label));
-});
+function writeLegend() {
+  const outcomes = new Set(data.spans.outcome);
+  const present = data.statuses.filter((_, outcome) => outcomes.has(outcome));
+  byId("outcomes").replaceChildren(...present.map(([status, label]) => element("span", `key ${status}`, label)));
+}
+
+// The live page replaces the data. A reader who has zoomed in stays at the same time and nodes.
+async function takeNewData() {
+  const fresh = await loadData(byId("data").textContent);
+  const shift = data.origin - fresh.origin, job = fresh.jobs.id.indexOf(data.jobs.id[chosen]);
+  const times = view.end - view.start < data.length && { start: view.start + shift, end: view.end + shift };
+  const nodes = fresh.nodes.length === data.nodes.length && { firstNode: view.firstNode, lastNode: view.lastNode };
+  [data, everything] = [fresh, wholeOf(fresh)];
+  matches = matchJobs(data, byId("search").value.trim());
+  show({ ...everything, ...times, ...nodes });
+  const span = job < 0 ? null : spansOfJob(data, job).at(-1);
+  if (byId("chosen").contains(document.activeElement)) chosen = job;
+  else choose(span);
+  writeLegend();
+  draw();
+}
+
+writeLegend();
 draw();
+new MutationObserver(takeNewData).observe(byId("data"), { characterData: true, subtree: true });
 new ResizeObserver(() => charts.clientWidth !== scene.layout.width && redraw()).observe(charts);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);

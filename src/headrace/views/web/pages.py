@@ -1,0 +1,171 @@
+"""The views. Each reads a bounded part of the instance, and names the template that draws it."""
+
+import math
+import os
+import time
+from functools import partial
+from typing import Any
+
+from markupsafe import Markup
+from starlette.responses import Response, StreamingResponse
+
+from headrace.client.cluster import NodeInfo
+from headrace.client.dags import graph_of
+from headrace.errors import FormatError
+from headrace.formats import duration
+from headrace.formats.sizes import encode_size
+from headrace.views.drawing import svg
+from headrace.views.gather.detail import why_of
+from headrace.views.gather.dossier import Dossier, read_dossier
+from headrace.views.gather.report import gather_timeline
+from headrace.views.gather.table import read_page
+from headrace.views.gather.values import Report
+from headrace.views.page import sections, timeline_data
+from headrace.views.page.page import timeline_section
+from headrace.views.web.actions import ACTIONS
+from headrace.views.web.plots import Plot, plot
+from headrace.views.web.selection import Selection
+from headrace.views.web.visit import Page, Visit
+
+_TABLE_ROWS = 50
+_PANEL_ROWS = 8
+_NODES_A_PAGE = 200
+_DAGS_LISTED = 200
+_CAUSES_EXPLAINED = 20
+_TIMELINE_JOBS = 20_000
+_GRAPH_JOBS = 100_000
+_METRICS_PLOTTED = 24
+
+
+def overview(visit: Visit) -> Page:
+    instance = visit.instance
+    latest = partial(instance.jobs, user=_default_user(visit), limit=_PANEL_ROWS, details=True)
+    every_node = sorted(instance.nodes(), key=_is_well)
+    every_dag = sorted(instance.dags(_DAGS_LISTED), key=lambda d: not (d.pending or d.running))
+    values = {
+        "stats": instance.stats(),
+        "nodes": every_node[:_PANEL_ROWS],
+        "node_count": len(every_node),
+        "unwell": sum(not _is_well(node) for node in every_node),
+        "queues": instance.queues(),
+        "providers": instance.providers(),
+        "dags": every_dag[:_PANEL_ROWS],
+        "running": latest(states=["running"]),
+        "failed": latest(states=["failed", "timeout"]),
+        "is_owner": visit.is_owner,
+    }
+    return Page("overview.html", values)
+
+
+def nodes(visit: Visit) -> Page:
+    every_node = visit.instance.nodes()
+    last, text = max(1, math.ceil(len(every_node) / _NODES_A_PAGE)), visit.query.get("page", "1")
+    if text not in map(str, range(1, last + 1)):
+        raise FormatError(f"the page must be from 1 to {last}, not {text!r}")
+    shown = every_node[(int(text) - 1) * _NODES_A_PAGE :][:_NODES_A_PAGE]
+    values = {"nodes": shown, "node_count": len(every_node), "page": int(text), "last": last}
+    return Page("nodes.html", values)
+
+
+def jobs(visit: Visit) -> Page:
+    instance, selection = visit.instance, Selection.from_query(visit.query)
+    order = selection.order()
+    page = read_page(instance, selection.wanted(_default_user(visit)), order, _TABLE_ROWS)
+    values = {
+        "selection": selection,
+        "order": order,
+        "page": page,
+        "with_users": order.key == "user" or any(j.userid != os.geteuid() for j in page.jobs),
+        "with_queues": order.key == "queue" or any(job.queue for job in page.jobs),
+        "actions": ACTIONS,
+        "visit": visit,
+    }
+    return Page("jobs.html", values)
+
+
+def job(visit: Visit) -> Page:
+    dossier = read_dossier(visit.instance, visit.path["id"])
+    offered = [verb for verb, action in ACTIONS.items() if action.suits(dossier.job)]
+    values = {"plots": _plots(dossier), "actions": offered if dossier.is_open else []}
+    return Page("job.html", dossier._asdict() | values)
+
+
+def output(visit: Visit) -> Response:
+    """All of it, as plain text."""
+    chunks = visit.instance.job(visit.path["id"]).chunks()
+    first = next(chunks, None)  # so that a refusal comes before the headers
+
+    def pieces() -> Any:
+        yield first.data if first else b""
+        yield from (chunk.data for chunk in chunks)
+
+    return StreamingResponse(pieces(), media_type="text/plain")
+
+
+def dags(visit: Visit) -> Page:
+    found = visit.instance.dags(_DAGS_LISTED + 1)
+    return Page("dags.html", {"dags": found[:_DAGS_LISTED], "is_cut": len(found) > _DAGS_LISTED})
+
+
+def dag(visit: Visit) -> Page:
+    instance = visit.instance
+    chosen = instance.dag(visit.query.get("name", ""))
+    status = chosen.status()
+    causes = status.root_causes[:_CAUSES_EXPLAINED]
+    values = {
+        "dag": status,
+        "graph": Markup(svg.draw(graph_of(chosen))) if 0 < status.total <= _GRAPH_JOBS else None,
+        "causes": [(job, why_of(instance, job), took_down) for job, took_down in causes],
+    }
+    report = gather_timeline(instance, dag=status, most_ended=_TIMELINE_JOBS)
+    return Page("dag.html", values | _timeline(report))
+
+
+def timeline(visit: Visit) -> Page:
+    last = visit.query.get("last", "")
+    since = max(0.0, time.time() - duration.parse(last)) if last else None
+    report = gather_timeline(visit.instance, since=since, most_ended=_TIMELINE_JOBS)
+    values = {"last": last, "summary": Markup("".join(sections.summary(report)))}
+    return Page("timeline.html", values | _timeline(report))
+
+
+def missing(visit: Visit) -> Page:
+    return Page("trouble.html", {"message": "there is no such page"}, 404)
+
+
+def _default_user(visit: Visit) -> int | str:
+    return "all" if visit.is_owner else os.geteuid()
+
+
+def _is_well(node: NodeInfo) -> bool:
+    return node.online and not node.drained
+
+
+def _timeline(report: Report) -> dict[str, Any]:
+    ended = sum(job.status != "running" for job in report.jobs)
+    return {
+        "timeline": Markup(timeline_section(report)),
+        "timeline_data": timeline_data.pack(report) if report.spans else None,
+        "timeline_cut": _TIMELINE_JOBS if ended >= _TIMELINE_JOBS else None,
+    }
+
+
+def _plots(dossier: Dossier) -> list[Plot]:
+    job, readings = dossier.job, dossier.readings
+    where = " on the fullest node" if (job.nnodes or 0) > 1 else ""
+    memory = [(each.time, float(each.memory)) for each in readings]
+    cores = [(each.time, each.cores) for each in readings]
+    gpus = [(each.time, each.gpu) for each in readings if each.gpu is not None]
+    asked = job.mem if job.ntasks == 1 else None  # with more slots, it is not a node's amount
+    uses = [
+        ("Memory", memory, lambda size: encode_size(int(size)), asked),
+        ("Busy cores", cores, "{:.2f}".format, None if where else job.ncores),
+        ("GPU use", gpus, "{:.0%}".format, 1),
+    ]
+    plots = [
+        plot(name + where, series, write, from_zero=True, limit=limit)
+        for name, series, write, limit in uses
+        if series
+    ]
+    metrics = list(dossier.metrics.items())[:_METRICS_PLOTTED]
+    return plots + [plot(name, series) for name, series in metrics]
