@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Literal, Self, Unpack
 
@@ -45,6 +45,7 @@ from headrace.model.job.details import JobDetails
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
 from headrace.model.jobspec.dependencies import checked_name, refuse_scope_key, symbol_name
+from headrace.model.jobspec.updates import resolve_updates
 from headrace.protocol import requests
 
 JobRef = Job | int | str
@@ -253,6 +254,32 @@ class Instance:
         level, userid = parse_urgency(urgency), listing.userid_of(user)
         request = requests.SetUrgencies(urgency=level, userid=userid, dag=dag, name=name)
         return self._pool.call(request)["count"]
+
+    def update(
+        self,
+        changes: Mapping[str, Any],
+        jobs: Iterable[JobRef] | None = None,
+        *,
+        user: int | str | None = None,
+        dag: str | None = None,
+        name: str | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Changes these jobs, or the caller's pending ones that match, and returns their number.
+
+        `changes` has the keywords of `Job.update`. If any job refuses them, none is changed.
+        """
+        if jobs is not None and (user, dag, name) != (None, None, None):
+            raise TypeError("give either jobs, or user, dag and/or name")
+        request = requests.UpdateJobs(
+            updates=resolve_updates(changes, None),
+            ids=None if jobs is None else list(self._ids_of(jobs)),
+            userid=listing.userid_of(user),
+            dag=dag,
+            name=name,
+            dry_run=dry_run,
+        )
+        return self._pool.call_once(request)["count"]
 
     def drain(self, timeout: float | None = None) -> None:
         """Waits until no job is active. Raises TimeoutError."""

@@ -187,8 +187,10 @@ class Job:
         self._pool.call_once(requests.Memo(id=self.id, memo=dict(memo)))
 
     def update(self, **changes: Any) -> dict[str, Any]:
-        """Changes `duration` (seconds, "2h" or "+10m"), `name`, `queue`, `project` or `bank`.
+        """Changes `duration` (seconds, "2h" or "+10m"), or more of a job that waits.
 
+        That is `mem`, `cores_per_task`, `gpus_per_task`, `retries`, `throttle`, `name`, `queue`,
+        `project` or `bank`.
         Returns the jobspec paths that were set, with their values.
         """
         updates = resolve_updates(changes, lambda: self.info().duration)

@@ -12,32 +12,20 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.nodes.allocation_ends import AllocationEnds
-from headrace.core.queue.allocation import Allocation
-from headrace.core.queue.order import start_at_of
-from headrace.core.queue.queues import Queues
+from headrace.core.sizing.updating import Updating
 from headrace.core.timing.preemption import Preemption
 from headrace.core.workflow.rule_sets import RuleSets
 from headrace.core.workflow.workflows import Workflows
 from headrace.errors import RefusedError
-from headrace.formats import duration
 from headrace.formats.tree import Tree
 from headrace.model.job import events
-from headrace.model.job.states import CLEANUP, RUN, SCHED
+from headrace.model.job.states import CLEANUP, RUN
 from headrace.model.job.urgency import parse_urgency
-from headrace.model.jobspec.check import check_duration, check_json, check_os_text
+from headrace.model.jobspec.check import check_json
 from headrace.model.jobspec.rules import BUILT_IN_METRICS
-from headrace.model.jobspec.updates import (
-    BANK_PATH,
-    DURATION_PATH,
-    NAME_PATH,
-    PROJECT_PATH,
-    QUEUE_PATH,
-    limit_path,
-)
 
 _EXCEPTION_TYPE = re.compile(r"[^\s=]+")
 _MOST_METRICS = 100
-_UPDATABLE = (DURATION_PATH, NAME_PATH, QUEUE_PATH, PROJECT_PATH, BANK_PATH)
 
 
 class Controls:
@@ -47,8 +35,7 @@ class Controls:
         lifecycle: Lifecycle,
         execution: Execution,
         prefetch: Prefetch,
-        allocation: Allocation,
-        queues: Queues,
+        updating: Updating,
         resizing: Resizing,
         preemption: Preemption,
         rule_sets: RuleSets,
@@ -59,13 +46,12 @@ class Controls:
         self.grow, self.shrink = resizing.grow, resizing.shrink
         self.cancel_growth, self.shrink_pools = resizing.cancel_growth, resizing.shrink_pools
         self.confirm_shrink = resizing.confirm
+        self.update, self.check_update = updating.apply, updating.check
         self.requeue = preemption.requeue
         self.suspend, self.resume = suspensions.suspend_by_hand, suspensions.resume_by_hand
         self.fail_attempt = ends.fail_attempt
         self._rule_sets = rule_sets
         self._workflows = workflows
-        self._allocation = allocation
-        self._queues = queues
         self._prefetch = prefetch
         self._ledger = ledger
         self._lifecycle = lifecycle
@@ -131,31 +117,6 @@ class Controls:
             raise RefusedError("the job is not running; to end a pending job, cancel it")
         self._execution.dispatch.signal(job, number)
 
-    def update(self, job: Job, updates: Tree) -> None:
-        """Applies all the updates or none."""
-        if job.state is CLEANUP:
-            raise RefusedError("the job is ending and cannot be updated")
-        if not updates:
-            raise RefusedError("there is nothing to update")
-        for path, value in updates.items():
-            self._check_update(job, path, value)
-        self._require_recalled(job)
-        if QUEUE_PATH in updates or DURATION_PATH in updates:
-            self._check_limits(job, updates)
-        if NAME_PATH in updates:
-            self._workflows.singletons.check_rename(job, updates[NAME_PATH] or job.program)
-        if was_queued := job.state is SCHED or bool(start_at_of(job)):
-            self._allocation.withdraw(job)  # before the update, which may change its queue
-        if job.running and job.shape.limit is not None:  # only the duration can be among them
-            updates = {limit_path(job.current.shape): updates[DURATION_PATH]}
-        self._ledger.post(job, events.JobspecUpdate(updates))
-        if NAME_PATH in updates:
-            self._workflows.singletons.renamed(job)
-        if job.state is RUN:
-            self._execution.apply_duration(job)
-        elif was_queued:
-            self._lifecycle.advance(job)
-
     def warn_all(self, jobs: list[Job], number: int) -> None:
         """Signals that the instance's time is nearly over, to jobs that have no other warning."""
         for job in jobs:
@@ -171,38 +132,6 @@ class Controls:
             self.raise_exception(job, "cancel", 0, "instance shut down", userid)
         self._execution.hurry_epilogs(job)
 
-    def _check_limits(self, job: Job, updates: Tree) -> None:
-        moving, seconds = QUEUE_PATH in updates, updates.get(DURATION_PATH, job.duration)
-        rules = self._queues.find(updates[QUEUE_PATH]) if moving else self._queues.of(job)
-        if not job.running:
-            self._queues.check_all(job.shapes, rules, seconds, entering=moving)
-            return
-        self._queues.check(job.shape, rules, seconds, entering=moving)
-        start = job.current.limit.began
-        end = self._allocation.scheduler.end_of(job.current.on_rank)
-        if 0 < end < start + seconds:
-            raise RefusedError(
-                f"its allocation ends {duration.encode(end - start)} after its start"
-            )
-
     def _require_recalled(self, job: Job) -> None:
         if job.id in self._prefetch.jobs:
             raise RefusedError("the job is about to start; try again")
-
-    def _check_update(self, job: Job, path: str, value: object) -> None:
-        if path not in _UPDATABLE:
-            raise RefusedError(
-                f"{path} cannot be updated; these can: duration, name, queue, project, bank"
-            )
-        if path != DURATION_PATH:
-            check_os_text(value, path)
-            if job.state is RUN:
-                raise RefusedError("only the duration of a running job can be updated")
-            return
-        check_duration(value, path)
-        assert isinstance(value, int | float)
-        elapsed = job.time_run(self._ledger.now)
-        if job.state is RUN and 0 < value <= elapsed:
-            raise RefusedError(
-                f"the job has already run for {duration.encode(elapsed)}, which is past that limit"
-            )

@@ -34,8 +34,11 @@ from headrace.core.nodes.registry import NodeRegistry
 from headrace.core.queue.allocation import Allocation
 from headrace.core.queue.policy_choice import PolicyChoice, PolicyLoaders
 from headrace.core.queue.predictions import Predictions
-from headrace.core.queue.queues import Queues, never_fits
+from headrace.core.queue.queues import Queues, least_limit, never_fits
 from headrace.core.queue.widths import Widths
+from headrace.core.sizing.auto import AutoSizing
+from headrace.core.sizing.ceilings import Ceilings
+from headrace.core.sizing.updating import Updating
 from headrace.core.template import Template
 from headrace.core.timing.deadlines import LATE_SECONDS, Deadlines
 from headrace.core.timing.preemption import Preemption
@@ -43,10 +46,12 @@ from headrace.core.timing.reservations import Reservations
 from headrace.core.timing.turns import Turns
 from headrace.core.users.users import Users
 from headrace.core.workflow.barriers import repeats_many_ids
+from headrace.core.workflow.concurrency import THROTTLES
 from headrace.core.workflow.plugins import SchemeLoaders
 from headrace.core.workflow.records import Records
 from headrace.core.workflow.rule_sets import RuleSets
 from headrace.core.workflow.workflows import Workflows
+from headrace.errors import RefusedError
 from headrace.formats.duration import to_microseconds
 from headrace.formats.tree import Tree
 from headrace.model.job import events
@@ -95,7 +100,9 @@ class Core:
             ledger, allocation, config.resources, saved.metadata
         )
         self._execution = execution = Execution(ledger, allocation, registry, config.node)
-        self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution)
+        ceilings = Ceilings(queues, scheduler)
+        self._lifecycle = lifecycle = Lifecycle(ledger, allocation, execution, ceilings)
+        self._auto = AutoSizing(lifecycle, allocation, queues, registry, ceilings, saved.past_jobs)
         bounds = Bounds(queues, users.limits)
         self.resizing = resizing = Resizing(ledger, lifecycle, execution, allocation, bounds)
         self._terms = TermKeeper(ledger, resizing, execution.release)
@@ -131,8 +138,7 @@ class Core:
             lifecycle,
             execution,
             prefetch,
-            allocation,
-            queues,
+            Updating(ledger, lifecycle, execution, allocation, queues, self.workflows, self._auto),
             resizing,
             self.preemption,
             self.rule_sets,
@@ -156,7 +162,7 @@ class Core:
     def busy(self) -> bool:
         """Whether long work is under way, so that the driver must step again without waiting."""
         in_workflows = self.workflows.busy or self.workflows.failure_limits.busy
-        return in_workflows or self.rule_sets.busy or self._scheduler_has_more
+        return in_workflows or self.rule_sets.busy or self._auto.busy or self._scheduler_has_more
 
     def _restore(self, saved: Saved) -> None:
         self.nodes.known.update((node.whole.rank, node) for node in saved.nodes)
@@ -168,6 +174,8 @@ class Core:
         for job in self.jobs.values():
             if job.running:
                 self._execution.adopt(job)
+            elif job.template.auto:
+                self._auto.propose(job)
         self.prefetch.restore(saved.prefetched)
         for job in self.jobs.values():
             if job.running:
@@ -182,6 +190,7 @@ class Core:
                 self._watch_times(job)
             if job.template.rule_set.rules:
                 self.rule_sets.join(job)
+        self.workflows.throttles.updated.update(saved.metadata.get(THROTTLES, {}))
         self.workflows.restore()
 
     def begin(self, now: float) -> None:
@@ -198,6 +207,8 @@ class Core:
         self.workflows.failure_limits.cancel_some(self.prefetch, self.workflows.busy)
         if self.users.in_use:
             self.users.catch_up()
+        if self._auto.names:
+            self._auto.revise()
         self._schedule()
         if self.users.in_use:
             self.users.end_step()
@@ -213,6 +224,8 @@ class Core:
         self.deadlines.watch(job)
 
     def job_allocated(self, job: Job) -> None:
+        if job.sized:
+            self._auto.forget(job)
         self.refill.forget(job)
         self._sharing.adopt(job)
         self._joining.adopt(job)
@@ -240,6 +253,8 @@ class Core:
         self.preemption.forget(job)
         self.turns.forget(job)
         self.workflows.ended(job)
+        if self._auto.names:
+            self._auto.ended(job)
         if self.policy.predictions:
             self.policy.predictions.learn(job)
 
@@ -295,7 +310,7 @@ class Core:
     def _deny(self, job: Job, reason: str) -> None:
         if job.running:
             self._execution.release.lapse(job, reason)
-        elif job.state is SCHED:
+        elif job.state is SCHED and not self._auto.settle_for_less(job):
             self._lifecycle.raise_exception(job, "alloc", reason)
 
     def _watch_times(self, job: Job) -> None:
@@ -321,6 +336,10 @@ class Core:
         """Refuses what its queue does not take, or the instance could never run."""
         seconds = self.queues.defaults_for(template).get(DURATION_PATH, template.duration)
         rules = self.queues.find(template.queue)
+        if DURATION_PATH in template.auto:
+            seconds = least_limit(rules)
+        elif template.retry.time_factor and not seconds:
+            raise RefusedError("--retry-time needs a time limit; give -t")
         self.queues.check_all(template.shapes, rules, seconds)
         self.deadlines.check(template, seconds)
         for rule in template.rule_set.rules:
@@ -428,6 +447,8 @@ class Core:
         self._ledger.post(job, submit)
         if updates:
             self._ledger.post(job, events.JobspecUpdate(updates))
+        if job.template.auto:
+            self._auto.propose(job)
         if not job.template.is_plain:
             self._watch_times(job)
         if job.template.rule_set.rules:
@@ -439,6 +460,8 @@ class Core:
         """For a plain job that waits for nothing, and so has the events of the one before it."""
         self.jobs[job.id] = job
         self._ledger.post_again(job, pattern)
+        if job.template.auto:
+            self._auto.propose(job)
         self.workflows.attach(job)
         self.allocation.enqueue_new(job)
 

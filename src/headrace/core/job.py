@@ -3,17 +3,24 @@
 from dataclasses import replace
 from typing import Any
 
-from headrace.core.template import Template
+from headrace.core.template import CHOSEN_DURATION, Template
 from headrace.formats.tree import Tree
 from headrace.model.job.attempt import Attempt
+from headrace.model.job.events import Sized
 from headrace.model.job.fold import JobFold
-from headrace.model.jobspec.updates import DURATION_PATH, NAME_PATH, QUEUE_PATH, limit_path
+from headrace.model.jobspec.updates import (
+    DURATION_PATH,
+    MEM_PATH,
+    NAME_PATH,
+    QUEUE_PATH,
+    limit_path,
+)
 from headrace.model.resources.layout import Rules
 from headrace.model.resources.shape import Shape
 
 
 class Job(JobFold):
-    __slots__ = ("counted_as", "id", "program", "template")
+    __slots__ = ("counted_as", "id", "program", "proposal", "template")
 
     def __init__(self, job_id: int, template: Template, program: str) -> None:
         super().__init__()
@@ -21,13 +28,43 @@ class Job(JobFold):
         self.template = template
         self.program = program  # names the job if nothing else does
         self.counted_as: tuple[str, str] | None = None  # its queue and status in `counts`
+        self.proposal: Sized | None = None  # what it is queued with. That is in no event yet.
 
     def request_changed(self) -> None:
-        self.template = self.template.updated(self.updates or {})
+        self.proposal, self.template = None, self.template.updated(self.changes)
+
+    def propose(self, size: Sized) -> None:
+        """It must be in no queue meanwhile."""
+        self.proposal, self.template = size, self.template.updated(_values_of(size) | self.changes)
 
     def template_with(self, updates: Tree) -> Template:
         """What it would ask for after these further updates. Raises RefusedError."""
-        return self.template.updated((self.updates or {}) | updates)
+        return self.template.updated(self.changes | updates)
+
+    @property
+    def changes(self) -> Tree:
+        """All that its events have changed of its request."""
+        updates = self.updates or {}
+        return _values_of(self.sized) | updates if self.sized else updates
+
+    @property
+    def jobspec_updates(self) -> Tree:
+        """The same, for `with_updates`."""
+        changes = dict(self.changes)
+        if CHOSEN_DURATION in changes:
+            changes.setdefault(DURATION_PATH, changes.pop(CHOSEN_DURATION))
+        return changes
+
+    @property
+    def recorded_duration(self) -> float:
+        """Its time limit as its events tell it, and so without a proposal."""
+        return 0.0 if self.proposal and DURATION_PATH in self.auto else self.duration
+
+    @property
+    def auto(self) -> tuple[str, ...]:
+        """The paths of what is chosen for it. An update puts an end to that."""
+        auto, updates = self.template.auto, self.updates
+        return tuple(path for path in auto if path not in updates) if auto and updates else auto
 
     @property
     def name(self) -> str:
@@ -98,3 +135,8 @@ class Job(JobFold):
 
     def updated(self, path: str, submitted: Any) -> Any:
         return self.updates.get(path, submitted) if self.updates else submitted
+
+
+def _values_of(size: Sized) -> Tree:
+    values = {MEM_PATH: size.mem, CHOSEN_DURATION: size.duration}
+    return {path: value for path, value in values.items() if value is not None}

@@ -6,10 +6,11 @@ retried; `raise_exception` with severity 0 stops the job for good.
 """
 
 from headrace.core.execution.attempts import Execution
-from headrace.core.execution.retries import FREE_REPEATS
+from headrace.core.execution.retries import FREE_REPEATS, is_chosen
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.queue.allocation import Allocation
+from headrace.core.sizing.ceilings import Ceilings
 from headrace.formats.tree import Tree
 from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
@@ -18,7 +19,10 @@ from headrace.model.orders import RESIZE
 
 
 class Lifecycle:
-    def __init__(self, ledger: Ledger, allocation: Allocation, execution: Execution) -> None:
+    def __init__(
+        self, ledger: Ledger, allocation: Allocation, execution: Execution, ceilings: Ceilings
+    ) -> None:
+        self._ceilings = ceilings
         self._ledger = ledger
         self._allocation = allocation
         self._execution = execution
@@ -66,10 +70,12 @@ class Lifecycle:
             return
         if not (kind == RESIZE and job.attempt.resizing.shrinking):
             self._execution.release.lapse(job, "the job's attempt ended")
-        if job.attempt.tries > job.template.retry.times and kind not in FREE_REPEATS:
+        larger = self._ceilings.larger_request(job, kind)
+        is_free = kind in FREE_REPEATS or is_chosen(job, larger)
+        if job.attempt.tries > job.template.retry.times and not is_free:
             self.raise_exception(job, kind, note, at=at)
         else:
-            self._ledger.post(job, events.Abort(kind, note, allocation), at)
+            self._ledger.post(job, events.Abort(kind, note, allocation, larger), at)
             self._execution.terminate(job)
 
     def raise_exception(

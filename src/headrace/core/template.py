@@ -24,13 +24,21 @@ from headrace.model.jobspec.elasticity import (
     read_elasticity,
     read_timing,
 )
-from headrace.model.jobspec.reactions import OutputRule, Retry, read_output_rules, read_retry
+from headrace.model.jobspec.reactions import (
+    OutputRule,
+    Retry,
+    read_auto,
+    read_output_rules,
+    read_retry,
+)
 from headrace.model.jobspec.rules import Rule, read_rules
 from headrace.model.jobspec.shell_options import read_limit_signal, read_warning
 from headrace.model.jobspec.slurm import SlurmRequest, read_slurm_request
 from headrace.model.jobspec.updates import (
     CORES_PATH,
+    DURATION_PATH,
     GPUS_PATH,
+    MEM_PATH,
     RETRIES_PATH,
     SLOT_PATHS,
     with_updates,
@@ -41,7 +49,8 @@ from headrace.model.resources.shape import Shape, read_shape
 MAX_TASKS = 1_000_000
 
 _NO_PLAN, _NO_RETRY = Plan(), Retry()
-_VARYING = frozenset((*SLOT_PATHS, RETRIES_PATH))
+CHOSEN_DURATION = "auto.duration"  # for `updated`. A job reads any other from its own updates.
+_VARYING = frozenset((*SLOT_PATHS, RETRIES_PATH, CHOSEN_DURATION))
 # All that shapes and task rules are read from, beside `resources` and `tasks`.
 _SIZING_ATTRIBUTES = ("constraints", "placement", "overlap", "alternatives", "or-resources")
 _SIZING_OPTIONS = ("per-resource", "taskmap", "instance")
@@ -77,6 +86,7 @@ class Template:
     dag: str | None = None
     plan: Plan = _NO_PLAN
     retry: Retry = _NO_RETRY
+    auto: tuple[str, ...] = ()  # the paths of what is chosen from the history: memory, time or both
     output_rules: tuple[OutputRule, ...] = ()
     nests: bool = False  # whether its tasks are an instance
     slurm: SlurmRequest | None = None  # with one, its jobs get numbers and Slurm's variables
@@ -110,7 +120,7 @@ class Template:
         shape = self.shape
         one_size = len(shape.slots) == 1 and shape.least.nodes <= 1 and shape == shape.smallest
         apart = self.nests or shape.grouping.tiers or self.slurm or not shape.least.cores
-        self.passes_on = self.is_plain and one_size and not apart
+        self.passes_on = self.is_plain and one_size and not (apart or self.auto)
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -139,6 +149,7 @@ def _variant_of(base: Template, changes: _Changes) -> Template:
     variant = replace(
         base,
         submitted=base,
+        duration=values.get(CHOSEN_DURATION, base.duration),
         shape=first.shape,
         tasks=first.tasks,
         others=tuple(other.shape for other in others),
@@ -180,10 +191,12 @@ def read_template(document: Tree) -> Template:
     (shape, tasks), *others = _read_requests(document)
     dependencies, options = system.get("dependencies"), get_path(system, "shell.options", {})
     timeout = options.get("exit-timeout", "none")
+    auto = read_auto(system["auto"]) if "auto" in system else ()
     template = Template(
         shape=shape,
         tasks=tasks,
-        duration=float(system.get("duration", 0)),
+        duration=0.0 if DURATION_PATH in auto else float(system.get("duration", 0)),
+        auto=auto,
         name=get_path(system, "job.name"),
         cwd=system.get("cwd"),
         queue=system.get("queue"),
@@ -209,7 +222,21 @@ def read_template(document: Tree) -> Template:
         sizing=_sizing_of(document, system, options),
     )
     _check_consistent(template)
+    if auto or template.retry is not _NO_RETRY:
+        _check_sizing(template)
     return template
+
+
+def _check_sizing(template: Template) -> None:
+    retry, auto = template.retry, template.auto
+    if retry.mem_factor and MEM_PATH not in auto and not (retry.times and template.shape.memory):
+        raise RefusedError("--retry-mem needs --mem and --retries, or --mem=auto")
+    if retry.time_factor and DURATION_PATH not in auto and not retry.times:
+        raise RefusedError("--retry-time needs --retries, or -t auto")
+    if DURATION_PATH in auto and template.timing.finish_by:
+        raise RefusedError("--finish-by needs a time limit that is known beforehand, not -t auto")
+    if MEM_PATH in auto:  # refuses a shape that takes no memory
+        _requests_with(template.sizing, ((MEM_PATH, 1),))
 
 
 def _read_rule_set(table: Tree) -> RuleSetMember:

@@ -206,6 +206,17 @@ class SetUrgencies(Request["replies.Count"]):
     name: str | None = None
 
 
+class UpdateJobs(Request["replies.Count"]):
+    """These jobs, or else all the pending ones that match. A duration may be text such as `+1h`."""
+
+    updates: Tree
+    ids: Sequence[Number] | None = None
+    userid: int | None = None
+    dag: str | None = None
+    name: str | None = None
+    dry_run: bool = False
+
+
 class Watch(Request["replies.Watch"]):
     """Adds jobs to those that this connection waits for, and collects news of them."""
 

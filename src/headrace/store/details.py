@@ -19,7 +19,7 @@ from headrace.model.job.events import JobspecUpdate
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING
 from headrace.model.jobspec.streams import descriptor_named
-from headrace.model.resources.amount import GPUS, MEMORY
+from headrace.model.resources.amount import GPUS
 from headrace.model.resources.shape import Shape
 from headrace.store.checksums import DamageError
 from headrace.store.database import json_list
@@ -95,7 +95,7 @@ class DetailReader:
         own = get_path(parts.template["tasks"][0], "attributes.environment", {})
         varies = template.others or shape.depends_on_hardware or shape != shape.smallest
         self._shared[key] = shared = _Shared(
-            None if varies else _asked_by(shape),
+            None if varies or template.auto else _asked_by(shape),
             path if descriptor_named(path) is None else None,
             wants_ascii((parts.environment or {}) | own),
             "interpreter" in options,
@@ -154,7 +154,7 @@ def _has_changed(info: JobInfo) -> bool:
 
 
 def _asked_by(shape: Shape) -> _Request:
-    mem = max((MEMORY.count(slot.amount) // slot.splits for slot in shape.slots), default=0)
+    mem = shape.memory
     if shape.share and shape.share.memory:  # its part depends on the GPU
         return _Request(mem or None, None)
     return _Request(mem or None, GPUS.exactly(shape.least.amount))

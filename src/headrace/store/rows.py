@@ -176,7 +176,7 @@ def row_of(job: Job) -> Row:
     ntasks, ncores, nnodes, ranks, nodelist, expiration = _size(job)
     return (  # in the order of JobInfo's fields
         job.id, job.userid, job.urgency, job.priority, job.state, result,
-        name, template.cwd, queue, project, bank, job.duration,
+        name, template.cwd, queue, project, bank, job.recorded_duration,
         ntasks, ncores, nnodes, ranks, nodelist, expiration,
         job.t_submit, job.t_depend, job.t_priority, job.t_sched,
         job.t_run, job.t_cleanup, job.t_inactive, waitstatus, job.exception,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.client.jobspec import values
-from headrace.client.jobspec.options import OPTIONS
+from headrace.client.jobspec.options import AUTO, OPTIONS
 from headrace.errors import FormatError
 from headrace.formats.tree import Tree
 from headrace.model.jobspec.sizing import PER_RESOURCE, PER_TASK, Size, size_job
@@ -25,8 +25,8 @@ _DISPLACES = (
 )
 
 
-def entries_for(alternatives: object, first: Mapping[str, Any]) -> list[Tree]:
-    """`first` has the job's own options."""
+def entries_for(alternatives: object, first: Mapping[str, Any], auto: list[str]) -> list[Tree]:
+    """`first` has the job's own options, apart from those in `auto`."""
     if not (
         isinstance(alternatives, Sequence) and all(isinstance(a, Mapping) for a in alternatives)
     ):
@@ -34,6 +34,10 @@ def entries_for(alternatives: object, first: Mapping[str, Any]) -> list[Tree]:
     entries = []
     for number, options in enumerate(alternatives, 1):
         try:
+            if any(options.get(key) == "auto" for key in AUTO):
+                raise FormatError("auto goes with the job's own request, and then holds for all")
+            if "mem" in auto and options.get("mem") is not None:
+                raise FormatError("--mem=auto holds for every request, so leave out its --mem")
             entries.append(_entry({k: v for k, v in options.items() if v is not None}, first))
         except FormatError as error:
             raise FormatError(f"alternative {number}: {error}") from None

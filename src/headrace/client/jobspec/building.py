@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.client.jobspec.options import OPTIONS, JobOptions, Option
+from headrace.client.jobspec.options import AUTO, OPTIONS, JobOptions, Option
 from headrace.client.jobspec.values import Draft
 from headrace.errors import FormatError
 from headrace.formats.tree import Tree, get_path, set_path
@@ -14,8 +14,10 @@ def build_template(options: JobOptions) -> Tree:
     if unknown := options.keys() - OPTIONS.keys():
         raise TypeError(f"{min(unknown)!r} is not a job option; known: {', '.join(OPTIONS)}")
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    auto = [name for key, name in AUTO.items() if given.get(key) == "auto"]
+    given = {key: value for key, value in given.items() if AUTO.get(key) not in auto}
     sizing = size_job(Size(**{key: given[key] for key in Size._fields if key in given}))
-    system: Tree = {"duration": 0}
+    system: Tree = {"duration": 0, "auto": auto} if auto else {"duration": 0}
     draft = Draft({"system": system}, sizing)
     for keyword, option in OPTIONS.items():
         if option.apply and (option.always or keyword in given):
@@ -25,7 +27,7 @@ def build_template(options: JobOptions) -> Tree:
     if given.get("alternatives"):
         from headrace.client.jobspec.alternatives import entries_for  # few jobs have any
 
-        system["alternatives"] = entries_for(given["alternatives"], given)
+        system["alternatives"] = entries_for(given["alternatives"], given, auto)
     return {
         "resources": sizing.resources,
         "tasks": [{"slot": sizing.slot, "count": sizing.task_count}],

@@ -54,6 +54,7 @@ class Option:
         self.slot_flag, self.places_tasks, self.python = slot_flag, places_tasks, python
 
 
+AUTO = {"mem": "mem", "time_limit": "duration"}  # the options that take `auto`, as it names them
 _RETRIES = "retries", "--retry-on and --retry-delay need --retries"
 _MALLEABLE = "malleable", "{flag} goes with --malleable"
 
@@ -87,7 +88,8 @@ class JobOptions(TypedDict, total=False):
         "--resources-shape --shape SHAPE", "the whole size as an RFC 46 shape, such as "
         "node=2/slot=4/[core=2;gpu], instead of the options above")]
     mem: Annotated[str | int | None, Option(
-        "--mem SIZE", "memory for each slot, such as 512M or 4G", python="a number is bytes")]
+        "--mem SIZE", "memory for each slot, such as 512M or 4G, or auto to size it from your "
+        "ended jobs of its name", python="a number is bytes")]
     gpu_mem: Annotated[str | int | None, Option(
         "--gpu-mem SIZE", "for each slot, a share of a GPU with this much of its memory",
         python="a number is bytes")]
@@ -97,8 +99,8 @@ class JobOptions(TypedDict, total=False):
 
     time_limit: Annotated[float | str | None, Option(
         "-t --time-limit LIMIT", "minutes, or a duration such as 90s, 1.5h, H:MM:SS, D-HH:MM:SS or "
-        "inf; at the limit, tasks get SIGALRM and then SIGKILL", "duration", values.time_limit,
-        python="a number is seconds", heading="time limit, labels and place")]
+        "inf, or auto as for --mem; at the limit, tasks get SIGALRM and then SIGKILL", "duration",
+        values.time_limit, python="a number is seconds", heading="time limit, labels and place")]
     name: Annotated[str | None, Option(
         "--job-name NAME", "the name in listings (default: the program's)", "job.name",
         read="name")]
@@ -180,6 +182,12 @@ class JobOptions(TypedDict, total=False):
     retry_delay: Annotated[float | str | None, Option(
         "--retry-delay DURATION", "wait this long before each retry", "retry.delay", values.delay,
         needs=_RETRIES)]
+    retry_mem: Annotated[float | None, Option(
+        "--retry-mem FACTOR", "after running out of memory, retry with this many times as much",
+        "retry.mem", values.above_one, read="json")]
+    retry_time: Annotated[float | None, Option(
+        "--retry-time FACTOR", "after a timeout, retry with a limit this many times as long",
+        "retry.time", values.above_one, read="json")]
     on_output: Annotated[Names, Option(
         "--on-output TEXT=ACTION...", "act on a line of output that has TEXT or /REGEX/; ACTION is "
         "emit:SYMBOL, retry or fail", "on-output", values.texts)]

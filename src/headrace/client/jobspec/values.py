@@ -65,6 +65,12 @@ def above_zero(value: object, option: "Option") -> float:
     return value
 
 
+def above_one(value: object, option: "Option") -> float:
+    if not (isinstance(value, int | float) and value > 1):
+        raise FormatError(f"{option.flag} must be a number above 1, such as 2, not {value!r}")
+    return value
+
+
 def texts(value: Any, option: "Option") -> list[str]:
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(item, str) for item in items):

@@ -8,6 +8,8 @@
 `repeat_orders` derives every outstanding order from the job's state, so no order is ever stored.
 """
 
+from copy import copy
+
 from headrace.config.settings import NodeConfig
 from headrace.core.elastic.sizes import shard_plan
 from headrace.core.execution.dispatch import Dispatch, about
@@ -76,6 +78,8 @@ class Execution:
     ) -> None:
         """Begins the job's next attempt in its eventlog, and gives no order."""
         ledger, template, first = self._ledger, job.template, job.attempt is None
+        if job.proposal:
+            ledger.post(job, copy(job.proposal), at)
         annotations = annotations_of(resources.nodes)
         kind = events.Alloc if first else events.Realloc
         alloc = kind(job.next_attempt, annotations, resources, began, minimum, shape)

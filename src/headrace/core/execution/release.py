@@ -16,6 +16,7 @@ from headrace.core.execution.dispatch import Dispatch, about
 from headrace.core.execution.retries import (
     LOST_STATUS,
     deserves_retry,
+    enlargement_of,
     failure_of,
     repeats_for_free,
     restarts_in_place,
@@ -223,6 +224,8 @@ class Release:
             requeue.free = True
         elif delay := job.template.retry.delay:
             requeue.not_before = round(self._ledger.now + delay, 6)
+        if enlargement := enlargement_of(job):
+            self._ledger.post(job, enlargement, at)
         self._ledger.post(job, requeue, at)
 
     def _finish(self, job: Job, status: int, at: float | None) -> None:

@@ -3,9 +3,12 @@
 from signal import SIGKILL
 
 from headrace.core.job import Job
+from headrace.formats.tree import Tree
+from headrace.model.job import events
 from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.outcome import ALLOCATION_END, JobException
 from headrace.model.job.shard import EPILOG
+from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH
 from headrace.model.orders import DECLINED, PREEMPT, RESIZE
 
 # The status if no node reported one. A lost node's next agent kills the tasks that it finds.
@@ -62,7 +65,24 @@ def repeats_for_free(job: Job) -> bool:
     failure = failure_of(job)
     if failure and failure.type == ALLOCATION_END:
         return job.template.requeues and len(job.current.cut_off_in) < MOST_ALLOCATIONS
-    return failure is not None and failure.type in FREE_REPEATS
+    larger = job.current.outcome.larger
+    return failure is not None and (failure.type in FREE_REPEATS or is_chosen(job, larger))
+
+
+def is_chosen(job: Job, larger: Tree | None) -> bool:
+    """Whether the job ran out of an amount that was chosen for it, and so is not to blame."""
+    return larger is not None and all(path in job.auto for path in larger)
+
+
+def enlargement_of(job: Job) -> events.Sized | events.JobspecUpdate | None:
+    """What makes the next attempt ask for more, if this one ran out."""
+    if not (larger := job.current.outcome.larger):
+        return None
+    if not (job.sized and is_chosen(job, larger)):
+        return events.JobspecUpdate(larger)
+    before = job.sized
+    mem, seconds = larger.get(MEM_PATH, before.mem), larger.get(DURATION_PATH, before.duration)
+    return events.Sized(mem, seconds, before.runs, sorted({*(before.raised or ()), *larger}))
 
 
 def deserves_retry(job: Job) -> bool:
@@ -74,5 +94,7 @@ def deserves_retry(job: Job) -> bool:
     if job.memo and job.memo.get(PIPED_INPUT):
         return False
     lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
-    always = failure is not None and failure.type in _ALWAYS_RETRIED
+    always = failure is not None and (
+        failure.type in _ALWAYS_RETRIED or bool(attempt.outcome.larger)
+    )
     return lost or always or retry.covers(status_of(job) >> 8 or 1)

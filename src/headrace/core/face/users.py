@@ -10,4 +10,5 @@ class UsersFace:
         self.describe_shares = users.describe_shares
         self.check_submit = users.check_submit
         self.check_reruns = users.check_reruns
+        self.check_move = users.check_move
         self.check_update = users.check_update

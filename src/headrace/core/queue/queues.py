@@ -18,6 +18,7 @@ from headrace.errors import RefusedError
 from headrace.formats import duration
 from headrace.formats.text import plural
 from headrace.formats.tree import Tree
+from headrace.model.job.suggestions import LEAST_SECONDS
 from headrace.model.jobspec.updates import DURATION_PATH, QUEUE_PATH
 from headrace.model.resources.amount import CORES, GPUS, greater, lesser
 from headrace.model.resources.requirement import both
@@ -75,7 +76,7 @@ class Queues:
         """The updates that a new job gets from its queue."""
         rules = self.find(template.queue)
         updates: Tree = {QUEUE_PATH: rules.name} if rules.name and not template.queue else {}
-        if rules.default_duration and not template.duration:
+        if rules.default_duration and not (template.duration or DURATION_PATH in template.auto):
             updates[DURATION_PATH] = rules.default_duration
         return updates
 
@@ -178,6 +179,11 @@ class Queues:
         cores = CORES.count(amount)
         nodes = nodes or -(-cores // max(map(CORES.count, sizes), default=cores))
         return {"nnodes": nodes, "ncores": cores, "ngpus": GPUS.exactly(amount)}
+
+
+def least_limit(rules: QueueRules) -> float:
+    """The time limit by which a job with `-t auto` is admitted."""
+    return min(LEAST_SECONDS, rules.max_duration or math.inf)
 
 
 def called(queue: str) -> str:

@@ -45,8 +45,9 @@ class Reasons:
         if job.attempt and (delay := job.attempt.outcome.not_before - self._now) > 0:
             text = f"waits out its retry delay for another {duration.encode(delay)}"
             return Reason("retry-delay", text, job.attempt.outcome.not_before)
-        if not job.priority and job.urgency and (throttle := job.binding("throttle")):
-            return Reason("throttle", f"waits for another turn under --throttle={throttle[1]}")
+        if not job.priority and job.urgency and job.binding("throttle"):
+            limit = core.workflows.throttles.limit_of(job)
+            return Reason("throttle", f"waits for another turn under --throttle={limit}")
         if not job.priority:
             cure = f"headrace job urgency {JobID(job.id)} default"
             return Reason("held", f"is held; `{cure}` releases it")

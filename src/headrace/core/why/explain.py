@@ -13,6 +13,7 @@ from headrace.core.why.predicted import describe_prediction
 from headrace.core.why.reserved import Reserved
 from headrace.core.why.resizes import describe_resizes
 from headrace.core.why.runtimes import Estimate, Unknown
+from headrace.core.why.sized import describe_size
 from headrace.core.why.supply import awaited_providers
 from headrace.core.why.suspended import describe_suspension, prospect_of_turn
 from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
@@ -53,6 +54,7 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
         text += describe_past_wait(inquiry, job, facts)
     if job.state in (SCHED, RUN) and job.priority:
         text += describe_prediction(inquiry, job, facts)
+    text += describe_size(job)
     if job.memo and OUTPUT_LOST in job.memo:
         text += f"; {job.memo[OUTPUT_LOST]}"
     facts["why"] = f"{named(job)} {text}"
@@ -125,7 +127,8 @@ def _running(inquiry: Inquiry, job: Job) -> str:
     text = f"has been running on {hosts} for {duration.encode(max(0, now - job.t_run))}"
     text += _as_alternative(job)
     if attempt.free_repeats:
-        text += f" in attempt {attempt.number} ({attempt.free_repeats} for a resize or a requeue)"
+        cause = "at no retry's cost" if job.template.auto else "for a resize or a requeue"
+        text += f" in attempt {attempt.number} ({attempt.free_repeats} {cause})"
     elif attempt.number > 1:
         text += f" in attempt {attempt.number} of {job.template.retry.times + 1}"
     if attempt.limit.paused:

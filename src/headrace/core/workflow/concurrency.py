@@ -19,6 +19,7 @@ from headrace.model.job.states import SCHED
 from headrace.model.jobspec.updates import NAME_PATH
 
 SINGLETON = "singleton"
+THROTTLES = "throttles"  # the name of `Throttles.updated` among the metadata
 
 
 class _SameName:
@@ -129,18 +130,42 @@ class _Throttle:
 
 
 class Throttles:
-    def __init__(self, without_turn: set[int]) -> None:
+    def __init__(self, ledger: Ledger, without_turn: set[int]) -> None:
+        self._ledger = ledger
+        self.updated: dict[str, int] = {}  # the limits that are no longer those of the submit
         self._groups: dict[str, _Throttle] = {}
         self._without_turn = without_turn  # jobs that have given theirs up
 
     def join(self, job: Job) -> None:
         if binding := job.binding("throttle"):
-            throttle = self._groups.setdefault(binding[0], _Throttle(binding[1]))
+            throttle = self._groups.setdefault(binding[0], _Throttle(self.limit_of(job)))
             throttle.members += 1
             if job.state is SCHED and not job.priority:
                 self._without_turn.add(job.id)
             elif throttle_description(job) not in job.dependencies:
                 throttle.admitted[job.id] = job
+
+    def limit_of(self, job: Job) -> int:
+        name, submitted = job.binding("throttle")
+        return int(self.updated.get(name, submitted))
+
+    def set_limit(self, job: Job, limit: int) -> list[Job]:
+        """Returns the waiting jobs that have a turn beyond it, and so must give that up."""
+        throttle = self._groups[name := job.binding("throttle")[0]]
+        if limit == throttle.limit:
+            return []
+        throttle.limit = self.updated[name] = limit
+        self._ledger.step.metadata[THROTTLES] = self.updated
+        self._fill(throttle)
+        waiting = [other for other in throttle.admitted.values() if not other.running]
+        waiting.sort(key=lambda other: -other.id)
+        return waiting[: max(len(throttle.admitted) - limit, 0)]
+
+    def give_up_turn(self, again: Wait) -> None:
+        job = again.job
+        del self._groups[job.binding("throttle")[0]].admitted[job.id]
+        self._without_turn.add(job.id)
+        self.watch(again)
 
     def watch(self, wait: Wait) -> None:
         throttle = self._groups[wait.job.binding("throttle")[0]]
@@ -156,16 +181,15 @@ class Throttles:
         job = again.job
         throttle = self._groups[job.binding("throttle")[0]]
         if not job.urgency and job.id in throttle.admitted:
-            del throttle.admitted[job.id]
-            self._without_turn.add(job.id)
-            self.watch(again)
+            self.give_up_turn(again)
         elif wait := throttle.held.pop(job.id, None) or throttle.waiting.pop(job.id, None):
             self.watch(wait)
 
     def next_waiting(self, name: str) -> Job | None:
         """None too if the next has had a turn before, since only the scheduler starts that one."""
         throttle = self._groups.get(name)
-        while throttle and throttle.order:
+        # After the limit has been lowered, a turn beyond it passes to nobody.
+        while throttle and throttle.order and len(throttle.admitted) <= throttle.limit:
             if wait := throttle.waiting.get(throttle.order[0]):
                 return None if wait.job.id in self._without_turn else wait.job
             heapq.heappop(throttle.order)
@@ -216,6 +240,8 @@ class Throttles:
             self._fill(throttle)
             if not throttle.members:
                 del self._groups[binding[0]]
+                if self.updated.pop(binding[0], None):
+                    self._ledger.step.metadata[THROTTLES] = self.updated or None
 
     def _fill(self, throttle: _Throttle) -> None:
         while throttle.waiting and len(throttle.admitted) < throttle.limit:

@@ -65,7 +65,7 @@ class Workflows:
         self.dags = Dags(ledger, records)
         self.plugins = Plugins(ledger, schemes, wake)
         self.singletons = Singletons(ledger)
-        self.throttles = Throttles(lifecycle.without_turn)
+        self.throttles = Throttles(ledger, lifecycle.without_turn)
         self.failure_limits = FailureLimits(lifecycle, records, self.dags)
         self._verdicts: deque[Verdict] = deque()
         self._waits: dict[int, dict[str, Wait]] = {}  # by job, with concurrency limits last
@@ -166,6 +166,14 @@ class Workflows:
     def urgency_changed(self, job: Job) -> None:
         if job.binding("throttle"):
             self.throttles.urgency_changed(self._wait_for_turn(job))
+
+    def set_throttle(self, job: Job, limit: int) -> None:
+        """For all the jobs that share this one's throttle. Those that run go on."""
+        for other in self.throttles.set_limit(job, limit):
+            self.throttles.give_up_turn(self._wait_for_turn(other))
+            if other.state is SCHED:
+                self._ledger.post(other, events.Priority(0))
+                self._lifecycle.advance(other)
 
     def _wait_for_turn(self, job: Job) -> Wait:
         return Wait(self._verdicts, job, throttle_description(job), self.throttles, None)

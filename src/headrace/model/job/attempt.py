@@ -13,6 +13,7 @@ from copy import copy
 from dataclasses import dataclass
 
 from headrace.formats import idset
+from headrace.formats.tree import Tree
 from headrace.model.job import events, exec_events
 from headrace.model.job.outcome import JobException
 from headrace.model.job.shard import (
@@ -41,6 +42,7 @@ from headrace.model.resources.rset import (
 @dataclass(init=False)
 class Outcome:
     failure: JobException | None = None  # why it was cut short, if it may be repeated
+    larger: Tree | None = None  # as in the `abort` event
     interrupted: bool = False  # a task was still there to be told to end
     fault: int = 0  # the status of the task that brought the others down
     first_exit: float | None = None
@@ -240,6 +242,7 @@ class Attempt:
 
     def on_abort(self, event: events.Abort) -> None:
         self.outcome.failure = JobException(str(event.type), 0, str(event.note))
+        self.outcome.larger = event.larger
         if event.allocation is not None and event.allocation not in self.cut_off_in:
             self.cut_off_in += (event.allocation,)
 

@@ -70,6 +70,15 @@ class _Values(MainEvent):
 class JobspecUpdate(_Values, name="jobspec-update"): ...
 
 
+class Sized(MainEvent, name="size"):
+    """What `--mem=auto` and `-t auto` have chosen for the next attempt."""
+
+    mem: int | None = None  # bytes for each slot
+    duration: float | None = None
+    runs: int = 0  # how many ended jobs the first choice rested on; with 0 it was a generous one
+    raised: list[str] | None = None  # the paths of those that it has run out of since
+
+
 class Memo(_Values, name="memo"): ...
 
 
@@ -159,6 +168,7 @@ class Abort(MainEvent, name="abort"):
     type: str
     note: str
     allocation: str | None = None  # the one whose end it was
+    larger: Tree | None = None  # if it ran out of memory or time: the update for the next attempt
 
 
 class Requeue(MainEvent, name="requeue"):

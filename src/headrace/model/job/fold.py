@@ -49,6 +49,7 @@ class JobFold:
         "memo",
         "priority",
         "promised",
+        "sized",
         "state",
         "t_cleanup",
         "t_depend",
@@ -82,6 +83,7 @@ class JobFold:
         self.exception: JobException | None = None  # the first of the most severe
         self.memo: Tree | None = None
         self.updates: Tree | None = None  # jobspec paths to their new values
+        self.sized: events.Sized | None = None  # the latest; `updates` go on top of it
         self.attempt: Attempt | None = None
 
     def apply(self, entry: Event) -> None:
@@ -199,6 +201,10 @@ class JobFold:
         self.request_changed()
         self._reprioritize(event)
 
+    def _size(self, event: events.Sized) -> None:
+        self.sized = event
+        self.request_changed()
+
     def _alloc(self, event: events.Alloc) -> None:
         self.attempt = Attempt(event, self.attempt)
         if self.state is not CLEANUP:
@@ -261,6 +267,7 @@ _OF_JOB: dict[type[events.MainEvent], Callable[[JobFold, Any], None]] = {
     events.Urgency: JobFold._urgency,
     events.FluxRestart: JobFold._reprioritize,
     events.JobspecUpdate: JobFold._jobspec_update,
+    events.Sized: JobFold._size,
     events.Alloc: JobFold._alloc,
     events.Realloc: JobFold._alloc,
     events.Requeue: JobFold._requeue,

@@ -43,6 +43,7 @@ _SYSTEM_FIELDS: dict[str, type] = {
     "files": dict,
     "dag": str,
     "retry": dict,
+    "auto": list,
     "on-output": list,
     "elastic": dict,
     "timing": dict,

@@ -24,6 +24,8 @@ GPUS_PATH = "resources.gpus-per-task"
 SLOT_PATHS = (MEM_PATH, CORES_PATH, GPUS_PATH)
 THROTTLE_PATH = "throttle"  # of all the jobs that share it, and so in no jobspec
 
+MAX_RETRIES = 10_000
+
 _PATH_OF_KEY = {
     "name": NAME_PATH,
     "retries": RETRIES_PATH,
@@ -57,15 +59,22 @@ def with_updates(jobspec: Tree, updates: Tree) -> Tree:
     return updated
 
 
-def resolve_updates(changes: Mapping[str, Any], current_duration: Callable[[], float]) -> Tree:
-    """Takes keys such as `mem` or `cores-per-task`, with values as they are typed."""
+def resolve_updates(
+    changes: Mapping[str, Any], current_duration: Callable[[], float] | None
+) -> Tree:
+    """Takes keys such as `mem` or `cores-per-task`, with values as they are typed.
+
+    Without `current_duration`, a duration such as `+1h` is only checked, and stays text.
+    """
     updates = {_path(key): value for key, value in changes.items()}
     for path in updates.keys() & {*SLOT_PATHS, RETRIES_PATH, THROTTLE_PATH}:
         if isinstance(text := updates[path], str):
             updates[path] = _size(text) if path == MEM_PATH else _number(text)
         check_amount(path, updates[path])
     if isinstance(text := updates.get(DURATION_PATH), str):
-        updates[DURATION_PATH] = _seconds(text, current_duration)
+        seconds = _seconds(text, current_duration or (lambda: math.inf))
+        if current_duration or not text.startswith(("+", "-")):
+            updates[DURATION_PATH] = seconds
     if updates.get(DURATION_PATH) == math.inf:
         updates[DURATION_PATH] = 0.0
     return updates
@@ -73,8 +82,6 @@ def resolve_updates(changes: Mapping[str, Any], current_duration: Callable[[], f
 
 def check_amount(path: str, value: Any) -> None:
     """For an update of a slot, the retries or the throttle."""
-    from headrace.model.jobspec.reactions import MAX_RETRIES
-
     least, most = {
         MEM_PATH: (1, 2**62 - 1),
         GPUS_PATH: (0, MAX_COUNT),
@@ -120,6 +127,8 @@ def _path(key: str) -> str:
 
 
 def _seconds(text: str, current_duration: Callable[[], float]) -> float:
+    if text == "auto":
+        raise FormatError("duration=auto can be given only at submit; give a limit, such as 2h")
     sign = {"+": 1, "-": -1}.get(text[:1], 0)
     amount = text[1:] if sign else text
     seconds = duration.parse_time_limit(amount) if ":" in amount else duration.parse(amount)

@@ -112,6 +112,11 @@ class Shape:
         nodes = sum(part.nodes.minimum for part in self.parts if part.nodes)
         return Totals(amount, CORES.count(amount), nodes)
 
+    @property
+    def memory(self) -> int:
+        """What --mem gives: the bytes of each slot, or of the largest."""
+        return max((MEMORY.count(slot.amount) // slot.splits for slot in self.slots), default=0)
+
     @cached_property
     def exclusive(self) -> bool:
         return any(part.exclusive for part in self.parts)

@@ -4,3 +4,4 @@
 from headrace.server.handlers import control, dags, elastic, follow, history, instance, listing
 from headrace.server.handlers import nests, providers, resources, scheduling, stdin, submit
 from headrace.server.handlers import details, failures, numbers, output_files, parent, workflow
+from headrace.server.handlers import updates

@@ -10,10 +10,8 @@ from headrace.formats.tree import merged
 from headrace.model.job.states import ACTIVE, PENDING, parse_statuses
 from headrace.model.job.urgency import parse_urgency
 from headrace.model.jobspec.check import check_label
-from headrace.model.jobspec.updates import QUEUE_PATH
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
-from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import ANY_EVENT, NEXT_STEP, Call, Waiting
 from headrace.server.rpc.context import Context, writes
 from headrace.store.listing import rows_by_id
@@ -119,19 +117,6 @@ def suspend(context: Context, call: Call, request: requests.Suspend) -> replies.
 @writes(requests.Resume)
 def resume(context: Context, call: Call, request: requests.Resume) -> replies.Done:
     context.engine.core.controls.resume(context.engine.active_job(request.id))
-    return {}
-
-
-@writes(requests.Update)
-def update(context: Context, call: Call, request: requests.Update) -> replies.Done:
-    job = context.engine.active_job(request.id)
-    for path, value in request.updates.items():
-        check_label(value, path)
-    if isinstance(queue := request.updates.get(QUEUE_PATH), str):
-        check_access(context.engine.core.queues.find(queue), job.userid)
-    context.engine.core.users.check_update(job, request.updates)
-    call.client.quotas.rates.spend(job.id, "updates", len(fastjson.dumps(request.updates)))
-    context.engine.core.controls.update(job, request.updates)
     return {}
 
 

@@ -128,7 +128,7 @@ def document(context: Context, call: Call, request: requests.Document) -> replie
     job = engine.any_job(request.id)
     if request.key == "jobspec":
         jobspec = as_written(join_jobspec(engine.store.jobspecs.parts(request.id)))
-        return {"document": with_updates(jobspec, {} if request.base else job.updates or {})}
+        return {"document": with_updates(jobspec, {} if request.base else job.jobspec_updates)}
     if job.attempt is None:
         raise RefusedError("the job has not been given resources, so it has no R")
     if request.base:

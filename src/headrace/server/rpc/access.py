@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from headrace.config.queue_rules import QueueRules
+from headrace.core.job import Job
 from headrace.errors import RefusedError
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree, get_path, set_path
@@ -56,6 +57,8 @@ def authorize_guest(engine: Engine, userid: int, request: requests.Request[Any])
             raise _for_the_owner("overlap other jobs")
         if "waitable" in request.flags:
             raise _for_the_owner("submit waitable jobs")
+    elif isinstance(request, requests.UpdateJobs) and request.ids is not None:
+        require_own(engine, userid, request.ids)
     elif isinstance(request, requests.SetUrgencies) and request.userid == userid:
         _check_urgency(request.urgency, DEFAULT)
     elif not (isinstance(request, _OPEN) or _concerns_only(userid, request)):
@@ -102,8 +105,14 @@ def check_access(rules: QueueRules, userid: int) -> None:
         raise RefusedError(f"{queue} is not open to {username(userid)}")
 
 
+def check_may_update(job: Job) -> None:
+    """For a guest's own job."""
+    if job.running:
+        raise _for_the_owner("update a running job")  # reservations depend on its time limit
+
+
 def _concerns_only(userid: int, request: requests.Request[Any]) -> bool:
-    if isinstance(request, requests.CancelAll):
+    if isinstance(request, requests.CancelAll | requests.UpdateJobs):
         return request.userid == userid
     return (
         isinstance(request, requests.ClearSymbol | requests.SendMessage) and not request.is_global
@@ -114,8 +123,8 @@ def _check_change(engine: Engine, request: requests.AboutJob[Any]) -> None:
     job = engine.core.jobs.get(request.id)
     if job and isinstance(request, requests.SetUrgency):
         _check_urgency(request.urgency, max(DEFAULT, job.urgency))
-    if job and job.running and isinstance(request, requests.Update):
-        raise _for_the_owner("update a running job")  # reservations depend on its time limit
+    if job and isinstance(request, requests.Update):
+        check_may_update(job)
     if isinstance(request, requests.Suspend | requests.Resume):
         # It would keep its memory and GPUs past any limit, and get its cores ahead of the queue.
         raise _for_the_owner("suspend or resume a job")

@@ -11,6 +11,7 @@ from typing import Any
 from headrace.core.face.core import CoreFace
 from headrace.errors import RefusedError, StateError
 from headrace.model.job.urgency import parse_urgency
+from headrace.model.jobspec.updates import THROTTLE_PATH
 from headrace.protocol import requests
 from headrace.server.engine import Engine
 from headrace.server.instance.phases import Phase
@@ -32,7 +33,7 @@ _RECALL_ITS_FOLLOWERS = (requests.Update, requests.Grow, requests.Shrink, reques
 # These may change any job, what it waits for, or where it can run.
 _RECALL_ALL = (
     *(requests.CancelAll, requests.CancelDag, requests.Rerun, requests.SetUrgencies),
-    *(requests.DrainNodes, requests.SetQueues, requests.LoadPolicy),
+    *(requests.DrainNodes, requests.SetQueues, requests.LoadPolicy, requests.UpdateJobs),
 )
 # These are the ways out of a full disk, so they may spend the reserve.
 _FREE_SPACE = (
@@ -57,6 +58,8 @@ def prepare(
 def _jobs_to_recall(core: CoreFace, request: requests.Request[Any]) -> Collection[int]:
     if isinstance(request, _RECALL_THEIR_JOB):
         return core.bound_up_with([request.id])
+    if isinstance(request, requests.Update) and THROTTLE_PATH in request.updates:
+        return core.prefetched
     if isinstance(request, _RECALL_ITS_FOLLOWERS):
         return core.bound_up_with([request.id], all_followers=True)
     if isinstance(request, requests.CancelJobs):

@@ -1,0 +1,1 @@
+"""Changes to what a job asks for: by its user, from its history, or after it has run out."""
