@@ -184,7 +184,9 @@ _REQUESTS: dict[str, Tree] = {
     "SetUrgencies": {"urgency": 0, "userid": None, "dag": "study", "name": "x"},
     "DescribeShares": {},
     "CancelJobs": {"ids": [1], "note": "one"},
-    "Rerun": {"ids": None, "dag": "study", "canceled": True, "dry_run": False},
+    "Rerun": {"ids": None, "dag": "study", "canceled": True, "dry_run": False}
+    | {"downstream": True, "updates": {"resources.cores-per-task": 2}},
+    "GetFileStamps": {"ids": [0]},
     "Reap": {"id": 1},
     "FindDag": {"name": "study"},
     "ListDags": {"before": 9, "limit": 1},

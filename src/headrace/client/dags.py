@@ -130,14 +130,22 @@ def close_to_wait(dag: Dag) -> None:
 
 
 def graph_of(dag: Dag) -> Graph:
-    def members() -> Iterator[Member]:
-        ids = dag._pool.call(requests.DagMembers(dag=dag._id))["ids"]
-        for start in range(0, len(ids), _PAGE_JOBS):
-            reply = dag._pool.call(requests.Declared(ids=ids[start : start + _PAGE_JOBS]))
-            for row, index in reply["jobs"]:
-                yield Member(info_from_row(row), reply["dependencies"][index])
+    return lay_out_graph(_members(dag._pool, dag._id))
 
-    return lay_out_graph(members())
+
+def current_members(pool: ConnectionPool, dag_id: int) -> list[Member]:
+    """In the order of submission, with each rerun in the place of its original."""
+    members = list(_members(pool, dag_id))
+    replaced = {member.job.rerun_of for member in members}
+    return [member for member in members if member.job.id not in replaced]
+
+
+def _members(pool: ConnectionPool, dag_id: int) -> Iterator[Member]:
+    ids = pool.call(requests.DagMembers(dag=dag_id))["ids"]
+    for start in range(0, len(ids), _PAGE_JOBS):
+        reply = pool.call(requests.Declared(ids=ids[start : start + _PAGE_JOBS]))
+        for row, index in reply["jobs"]:
+            yield Member(info_from_row(row), reply["dependencies"][index])
 
 
 def list_dags(pool: ConnectionPool, limit: int | None) -> list[DagStatus]:

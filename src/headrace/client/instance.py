@@ -31,6 +31,7 @@ from headrace.client.link.connection import deadline_after
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import JobFilter
 from headrace.client.numbers import PREFIX, id_of, ids_of
+from headrace.client.reruns import Rerun, Resources, Selection
 from headrace.client.shares import ShareInfo, shares_from
 from headrace.client.submission import (
     Submission,
@@ -342,13 +343,53 @@ class Instance:
         """
         return Journal(self._pool, after, follow, timeout)
 
-    def rerun(self, *jobs: JobRef) -> dict[JobID, Job]:
-        """Submits ended jobs anew, with those that they took down. Maps old ids to reruns."""
-        return self._rerun(ids=list(self._ids_of(jobs)), dag=None, canceled=False)
+    def rerun(
+        self, *jobs: JobRef, downstream: bool = False, **resources: Unpack[Resources]
+    ) -> dict[JobID, Job]:
+        """Submits ended jobs anew, with those that they took down. Maps old ids to reruns.
 
-    def rerun_failed(self, *, dag: str | None = None, canceled: bool = False) -> dict[JobID, Job]:
+        `downstream` adds all that depends on them. Only the given jobs get the other `resources`.
+        """
+        return self._rerun(Selection(list(self._ids_of(jobs)), downstream=downstream), resources)
+
+    def rerun_failed(
+        self,
+        *,
+        dag: str | None = None,
+        canceled: bool = False,
+        downstream: bool = False,
+        **resources: Unpack[Resources],
+    ) -> dict[JobID, Job]:
         """The same for all the caller's jobs, or a DAG's, that failed and have not been rerun."""
-        return self._rerun(ids=None, dag=dag, canceled=canceled)
+        selection = Selection(failed=True, canceled=canceled, dag=dag, downstream=downstream)
+        return self._rerun(selection, resources)
+
+    def rerun_stale(
+        self, dag: str, *, failed: bool = False, **resources: Unpack[Resources]
+    ) -> dict[JobID, Job]:
+        """The same for a DAG's jobs whose input files have changed or whose outputs are gone.
+
+        All that depends on them is rerun too, and with `failed` the DAG's failed jobs.
+        """
+        return self._rerun(Selection(failed=failed, stale=True, dag=dag), resources)
+
+    def preview_rerun(
+        self,
+        *jobs: JobRef,
+        failed: bool = False,
+        canceled: bool = False,
+        stale: bool = False,
+        dag: str | None = None,
+        downstream: bool = False,
+    ) -> dict[JobID, str]:
+        """The jobs that one of those three would rerun, in its order, each with the reason."""
+        if stale and dag is None:
+            raise TypeError("`stale` judges the jobs of one DAG; give `dag`")
+        selection = Selection(list(self._ids_of(jobs)), failed, canceled, stale, dag, downstream)
+        rerun = Rerun(self._pool, selection, {})
+        for note in rerun.warnings:
+            warnings.warn(note, stacklevel=2)
+        return {job.id: reason for job, reason in rerun.preview()}
 
     def dag(self, name: str) -> Dag:
         """The caller's latest DAG of that name, or an earlier one as `NAME#N`.
@@ -408,10 +449,11 @@ class Instance:
             is_number = isinstance(job, str) and job.startswith(PREFIX)
             yield from ids_of(self._pool, str(job)) if is_number else [_id_of(job)]
 
-    def _rerun(self, ids: list[JobID] | None, dag: str | None, canceled: bool) -> dict[JobID, Job]:
-        request = requests.Rerun(ids=ids, dag=dag, canceled=canceled, dry_run=False)
-        reruns = self._pool.call_once(request)["reruns"]
-        return {JobID(original): self.job(new) for original, new in reruns}
+    def _rerun(self, selection: Selection, resources: Resources) -> dict[JobID, Job]:
+        rerun = Rerun(self._pool, selection, resources)
+        for note in rerun.warnings:
+            warnings.warn(note, stacklevel=3)
+        return {original: self.job(new) for original, new in rerun.submit().items()}
 
     def _submit(
         self,

@@ -414,8 +414,10 @@ class Core:
                 pattern = [event for _, event in posted[start:]]
         return ids
 
-    def rerun(self, original: Job, most_urgency: int = EXPEDITE) -> int:
-        """Submits an ended job anew, in its place among the dependencies.
+    def rerun(
+        self, original: Job, most_urgency: int = EXPEDITE, updates: Tree | None = None
+    ) -> int:
+        """Submits an ended job anew, in its place among the dependencies, with checked updates.
 
         Call it within `workflows.rerunning()`, in the order in which the jobs were submitted.
         """
@@ -423,7 +425,8 @@ class Core:
         urgency = min(original.urgency or DEFAULT, most_urgency)
         bindings = self.workflows.bind_rerun(original, job_id)
         submit = events.Submit(original.userid, urgency, original.flags, bindings)
-        self._enter(Job(job_id, original.template, original.program), submit, original.updates)
+        updates = (original.updates or {}) | updates if updates else original.updates
+        self._enter(Job(job_id, original.template, original.program), submit, updates)
         return job_id
 
     def _submit_copy(self, original_id: int) -> Job | None:

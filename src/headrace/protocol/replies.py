@@ -42,7 +42,11 @@ Purged = TypedDict("Purged", {"count": int, "inactive": int})
 Urgency = TypedDict("Urgency", {"before": int})
 Resize = TypedDict("Resize", {"request": int})
 Input = TypedDict("Input", {"open": bool})
-Reruns = TypedDict("Reruns", {"reruns": Sequence[tuple[int, Any]]})  # None in a dry run
+# In a dry run each new id is None, and `links` says how the jobs downstream depend on the others.
+Reruns = TypedDict(
+    "Reruns", {"reruns": Sequence[tuple[int, Any]], "links": Sequence[tuple[int, str]]}
+)
+FileStamps = TypedDict("FileStamps", {"stamps": list[dict[str, dict[str, str]]]})
 
 Ids = TypedDict("Ids", {"ids": list[int]})
 Numbers = TypedDict("Numbers", {"numbers": Sequence[tuple[int, int, int | None, int | None]]})

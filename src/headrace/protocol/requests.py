@@ -346,6 +346,15 @@ class Rerun(Request["replies.Reruns"]):
     dag: str | None
     canceled: bool
     dry_run: bool
+    failed_too: bool = False  # beside the ids
+    downstream: bool = False
+    updates: Tree | None = None  # other resources, as in `Update`
+
+
+class GetFileStamps(Request["replies.FileStamps"]):
+    """What each job's last attempt found and left of the files that it declared."""
+
+    ids: Annotated[Sequence[Number], Meta(max_length=PAGE_ROWS)]
 
 
 class FindDag(Request["replies.DagId"]):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from headrace.formats import fastjson
 from headrace.formats.tree import Tree, get_path
 from headrace.model.job.eventlog import Event
+from headrace.model.job.exec_events import FilesSeen
 from headrace.model.job.fates import CANCELED, FAILED, KNOCK_ON
 from headrace.store.database import json_list
-from headrace.store.events import numbered_events
+from headrace.store.events import EVENT_COLUMNS, decode_events, numbered_events
 from headrace.store.jobspecs import template_row
 from headrace.store.rows import STORED_ROW, expand
 
@@ -93,6 +94,18 @@ def declared_dependencies(
             lists.append(found)
         place_of[key] = len(lists) - 1
     return [place_of[keys.get(job_id)] for job_id in ids], lists
+
+
+def file_stamps(connection: sqlite3.Connection, ids: Sequence[int]) -> list[Tree]:
+    """The context of each job's last `files` event, or an empty one."""
+    sql = f"SELECT {EVENT_COLUMNS} FROM exec_events WHERE job IN ({json_list()}) ORDER BY job, seq"
+    found = {
+        row[0]: event.context
+        for row in connection.execute(sql, (str(list(ids)),))
+        for event in decode_events(*row)
+        if event.name == FilesSeen.name
+    }
+    return [found.get(job_id) or {} for job_id in ids]
 
 
 def event_span(connection: sqlite3.Connection, dag: int) -> tuple[int, int]:

@@ -3,14 +3,20 @@
 Each new job replaces its original in dependencies, as a producer of symbols, and in its DAG.
 
 examples:
-  headrace rerun f2oLkTLb
+  headrace rerun f2oLkTLb --mem=8G -t 2h
+  headrace rerun --downstream f2oLkTLb
   headrace rerun --failed --dag study
+  headrace rerun --stale --dag study --dry-run
 """
 
-from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_ids
+import sys
+
+from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_ids, warn
 from headrace.client.instance import connect, pool_of
+from headrace.client.jobspec.options import OPTIONS
+from headrace.client.reruns import Rerun, Resources, Selection
 from headrace.formats.text import plural
-from headrace.protocol import requests
+from headrace.views.ids import with_ids_shown
 
 
 def configure(parser: Parser) -> None:
@@ -19,23 +25,61 @@ def configure(parser: Parser) -> None:
         "--failed", help="rerun all your jobs that failed or timed out and have not been rerun"
     )
     parser.flag("--canceled", help="with --failed, rerun canceled jobs too")
+    text = "rerun the jobs of --dag whose input files have changed or whose output files are gone"
+    parser.flag("--stale", help=f"{text}, and all that depends on them")
     parser.add_argument(
-        "--dag", metavar="NAME", help="with --failed, rerun only the jobs of this DAG"
+        "--dag", metavar="NAME", help="with --failed or --stale, choose among the jobs of this DAG"
     )
-    parser.flag("-n", "--dry-run", help="print the ids of the jobs that would be rerun")
+    parser.flag("--downstream", help="also rerun all that depends on them, even if it succeeded")
+    text = "print the ids of the jobs that would be rerun, and on stderr why"
+    parser.flag("-n", "--dry-run", help=text)
     parser.flag("--json", help="print the ids as a JSON array")
     parser.flag("--quiet", help="print no ids")
+    add = parser.add_argument_group(
+        "other resources, but not for the jobs that follow"
+    ).add_argument
+    for option in map(OPTIONS.__getitem__, Resources.__annotations__):
+        add(*option.flags, metavar=option.metavar, help=option.help)
 
 
 def run(args: Args) -> None:
-    if bool(args.ids) == args.failed or (args.ids and (args.dag or args.canceled)):
-        raise UsageError("give either job ids, or --failed with perhaps --dag and --canceled")
-    ids = read_ids(args.ids) or None
+    selection = _selection(args)
+    resources = Resources(
+        mem=args.mem,
+        time_limit=args.time_limit,
+        cores_per_task=args.cores_per_task,
+        gpus_per_task=args.gpus_per_task,
+    )
     with connect() as instance:
-        reruns = pool_of(instance).call_once(
-            requests.Rerun(ids=ids, dag=args.dag, canceled=args.canceled, dry_run=args.dry_run)
-        )["reruns"]
-    if not args.quiet:
-        print_ids([new or original for original, new in reruns], args.json)
-    if args.dry_run or not reruns:
-        complain(f"would rerun {plural(len(reruns), 'job')}" if reruns else "nothing has failed")
+        rerun = Rerun(pool_of(instance), selection, resources)
+        for note in rerun.warnings:
+            warn(note)
+        if args.dry_run:
+            ids = []
+            for job, reason in rerun.preview():
+                ids.append(job.id)
+                if not args.quiet:
+                    print(with_ids_shown(f"{job.id} ({job.name}): {reason}"), file=sys.stderr)
+        else:
+            ids = list(rerun.submit().values())
+        if not args.quiet:
+            print_ids(ids, args.json)
+        if not ids and args.stale:
+            failed = 0 if args.failed else instance.dag(args.dag).status().failed
+            hint = f"; --failed reruns the {plural(failed, 'job')} that failed" if failed else ""
+            complain(f"nothing is stale{hint}")
+        elif not ids:
+            complain("nothing has failed")
+        elif args.dry_run:
+            complain(f"would rerun {plural(len(ids), 'job')}")
+
+
+def _selection(args: Args) -> Selection:
+    if bool(args.ids) == (args.failed or args.stale) or (args.ids and args.dag is not None):
+        raise UsageError("give either job ids, or --failed or --stale with perhaps --dag")
+    if args.canceled and not args.failed:
+        raise UsageError("--canceled goes with --failed")
+    if args.stale and args.dag is None:
+        raise UsageError("--stale judges the jobs of one DAG; give --dag NAME")
+    ids = read_ids(args.ids)
+    return Selection(ids, args.failed, args.canceled, args.stale, args.dag, args.downstream)

@@ -11,6 +11,8 @@ from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job.fates import FATES
+from headrace.model.jobspec.check import check_duration
+from headrace.model.jobspec.updates import DURATION_PATH, SLOT_PATHS, check_amount
 
 
 class WorkflowsFace:
@@ -40,8 +42,25 @@ class WorkflowsFace:
         """Checks the dependencies of one request's templates, in their order."""
         return Admission(self._core.workflows, userid, is_owner, submitter, existing_files)
 
-    def check_rerun(self, original: Job) -> None:
-        self._core.deadlines.check(original.template, original.duration, is_rerun=True)
+    def check_rerun(self, original: Job, updates: Tree) -> None:
+        seconds = updates.get(DURATION_PATH, original.duration)
+        self._core.deadlines.check(original.template, seconds, is_rerun=True)
+
+    def check_rerun_updates(self, updates: Tree) -> None:
+        """Refuses what no rerun can be given."""
+        for path, value in updates.items():
+            if path == DURATION_PATH:
+                check_duration(value, "the time limit")
+            elif path in SLOT_PATHS:
+                check_amount(path, value)
+            else:
+                raise RefusedError("a rerun can change only memory, time, cores and GPUs")
+
+    def check_resized(self, original: Job, updates: Tree) -> None:
+        """Refuses resources that the job's queue, its user's limits or the nodes do not allow."""
+        queues, shapes = self._core.queues, original.shapes_in(original.template_with(updates))
+        queues.check_all(shapes, queues.of(original), updates.get(DURATION_PATH, original.duration))
+        self._core.users.check_update(original, updates)
 
     def stop_warnings(self, ids: Iterable[int]) -> list[str]:
         """For jobs that have just been submitted, perhaps into a group that has been stopped."""

@@ -32,6 +32,7 @@ _ABOUT_JOBS = (
     requests.CancelJobs,
     requests.Declared,
     requests.Rerun,
+    requests.GetFileStamps,
 )
 _USERID, _CWD, _EXCEPTION, _DEPENDENCIES, _ANNOTATIONS, _ROOT_CAUSE = map(
     ROW_FIELDS.index, ("userid", "cwd", "exception", "dependencies", "annotations", "root_cause")

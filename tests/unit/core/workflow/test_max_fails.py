@@ -8,7 +8,7 @@ import pytest
 from headrace import Jobspec
 from headrace.client import submission
 from headrace.core.workflow import failure_limits
-from headrace.server.handlers import workflow
+from headrace.server.handlers import rerun
 
 from support.steps import fates, held, release
 from support.streams import exit_one
@@ -90,7 +90,7 @@ def test_the_later_batches_of_a_submit_are_canceled_as_they_come(hr):
 def test_a_rerun_takes_the_sweep_up_again_under_the_same_limit(hr):
     jobs = sweep(hr, "sleep 2; test -e ok", "--max-fails=2")
     hr.instance.wait(jobs)
-    with mock.patch.object(workflow, "_SLICE_JOBS", 3):
+    with mock.patch.object(rerun, "_SLICE_JOBS", 3):
         again = hr.instance.rerun_failed(canceled=True).values()
     assert fates(*again) == ["failed"] * 2 + ["canceled"] * 8
     (hr.cwd / "ok").touch()
