@@ -19,6 +19,7 @@ from headrace.version import __version__
 if TYPE_CHECKING:
     from headrace.client.cluster import AllocationInfo, NodeInfo, ProviderInfo, QueueInfo
     from headrace.client.dags import Dag, DagStatus, RootCause
+    from headrace.client.efficiency import Efficiency
     from headrace.client.executor.executor import Executor
     from headrace.client.executor.outcome import CallError
     from headrace.client.failures import FailureCause
@@ -48,6 +49,7 @@ __all__ = [
     "Dag",
     "DagStatus",
     "DependencyScheme",
+    "Efficiency",
     "Event",
     "Executor",
     "FailureCause",
@@ -99,6 +101,7 @@ _HOMES = {
     "client.dags": ("Dag", "DagStatus", "RootCause"),
     "core.workflow.schemes": ("DependencyScheme", "PendingDependency"),
     "client.failures": ("FailureCause",),
+    "client.efficiency": ("Efficiency",),
     "client.history": ("Stats", "Usage"),
     "client.listing": ("JobFilter",),
     "client.shares": ("ShareInfo",),

@@ -35,8 +35,9 @@ COMMANDS: dict[str, Any] = {
     "logs": "show the output of jobs, captured or in files",
     "watch": "show the output of many jobs",
     "usage": "account for core-, GPU- and node-seconds",
+    "efficiency": "compare what jobs asked for with what they used, and suggest flags",
     "shares": "show each user's and bank's fair share",
-    "update": "change a job's time limit or name",
+    "update": "change what waiting jobs ask for, or a job's time limit",
     "job": {
         "attach": "show a job's output, and feed it input",
         "status": "wait for jobs, and exit with their largest exit code",

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from headrace.client import listing
 from headrace.client.cluster import (
@@ -48,6 +48,9 @@ from headrace.model.job.urgency import DEFAULT, parse_urgency
 from headrace.model.jobspec.dependencies import checked_name, refuse_scope_key, symbol_name
 from headrace.model.jobspec.updates import resolve_updates
 from headrace.protocol import requests
+
+if TYPE_CHECKING:
+    from headrace.client.efficiency import Efficiency
 
 JobRef = Job | int | str
 
@@ -189,6 +192,12 @@ class Instance:
     ) -> list[Usage]:
         """Totals for all users' jobs, running and purged ones too, the largest first."""
         return usage_from(self._pool.call(requests.Usage(by=by, since=since or 0)))
+
+    def efficiency(self, **wanted: Unpack[JobFilter]) -> list["Efficiency"]:
+        """By name, what the caller's ended jobs asked for, used, and should ask for."""
+        from headrace.client.efficiency import efficiency
+
+        return efficiency(self._pool, wanted)
 
     def shares(self) -> list[ShareInfo]:
         """Each bank, and then its users and the banks below it. Empty if fair share is off."""

@@ -14,7 +14,7 @@ from headrace.model.job.states import Result
 from headrace.model.resources.shape import Shape
 
 OOM, TIMEOUT = "oom", "timeout"  # the failures of a job that ran out
-LEAST_RUNS = 3  # before which nothing is suggested
+LEAST_RUNS = 3  # before which `auto` is generous
 MOST_RUNS = 100  # only the latest count
 FACTOR = 2  # by which a request is raised after it ran out
 LEAST_MEM = 64 * MEBIBYTE
@@ -49,7 +49,8 @@ def slots_on_a_node(shape: Shape, ncores: int, nnodes: int) -> int:
     if (part := shape.parts[0]).nodes:
         return max(sum(s.number.minimum * s.splits for s in part.slots if s.label), 1)
     slot = part.slots[0]
-    return max(math.ceil(ncores * slot.splits / max(slot.cores * nnodes, 1)), 1)
+    count = slot.number.minimum if slot.number.fixed else ncores // slot.cores
+    return max(math.ceil(count * slot.splits / nnodes), 1)
 
 
 def suggest_mem(needs: Collection[Need]) -> int:
