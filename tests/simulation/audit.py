@@ -25,6 +25,7 @@ def audit(cluster):
         _check_eventlog(job, events)
         _check_result(judge, job)
         _check_output(judge, job, exec_events)
+        _check_use(judge, job)
         cluster.world.reached[f"job {job.result}"] += 1
     recorded = {(job.id, number) for job in jobs for number in range(1, job.next_attempt)}
     assert recorded >= judge.tasks.keys(), f"{judge.tasks.keys() - recorded} ran off the record"
@@ -89,6 +90,29 @@ def _check_result(judge, job):
         # A task that a shrink sends away may end as it likes.
         for task in [tasks[0]] if job.current.resizing.count else tasks.values():
             assert task.status == 0, f"{job.id} completed, but {task} ended with {task.status}"
+
+
+def _check_use(judge, job):
+    """Nothing is counted twice, or made up. Only with a lost node may some be missing."""
+    if not job.attempt:
+        return
+    tasks = [
+        t for n in range(1, job.next_attempt) for t in judge.tasks.get((job.id, n), {}).values()
+    ]
+    usage, held = job.current.usage, Counter()
+    for task in tasks:
+        held[task.attempt, task.machine.rank] += task.memory
+    assert (usage.peak_mem or 0) <= max(held.values(), default=0), f"{job.id} never had its peak"
+    used = sum(task.used for task in tasks)
+    assert (usage.cpu_time or 0) <= used + 1e-3, f"{job.id} used less CPU time than is on record"
+    if job.result is Result.COMPLETED and not job.current.resizing.count:
+        assert usage.peak_mem >= tasks[-1].memory, f"{job.id} used more memory than is on record"
+    if job.fatal and job.fatal.type == "oom":
+        limit = min(node.memory for node in job.current.first.nodes)
+        assert job.current.resizing.count or usage.peak_mem > limit, f"{job.id} had memory left"
+    for reading in judge.disk.readings.of(job.id):
+        assert reading.memory <= held[reading.attempt, reading.rank], f"{job.id} has {reading}"
+        tasks[0].world.reached["reading kept"] += 1
 
 
 def _check_output(judge, job, exec_events):

@@ -19,6 +19,7 @@ import headrace.server.manager  # noqa: F401
 from headrace.agent import workers
 from headrace.agent.io import pipes, stdio
 from headrace.agent.launch import cgroups, freezer, placement, program, spawn, strays, tmpdirs
+from headrace.agent.measure import processes
 from headrace.model.resources.numa import UNIFORM
 from headrace.protocol.channel import Channel
 from headrace.providers.local import LocalProvider
@@ -71,6 +72,8 @@ _FAKES = [
     (spawn.rebind_sessions, tasks.rebind_sessions),
     (strays.Strays, tasks.Strays),
     (strays.kill_leftovers, tasks.kill_leftovers),
+    (processes.descendants, tasks.descendants),
+    (processes.own_peak, lambda: 0),
     (freezer.Freezer, tasks.Freezer),
     (cgroups._own_freezer, lambda: None),
     (stdio.Stdio, streams.Stdio),

@@ -20,7 +20,7 @@ class Scenario:
         self.elastic = world.chance(0.15 if self.stream else 0.5)
         self.requests = pick([5, 8]) if self.stream else pick([8, 14, 20])
         node = {"lost-after": LOST_AFTER_SECONDS, "kill-grace": KILL_GRACE_SECONDS}
-        node["script-timeout"] = 1.5
+        node["script-timeout"], node["enforce-memory"] = 1.5, True
         for kind in self.scripts:
             habits = pick([0.002, 0.05, 0.05, 0.85]), pick([0, 0.05])
             node[kind] = program(kind, *habits, stubborn=world.chance(0.2))

@@ -44,6 +44,7 @@ def draw_jobs(cluster, earlier):
         if scenario.suspends and world.chance(0.4):
             options["on_preempt"] = "suspend"
         options |= _alternatives(world, options, habits)
+        options |= _memory(world, options, habits)
     if is_chain:
         options["updates"] = f"state{world.random.getrandbits(32)}"
     elif earlier and world.chance(0.4):
@@ -75,6 +76,12 @@ def _alternatives(world, options, habits):
     habits["other_limit"] = 0.8 if options["time_limit"] == 0.4 else pick([0, 20])
     other = pick([{"nodes": 1, "ntasks": 1}, {"shape": "slot/core"}, {"requires": "rank:0"}])
     return {"alternatives": [other | {"time_limit": habits["other_limit"]}]}
+
+
+def _memory(world, options, habits):
+    habits["memory"] = world.random.choice([1, 30]) << 20
+    is_plain = not (options.get("shape") or options.get("alternatives"))
+    return {"mem": "16M"} if is_plain and world.chance(0.15) else {}
 
 
 def _gpu(world, scenario):

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from headrace.agent.io.pipes import OutputPipes
 from headrace.agent.io.stdio import Stdio
+from headrace.agent.launch.cgroups import MemoryGroup
 from headrace.agent.launch.nest import Nest
 from headrace.agent.launch.placement import Placement
 from headrace.agent.launch.preparation import Preparation
@@ -99,9 +100,9 @@ class Attempt:
         self._starter: Starter | None = None
         self._missing = ""
         self._stamps = FileStamps([], [])
-        self._began = 0.0
+        self.began = 0.0
         self._exit_code = self._max_rss = 0
-        self._cpu_time = 0.0
+        self.cpu_time = 0.0  # of the processes that have been reaped
         self._limit: TimeLimit | None = None
         self._suspension: Suspension | None = None
         self._kill: Timer | None = None
@@ -121,7 +122,7 @@ class Attempt:
 
     def start(self) -> None:
         """Nothing is held before this, so an attempt that never starts needs no cleaning up."""
-        self._began = time.monotonic()
+        self.began = time.monotonic()
         if self.launch.duration:
             self.set_duration(self.launch.duration)
         self.starting = True
@@ -144,6 +145,10 @@ class Attempt:
         return [writer.pid for writer in self.stdio.file_writers.values() if writer.pid]
 
     @property
+    def memory_group(self) -> MemoryGroup | None:
+        return self._preparation.memory
+
+    @property
     def first_task(self) -> int:
         return self._placement.rank(0)
 
@@ -157,7 +162,7 @@ class Attempt:
         if self._limit is None:
             warning, reactor = self._placement.program.warning, self._services.reactor
             notice = warning[1] if warning else None
-            self._limit = TimeLimit(reactor, self._began, notice, self._warn, self._time_out)
+            self._limit = TimeLimit(reactor, self.began, notice, self._warn, self._time_out)
         self._limit.set(seconds)
 
     @property
@@ -246,7 +251,7 @@ class Attempt:
                 if cause := writer.ended(status):
                     self.fail(f"cannot write {path}: {cause}")
                 return
-        self._cpu_time += usage.ru_utime + usage.ru_stime
+        self.cpu_time += usage.ru_utime + usage.ru_stime
         self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
         if pid in self.tasks:
             self.tasks.remove(pid)
@@ -294,6 +299,12 @@ class Attempt:
     def fail(self, note: str) -> None:
         self._raise("exec", note, signal.SIGTERM)
 
+    def fail_for_memory(self, used: int, limit: int) -> None:
+        """For a job that no cgroup holds to its limit."""
+        sizes = f"{encode_size(used)} of memory on {self._placement.node.host}"
+        note = f"it used {sizes}, and had asked for {encode_size(limit)}; ask for more with --mem"
+        self._raise("oom", note, signal.SIGTERM)
+
     def finish(self) -> Exited:
         self.stdio.discard()
         if self.mpi:
@@ -309,7 +320,7 @@ class Attempt:
         if self._suspension:
             self._suspension.close()
         self._services.tmpdirs.release(self._placement.tmpdir)
-        status, cpu_time = self._exit_code << 8, to_microseconds(self._cpu_time)
+        status, cpu_time = self._exit_code << 8, to_microseconds(self.cpu_time)
         without_mpi = bool(self.mpi and not self.mpi.pmi.used and self.launch.nnodes > 1)
         return Exited(
             *self.key,

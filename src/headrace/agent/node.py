@@ -82,6 +82,7 @@ class Node:
         if options.gpus and options.group and len(found := find_gpus()) >= options.gpus:
             self.gpus = found[: options.gpus]  # a provider's share of those that are visible
             are_real = True
+        self.has_real_gpus = are_real
         self.gpu_kinds = tuple(Gpu(*fields) for fields in options.gpu_kinds)
         if are_real and len(self.gpu_kinds) != len(self.gpus):
             self.gpu_kinds = describe_gpus(self.gpus)

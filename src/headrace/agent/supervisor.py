@@ -26,6 +26,7 @@ from headrace.agent.launch.spawn import spawn
 from headrace.agent.launch.strays import Strays
 from headrace.agent.launch.tmpdirs import TmpDirs
 from headrace.agent.link.connection import Link
+from headrace.agent.measure.meter import Meter
 from headrace.agent.mpi.service import MpiService
 from headrace.agent.node import Node
 from headrace.agent.workers import Workers
@@ -94,6 +95,7 @@ class Supervisor:
         self._reads = FileReads(link, node, self._workers)
         self._scripts = Scripts(reactor, link, node, spawn)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
+        self._meter = Meter(reactor, link, node, self._attempts.values(), self._strays_of)
         self._sweep_wanted = self._leaving = False
         self._accepted = 0
         link.before_sending = self._before_sending
@@ -224,11 +226,11 @@ class Supervisor:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
 
     def _suspend(self, attempt: Attempt) -> None:
-        def strays() -> list[int]:
-            self._notice_strays()
-            return self._strays.of(attempt)
+        attempt.suspend(partial(self._strays_of, attempt))
 
-        attempt.suspend(strays)
+    def _strays_of(self, attempt: Attempt) -> list[int]:
+        self._notice_strays()
+        return self._strays.of(attempt)
 
     def _notice_strays(self) -> None:
         self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())
@@ -302,7 +304,9 @@ class Supervisor:
                 attempt.reaped(pid, *self._unclaimed.pop(pid))
             else:
                 self._owners[pid] = attempt
-        if not attempt.tasks:
+        if attempt.tasks:
+            self._meter.started(attempt)
+        else:
             self._ending[attempt] = None
             self.want_sweep()
         if attempt.key in self._shortage.waiting:
@@ -328,6 +332,7 @@ class Supervisor:
         self._services.tmpdirs.set_aside()
 
     def _welcomed(self) -> None:
+        self._meter.repeat()
         for wait in self._shortage.waiting.values():
             wait.attempt.launch.stream = 0
         for attempt in self._attempts.values():
@@ -349,7 +354,7 @@ class Supervisor:
                 del self._ending[attempt], self._attempts[attempt.key]
                 if self._leaving:
                     attempt.launch.stream = 0
-                if heir := self._prefetch.report_exit(attempt, attempt.finish()):
+                if heir := self._prefetch.report_exit(attempt, self._meter.finish(attempt)):
                     self._start(heir)
                 self._shortage.retry_soon()
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from headrace.agent.launch import placement
 from headrace.agent.launch import program as real_program
 from headrace.agent.launch.spawn import TAG_VARIABLE
+from headrace.agent.measure.processes import Process
 from headrace.formats.jobid import JobID
 
 from simulation.fakes.daemon import InjectedError, this_daemon
@@ -26,6 +27,7 @@ class Freezable:
     """What is due while it is frozen happens that much later. So does a signal."""
 
     frozen_at, time_frozen = None, 0.0
+    memory, cpu_time = USAGE.ru_maxrss << 10, USAGE.ru_utime
 
     def freeze(self):
         if self.frozen_at is None:
@@ -98,6 +100,12 @@ class Task(Freezable):
         self.gpus = set(names).difference(self.gpu_shares)  # those that it has whole
         self.began, self.status, self.printed = self.world.now, None, b""
         self._stdout = order.descriptors[1]
+        self.memory = self.habits.get("memory", self.memory)
+
+    @property
+    def cpu_time(self):
+        """It keeps half a core busy."""
+        return (self._time_run() - self.began) / 2
 
     def __str__(self):
         return f"{self.kind} {self.job}.{self.attempt}.{self.rank} on {self.machine}"
@@ -117,11 +125,12 @@ class Task(Freezable):
 
     def end(self, status):
         if self.status is None:
-            self.status = status
+            self.status, self.used = status, self.cpu_time
             del self.machine.tasks[self.pid]
             self.world.note(self.machine, "process ends", f"{self}: {status}")
             self.machine.cluster.judge.ended(self)
-            self.parent.zombies.append((self.pid, status, USAGE))
+            usage = SimpleNamespace(ru_utime=self.used, ru_stime=0, ru_maxrss=self.memory >> 10)
+            self.parent.zombies.append((self.pid, status, usage))
             self.parent.signal(signal.SIGCHLD)
 
     def _print(self):
@@ -175,6 +184,15 @@ def rebind_sessions(cpus):
     for pid in cpus.keys() & agent.machine.tasks.keys():
         agent.world.reached["task rebound"] += 1
         agent.machine.tasks[pid].cpus = set(cpus[pid])
+
+
+def descendants(roots):
+    tasks = this_daemon().machine.tasks
+    return [
+        Process(pid, 0, False, task.cpu_time, task.memory, 0, 0, task.memory)
+        for pid in sorted(roots)
+        if (task := tasks.get(pid))
+    ]
 
 
 def kill_leftovers(incarnation):

@@ -55,7 +55,7 @@ FEATURES = [
     *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
     *("grow", "shrink", "shrink-confirm", "resize-lapse", "resize failure", "task rebound"),
     *("Raise done", "SetUrgency done", "Update done", "Kill done", "Shutdown done"),
-    *("Suspend done", "resume", "task frozen"),
+    *("Suspend done", "resume", "task frozen", "oom failure", "reading kept"),
     *("job COMPLETED", "job FAILED", "job CANCELED", "job TIMEOUT"),
 ]
 

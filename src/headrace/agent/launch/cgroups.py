@@ -31,12 +31,12 @@ class MemoryGroup:
         with contextlib.suppress(FileExistsError):
             os.mkdir(entrance.cgroup, 0o755)
         self.entrance = entrance
-        self._path = entrance.cgroup
-        self._unified, self._limit = unified, 2**63
+        self.path = entrance.cgroup
+        self.unified, self._limit = unified, 2**63
         self.set_limit(limit)
 
     def set_limit(self, limit: int) -> None:
-        path, unified = self._path, self._unified
+        path, unified = self.path, self.unified
         writes = [(f"{path}/memory.{'max' if unified else 'limit_in_bytes'}", limit)]
         # Limit swap too, where the kernel counts it, or the job would crawl instead of failing.
         swap = f"{path}/memory.{'swap.max' if unified else 'memsw.limit_in_bytes'}"
@@ -49,14 +49,14 @@ class MemoryGroup:
         self._limit = limit
 
     def ran_out(self) -> bool:
-        name = f"{self._path}/memory.{'events' if self._unified else 'oom_control'}"
+        name = f"{self.path}/memory.{'events' if self.unified else 'oom_control'}"
         with contextlib.suppress(OSError), open(name, "rb", buffering=0) as counters:
             return bool(_OOM_KILLS.search(counters.read(4096)))
         return False
 
     def remove(self) -> None:
         with contextlib.suppress(OSError):
-            os.rmdir(self._path)
+            os.rmdir(self.path)
 
 
 class Cgroups:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from headrace.agent.launch.cgroups import freezer_switch, set_frozen
 from headrace.agent.launch.spawn import TAG_VARIABLE
+from headrace.agent.measure.processes import children_of
 
 # It reads the pids that were stopped. If its input ends before it is dismissed, the agent has died.
 _GUARD = """
@@ -121,7 +122,7 @@ def _visit(roots: Callable[[], Iterable[int]], stop: Callable[[int], None]) -> N
             if (pid := todo.pop()) not in seen:
                 seen.add(pid)
                 stop(pid)
-            todo += _children_of(pid)
+            todo += children_of(pid)
         if len(seen) == known:
             return
 
@@ -130,20 +131,3 @@ def _status(pid: int) -> tuple[bytes, bytes]:
     """Its state, and when it started."""
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
     return fields[0], fields[19]
-
-
-def _children_of(pid: int) -> list[int]:
-    if not os.path.exists("/proc/thread-self/children"):  # a kernel without CONFIG_PROC_CHILDREN
-        import psutil
-
-        return [
-            process.pid for process in psutil.process_iter(["ppid"]) if process.info["ppid"] == pid
-        ]
-    children: list[int] = []
-    with contextlib.suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError):
-                children += map(
-                    int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split()
-                )
-    return children

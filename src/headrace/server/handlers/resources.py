@@ -17,7 +17,8 @@ def describe_resources(
     context: Context, call: Call, request: requests.DescribeResources
 ) -> replies.Resources:
     nodes, links = context.engine.core.nodes, context.agents.links
-    enforcing = {rank for rank, link in links.items() if link.hello.enforces_memory}
+    by_sampling = context.ownership.settings.config.node.enforce_memory
+    enforcing = {rank for rank, link in links.items() if link.hello.enforces_memory or by_sampling}
     config = context.ownership.settings.config_in_effect
     return {
         "nodes": [

@@ -46,6 +46,14 @@ def _cpu_time(row: Row) -> str:
     return f"{clock[3:]}.{int(seconds % 1 * 1000):03}" if 0 < seconds < 3600 else clock
 
 
+def _max_rss(row: Row) -> int | None:
+    """That of the largest task, or where tasks share a node, of the largest process."""
+    info = row.info
+    if row.step == ".batch" or info.ntasks == info.nnodes:
+        return info.peak_mem
+    return min(filter(None, (info.max_rss, info.peak_mem)), default=None)
+
+
 def _waited(row: Row) -> str:
     return text.span((row.start or row.end or time.time()) - row.info.t_submit, padded=True)
 
@@ -71,7 +79,7 @@ _FIELDS = [
     _Field("JobID", -12, lambda r: r.id),
     _Field("JobIDRaw", -12, lambda r: f"{r.number.number}{r.step}"),
     _Field("JobName", 10, lambda r: r.name),
-    _Field("MaxRSS", 10, lambda r: r.info.max_rss if r.step else None, is_size=True),
+    _Field("MaxRSS", 10, lambda r: _max_rss(r) if r.step else None, is_size=True),
     _Field("NCPUS", 10, lambda r: r.cpus),
     _Field("NNodes", 8, lambda r: r.nodes),
     _Field("NodeList", 15, lambda r: r.nodelist or "None assigned"),
