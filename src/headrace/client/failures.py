@@ -1,13 +1,16 @@
 """Groups failed jobs by their cause, for `why --failed` and `Instance.failures`."""
 
 import signal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace.client.job import Job
 from headrace.client.link.pool import ConnectionPool
 from headrace.client.listing import jobs_by_id, with_details
+from headrace.errors import RefusedError
 from headrace.formats import hostlist
 from headrace.formats.error_lines import common_patterns, generalized, telling_line
 from headrace.formats.jobid import JobID
@@ -16,6 +19,8 @@ from headrace.model.job.outcome import JobException, describe_end
 from headrace.protocol import requests
 
 _PAGE_JOBS = 1000
+_TAIL_LINES = 20
+_FRUITLESS_READS = 10  # in a row, after which the files of like jobs are left unread
 # Whatever such a job printed last, it is not why the job ended.
 _SAYS_IT_ALL = ("timeout", "oom", "cancel", "preempt", "allocation-end")
 
@@ -57,7 +62,7 @@ class _Failure(NamedTuple):
 def find_causes(pool: ConnectionPool, dag: str | None, since: float | None) -> list[FailureCause]:
     """The most common first."""
     by_end: dict[tuple[str, int | None], list[_Failure]] = defaultdict(list)
-    for failure in _failures(pool, dag, since):
+    for failure in _with_messages_from_files(pool, list(_failures(pool, dag, since))):
         by_end[_end_of(failure.job)].append(failure)
     hosts = {node["host"] for node in pool.call(requests.DescribeResources())["nodes"]}
     causes = [
@@ -77,6 +82,25 @@ def _failures(pool: ConnectionPool, dag: str | None, since: float | None) -> Ite
         request = requests.LastWords(attempts=[(job.id, job.attempt or 0) for job in jobs])
         for job, (stderr, stdout) in zip(jobs, pool.call(request)["rows"], strict=True):
             yield _Failure(job, took_down[job.id], _message(job, stderr, stdout))
+
+
+def _with_messages_from_files(pool: ConnectionPool, failures: list[_Failure]) -> Iterator[_Failure]:
+    """The end of a failed job's stderr is stored, but an error in its stdout's file is not.
+
+    Each file takes a call to its node, so they are read only while that pays.
+    """
+    silent = [f.job for f in failures if f.job.attempt and not (f.message or _fatal(f.job))]
+    in_files = {job.id for job in with_details(pool, silent) if job.output}
+    fruitless: Counter[tuple[str, int]] = Counter()
+    for failure in failures:
+        job, message = failure.job, failure.message
+        if job.id in in_files and fruitless[alike := (job.name, exit_code(job))] < _FRUITLESS_READS:
+            lines: list[str] = []
+            with suppress(RefusedError):  # its file or its node is gone
+                lines.extend(Job(pool, job.id).logs(tail=_TAIL_LINES))
+            message = telling_line("".join(lines), alarms_only=True)
+            fruitless[alike] = 0 if message else fruitless[alike] + 1
+        yield failure._replace(message=message)
 
 
 def _fatal(job: JobInfo) -> JobException | None:

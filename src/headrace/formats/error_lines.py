@@ -10,7 +10,8 @@ _LINES_WEIGHED = 5
 _VARIANTS_OF_A_VALUE = 4  # fewer different words in one place are more likely different causes
 _ANY_WORD = "<*>"
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# A terminal's escape codes, and the task's rank that --label-io adds.
+_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^\d+: ", re.MULTILINE)
 # Stack frames, rulers, and what runtimes and launchers add to every failure.
 _NOISE = re.compile(
     r"""[\W\d_]*$ | at\ \S+ | \#\d+\ | File\ " | \.\.\.\ \d+\ more | Traceback\ \(most
@@ -39,7 +40,7 @@ _VALUES = re.compile(
 
 def telling_line(output: str, *, alarms_only: bool = False) -> str | None:
     """The last line that reads like an error, if it is near the end, or else the very last."""
-    stripped = (line.strip()[:_LONGEST] for line in _TERMINAL_CODES.sub("", output).splitlines())
+    stripped = (line.strip()[:_LONGEST] for line in _DECORATION.sub("", output).splitlines())
     last = [line for line in stripped if not _NOISE.match(line)][-_LINES_WEIGHED:]
     for line in reversed(last):
         if _ALARM.search(line) and not _WARNING.search(line):

@@ -6,6 +6,7 @@ which is many times slower.
 
 import os
 import sqlite3
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,16 +14,18 @@ from typing import NamedTuple
 from headrace.core.job import Job
 from headrace.formats import fastjson, hostlist, idset, mustache
 from headrace.formats.jobid import ENCODINGS, wants_ascii
-from headrace.formats.tree import get_path
+from headrace.formats.tree import Tree, get_path
 from headrace.model.job.details import JobDetails
 from headrace.model.job.events import JobspecUpdate
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING
-from headrace.model.jobspec.streams import descriptor_named
+from headrace.model.jobspec.calls import is_call
+from headrace.model.jobspec.streams import read_output_streams
 from headrace.model.resources.amount import GPUS
 from headrace.model.resources.shape import Shape
 from headrace.store.checksums import DamageError
 from headrace.store.database import json_list
+from headrace.store.jobspecs import template_row
 from headrace.store.listing import rows_by_id
 from headrace.store.store import Store
 
@@ -50,6 +53,7 @@ class DetailReader:
     def __init__(self, store: Store, active: Mapping[int, Job], guest: int | None) -> None:
         self._store, self._active, self._guest = store, active, guest
         self._shared: dict[int, _Shared] = {}
+        self._environments: dict[int | None, Tree] = {}
 
     def read(self, ids: Sequence[int]) -> list[JobDetails]:
         """Those of a job that is unknown or damaged are empty."""
@@ -88,22 +92,25 @@ class DetailReader:
         return list(map(details, ids))
 
     def _read_template(self, key: int, job_id: int) -> _Shared:
-        template, parts = self._store.jobspecs.template(key), self._store.jobspecs.parts(job_id)
-        options = get_path(parts.template, "attributes.system.shell.options", {})
-        stdout, shape = get_path(options, "output.stdout", {}), template.shape
-        path = stdout.get("path") if stdout.get("type", "file") == "file" else None
-        own = get_path(parts.template["tasks"][0], "attributes.environment", {})
+        jobspecs = self._store.jobspecs
+        body, environment = template_row(self._store.database.connection, key)
+        if environment not in self._environments:
+            self._environments[environment] = jobspecs.parts(job_id).environment or {}
+        document, template = fastjson.loads(body), jobspecs.template(key)
+        system, shape = document["attributes"].get("system", {}), template.shape
+        own = get_path(document["tasks"][0], "attributes.environment", {})
         varies = template.others or shape.depends_on_hardware or shape != shape.smallest
         self._shared[key] = shared = _Shared(
             None if varies or template.auto else _asked_by(shape),
-            path if descriptor_named(path) is None else None,
-            wants_ascii((parts.environment or {}) | own),
-            "interpreter" in options,
+            # All that a call prints goes to its stderr, since its stdout is its result.
+            read_output_streams(get_path(system, "shell.options", {})).paths[1 + is_call(system)],
+            wants_ascii(ChainMap(own, self._environments[environment])),
+            is_call(system),
         )
         return shared
 
     def _request_in_force(self, job_id: int) -> _Request:
-        if not (job := self._active.get(job_id) or self._store.job(job_id)):
+        if not (job := self._job(job_id)):
             return _Request(None, None)
         request = _asked_by(job.shape)
         if job.attempt and job.state not in PENDING:
@@ -111,7 +118,7 @@ class DetailReader:
         return request
 
     def _tag_value(self, info: JobInfo, ascii_ids: bool, tag: str) -> object:
-        """As the agent fills it in for the first task. None for what is not known, or not yet."""
+        """What `Tags` gives for the first task, but from the row, which a waiting job has too."""
         stem, _, width = tag.rpartition(".")
         if width.isdecimal() and len(width) < 3:
             value = self._tag_value(info, ascii_ids, stem)
@@ -121,7 +128,7 @@ class DetailReader:
             if name in ("", "f58"):
                 return info.id.f58plain if ascii_ids else info.id.f58
             return getattr(info.id, name) if name in ENCODINGS else None
-        if subject == "slurm" and (number := self._store.numbers.of(info.id)):
+        if subject == "slurm" and (number := self._store.numbers.of(int(info.id))):
             return {
                 "SLURM_JOB_ID": number.number,
                 "SLURM_ARRAY_JOB_ID": number.array,
@@ -133,6 +140,8 @@ class DetailReader:
             return hostlist.parse(info.nodelist)[0]
         if tag == "node.broker_rank" and info.ranks:
             return idset.parse_ranges(info.ranks)[0][0]
+        if tag in ("node.cores", "node.gpus", "node.ncores") and info.attempt:
+            return self._of_first_node(info, name)
         return {
             "name": info.name,
             "nnodes": info.nnodes,
@@ -140,6 +149,16 @@ class DetailReader:
             **dict.fromkeys(("size", "ntasks"), info.ntasks),
             **dict.fromkeys(_FIRST, 0),
         }.get(tag)
+
+    def _of_first_node(self, info: JobInfo, name: str) -> object:
+        job = self._job(int(info.id))
+        if not (job and job.attempt):
+            return None
+        node = job.current.first.nodes[0]
+        return len(node.cores) if name == "ncores" else idset.encode(getattr(node, name))
+
+    def _job(self, job_id: int) -> Job | None:
+        return self._active.get(job_id) or self._store.job(job_id)
 
 
 def _updated(connection: sqlite3.Connection, ids: Sequence[int]) -> set[int]:

@@ -3,6 +3,7 @@
 `released/make_state.py` writes one. Once released, an archive never changes.
 """
 
+import os
 import tarfile
 
 import pytest
@@ -28,6 +29,15 @@ def test_this_version_has_one():
 
 def test_a_check_finds_nothing(released):
     assert released("check").stdout == "checked 12 jobs: nothing is wrong\n"
+
+
+def test_its_jobs_have_details_and_its_failures_a_cause(released):
+    released("start", "--detach")
+    jobs = released.instance.jobs(states=["active", "inactive"], user="all", details=True)
+    assert len(jobs) == 12 and all(job.command and job.params == {} for job in jobs)
+    if jobs[0].userid == os.geteuid():
+        causes = {cause.example.name: cause for cause in released.instance.failures()}
+        assert (causes["failed"].took_down, causes["timeout"].kind) == (1, "timeout")
 
 
 def test_it_opens_whole_and_its_pending_jobs_run(released):

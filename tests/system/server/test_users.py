@@ -124,6 +124,25 @@ def test_a_job_runs_as_its_submitter_with_their_groups(users, accounts):
     assert (hr.cwd / f"{ann.name}.out").owner() == ann.name
 
 
+def test_a_guest_sees_only_the_size_of_another_users_job_and_none_of_its_failures(users):
+    _, ann, bob = users
+    flags = "--cc=7", "--mem=64M", "--param=key=s3cret", f"--output={ann.name}.s3cret.{{{{id}}}}"
+    job = ann("submit", "--wait", *flags, "sh", "-c", "echo s3cret >&2; false", status=1).stdout
+    fields = "{mem} {ngpus} {cc}{command}{output}{params}"
+    assert bob("jobs", "-no", fields, job.strip()).stdout == f"{2**26} 0 \n"
+    assert ann("jobs", "-no", fields, job.strip()).stdout.count("s3cret") == 3
+    assert "s3cret" in ann("why", "--failed").stdout
+    for words in (["jobs", "-A", "--csv"], ["jobs", "-aA", "--json"], ["why", "--failed"]):
+        assert "s3cret" not in bob(*words).stdout
+    asking = (
+        "import sys, headrace; from headrace.protocol.requests import LastWords; "
+        "request = LastWords(attempts=[(headrace.JobID(sys.argv[1]), 1)]); "
+        "print(headrace.connect()._pool.call(request))"
+    )
+    assert "s3cret" in ann.python(asking, job.strip()).stdout
+    assert "s3cret" not in bob.python(asking, job.strip()).stdout
+
+
 def test_a_guests_task_inherits_what_the_owners_does(users):
     hr, ann, _ = users
     script = "umask; ulimit -a; pwd; ls /proc/self/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status"
