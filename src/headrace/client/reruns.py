@@ -11,13 +11,14 @@ from headrace.formats.tree import Tree
 from headrace.model.job.fates import COMPLETED, KNOCK_ON, SKIPPED
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.outcome import describe_end
-from headrace.model.jobspec.updates import resolve_updates
+from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH, resolve_updates
 from headrace.protocol import requests
 
 if TYPE_CHECKING:
     from headrace.protocol import replies
 
 _PAGE_JOBS = 1000
+_AUTO_PATHS = {"mem": MEM_PATH, "time_limit": DURATION_PATH}
 
 
 class Resources(TypedDict, total=False):
@@ -45,7 +46,7 @@ class Rerun:
         self._selection = selection
         self._updates = _updates_of(resources)
         self._stale: dict[JobID, str] = {}
-        if selection.stale:
+        if selection.stale and selection.dag is not None:
             from headrace.client.staleness import stale_jobs
 
             dag = pool.call(requests.FindDag(name=selection.dag))["dag"]
@@ -95,6 +96,8 @@ def _updates_of(resources: Resources) -> Tree:
         known = ", ".join(Resources.__annotations__)
         raise TypeError(f"a rerun cannot change {min(unknown)!r}; it can change {known}")
     changes: Tree = {key: value for key, value in resources.items() if value is not None}
+    auto = {path: "auto" for key, path in _AUTO_PATHS.items() if changes.get(key) == "auto"}
+    changes = {key: value for key, value in changes.items() if _AUTO_PATHS.get(key) not in auto}
     if "time_limit" in changes:
         changes["duration"] = values.time_limit(changes.pop("time_limit"), OPTIONS["time_limit"])
-    return resolve_updates(changes, current_duration=float)
+    return resolve_updates(changes, None) | auto

@@ -414,19 +414,18 @@ class Core:
                 pattern = [event for _, event in posted[start:]]
         return ids
 
-    def rerun(
-        self, original: Job, most_urgency: int = EXPEDITE, updates: Tree | None = None
-    ) -> int:
-        """Submits an ended job anew, in its place among the dependencies, with checked updates.
+    def rerun(self, original: Job, most_urgency: int = EXPEDITE, draft: Job | None = None) -> int:
+        """Submits an ended job anew, in its place among the dependencies.
 
         Call it within `workflows.rerunning()`, in the order in which the jobs were submitted.
+        With a `draft`, the new job has that one's template and updates.
         """
         (job_id,) = self._ids.take(self._ledger.now, 1)
         urgency = min(original.urgency or DEFAULT, most_urgency)
         bindings = self.workflows.bind_rerun(original, job_id)
         submit = events.Submit(original.userid, urgency, original.flags, bindings)
-        updates = (original.updates or {}) | updates if updates else original.updates
-        self._enter(Job(job_id, original.template, original.program), submit, updates)
+        model = draft or original
+        self._enter(Job(job_id, model.template, model.program), submit, model.updates)
         return job_id
 
     def _submit_copy(self, original_id: int) -> Job | None:

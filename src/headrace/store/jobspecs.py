@@ -67,8 +67,9 @@ class Jobspecs:
             ],
         )
 
-    def copy_job(self, job_id: int, new_id: int) -> None:
-        self.add_jobs([(new_id, *self._job_row(job_id))])
+    def copy_job(self, job_id: int, new_id: int, template: int | None = None) -> None:
+        key, command, copy = self._job_row(job_id)
+        self.add_jobs([(new_id, template or key, command, copy)])
         self.params.pass_on(job_id, new_id)
 
     def template(self, key: int) -> Template:
@@ -78,6 +79,11 @@ class Jobspecs:
             self._templates[key] = template = read_template(fastjson.loads(body))
             template.key = key
         return template
+
+    def document(self, key: int) -> tuple[Tree, int | None]:
+        """A template as it was submitted, and the key of its environment."""
+        body, environment = template_row(self._database.connection, key)
+        return fastjson.loads(body), environment
 
     def verify_template(self, key: int) -> None:
         """Raises DamageError unless the template and its environment match their digests."""

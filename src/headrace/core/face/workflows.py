@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from headrace.core.core import Core
 from headrace.core.job import Job
+from headrace.core.queue.queues import least_limit
 from headrace.core.workflow.admission import Admission
 from headrace.core.workflow.questions import Question
 from headrace.core.workflow.symbols import scope_of
 from headrace.errors import RefusedError
 from headrace.formats.tree import Tree
 from headrace.model.job.fates import FATES
-from headrace.model.jobspec.check import check_duration
-from headrace.model.jobspec.updates import DURATION_PATH, SLOT_PATHS, check_amount
+from headrace.model.jobspec.updates import DURATION_PATH
 
 
 class WorkflowsFace:
@@ -42,25 +42,17 @@ class WorkflowsFace:
         """Checks the dependencies of one request's templates, in their order."""
         return Admission(self._core.workflows, userid, is_owner, submitter, existing_files)
 
-    def check_rerun(self, original: Job, updates: Tree) -> None:
-        seconds = updates.get(DURATION_PATH, original.duration)
-        self._core.deadlines.check(original.template, seconds, is_rerun=True)
+    def check_rerun(self, draft: Job) -> None:
+        """`draft` is the ended job, or one with the request that its rerun is to have."""
+        self._core.deadlines.check(draft.template, draft.duration, is_rerun=True)
 
-    def check_rerun_updates(self, updates: Tree) -> None:
-        """Refuses what no rerun can be given."""
-        for path, value in updates.items():
-            if path == DURATION_PATH:
-                check_duration(value, "the time limit")
-            elif path in SLOT_PATHS:
-                check_amount(path, value)
-            else:
-                raise RefusedError("a rerun can change only memory, time, cores and GPUs")
-
-    def check_resized(self, original: Job, updates: Tree) -> None:
+    def check_resized(self, draft: Job) -> None:
         """Refuses resources that the job's queue, its user's limits or the nodes do not allow."""
-        queues, shapes = self._core.queues, original.shapes_in(original.template_with(updates))
-        queues.check_all(shapes, queues.of(original), updates.get(DURATION_PATH, original.duration))
-        self._core.users.check_update(original, updates)
+        rules = self._core.queues.of(draft)
+        seconds = least_limit(rules) if DURATION_PATH in draft.auto else draft.duration
+        self._core.queues.check_all(draft.shapes, rules, seconds)
+        if limits := self._core.users.limits:
+            limits.check_size(draft.shapes, rules)
 
     def stop_warnings(self, ids: Iterable[int]) -> list[str]:
         """For jobs that have just been submitted, perhaps into a group that has been stopped."""

@@ -67,7 +67,7 @@ class FailureLimits:
                 dag = self._dags.get(job.dag)
                 group.count.failures = dag.record.counts.get(FAILED, 0)
                 group.members.update(dag.members)
-        if group.count.limit != limit:
+        if group.count.limit != limit or not group.members:  # or a purge could take the count
             was_reached = group.count.is_reached
             group.count.limit = limit
             self._changed(group, was_reached)
@@ -141,7 +141,6 @@ class FailureLimits:
     def _hold(self, name: str) -> _Group | None:
         if name and name not in self._live and (count := self._records.failure_count(name)):
             self._live[name] = _Group(count)
-            self._records.save_failure_count(count, None)  # or a purge could take it
         return self._live.get(name)
 
     def _changed(self, group: _Group, was_reached: bool) -> None:

@@ -11,6 +11,7 @@ from headrace.formats.tree import Tree
 from headrace.model.job.urgency import DEFAULT, EXPEDITE
 from headrace.protocol import replies, requests
 from headrace.server.engine import Engine
+from headrace.server.redrafting import Redrafter, check_changes
 from headrace.server.rpc.access import check_access
 from headrace.server.rpc.calls import NEXT_STEP, Call, Waiting
 from headrace.server.rpc.context import Context, reads, writes
@@ -27,16 +28,15 @@ class _Choice(NamedTuple):
     failed: set[int]
     dependents: Dependents
 
-    def updates_for(self, original: Job, updates: Tree | None) -> Tree:
-        """Other resources are for the jobs that were asked for, and not for what follows them."""
-        is_meant = original.id in self.named or (original.id in self.failed and not original.cause)
-        return updates if updates and is_meant else {}
+    def is_meant(self, original: Job) -> bool:
+        """Whether it was asked for, as opposed to following one that was."""
+        return original.id in self.named or (original.id in self.failed and not original.cause)
 
 
 @writes(requests.Rerun)
 def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[replies.Reruns]:
-    engine, userid = context.engine, call.client.userid
-    engine.core.workflows.check_rerun_updates(request.updates or {})
+    engine, userid, changes = context.engine, call.client.userid, request.updates or {}
+    check_changes(changes)
     # Jobs that are about to be taken down must be on record before they are looked up.
     while engine.core.busy:
         yield NEXT_STEP
@@ -44,35 +44,21 @@ def rerun(context: Context, call: Call, request: requests.Rerun) -> Waiting[repl
     dag = engine.core.workflows.find_dag(userid, request.dag) if request.dag is not None else None
     named = {_latest_ended(engine, job_id) for job_id in request.ids or ()}
     choice = yield from context.readers.run(lambda db: _choose(db, request, named, userid, dag))
-    chosen = choice.ids
     if not call.client.is_owner:
-        chosen = [job_id for job_id in chosen if engine.user_of(job_id) == userid]
-    for start in range(0, len(chosen) if request.updates else 0, _SLICE_JOBS):
-        for original in filter(None, map(engine.store.job, chosen[start : start + _SLICE_JOBS])):
-            if updates := choice.updates_for(original, request.updates):
-                _check_resized(engine, original, updates)
-        yield NEXT_STEP
+        choice = choice._replace(ids=[key for key in choice.ids if engine.user_of(key) == userid])
+    if changes:
+        yield from _check_resources(engine, choice, changes)
     for job_id, links in choice.dependents.active.items():
         _require_waiting(engine, job_id, links)
-    if request.dry_run or not chosen:
+    if request.dry_run or not choice.ids:
         links_of = [(job_id, link.phrase) for job_id, link in choice.dependents.ended.items()]
-        return {"reruns": [(job_id, None) for job_id in chosen], "links": links_of}
-    if not (queues := engine.core.queues).open_to_all:
-        for original in filter(None, map(engine.store.job, chosen)):
-            queues.require_enabled(queues.of(original))
-            check_access(queues.of(original), original.userid)
-    if engine.core.users.are_limited:
-        engine.core.users.check_reruns(filter(None, map(engine.store.job, chosen)))
-    # Only the first slice is checked, to avoid reading every job twice. A later job whose
-    # deadline has passed is rerun, and fails at once.
-    for original in filter(None, map(engine.store.job, chosen[:_SLICE_JOBS])):
-        engine.core.workflows.check_rerun(original, choice.updates_for(original, request.updates))
+        return {"reruns": [(job_id, None) for job_id in choice.ids], "links": links_of}
+    _check_admitted(engine, choice, changes)
     reruns: list[tuple[int, int]] = []
     with engine.core.workflows.rerunning():
-        for start in range(0, len(chosen), _SLICE_JOBS):
+        for ids in _slices(choice.ids):
             yield from until_running(context)
-            ids = chosen[start : start + _SLICE_JOBS]
-            reruns += _rerun_all(engine, ids, choice, request.updates, call.client.is_owner)
+            reruns += _rerun_all(engine, ids, choice, changes, call.client.is_owner)
             yield NEXT_STEP
     return {"reruns": reruns, "links": []}
 
@@ -113,26 +99,49 @@ def _require_waiting(engine: Engine, job_id: int, links: list[Link]) -> None:
             )
 
 
-def _check_resized(engine: Engine, original: Job, updates: Tree) -> None:
-    try:
-        engine.core.workflows.check_resized(original, updates)
-    except RefusedError as error:
-        raise type(error)(f"{JobID(original.id)}: {error}") from None
+def _check_resources(engine: Engine, choice: _Choice, changes: Tree) -> Waiting[None]:
+    for ids in _slices(choice.ids):
+        redrafter = Redrafter(engine.store.jobspecs, changes)
+        for original in filter(choice.is_meant, filter(None, map(engine.store.job, ids))):
+            try:
+                engine.core.workflows.check_resized(redrafter.draft(original))
+            except RefusedError as error:
+                raise type(error)(f"{JobID(original.id)}: {error}") from None
+        yield NEXT_STEP
+
+
+def _check_admitted(engine: Engine, choice: _Choice, changes: Tree) -> None:
+    if not (queues := engine.core.queues).open_to_all:
+        for original in filter(None, map(engine.store.job, choice.ids)):
+            queues.require_enabled(queues.of(original))
+            check_access(queues.of(original), original.userid)
+    if engine.core.users.are_limited:
+        engine.core.users.check_reruns(filter(None, map(engine.store.job, choice.ids)))
+    # Only the first slice is checked, to avoid reading every job twice. A later job whose
+    # deadline has passed is rerun, and fails at once.
+    redrafter = Redrafter(engine.store.jobspecs, changes)
+    for original in filter(None, map(engine.store.job, choice.ids[:_SLICE_JOBS])):
+        is_resized = changes and choice.is_meant(original)
+        engine.core.workflows.check_rerun(redrafter.draft(original) if is_resized else original)
 
 
 def _rerun_all(
-    engine: Engine, ids: list[int], choice: _Choice, updates: Tree | None, by_owner: bool
+    engine: Engine, ids: list[int], choice: _Choice, changes: Tree, by_owner: bool
 ) -> Iterator[tuple[int, int]]:
-    most_urgency = EXPEDITE if by_owner else DEFAULT
+    redrafter = Redrafter(engine.store.jobspecs, changes, stores=True)
     for job_id in ids:
         # Another client may have rerun or purged it meanwhile.
         original = engine.store.job(job_id)
         if original and not engine.store.workflows.replacement(job_id):
-            own = choice.updates_for(original, updates)
-            new_id = engine.core.workflows.rerun(original, most_urgency, own)
-            engine.store.jobspecs.copy_job(job_id, new_id)
+            draft = redrafter.draft(original) if changes and choice.is_meant(original) else original
+            new_id = engine.core.workflows.rerun(original, EXPEDITE if by_owner else DEFAULT, draft)
+            engine.store.jobspecs.copy_job(job_id, new_id, draft.template.key)
             engine.store.numbers.pass_on(job_id, new_id)
             yield job_id, new_id
+
+
+def _slices(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[start : start + _SLICE_JOBS] for start in range(0, len(ids), _SLICE_JOBS))
 
 
 def _latest_ended(engine: Engine, job_id: int) -> int:

@@ -4,7 +4,7 @@ import pytest
 
 from headrace import RefusedError
 
-from support.steps import fates, held, release, seq_of, waiting
+from support.steps import contexts, fates, held, release, seq_of, waiting
 
 
 @pytest.fixture
@@ -126,3 +126,17 @@ def test_resources_that_one_job_cannot_have_refuse_the_whole_rerun(hr):
     with pytest.raises(TypeError, match="cannot change 'nodes'"):
         hr.instance.rerun(small, nodes=2)
     assert len(hr.instance.last(None)) == 2
+
+
+def test_auto_replaces_an_amount_and_an_amount_replaces_auto(hr):
+    first = hr.sh("sleep 90", time_limit=30, mem="10M")
+    first.wait()
+    (short,) = hr.instance.wait(hr.instance.rerun(first, time_limit=40).values())
+    assert short.result == "TIMEOUT"
+    auto = hr.instance.job(hr("rerun", first.id, "-t", "auto", "--mem=auto").stdout.strip())
+    hr.kill_manager()
+    assert auto.wait().success
+    (chosen,) = contexts(auto, "size")
+    assert chosen["duration"] > 90 and chosen["mem"] > 10 * 2**20
+    (fixed,) = hr.instance.rerun(first, time_limit=50).values()
+    assert (fixed.wait().result, fixed.info().duration) == ("TIMEOUT", 50)
