@@ -16,6 +16,7 @@ from headrace.store.database import Database
 from headrace.store.store import Store
 
 from simulation.scenario import KILL_GRACE_SECONDS
+from simulation.sweeps import Sweeps
 
 _SLACK_SECONDS = 0.1  # for a daemon to wake, and a process to die
 _MOST_RELOADS_A_SECOND = 200
@@ -25,6 +26,7 @@ class Judge:
     def __init__(self, world, scenario, database_path):
         self._world, self._scenario = world, scenario
         self._checker = InvariantChecker()
+        self._sweeps = Sweeps(world.reached)
         self._database = Database(database_path)
         self.disk = Store(self._database)
         self.core = None
@@ -57,6 +59,7 @@ class Judge:
         reached = self._world.reached
         reached["step"] += 1
         self._checker.after_step(core, step)
+        self._sweeps.committed(step)
         for job, event in (*step.events, *step.exec_events):
             self._world.note("eventlog", event.name, (job.id, event.context))
             if event.name == "submit":

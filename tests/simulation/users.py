@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from headrace.model.job.urgency import DEFAULT
-from headrace.model.jobspec.updates import DURATION_PATH
+from headrace.model.jobspec.updates import CORES_PATH, DURATION_PATH
 from headrace.sched.policies import BUILT_IN
 
 from simulation.workload import draw_jobs
@@ -123,6 +123,7 @@ class Users:
             urgency=pick([DEFAULT] * 6 + [0, 10, 20, 31]),
             flags=[],
             submitter=pick(members) if members else None,
+            max_fails=[token, pick([1, 2])] if copies > 1 and self._world.chance(0.25) else None,
             throttle=[token, 2]
             if self._world.chance(0.2 if self._scenario.stream else 0.1)
             else None,
@@ -205,7 +206,13 @@ class Users:
 
     def _rerun(self):
         self._judge.reruns_asked = True
-        self._ask("Rerun", ids=None, dag=None, canceled=self._world.chance(0.5), dry_run=False)
+        chance = self._world.chance
+        request = {"ids": None, "dag": None, "canceled": chance(0.5), "downstream": chance(0.5)}
+        if self._acknowledged and chance(0.5):
+            request["ids"] = self._world.random.choice(self._acknowledged).ids[:1]
+        if chance(0.3):
+            request["updates"] = {CORES_PATH: 1}
+        self._ask("Rerun", dry_run=False, **request)
 
     def _load_policy(self):
         self._ask("LoadPolicy", name=self._world.random.choice(list(BUILT_IN)))
