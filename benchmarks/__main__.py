@@ -16,6 +16,7 @@ from benchmarks import (
     rates,
     scheduling,
     scripts,
+    sizing,
     workflows,
 )
 
@@ -35,6 +36,7 @@ SUITES = {
     "manager": nodes.manager_figures,
     "growth": elastic.growth_figures,
     "malleable": elastic.trace_figures,
+    "sizing": sizing.figures,
     "intake": intake.figures,
     "history": history.figures,
     "disk": history.disk_figures,

@@ -84,9 +84,10 @@ class FakeAgent:
         self.suspended.discard(key_of(launch))
         self.durations[key_of(launch)] = launch.duration
 
-    def exit(self, job_id, code=0):
+    def exit(self, job_id, code=0, peak_mem=0):
         launch = self.running.pop(job_id)
         self._report_exit(launch, code, interrupted=(job_id, launch.attempt) in self.in_grace)
+        self.reports[-1].peak_mem = peak_mem
         if (job_id, launch.attempt) not in self.in_grace | self._stopped:
             self._hand_over(launch, code)
 
