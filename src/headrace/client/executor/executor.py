@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import copy
 import io
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
-from headrace.client.executor.future import CallFuture
+from headrace.client.executor.future import CallFuture, runs_call
 from headrace.client.executor.outcome import Outcome, call_each, decode
 from headrace.client.executor.packing import check_options, name_of, new_interpreter, pack_call
 from headrace.client.follow.end_callbacks import EndCallbacks
@@ -20,7 +21,7 @@ from headrace.client.instance import Instance, connect, pool_of
 from headrace.client.job import Job
 from headrace.client.jobspec.jobspec import Jobspec
 from headrace.client.jobspec.options import JobOptions
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, RefusedError, UnknownJobError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
 from headrace.protocol import requests
@@ -90,6 +91,13 @@ class Executor(concurrent.futures.Executor):
             raise TypeError(f"{future!r} is not a future of a headrace.Executor")
         return future.job
 
+    def attach(self, job: Job | int | str) -> Future[Any]:
+        """The future of the call that this job makes or made, from any process of the same user.
+
+        Raises RefusedError if the job is no call, and UnknownJobError if it has been purged.
+        """
+        return self._calls.attach(job)
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. The instance stays up."""
         self._calls.close(wait, cancel_futures)
@@ -121,14 +129,33 @@ class _Calls:
 
     def add(self, jobspecs: list[Jobspec]) -> list[CallFuture]:
         with self._lock:
-            if self._closed:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            jobs = self._instance.submit_many(jobspecs)
-            futures = [CallFuture(self._instance, job) for job in jobs]
-            for future in futures:
-                self._unsettled[future] = None
-                self._endings.add(future.job.id, partial(self._settle, future))
-        return futures
+            self._require_open()
+            return [self._watch(job) for job in self._instance.submit_many(jobspecs)]
+
+    def attach(self, reference: Job | int | str) -> CallFuture:
+        with self._lock:
+            self._require_open()
+            job = self._instance.job(reference)
+            try:
+                userid = job.info().userid
+            except UnknownJobError:
+                gone = "if it was purged, its result went with it"
+                raise UnknownJobError(f"{job.id}: no such job; {gone}") from None
+            if userid != os.geteuid():  # unpickling its result would run that user's code
+                raise RefusedError(f"{job.id} is another user's job")
+            if not runs_call(job):
+                raise RefusedError(f"{job.id} is not a call of an Executor; Job.wait awaits it")
+            return self._watch(job)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def _watch(self, job: Job) -> CallFuture:
+        future = CallFuture(self._instance, job)
+        self._unsettled[future] = None
+        self._endings.add(job.id, partial(self._settle, future))
+        return future
 
     def _read_outcomes(self, ended: list[JobInfo]) -> None:
         """The small ones, in one request. Any other is read by its future."""

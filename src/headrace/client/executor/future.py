@@ -6,13 +6,14 @@ import threading
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
-from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, read_outcomes, unpickle
+from headrace.client.executor.outcome import CallError, Outcome, read_outcomes, unpickle
 from headrace.client.instance import Instance
 from headrace.client.job import Job
 from headrace.errors import RefusedError
-from headrace.formats.tree import get_path
+from headrace.model.job.explanation import OUTPUT_LOST
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import PENDING, Result
+from headrace.model.jobspec.calls import is_call
 
 _LAST_BYTES = 2000
 
@@ -68,6 +69,8 @@ class CallFuture(Future[Any]):
         if not info.success:
             raise self._failure(info)
         outcome = outcome or read_outcomes(self.job, info.attempt).get(0)
+        if outcome is None and (lost := info.memo.get(OUTPUT_LOST)):
+            raise CallError(f"the result of {info.id} ({info.name}) is gone: {lost}")
         if outcome is None:
             raise _with_last_words(
                 f"{info.id} ({info.name}) exited before its call returned", self.job
@@ -80,16 +83,13 @@ class CallFuture(Future[Any]):
             job = self.instance.job(info.root_cause or info.id)
             cause = job.info()
             # Unpickling runs code, so it is only for what a call of this user's has written.
-            if cause.result is Result.FAILED and cause.userid == info.userid and _is_call(job):
+            if cause.result is Result.FAILED and cause.userid == info.userid and runs_call(job):
                 error = _raised_in(job, cause)
         return _with_last_words(self.job.why(), self.job) if error is None else error
 
 
-def _is_call(job: Job) -> bool:
-    system = job.jobspec()["attributes"]["system"]
-    return bool(get_path(system, "shell.options.interpreter")) or CALL_FILE in system.get(
-        "files", {}
-    )
+def runs_call(job: Job) -> bool:
+    return is_call(job.jobspec()["attributes"].get("system", {}))
 
 
 def _raised_in(job: Job, info: JobInfo) -> BaseException | None:

@@ -15,7 +15,6 @@ from headrace.errors import HeadraceError
 if TYPE_CHECKING:  # a call's job starts sooner, and forks faster, without the client's modules
     from headrace.client.job import Job
 
-CALL_FILE = "headrace-call"  # the file of the jobspec that holds a call, unless that is small
 # Whatever a site's Python prints as it starts comes before this.
 _MARK = b"\nheadrace-outcome:"
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from headrace.client.executor.outcome import CALL_FILE, CallError, result_of
+from headrace.client.executor.outcome import CallError, result_of
 from headrace.client.executor.script import is_defined_by_script
 from headrace.client.jobspec.jobspec import Jobspec
 from headrace.client.jobspec.options import JobOptions
@@ -23,6 +23,7 @@ from headrace.client.jobspec.process import working_directory
 from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
+from headrace.model.jobspec.calls import CALL_FILE
 from headrace.protocol.frames import MAX_REQUEST_BYTES
 
 JobOf = Callable[[Future[Any]], JobID | None]

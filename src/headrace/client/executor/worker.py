@@ -13,7 +13,8 @@ from typing import BinaryIO
 import cloudpickle
 
 from headrace.client.executor import script
-from headrace.client.executor.outcome import CALL_FILE, CallError, Outcome, encode, unpickle
+from headrace.client.executor.outcome import CallError, Outcome, encode, unpickle
+from headrace.model.jobspec.calls import CALL_FILE
 from headrace.protocol.forks import CALL_VARIABLE
 
 
