@@ -24,6 +24,7 @@ from headrace.formats import duration
 from headrace.formats.count import MAX_COUNT
 from headrace.formats.sizes import parse_size
 from headrace.model.jobspec.check import check_command
+from headrace.model.jobspec.output_limit import parse_output_limit
 from headrace.model.resources.requirement import check_property, on_nodes, requirement_of
 from headrace.model.resources.shape import BUILT_IN_TYPES
 
@@ -123,9 +124,16 @@ class ManagerConfig(Section):
 class HistoryConfig(Section):
     max_age: str | float | None = None
     max_jobs: Annotated[int, Meta(ge=0)] | None = None
+    max_output: str | int | None = None
 
     def __post_init__(self) -> None:
         duration.parse(str(self.max_age or 0))
+        self.max_output_bytes  # noqa: B018 (which checks it)
+
+    @property
+    def max_output_bytes(self) -> int:
+        """0 for no limit."""
+        return 0 if self.max_output is None else parse_output_limit(self.max_output)
 
     @property
     def max_age_seconds(self) -> float:

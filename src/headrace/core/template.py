@@ -14,6 +14,7 @@ from headrace.errors import RefusedError
 from headrace.formats import duration, fastjson
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.alternatives import Alternative, read_alternatives
+from headrace.model.jobspec.calls import is_call
 from headrace.model.jobspec.check import check_command, check_duration, check_keys
 from headrace.model.jobspec.dependencies import Plan, checked_name, read_plan, symbol_name
 from headrace.model.jobspec.elasticity import (
@@ -24,6 +25,7 @@ from headrace.model.jobspec.elasticity import (
     read_elasticity,
     read_timing,
 )
+from headrace.model.jobspec.output_limit import read_output_limit
 from headrace.model.jobspec.reactions import (
     OutputRule,
     Retry,
@@ -88,6 +90,8 @@ class Template:
     retry: Retry = _NO_RETRY
     auto: tuple[str, ...] = ()  # the paths of what is chosen from the history: memory, time or both
     output_rules: tuple[OutputRule, ...] = ()
+    output_limit: int = 0  # in bytes; 0 for none
+    is_call: bool = False  # an `Executor`'s, whose standard output is its result
     nests: bool = False  # whether its tasks are an instance
     slurm: SlurmRequest | None = None  # with one, its jobs get numbers and Slurm's variables
     limit_signal: int = SIGALRM
@@ -206,6 +210,8 @@ def read_template(document: Tree) -> Template:
         plan=read_plan(dependencies, system.get("cwd")) if dependencies else _NO_PLAN,
         retry=read_retry(system["retry"]) if "retry" in system else _NO_RETRY,
         output_rules=read_output_rules(system.get("on-output", [])),
+        output_limit=read_output_limit(options),
+        is_call=is_call(system),
         nests="instance" in options,
         slurm=read_slurm_request(system["slurm"]) if "slurm" in system else None,
         limit_signal=read_limit_signal(options),

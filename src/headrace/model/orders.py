@@ -15,6 +15,7 @@ from headrace.model.resources.layout import TaskGroup
 ScriptKind = Literal["prolog", "epilog"]
 
 STDERR_TAIL = 3  # the end of what a failed task wrote to a file, kept only to explain the failure
+FILE_GAP = 6  # how many bytes a limit on output kept out of a file, in decimal
 # An agent starts no prefetched job that it has had for longer, so the plan knows when all will end.
 PREFETCH_KEEPS_SECONDS = 10.0
 # A prefetched job with this follows no failure, since the manager may want to cancel it for that.
@@ -241,7 +242,7 @@ class Matched(Report):
 
 class Output(Report):
     task: int
-    stream: int  # 1 or 2, as the descriptors are numbered, or STDERR_TAIL
+    stream: int  # 1 or 2, as the descriptors are numbered, or STDERR_TAIL or FILE_GAP
     data: bytes
 
 

@@ -67,7 +67,8 @@ class Engine:
             wake=self._wake_unless_backing_off,
         )
         self.core = CoreFace(core)
-        self.output = CapturedOutput(self.core, store, self.reserve)
+        max_output = self._settings.config.history.max_output_bytes
+        self.output = CapturedOutput(self.core, store, self.reserve, max_output)
 
     def reload(self) -> None:
         """Loads after a failed commit, and then backs off, since a retry would fail at once."""

@@ -17,6 +17,7 @@ class StoredHistory:
         self.job = engine.store.job
         self.rerun_of = engine.store.workflows.replacement
         self.stderr_tail = engine.store.outputs.stderr_tail
+        self.output_left_out = engine.store.outputs.left_out
 
     def event_count(self) -> int:
         return self._engine.store.events.last_seq

@@ -1,10 +1,16 @@
-"""What tasks printed, as chunks of bytes in the order in which they arrived."""
+"""What tasks printed, as chunks of bytes in the order in which they arrived.
+
+A row whose stream is above `GAP` holds no output, but the number of bytes that a limit left out.
+"""
 
 from contextlib import closing
 from typing import NamedTuple
 
+from headrace.model.jobspec.output_limit import gap_mark
 from headrace.model.orders import STDERR_TAIL, Output
 from headrace.store.database import Database
+
+GAP = 3  # added to a stream's number
 
 _PAGE_BYTES = 2**20
 _PAGE_CHUNKS = 2000
@@ -24,8 +30,9 @@ class Outputs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def append(self, chunk: Output) -> None:
-        self._database.write(
+    def append(self, chunk: Output) -> int:
+        """Returns the id of its row."""
+        cursor = self._database.write(
             "INSERT INTO output VALUES (NULL, ?, ?, ?, ?, ?, ?)",
             (
                 chunk.job,
@@ -36,6 +43,12 @@ class Outputs:
                 chunk.data,
             ),
         )
+        return cursor.lastrowid or 0
+
+    def left_out(self, job_id: int) -> int:
+        """The bytes that limits have cut from its streams and files."""
+        sql = f"SELECT total(CAST(data AS INTEGER)) FROM output WHERE job = ? AND stream > {GAP}"
+        return int(self._database.value(sql, (job_id,)))
 
     def exists(self, job_id: int) -> bool:
         return bool(self._database.value("SELECT 1 FROM output WHERE job = ?", (job_id,)))
@@ -54,8 +67,8 @@ class Outputs:
         rows = self._database.read(
             "SELECT latest.stream, substr(data, -4096) FROM "
             "(SELECT id, attempt, stream FROM output WHERE job = ? ORDER BY id DESC LIMIT 2000) "
-            "AS latest JOIN output USING (id) WHERE latest.attempt = ? AND latest.stream > 1 "
-            "AND length(data) > 0 ORDER BY id DESC LIMIT 8",
+            "AS latest JOIN output USING (id) WHERE latest.attempt = ? AND "
+            f"latest.stream IN (2, {STDERR_TAIL}) AND length(data) > 0 ORDER BY id DESC LIMIT 8",
             (job_id, attempt),
         ).fetchall()
         if rows and rows[0][0] == STDERR_TAIL:  # one from each node, usually all of the same file
@@ -80,6 +93,8 @@ class Outputs:
         )
         chunks, pieces, size, more = [], [], 0, False
         for after, attempt, task, stream, timestamp, data in rows:  # noqa: B007
+            if stream > GAP:
+                stream, data = stream - GAP, gap_mark(int(data) if data.isdigit() else 0)
             chunks.append((attempt, task, stream, timestamp, len(data)))
             pieces.append(data)
             size += len(data)
@@ -90,4 +105,5 @@ class Outputs:
 
 
 def _among(streams: Streams) -> str:
-    return f"stream IN ({', '.join(map(str, streams))})"
+    """With their gaps."""
+    return f"stream IN ({', '.join(f'{stream}, {GAP + stream}' for stream in streams)})"

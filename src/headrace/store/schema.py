@@ -205,6 +205,8 @@ CREATE TABLE readings (
     gpu_memory INTEGER,
     PRIMARY KEY (job, rank, time)
 ) WITHOUT ROWID;
+-- The rows of output that count what a limit has left out.
+CREATE INDEX output_gaps ON output (job) WHERE stream > 3;
 -- The numbers by which Slurm's commands know jobs. A rerun has the same as its original.
 CREATE TABLE numbers (
     job INTEGER PRIMARY KEY,

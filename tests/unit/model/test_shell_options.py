@@ -43,7 +43,9 @@ def test_the_offered_options_are_accepted():
     ("options", "message"),
     [
         ({"stage-in": 1}, "stage-in: this option is not offered; known: cpu-affinity"),
-        ({"output": {"limit": "1M"}}, "output.limit: this option is not offered"),
+        ({"output": {"client": {}}}, "output.client: this option is not offered"),
+        ({"output": {"limit": "much"}}, "output.limit: 'much' is not a size"),
+        ({"output": {"limit": 0}}, "output.limit: a limit on output must be more than 0"),
         ({"rlimit": {"bogus": 1}}, "rlimit.bogus: this option is not offered"),
         ({"rlimit": {"nofile": -2}}, "rlimit.nofile: must be an integer"),
         ({"output": "x"}, "output: must be a mapping"),

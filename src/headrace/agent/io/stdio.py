@@ -1,8 +1,8 @@
 """The standard streams of one job's tasks on this node.
 
-A file goes to the task as a descriptor. Only output that is captured, labelled or scanned passes
-through the agent. `open_for` makes a task's pipes, and only names its files, for a worker thread to
-open. `close` passes on what is left in the pipes, so all output comes before the attempt's exit.
+A file goes to the task as a descriptor. Only output that is captured, labelled, limited or scanned
+passes through the agent. `open_for` makes a task's pipes, and only names its files, for a worker
+thread to open. `close` passes on what is left in the pipes, so all output comes before the exit.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from headrace.agent.io.clipping import Clipper
 from headrace.agent.io.pipes import InputPipe, OutputPipes, Sink
 from headrace.agent.io.scanner import Scanner
 from headrace.agent.io.writer import FileWriter
@@ -22,7 +23,7 @@ from headrace.agent.link.connection import Link
 from headrace.agent.workers import Work
 from headrace.formats import idset
 from headrace.formats.lines import LineBuffer
-from headrace.model.orders import STDERR_TAIL, Matched, Output
+from headrace.model.orders import FILE_GAP, STDERR_TAIL, Matched, Output
 from headrace.protocol.agent_messages import Feed, InputTaken
 from headrace.system.reactor import Reactor
 
@@ -63,6 +64,7 @@ class Stdio:
         self.file_writers: dict[str, FileWriter] = {}  # by path
         self._held_for: dict[FileWriter, list[int]] = {}  # the pipes that wait for each
         self._labelled: list[tuple[FileWriter, LineBuffer]] = []
+        self._clippers: dict[FileWriter, Clipper] = {}
         self._unfired = dict(enumerate(placement.program.matchers))
         self._scanners: list[Scanner] = []
         self._stderr_files: dict[int, str] = {}  # by local task
@@ -79,7 +81,8 @@ class Stdio:
         program = self._placement.program
         stdin, stdout = self._open_input(local), self._open_output(local, 1)
         shared = program.output_paths[1] == program.output_paths[2] and not program.labelled[2]
-        if shared and isinstance(stdout, File) and not stdout.writer:
+        # Through one descriptor, the two streams stay in the order in which they were written.
+        if shared and isinstance(stdout, File) and not (program.labelled[1] or program.matchers):
             self._stderr_files[local] = stdout.path
             return stdin, stdout, stdout
         return stdin, stdout, self._open_output(local, 2)
@@ -147,7 +150,12 @@ class Stdio:
             self._pipes.close(reader)
         self._held_for.clear()
         for writer, lines in self._labelled:
-            writer.write(lines.flush())
+            self._write_file(writer, lines.flush())
+        for writer, clipper in self._clippers.items():
+            end, left_out = clipper.finish()
+            writer.write(end)
+            if left_out:
+                self._capture(0, FILE_GAP, b"%d" % left_out)
         for scanner in self._scanners:
             scanner.flush()
         for writer in self.file_writers.values():
@@ -186,18 +194,21 @@ class Stdio:
         file = self._file(template, local, self._output_flags(template))
         if stream == 2:
             self._stderr_files[local] = file.path
-        if not (program.labelled[stream] or program.matchers):
+        limit = 0 if file.path == os.devnull else program.output_limit
+        if not (program.labelled[stream] or program.matchers or limit):
             return file
         if (writer := self.file_writers.get(file.path)) is None:
             writer = FileWriter(self._reactor, program.labelled[stream], self._writer_changed)
             self.file_writers[file.path] = writer
             self._task_ends += writer.its_ends
+            if limit:
+                self._clippers[writer] = Clipper(limit)
         lines = LineBuffer(b"%d: " % self._placement.rank(local))
         if labelled := program.labelled[stream]:
             self._labelled.append((writer, lines))
 
         def write(data: bytes) -> None:
-            writer.write(lines.feed(data) if labelled else data)
+            self._write_file(writer, lines.feed(data) if labelled else data)
             if writer.backed_up:
                 self._pipes.hold(reader)
                 self._held_for.setdefault(writer, []).append(reader)
@@ -205,6 +216,10 @@ class Stdio:
         pipe = self._open_pipe(write)
         reader = self._readers[-1]
         return file._replace(writer=writer, pipe=pipe)
+
+    def _write_file(self, writer: FileWriter, data: bytes) -> None:
+        clipper = self._clippers.get(writer)
+        writer.write(clipper.feed(data) if clipper else data)
 
     def _open_terminal(self, local: int) -> tuple[int, int, int]:
         self._terminal, theirs = os.openpty()

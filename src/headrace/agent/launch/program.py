@@ -11,6 +11,7 @@ from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.dependencies import read_plan
 from headrace.model.jobspec.elasticity import RIGID
 from headrace.model.jobspec.inherited import read_inherited
+from headrace.model.jobspec.output_limit import read_output_limit
 from headrace.model.jobspec.reactions import read_output_rules
 from headrace.model.jobspec.shell_options import read_files, read_limit_signal, read_warning
 from headrace.model.jobspec.streams import descriptor_named, file_of, read_output_streams
@@ -74,6 +75,7 @@ class Program:
         if descriptor_named(self.stdin_path) == 0:
             self.stdin_path = None
         self.output_paths, self.captured_as, self.labelled = read_output_streams(options)
+        self.output_limit = read_output_limit(options)
         self.truncate = get_path(options, "output.mode") != "append"
         self.makes_folders = bool(get_path(options, "output.make-folders"))
 

@@ -20,6 +20,7 @@ from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
 from headrace.formats.jobid import JobID
+from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
@@ -57,6 +58,8 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
     text += describe_size(job)
     if job.memo and OUTPUT_LOST in job.memo:
         text += f"; {job.memo[OUTPUT_LOST]}"
+    if left_out := inquiry.history.output_left_out(job.id):
+        text += f"; its output passed the limit, and {encode_size(left_out)} of it was left out"
     facts["why"] = f"{named(job)} {text}"
     return facts
 

@@ -26,6 +26,7 @@ from headrace.model.jobspec.check import (
     refuse,
 )
 from headrace.model.jobspec.inherited import check_machine_limits, read_inherited
+from headrace.model.jobspec.output_limit import parse_output_limit
 from headrace.model.jobspec.reactions import read_output_rules, read_retry
 
 MAX_MAPPED_IDS = 1_000_000
@@ -147,6 +148,13 @@ def _duration(value: Any, place: str) -> None:
         refuse(place, str(error))
 
 
+def _output_limit(value: Any, place: str) -> None:
+    try:
+        parse_output_limit(value)
+    except FormatError as error:
+        refuse(place, str(error))
+
+
 def _limit(value: Any, place: str) -> None:
     if type(value) is not int or not -1 <= value < 2**63:
         refuse(place, f"must be an integer, or -1 for no limit, not {value!r}")
@@ -218,6 +226,7 @@ _OPTIONS: Tree = {
     "output": {
         "stdout": _STREAM,
         "stderr": _STREAM,
+        "limit": _output_limit,
         "mode": _one_of("truncate", "append"),
         "make-folders": _one_of(True, False),
         "batch-timeout": _duration,
