@@ -1,11 +1,16 @@
 import os
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from headrace.agent.launch import cgroups
 from headrace.agent.launch.cgroups import Cgroups
 from headrace.system.machine import own_cgroups
+
+from support.using import MIB, await_fresh_reading, await_reading, python
 
 GREEDY = [sys.executable, "-c", "print(len(b'x' * (300 << 20)))"]
 
@@ -48,6 +53,43 @@ def test_only_the_task_is_in_its_cgroup(cgroup, hr):
     inside, outside = (hr("run", *mem, "cat", "/proc/self/cgroup") for mem in (["--mem=50M"], []))
     assert f"{cgroup.name}/job." in inside.stdout and "/job." not in outside.stdout
     assert hr.instance.submit(GREEDY, mem="1M").wait().exception.type == "oom"
+
+
+def test_a_cgroup_shows_a_brief_peak_of_several_processes(cgroup, hr):
+    hr.start("--test-size=1", config=f"node.cgroup = '{cgroup}'")
+    gate = hr.gate()
+    job = hr.instance.submit(
+        python(f"""
+import os
+os.system("{gate.wait}")
+for _ in range(3):
+    kept = b"x" * (30 << 20)
+    if os.fork():
+        os.wait()
+        os._exit(0)
+"""),
+        mem="400M",
+    )
+    await_reading(job)
+    gate.open()
+    info = job.wait()
+    assert 90 * MIB <= info.peak_mem < 120 * MIB
+    assert hr.instance.submit(["true"], mem="50M").wait().peak_mem < 4 * MIB
+
+
+@pytest.mark.parametrize("then", ["true", "rm {}"])
+def test_the_page_cache_is_not_the_jobs_need(cgroup, hr, tmp_path, then):
+    hr.start("--test-size=1", config=f"node.cgroup = '{cgroup}'")
+    if subprocess.check_output(["stat", "-fc%T", tmp_path]) == b"tmpfs\n":
+        tmp_path = Path("/var/tmp")  # a file in memory is a need
+    with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
+        write = f"head -c 100M /dev/zero > {folder}/data; {then.format(f'{folder}/data')}"
+        assert hr.sh(write, mem="400M").wait().peak_mem < 10 * MIB
+        gate = hr.gate()
+        job = hr.sh(f"{write}; {gate.wait}", mem="400M")
+        await_fresh_reading(job)
+        gate.open()
+        assert job.wait().peak_mem < 10 * MIB
 
 
 def test_without_a_cgroup_it_is_only_counted(hr):

@@ -45,3 +45,33 @@ def test_models_and_memory(tmp_path, monkeypatch, maker, tool, output, names, fo
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(gpu_tools, "gpu_maker", lambda: maker)
     assert list(gpu_tools.describe_gpus(names.split())) == found
+
+
+AMD_LOAD = {
+    "gpu": 0,
+    "usage": {"gfx_activity": {"value": 42, "unit": "%"}, "mm_activity": "N/A"},
+    "mem_usage": {"used_vram": {"value": 283, "unit": "MB"}},
+}
+INTEL_LOAD = """\
+Timestamp, DeviceId, GPU Utilization (%), GPU Memory Used (MiB)
+06:14:46.000,    0, 42.50, 283.21
+06:14:46.000,    1,  N/A,  N/A
+"""
+
+
+@pytest.mark.parametrize(
+    ("maker", "tool", "output"),
+    [
+        ("nvidia", "nvidia-smi", "0, GPU-1f3c, 42, 283\n1, GPU-77ab, [N/A], [N/A]"),
+        ("amd", "amd-smi", json.dumps([AMD_LOAD, {"gpu": 1, "usage": "N/A"}])),
+        ("amd", "amd-smi", json.dumps({"gpu_data": [AMD_LOAD]})),
+        ("intel", "xpu-smi", INTEL_LOAD),
+    ],
+)
+def test_loads(tmp_path, monkeypatch, maker, tool, output):
+    (tmp_path / tool).write_text(f"#!/bin/sh\necho '{output}'\n")
+    (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(gpu_tools, "gpu_maker", lambda: maker)
+    loads = gpu_tools.gpu_loads(["1", "0", "MIG-1"], False, {})
+    assert loads == [gpu_tools.GpuLoad(), gpu_tools.GpuLoad(0.42, 283 << 20), gpu_tools.GpuLoad()]
