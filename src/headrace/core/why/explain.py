@@ -16,6 +16,7 @@ from headrace.core.why.runtimes import Estimate, Unknown
 from headrace.core.why.sized import describe_size
 from headrace.core.why.supply import awaited_providers
 from headrace.core.why.suspended import describe_suspension, prospect_of_turn
+from headrace.core.why.use import describe_use
 from headrace.core.workflow.rule_sets import RULE_DEPENDENCY
 from headrace.core.workflow.waits import Obstacle
 from headrace.formats import duration
@@ -52,7 +53,7 @@ def explain(inquiry: Inquiry, forecasts: Forecasts, job: Job, to_owner: bool) ->
     else:
         text = _queued(inquiry, forecasts.for_question(inquiry), job, facts)
     if job.state in (RUN, CLEANUP, INACTIVE):
-        text += describe_past_wait(inquiry, job, facts)
+        text += describe_use(job, inquiry.now) + describe_past_wait(inquiry, job, facts)
     if job.state in (SCHED, RUN) and job.priority:
         text += describe_prediction(inquiry, job, facts)
     text += describe_size(job)
