@@ -14,6 +14,7 @@ from benchmarks import (
     nodes,
     others,
     rates,
+    reading,
     scheduling,
     scripts,
     sizing,
@@ -28,6 +29,7 @@ RATES = {
 SUITES = {
     **RATES,
     "jobs": jobs.figures,
+    "reading": reading.figures,
     "endurance": endurance.figures,
     "others": others.figures,
     "workflows": workflows.figures,

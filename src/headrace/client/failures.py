@@ -18,6 +18,8 @@ from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import JobException, describe_end
 from headrace.protocol import requests
 
+KILLED = 128 + signal.SIGKILL  # as by the kernel, when a node's memory runs out
+
 _PAGE_JOBS = 1000
 _TAIL_LINES = 20
 _FRUITLESS_READS = 10  # in a row, after which the files of like jobs are left unread
@@ -35,7 +37,7 @@ class FailureCause:
     jobs: tuple[JobID, ...]  # in the order of submission
     took_down: int  # how many others never ran because of these
     node: str | None  # if all of several jobs ran there, though the instance has other nodes
-    example: JobInfo  # the first of them, with its details
+    example: JobInfo  # with its details
     example_message: str | None
 
     @property
@@ -66,7 +68,7 @@ def find_causes(pool: ConnectionPool, dag: str | None, since: float | None) -> l
         by_end[_end_of(failure.job)].append(failure)
     hosts = {node["host"] for node in pool.call(requests.DescribeResources())["nodes"]}
     causes = [
-        _cause(*end, pattern, alike, hosts)
+        _cause(*end, pattern, alike, _example(pool, alike), hosts)
         for end, failures in by_end.items()
         for pattern, alike in _by_message(failures).items()
     ]
@@ -135,20 +137,33 @@ def _by_message(failures: list[_Failure]) -> dict[str, list[_Failure]]:
     return groups
 
 
+def _example(pool: ConnectionPool, failures: list[_Failure]) -> _Failure:
+    """Where a limit may be to blame, the one that had the most, since advice starts from that."""
+    kind, code = _end_of(failures[0].job)
+    if kind == "oom" or code == KILLED:
+        with_details(pool, [failure.job for failure in failures])
+        return max(failures, key=lambda failure: failure.job.mem or 0)
+    return max(failures, key=lambda failure: failure.job.duration if kind == "timeout" else 0)
+
+
 def _cause(
-    kind: str, code: int | None, pattern: str, failures: list[_Failure], hosts: set[str]
+    kind: str,
+    code: int | None,
+    pattern: str,
+    failures: list[_Failure],
+    example: _Failure,
+    hosts: set[str],
 ) -> FailureCause:
-    first = failures[0]
-    is_verbatim = all(failure.message == first.message for failure in failures)
+    is_verbatim = all(failure.message == example.message for failure in failures)
     return FailureCause(
         kind=kind,
         exit_code=code,
-        message=first.message if is_verbatim else pattern,
+        message=example.message if is_verbatim else pattern,
         jobs=tuple(failure.job.id for failure in failures),
         took_down=sum(failure.took_down for failure in failures),
         node=_common_node(failures, hosts),
-        example=first.job,
-        example_message=first.message,
+        example=example.job,
+        example_message=example.message,
     )
 
 

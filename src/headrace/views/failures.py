@@ -2,11 +2,10 @@
 
 import math
 import shlex
-import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from headrace.client.failures import FailureCause
+from headrace.client.failures import KILLED, FailureCause
 from headrace.formats import duration
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
@@ -84,8 +83,8 @@ def _advice(cause: FailureCause, lists_ids: str) -> str:
 
     if cause.kind == "timeout" and job.duration:
         return f"allow more time: {rerun('-t', duration.encode(math.ceil(2 * job.duration)))}"
-    if cause.kind == "oom" or cause.exit_code == 128 + signal.SIGKILL:
-        opening = "allow" if cause.kind == "oom" else "if the kernel killed for lack of it, allow"
+    if cause.kind == "oom" or cause.exit_code == KILLED:
+        opening = "allow" if cause.kind == "oom" else "if the kernel was the killer, allow"
         return f"{opening} more memory: " + rerun(
             f"--mem={encode_size(2 * job.mem) if job.mem else 'auto'}"
         )

@@ -169,16 +169,29 @@ def test_csv_has_every_job_and_the_columns_of_the_last(hr):
     ("text", "cell"),
     [
         *((text, "'" + text) for text in ("=1+1", "+A1", "-2+3", "@SUM(1)", " =1", "\n=1", "-")),
-        ("\t=1", "\\t=1"),
+        ("\t=1", "'\t=1"),
         ("a\r=1\x1b", "a\\r=1\\x1b"),
         ("caf\udce9", "caf\\xe9"),
-        *((text, text) for text in ("-3", "+1.5e-3", "a=1", "007")),
+        *((text, text) for text in ("-3", "+1.5e-3", "-0,5", "a=1", "007", "a\xa0\u200db")),
     ],
 )
 def test_no_cell_is_a_formula_and_numbers_stay(hr, text, cell):
     hr.sh("true", params={text: text})
     heading, row = table(hr, "-o", "params")
     assert row == [cell] and heading[0].startswith("params.")
+
+
+def test_a_spreadsheet_that_splits_at_semicolons_finds_no_formula_either(hr):
+    hr.sh("true", params={"a;=1": "b\t=1"})
+    assert hr("jobs", "--csv", "-o", "params").stdout == '"params.a;=1"\n"b\t=1"\n'
+
+
+def test_a_rerun_with_other_resources_keeps_the_parameters(hr):
+    job = hr.submit("--cc=3", "--param=seed={cc}", "--mem=10M", "false")
+    hr.instance.drain()
+    hr("rerun", "--mem=20M", job)
+    hr.instance.drain()
+    assert listed(hr, "{cc} {params} {mem}") == [f"3 seed=3 {10 * MIB}", f"3 seed=3 {20 * MIB}"]
 
 
 def test_parameters_go_with_a_purge_and_a_repair_drops_damaged_ones(make_model):

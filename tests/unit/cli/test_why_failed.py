@@ -107,6 +107,19 @@ def test_only_the_last_attempt_counts_and_stdout_only_for_an_error(simulated):
     ]
 
 
+def test_the_advice_is_for_more_than_any_of_the_jobs_had(simulated):
+    hr = simulated.start("--test-cores=4")
+    for size in (10, 20):
+        hr.sh("sleep 999", time_limit=size)
+        hr.sh("kill -KILL $$", mem=f"{size}M")
+    hr.instance.drain()
+    for cause in hr.json("why", "--failed", "--json")["causes"]:
+        hr(*cause["advice"].split("`")[1].split()[1:])
+    reruns = hr.instance.jobs(states=["active", "inactive"], details=True)
+    asked = sorted((job.duration, job.mem or 0) for job in reruns if job.rerun_of)
+    assert asked == [(0, 40 * 2**20)] * 2 + [(40, 0)] * 2
+
+
 def test_since_leaves_out_earlier_failures(simulated):
     hr = simulated.start("--test-cores=1")
     ended = fail(hr, "old").wait().t_inactive

@@ -1,7 +1,7 @@
 """A listing as CSV, which pandas reads as it is and in which a spreadsheet finds no formula."""
 
-import csv
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 from headrace.cli.display.named_formats import all_formats
 from headrace.formats.text import printable
 from headrace.model.job.info import JobInfo
-from headrace.views.fields import FIELDS, NUMBER, Field
+from headrace.views.fields import FIELDS, Field
 
 # `params` and `metrics` stand for a column for each name that some job has.
 _GROUPS = ("params", "metrics")
@@ -24,9 +24,15 @@ _USUAL = (
 _ZERO_IF_MISSING = ("expiration", "duration", "contextual_time")
 # What begins a formula, also in the full-width forms that East Asian versions of Excel accept.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_SIGNED_NUMBER = re.compile(r"[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?")
+# Controls other than tab and newline, and bytes that are not UTF-8.
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# More than `csv` would quote: a spreadsheet may also split at a semicolon or a tab, and so find a
+# formula after it.
+_NEEDS_QUOTES = re.compile(r'[",;\t\n]')
 _SPOOL_BYTES = 2**24
 
-Record = dict[str, Any]
+Record = dict[str, str]
 Find = Callable[[str], Field]
 
 
@@ -62,12 +68,11 @@ def print_csv(
             pickle.dump(records, spool)
             page_count += 1
         columns = list(_columns(names, seen, is_usual))
-        writer = csv.writer(sys.stdout, lineterminator="\n")
         if heading:
-            writer.writerow(map(_cell, columns))
+            _write([map(_cell, columns)])
         spool.seek(0)
         for _ in range(page_count):
-            writer.writerows([each.get(name) for name in columns] for each in pickle.load(spool))
+            _write([each.get(name, "") for name in columns] for each in pickle.load(spool))
 
 
 def _columns(names: Sequence[str], seen: dict[str, None], is_usual: bool) -> Iterator[str]:
@@ -89,13 +94,17 @@ def _reader(name: str, find: Find) -> Callable[[JobInfo], Any]:
     return value
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any) -> str:
     """Text that a spreadsheet would run gets an apostrophe. A number, even as text, needs none."""
-    if isinstance(value, int | float):
-        return value
     text = str(value)
-    if not text.isprintable():
-        text = "\n".join(map(printable, text.split("\n")))
-    if text.lstrip().startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text):
-        return "'" + text
-    return text
+    if isinstance(value, int | float):
+        return text
+    text = _UNWRITABLE.sub(lambda match: printable(match[0]), text)
+    if text.lstrip().startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _write(rows: Iterable[Iterable[str]]) -> None:
+    """In UTF-8 whatever the locale. A lone empty cell is quoted, or its row would be skipped."""
+    sys.stdout.buffer.write("".join((",".join(row) or '""') + "\n" for row in rows).encode())
