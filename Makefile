@@ -38,7 +38,7 @@ soak: .venv/.test compiled
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz --seconds=$(FUZZ_SECONDS) $(ARGS)
 
-bench: .venv/.run compiled
+bench: .venv/.web compiled
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/.run

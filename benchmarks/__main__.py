@@ -18,6 +18,7 @@ from benchmarks import (
     scheduling,
     scripts,
     sizing,
+    web,
     workflows,
 )
 
@@ -42,6 +43,8 @@ SUITES = {
     "intake": intake.figures,
     "history": history.figures,
     "disk": history.disk_figures,
+    "web": web.figures,
+    "web-table": web.table_figures,
 }
 
 

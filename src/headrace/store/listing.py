@@ -115,6 +115,8 @@ class Query:
         ]
         if not selects:
             return []
+        if self._searches_all_names():  # the index has them in a fraction of the table's size
+            selects = [f"SELECT id FROM jobs INDEXED BY jobs_by_name WHERE {self.condition()}"]
         some = f"{' UNION ALL '.join(selects)} LIMIT {most + 1:d}"
         sql = f"SELECT group_concat(DISTINCT id), count(*) FROM ({some})"
         ids, count = self._connection.execute(sql, self.parameters).fetchone()
@@ -163,6 +165,11 @@ class Query:
                 for status in statuses:
                     where = f"{key} AND status = '{status}'"
                     yield f"jobs INDEXED BY {index} WHERE {where}", "jobs.position", "jobs.id"
+
+    def _searches_all_names(self) -> bool:
+        is_narrowed = self._few is not None or self._best_column() or self._values("nodes")
+        is_long = Result.COMPLETED in self._statuses
+        return is_long and not is_narrowed and any(map(_has_glob, self._required))
 
     def _values(self, operator: str | None) -> list[Any] | None:
         return next((term.values for term in self._required if term.operator == operator), None)
@@ -229,6 +236,10 @@ class Query:
 
 def _among(statuses: Iterable[Status]) -> str:
     return "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(statuses)))
+
+
+def _has_glob(term: Term) -> bool:
+    return term.operator == "glob" or (term.operator == "or" and any(map(_has_glob, term.values)))
 
 
 def _mergeable(values: Sequence[object] | None) -> bool:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headrace.client.follow.cursors import OutputChunk
+from headrace.client.logs.pages import LogPiece
 from headrace.errors import UnreachableError
 from headrace.views.gather import detail, overview
 from headrace.views.terminal import panels
@@ -147,7 +147,7 @@ def test_only_the_tail_of_output_is_kept(hr):
 
 def test_lines_are_joined_by_task_and_read_as_on_a_screen():
     pieces = [(0, b"caf\xc3"), (1, b"10%\r\x1b[32m90%\x1b[0m\r\n"), (0, b"\xa9\nrest")]
-    lines = detail.last_lines(OutputChunk(task, "stdout", data, 0, 1) for task, data in pieces)
+    lines = detail.last_lines(LogPiece(str(task), "", data) for task, data in pieces)
     assert [line.text for line in lines] == ["90%", "café", "rest"]
 
 

@@ -15,6 +15,7 @@ import pytest
 from support.harness import Sandbox, await_lines
 from support.hosts import needs
 from support.observing import await_condition
+from support.web import Web
 
 pytestmark = needs("useradd", "setpriv", root=True)
 
@@ -321,3 +322,25 @@ def test_without_the_flag_nobody_else_gets_in(hr, accounts):
     hr.start()
     stranger = Guest(hr, accounts[0][0], hr.instance.uri, 0)
     assert "another user's" in stranger("jobs", status=1).stderr
+
+
+def test_a_guests_live_page_shows_and_changes_only_their_own(users):
+    hr, ann, bob = users
+    ended = ann("submit", "--dag=private", "sh", "-c", "echo s3cret >&2; false").stdout.strip()
+    hr.instance.job(ended).wait()
+    waiting, own = (user("submit", "--urgency=0", "echo", user.name) for user in (ann, bob))
+    ended, waiting, own = (
+        hr.instance.job(text).id.f58plain for text in (ended, waiting.stdout, own.stdout)
+    )
+    web = Web(hr, prefix=bob._how["prefix"], env=hr.env | bob._how["env"])
+    assert web.ask("jobs?state=pending").ids() == [own]
+    assert web.ask("jobs?state=pending&user=all").ids() == [own, waiting]
+    for view in ("", "jobs?user=all", "timeline", "dags", "nodes", f"jobs/{ended}"):
+        page = web.ask(view)
+        assert page.status == 200 and "s3cret" not in page.text
+    assert web.ask(f"jobs/{ended}/output").status == 409
+    assert web.act(f"action=rerun&id={ended}").status == 409
+    web.act(f"action=cancel&id={waiting}&id={own}")
+    assert hr.instance.job(own).wait().result == "CANCELED"
+    assert hr.instance.job(waiting).info().result is None
+    web.process.terminate()

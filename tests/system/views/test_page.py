@@ -3,11 +3,10 @@
 import heapq
 import random
 import re
-import shutil
 from collections import Counter
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from headrace.formats.jobid import JobID
 from headrace.formats.text import printable
@@ -17,21 +16,6 @@ from headrace.views.page.page import render
 
 START = 1_800_000_000.0
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;<!--\x1b[2J\udcff\u202e"
-QUIET = ("background-networking", "component-update", "sync", "gpu", "quic")
-
-expect.set_options(timeout=120_000)  # a backstop for a hang
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        flags = [f"--disable-{feature}" for feature in QUIET]
-        launched = playwright.chromium.launch(executable_path=path, args=flags)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture

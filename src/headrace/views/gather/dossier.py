@@ -9,7 +9,7 @@ from headrace.errors import RefusedError, UnknownJobError
 from headrace.model.job.eventlog import Event
 from headrace.model.job.info import JobInfo
 from headrace.model.job.readings import Reading
-from headrace.views.gather.detail import Line, last_lines, why_of
+from headrace.views.gather.detail import Line, predicate_of, read_last_lines
 
 Series = list[tuple[float, float]]  # times and values
 
@@ -29,7 +29,7 @@ class Dossier(NamedTuple):
 def read_dossier(instance: Instance, job_id: str) -> Dossier:
     job = instance.job(job_id)
     info = job.info()
-    why = why_of(instance, info).removeprefix(f"{info.id} ({info.name}) ")
+    why = predicate_of(instance, info)
     events, metrics = deque[Event](maxlen=_LAST_EVENTS), dict[str, Series]()
     try:
         for event in job.events():
@@ -42,7 +42,7 @@ def read_dossier(instance: Instance, job_id: str) -> Dossier:
         raise
     except RefusedError:
         return Dossier(info, why, False, [], [], [], {})
-    output = last_lines(job.chunks(tail_bytes=32768))
+    output = read_last_lines(instance, job.id)
     return Dossier(
         info, why, True, list(events), output, _of_fullest_nodes(job.readings()), metrics
     )

@@ -14,7 +14,7 @@ from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
 from headrace.model.resources.gpus import Gpu
 from headrace.views.dags import state_of
-from headrace.views.gather.detail import why_of
+from headrace.views.gather.detail import predicate_of
 from headrace.views.gather.timeline import Holding, gpu_use, holdings_in_row, holdings_of, lay_out
 from headrace.views.gather.values import Diagram, Failure, JobRecord, Report
 from headrace.views.markup import counted
@@ -107,7 +107,7 @@ def _failures(instance: Instance, jobs: dict[JobID, _Job]) -> tuple[list[Failure
     for key in causes[:_FAILURES_EXPLAINED]:
         with contextlib.suppress(UnknownJobError):
             info = instance.job(key).info()
-            why = why_of(instance, info).removeprefix(f"{key} ({info.name}) ")
+            why = predicate_of(instance, info)
             failures.append(
                 Failure(key.f58, info.name, status_of(info), why, took_down[key], key in rerun)
             )

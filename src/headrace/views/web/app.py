@@ -22,9 +22,9 @@ from headrace.views.web.visit import Done, Page, Visit
 
 View = Callable[[Visit], Page | Done | Response]
 
-# A page is fetched again after so many times as long as it took to make, which bounds its share of
+# A page is fetched again after so many times as long as it took to read, which bounds its share of
 # the manager's time however long the history is.
-_REST_FACTOR = 40
+_REST_FACTOR = 25
 _LEAST_REST_SECONDS = 2.0
 
 _VIEWS: list[tuple[str, str, View]] = [
@@ -96,12 +96,12 @@ class _Site:
             self._notice = result.notice
             return RedirectResponse(f"{request.scope['root_path']}/{result.address}", 303)
         if isinstance(result, Page):
-            result = self._html(result, request, uptime)
-            rest_seconds = max(_LEAST_REST_SECONDS, _REST_FACTOR * (time.monotonic() - began))
-            result.headers["Poll-After"] = f"{rest_seconds:.2f}"
+            return self._html(result, request, uptime, time.monotonic() - began)
         return result
 
-    def _html(self, page: Page, request: Request, uptime: dict[str, Any] | None) -> Response:
+    def _html(
+        self, page: Page, request: Request, uptime: dict[str, Any] | None, took_seconds: float = 0
+    ) -> Response:
         root, notice = request.scope["root_path"], ""
         if request.headers.get("sec-fetch-dest") == "document":  # and not another tab's update
             notice, self._notice = self._notice, ""
@@ -112,6 +112,7 @@ class _Site:
             "uptime": uptime,
             "notice": notice,
             "status": page.status,
-            "is_live": request.method == "GET",
+            "is_live": request.method == "GET" and page.status in (200, 503),
+            "rest_seconds": round(max(_LEAST_REST_SECONDS, _REST_FACTOR * took_seconds), 2),
         }
         return HTMLResponse(render(page.template, common | page.values), page.status)

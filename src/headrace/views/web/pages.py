@@ -4,21 +4,25 @@ import math
 import os
 import time
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from markupsafe import Markup
 from starlette.responses import Response, StreamingResponse
 
 from headrace.client.cluster import NodeInfo
-from headrace.client.dags import graph_of
+from headrace.client.dags import DagStatus, graph_of
+from headrace.client.instance import pool_of
+from headrace.client.logs.lines import Problem, read_lines
 from headrace.errors import FormatError
 from headrace.formats import duration
 from headrace.formats.sizes import encode_size
+from headrace.model.job.info import JobInfo
 from headrace.views.drawing import svg
-from headrace.views.gather.detail import why_of
+from headrace.views.gather.detail import predicate_of
 from headrace.views.gather.dossier import Dossier, read_dossier
 from headrace.views.gather.report import gather_timeline
-from headrace.views.gather.table import read_page
+from headrace.views.gather.table import TablePage, read_page
 from headrace.views.gather.values import Report
 from headrace.views.page import sections, timeline_data
 from headrace.views.page.page import timeline_section
@@ -69,9 +73,13 @@ def nodes(visit: Visit) -> Page:
 
 def jobs(visit: Visit) -> Page:
     instance, selection = visit.instance, Selection.from_query(visit.query)
-    order = selection.order()
-    page = read_page(instance, selection.wanted(_default_user(visit)), order, _TABLE_ROWS)
+    order, mistake = selection.order(), None
+    try:
+        page = read_page(instance, selection.wanted(_default_user(visit)), order, _TABLE_ROWS)
+    except FormatError as error:  # shown below the filters, where it can be put right
+        page, mistake = TablePage([], False, False, 0, True), str(error)
     values = {
+        "mistake": mistake,
         "selection": selection,
         "order": order,
         "page": page,
@@ -80,26 +88,32 @@ def jobs(visit: Visit) -> Page:
         "actions": ACTIONS,
         "visit": visit,
     }
-    return Page("jobs.html", values)
+    return Page("jobs.html", values, 400 if mistake else 200)
 
 
 def job(visit: Visit) -> Page:
     dossier = read_dossier(visit.instance, visit.path["id"])
     offered = [verb for verb, action in ACTIONS.items() if action.suits(dossier.job)]
-    values = {"plots": _plots(dossier), "actions": offered if dossier.is_open else []}
+    values = {
+        "plots": _plots(dossier),
+        "actions": offered if dossier.is_open else [],
+        "dag": _dag_of(visit, dossier.job),
+    }
     return Page("job.html", dossier._asdict() | values)
 
 
 def output(visit: Visit) -> Response:
     """All of it, as plain text."""
-    chunks = visit.instance.job(visit.path["id"]).chunks()
-    first = next(chunks, None)  # so that a refusal comes before the headers
-
-    def pieces() -> Any:
-        yield first.data if first else b""
-        yield from (chunk.data for chunk in chunks)
-
-    return StreamingResponse(pieces(), media_type="text/plain")
+    job_id = visit.instance.job(visit.path["id"]).id
+    news = read_lines(pool_of(visit.instance), [job_id], tail=None, follow=False)
+    first = list(islice(news, 1))
+    if first and isinstance(first[0], Problem):  # in time to be the response's status
+        raise first[0].error
+    pieces = (
+        f"headrace: {each.error}\n" if isinstance(each, Problem) else each.data
+        for each in chain(first, news)
+    )
+    return StreamingResponse(pieces, media_type="text/plain")
 
 
 def dags(visit: Visit) -> Page:
@@ -115,7 +129,7 @@ def dag(visit: Visit) -> Page:
     values = {
         "dag": status,
         "graph": Markup(svg.draw(graph_of(chosen))) if 0 < status.total <= _GRAPH_JOBS else None,
-        "causes": [(job, why_of(instance, job), took_down) for job, took_down in causes],
+        "causes": [(job, predicate_of(instance, job), took_down) for job, took_down in causes],
     }
     report = gather_timeline(instance, dag=status, most_ended=_TIMELINE_JOBS)
     return Page("dag.html", values | _timeline(report))
@@ -135,6 +149,14 @@ def missing(visit: Visit) -> Page:
 
 def _default_user(visit: Visit) -> int | str:
     return "all" if visit.is_owner else os.geteuid()
+
+
+def _dag_of(visit: Visit, job: JobInfo) -> DagStatus | None:
+    """A row has only the name, which a later DAG, or another user's, may have too."""
+    if not job.dag or job.userid != os.geteuid():
+        return None
+    newest_first = visit.instance.dags(_DAGS_LISTED)
+    return next((d for d in newest_first if d.name == job.dag and d.t_open <= job.t_submit), None)
 
 
 def _is_well(node: NodeInfo) -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from headrace.formats import duration
 from headrace.formats.sizes import encode_size
 from headrace.formats.text import printable, storable
 from headrace.model.resources.gpus import Gpu
@@ -73,10 +74,12 @@ _TEMPLATES.filters |= {
     "details": details_of,
     "duration": lambda seconds: duration_text(max(0, seconds)),
     "gpu_kind": lambda gpu: Gpu.from_dict(gpu).describe(),
+    "limit": duration.encode,
     "moment": _moment,
     "number": lambda number: f"{round(number, 2):,}".removesuffix(".0"),
     "params": MORE_FIELDS["params"].value,
     "runtime": runtime,
+    "sentence": lambda text: f"{text[:1].upper()}{shortened(text[1:], 1000)}.",
     "shortened": shortened,
     "size": lambda size: encode_size(int(size)),
     "status": status_of,

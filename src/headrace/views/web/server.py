@@ -37,6 +37,7 @@ class Server:
         self._socket.close()
 
     def serve(self, instance: Instance) -> None:
+        instance.close()  # until a page asks for it, so that an idle manager can leave
         config = uvicorn.Config(
             Gate(make_app(instance), self._token),
             access_log=False,  # each line would hold the token

@@ -102,7 +102,7 @@ async function update() {
     if (response.ok) show(page);
     const message = response.ok || document.getElementById("refusal") ? "" : page.getElementById("message").textContent;
     say(response.status === 503 && message ? `${message} This page carries on when it is back.` : message);
-    return Number(response.headers.get("Poll-After") ?? RETRY_SECONDS);
+    return Number(page.body.dataset.rest ?? RETRY_SECONDS);
   } catch {
     say("Cannot reach headrace web. Has it stopped, or the SSH connection? Trying again…");
     return RETRY_SECONDS;
@@ -116,7 +116,7 @@ const visibilityChange = () => new Promise((resolve) => addEventListener("visibi
 
 writeLocalTimes(document);
 scrollToEnds();
-let rest = "live" in document.body.dataset ? RETRY_SECONDS : Infinity;
+let rest = Number(document.body.dataset.rest ?? Infinity);
 while (rest < Infinity) {
   await after(rest);
   while (document.hidden) await visibilityChange();

@@ -1,0 +1,188 @@
+"""`headrace web` over plain HTTP. What needs a browser is in tests/system/views."""
+
+import html
+import signal
+import subprocess
+import sys
+from urllib.parse import quote
+
+import psutil
+import pytest
+
+from support.harness import await_lines
+from support.web import FROM_THE_PAGE, Web
+
+VIEWS = ("", "jobs", "nodes", "dags", "timeline", "assets/style.css", "assets/live.js")
+
+
+@pytest.fixture
+def web(hr):
+    return Web(hr.start("--test-cores=2"))
+
+
+def held(hr, **options):
+    return hr.sh("true", urgency="hold", **options)
+
+
+def test_every_request_needs_the_token(hr, web):
+    job = held(hr, name="s3cret")
+    near = web.token[:-1], web.token + "0", "0" * len(web.token), "%C3%A9", ""
+    for view in (*VIEWS, f"jobs/{job.id.f58plain}", f"jobs/{job.id.f58plain}/output"):
+        allowed = web.ask(view)
+        assert allowed.status == 200 and "Set-Cookie" not in allowed.headers
+        for path in (f"/{view}", *(f"/{token}/{view}" for token in near)):
+            refused = web.ask(path)
+            assert refused.status == 403 and web.token not in refused.text
+            assert "s3cret" not in refused.text
+    action = f"/confirm?action=cancel&id={job.id.f58plain}"
+    assert web.ask(action, "POST", FROM_THE_PAGE).status == 403
+    assert job.info().result is None
+
+
+def test_it_listens_on_loopback_and_keeps_the_token_to_itself(hr, web):
+    process = psutil.Process(web.process.pid)
+    assert [tuple(each.laddr) for each in process.net_connections()] == [("127.0.0.1", web.port)]
+    assert web.token not in str([process.cmdline(), process.environ()])
+    assert web.token != Web(hr).token
+    assert [web.ask(path).status for path in ("", "absent", "jobs/%00")] == [200, 404, 400]
+    web.process.send_signal(signal.SIGINT)
+    printed, complained = web.process.communicate()
+    assert printed == "" and web.token not in complained
+    assert len(complained.splitlines()) == 1 and f"ssh -N -L {web.port}:" in complained
+
+
+def test_any_local_port_is_served_but_no_other_host_name(web):
+    for host, status in [("localhost:9000", 200), ("[::1]:1", 200), ("localhost.test:80", 403)]:
+        assert web.ask("", headers={"Host": host}).status == status
+
+
+def test_the_browser_is_told_to_load_leak_and_frame_nothing(web):
+    for path in ("", "absent", "/"):
+        headers = web.ask(path).headers
+        policy = headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
+        assert (headers["Referrer-Policy"], headers["Cache-Control"]) == ("no-referrer", "no-store")
+
+
+def test_only_a_post_from_the_page_itself_acts(hr, web):
+    job = held(hr)
+    query = f"action=cancel&id={job.id.f58plain}"
+    assert "Cancel 1 job?" in web.ask(f"confirm?{query}").text
+    for headers in ({}, {"Sec-Fetch-Site": "same-site"}, {"Sec-Fetch-Site": "cross-site"}):
+        assert web.ask(f"confirm?{query}", "POST", headers).status == 403
+    assert job.info().result is None
+    done = web.act(f"{query}&back=//elsewhere.test/")
+    assert done.status == 303 and done.headers["Location"].startswith(web.root)
+    assert job.wait().result == "CANCELED"
+
+
+def test_an_action_leaves_the_jobs_that_it_does_not_suit(hr, web):
+    hr.instance.set_queues(started=False)
+    waiting, urgent = held(hr), hr.sh("true", urgency=20)
+    web.act(f"action=release&id={waiting.id.f58plain}&id={urgent.id.f58plain}")
+    assert [job.info().urgency for job in (waiting, urgent)] == [16, 20]
+    after = web.ask("jobs", headers={"Sec-Fetch-Dest": "document"})
+    assert "Released 1 job. Left 1 job unchanged. This is only for held jobs." in after.text
+
+
+def test_a_dag_is_rerun_and_canceled_as_a_whole(hr, web):
+    gate = hr.gate()
+    first = hr.sh(f"test -e seen && {gate.wait}", dag="study", makes="a")
+    hr.sh("true", dag="study", needs="a").wait()
+    (hr.cwd / "seen").touch()
+    page = web.ask(web.ask(f"jobs/{first.id.f58plain}").link("study"))
+    assert 'class="dag' in page.text and "exited with code 1" in page.text
+    assert "Rerun 2 jobs of the DAG study?" in web.ask(page.link("Rerun failed")).text
+    web.act("action=rerun&dag=study")
+    assert "Cancel 2 jobs of the DAG study?" in web.ask("confirm?action=cancel&dag=study").text
+    web.act("action=cancel&dag=study")
+    status = hr.instance.dag("study").wait()
+    assert status.canceled and status.canceled + status.knock_on == 2
+
+
+def test_the_table_filters_sorts_and_pages_by_its_address(hr, web):
+    names = [f"n{number * 7 % 120:03}" for number in range(120)]
+    ids = [held(hr, name=name).id.f58plain for name in names]
+    by_name = [job for _, job in sorted(zip(names, ids, strict=True))]
+    pages = [web.ask("jobs?sort=name&state=pending")]
+    while following := pages[-1].link("Next"):
+        pages.append(web.ask(following))
+    assert [job for page in pages for job in page.ids()] == by_name
+    assert web.ask(pages[2].link("Previous")).ids() == pages[1].ids()
+    assert web.ask(pages[0].link("Last")).ids() == by_name[-50:]
+    assert web.ask(pages[1].link("Name")).ids() == by_name[::-1][:50]
+    assert web.ask("jobs").ids() == ids[::-1][:50]
+    for search, found in [("11", [11, *range(110, 120)]), ("n00*", range(10)), ("n?[", [])]:
+        assert web.ask(f"jobs?sort=name&search={search}").ids() == [by_name[n] for n in found]
+    assert web.ask(f"jobs?search={ids[3]}").ids() == [ids[3]]
+    assert web.ask("jobs?state=running").ids() == []
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        ("jobs?sort=colour", 400, "sort by 'colour'"),
+        ("jobs?state=asleep", 400, "'asleep' is no state"),
+        ("jobs?user=no+such+user", 400, "no user 'no such user'"),
+        ("jobs?after=!", 400, "is not a job id"),
+        (f"jobs?after={2**64 - 1}", 409, "start"),
+        ("jobs/f2222222", 404, "No such job"),
+        ("dag?name=absent", 409, "absent"),
+        ("timeline?last=soon", 400, "'soon'"),
+        ("nodes?page=0", 400, "from 1 to 1"),
+        ("confirm?action=purge&id=f2", 400, "not an action"),
+        ("confirm?action=cancel", 400, "either jobs or a DAG"),
+    ],
+)
+def test_a_bad_address_gets_its_cause(web, path, status, cause):
+    answer = web.ask(path)
+    assert answer.status == status and cause in html.unescape(answer.text)
+
+
+def test_output_is_shown_from_a_file_too_and_whole_as_plain_text(hr, web):
+    job = hr.sh("seq 300000; echo '<b>'", output="out")
+    job.wait()
+    page = web.ask(f"jobs/{job.id.f58plain}")
+    assert ">300000<" in page.text and ">1000<" not in page.text and "&lt;b&gt;" in page.text
+    whole = web.ask(page.link("All of it, as text"))
+    assert whole.text == (hr.cwd / "out").read_text()
+    assert whole.headers.get_content_type() == "text/plain"
+    (hr.cwd / "out").unlink()
+    assert "cannot read" in web.ask(f"jobs/{job.id.f58plain}").text
+
+
+def test_the_overview_has_nodes_gpus_queues_and_dags(hr):
+    config = "[queues.quick]\n[queues.slow]\n[policy.jobspec.defaults.system]\nqueue = 'quick'"
+    hr.start("--test-size=2", "--test-cores=4", "--test-gpus=2", config=config)
+    await_lines(hr.sh(f"echo; {hr.gate().wait}", gpus_per_task=0.5, dag="a/b c"))
+    hr.instance.set_queues("slow", started=False, reason="for repairs")
+    hr.instance.drain_nodes(1, "fan")
+    page = (web := Web(hr)).ask("")
+    for shown in ("1/4", "50% in use", "0.5 of 4", "drained", "stopped", "for repairs", "0/1"):
+        assert shown in page.text
+    assert web.ask(page.link("a/b c")).status == 200
+    assert len(web.ask(f"jobs?dag={quote('a/b c')}").ids()) == 1
+
+
+def test_with_no_page_open_it_lets_an_idle_manager_leave(hr):
+    hr.instance.uptime()
+    process = psutil.Process((web := Web(hr)).process.pid)
+    assert web.ask("assets/style.css").status == 200
+    # Asyncio has one pair of sockets for itself.
+    assert len(process.net_connections("unix")) == 2
+    assert web.ask("").status == 200
+    assert len(process.net_connections("unix")) == 3
+
+
+def test_a_port_that_cannot_be_had_is_refused(hr, web):
+    assert "already in use" in hr.refusal("web", f"--port={web.port}")
+    assert "from 0 to 65535" in hr.refusal("web", "--port=65536", status=2)
+
+
+def test_without_the_extra_it_says_how_to_install_it(hr):
+    script = "import sys; sys.modules['uvicorn'] = None; from headrace.cli.main import main; "
+    command = [sys.executable, "-c", script + "sys.exit(main(['web']))"]
+    done = subprocess.run(command, env=hr.env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "headrace: web needs uvicorn; run `pip install 'headrace[web]'`\n"
