@@ -14,8 +14,6 @@ from headrace.formats.jobid import JobID
 
 from simulation.fakes.daemon import InjectedError, this_daemon
 
-USAGE = SimpleNamespace(ru_utime=0.001, ru_stime=0.0, ru_maxrss=1024)
-
 
 def program(kind, seconds, failing=0.0, lines=0, stubborn=False, **notes):
     """The command of a fake program. `failing` is a chance, and `notes` are for the judge."""
@@ -27,7 +25,14 @@ class Freezable:
     """What is due while it is frozen happens that much later. So does a signal."""
 
     frozen_at, time_frozen = None, 0.0
-    memory, cpu_time = USAGE.ru_maxrss << 10, USAGE.ru_utime
+    began, memory, busy_cores = 0.0, 2**20, 0.5
+
+    @property
+    def cpu_time(self):
+        return 0.001 + (self._time_run() - self.began) * self.busy_cores
+
+    def usage(self):
+        return SimpleNamespace(ru_utime=self.cpu_time, ru_stime=0.0, ru_maxrss=self.memory >> 10)
 
     def freeze(self):
         if self.frozen_at is None:
@@ -102,11 +107,6 @@ class Task(Freezable):
         self._stdout = order.descriptors[1]
         self.memory = self.habits.get("memory", self.memory)
 
-    @property
-    def cpu_time(self):
-        """It keeps half a core busy."""
-        return (self._time_run() - self.began) / 2
-
     def __str__(self):
         return f"{self.kind} {self.job}.{self.attempt}.{self.rank} on {self.machine}"
 
@@ -129,8 +129,7 @@ class Task(Freezable):
             del self.machine.tasks[self.pid]
             self.world.note(self.machine, "process ends", f"{self}: {status}")
             self.machine.cluster.judge.ended(self)
-            usage = SimpleNamespace(ru_utime=self.used, ru_stime=0, ru_maxrss=self.memory >> 10)
-            self.parent.zombies.append((self.pid, status, usage))
+            self.parent.zombies.append((self.pid, status, self.usage()))
             self.parent.signal(signal.SIGCHLD)
 
     def _print(self):

@@ -3,6 +3,8 @@
 The world stands still while the script runs, until it exits or calls `sleep`. So a test is
 repeatable, and `sleep 999` costs nothing. Any signal ends a script at once; a test of traps, of
 standard input or of output files needs a real instance.
+
+A script seems to use what its variables `USES_MIB` and `USES_CORES` say.
 """
 
 import contextlib
@@ -12,7 +14,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from simulation.fakes.tasks import USAGE, Freezable
+from simulation.fakes.tasks import Freezable
 
 _PATH = os.fsencode(f"{Path(__file__).parent / 'bin'}:{os.defpath}")
 _STEP_SECONDS = 0.005  # what a script takes to get to its next `sleep`, or to its end
@@ -29,6 +31,9 @@ class Script(Freezable):
         self.gate = None  # the name of the one at which it waits
         self._order = order
         self._process = None
+        self.began, variables = self.world.now, order.invocation.variables
+        self.memory = int(variables.get(b"USES_MIB", 1)) << 20
+        self.busy_cores = float(variables.get(b"USES_CORES", 0))
 
     def start(self):
         invocation = self._order.invocation
@@ -64,7 +69,7 @@ class Script(Freezable):
             with self._process, self._sleeps, contextlib.suppress(ProcessLookupError):
                 if self._process.returncode is None:
                     os.killpg(self._process.pid, signal.SIGKILL)
-            self.parent.zombies.append((self.pid, status, USAGE))
+            self.parent.zombies.append((self.pid, status, self.usage()))
             self.parent.signal(signal.SIGCHLD)
 
     def _await_pause(self):

@@ -27,6 +27,7 @@ def run_in_bursts(model, options, failing=()):
             model.tick(0.0007 * (exits % 5))
             agent.exit(next(iter(agent.running)), code=int(exits in failing))
             agent.reports[-1].max_rss, agent.reports[-1].cpu_time = 1000 + exits, exits / 7000
+            agent.reports[-1].peak_mem = (0, 1000 + exits, 5000)[exits % 3]
         model.deliver(0)
         runs += sum(type(event) is OrdinaryRun for _, event in model.step().posted)
     return runs

@@ -8,6 +8,7 @@ from headrace.formats.sizes import MEBIBYTE, encode_size
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.states import RUN, Result
 from headrace.model.job.use import latest_reports, use_so_far
+from headrace.model.jobspec.updates import MEM_PATH
 from headrace.model.resources.rset import describe
 
 # A job that failed or has only begun may not have come to its real work.
@@ -58,7 +59,7 @@ def _excess(job: Job, attempt: Attempt) -> Iterator[str]:
 
 def _waste(job: Job, attempt: Attempt) -> Iterator[str]:
     has = "has " if job.state is RUN else ""
-    nodes = _memory_by_rank(attempt)
+    nodes = [] if MEM_PATH in job.auto else _memory_by_rank(attempt)  # that corrects itself
     peak, asked = max(nodes, key=lambda node: node[0] / node[1], default=(0, 0))
     if 0 < peak < asked * _SMALL_PART and asked - peak >= _MEMORY_WORTH_SAVING:
         memory = f"{encode_size(asked)} of memory{_on_a_node(attempt)}"
