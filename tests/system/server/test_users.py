@@ -15,6 +15,7 @@ import pytest
 from support.harness import Sandbox, await_lines
 from support.hosts import needs
 from support.observing import await_condition
+from support.using import MIB, await_reading
 from support.web import Web
 
 pytestmark = needs("useradd", "setpriv", root=True)
@@ -113,6 +114,18 @@ def users(request, site, accounts):
     yield hr, *(Guest(hr, name, uris[request.param], node) for name in accounts[0])
     hr.instance.cancel_all(user="all")
     hr.instance.drain()
+
+
+def test_a_guests_job_is_measured_and_its_readings_are_private(users):
+    hr, ann, bob = users
+    holder = "kept=$(head -c 50000000 /dev/zero | tr '\\0' x); sleep 999; true"
+    job = hr.instance.job(ann("submit", "sh", "-c", holder).stdout.strip())
+    await_reading(job, lambda reading: reading.memory > 40 * MIB)
+    assert int(ann("jobs", "-no", "{peak_mem}", job.id).stdout) > 40 * MIB
+    script = "import sys, headrace; print(headrace.connect().job(sys.argv[1]).readings())"
+    assert "Reading(" in ann.python(script, str(job.id)).stdout
+    with pytest.raises(subprocess.CalledProcessError):
+        bob.python(script, str(job.id))
 
 
 def test_a_job_runs_as_its_submitter_with_their_groups(users, accounts):
