@@ -41,6 +41,7 @@ _SETTINGS = read_settings({"config": _CONFIG})
 _NODES = [Node(whole_node(r, f"node{r}", 4, 1, 2**33), "first", (2, 2)) for r in range(3)]
 # These are about processes and files, which there are none of here.
 _LEFT_OUT = ("Hello", "Describe", "Shutdown", "RetireNodes", "Input", "Check", "Backup")
+_LEFT_OUT += ("ReadOutput",)  # which waits for an agent
 _EVERY_FIELD = " ".join(f"{{{name}}}" for name in FIELDS)
 _MOST_STEPS = 20
 

@@ -162,6 +162,7 @@ _REQUESTS: dict[str, Tree] = {
     "Deliver": {"id": 1, "promised": ["mesh"], "delivered": []},
     "Why": {"id": 3},
     "Document": {"id": 1, "key": "R", "base": True},
+    "LocateOutput": {"id": 1, "follows": False},
     "Follow": {"id": 1, "cursors": {"main": 0, "exec": 0, "output": 0}, "tail_bytes": 9},
     "Watch": {"ids": [1, 3], "log": "main", "event": "start", "output": True, "wait": False},
     "Journal": {"after": 0, "horizon": None},

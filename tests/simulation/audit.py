@@ -9,6 +9,7 @@ from headrace.agent.attempt import Attempt
 from headrace.core.job import Job
 from headrace.model.job.explanation import OUTPUT_LOST
 from headrace.model.job.states import INACTIVE, Result
+from headrace.model.jobspec.output_limit import gap_mark
 from headrace.store.listing import rows_by_id
 from headrace.store.rows import row_of
 
@@ -121,15 +122,28 @@ def _check_output(judge, job, exec_events):
     A full disk may leave gaps, which the job's memo must own up to.
     """
     stored, cursor, more = defaultdict(bytes), 0, True
+    left_out, after_gap, gaps = judge.disk.outputs.left_out(job.id), defaultdict(bytes), 0
     while more:
         chunks, data, cursor, more = judge.disk.outputs.page(job.id, cursor)
         for attempt, rank, _, _, size in chunks:
-            stored[attempt, rank], data = stored[attempt, rank] + data[:size], data[size:]
+            chunk, data = data[:size], data[size:]
+            if chunk == gap_mark(left_out):
+                gaps += 1
+            else:
+                (after_gap if gaps else stored)[attempt, rank] += chunk
     lost = {
         (event.context.get("attempt", 1), event.context["rank"])
         for event in exec_events
         if event.name == "shell.lost"
     }
+    if job.template.output_limit and OUTPUT_LOST in (job.memo or ()):
+        return  # the notice of a full disk is output too, and may be cut itself
+    size = sum(map(len, (*stored.values(), *after_gap.values())))
+    assert size <= (job.template.output_limit or size), f"{job.id} has output past its limit"
+    if left_out:
+        assert gaps == 1, f"{job.id} has {gaps} marks of its gap"
+        _check_clipped(judge, job, stored, after_gap, size + left_out, lost)
+        return
     for attempt in range(1, job.next_attempt):
         for task in judge.tasks.get((job.id, attempt), {}).values():
             kept = stored.pop((attempt, task.rank), b"")
@@ -143,6 +157,22 @@ def _check_output(judge, job, exec_events):
             assert whole or (attempt, task.machine.rank) in lost, f"{task} lost output"
             task.world.reached["output kept"] += bool(kept)
     assert not stored, f"{job.id} has output that no task printed"
+
+
+def _check_clipped(judge, job, starts, ends, counted, lost):
+    """The start and the end are kept, and every byte between them is counted once."""
+    tasks = [
+        t for n in range(1, job.next_attempt) for t in judge.tasks.get((job.id, n), {}).values()
+    ]
+    printed = sum(len(task.printed) for task in tasks)
+    assert job.template.output_limit < counted <= printed, f"{job.id} was cut without need"
+    assert lost or counted == printed, f"{job.id} printed {printed} bytes, not {counted}"
+    for task in tasks:
+        start, end = starts[task.attempt, task.rank], ends[task.attempt, task.rank]
+        rest = task.printed.removeprefix(start)
+        assert task.printed.startswith(start), f"the start of the output of {task} is garbled"
+        assert end in rest if lost else rest.endswith(end), f"the end of {task}'s is garbled"
+    tasks[0].world.reached["output clipped"] += 1
 
 
 def reachable(root, kind, *apart_from):

@@ -5,6 +5,7 @@ from headrace.client.jobspec.building import build_template
 from simulation.fakes.tasks import program
 
 _FOR_EVER_SECONDS = 1e6
+_OUTPUT_LIMITS = [{"output.limit": size} for size in (8, 24, 64)] + [{}] * 9
 _RULES = [
     {"target": "t", "for": 0.1, "limit": 3} | rule
     for rule in (
@@ -58,6 +59,7 @@ def draw_jobs(cluster, earlier):
         options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])
     habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
     habits["serial"] = world.random.getrandbits(48)
+    options["options"] |= _OUTPUT_LIMITS[habits["serial"] % len(_OUTPUT_LIMITS)]
     return _template(world, options), copies, program("task", seconds, **habits)
 
 

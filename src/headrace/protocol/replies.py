@@ -114,7 +114,7 @@ class OutputFiles(TypedDict):
 
 
 class FilePiece(TypedDict):
-    fate: Literal["read", "early", "failed", "unreached"]
+    fate: Literal["read", "early", "failed", "silent", "unreached"]
     cause: NotRequired[str]
     file_size: NotRequired[int]
     identity: NotRequired[int]

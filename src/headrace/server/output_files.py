@@ -21,8 +21,9 @@ from headrace.model.jobspec.tags import Tags
 from headrace.server.cluster.slurm_variables import variables_for
 from headrace.server.engine import Engine
 
-MOST_FILES = 10_000
-
+_MOST_FILES = 10_000
+_MOST_CHARACTERS = 2**22  # of all the paths that are worked out, which bounds time and memory
+_LEAST_CHARACTERS = 64  # that each of those counts for
 _GRANTS = (Alloc.name, Realloc.name, Grow.name)
 _ENDED = -1
 
@@ -58,8 +59,10 @@ def _whereabouts(engine: Engine, job_id: int, progress: int) -> Whereabouts:
     files: dict[OutputFile, bool] = {}
     if templates:
         own = get_path(parts.template["tasks"][0], "attributes.environment", {})
+        characters = 0
         for file, started in _files(engine, job, templates, (parts.environment or {}) | own):
-            if len(files) == MOST_FILES and file not in files:
+            characters += max(len(file.path), _LEAST_CHARACTERS)
+            if characters > _MOST_CHARACTERS or (len(files) == _MOST_FILES and file not in files):
                 return Whereabouts(job.userid, is_call(system), list(files.items()), True)
             files[file] = started or files.get(file, False)
     return Whereabouts(job.userid, is_call(system), list(files.items()), False)

@@ -160,3 +160,14 @@ def test_a_start_that_was_given_up_runs_nothing_later(hr, mount):
     mount.stdin.close()  # every call now fails, so the search goes on
     assert patient.wait().success
     assert [(hr.cwd / name).exists() for name in "ab"] == [False, True]
+
+
+@needs_fuse
+def test_logs_of_a_file_that_hangs_say_so_and_hold_up_no_job(hr, mount):
+    job = hr.sh("true", output=hr.cwd / "out")
+    job.wait()
+    (hr.cwd / "out").unlink()
+    (hr.cwd / "out").symlink_to(mount.path / "out")
+    assert "no answer in 10 s" in hr.refusal("logs", job.id)
+    assert "its file system does not answer" in hr.refusal("logs", job.id)
+    assert hr.sh("true").wait().success

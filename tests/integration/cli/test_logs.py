@@ -10,6 +10,7 @@ from headrace.errors import FormatError, RefusedError
 from headrace.protocol.requests import ReadOutput
 
 from support.harness import sorted_lines
+from support.hosts import needs
 
 PLACES = pytest.mark.parametrize("place", [{}, {"output": "out.{{id}}"}], ids=["captured", "file"])
 
@@ -87,6 +88,35 @@ def test_tasks_that_a_growth_started(hr):
     assert next(lines) == "task 0\n"
     job.grow(1, wait=True)
     assert next(lines) == "task 1\n"
+
+
+def test_short_jobs_that_followed_each_other_on_a_core(hr):
+    hr.start("--test-size=1", "--test-cores=1")
+    ids = hr.submit("--cc=1-60", "--wait", "--output={{id}}.out", "echo", "{cc}").split()
+    assert hr("logs", *ids).stdout == "".join(f"{job}: {n}\n" for n, job in enumerate(ids, 1))
+
+
+def test_more_files_than_a_page_takes(hr):
+    hr.start("--test-size=1", "--test-cores=1")
+    job = finished(hr, "-N1", "--tasks-per-node=250", "--output={{task.id}}", "echo", "{{task.id}}")
+    assert hr("logs", "--tail=1", job).stdout == numbers(0, 249)
+
+
+@needs("unshare", "mount", root=True)
+def test_nodes_that_share_no_file_system(hr):
+    hr.start("--test-size=1", "--test-cores=1", config="provider.listen = '127.0.0.1'")
+    (scratch := hr.cwd / "scratch").mkdir()
+    own_disk = "unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {scratch} && exec "$@"', "sh"
+    far = hr.join("far", prefix=own_disk)
+    job = finished(hr, "-N2", "--output=scratch/out", "echo", "on", "{{node.id}}")
+    assert (scratch / "out").read_text() == "on 0\n"
+    assert hr("logs", job).stdout == "on 0\non 1\n"
+    job = finished(hr, "--requires=host:far", "--output=scratch/far", "echo", "hello")
+    hr.kill_manager()
+    assert hr("logs", job).stdout == "hello\n"
+    far.terminate()
+    far.wait()
+    assert "on far: the node is down" in hr.refusal("logs", job)
 
 
 def test_batch_jobs(hr):

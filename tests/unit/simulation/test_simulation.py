@@ -53,6 +53,7 @@ FEATURES = [
     *("dependency kept", "dependency failure", "Rerun done", "submit repeated"),
     *("prolog starts", "epilog starts", "prolog failure", "internal failure", "partial release"),
     *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
+    "output clipped",
     *("grow", "shrink", "shrink-confirm", "resize-lapse", "resize failure", "task rebound"),
     *("Raise done", "SetUrgency done", "Update done", "Kill done", "Shutdown done"),
     *("Suspend done", "resume", "task frozen", "oom failure", "reading kept"),

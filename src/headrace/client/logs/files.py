@@ -35,6 +35,7 @@ class FilesPage:
         self.pieces: list[tuple[str, bytes]] = []  # each with its path
         self.problems: dict[str, str] = {}  # by path
         self._space = _PAGE_BYTES
+        self._silent: dict[str, replies.FilePiece] = {}  # by host, so that each is awaited once
 
     def fill(self) -> bool:
         """Returns whether more can be read at once."""
@@ -108,22 +109,26 @@ class FilesPage:
         return self._read(index, offset, size).data
 
     def _read(self, index: int, offset: int, size: int) -> Piece:
-        path = self._found["files"][index][0]
+        path, host, _ = self._found["files"][index]
         if "{{tmpdir}}" in path:
             raise _UnreadableError("a job's temporary directory is its own")
-        reply = self._pool.call(
+        reply = self._silent.get(host) or self._pool.call(
             requests.ReadOutput(id=self._job_id, file=index, offset=offset, size=size)
         )
         if reply["fate"] == "read":
             return Piece(reply.get("payload", b""), reply["file_size"], reply["identity"])
         if reply["fate"] == "early":
             raise _TooEarlyError
+        if reply["fate"] == "silent":
+            self._silent[host] = reply
         # Never another user's path, at which that user could have put a link to a file of ours.
         if reply["fate"] == "unreached" and self._found["userid"] == os.geteuid():
             try:
-                return _read_here(to_bytes(path), offset, size)
+                piece = _read_here(to_bytes(path), offset, size)
             except OSError as error:
                 raise _UnreadableError(f"{reply['cause']}; here: {error.strerror}") from None
+            if self._cursor.files[index].identity in (-1, piece.identity):  # or it is a namesake
+                return piece
         raise _UnreadableError(reply["cause"])
 
 

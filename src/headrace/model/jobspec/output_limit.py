@@ -21,6 +21,5 @@ def read_output_limit(options: Tree) -> int:
 
 def gap_mark(left_out: int) -> bytes:
     """The count is of the whole gap, of which a follower may have seen a part."""
-    return (
-        f"\nheadrace: output over the limit is left out here, {left_out:,} bytes in all\n".encode()
-    )
+    mark = f"headrace: output over the limit is left out here, {left_out:,} bytes in all"
+    return f"\n{mark}\n".encode()

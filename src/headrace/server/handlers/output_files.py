@@ -5,6 +5,7 @@ A client names a file only by its place in that list, so it can reach no other p
 
 import os
 import time
+from itertools import chain
 
 from headrace.errors import RefusedError
 from headrace.formats.text import to_bytes
@@ -58,7 +59,7 @@ def read(context: Context, call: Call, request: requests.ReadOutput) -> Waiting[
             if link is None and not _may_reconnect(context, file):
                 return {"fate": "unreached", "cause": "the node is down"}
             if time.monotonic() > give_up:
-                return {"fate": "failed", "cause": f"no answer in {_ANSWER_SECONDS:.0f} s"}
+                return {"fate": "silent", "cause": f"no answer in {_ANSWER_SECONDS:.0f} s"}
             if link and link is not asked_of:
                 agents.instruct(asked_of := link, asked)
             timer = agents.wake_after(_LOOK_SECONDS, request.id)
@@ -72,7 +73,7 @@ def read(context: Context, call: Call, request: requests.ReadOutput) -> Waiting[
 def _link_to(context: Context, file: OutputFile) -> AgentLink | None:
     """By the host, since ranks are dealt anew in a later allocation."""
     links = context.agents.links
-    for link in (links.get(file.rank), *links.values()):
+    for link in chain([links.get(file.rank)], links.values()):
         welcomed = link and link.takes_orders and link.acknowledged is not None
         if link and welcomed and link.hello.host == file.host:
             return link
