@@ -149,6 +149,10 @@ class Attempt:
         return self._preparation.memory
 
     @property
+    def is_held_to_memory(self) -> bool:
+        return self._placement.program.is_held_to_memory
+
+    @property
     def first_task(self) -> int:
         return self._placement.rank(0)
 

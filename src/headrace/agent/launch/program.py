@@ -50,6 +50,8 @@ class Program:
         self.interpreter = json.dumps(options["interpreter"]) if "interpreter" in options else ""
         self.has_task: bool = (self.instance or {}).get("program", True)  # `alloc --bg` has none
         self.malleable = bool(get_path(system, "elastic.malleable"))
+        # Such a job counts on failing when it has too little, or it would overfill its node.
+        self.is_held_to_memory = "mem" in system.get("auto", ()) or "mem" in system.get("retry", ())
         self.is_on_end = get_path(system, "job.name") == "on-end" and "on-end" in jobspec[
             "attributes"
         ].get("user", {})

@@ -187,7 +187,8 @@ class Meter:
             self._link.report(gauge.report(*watch.shards[0].key, time.time(), now), lazily=True)
 
     def _enforce(self, watch: _Watch) -> None:
-        if not self._node.config.enforce_memory or watch.shards[0].memory_group:
+        first = watch.shards[0]
+        if first.memory_group or not (self._node.config.enforce_memory or first.is_held_to_memory):
             return
         memory, asked = watch.gauge.memory, sum(shard.launch.memory for shard in watch.shards)
         if asked > watch.limit or memory <= asked:  # as in a cgroup, a shrink fails no job
