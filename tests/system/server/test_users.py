@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import headrace
+
 from support.harness import Sandbox, await_lines
 from support.hosts import needs
 from support.observing import await_condition
@@ -262,6 +264,26 @@ def test_no_path_of_a_guests_job_is_opened_with_more_rights_than_theirs(users):
     assert "s3cret" not in ann("why", job).stdout
     (hr.cwd / f"{ann.name}.err").unlink()
     assert (secret.read_text(), os.listdir(private)) == ("s3cret", ["secret"])
+
+
+def test_a_guests_file_of_output_is_read_for_them_and_with_their_rights(users):
+    hr, ann, bob = users
+    path = hr.cwd / os.urandom(4).hex()
+    job = ann("submit", "--wait", f"--output={path}", "echo", "s3cret").stdout.strip()
+    assert ann("logs", job).stdout == hr("logs", job).stdout == "s3cret\n"
+    assert bob.denied("logs", job)
+    os.chown(path, 0, 0)
+    path.chmod(0o600)
+    assert "Permission denied" in ann("logs", job, status=1).stderr
+    assert "Permission denied" in hr.refusal("logs", job)
+
+
+def test_a_guests_call_is_not_unpickled_by_the_owner(users):
+    hr, ann, _ = users
+    script = "import headrace; pool = headrace.Executor(); print(pool.job(pool.submit(int)).id)"
+    job = ann.python(script).stdout.strip()
+    with pytest.raises(headrace.RefusedError, match="another user's job"):
+        headrace.Executor(hr.instance).attach(job)
 
 
 def test_a_guests_variables_reach_nothing_that_runs_as_root(users):

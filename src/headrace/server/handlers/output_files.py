@@ -72,19 +72,22 @@ def read(context: Context, call: Call, request: requests.ReadOutput) -> Waiting[
 
 def _link_to(context: Context, file: OutputFile) -> AgentLink | None:
     """By the host, since ranks are dealt anew in a later allocation."""
-    links = context.agents.links
+    links, up = context.agents.links, context.engine.core.nodes.up
     for link in chain([links.get(file.rank)], links.values()):
-        welcomed = link and link.takes_orders and link.acknowledged is not None
-        if link and welcomed and link.hello.host == file.host:
+        if link and link.hello.host == file.host and link.rank in up and _is_welcomed(link):
             return link
     return None
+
+
+def _is_welcomed(link: AgentLink) -> bool:
+    return link.takes_orders and link.acknowledged is not None
 
 
 def _may_reconnect(context: Context, file: OutputFile) -> bool:
     if context.phases.phase not in (Phase.STARTING, Phase.RUNNING):
         return False
     if link := context.agents.links.get(file.rank):
-        return link.hello.host == file.host
+        return link.hello.host == file.host and not _is_welcomed(link)
     node = context.engine.core.nodes.known.get(file.rank)
     is_new = time.time() - context.started_at < _RECONNECT_SECONDS
     return bool(is_new and node and node.whole.host == file.host)
