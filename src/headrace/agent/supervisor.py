@@ -95,7 +95,8 @@ class Supervisor:
         self._reads = FileReads(link, node, self._workers)
         self._scripts = Scripts(reactor, link, node, spawn)
         self._shortage = Shortage(reactor, link, self._owners, self._try_to_start)
-        self._meter = Meter(reactor, link, node, self._attempts.values(), self._strays_of)
+        running = self._attempts.values()
+        self._meter = Meter(reactor, link, node, running, self._notice_strays, self._strays.of)
         self._sweep_wanted = self._leaving = False
         self._accepted = 0
         link.before_sending = self._before_sending
@@ -226,11 +227,11 @@ class Supervisor:
                 self._link.send(InputTaken(feed.job, feed.sender, feed.number))
 
     def _suspend(self, attempt: Attempt) -> None:
-        attempt.suspend(partial(self._strays_of, attempt))
+        def strays() -> list[int]:
+            self._notice_strays()
+            return self._strays.of(attempt)
 
-    def _strays_of(self, attempt: Attempt) -> list[int]:
-        self._notice_strays()
-        return self._strays.of(attempt)
+        attempt.suspend(strays)
 
     def _notice_strays(self) -> None:
         self._strays.notice((self._owners, self._scripts.by_pid), self._attempts.values())

@@ -18,6 +18,10 @@ class Time:
     def monotonic():
         return this_daemon().world.now
 
+    @staticmethod
+    def thread_time():
+        return 0.0
+
 
 class Epoll:
     def register(self, fd, events):

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import partial
+from typing import NamedTuple
 
 from headrace.agent.attempt import Attempt
 from headrace.agent.link.connection import Link
@@ -39,6 +40,11 @@ _COUNTS_DIFFER_BY = 4 << 20  # the kernel's of a process's size, and of its chil
 log = logging.getLogger(__name__)
 
 
+class _Samples(NamedTuple):
+    by_shard: dict[Attempt, Sample]
+    cost: float  # in CPU seconds
+
+
 class _Watch:
     """An attempt that has lived to be sampled."""
 
@@ -58,11 +64,12 @@ class Meter:
         link: Link,
         node: Node,
         attempts: Collection[Attempt],
+        notice_strays: Callable[[], None],
         strays_of: Callable[[Attempt], Iterable[int]],
     ) -> None:
         """`attempts` is a live view of those that run."""
         self._reactor, self._link, self._node = reactor, link, node
-        self._attempts, self._strays_of = attempts, strays_of
+        self._attempts, self._notice_strays, self._strays_of = attempts, notice_strays, strays_of
         self._watches: dict[tuple[int, int], _Watch] = {}
         self._queue: deque[_Watch] = deque()
         self._sampling: _Watch | None = None
@@ -84,7 +91,7 @@ class Meter:
     def finish(self, attempt: Attempt) -> Exited:
         """Finishes the attempt, and adds what was measured to its report."""
         group = attempt.memory_group
-        counters = group and read_last_counters(group.path, group.unified)
+        counters = read_last_counters(group.path, group.unified) if group else None
         report = attempt.finish()
         peak_rss = report.max_rss if self._is_its_own(report.max_rss) else 0
         watch = self._watches.get(_key_of(attempt)) if self._watches else None
@@ -134,6 +141,8 @@ class Meter:
                 self._queue.append(watch)
             next_due = min(next_due, watch.due)
         self._wake_by(next_due)
+        if self._queue:
+            self._notice_strays()
         self._sample_next()
 
     def _run(self, work: Work) -> None:
@@ -149,10 +158,12 @@ class Meter:
             for shard in watch.shards
         }
 
-        def sample(work: Work) -> dict[Attempt, Sample]:
-            return {shard: take_sample(*target) for shard, target in targets.items()}
+        def sample(work: Work) -> _Samples:
+            began = time.thread_time()  # which leaves out the wait for a core on a busy node
+            samples = {shard: take_sample(*target) for shard, target in targets.items()}
+            return _Samples(samples, time.thread_time() - began)
 
-        done = partial(self._sampled, watch, time.monotonic())
+        done = partial(self._sampled, watch)
         self._run(Work(sample, done, on_stall=partial(self._move_on_from, watch)))
 
     def _move_on_from(self, watch: _Watch) -> None:
@@ -160,16 +171,15 @@ class Meter:
             self._sampling = None
             self._sample_next()
 
-    def _sampled(
-        self, watch: _Watch, began: float, samples: dict[Attempt, Sample] | Exception
-    ) -> None:
+    def _sampled(self, watch: _Watch, result: _Samples | Exception) -> None:
         now, gauge = time.monotonic(), watch.gauge
-        rest = min((now - began) * _REST_FOR_EACH_SECOND_OF_WORK, _LONGEST_REST_SECONDS)
-        watch.due = now + max(_interval(_SAMPLES, now - gauge.began), rest)
-        if isinstance(samples, Exception):
-            log.warning("could not sample a job: %r", samples)
+        if isinstance(result, Exception):
+            log.warning("could not sample a job: %r", result)
             watch.due = now + _LONGEST_REST_SECONDS
         elif watch.shards:
+            samples, cost = result
+            rest = min(cost * _REST_FOR_EACH_SECOND_OF_WORK, _LONGEST_REST_SECONDS)
+            watch.due = now + max(_interval(_SAMPLES, now - gauge.began), rest)
             current: dict[Hashable, Sample] = {s: samples[s] for s in watch.shards if s in samples}
             gauge.add(current)
             self._enforce(watch)

@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
 def take_sample(roots: Sequence[int], reaped_cpu_time: float, group: MemoryGroup | None) -> Sample:
     processes = descendants(roots)
-    counters = group and read_counters(group.path, group.unified)
+    counters = read_counters(group.path, group.unified) if group else None
     cpu_time = reaped_cpu_time + sum(process.cpu_time for process in processes)
     return Sample(
         counters.memory if counters else memory_of(processes),
