@@ -154,7 +154,7 @@ def test_the_timeline_grows_keeps_its_zoom_and_leads_to_jobs(hr, web, page):
 
 def every_view(hr, web, text):
     """The addresses of all views, once a job with this text in every place has failed."""
-    options = {"name": text, "dag": text, "makes": "x", "params": {"p": text}}
+    options = {"name": text, "dag": printable(text), "makes": "x", "params": {"p": text}}
     job = hr.instance.submit(["sh", "-c", 'echo "$0" >&2; exit 1', text], **options)
     job.wait()
     hr.instance.drain_nodes(0, text)
