@@ -16,15 +16,14 @@ from benchmarks.measure import (
     Figure,
     Prober,
     capped,
-    compare,
     instance,
     scratch,
     seconds,
     sizes,
 )
 
-JOBS = capped(10_000)
-ROUNDS = 5
+JOBS = capped(5000)
+ROUNDS = 6
 VIEWS = {"overview": "", "job table": "jobs", "timeline": "timeline"}
 TABLES = {
     "first page": "",
@@ -43,13 +42,21 @@ TABLES = {
 
 
 def figures() -> Iterator[Figure]:
+    """By totals, since a median would leave out the few runs in which a costly view is fetched."""
     for name, view in VIEWS.items():
         with instance() as bench, _server(bench) as address:
-            found = compare(partial(_watched, bench, address + view), partial(_run, bench), ROUNDS)
+            _run(bench)  # so that each view has something to show
+            page, watched, unwatched = _Page(address + view), 0.0, 0.0
+            for _ in range(ROUNDS):  # in this order, a growing history slows both sides alike
+                unwatched += _run(bench)
+                with page.open():
+                    watched += _run(bench) + _run(bench)
+                unwatched += _run(bench)
+        jobs = 2 * ROUNDS * JOBS
         yield Figure(
-            f"rate of {JOBS:,} jobs with the {name} open / without",
-            1 / found.ratio,
-            f"{JOBS / found.ours:,.0f} and {JOBS / found.baseline:,.0f} a second",
+            f"rate of {jobs:,} jobs with the {name} open / without",
+            unwatched / watched,
+            f"{jobs / watched:,.0f} and {jobs / unwatched:,.0f} a second; {page.updates} updates",
             at_least=0.9,
         )
 
@@ -86,21 +93,31 @@ def _run(bench: Bench) -> float:
     return seconds(lambda: bench.run("submit", "--quiet", "--wait", f"--cc=1-{JOBS}", "/bin/true"))
 
 
-def _watched(bench: Bench, address: str) -> float:
+class _Page:
     """Polls as `live.js` does. The browser is left out, since it runs on the user's own machine."""
-    done, pages = threading.Event(), []
 
-    def poll() -> None:
-        rest_seconds = 0.0
-        while not (pages and done.wait(rest_seconds)):
-            pages.append(_fetch(address))
-            rest_seconds = float(re.search(r'<body data-rest="(.*?)"', pages[-1])[1])
+    def __init__(self, address: str) -> None:
+        self.updates = 0
+        self._address = address
+        self._rest_seconds = 0.0  # what is left of it is kept while the page is not open
 
-    with ThreadPoolExecutor(1) as thread:
-        polling = thread.submit(poll)
-        try:
-            took = _run(bench)
-        finally:
-            done.set()
-        polling.result()
-    return took
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        closed = threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            polling = thread.submit(self._poll, closed)
+            try:
+                yield
+            finally:
+                closed.set()
+            polling.result()
+
+    def _poll(self, closed: threading.Event) -> None:
+        while True:
+            rested = seconds(lambda: closed.wait(self._rest_seconds))
+            self._rest_seconds -= rested
+            if closed.is_set():
+                return
+            page = _fetch(self._address)
+            self._rest_seconds = float(re.search(r'<body data-rest="(.*?)"', page)[1])
+            self.updates += 1

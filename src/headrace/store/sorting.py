@@ -17,6 +17,10 @@ from headrace.store.rows import row_field
 
 MOST_FETCHED = 20_000
 
+# The row of a running job does not have it yet.
+_PEAK_SO_FAR = (
+    "CASE WHEN status = 'RUN' THEN (SELECT max(memory) FROM readings WHERE job = jobs.id) END"
+)
 _KEYS = {
     "id": "id",
     "name": "name",
@@ -25,7 +29,7 @@ _KEYS = {
     "queue": "queue",
     "cores": row_field("ncores"),
     "runtime": f"ifnull({row_field('t_cleanup')}, :now) - {row_field('t_run')}",
-    "memory": f"nullif({row_field('peak_mem')}, 0)",
+    "memory": f"coalesce({_PEAK_SO_FAR}, nullif({row_field('peak_mem')}, 0))",
     "ended": "CASE WHEN fate NOTNULL THEN -position END",
 }
 _NEVER_NULL = ("id", "name", "status", "user")

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from support.harness import await_lines
+from support.observing import await_condition
 from support.web import FROM_THE_PAGE, Web
 
 VIEWS = ("", "jobs", "nodes", "dags", "timeline", "assets/style.css", "assets/live.js")
@@ -117,6 +118,15 @@ def test_the_table_filters_sorts_and_pages_by_its_address(hr, web):
         assert web.ask(f"jobs?sort=name&search={search}").ids() == [by_name[n] for n in found]
     assert web.ask(f"jobs?search={ids[3]}").ids() == [ids[3]]
     assert web.ask("jobs?state=running").ids() == []
+
+
+def test_a_running_job_sorts_by_the_memory_that_it_has_so_far(hr, web):
+    (small := hr.sh("true")).wait()
+    script = f"kept = b'x' * 2**26; open({str(hr.gate().path)!r})"
+    large, waiting = hr.instance.submit([sys.executable, "-c", script]), held(hr)
+    await_condition(lambda: any(each.memory > 2**26 for each in large.readings()))
+    assert web.ask("jobs?sort=-memory").ids()[0] == large.id.f58plain
+    assert {*web.ask("jobs?sort=-memory").ids()[1:]} == {small.id.f58plain, waiting.id.f58plain}
 
 
 @pytest.mark.parametrize(

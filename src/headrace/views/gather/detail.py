@@ -16,7 +16,7 @@ from headrace.views.status import failure_of, status_of
 
 _TAIL_EVENTS = 200
 _MOST_PAGES = 8
-_TAIL_LINES = 200
+TAIL_LINES = 200
 _LONGEST_LINE = 1000
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
@@ -60,7 +60,7 @@ def predicate_of(instance: Instance, job: JobInfo) -> str:
 
 def read_last_lines(instance: Instance, job_id: JobID) -> list[Line]:
     """Of its captured output and its files, and then what keeps a file from being read."""
-    pages = [read_log(pool_of(instance), job_id, tail=_TAIL_LINES)]
+    pages = [read_log(pool_of(instance), job_id, tail=TAIL_LINES)]
     while pages[-1].more and len(pages) < _MOST_PAGES:  # the job may print faster than we read
         pages.append(read_log(pool_of(instance), job_id, pages[-1].cursor))
     problems = [Line("stderr", f"headrace: {text}") for page in pages for text in page.problems]
@@ -69,7 +69,7 @@ def read_last_lines(instance: Instance, job_id: JobID) -> list[Line]:
 
 def last_lines(pieces: Iterable[LogPiece]) -> list[Line]:
     """Lines are put together for each source, and come in the order in which they ended."""
-    lines: deque[tuple[str, bytes]] = deque(maxlen=_TAIL_LINES)
+    lines: deque[tuple[str, bytes]] = deque(maxlen=TAIL_LINES)
     unfinished: dict[str, bytes] = {}
     for source, _, data in pieces:
         *whole, unfinished[source] = (unfinished.get(source, b"") + data).split(b"\n")

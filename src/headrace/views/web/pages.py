@@ -174,6 +174,8 @@ def _timeline(report: Report) -> dict[str, Any]:
 
 def _plots(dossier: Dossier) -> list[Plot]:
     job, readings = dossier.job, dossier.readings
+    if readings:  # a reading stands for the time before it, so even a single one makes a line
+        readings = [readings[0]._replace(time=readings[0].time - readings[0].seconds), *readings]
     where = " on the fullest node" if (job.nnodes or 0) > 1 else ""
     memory = [(each.time, float(each.memory)) for each in readings]
     cores = [(each.time, each.cores) for each in readings]

@@ -16,6 +16,7 @@ from headrace.system.users import username
 from headrace.views.dags import state_of
 from headrace.views.events import details_of
 from headrace.views.fields import MORE_FIELDS, runtime
+from headrace.views.gather.detail import TAIL_LINES
 from headrace.views.markup import counted, shortened
 from headrace.views.page.sections import duration_text
 from headrace.views.status import LABELS, status_of, summary_of
@@ -66,7 +67,12 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"address": address, "shares": _shares, "LABELS": LABELS}
+_TEMPLATES.globals |= {
+    "address": address,
+    "shares": _shares,
+    "LABELS": LABELS,
+    "TAIL_LINES": TAIL_LINES,
+}
 _TEMPLATES.filters |= {
     "command": MORE_FIELDS["command"].value,
     "counted": counted,
