@@ -89,7 +89,7 @@ class Rounds:
         changes = [self._submit_malleable] * 4 + [self._submit_other, self._cancel] * 3
         changes += [self._book, self._book, self._drain, self._lose_node, self._suspend, self._grow]
         for self._round in range(_ROUNDS):
-            end = world.now + _ROUND_SECONDS
+            end, drains = world.now + _ROUND_SECONDS, set(self.core.registry.drains)
             booked = self._booked.pop(self._round, None)
             change = None if booked else self._pick(changes if self.core.jobs else changes[:5])
             world.note("round", change.__name__[1:] if change else "a time comes", self._round)
@@ -99,7 +99,9 @@ class Rounds:
             events = self._new_events()
             if booked and self._is_safe.pop(booked):
                 properties.check_on_time(self, booked, events)
-            properties.check_resizes(self, events, changes=1 + (change == self._lose_node))
+            drains ^= self.core.registry.drains.keys()  # by the round, or for a failed prolog
+            others = (change != self._drain) + (change == self._lose_node)
+            properties.check_resizes(self, events, changes=max(1, len(drains) + others))
             properties.check_quiet(self)
             self._ask_about_reservations(change, events)
 

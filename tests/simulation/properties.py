@@ -117,9 +117,8 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
     first = in_line[:1]
     if rounds.scenario.policy == "learned":  # it has its own order within a priority
         first = [seen for seen in in_line if seen.job.priority == in_line[0].job.priority]
-    if rounds.scenario.policy == "conservative":  # it would delay the start promised to another
-        starts = [rounds.core.allocation.reserved_start(seen.job) or math.inf for seen in in_line]
-        first = first if starts[:1] == sorted(starts)[:1] else []
+    if rounds.scenario.policy == "conservative":  # it delays no other job's reservation
+        first = in_line
     assert not (first and all(fits(seen, free) for seen in first)), f"{first} could run on {free}"
     rounds.world.reached["first in line checked"] += bool(first)
 

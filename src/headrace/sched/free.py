@@ -21,6 +21,7 @@ from headrace.model.resources.amount import (
     Place,
     SharedGpu,
     covers,
+    surplus,
 )
 from headrace.model.resources.gpus import WHOLE, Gpu
 
@@ -148,6 +149,12 @@ class FreeResources:
 
     def holds(self, claim: Claim) -> bool:
         return all(covers(self[place], amount) for place, amount in claim.items())
+
+    def at_most(self, claim: Claim) -> "FreeResources":
+        """A copy that has no more than the claim in any of its places."""
+        free = self.copy()
+        free.add({place: surplus(self[place] - amount) for place, amount in claim.items()}, -1)
+        return free
 
     def cores_on(self, nodes: int) -> int:
         return sum(_cores_in(n) * (those & nodes).bit_count() for n, those in self.classes.items())

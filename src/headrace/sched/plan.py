@@ -32,11 +32,12 @@ _UNLIMITED = 2 * SOMEDAY
 
 
 class _Reservation:
-    __slots__ = ("first_passer", "hold", "order", "sought_at", "stale_at")
+    __slots__ = ("first_passer", "hold", "order", "pinned", "sought_at", "stale_at")
 
     def __init__(self, order: int, first_passer: float) -> None:
         self.order = order
         self.hold: Hold | None = None
+        self.pinned: Hold | None = None  # where loans are being called in for it
         self.first_passer = first_passer  # unlimited grants that end after this came later
         # Values of `Plan._frees`: at the last search, and from which on another is worthwhile.
         self.sought_at, self.stale_at = -1, 0
@@ -142,9 +143,10 @@ class Plan:
         else:
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
-            # Loans have been called in where a --start-at was reserved, so it stays there.
-            stays = request.start_at and own.shape == shape
-            found = self._fit_in_window(shape, limit, nodes & own.nodes) if stays else None
+            found = None
+            if reservation.pinned and own.shape == shape and own.start <= self._now:
+                within = self.free.at_most(own.claim)
+                found = self._fit(within, shape, nodes & own.nodes, self._free_sockets)
             found = found or self._fit_in_window(shape, limit, nodes)
             self._frees += bool(found and request.start_at and found.claim != own.claim)
             # Jobs end a moment late, and that must not cost a request its turn.
@@ -175,6 +177,15 @@ class Plan:
         if self._frees >= reservation.stale_at:
             self._improve(request, reservation)
         return self.start_of(request.id)
+
+    def pin(self, request: ResourceRequest) -> None:
+        """Places a reservation anew, among the loans as they are now, and then leaves it there."""
+        reservation = self._reservations[request.id]
+        if (old := reservation.hold) and not reservation.pinned:
+            self._set_hold(reservation, None)
+            hold, _ = self._earliest(request, old.start, math.nextafter(old.start, math.inf))
+            self._set_hold(reservation, hold or old)
+            reservation.pinned = reservation.hold
 
     def estimates(self, requests: Iterable[ResourceRequest], in_order: bool) -> dict[int, float]:
         """When each would start if all had reservations. It stops at the first that is unknown."""
@@ -238,6 +249,7 @@ class Plan:
             before = math.nextafter(before, math.inf)  # other nodes may leave more for backfill
         hold, visits = self._earliest(request, max(self._now, request.start_at), before)
         self._set_hold(reservation, hold or old)
+        reservation.pinned = reservation.pinned and reservation.hold
         reservation.sought_at = self._frees if hold or old else -1
         reservation.stale_at = (
             self._frees + 1 + visits * len(self._reservations) // _VISITS_PER_FREE
@@ -288,6 +300,8 @@ class Plan:
         duration = (limit := shape.limit_or(request.duration)) or math.inf
         free, applied, visits, several = self.free.copy(), 0, 0, len(inventory.specs) > 1
         busy = ~self.free.open_nodes()  # these go first, which leaves the others for backfill
+        own = self._reservations.get(request.id)
+        pinned = own.pinned if own and own.pinned and own.pinned.shape == shape else None
         for start, done in timeline.openings(shape.least.cores, duration, after):
             if start >= before:
                 break
@@ -303,6 +317,8 @@ class Plan:
                 continue
             window = timeline.narrowed(free, start, start + duration)
             visits += several * (window.changed if window is not free else 0)
+            if pinned and not pinned.nodes & ~nodes and window.holds(pinned.claim):
+                return Hold(request.id, pinned.claim, start + duration, start, shape), visits
             fit = self._fit_among_loans if request.start_at and self.loans.by_grant else self._fit
             if found := fit(window, shape, nodes, sockets, busy):
                 claim = found.claim

@@ -254,6 +254,13 @@ class Scheduler:
         self._plan.set_end(grant_id, expiration)
         self.mark_dirty()
 
+    def pin_reservations(self, ahead: float, now: float) -> None:
+        """Stops moving those that start within so many seconds, as loans are called in for them."""
+        for hold in self.timed_reservations():
+            if hold.start - ahead <= now:
+                self._plan.begin(now)
+                self._plan.pin(self._requests[hold.id])
+
     def start_now(self, request_id: int, now: float) -> list[Answer]:
         """Its grant, if it fits without delaying a time to start at. No policy has a say."""
         answers: list[Answer] = []

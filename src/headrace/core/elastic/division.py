@@ -76,7 +76,7 @@ class Division:
         return has_overtaken
 
     def _sizes_by_count(self) -> dict[Borrower, int]:
-        """The fair sizes if any core would do for any job."""
+        """If any core would do for any job, the sizes at the last level that all could reach."""
         takers = [each for each in self._borrowers if each not in self._stuck]
         sizes = {each: each.size - len(each.lent) for each in takers}
         budget = self._spare.cores_on(self._allocation.scheduler.nodes_up())
@@ -89,10 +89,16 @@ class Division:
 
         for index in range(len(takers)):
             offer(index)
-        while heap and budget:
-            _, index, size = heapq.heappop(heap)
-            if (cost := (size - sizes[each := takers[index]]) * each.cores) <= budget:
-                sizes[each], budget = size, budget - cost
+        while heap:
+            level = heap[0][0]
+            tied = [heapq.heappop(heap)]
+            while heap and heap[0][0] == level:
+                tied.append(heapq.heappop(heap))
+            budget -= sum((size - sizes[takers[i]]) * takers[i].cores for _, i, size in tied)
+            if budget < 0:
+                break
+            for _, index, size in tied:
+                sizes[takers[index]] = size
                 offer(index)
         return sizes
 

@@ -4,6 +4,7 @@ Nodes come back one report at a time, even those of a single job.
 """
 
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 
 from headrace.core.job import Job
 from headrace.core.ledger import Ledger
@@ -18,14 +19,15 @@ class Settling:
         self._ledger = ledger
         self._running_jobs = running_jobs
         self._interval = interval
-        self._cores = self._lendable = 0
+        self._spare: tuple[int, ...] = ()
         self._first_rise = self._last_rise = 0.0  # since it was last over
 
-    def note_spare(self, cores: int, lendable: int) -> None:
-        if cores > self._cores or lendable > self._lendable:
+    def note_spare(self, *cores: int) -> None:
+        """Takes several counts of them, and a rise in any is news."""
+        if any(new > old for new, old in zip_longest(cores, self._spare, fillvalue=0)):
             self._last_rise = self._ledger.now
             self._first_rise = self._first_rise or self._last_rise
-        self._cores, self._lendable = cores, lendable
+        self._spare = cores
 
     def is_over(self) -> bool:
         """It lasts for one resize interval at most."""
@@ -37,6 +39,13 @@ class Settling:
                 return False
         self._first_rise = 0.0
         return True
+
+    def nodes_coming_free(self) -> set[int]:
+        """Those of the jobs that have given back a part of what they held, and are ending."""
+        attempts = (job.current for job in self._running_jobs() if job.stop_reason)
+        return {
+            rank for each in attempts if each.held_count < len(each.shards) for rank in each.on_rank
+        }
 
 
 def _is_giving_back(job: Job) -> bool:

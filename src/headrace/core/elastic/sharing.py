@@ -69,15 +69,19 @@ class Sharing:
         for job, claim in soon.items():
             spare.add(claim, -1)
             headroom.take(job, claim)
-        self._note_spare(spare)
         later = spare.copy()
         for job, claim in self._coming_back():
             later.add(claim)
             headroom.take(job, claim, -1)
-        promised = [*self._scheduler.awaited_places(), *(p for each in soon.values() for p in each)]
+        self._note_spare(spare, later)
+        is_settled = self._settling.is_over()
+        promised = self._scheduler.awaited_places()
+        if promised and not is_settled:  # the rest of a job that is ending may make the room
+            ending = self._settling.nodes_coming_free()
+            promised = [place for place in promised if place not in ending]
+        promised += (place for claim in soon.values() for place in claim)
         owed = [place for place in promised if is_overdrawn(later[place])]
         is_past_limit = promised and any(headroom.lacks(job) for job in self._jobs.values())
-        is_settled = self._settling.is_over()
         if not (is_settled or starting or owed or is_past_limit or self._lends_drained_nodes()):
             return {}
         running = self._running()
@@ -88,32 +92,33 @@ class Sharing:
             if job.template.elasticity.malleable and not job.running
         ]
         everyone = [*new, *awaited, *running]
-        division = Division(self._allocation, everyone, later, headroom, self._ledger.now)
+        division = Division(self._allocation, everyone, later.copy(), headroom, self._ledger.now)
         division.call_in(owed, self._drains)
         division.even_out()
         whole = {each.job: self._start(each, starting[each.job], spare) for each in new}
         for each in running:
             self._resize(each, spare, may_grow=is_settled)
-        self._note_spare(spare)
+        self._note_spare(spare, later)
         return whole
 
     def borrowers(self) -> list[Job]:
         return [job for job in self._jobs.values() if job.running and job.current.holds_resources]
 
-    def _note_spare(self, spare: FreeResources) -> None:
+    def _note_spare(self, spare: FreeResources, later: FreeResources) -> None:
         """Cores beside a suspended job are spare, but can be lent only once it has gone."""
-        nodes = self._scheduler.nodes_up(), self._allocation.lending_nodes()
-        self._settling.note_spare(*map(spare.cores_on, nodes))
+        up, lending = self._scheduler.nodes_up(), self._allocation.lending_nodes()
+        self._settling.note_spare(spare.cores_on(up), spare.cores_on(lending), later.cores_on(up))
 
     def _reserved_soon(self, borrowers: list[Job]) -> dict[Job, Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""
-        claims = {}
+        claims, now = {}, self._ledger.now
+        grace = max((job.template.elasticity.grace for job in borrowers), default=0)
+        self._scheduler.pin_reservations(grace, now)
         for reserved, start, claim in self._allocation.timed_reservations():
-            due = start - max((job.template.elasticity.grace for job in borrowers), default=0)
-            if due <= self._ledger.now:
+            if start - grace <= now:
                 claims[reserved] = claim
             else:
-                self._ledger.timers.wake_by(due, self._ledger.now)
+                self._ledger.timers.wake_by(start - grace, now)
         return claims
 
     def _coming_back(self) -> Iterator[tuple[Job, Claim]]:

@@ -12,6 +12,7 @@ from headrace.core.job import Job
 from headrace.core.ledger import Ledger
 from headrace.core.lifecycle import Lifecycle
 from headrace.core.queue.allocation import Allocation
+from headrace.core.queue.order import start_at_of
 from headrace.core.timing.reservations import (
     Booking,
     Reservations,
@@ -89,7 +90,7 @@ class Preemption:
 
     def _make_way_for(self, heads: list[Job]) -> None:
         for head in heads:
-            victims = self._victims_for(head)
+            victims = self._victims_for(head) or self._booked_victims(head)
             to_end = [job for job in victims if not job.template.elasticity.suspends]
             for victim in to_end:
                 self._preempt(victim, head)
@@ -121,9 +122,7 @@ class Preemption:
         candidates = [
             job
             for job in filterfalse(is_ending, self._jobs.values())
-            if (job.priority or 0) < (head.priority or 0)
-            and self._is_ripe(job)
-            and (not job.template.elasticity.suspends or self._suspensions.is_ready(job))
+            if (job.priority or 0) < (head.priority or 0) and self._can_make_way(job)
         ]
         candidates.sort(key=least_urgent_first)
         claims = {job: freed_by(allocation, job) for job in (*ending, *candidates)}
@@ -134,6 +133,16 @@ class Preemption:
             return allocation.would_fit(head, [aside, *freed], now)
 
         return fewest(candidates, suffice)
+
+    def _booked_victims(self, head: Job) -> list[Job]:
+        """A --start-at may need them though resources are free, if those are another's."""
+        booking = self.outlook(self._ledger.now).get(head) if start_at_of(head) else None
+        victims = list(filterfalse(is_ending, booking.victims)) if booking else []
+        return victims if all(map(self._can_make_way, victims)) else []
+
+    def _can_make_way(self, job: Job) -> bool:
+        suspends = job.template.elasticity.suspends
+        return self._is_ripe(job) and (not suspends or self._suspensions.is_ready(job))
 
     def _is_ripe(self, job: Job) -> bool:
         """Whether it has run for its `preemptible-after`. If not, a step is due when it has."""
