@@ -40,8 +40,8 @@ class SortedPage(NamedTuple):
     rows: list[bytes]
     has_earlier: bool
     has_later: bool
-    count: int
-    count_is_exact: bool  # or else there are more than `count`
+    matching: int
+    is_exact: bool  # or else more jobs than `matching` match
 
 
 def sorted_jobs(

@@ -175,7 +175,26 @@ def test_the_overview_has_nodes_gpus_queues_and_dags(hr):
     assert len(web.ask(f"jobs?dag={quote('a/b c')}").ids()) == 1
 
 
-def test_with_no_page_open_it_lets_an_idle_manager_leave(hr):
+def test_the_overview_names_a_failing_provider(hr):
+    (tools := hr.root / "bin").mkdir()
+    for name in ("squeue", "sbatch", "scancel", "scontrol", "sinfo"):
+        (tools / name).write_text("#!/bin/sh\necho the controller is down >&2; exit 1")
+        (tools / name).chmod(0o755)
+    hr.env["PATH"] = f"{tools}:{hr.env['PATH']}"
+    providers = "here = {type = 'local'}\nfar = {type = 'slurm', max-nodes = 2, cores = 4}"
+    hr.start(config=f"[provider]\nlisten = '127.0.0.1'\n[providers]\n{providers}")
+    await_condition(lambda: hr.instance.providers()[1].failing)
+    page = (web := Web(hr)).ask("").text
+    assert "1 running" in page and "0/2" in page and "the controller is down" in page
+    assert '<th class="wide">Provider' in web.ask("nodes").text
+
+
+def test_an_address_that_lost_its_last_slash_keeps_the_tunnels_port(web):
+    answer = web.ask(f"/{web.token}", headers={"Host": "localhost:9000"})
+    assert answer.headers["Location"] == f"http://localhost:9000{web.root}"
+
+
+def test_it_holds_no_connection_to_the_manager_until_a_page_is_opened(hr):
     hr.instance.uptime()
     process = psutil.Process((web := Web(hr)).process.pid)
     assert web.ask("assets/style.css").status == 200

@@ -56,8 +56,8 @@ def sort_jobs(
         "rows": list(_as_shown(context.engine, call, page.ids, page.rows)),
         "has_earlier": page.has_earlier,
         "has_later": page.has_later,
-        "count": page.count,
-        "count_is_exact": page.count_is_exact,
+        "count": page.matching,
+        "count_is_exact": page.is_exact,
     }
 
 
