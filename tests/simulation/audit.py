@@ -10,6 +10,7 @@ from headrace.core.job import Job
 from headrace.model.job.explanation import OUTPUT_LOST
 from headrace.model.job.states import INACTIVE, Result
 from headrace.model.jobspec.output_limit import gap_mark
+from headrace.model.jobspec.updates import MEM_PATH, RETRIES_PATH
 from headrace.store.listing import rows_by_id
 from headrace.store.rows import row_of
 
@@ -83,8 +84,10 @@ def _check_eventlog(job, events):
 
 def _check_result(judge, job):
     if job.attempt:
-        retries = _habits(judge.disk, job)["retries"]
+        retries = max(_habits(judge.disk, job)["retries"], job.updated(RETRIES_PATH, 0))
         assert job.current.tries <= retries + 1, f"{job.id} was tried too often"
+    if job.fatal and job.fatal.type == "oom":  # a node has far more than any task needs
+        assert MEM_PATH not in job.auto, f"{job.id} was not tried again with more memory"
     if job.result is Result.COMPLETED:
         tasks = judge.tasks.get((job.id, job.current.number), {})
         assert 0 in tasks, f"{job.id} completed without running"

@@ -33,6 +33,7 @@ class Judge:
         self.tasks = defaultdict(dict)  # by job and attempt, then by rank
         self.submits = []  # those that were answered
         self.updated = set()  # jobs whose limit a user may have changed
+        self.most_turns = {}  # of the throttles that a user may have raised
         self.stalled = set()  # jobs that have waited on a file, which counts against their limit
         self.limits_move = False  # as they do with the end of an allocation
         self.reruns_asked = self.shutdown_asked = False
@@ -71,11 +72,24 @@ class Judge:
                 reached[f"{event.context['type']} failure"] += 1
                 reached["prefetched job written off"] += "may have started" in event.context["note"]
                 reached["node silent"] += "was silent" in event.context["note"]
+            elif event.name == "size":
+                reached["sized from history"] += bool(event.runs)
+                reached["sized larger"] += bool(event.raised)
+            elif event.name in ("alloc", "realloc") and job.attempt.first is event.resources:
+                self._check_memory_granted(job)
             elif event.name == "release" and not event.context["final"]:
                 reached["partial release"] += 1
         reached["ordinary run"] += sum(type(event) is OrdinaryRun for _, event in step.posted)
         for _, order in step.orders:
             reached[f"{type(order).__name__} order"] += 1
+
+    def _check_memory_granted(self, job):
+        """It is what the stored events ask for. A job that was only sent ahead is given none."""
+        stored, nodes = self.disk.job(job.id), job.current.first.nodes
+        if stored.running and stored.current.live and not stored.shape.exclusive:
+            slots = sum(len(node.cores) for node in nodes) // stored.shape.slots[0].cores
+            granted = sum(node.memory for node in nodes)
+            assert granted == slots * stored.shape.memory, f"{job.id} got {granted} bytes"
 
     def submit_answered(self, submit):
         self.submits.append(submit)
@@ -178,7 +192,8 @@ class Judge:
             others = (self._seen[each.job] for each in task.machine.tasks.values())
             admitted = {job.id for job in others if job.binding("throttle") == throttle}
             counted = [key for key in admitted | {task.job} if not self.disk.job(key).fatal]
-            assert len(counted) <= throttle[1], f"{task} started beyond its throttle"
+            most = self.most_turns.get(throttle[0], throttle[1])
+            assert len(counted) <= most, f"{task} started beyond its throttle"
         if "after" in task.habits:
             scheme, ids = task.habits["after"]
             for other in map(self.disk.job, ids):

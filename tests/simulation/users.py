@@ -5,7 +5,13 @@ from functools import partial
 from types import SimpleNamespace
 
 from headrace.model.job.urgency import DEFAULT
-from headrace.model.jobspec.updates import CORES_PATH, DURATION_PATH
+from headrace.model.jobspec.updates import (
+    CORES_PATH,
+    DURATION_PATH,
+    MEM_PATH,
+    RETRIES_PATH,
+    THROTTLE_PATH,
+)
 from headrace.sched.policies import BUILT_IN
 
 from simulation.workload import draw_jobs
@@ -21,6 +27,8 @@ class Users:
         self._moves = [self._submit] * 8 + [self._cancel, self._set_urgency] * 2
         if not scenario.stream or self._world.chance(0.3):
             self._moves += [self._submit] * 3 + [self._requeue, self._update, self._drain]
+        if self._world.chance(0.5):
+            self._moves += [self._update_waiting] * 3
         if scenario.elastic:
             self._moves += [self._grow, self._shrink] * 4
         if scenario.suspends:
@@ -159,6 +167,19 @@ class Users:
         job_id, seconds = self._job(running=True).id, self._world.random.choice([0.3, 2.0])
         self._judge.updated.add(job_id)
         self._ask("Update", id=job_id, updates={DURATION_PATH: seconds})
+
+    def _update_waiting(self):
+        pick, job = self._world.random.choice, self._job(running=False)
+        if job.binding("throttle") and self._world.chance(0.7):
+            self._judge.most_turns[job.binding("throttle")[0]] = 3
+            self._ask("Update", id=job.id, updates={THROTTLE_PATH: pick([1, 3])})
+            return
+        updates = pick([{MEM_PATH: pick([20, 300]) << 20}, {CORES_PATH: pick([1, 2])}])
+        updates |= pick([{}, {}, {RETRIES_PATH: 2}])
+        if self._world.chance(0.5):
+            self._ask("Update", id=job.id, updates=updates)
+        else:
+            self._ask("UpdateJobs", updates=updates, ids=pick([None, [job.id]]))
 
     def _grow(self):
         terms = {"shape": None, "same_nodes": self._world.chance(0.2), "by_itself": False}

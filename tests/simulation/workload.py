@@ -46,6 +46,7 @@ def draw_jobs(cluster, earlier):
             options["on_preempt"] = "suspend"
         options |= _alternatives(world, options, habits)
         options |= _memory(world, options, habits)
+        options |= _sizing(world, options, habits)
     if is_chain:
         options["updates"] = f"state{world.random.getrandbits(32)}"
     elif earlier and world.chance(0.4):
@@ -57,7 +58,8 @@ def draw_jobs(cluster, earlier):
     options |= {"cwd": "/", "rlimits": {}, "options": {"pmi": "off", "torch": "off"}}
     if world.chance(0.1):
         options["options"] |= pick([{"exit-timeout": 0.2}, {"exit-on-error": 1}])
-    habits |= {"limit": options["time_limit"], "retries": options["retries"] or 0}
+    limit = None if options["time_limit"] == "auto" else options["time_limit"]
+    habits |= {"limit": limit, "retries": options["retries"] or 0}
     habits["serial"] = world.random.getrandbits(48)
     options["options"] |= _OUTPUT_LIMITS[habits["serial"] % len(_OUTPUT_LIMITS)]
     return _template(world, options), copies, program("task", seconds, **habits)
@@ -84,6 +86,20 @@ def _memory(world, options, habits):
     habits["memory"] = world.random.choice([1, 30]) << 20
     is_plain = not (options.get("shape") or options.get("alternatives"))
     return {"mem": "16M"} if is_plain and world.chance(0.15) else {}
+
+
+def _sizing(world, options, habits):
+    """Most jobs are small, so a large one is given too little once a few have ended."""
+    chance, chosen = world.chance, {}
+    if options.get("mem") and options["retries"] and chance(0.7):
+        chosen["retry_mem"] = 2
+    elif chance(0.3):
+        chosen["mem"], habits["memory"] = "auto", world.random.choice([30, 200]) << 20
+    if options["time_limit"] and options["retries"] and chance(0.5):
+        chosen["retry_time"] = 1.5
+    elif not options["time_limit"] and chance(0.3):
+        chosen["time_limit"] = "auto"
+    return chosen
 
 
 def _gpu(world, scenario):

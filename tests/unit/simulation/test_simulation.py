@@ -57,6 +57,7 @@ FEATURES = [
     *("grow", "shrink", "shrink-confirm", "resize-lapse", "resize failure", "task rebound"),
     *("Raise done", "SetUrgency done", "Update done", "Kill done", "Shutdown done"),
     *("Suspend done", "resume", "task frozen", "oom failure", "reading kept"),
+    *("sized from history", "sized larger", "UpdateJobs done"),
     *("job COMPLETED", "job FAILED", "job CANCELED", "job TIMEOUT"),
 ]
 

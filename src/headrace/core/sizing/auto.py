@@ -170,7 +170,9 @@ class AutoSizing:
                 self._choices.clear()
             choice = self._choices[key] = Sized(runs=suggestion.runs)
             if MEM_PATH in job.auto:
-                wanted = suggestion.mem or self._generous_memory(job)
+                wanted = suggestion.mem
+                if not wanted or job.shape.exclusive:  # whose spare memory no other job could use
+                    wanted = max(wanted, self._generous_memory(job))
                 choice.mem = self._ceilings.memory_up_to(job, wanted)
             if DURATION_PATH in job.auto:
                 seconds = suggestion.seconds or self._generous_seconds(job)
@@ -183,7 +185,8 @@ class AutoSizing:
         cores, amounts = max(slot.cores // slot.splits, 1), []
         for size in self._ceilings.node_sizes(job):
             part = cores / max(CORES.count(size), cores)
-            amounts.append(int(MEMORY.count(size) * min(2 * part, max(part, 0.5))))
+            part = 1 / slot.number.minimum if job.shape.exclusive else min(2 * part, max(part, 0.5))
+            amounts.append(int(MEMORY.count(size) * part))
         return min(amounts, default=cores * _GENEROUS_BYTES) // MEBIBYTE * MEBIBYTE or MEBIBYTE
 
     def _generous_seconds(self, job: Job) -> float:

@@ -31,7 +31,7 @@ class Ceilings:
         factor = retry.mem_factor if failure == OOM else retry.time_factor
         if not (factor := factor or (FACTOR if path in job.auto else 0)):
             return None
-        if failure == OOM and (had := job.shape.memory) and not job.shape.exclusive:
+        if failure == OOM and (had := job.shape.memory):
             mem = self.memory_up_to(job, math.ceil(had * factor))
             return {path: mem} if mem > had else None
         if failure == TIMEOUT and job.duration and job.shape.limit is None:

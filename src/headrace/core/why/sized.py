@@ -34,7 +34,11 @@ def _chosen(job: Job, size: Sized) -> list[str]:
         DURATION_PATH: duration.encode(size.duration) if size.duration else "no limit",
     }
     raised, phrases = size.raised or (), []
-    if first := [path for path in job.auto if path not in raised]:
+    first = [path for path in job.auto if path not in raised]
+    if MEM_PATH in first and job.shape.exclusive:
+        first.remove(MEM_PATH)
+        phrases.append(f"--mem=auto gives it {amounts[MEM_PATH]}, since it takes whole nodes")
+    if first:
         verb = "for now, {} would choose" if job.proposal else "{} chose"
         text = verb.format(" and ".join(_FLAGS[path] for path in first))
         text += " " + " and ".join(amounts[path] for path in first)

@@ -65,6 +65,20 @@ def test_a_peak_is_shared_among_the_slots_on_its_node(model):
     assert launch_of(model, model.start(system=AUTO_MEM, ntasks=2)).memory == 2 * GIB
 
 
+def test_a_job_that_takes_a_whole_node_gets_all_its_memory(model):
+    teach(model, 700 * MIB)
+    assert launch_of(model, model.start(system=AUTO_MEM, nodes=1)).memory == 16 * GIB
+
+
+def test_a_job_submitted_before_any_node_is_sized_for_the_one_that_comes(make_model):
+    model = make_model(nodes=0, memory=GIB)
+    model.core.scheduler.expect(grows=False, outlasts_nodes=True)
+    job_id = model.start(system=AUTO_MEM)
+    model.new_agent(0, cores=4)
+    model.settle()
+    assert launch_of(model, job_id).memory == GIB // 2
+
+
 def test_jobs_that_failed_for_another_cause_teach_nothing(model):
     for _ in range(3):
         model.finish(model.start(), code=1)
