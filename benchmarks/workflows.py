@@ -14,6 +14,7 @@ SLICES = 10
 def figures() -> Iterator[Figure]:
     yield _fan()
     yield _many_producers()
+    yield _with_a_failure_limit()
 
 
 def _fan() -> Figure:
@@ -44,6 +45,21 @@ def _many_producers() -> Figure:
         f"time of {PRODUCERS:,} producers and a consumer / without symbols",
         wired / plain,
         f"{wired:.0f} and {plain:.0f} s",
+        at_most=1.3,
+    )
+
+
+def _with_a_failure_limit() -> Figure:
+    each = ("submit", f"--cc=1-{FAN // SLICES}", "--wait")
+    limited = plain = 0.0
+    with instance() as bench:
+        for _ in range(SLICES):
+            limited += seconds(lambda: bench.run(*each, "--max-fails=1", "/bin/true"))
+            plain += seconds(lambda: bench.run(*each, "/bin/true"))
+    return Figure(
+        f"time of {FAN:,} short jobs with --max-fails / without",
+        limited / plain,
+        f"{limited:.1f} and {plain:.1f} s",
         at_most=1.3,
     )
 

@@ -42,6 +42,7 @@ from headrace.client.submission import (
 )
 from headrace.errors import FormatError, HeadraceError, UnreachableError
 from headrace.formats.jobid import JobID
+from headrace.formats.tree import get_path
 from headrace.model.job.details import JobDetails
 from headrace.model.job.info import ROW_FIELDS, JobInfo, chosen_fields, info_from_row
 from headrace.model.job.urgency import DEFAULT, parse_urgency
@@ -100,6 +101,8 @@ class Instance:
             job = Jobspec.from_command(job, **options)
         elif options:
             raise TypeError("options go with a command; a Jobspec already has its own")
+        if max_fails is not None and not get_path(parts_of(job).template, "attributes.system.dag"):
+            raise TypeError("max_fails is for many jobs; give it with `dag`, or to `submit_many`")
         return self._submit([job], urgency, waitable, max_fails=max_fails)[0]
 
     def submit_many(

@@ -7,6 +7,7 @@ from headrace.client.instance import Instance
 from headrace.formats.text import plural, printable
 from headrace.model.job.fates import FATES
 from headrace.model.job.info import JobInfo
+from headrace.model.job.outcome import MAX_FAILS
 from headrace.views.fields import job_as_json
 from headrace.views.gather.detail import why_of
 from headrace.views.ids import with_ids_shown
@@ -28,11 +29,15 @@ def describe_dag(instance: Instance, status: DagStatus) -> str:
     lines = [f"{printable(status.name)}: {state_of(status)}, {total}: {', '.join(counts)}"]
     if status.root_causes:
         lines.append("root causes:")
-    for job, took_down in status.root_causes[:_CAUSES_EXPLAINED]:
+    causes = [cause for cause in status.root_causes if not _was_stopped(cause.job)]
+    for job, took_down in causes[:_CAUSES_EXPLAINED]:
         effect = f"; it took down {plural(took_down, 'job')}" if took_down else ""
         lines.append(f"  {_why(instance, job)}{effect}")
-    if len(status.root_causes) > _CAUSES_EXPLAINED:
+    if len(causes) > _CAUSES_EXPLAINED:
         lines.append(f"  and more, {_where_all_are(status)}")
+    if len(causes) < len(status.root_causes):
+        cure = "`headrace rerun --failed --canceled --dag=NAME` takes it up again"
+        lines.append(f"  --max-fails has stopped the DAG; {cure}")
     return "\n".join(lines)
 
 
@@ -55,6 +60,10 @@ def dag_summary(status: DagStatus) -> dict[str, Any]:
         **counts,
         "number": status.number,
     }
+
+
+def _was_stopped(job: JobInfo) -> bool:
+    return job.exception is not None and job.exception.note.startswith(MAX_FAILS)
 
 
 def _why(instance: Instance, job: JobInfo) -> str:

@@ -244,6 +244,19 @@ def test_only_the_owner_runs_the_instance_and_makes_global_symbols(users):
     assert "only the instance's owner may produce a global symbol" in done.stderr
 
 
+def test_a_guests_files_are_stamped_with_their_rights_and_judged_stale(users):
+    hr, ann, _ = users
+    (folder := Path(tempfile.mkdtemp(dir=hr.root))).chmod(0o700)  # the job cannot look in here
+    (hidden := folder / "hidden").touch()
+    (source := Path(f"{folder}.in")).write_text("one")
+    needs = f"--needs=file:{source}", f"--needs=file:{hidden}"
+    job = ann("submit", f"--dag={folder.name}", "--wait", *needs, "true").stdout.strip()
+    (seen,) = [e.context for e in hr.instance.job(job).events(log="exec") if e.name == "files"]
+    assert seen["needed"][str(source)] and not seen["needed"][str(hidden)]
+    source.write_text("three")
+    assert f"{source} has changed" in ann("rerun", "-n", "--stale", f"--dag={folder.name}").stderr
+
+
 def test_no_path_of_a_guests_job_is_opened_with_more_rights_than_theirs(users):
     hr, ann, _ = users
     (private := hr.root / "private").mkdir(mode=0o700, exist_ok=True)

@@ -15,14 +15,12 @@ from headrace.core.workflow.dags import Dags
 from headrace.core.workflow.records import FailureCount, Records
 from headrace.formats.jobid import JobID
 from headrace.model.job.fates import FAILED, fate_of
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import MAX_FAILS, describe_end
 from headrace.model.job.states import CLEANUP
 from headrace.model.jobspec.dependencies import OnJob, SymbolUse
 
 if TYPE_CHECKING:
     from headrace.core.execution.prefetch import Prefetch
-
-NOTE_OPENING = "--max-fails="
 
 _CANCELS_PER_STEP = 1000
 _FAILURES_NAMED = 3
@@ -171,7 +169,7 @@ def _handles_failure(job: Job) -> bool:
 
 
 def _note(count: FailureCount) -> str:
-    opening = f"{NOTE_OPENING}{count.limit} was reached"
+    opening = f"{MAX_FAILS}{count.limit} was reached"
     if not count.latest:
         return f"{opening} by the DAG's earlier failures"
     *earlier, last = map(JobID, count.latest)

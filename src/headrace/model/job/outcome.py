@@ -8,6 +8,7 @@ from headrace.model.job.states import Result
 CANCELED_BEFORE_START = -128
 # Ends the note of a prefetched job whose node was lost.
 ONLY_SENT_AHEAD = "the job had only been sent ahead, but may have started there"
+MAX_FAILS = "--max-fails="  # begins the note of a job that was canceled for the failures of others
 ALLOCATION_END = "allocation-end"  # the type of failure when a provider's nodes go away
 
 

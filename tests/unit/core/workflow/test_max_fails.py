@@ -135,6 +135,13 @@ def test_a_stopped_dag_cancels_new_jobs_until_one_raises_its_limit(hr):
     assert fates(hr.sh("true", dag="d", max_fails=2)) == ["completed"]
 
 
+def test_a_dags_status_lists_the_failures_and_not_each_job_that_they_stopped(hr):
+    first, *_ = sweep(hr, "false", "--dag=d", "--max-fails=1")
+    hr.instance.drain()
+    _, _, cause, stop = hr("dag", "status", "d", status=None).stdout.splitlines()
+    assert str(first.id) in cause and "rerun --failed --canceled" in stop
+
+
 def test_a_purged_sweep_can_be_rerun_and_still_has_its_limit(hr):
     jobs = sweep(hr, "sleep 2; false", "--max-fails=1", copies=4)
     hr.instance.wait(jobs)
@@ -144,6 +151,8 @@ def test_a_purged_sweep_can_be_rerun_and_still_has_its_limit(hr):
 
 def test_it_is_refused_for_one_job_and_below_one(hr):
     assert "--cc" in hr.refusal("submit", "--max-fails=1", "true", status=2)
+    with pytest.raises(TypeError, match="many jobs"):
+        hr.sh("true", max_fails=1)
     assert "1 or more" in hr.refusal("submit", "--cc=1-2", "--max-fails=0", "true")
 
 
