@@ -100,3 +100,48 @@ def test_cores_on_their_way_back_are_not_taken_twice_for_a_users_limit(make_mode
     jobs.append(malleable(model, "1-16"))
     pass_time(model, 10)
     assert [model.job(job).current.resizing.count for job in jobs] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_loan_is_called_in_for_a_job_that_its_users_limit_holds_back(make_model, restarts):
+    model = make_model(nodes=4, cores=4, rules={"limits": {"per-user": {"ncores": 8}}})
+    pool = malleable(model, "2-16")
+    pass_time(model, 60)
+    model.lingering = True
+    first, second, too_many = (model.start(ntasks=3) for _ in range(3))
+    if restarts:
+        model.restart()
+        model.connect_all()
+        model.settle()
+    assert model.running() == [pool]  # though 8 cores are idle
+    pass_time(model, 100)
+    for agent in model.agents.values():
+        for key in [key for key, launch in agent.running.items() if launch.groups[0].ranks[0] >= 2]:
+            agent.exit(key, 143)
+            pass_time(model, 6)
+    assert (model.running(), size(model, pool)) == ([pool, first, second], 2)
+    assert not model.job(too_many).running
+
+
+def test_a_users_limit_on_gpus_calls_in_only_loans_of_gpus(make_model):
+    model = make_model(nodes=2, cores=8, gpus=4, rules={"limits": {"per-user": {"ngpus": 4}}})
+    plain = malleable(model, "1-6")
+    training = malleable(model, {"ntasks": "1-8", "gpus_per_task": 1})
+    pass_time(model, 60)
+    urgent = model.start(gpus_per_task=3)
+    pass_time(model, 60)
+    assert [size(model, job) for job in (plain, training, urgent)] == [6, 1, 1]
+    assert resizes(model, plain) == []
+
+
+def test_a_job_that_is_confined_gets_its_share_from_one_that_has_just_grown(make_model):
+    model = make_model(nodes=4, cores=4)
+    rigid = model.start(nodes=3)
+    doubling = malleable(model, "1-16:2:*", "restart")
+    confined = malleable(model, "1-16", system={"constraints": {"ranks": ["3"]}})
+    pass_time(model, 60)
+    before = len(resizes(model, confined))
+    model.finish(rigid)
+    pass_time(model, 120)
+    assert (size(model, doubling), size(model, confined)) == (8, 3)
+    assert resizes(model, confined)[before:] == ["grow"]
