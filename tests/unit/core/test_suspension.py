@@ -275,3 +275,14 @@ def test_more_jobs_than_the_queue_depth_get_their_first_turn_together(make_gang)
     jobs = model.submit_many(10)
     model.settle()
     assert [next_slice(model) for _ in range(2)] == [jobs[5:], jobs[:5]]
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_jump_of_the_clock_is_no_time_suspended(make_model, step):
+    model = make_model()
+    job = model.start(system={"duration": 100})
+    suspend(model, job)
+    model.face.clock_stepped(step)
+    model.tick(step + 10)
+    resume(model, job)
+    assert info(model, job).suspended_seconds == pytest.approx(10, abs=0.1)

@@ -37,6 +37,13 @@ class Suspensions:
         self._resizing = resizing
         self._on_unpause = on_unpause
         self.jobs = allocation.suspended
+        self._clock_steps: dict[Job, float] = {}  # their sum since each was suspended
+
+    def clock_stepped(self, seconds: float) -> None:
+        """Or else a time limit would be put off by that much too."""
+        self._clock_steps = {
+            job: self._clock_steps.get(job, 0) + seconds for job in self.jobs.values()
+        }
 
     # A user's commands
 
@@ -96,6 +103,7 @@ class Suspensions:
         """Call after `pause`."""
         self._ledger.post(job, events.Suspend(by, note))
         self.jobs[job.id] = job
+        self._clock_steps.pop(job, None)
         self._prefetch.drop_holder(job)
         self._allocation.withdraw(job)  # a growth waits until it goes on
         self._execution.dispatch.pause_or_continue(job, job.current.live)
@@ -103,7 +111,10 @@ class Suspensions:
 
     def resume(self, job: Job) -> None:
         """Its cores must be free."""
-        self._ledger.post(job, events.Resume())
+        seconds = None
+        if (step := self._clock_steps.pop(job, 0)) and (suspension := job.current.suspension):
+            seconds = round(max(self._ledger.now - suspension.since - step, 0), 6)
+        self._ledger.post(job, events.Resume(seconds))
         del self.jobs[job.id]
         self.unpause(job)
         self._execution.dispatch.pause_or_continue(job, job.current.live)

@@ -48,7 +48,6 @@ class CoreFace:
         self.submit = core.submit
         self.was_frozen = core.was_frozen
         self.call_at = core.timers.span_until
-        self.clock_stepped = core.timers.clock_stepped
 
     def end(self, scheduling: bool = True, disk_full: bool = False) -> Step:
         """Ends the step. Without `scheduling`, or with a full disk, no job starts in it."""
@@ -58,6 +57,10 @@ class CoreFace:
         if self._waits:
             self._waits.follow(step, self._core.now)
         return step
+
+    def clock_stepped(self, seconds: float) -> None:
+        self._core.timers.clock_stepped(seconds)
+        self._core.suspensions.clock_stepped(seconds)
 
     @property
     def busy(self) -> bool:

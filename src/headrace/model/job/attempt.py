@@ -233,7 +233,10 @@ class Attempt:
             self.suspension = self.suspension._replace(waits=True)
 
     def on_resume(self, event: events.Resume) -> None:
-        paused = round(self.time_suspended(event.timestamp), 6)
+        if event.seconds is None:
+            paused = round(self.time_suspended(event.timestamp), 6)
+        else:
+            paused = round(self.limit.paused + event.seconds, 6)
         for term in self.terms.values():
             term.until = round(term.until + paused - self.limit.paused, 6)
         self.limit.paused = paused

@@ -199,7 +199,8 @@ class Suspend(MainEvent, name="suspend"):
 class ResumeRequest(MainEvent, name="resume-request"): ...
 
 
-class Resume(MainEvent, name="resume"): ...
+class Resume(MainEvent, name="resume"):
+    seconds: float | None = None  # how long it was suspended, if the clock jumped meanwhile
 
 
 class ResizeRequest(MainEvent):
