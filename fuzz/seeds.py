@@ -186,6 +186,7 @@ _REQUESTS: dict[str, Tree] = {
     "Purge": {"ids": None, "age_limit": 0, "num_limit": 0, "dry_run": False},
     "CancelAll": {"userid": None, "statuses": ["pending"], "note": "all"},
     "SetUrgencies": {"urgency": 0, "userid": None, "dag": "study", "name": "x"},
+    "UpdateJobs": {"updates": {"resources.mem": 1 << 20, "attributes.system.duration": "+1m"}},
     "DescribeShares": {},
     "CancelJobs": {"ids": [1], "note": "one"},
     "Rerun": {"ids": None, "dag": "study", "canceled": True, "dry_run": False}

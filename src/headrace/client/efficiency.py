@@ -90,9 +90,18 @@ def _samples(pool: ConnectionPool, jobs: list[JobInfo]) -> Iterator[tuple[str, _
         used = (job.peak_mem or 0) // slots_on_a_node(shape, cores, job.nnodes or 1)
         runtime = max((job.t_cleanup or 0) - (job.t_run or 0) - job.suspended_seconds, 0)
         if need := need_of(job.result, job.exception, used, runtime):
-            cpu = cores, cores * (job.cpu_efficiency or 0), job.ntasks if by_task else 0
-            rest = job.mem, used, job.duration, runtime
-            yield job.name, _Sample(need, not job.success, *cpu, *rest)
+            sample = _Sample(
+                need,
+                ran_out=not job.success,
+                cores=cores,
+                cores_used=cores * (job.cpu_efficiency or 0),
+                tasks=job.ntasks if by_task else 0,
+                mem=job.mem,
+                mem_used=used,
+                time_limit=job.duration,
+                runtime=runtime,
+            )
+            yield job.name, sample
 
 
 def _read_sizing(template: Tree) -> _Sizing:

@@ -198,6 +198,18 @@ def test_a_guest_may_lower_urgency_but_not_raise_it_past_the_default(users):
     assert "of 1 job" in ann("job", "urgency", "--name=true", "4").stderr
 
 
+def test_a_guest_updates_only_its_own_waiting_jobs(users):
+    _, ann, bob = users
+    own, other = (
+        u("submit", "--urgency=0", "--mem=auto", "true").stdout.strip() for u in users[1:]
+    )
+    assert ann.denied("update", own, other, "mem=1M")
+    assert ann.denied("update", "--user=all", "mem=1M")
+    assert "updated 1 job" in ann("update", "--name=true", "mem=1M").stderr
+    assert ann("jobs", "-no", "{mem}").stdout.split() == [str(MIB)]
+    assert "--mem=auto would choose" in bob("why", other).stdout
+
+
 def test_several_users_have_fair_shares_unasked(users):
     _, ann, _ = users
     ann("run", "true")

@@ -42,7 +42,7 @@ _GENEROUS_SECONDS = 86400.0
 _REVISIONS_PER_STEP = 500
 _REVISIONS_PER_END = 20  # of waiting jobs, in the long run, for each job that ends
 _NAMES_KEPT = 1000  # beyond those that have waiting jobs
-_CHOICES_KEPT = 1024
+_CHOICES_KEPT = 64  # for each name
 
 
 class _Suggestion(NamedTuple):
@@ -58,6 +58,7 @@ class _Name:
         self.needs = deque(needs, maxlen=MOST_RUNS)  # the newest first
         self.waiting: dict[int, Job] = {}
         self.suggestion = _Suggestion()
+        self.choices: dict[Hashable, Sized] = {}  # the suggestion, as it fits each request
         self.seen = self.unheeded = len(needs)  # in all, and since the suggestion was made
 
     @property
@@ -72,7 +73,11 @@ class _Name:
         if self.unheeded and len(needs) >= LEAST_RUNS:
             self.suggestion = _Suggestion(suggest_mem(needs), suggest_seconds(needs), len(needs))
         self.unheeded = 0
-        return self.suggestion[:2] != before[:2]
+        if changed := self.suggestion[:2] != before[:2]:
+            self.choices.clear()
+        for choice in self.choices.values():  # which the waiting jobs share
+            choice.runs = self.suggestion.runs
+        return changed
 
 
 class AutoSizing:
@@ -91,7 +96,6 @@ class AutoSizing:
         self._name_of: dict[int, _Name] = {}  # by the ids of the waiting jobs
         self._learned: dict[_Name, None] = {}  # those with an end in this step
         self._outdated: dict[_Name, Iterator[Job]] = {}
-        self._choices: dict[Hashable, Sized] = {}
         self._nodes_seen: object = None
         self._tidy_above = _NAMES_KEPT
 
@@ -107,7 +111,7 @@ class AutoSizing:
             if not name.waiting:
                 name.suggest()
             name.waiting[job.id] = job
-            job.propose(self._choose(job, name.suggestion))
+            job.propose(self._choose(job, name))
 
     def forget(self, job: Job) -> None:
         """Call when a job no longer waits for its first attempt."""
@@ -128,7 +132,8 @@ class AutoSizing:
         nodes = self._allocation.scheduler.node_sizes(""), self._nodes_end()
         if nodes != self._nodes_seen:
             changed, self._nodes_seen = list(self.names.values()), nodes
-            self._choices.clear()
+            for name in changed:
+                name.choices.clear()
         for name in changed:
             self._outdated[name] = iter(list(name.waiting.values()))
         left = _REVISIONS_PER_STEP
@@ -143,15 +148,15 @@ class AutoSizing:
 
     def settle_for_less(self, job: Job) -> bool:
         """For a job that the scheduler has denied. Returns whether it is queued anew."""
-        if job.id not in self._name_of:
+        if not (name := self._name_of.get(job.id)):
             return False
-        self._choices.clear()
+        name.choices.clear()
         return self._revise(job)
 
     def _revise(self, job: Job) -> bool:
         if not (name := self._name_of.get(job.id)) or not (before := job.proposal):
             return False
-        choice = self._choose(job, name.suggestion)
+        choice = self._choose(job, name)
         if (choice.mem, choice.duration) == (before.mem, before.duration):
             job.proposal = choice
             return False
@@ -163,12 +168,12 @@ class AutoSizing:
             self._lifecycle.reserve(job)
         return True
 
-    def _choose(self, job: Job, suggestion: _Suggestion) -> Sized:
-        key = job.template_with({}).shapes, job.queue, job.auto, suggestion
-        if (choice := self._choices.get(key)) is None:
-            if len(self._choices) >= _CHOICES_KEPT:
-                self._choices.clear()
-            choice = self._choices[key] = Sized(runs=suggestion.runs)
+    def _choose(self, job: Job, name: _Name) -> Sized:
+        key, suggestion = (job.template_with({}).shapes, job.queue, job.auto), name.suggestion
+        if (choice := name.choices.get(key)) is None:
+            if len(name.choices) >= _CHOICES_KEPT:
+                name.choices.clear()
+            choice = name.choices[key] = Sized(runs=suggestion.runs)
             if MEM_PATH in job.auto:
                 wanted = suggestion.mem
                 if not wanted or job.shape.exclusive:  # whose spare memory no other job could use

@@ -49,6 +49,14 @@ def test_later_jobs_of_one_submit_get_what_the_first_have_shown(model):
     assert not model.events(ids[-1], "size")
 
 
+def test_a_choice_that_stands_counts_the_jobs_that_have_confirmed_it(model):
+    ids = model.submit_many(30, system=AUTO_MEM, cores_per_task=8)
+    model.settle()
+    for job_id in ids[:8]:
+        succeed(model, job_id, MIB)
+    assert model.events(ids[8], "size")[0].context == {"mem": 64 * MIB, "runs": 8}
+
+
 def test_history_is_that_of_the_user_and_name_and_outlasts_a_restart(model):
     teach(model, 700 * MIB)
     held = model.submit(system=AUTO_MEM, urgency=0)
