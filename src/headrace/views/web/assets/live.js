@@ -74,8 +74,8 @@ function patchChildren(old, fresh) {
 }
 
 function show(page) {
-  // A script that is patched in does not run.
-  if (page.scripts.length !== document.scripts.length) return location.reload();
+  // The timeline comes and goes with its script, which would not run if it were patched in.
+  if (!page.getElementById("drawing") !== !document.getElementById("drawing")) return location.reload();
   const focused = document.activeElement;
   const followed = document.querySelector("[data-follows]");
   writeLocalTimes(page);
