@@ -119,6 +119,9 @@ class Users:
                 self._acknowledged.append(submit)
             self._judge.submit_answered(submit)
 
+        has_limit = copies > 1 and self._world.chance(0.25)
+        if has_limit and submit.habits["failing"] and self._world.chance(0.7):
+            self._world.after(self._world.span(0.1, 1), self._rerun)
         members = [job.id for job in self._judge.core.jobs.values() if job.dag and job.running]
         token = f"{submit.habits['serial']:x}"
         self._ask(
@@ -131,7 +134,7 @@ class Users:
             urgency=pick([DEFAULT] * 6 + [0, 10, 20, 31]),
             flags=[],
             submitter=pick(members) if members else None,
-            max_fails=[token, pick([1, 2])] if copies > 1 and self._world.chance(0.25) else None,
+            max_fails=[token, pick([1, 2])] if has_limit else None,
             throttle=[token, 2]
             if self._world.chance(0.2 if self._scenario.stream else 0.1)
             else None,

@@ -51,6 +51,7 @@ FEATURES = [
     ),
     *("prefetched start on several nodes", "prefetched dependent", "prefetched under a throttle"),
     *("dependency kept", "dependency failure", "Rerun done", "submit repeated"),
+    *("canceled by --max-fails", "stopped sweep rerun"),
     *("prolog starts", "epilog starts", "prolog failure", "internal failure", "partial release"),
     *("requeue", "realloc", "timeout failure", "preempt failure", "output kept"),
     "output clipped",

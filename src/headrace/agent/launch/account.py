@@ -116,7 +116,7 @@ class Account:
         """That of a file which the user cannot see is empty."""
         stamps = []
         for path in paths:
-            about_to("look at", path)
+            about_to("look at", to_bytes(path))
             try:
                 stamps.append(self._look_up(partial(_stamp, path)).decode())
             except OSError:
