@@ -114,9 +114,10 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
 
     in_line = [s for s in waiting if fits(s, whole) and s.sizes.minimum * s.unit <= left_to_user]
     in_line.sort(key=lambda seen: (-seen.job.priority, seen.job.id))
-    first = in_line[:1]
+    # The first of each queue has a reservation, which the others must not delay.
+    first = list({seen.options["queue"]: seen for seen in reversed(in_line)}.values())
     if rounds.scenario.policy == "learned":  # it has its own order within a priority
-        first = [seen for seen in in_line if seen.job.priority == in_line[0].job.priority]
+        first += [seen for seen in in_line if seen.job.priority == in_line[0].job.priority]
     if rounds.scenario.policy == "conservative":  # it delays no other job's reservation
         first = in_line
     assert not (first and all(fits(seen, free) for seen in first)), f"{first} could run on {free}"

@@ -56,9 +56,12 @@ class Borrower:
     def size_within(self, size: int) -> int:
         return self._sizes.largest_within(size)
 
+    def size_at(self, level: float) -> int:
+        return self.size_within(self._sizes.minimum + int(level / self._per_unit + _SLACK))
+
     def units_above(self, level: float) -> int:
         """How many it can give up, and lose only sizes that lie above that level."""
-        keeps = self.size_within(self._sizes.minimum + int(level / self._per_unit + _SLACK))
+        keeps = self.size_at(level)
         if keeps >= self.size or (self.job.running and self.job.current.resizing.growing):
             return 0
         return min(self.size - keeps, len(self.lent))

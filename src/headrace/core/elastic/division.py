@@ -70,10 +70,18 @@ class Division:
                 self._stuck.add(self._borrowers[index])
                 continue
             has_overtaken |= bool(self._stuck)
-            for each, size in self._sizes_by_count().items():  # a short cut for many such steps
-                while size > each.size and not self._raise(each, size):
-                    size = each.size_within((size + each.size) // 2)
+            self._take_many_steps()
         return has_overtaken
+
+    def _take_many_steps(self) -> None:
+        """A short cut. No job passes one that has fallen short, or it would win a tie by that."""
+        ceiling = None
+        for each, size in self._sizes_by_count().items():
+            wanted = size = size if ceiling is None else min(size, each.size_at(ceiling))
+            while size > each.size and not self._raise(each, size):
+                size = each.size_within((size + each.size) // 2)
+            if each.size < wanted:
+                ceiling = each.level(each.size)
 
     def _sizes_by_count(self) -> dict[Borrower, int]:
         """If any core would do for any job, the sizes at the last level that all could reach."""
