@@ -172,7 +172,7 @@ def fraction(used: float, held: float) -> float | None:
 
 def whole_row(row: Sequence[Any]) -> list[Any]:
     """With all that a row leaves out."""
-    whole = [*row, *[None] * (len(ROW_FIELDS) - len(row))]
+    whole: list[Any] = [*row, *[None] * (len(ROW_FIELDS) - len(row))]
     if whole[_PEAK_MEM] is None:
         whole[_PEAK_MEM] = whole[_MAX_RSS] or None
     if whole[_CPU_EFFICIENCY] is None and whole[_CPU_TIME] is not None:
