@@ -159,6 +159,7 @@ class Model:
         flags=0,
         throttle=None,
         max_fails=None,
+        submitter=None,
         **options,
     ):
         """`options` are those of `jobspec`."""
@@ -166,14 +167,14 @@ class Model:
         parts, jobspecs = split_jobspec(document), self.store.jobspecs
         template = read_template(document)
         self.face.queues.check_admissible(template)
-        admission = self.face.workflows.admission(userid, is_owner=True)
+        admission = self.face.workflows.admission(userid, True, submitter)
         admission.check([template] * copies)
         self.face.users.check_submit(userid, [template] * copies)
         self.warnings = list(admission.warnings)
         environment = parts.environment and jobspecs.add_environment(parts.environment)
         template = jobspecs.add_template(template, parts.template, environment or None)
         jobs = [(template, default_name(parts.command))] * copies
-        ids = self.face.submit(jobs, userid, urgency, flags, throttle, max_fails=max_fails)
+        ids = self.face.submit(jobs, userid, urgency, flags, throttle, submitter, max_fails)
         command = fastjson.dumps(parts.command)
         jobspecs.add_jobs([(job_id, template.key, command, None) for job_id in ids])
         return list(ids)

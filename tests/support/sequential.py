@@ -26,6 +26,7 @@ class Spec:
     name: str | None = None
     throttle: int | None = None  # one group for each limit
     copies: int = 1
+    child: "Spec | None" = None  # which each attempt submits into its DAG before it exits
 
     @property
     def symbols(self):
@@ -137,6 +138,12 @@ class Sequential:
         if node.dag:
             node.dag.members.append(node)
         self.nodes.append(node)
+
+    def submit_child(self, parent):
+        """It joins its parent's DAG, though that may be closed, or its name be another's now."""
+        child = parent.spec.child
+        self.nodes.append(node := Node(child, child.script, parent.dag))
+        parent.dag.members.append(node)
 
     def clear(self, name):
         """Returns whether there was anything to forget."""

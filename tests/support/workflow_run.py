@@ -129,6 +129,18 @@ class WorkflowRun:
             self.expected.submit(spec)
         self._request(submit)
 
+    def _submit_child(self, parent, job_id):
+        """The task waits for the answer, so the child is committed before the task exits."""
+        self._commit()
+        submitter = self.model.core.jobs.get(job_id)
+        if submitter and not submitter.fatal:
+            child = replace(parent.spec.child, dag=parent.spec.dag)
+            parent.spec = replace(parent.spec, child=child)
+            system = system_attributes(child, self.first_ids)
+            self.first_ids += self.model.submit_many(1, submitter=submitter, system=system)
+            self.expected.submit_child(parent)
+            self._commit()
+
     def _request(self, request):
         request()
         self._unacknowledged.append(request)
@@ -161,6 +173,8 @@ class WorkflowRun:
             agent.match(job_id, 0)
             if self._random.random() < 0.5:
                 return
+        if node.dag and node.spec.child:
+            self._submit_child(node, job_id)
         code = scripted(node.script, attempt)
         if code == TIMED_OUT:
             agent.fail(job_id, "timeout")

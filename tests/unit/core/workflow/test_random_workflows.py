@@ -61,6 +61,7 @@ specs = st.builds(
     name=among(None, "n", "n", "m"),
     throttle=among(None, None, 1, 2),
     copies=among(1, 1, 1, 2, 3),
+    child=among(None, None, Spec(), Spec(script=(1,)), Spec(child=Spec(script=(1,)))),
 )
 requests = among(
     ("close", "x"),
