@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from headrace.core.execution.dispatch import shard_launches
 from headrace.core.job import Job
-from headrace.formats.jobid import JobID, wants_ascii
-from headrace.formats.tree import Tree, get_path
+from headrace.formats.jobid import JobID
 from headrace.model.job.events import Alloc, Grow, Realloc
 from headrace.model.job.exec_events import TasksStarted
 from headrace.model.jobspec.calls import is_call
-from headrace.model.jobspec.streams import read_output_streams
-from headrace.model.jobspec.tags import Tags
+from headrace.model.jobspec.streams import full_path, printed_paths
+from headrace.model.jobspec.tags import Tags, has_ascii_ids
 from headrace.server.cluster.slurm_variables import variables_for
 from headrace.server.engine import Engine
 
@@ -53,14 +52,12 @@ def _whereabouts(engine: Engine, job_id: int, progress: int) -> Whereabouts:
     """`progress` changes whenever tasks start, so a follower's repeated question costs nothing."""
     job, parts = engine.any_job(job_id), engine.store.jobspecs.parts(job_id)
     system = parts.template["attributes"].get("system", {})
-    streams = read_output_streams(get_path(system, "shell.options", {}))
-    paths = [streams.paths[2]] if is_call(system) else streams.paths.values()
+    paths = printed_paths(system)
     templates = [path for path in dict.fromkeys(paths) if path and path != os.devnull]
     files: dict[OutputFile, bool] = {}
     if templates:
-        own = get_path(parts.template["tasks"][0], "attributes.environment", {})
-        characters = 0
-        for file, started in _files(engine, job, templates, (parts.environment or {}) | own):
+        characters, ascii_ids = 0, has_ascii_ids(parts.template, parts.environment)
+        for file, started in _files(engine, job, templates, ascii_ids):
             characters += max(len(file.path), _LEAST_CHARACTERS)
             if characters > _MOST_CHARACTERS or (len(files) == _MOST_FILES and file not in files):
                 return Whereabouts(job.userid, is_call(system), list(files.items()), True)
@@ -69,10 +66,9 @@ def _whereabouts(engine: Engine, job_id: int, progress: int) -> Whereabouts:
 
 
 def _files(
-    engine: Engine, job: Job, templates: list[str], environment: Tree
+    engine: Engine, job: Job, templates: list[str], ascii_ids: bool
 ) -> Iterator[tuple[OutputFile, bool]]:
-    shown_id = JobID(job.id).f58plain if wants_ascii(environment) else JobID(job.id).f58
-    directory = os.path.join("/", job.template.cwd or os.path.expanduser("~"))
+    shown_id = JobID(job.id).f58plain if ascii_ids else JobID(job.id).f58
     by_task = any("{{task" in template for template in templates)
     started = {
         (start.attempt, start.shard or start.rank)
@@ -90,7 +86,7 @@ def _files(
             tasks = [task for group in launch.groups for task in group.ranks]
             for local, task in enumerate(tasks if by_task else tasks[:1]):
                 for template in templates:
-                    path = os.path.join(directory, tags.render(template, task, local))
+                    path = full_path(tags.render(template, task, local), job.template.cwd)
                     has_started = (then.current.number, key) in started
                     yield OutputFile(path, share.rank, share.host), has_started
 

@@ -4,23 +4,21 @@ Most jobs have just what their template asks for. Only the others are folded fro
 which is many times slower.
 """
 
-import os
 import sqlite3
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from headrace.core.job import Job
-from headrace.formats import fastjson, hostlist, idset, mustache
-from headrace.formats.jobid import ENCODINGS, wants_ascii
-from headrace.formats.tree import Tree, get_path
+from headrace.formats import fastjson, hostlist, idset
+from headrace.formats.tree import Tree
 from headrace.model.job.details import JobDetails
 from headrace.model.job.events import JobspecUpdate
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING
 from headrace.model.jobspec.calls import is_call
-from headrace.model.jobspec.streams import read_output_streams
+from headrace.model.jobspec.streams import full_path, printed_paths
+from headrace.model.jobspec.tags import has_ascii_ids, render_tags
 from headrace.model.resources.amount import GPUS
 from headrace.model.resources.shape import Shape
 from headrace.store.checksums import DamageError
@@ -28,9 +26,6 @@ from headrace.store.database import json_list
 from headrace.store.jobspecs import template_row
 from headrace.store.listing import rows_by_id
 from headrace.store.store import Store
-
-# The tags whose value is 0 for a job's first task.
-_FIRST = ("taskid", "task.id", "task.rank", "task.index", "task.localid", "node.id")
 
 
 class _Request(NamedTuple):
@@ -80,13 +75,12 @@ class DetailReader:
             command, output = fastjson.loads(stored), None
             if shared.is_call and command[-2:-1] == ["call"]:
                 del command[-1]  # the pickled function and its arguments
-            value_of = partial(self._tag_value, info, shared.ascii_ids)
+            shown_id = info.id.f58plain if shared.ascii_ids else info.id.f58
+            fact = partial(self._fact, info)
             if b"{{" in stored:
-                command = [mustache.render(word, value_of) for word in command]
+                command = [render_tags(word, job_id, shown_id, fact) for word in command]
             if shared.output:
-                output = mustache.render(shared.output, value_of).removeprefix("./")
-                if not output.startswith("{{tmpdir}}"):
-                    output = os.path.join(info.cwd or "", output)
+                output = full_path(render_tags(shared.output, job_id, shown_id, fact), info.cwd)
             return JobDetails(command, copy, output, *request, params.get(job_id))
 
         return list(map(details, ids))
@@ -98,13 +92,11 @@ class DetailReader:
             self._environments[environment] = jobspecs.parts(job_id).environment or {}
         document, template = fastjson.loads(body), jobspecs.template(key)
         system, shape = document["attributes"].get("system", {}), template.shape
-        own = get_path(document["tasks"][0], "attributes.environment", {})
         varies = template.others or shape.depends_on_hardware or shape != shape.smallest
         self._shared[key] = shared = _Shared(
             None if varies or template.auto else _asked_by(shape),
-            # All that a call prints goes to its stderr, since its stdout is its result.
-            read_output_streams(get_path(system, "shell.options", {})).paths[1 + is_call(system)],
-            wants_ascii(ChainMap(own, self._environments[environment])),
+            printed_paths(system)[0],
+            has_ascii_ids(document, self._environments[environment]),
             is_call(system),
         )
         return shared
@@ -117,17 +109,9 @@ class DetailReader:
             return request._replace(ngpus=_count_gpus(job))
         return request
 
-    def _tag_value(self, info: JobInfo, ascii_ids: bool, tag: str) -> object:
+    def _fact(self, info: JobInfo, tag: str) -> object:
         """What `Tags` gives for the first task, but from the row, which a waiting job has too."""
-        stem, _, width = tag.rpartition(".")
-        if width.isdecimal() and len(width) < 3:
-            value = self._tag_value(info, ascii_ids, stem)
-            return None if value is None else str(value).zfill(int(width))
         subject, _, name = tag.partition(".")
-        if subject in ("id", "jobid"):
-            if name in ("", "f58"):
-                return info.id.f58plain if ascii_ids else info.id.f58
-            return getattr(info.id, name) if name in ENCODINGS else None
         if subject == "slurm" and (number := self._store.numbers.of(int(info.id))):
             return {
                 "SLURM_JOB_ID": number.number,
@@ -146,8 +130,8 @@ class DetailReader:
             "name": info.name,
             "nnodes": info.nnodes,
             "attempt": info.attempt,
-            **dict.fromkeys(("size", "ntasks"), info.ntasks),
-            **dict.fromkeys(_FIRST, 0),
+            "ntasks": info.ntasks,
+            **dict.fromkeys(("task.id", "task.localid", "node.id"), 0),
         }.get(tag)
 
     def _of_first_node(self, info: JobInfo, name: str) -> object:

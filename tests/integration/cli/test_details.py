@@ -16,7 +16,9 @@ def test_tags_are_filled_in_as_in_the_jobs_own_locale(hr, language):
     flags = "--wait", "-N2", "-n2", "--retries=1", f"--env=LANG={language}", "--env=-LC_*"
     script = "echo task $FLUX_TASK_RANK; test $HEADRACE_ATTEMPT = 2"
     job = hr.submit(*flags, "--output=./" + TAGS + "{{literal.id}}", "sh", "-c", script)
-    assert Path(hr.info(job)["output"]).read_text() == "task 0\n"
+    path = hr.info(job)["output"]
+    assert Path(path).read_text() == "task 0\n"
+    assert f"{path}: task 0" in hr("logs", "--label-io", job).stdout.splitlines()
 
 
 def test_a_new_name_gives_a_new_file(hr):

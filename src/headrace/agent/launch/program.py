@@ -5,7 +5,6 @@ import os
 
 from headrace.agent.launch.inheritance import plan_inheritance
 from headrace.agent.node import Node
-from headrace.formats.jobid import wants_ascii
 from headrace.formats.text import to_bytes
 from headrace.formats.tree import Tree, get_path
 from headrace.model.jobspec.dependencies import read_plan
@@ -15,6 +14,7 @@ from headrace.model.jobspec.output_limit import read_output_limit
 from headrace.model.jobspec.reactions import read_output_rules
 from headrace.model.jobspec.shell_options import read_files, read_limit_signal, read_warning
 from headrace.model.jobspec.streams import descriptor_named, file_of, read_output_streams
+from headrace.model.jobspec.tags import has_ascii_ids
 from headrace.system.variables import pointed_at
 
 
@@ -29,7 +29,7 @@ class Program:
         self.later_commands: list[list[str]] = [task["command"] for task in tasks[1:]]
         self.environments = [self._environment(system, task, node.uri) for task in tasks]
         self.expanded_variables: dict[str, str | None] = options.get("env-expand", {})
-        self.ascii_ids = wants_ascii(_variables(system, tasks[0]))
+        self.ascii_ids = has_ascii_ids(jobspec, system.get("environment"))
 
         self.cpu_affinity: str = options.get("cpu-affinity", "on")
         self.gpu_affinity: str = options.get("gpu-affinity", "on")
