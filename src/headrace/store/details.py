@@ -24,6 +24,7 @@ from headrace.model.resources.shape import Shape
 from headrace.store.checksums import DamageError
 from headrace.store.database import json_list
 from headrace.store.jobspecs import template_row
+from headrace.store.lineage import replacements
 from headrace.store.listing import rows_by_id
 from headrace.store.store import Store
 
@@ -55,6 +56,7 @@ class DetailReader:
         store, connection = self._store, self._store.database.connection
         rows, jobspecs = rows_by_id(connection, ids), store.jobspecs.job_rows(ids)
         params, updated = store.jobspecs.params.of_all(ids), _updated(connection, ids)
+        reruns = replacements(connection, ids)
 
         def details(job_id: int) -> JobDetails:
             if job_id not in rows or job_id not in jobspecs:
@@ -72,16 +74,17 @@ class DetailReader:
                 return JobDetails()
             if self._guest not in (None, info.userid):
                 return JobDetails(mem=request.mem, ngpus=request.ngpus)
-            command, output = fastjson.loads(stored), None
-            if shared.is_call and command[-2:-1] == ["call"]:
-                del command[-1]  # the pickled function and its arguments
+            # A call's command only starts our worker, and holds the pickled function.
+            command, output = None if shared.is_call else fastjson.loads(stored), None
             shown_id = info.id.f58plain if shared.ascii_ids else info.id.f58
             fact = partial(self._fact, info)
-            if b"{{" in stored:
+            if command and b"{{" in stored:
                 command = [render_tags(word, job_id, shown_id, fact) for word in command]
             if shared.output:
                 output = full_path(render_tags(shared.output, job_id, shown_id, fact), info.cwd)
-            return JobDetails(command, copy, output, *request, params.get(job_id))
+            return JobDetails(
+                command, copy, output, *request, params.get(job_id), reruns.get(job_id)
+            )
 
         return list(map(details, ids))
 

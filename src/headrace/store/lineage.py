@@ -56,6 +56,12 @@ def with_those_taken_down(connection: sqlite3.Connection, ids: Sequence[int]) ->
     return [job_id for (job_id,) in connection.execute(sql, (str(list(ids)),))]
 
 
+def replacements(connection: sqlite3.Connection, ids: Sequence[int]) -> dict[int, int]:
+    """The rerun of each of these jobs that has one."""
+    sql = f"SELECT original, replacement FROM reruns WHERE original IN ({json_list()})"
+    return dict(connection.execute(sql, (str(list(ids)),)))
+
+
 def root_causes(connection: sqlite3.Connection, dag: int, limit: int) -> list[tuple[bytes, int]]:
     """The rows of the jobs that failed by themselves, each with how many members it took down.
 

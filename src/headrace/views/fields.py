@@ -181,6 +181,7 @@ MORE_FIELDS: dict[str, Field] = {
     "command": Field("COMMAND", lambda job: job.command and shlex.join(job.command)),
     **{name: Field(name.upper(), attrgetter(name)) for name in ("cc", "output", "mem", "ngpus")},
     "params": Field("PARAMS", lambda job: _pairs(job.params)),
+    "rerun_as": Field("RERUN-AS", lambda job: job.rerun_as and _write_id()(job.rerun_as)),
     "metrics": Field("METRICS", lambda job: _pairs(job.metrics)),
 }
 
@@ -247,6 +248,7 @@ def job_as_json(job: JobInfo, keys: Sequence[str] = ()) -> dict[str, Any]:
     if has_details(job):
         values |= {name: getattr(job, name) for name in JobDetails._fields}
         values["params"] = values["params"] or None
+        values["rerun_as"] = MORE_FIELDS["rerun_as"].value(job)
     chosen = ("id", "jobid", *keys) if keys else values
     return {name: values[name] for name in chosen if values.get(name) is not None}
 

@@ -54,9 +54,10 @@ def test_an_error_in_the_file_of_stdout_is_read_from_its_node(hr):
     ]
 
 
-def test_a_call_lists_without_its_pickle(hr):
+def test_a_call_has_no_command_to_show(hr):
     with Executor(hr.instance, output=hr.cwd / "{{id}}.out") as executor:
         future = executor.submit(print, "hello")
         future.result()
     info = future.job.info()
-    assert info.command[-1] == "call" and Path(info.output).read_text() == "hello\n"
+    assert info.command is None and Path(info.output).read_text() == "hello\n"
+    assert "it is `" not in hr("why", info.id).stdout

@@ -82,3 +82,22 @@ def test_a_call_whose_result_a_full_disk_dropped(hr, executor):
     job = executor.job(executor.submit(loses_its_result))
     with pytest.raises(headrace.CallError, match="is gone: full"):
         executor.attach(job).result()
+
+
+def test_a_rerun_gives_its_result_to_a_saved_id_and_to_the_calls_that_take_it(hr, executor):
+    read = executor.submit((path := hr.cwd / "input").read_text)
+    shown = executor.submit(repr, read)
+    assert isinstance(shown.exception(), FileNotFoundError)
+    first, second = executor.job(read), executor.job(shown)
+    for text in ("mended", "edited"):
+        path.write_text(text)
+        hr.instance.rerun(first, downstream=True)
+        assert executor.attach(second.id).result() == repr(text)
+        assert executor.attach(first.id).result() == text
+
+    path.unlink()
+    waiting = executor.with_options(urgency="hold").submit(repr, read)
+    (failing,) = hr.instance.rerun(first).values()
+    assert not failing.wait().success
+    executor.job(waiting).set_urgency("default")
+    assert waiting.result() == "'edited'"  # its dependency was met by then

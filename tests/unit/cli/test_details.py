@@ -208,3 +208,12 @@ def test_parameters_go_with_a_purge_and_a_repair_drops_damaged_ones(make_model):
     assert "the parameters of some jobs" in str(repaired(model.database.path).first)
     with closing(Database(model.database.path)) as database:
         assert database.read("SELECT job FROM params").fetchall() == [(sound,)]
+
+
+def test_the_row_of_a_job_that_was_rerun_names_its_replacement(hr):
+    old = hr.sh("true").wait().id
+    assert "rerun_as" not in table(hr)[0]
+    new = hr.instance.rerun(old)[old].id
+    heading, *rows = table(hr)
+    assert [row[heading.index("rerun_as")] for row in rows] == [str(new), ""]
+    assert hr.info(old)["rerun_as"] == str(new) and hr.instance.job(old).info().rerun_as == new

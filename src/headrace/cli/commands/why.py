@@ -51,7 +51,8 @@ def run(args: Args) -> int:
             more = {"root_cause": root_cause, "command": job.command, "cc": job.cc}
             print(json.dumps({"id": job_id, "jobid": shown(job_id), **facts, **more}))
         else:
-            print(facts["why"] + printable(f"; it is {describe_command(job)}"))
+            command = f"; it is {describe_command(job)}" if job.command else ""
+            print(facts["why"] + printable(command))
 
     with connect() as instance:
         return for_each(args.ids, say)

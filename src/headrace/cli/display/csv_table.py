@@ -18,7 +18,7 @@ _ALWAYS = ("id", "name", "status", "returncode", "runtime", "command")
 # Those that are not in `_ALWAYS` are left out if no job has a value.
 _USUAL = (
     *("id", "name", "cc", "params", "metrics", "status", "returncode", "runtime", "cpu_time"),
-    *("peak_mem", "mem", "nodelist", "dag", "rerun_of", "output", "command"),
+    *("peak_mem", "mem", "nodelist", "dag", "rerun_of", "rerun_as", "output", "command"),
 )
 # Formats show these as 0 where a job has none.
 _ZERO_IF_MISSING = ("expiration", "duration", "contextual_time")

@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
 from headrace.client.executor.future import CallFuture, runs_call
-from headrace.client.executor.outcome import Outcome, call_each, decode
+from headrace.client.executor.outcome import Outcome, call_each, decode, with_reruns
 from headrace.client.executor.packing import check_options, name_of, new_interpreter, pack_call
 from headrace.client.follow.end_callbacks import EndCallbacks
 from headrace.client.instance import Instance, connect, pool_of
@@ -94,7 +94,8 @@ class Executor(concurrent.futures.Executor):
     def attach(self, job: Job | int | str) -> Future[Any]:
         """The future of the call that this job makes or made, from any process of the same user.
 
-        Raises RefusedError if the job is no call, and UnknownJobError if it has been purged.
+        For a job that has been rerun, it is that of the latest rerun. Raises RefusedError if the
+        job is no call, and UnknownJobError if it has been purged.
         """
         return self._calls.attach(job)
 
@@ -137,15 +138,15 @@ class _Calls:
             self._require_open()
             job = self._instance.job(reference)
             try:
-                userid = job.info().userid
+                latest = with_reruns(self._instance, job.id)[-1]
             except UnknownJobError:
                 gone = "if it was purged, its result went with it"
                 raise UnknownJobError(f"{job.id}: no such job; {gone}") from None
-            if userid != os.geteuid():  # unpickling its result would run that user's code
+            if latest.userid != os.geteuid():  # unpickling its result would run that user's code
                 raise RefusedError(f"{job.id} is another user's job")
             if not runs_call(job):
                 raise RefusedError(f"{job.id} is not a call of an Executor; Job.wait awaits it")
-            return self._watch(job)
+            return self._watch(self._instance.job(latest.id))
 
     def _require_open(self) -> None:
         if self._closed:

@@ -13,7 +13,9 @@ import headrace
 from headrace.errors import HeadraceError
 
 if TYPE_CHECKING:  # a call's job starts sooner, and forks faster, without the client's modules
+    from headrace.client.instance import Instance
     from headrace.client.job import Job
+    from headrace.model.job.info import JobInfo
 
 # Whatever a site's Python prints as it starts comes before this.
 _MARK = b"\nheadrace-outcome:"
@@ -48,13 +50,25 @@ def read_outcomes(job: "Job", attempt: int | None) -> dict[int, Outcome]:
     return {task: outcome for task, data in printed.items() if (outcome := decode(data))}
 
 
+def with_reruns(instance: "Instance", job_id: int) -> list["JobInfo"]:
+    """The job, its rerun, the rerun of that, and so on."""
+    runs = [instance.job(job_id).info()]
+    while rerun := runs[-1].rerun_as:
+        runs.append(instance.job(rerun).info())
+    return runs
+
+
 def result_of(job_id: int) -> Any:
-    """What a future among a call's arguments is unpickled as, within the job that takes it."""
+    """What a future among a call's arguments is unpickled as, within the job that takes it.
+
+    A dependency moves on to a rerun, so the result is that of the latest run that succeeded.
+    """
     from headrace.client.instance import connect
 
     with connect() as instance:
-        job = instance.job(job_id)
-        outcomes = read_outcomes(job, job.info().attempt)
+        succeeded = [run for run in with_reruns(instance, job_id) if run.success]
+        job = instance.job(succeeded[-1].id if succeeded else job_id)
+        outcomes = read_outcomes(job, succeeded[-1].attempt) if succeeded else {}
     if 0 not in outcomes:
         raise CallError(f"the job {job.id} ended before its call returned")
     return unpickle(io.BytesIO(outcomes[0].pickled))

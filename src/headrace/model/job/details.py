@@ -1,4 +1,4 @@
-"""What a listing tells of a job only on request, since it is in the jobspec and not in the row."""
+"""What a listing tells of a job only on request, since its row does not hold it."""
 
 from typing import Any, NamedTuple
 
@@ -12,3 +12,4 @@ class JobDetails(NamedTuple):
     mem: int | None = None
     ngpus: float | None = None
     params: dict[str, Any] | None = None
+    rerun_as: int | None = None

@@ -111,7 +111,7 @@ class JobInfo:
 
     @property
     def command(self) -> list[str] | None:
-        """This and the properties below need `details=True` where the job is listed."""
+        """None for an `Executor`'s call. This and the properties below need `details=True`."""
         return self._detailed("command").command
 
     @property
@@ -137,6 +137,12 @@ class JobInfo:
     @property
     def params(self) -> dict[str, Any]:
         return dict(self._detailed("params").params or {})
+
+    @property
+    def rerun_as(self) -> JobID | None:
+        """The rerun that has replaced it."""
+        rerun = self._detailed("rerun_as").rerun_as
+        return None if rerun is None else JobID(rerun)
 
     def _detailed(self, name: str) -> JobDetails:
         if self._details is None:
