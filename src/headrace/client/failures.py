@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from headrace.client.job import Job
 from headrace.client.link.pool import ConnectionPool
-from headrace.client.listing import jobs_by_id, with_details
+from headrace.client.listing import JobFilter, jobs_by_id, list_rows, with_details
 from headrace.errors import RefusedError
 from headrace.formats import hostlist
 from headrace.formats.error_lines import common_patterns, generalized, telling_line
@@ -36,7 +36,7 @@ class FailureCause:
     message: str | None  # the telling line or the exception's note, with `<n>` where they differ
     jobs: tuple[JobID, ...]  # in the order of submission
     took_down: int  # how many others never ran because of these
-    node: str | None  # if all of several jobs ran there, though the instance has other nodes
+    node: str | None  # if all of several jobs ran there, and others of that name elsewhere
     example: JobInfo  # with its details
     example_message: str | None
 
@@ -66,9 +66,8 @@ def find_causes(pool: ConnectionPool, dag: str | None, since: float | None) -> l
     by_end: dict[tuple[str, int | None], list[_Failure]] = defaultdict(list)
     for failure in _with_messages_from_files(pool, list(_failures(pool, dag, since))):
         by_end[_end_of(failure.job)].append(failure)
-    hosts = {node["host"] for node in pool.call(requests.DescribeResources())["nodes"]}
     causes = [
-        _cause(*end, pattern, alike, _example(pool, alike), hosts)
+        _cause(*end, pattern, alike, _example(pool, alike), _common_node(pool, alike))
         for end, failures in by_end.items()
         for pattern, alike in _by_message(failures).items()
     ]
@@ -152,7 +151,7 @@ def _cause(
     pattern: str,
     failures: list[_Failure],
     example: _Failure,
-    hosts: set[str],
+    node: str | None,
 ) -> FailureCause:
     is_verbatim = all(failure.message == example.message for failure in failures)
     return FailureCause(
@@ -161,13 +160,19 @@ def _cause(
         message=example.message if is_verbatim else pattern,
         jobs=tuple(failure.job.id for failure in failures),
         took_down=sum(failure.took_down for failure in failures),
-        node=_common_node(failures, hosts),
+        node=node,
         example=example.job,
         example_message=example.message,
     )
 
 
-def _common_node(failures: list[_Failure], hosts: set[str]) -> str | None:
+def _common_node(pool: ConnectionPool, failures: list[_Failure]) -> str | None:
+    """Only if such jobs have also run elsewhere. Otherwise nothing speaks against the node."""
     nodelists = {failure.job.nodelist or "" for failure in failures}
     common = set.intersection(*(set(hostlist.parse(nodelist)) for nodelist in nodelists))
-    return common.pop() if len(common) == 1 < len(failures) and hosts - common else None
+    if not len(common) == 1 < len(failures):
+        return None
+    node, job = common.pop(), failures[0].job
+    elsewhere = {"and": [{"t_run": [">0"]}, {"not": [{"hostlist": [node]}]}]}
+    wanted = JobFilter(name=job.name, user=job.userid, constraint=elsewhere)
+    return node if next(list_rows(pool, 1, wanted)) else None

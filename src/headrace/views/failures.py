@@ -47,7 +47,7 @@ def failures_as_lines(causes: Sequence[FailureCause], asked: str) -> Iterator[st
         )
         if cause.example_message != cause.message:
             yield f"            {cause.example_message}"
-        yield f"   next:    {_advice(cause, f'{asked} --cause={number}')}"
+        yield f"   next:    {_advice(cause, asked)}"
     if rest := causes[_CAUSES_SHOWN:]:
         jobs = plural(sum(len(cause.jobs) for cause in rest), "job")
         yield ""
@@ -66,17 +66,18 @@ def failures_as_json(causes: Sequence[FailureCause], asked: str) -> dict[str, An
                 "node": cause.node,
                 "example": job_as_json(cause.example),
                 "example_message": cause.example_message,
-                "advice": _advice(cause, f"{asked} --cause={number}"),
+                "advice": _advice(cause, asked),
                 "jobs": list(map(shown, cause.jobs)),
             }
-            for number, cause in enumerate(causes, 1)
+            for cause in causes
         ],
     }
 
 
-def _advice(cause: FailureCause, lists_ids: str) -> str:
+def _advice(cause: FailureCause, asked: str) -> str:
     job, few = cause.example, len(cause.jobs) <= _IDS_SPELLED_OUT
-    ids = " ".join(map(shown, cause.jobs)) if few else f"$({lists_ids})"
+    # Not by its number, which changes as soon as an earlier cause is rerun.
+    ids = " ".join(map(shown, cause.jobs)) if few else f"$({asked} --cause={shown(job.id)})"
 
     def rerun(*flags: str) -> str:
         return f"`{' '.join(('headrace rerun', *flags, ids))}`"

@@ -40,7 +40,7 @@ def test_many_failures_are_a_few_causes(simulated):
     text = hr("why", "--failed").stdout
     assert text.startswith("15 jobs failed, with 5 causes\n")
     assert "OSError: no file /data/0/in.h5\n" in text and "headrace rerun -t 1m " in text
-    assert "headrace rerun $(headrace why --failed --cause=1)" in text
+    assert f"headrace rerun $(headrace why --failed --cause={missing[0].id})" in text
     ids = hr("why", "--failed", "--cause=1").stdout.split()
     assert ids == [str(job.id) for job in missing]
     first = hr.json("why", "--failed", "--json")["causes"][0]
@@ -93,6 +93,29 @@ def test_a_node_that_has_all_the_failures_of_a_cause_is_named(simulated):
         "bad input": None,
     }
     assert f"all ran on {host}\n" in hr("why", "--failed").stdout
+
+
+def test_a_node_is_not_blamed_if_such_jobs_ran_nowhere_else(simulated):
+    hr = simulated.start("--test-size=2", "--test-cores=2")
+    hr.sh("true", name="other", requires="rank:0")
+    waiting = hr.sh("true", urgency="hold")
+    hr.instance.wait([fail(hr, "typo", requires="rank:1") for _ in range(4)])
+    assert [cause.node for cause in hr.instance.failures()] == [None]
+    waiting.cancel()
+
+
+def test_the_advice_for_a_cause_holds_after_an_earlier_one_is_rerun(simulated):
+    hr = simulated.start("--test-cores=4")
+    groups = [[fail(hr, "x", code) for _ in range(7 - code)] for code in (1, 2, 3)]
+    hr.instance.drain()
+    causes = hr.json("why", "--failed", "--json")["causes"]
+    hr("queue", "stop")
+    for cause, jobs in zip(causes, groups, strict=True):
+        listing = cause["advice"].partition("$(headrace ")[2].partition(")")[0].split()
+        ids = hr(*listing).stdout.split()
+        assert ids == [str(job.id) for job in jobs]
+        hr("rerun", *ids)
+        assert "it may have been rerun" in hr(*listing, status=1).stderr
 
 
 def test_only_the_last_attempt_counts_and_stdout_only_for_an_error(simulated):

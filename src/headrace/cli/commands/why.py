@@ -5,14 +5,15 @@ With --failed it groups your failed jobs by their cause, and says what to do abo
 examples:
   headrace why ID
   headrace why --failed --dag=study
-  headrace rerun $(headrace why --failed --cause=2)
+  headrace rerun $(headrace why --failed --cause=f2oLkTLb)
 """
 
 import json
 import shlex
 
 from headrace.cli.arguments.selection import past_time
-from headrace.cli.console import Args, Parser, UsageError, count, for_each, print_ids
+from headrace.cli.console import Args, Parser, UsageError, for_each, print_ids, read_id
+from headrace.client.failures import FailureCause
 from headrace.client.instance import connect, pool_of
 from headrace.errors import RefusedError
 from headrace.formats.jobid import JobID
@@ -28,8 +29,8 @@ def configure(parser: Parser) -> None:
     parser.flag("--failed", help="explain all your failed jobs that have not been rerun, by cause")
     add("--dag", metavar="NAME", help="with --failed, only those of this DAG")
     add("--since", metavar="WHEN", help="with --failed, only those that ended since then, as -12h")
-    text = "with --failed, print just the ids of the jobs with the Nth cause"
-    add("--cause", type=count, metavar="N", help=text)
+    text = "with --failed, print just the ids of the jobs with the Nth cause, or with this job's"
+    add("--cause", metavar="N|ID", help=text)
     parser.flag(
         "--json", help="print JSON, with separate keys for the root cause, stderr and the estimate"
     )
@@ -66,13 +67,22 @@ def _explain_failures(args: Args) -> int:
     flags = (f"--{flag}={value}" for flag, value in given.items() if value is not None)
     asked = shlex.join(["headrace", "why", "--failed", *flags])
     if args.cause is not None:
-        if not 1 <= args.cause <= len(causes):
-            raise RefusedError(
-                f"--cause={args.cause}: the failures have {plural(len(causes), 'cause')}"
-            )
-        print_ids(list(causes[args.cause - 1].jobs), args.json)
+        print_ids(list(_chosen(causes, args.cause).jobs), args.json)
     elif args.json:
         print(json.dumps(failures_as_json(causes, asked)))
     else:
         print(*map(printable, failures_as_lines(causes, asked)), sep="\n")
     return 0
+
+
+def _chosen(causes: list[FailureCause], text: str) -> FailureCause:
+    if text.isdecimal():
+        numbered = {str(number): cause for number, cause in enumerate(causes, 1)}
+        if text in numbered:
+            return numbered[text]
+        raise RefusedError(f"--cause={text}: the failures have {plural(len(causes), 'cause')}")
+    job_id = read_id(text)
+    for cause in causes:
+        if job_id in cause.jobs:
+            return cause
+    raise RefusedError(f"--cause={text}: it is not among the failures; it may have been rerun")
