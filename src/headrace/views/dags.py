@@ -1,5 +1,6 @@
 """A DAG's status, in words and as JSON."""
 
+import shlex
 from typing import Any
 
 from headrace.client.dags import CAUSES_LISTED, DagStatus
@@ -7,7 +8,7 @@ from headrace.client.instance import Instance
 from headrace.formats.text import plural, printable
 from headrace.model.job.fates import FATES
 from headrace.model.job.info import JobInfo
-from headrace.model.job.outcome import MAX_FAILS
+from headrace.model.job.outcome import is_by_max_fails
 from headrace.views.fields import job_as_json
 from headrace.views.gather.detail import why_of
 from headrace.views.ids import with_ids_shown
@@ -29,14 +30,14 @@ def describe_dag(instance: Instance, status: DagStatus) -> str:
     lines = [f"{printable(status.name)}: {state_of(status)}, {total}: {', '.join(counts)}"]
     if status.root_causes:
         lines.append("root causes:")
-    causes = [cause for cause in status.root_causes if not _was_stopped(cause.job)]
+    causes = [cause for cause in status.root_causes if not is_by_max_fails(cause.job.exception)]
     for job, took_down in causes[:_CAUSES_EXPLAINED]:
         effect = f"; it took down {plural(took_down, 'job')}" if took_down else ""
         lines.append(f"  {_why(instance, job)}{effect}")
     if len(causes) > _CAUSES_EXPLAINED:
         lines.append(f"  and more, {_where_all_are(status)}")
     if len(causes) < len(status.root_causes):
-        cure = "`headrace rerun --failed --canceled --dag=NAME` takes it up again"
+        cure = f"`headrace rerun --failed --canceled {_flag(status)}` takes it up again"
         lines.append(f"  --max-fails has stopped the DAG; {cure}")
     return "\n".join(lines)
 
@@ -62,8 +63,9 @@ def dag_summary(status: DagStatus) -> dict[str, Any]:
     }
 
 
-def _was_stopped(job: JobInfo) -> bool:
-    return job.exception is not None and job.exception.note.startswith(MAX_FAILS)
+def _flag(status: DagStatus) -> str:
+    """For a command to copy. A later DAG may have taken the bare name."""
+    return "--dag=" + printable(shlex.quote(f"{status.name}#{status.number}"))
 
 
 def _why(instance: Instance, job: JobInfo) -> str:
@@ -79,5 +81,5 @@ def _is_cut(status: DagStatus) -> bool:
 
 def _where_all_are(status: DagStatus) -> str:
     if _is_cut(status):
-        return "which `headrace jobs -a --count=0 --dag=NAME` lists"
+        return f"which `headrace jobs -a --count=0 {_flag(status)}` lists"
     return "which --json lists"

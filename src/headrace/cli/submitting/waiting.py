@@ -1,9 +1,10 @@
 """`--wait`, `--wait-event`, `--watch` and `--progress` for many jobs."""
 
 import contextlib
+from collections import Counter
 from functools import partial
 
-from headrace.cli.console import Args
+from headrace.cli.console import Args, complain
 from headrace.cli.display.output import OutputWriter
 from headrace.cli.submitting.logs import Logs
 from headrace.client.follow.cursors import Follower, split_event_name
@@ -11,8 +12,9 @@ from headrace.client.follow.watching import watch_jobs
 from headrace.client.link.address import Address
 from headrace.client.link.pool import ConnectionPool
 from headrace.formats.jobid import JobID
+from headrace.formats.text import plural
 from headrace.model.job.info import JobInfo, exit_code
-from headrace.model.job.outcome import describe_end
+from headrace.model.job.outcome import describe_end, is_by_max_fails
 from headrace.views.ids import shown, with_ids_shown
 
 
@@ -28,6 +30,7 @@ def wait_for(args: Args, address: Address, events: dict[JobID, str | None], logs
         for news in watch_jobs(address, ids, log=log, event=event, output=args.watch)
     )
     status = 0
+    stopped: Counter[str] = Counter()  # by --max-fails, which can cancel a million at once
     with contextlib.ExitStack() as stack:
         bar = None
         if args.progress:
@@ -48,11 +51,15 @@ def wait_for(args: Args, address: Address, events: dict[JobID, str | None], logs
                 outputs.finish(info.id)
                 code, message = _verdict(info, event, reached, args.verbose)
                 status = max(status, code)
-                if message:
+                if is_by_max_fails(info.exception) and info.id not in logs.paths_of:
+                    stopped[info.exception.note] += 1
+                elif message:
                     line = f"headrace: {shown(info.id)}: {with_ids_shown(message)}\n"
                     write(info.id, "stderr", line.encode())
                 if bar:
                     bar.advance(1, failed=bool(code))
+    for note, count in stopped.items():
+        complain(with_ids_shown(f"canceled {plural(count, 'job')}: {note}"))
     return status
 
 

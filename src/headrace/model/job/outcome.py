@@ -1,7 +1,7 @@
 """How a job ended: its exception, its exit code, and both in words."""
 
 import signal
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from headrace.model.job.states import Result
 
@@ -36,6 +36,10 @@ def exit_code_of(returncode: int) -> int:
     if returncode >= 0:
         return returncode
     return 1 if returncode == CANCELED_BEFORE_START else 128 - returncode
+
+
+def is_by_max_fails(exception: JobException | None) -> TypeGuard[JobException]:
+    return exception is not None and exception.note.startswith(MAX_FAILS)
 
 
 def describe_end(exception: JobException | None, waitstatus: int | None) -> str:

@@ -165,7 +165,7 @@ def test_a_list_of_root_causes_says_where_the_rest_are(hr, monkeypatch, count, i
     facts = hr.json("dag", "status", "--json", "many")
     assert len(facts["root_causes"]) == min(count, 22)
     assert facts.get("root_causes_cut", False) == is_cut
-    assert ("--count=0 --dag=NAME" if is_cut else "--json") in last
+    assert ("--count=0 --dag=" if is_cut else "--json") in last
     assert len(hr("jobs", "-a", "--count=0", "--dag=many", "-n").stdout.splitlines()) == count
 
 

@@ -1,5 +1,6 @@
 """`--max-fails`."""
 
+import shlex
 from collections import Counter
 from unittest import mock
 
@@ -182,3 +183,18 @@ def test_prefetched_jobs_are_recalled_and_then_canceled(make_model, crash):
     assert {(model.job(job).result, model.job(job).started) for job in sent} == {
         ("CANCELED", False)
     }
+
+
+def test_a_submit_that_waits_reports_the_canceled_jobs_in_one_line(hr):
+    words = "submit", "--cc=1-50", "--max-fails=2", "--wait", "sh", "-c", "sleep 2; exit 7"
+    *failures, last = hr(*words, status=None).stderr.splitlines()
+    assert len(failures) == 2 and all(line.endswith("exited with code 7") for line in failures)
+    assert last.startswith("headrace: canceled 48 jobs: --max-fails=2 was reached when ")
+
+
+def test_the_status_of_a_stopped_dag_has_the_command_that_takes_it_up(hr):
+    sweep(hr, "sleep 2; exit 7", "--max-fails=1", "--dag=my scan", copies=3)
+    command = hr("dag", "wait", "my scan", status=1)
+    words = shlex.split((command.stdout + command.stderr).split("`")[1])
+    hr.sh("true", dag="my scan").wait()  # a later DAG of that name
+    assert len(hr(*words[1:]).stdout.split()) == 3
