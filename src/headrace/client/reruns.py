@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from headrace.client.jobspec import values
 from headrace.client.jobspec.options import OPTIONS
 from headrace.client.link.pool import ConnectionPool
+from headrace.client.listing import jobs_by_id
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.job.fates import COMPLETED, KNOCK_ON, SKIPPED
-from headrace.model.job.info import JobInfo, info_from_row
+from headrace.model.job.info import JobInfo
 from headrace.model.job.outcome import describe_end
 from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH, resolve_updates
 from headrace.protocol import requests
@@ -17,7 +18,6 @@ from headrace.protocol import requests
 if TYPE_CHECKING:
     from headrace.protocol import replies
 
-_PAGE_JOBS = 1000
 _AUTO_PATHS = {"mem": MEM_PATH, "time_limit": DURATION_PATH}
 
 
@@ -61,11 +61,9 @@ class Rerun:
         reply = self._ask(dry_run=True)
         ids, links = [job_id for job_id, _ in reply["reruns"]], dict(reply["links"])
         chosen = set(ids)
-        for start in range(0, len(ids), _PAGE_JOBS):
-            rows = self._pool.call(requests.GetJobs(ids=ids[start : start + _PAGE_JOBS]))["rows"]
-            for job in map(info_from_row, filter(None, rows)):
-                link = f"it {links[job.id]}" if job.id in links else None
-                yield job, self._stale.get(job.id) or link or self._reason(job, chosen)
+        for job in filter(None, jobs_by_id(self._pool, ids)):
+            link = f"it {links[job.id]}" if job.id in links else None
+            yield job, self._stale.get(job.id) or link or self._reason(job, chosen)
 
     def _reason(self, job: JobInfo, chosen: set[int]) -> str:
         if job.fate in (KNOCK_ON, SKIPPED) and job.root_cause:

@@ -34,6 +34,8 @@ class _Job(NamedTuple):
 def stale_jobs(pool: ConnectionPool, dag: int, warn: Callable[[str], None]) -> dict[JobID, str]:
     """Each with the reason. What merely follows them is left out."""
     jobs = list(_jobs_with_files(pool, dag))
+    if not jobs:
+        warn("no job of the DAG declares a file, as with --needs=file:PATH or --makes=file:PATH")
     files = _Files(jobs, warn)
     reasons = {job.info.id: list(files.faults_of(job)) for job in jobs}
     return {job_id: _summary(faults) for job_id, faults in reasons.items() if faults}

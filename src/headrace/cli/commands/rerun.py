@@ -14,9 +14,14 @@ import sys
 from headrace.cli.console import Args, Parser, UsageError, complain, print_ids, read_ids, warn
 from headrace.client.instance import connect, pool_of
 from headrace.client.jobspec.options import OPTIONS
+from headrace.client.listing import with_details
 from headrace.client.reruns import Rerun, Resources, Selection
 from headrace.formats.text import plural
+from headrace.model.job.info import JobInfo
+from headrace.views.fields import MORE_FIELDS
 from headrace.views.ids import with_ids_shown
+
+_LABEL_WIDTH = 60
 
 
 def configure(parser: Parser) -> None:
@@ -55,11 +60,12 @@ def run(args: Args) -> None:
         for note in rerun.warnings:
             warn(note)
         if args.dry_run:
-            ids = []
-            for job, reason in rerun.preview():
-                ids.append(job.id)
-                if not args.quiet:
-                    print(with_ids_shown(f"{job.id} ({job.name}): {reason}"), file=sys.stderr)
+            previews = list(rerun.preview())
+            ids = [job.id for job, _ in previews]
+            if not args.quiet:
+                with_details(pool_of(instance), [job for job, _ in previews])
+                for job, reason in previews:
+                    print(with_ids_shown(f"{job.id} ({_label(job)}): {reason}"), file=sys.stderr)
         else:
             ids = list(rerun.submit().values())
         if not args.quiet:
@@ -72,6 +78,13 @@ def run(args: Args) -> None:
             complain("nothing has failed")
         elif args.dry_run:
             complain(f"would rerun {plural(len(ids), 'job')}")
+
+
+def _label(job: JobInfo) -> str:
+    """Its name, and what tells it from the other jobs of its sweep."""
+    copy = None if job.cc is None else f"copy {job.cc}"
+    label = ", ".join(filter(None, (job.name, copy, MORE_FIELDS["params"].value(job))))
+    return label if len(label) <= _LABEL_WIDTH else label[: _LABEL_WIDTH - 3] + "..."
 
 
 def _selection(args: Args) -> Selection:

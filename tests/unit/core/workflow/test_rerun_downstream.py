@@ -140,3 +140,10 @@ def test_auto_replaces_an_amount_and_an_amount_replaces_auto(hr):
     assert chosen["duration"] > 90 and chosen["mem"] > 10 * 2**20
     (fixed,) = hr.instance.rerun(first, time_limit=50).values()
     assert (fixed.wait().result, fixed.info().duration) == ("TIMEOUT", 50)
+
+
+def test_a_dry_run_tells_the_jobs_of_a_sweep_apart(hr):
+    job = hr.submit("--cc=7", "--param=sample=left lung", "false")
+    hr.instance.drain()
+    line = f"{job} (false, copy 7, sample='left lung'): it exited with code 1"
+    assert line in hr("rerun", "--failed", "--dry-run").stderr.splitlines()

@@ -160,3 +160,8 @@ def test_a_job_of_an_earlier_version_is_judged_by_when_it_started(hr):
 def test_stale_needs_a_dag_that_is_known(hr):
     assert "--dag" in hr.refusal("rerun", "--stale", status=2)
     assert "no DAG named" in hr.refusal("rerun", "--stale", "--dag=absent")
+
+
+def test_a_dag_that_declares_no_file_is_not_just_called_up_to_date(hr):
+    hr.sh("cat a.in", dag="d", makes="a.out").wait()
+    assert "no job of the DAG declares a file" in hr("rerun", "--stale", "--dag=d").stderr
