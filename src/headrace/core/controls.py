@@ -99,10 +99,11 @@ class Controls:
         if not job.running:
             raise RefusedError("only a running job has metrics")
         for name in values:
-            if not re.fullmatch(r"[\w.-]{1,64}", name) or name in BUILT_IN_METRICS:
-                raise RefusedError(
-                    f"{name!r} cannot be a metric's name; it is built in, or no word"
-                )
+            if name in BUILT_IN_METRICS:
+                raise RefusedError(f"{name!r} cannot be a metric's name; it is built in")
+            if not re.fullmatch(r"[\w.-]{1,64}", name):
+                allowed = "use up to 64 letters, digits, dots, dashes and underscores"
+                raise RefusedError(f"{name!r} cannot be a metric's name; {allowed}")
         if len(job.current.metrics | values) > _MOST_METRICS:
             raise RefusedError(f"a job may have {_MOST_METRICS} metrics at most")
         self._ledger.post(job, events.Metric(values))

@@ -19,6 +19,7 @@ Row = tuple[int, list[str]]  # the line number and the cells
 class Table(NamedTuple):
     columns: list[str]
     rows: list[tuple[str, ...]]
+    lines: list[int]  # where each row begins
 
 
 def column_key(name: str) -> str:
@@ -54,8 +55,8 @@ def read_table(text: str, lacks: Callable[[list[str]], list[str]], separator: st
         )
     if len(columns) == 1 and not separator:  # one column: use a separator that never occurs
         chosen = "\x1f"
-    rows = (row for row in _rows(text, chosen, strict=True) if row[0] > line)
-    return Table(columns, [_fitted(row, len(columns)) for row in rows])
+    rows = [row for row in _rows(text, chosen, strict=True) if row[0] > line]
+    return Table(columns, [_fitted(row, len(columns)) for row in rows], [row[0] for row in rows])
 
 
 def _first_rows(text: str, separator: str) -> Iterator[Row]:

@@ -78,13 +78,17 @@ def test_nothing_is_submitted_from_a_table_with_a_fault(hr):
 
     assert "no column 'nmae'; it has name, n" in refusal("name,n\na,1\n", "echo", "{nmae}")
     assert "2 columns have the name in {a}" in refusal("a,A\n1,2\n", "echo", "{a}")
-    assert "'x'" in refusal("a\n1\nx\n", "-n{a}", "true")
+    assert "'x' (in the job of line 4)" in refusal("a\n1\n\nx\n", "-n{a}", "true")
     assert hr.instance.last() == []
 
 
 @pytest.mark.parametrize(
     ("table", "warning"),
-    [(b"a,b\nx,1\nTotal,1\n", b"last row, 'Total'"), (b"a,b\nZo\xeb,1\n", b"line 2 is not UTF-8")],
+    [
+        (b"a,b\nx,1\nTotal,1\n", b"last row, 'Total'"),
+        (b"a,b\nZo\xeb,1\n", b"line 2 is not UTF-8"),
+        (b"a,b\nx,1\n#y,1\n", b"line 3 begins with #"),
+    ],
 )
 def test_what_a_spreadsheet_may_have_done_is_pointed_out(hr, table, warning):
     words = "bulksubmit", "--dry-run", "--table=-", "echo", "{a}"

@@ -217,3 +217,11 @@ def test_the_row_of_a_job_that_was_rerun_names_its_replacement(hr):
     heading, *rows = table(hr)
     assert [row[heading.index("rerun_as")] for row in rows] == [str(new), ""]
     assert hr.info(old)["rerun_as"] == str(new) and hr.instance.job(old).info().rerun_as == new
+
+
+def test_a_mistaken_format_or_metric_is_refused_with_the_cure(hr):
+    assert "fields go in braces" in hr.refusal("jobs", "-o", "id,command")
+    job = hr.sh("sleep 99")
+    job.wait_event("start")
+    assert "use up to 64 letters" in hr.refusal("job", "metric", job.id, "val/loss=1")
+    assert "it is built in" in hr.refusal("job", "metric", job.id, "failed=1")

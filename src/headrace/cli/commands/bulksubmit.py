@@ -20,6 +20,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from headrace.cli.console import Args, Parser, warn
 from headrace.cli.submitting.bulk import submit_planned
@@ -30,6 +31,7 @@ from headrace.cli.submitting.inputs import check_total, split_command
 from headrace.cli.submitting.on_end import add_on_end_flag
 from headrace.cli.submitting.rows import read_rows, with_cells
 from headrace.client.jobspec.process import os_text
+from headrace.errors import FormatError
 from headrace.formats.text import printable
 
 
@@ -52,6 +54,7 @@ def run(args: Args) -> int:
     methods = define_methods(args.define)
     table, separator, on_end = args.table, args.sep, args.on_end
     args.define = args.sep = args.table = args.on_end = None  # {} is not replaced in these
+    line_of: dict[tuple[str, ...], int] = {}
     if table is None:
         command, inputs = split_command(args.command, separator)
         args.command = command or ["{}"]
@@ -59,7 +62,8 @@ def run(args: Args) -> int:
         kept = inputs[0] if inputs and command and not args.param else ()
         names = list(map(str, range(len(kept))))
     else:
-        args, names, inputs = read_rows(args, table, separator, methods)
+        args, (names, inputs, lines) = read_rows(args, table, separator, methods)
+        line_of = dict(zip(inputs, lines, strict=True))
     if not inputs:
         warn("there are no inputs, so no job was submitted")
         return 0
@@ -76,10 +80,11 @@ def run(args: Args) -> int:
         planner = Planner()
         for flags, values in zip(filled(), inputs, strict=True):
             row = dict(zip(names, values if table else map(os_text, values), strict=False))
-            for planned in planner.copies(flags, row):
-                if narrate:
-                    _narrate(flags, varying, planned)
-                yield planned
+            with _naming_line(line_of.get(values) if varying else None):
+                for planned in planner.copies(flags, row):
+                    if narrate:
+                        _narrate(flags, varying, planned)
+                    yield planned
 
     # Plan every job first, so that a bad input is refused before any job is submitted.
     check_total(total := sum(map(count_copies, filled())))
@@ -88,6 +93,17 @@ def run(args: Args) -> int:
     if args.dry_run:
         return 0
     return submit_planned(args, plan(bool(args.verbose)), total, on_end)
+
+
+@contextmanager
+def _naming_line(line: int | None) -> Iterator[None]:
+    """Says which row of a table an error came from."""
+    try:
+        yield
+    except FormatError as error:
+        if line is None:
+            raise
+        raise FormatError(f"{error} (in the job of line {line})") from None
 
 
 def _narrate(flags: Args, varying: list[str], planned: Planned) -> None:

@@ -29,7 +29,8 @@ def format_string(name_or_format: str | None) -> str:
         return text
     formats = _BUILT_IN if text in _BUILT_IN else all_formats()
     if text not in formats:
-        raise FormatError(f"there is no format {text!r}; known: {', '.join(formats)}")
+        known = f"known: {', '.join(formats)}; fields go in braces, as in '{{id.f58}} {{command}}'"
+        raise FormatError(f"there is no format {text!r}; {known}")
     return formats[text]
 
 

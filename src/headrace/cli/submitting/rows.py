@@ -11,7 +11,7 @@ from headrace.cli.submitting.copies import rewritten
 from headrace.cli.submitting.fields import Filler
 from headrace.client.files import naming, read_text
 from headrace.errors import FormatError
-from headrace.formats.table import column_key, read_table
+from headrace.formats.table import Table, column_key, read_table
 
 _NOT_A_COLUMN = re.compile(r"cc|(\d*|seq1?)(\.[\w%/]+)?(:.*)?")
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*([.:][\w%/<>^.]+)?")
@@ -21,8 +21,8 @@ _CLOSED_QUOTES = re.compile(r"""(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", r
 
 def read_rows(
     args: Args, path: str, separator: str, methods: Collection[str]
-) -> tuple[Args, list[str], list[tuple[str, ...]]]:
-    """The flags with each `{column}` turned into its number, the columns' names, and the rows."""
+) -> tuple[Args, Table]:
+    """The flags with each `{column}` turned into its number, and the table with distinct names."""
     if not args.command or any(word.startswith(":::") for word in args.command):
         raise UsageError("--table needs a command such as `./run {column}`, and no other inputs")
     separator = separator.replace("\\t", "\t")
@@ -51,7 +51,10 @@ def read_rows(
         warn(f"{path}: line {line} is not UTF-8, and its bytes reach the job as they are")
     if table.rows and re.fullmatch(r"(grand )?(totals?|sum):?", column_key(table.rows[-1][0])):
         warn(f"{path}: the last row, {table.rows[-1][0]!r}, becomes a job like the others")
-    return args, _distinct(table.columns), table.rows
+    marked = [line for line, row in zip(table.lines, table.rows, strict=True) if row[0][:1] == "#"]
+    if 0 < len(marked) < len(table.rows):
+        warn(f"{path}: line {marked[0]} begins with #, and becomes a job like the others")
+    return args, table._replace(columns=_distinct(table.columns))
 
 
 def with_cells(args: Args, filler: Filler) -> Args:
