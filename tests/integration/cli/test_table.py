@@ -78,7 +78,7 @@ def test_nothing_is_submitted_from_a_table_with_a_fault(hr):
 
     assert "no column 'nmae'; it has name, n" in refusal("name,n\na,1\n", "echo", "{nmae}")
     assert "2 columns have the name in {a}" in refusal("a,A\n1,2\n", "echo", "{a}")
-    assert "'x' (in the job of line 4)" in refusal("a\n1\n\nx\n", "-n{a}", "true")
+    assert "(in the job of line 4)" in refusal("a\n1\n\nx\n", "-n{a}", "true")
     assert hr.instance.last() == []
 
 

@@ -96,8 +96,8 @@ def test_a_rerun_gives_its_result_to_a_saved_id_and_to_the_calls_that_take_it(hr
         assert executor.attach(first.id).result() == text
 
     path.unlink()
-    waiting = executor.with_options(urgency="hold").submit(repr, read)
+    waiting = executor.with_options(dependencies="message:go").submit(repr, read)
     (failing,) = hr.instance.rerun(first).values()
     assert not failing.wait().success
-    executor.job(waiting).set_urgency("default")
+    hr("symbol", "send", "go")
     assert waiting.result() == "'edited'"  # its dependency was met by then
