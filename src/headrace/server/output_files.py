@@ -15,10 +15,11 @@ from headrace.formats.jobid import JobID
 from headrace.model.job.events import Alloc, Grow, Realloc
 from headrace.model.job.exec_events import TasksStarted
 from headrace.model.jobspec.calls import is_call
-from headrace.model.jobspec.streams import full_path, printed_paths
+from headrace.model.jobspec.streams import printed_paths
 from headrace.model.jobspec.tags import Tags, has_ascii_ids
 from headrace.server.cluster.slurm_variables import variables_for
 from headrace.server.engine import Engine
+from headrace.system.output_files import full_path
 
 _MOST_FILES = 10_000
 _MOST_CHARACTERS = 2**22  # of all the paths that are worked out, which bounds time and memory

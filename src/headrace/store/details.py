@@ -17,7 +17,7 @@ from headrace.model.job.events import JobspecUpdate
 from headrace.model.job.info import JobInfo, info_from_row
 from headrace.model.job.states import PENDING
 from headrace.model.jobspec.calls import is_call
-from headrace.model.jobspec.streams import full_path, printed_paths
+from headrace.model.jobspec.streams import printed_paths
 from headrace.model.jobspec.tags import has_ascii_ids, render_tags
 from headrace.model.resources.amount import GPUS
 from headrace.model.resources.shape import Shape
@@ -27,6 +27,7 @@ from headrace.store.jobspecs import template_row
 from headrace.store.lineage import replacements
 from headrace.store.listing import rows_by_id
 from headrace.store.store import Store
+from headrace.system.output_files import full_path
 
 
 class _Request(NamedTuple):

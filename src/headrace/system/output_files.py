@@ -1,7 +1,8 @@
-"""Reads a piece of the file that a job's output goes to. Any call here may block."""
+"""Names the file that a job's output goes to, and reads a piece of it, which may block."""
 
 import errno
 import os
+import re
 import stat
 from typing import NamedTuple
 from zlib import crc32
@@ -13,6 +14,13 @@ class Piece(NamedTuple):
     data: bytes
     file_size: int
     identity: int  # the same on all the nodes that share the file
+
+
+def full_path(path: str, cwd: str | None) -> str:
+    """`path` has its tags filled in, except `{{tmpdir}}`, which only the job's node knows."""
+    if path.startswith("{{tmpdir}}"):
+        return path
+    return os.path.join("/", cwd or os.path.expanduser("~"), re.sub(r"^(\./+)+", "", path))
 
 
 def read_piece(fd: int, offset: int, size: int) -> Piece:

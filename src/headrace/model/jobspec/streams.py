@@ -1,6 +1,5 @@
 """Where a job's standard streams lead, and the paths by which a process names its own."""
 
-import os
 import re
 from typing import NamedTuple
 
@@ -43,13 +42,6 @@ def printed_paths(system: Tree) -> list[str | None]:
     """Where all that a job prints goes, stdout first. A call's stdout is its result instead."""
     paths = read_output_streams(get_path(system, "shell.options", {})).paths
     return [paths[2]] if is_call(system) else [paths[1], paths[2]]
-
-
-def full_path(path: str, cwd: str | None) -> str:
-    """Of a stream's file whose tags are filled in. Only a job's node knows its `{{tmpdir}}`."""
-    if path.startswith("{{tmpdir}}"):
-        return path
-    return os.path.join("/", cwd or os.path.expanduser("~"), re.sub(r"^(\./+)+", "", path))
 
 
 def file_of(stream: Tree) -> str | None:
