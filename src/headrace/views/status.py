@@ -35,10 +35,22 @@ def failure_of(job: JobInfo) -> str:
 def summary_of(job: JobInfo) -> str:
     """For a table's row: what it waits for, or where it ran and how it ended."""
     if status_of(job) == "pending":
-        if job.state is DEPEND:
-            named = ", ".join(job.dependencies[:_DEPENDENCIES_NAMED]) or "its dependencies"
-            more = job.dependencies[_DEPENDENCIES_NAMED:]
-            return f"waits for {named}" + (" and more" if more else "")
-        return "held" if job.priority == 0 else "to be retried" if job.attempt else "queued"
+        return _wait_of(job)
+    if job.root_cause and not job.t_run:
+        return f"never ran because of {job.root_cause.f58}"
     attempt = f"attempt {job.attempt}" if (job.attempt or 0) > 1 else None
     return ", ".join(filter(None, [job.activity, job.nodelist, attempt, failure_of(job)]))
+
+
+def _wait_of(job: JobInfo) -> str:
+    if job.state is DEPEND:
+        named = ", ".join(
+            "its begin time" if each.startswith("begin-time=") else each
+            for each in job.dependencies[:_DEPENDENCIES_NAMED]
+        )
+        more = " and more" if len(job.dependencies) > _DEPENDENCIES_NAMED else ""
+        return f"waits for {named or 'its dependencies'}{more}"
+    if job.priority == 0:
+        return "held"
+    reason = job.annotations.get("sched", {}).get("reason")
+    return ", ".join(filter(None, ["to be retried" if job.attempt else "queued", reason]))

@@ -4,6 +4,7 @@ import html
 import signal
 import subprocess
 import sys
+import time
 from urllib.parse import quote
 
 import psutil
@@ -94,12 +95,65 @@ def test_a_dag_is_rerun_and_canceled_as_a_whole(hr, web):
     (hr.cwd / "seen").touch()
     page = web.ask(web.ask(f"jobs/{first.id.f58plain}").link("study"))
     assert 'class="dag' in page.text and "exited with code 1" in page.text
-    assert "Rerun 2 jobs of the DAG study?" in web.ask(page.link("Rerun failed")).text
+    question = web.ask(page.link("Rerun failed"))
+    assert "Rerun 2 jobs of the DAG study?" in question.text and len(question.ids()) == 2
     web.act("action=rerun&dag=study")
-    assert "Cancel 2 jobs of the DAG study?" in web.ask("confirm?action=cancel&dag=study").text
+    question = web.ask("confirm?action=cancel&dag=study")
+    assert "Cancel 2 jobs of the DAG study?" in question.text
+    assert {*question.ids()} == {job.id.f58plain for job in hr.instance.jobs()}
     web.act("action=cancel&dag=study")
     status = hr.instance.dag("study").wait()
     assert status.canceled and status.canceled + status.knock_on == 2
+
+
+def test_a_rerun_lists_the_jobs_that_it_would_really_repeat(hr, web):
+    first = hr.sh("false", makes="a")
+    hr.sh("true", needs="a").wait()
+    latest = [job.wait().id.f58plain for job in hr.instance.rerun(first).values()]
+    page = web.ask(here := f"jobs/{first.id.f58plain}")
+    assert page.link(f"ƒ{latest[0][1:]}") == f"{web.root}jobs/{latest[0]}"  # in its `why`
+    question = web.ask(page.link("Rerun"))
+    assert sorted(question.ids()) == sorted(latest) and "its latest rerun" in question.text
+    done = web.act(f"action=rerun&id={first.id.f58plain}&back={here}")
+    shown = hr.instance.job(done.headers["Location"].rpartition("/")[2])
+    assert shown.info().rerun_of.f58plain == latest[0]
+
+
+def test_a_dags_failures_are_grouped_by_cause(hr, web):
+    for number in range(25):
+        hr.sh(f"echo ValueError: mesh {number} >&2; exit 2", dag="study")
+    hr.sh("exit 7", dag="study")
+    hr.instance.dag("study").wait()
+    page = html.unescape(web.ask("dag?name=study").text)
+    assert page.count('<tr id="cause-') == 2 and '"number">25<' in page
+    assert "ValueError: mesh <n>" in page and "exited with code 7" in page
+
+
+def test_a_row_says_why_its_job_waits_or_never_ran(hr, web):
+    cause = hr.sh("false", makes="a")
+    hr.sh("true", needs="a").wait()
+    hr.instance.drain_nodes(0, "fan")
+    hr.sh("true")
+    hr.sh("true", begin_time=time.time() + 3600)
+    page = web.ask("jobs").text
+    for info in ("node-drained", "its begin time", f"never ran because of {cause.id.f58}"):
+        assert f"{info}</td>" in page
+
+
+def test_a_sweeps_parameters_and_results_are_in_the_table_and_on_its_pages(hr, web):
+    await_lines(job := hr.sh(f"echo; {hr.gate().wait}", params={"rate": "0.5"}))
+    job.report_metrics({"loss": 0.25})
+    table = web.ask("jobs?state=running")
+    assert ">rate=0.5<" in web.ask(table.link("Parameters")).text
+    assert ">loss=0.25<" in web.ask(table.link("Metrics")).text
+    page = web.ask(f"jobs/{job.id.f58plain}").text
+    assert ">loss=0.25<" in page and "loss over time" not in page
+
+
+def test_an_idle_job_on_several_nodes_is_plotted_against_a_whole_core(hr):
+    job = hr.start("--test-size=2").sh(hr.gate().wait, nodes=2)
+    await_condition(job.readings)
+    assert "between 0.00 and 1.00" in Web(hr).ask(f"jobs/{job.id.f58plain}").text
 
 
 def test_the_table_filters_sorts_and_pages_by_its_address(hr, web):
@@ -133,6 +187,7 @@ def test_a_running_job_sorts_by_the_memory_that_it_has_so_far(hr, web):
     ("path", "status", "cause"),
     [
         ("jobs?sort=colour", 400, "sort by 'colour'"),
+        ("jobs?show=colour", 400, "show 'colour'"),
         ("jobs?state=asleep", 400, "'asleep' is no state"),
         ("jobs?user=no+such+user", 400, "no user 'no such user'"),
         ("jobs?after=!", 400, "is not a job id"),

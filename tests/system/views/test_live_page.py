@@ -133,6 +133,61 @@ def test_the_table_works_by_keyboard_and_updates_disturb_nothing(hr, web, page):
     assert doomed.wait().result == "CANCELED" and len(hr.instance.jobs()) == 4
 
 
+def test_going_back_keeps_the_same_jobs_ticked_though_the_rows_have_moved(hr, web, page):
+    chosen, _ = held(hr), held(hr)
+    page.goto(web.address + "jobs")
+    page.get_by_label(f"Choose {chosen.id.f58}").check()
+    for count, go_back in enumerate((page.go_back, lambda: press(page, "Go back")), 3):
+        press(page, "Cancel")
+        page.wait_for_url("**/confirm?*")
+        held(hr)
+        go_back()
+        expect(page.locator("tbody input")).to_have_count(count)
+        expect(page.locator("tbody :checked")).to_have_value(chosen.id.f58plain)
+
+
+def test_the_keys_lead_to_the_search_and_back_to_the_same_row(hr, web, page):
+    job, _ = held(hr), held(hr)
+    page.goto(web.address)
+    page.keyboard.press("/")
+    expect(page.get_by_label("Name or id")).to_be_focused()
+    page.keyboard.press("Enter")
+    page.wait_for_url(web.address + "jobs?")
+    page.keyboard.type("jj\n")
+    page.wait_for_url(address_of(web, job))
+    page.go_back()
+    expect(page.get_by_role("link", name=job.id.f58)).to_be_focused()
+
+
+def test_a_double_click_acts_once_and_back_does_not_ask_again(hr, web, page):
+    (job := hr.sh("false")).wait()
+    page.goto(address_of(web, job))
+    press(page, "Rerun")
+    posts = []
+    page.route("**/confirm?*", lambda route: posts.append(route))
+    page.get_by_role("button").dblclick()
+    expect(page.get_by_role("button")).to_be_disabled()
+    (post,) = posts
+    post.continue_()
+    expect(page.get_by_role("status")).to_have_text("Reran 1 job.")
+    page.go_back()
+    assert page.url == address_of(web, job)
+
+
+def test_an_action_that_is_refused_or_gets_no_answer_says_so(hr, web, page):
+    (job := hr.sh("false")).wait()
+    page.goto(f"{web.address}confirm?action=rerun&id={job.id.f58plain}")
+    hr("queue", "disable", "--all", "-m", "for repairs")
+    press(page, "Rerun 1 job")
+    expect(page.get_by_role("alert")).to_contain_text("for repairs")
+    hr("queue", "enable", "--all")
+    page.reload()
+    web.process.terminate()
+    web.process.wait()
+    press(page, "Rerun 1 job")
+    expect(page.get_by_role("alert")).to_contain_text("No answer")
+
+
 def test_the_timeline_grows_keeps_its_zoom_and_leads_to_jobs(hr, web, page):
     page.goto(web.address + "timeline")
     expect(page.get_by_text("No job has run.")).to_be_visible()
@@ -181,6 +236,8 @@ def test_every_view_fits_a_narrow_window_in_either_scheme(hr, web, page, scheme,
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
         ground = page.evaluate("getComputedStyle(document.body).backgroundColor")
         assert (int(re.search(r"\d+", ground)[0]) < 128) == is_dark
+    page.goto(web.address + "nodes")
+    expect(page.get_by_text("long" * 40)).to_be_visible()  # why it is drained
 
 
 def test_it_carries_on_through_a_managers_restart_and_says_so(hr, web, page):

@@ -10,7 +10,7 @@ def test_a_long_series_is_thinned_without_losing_a_spike():
 
 
 def test_the_scale_reaches_from_zero_to_the_limit():
-    drawn = plot("memory", [(0, 1), (10, 2)], from_zero=True, limit=4)
+    drawn = plot("memory", [(0, 1), (10, 2)], covers=[0], limit=4)
     assert (drawn.points, drawn.limit) == ([(0, 75), (100, 50)], 0)
 
 

@@ -1,19 +1,20 @@
 """Cancel, hold, release and rerun: first the question, and then the deed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from headrace.client.instance import Instance, pool_of
+from headrace.client.instance import Instance
 from headrace.errors import FormatError, RefusedError
 from headrace.formats.jobid import JobID
 from headrace.model.job.info import JobInfo
 from headrace.model.job.states import PENDING
 from headrace.model.job.urgency import DEFAULT, HOLD
-from headrace.protocol import requests
 from headrace.views.markup import counted
 from headrace.views.web.visit import Done, Page, Visit
 
 _NOTE = "from the web page"
+_JOBS_LISTED = 100
 
 
 class Action(NamedTuple):
@@ -60,20 +61,26 @@ class _Target(NamedTuple):
 
 
 def confirm(visit: Visit) -> Page:
-    target, instance = _target(visit), visit.instance
-    count = len(target.jobs)
-    if target.verb == "rerun" and (target.jobs or target.dag):
-        ids = None if target.dag else [job.id for job in target.jobs]
-        request = requests.Rerun(ids=ids, dag=target.dag, canceled=False, dry_run=True)
-        count = len(pool_of(instance).call(request)["reruns"])
-    elif target.dag:
-        status = instance.dag(target.dag).status()
-        count = status.pending + status.running
+    target = _target(visit)
+    count, listed = _affected(visit.instance, target)
     # The answer acts on the jobs that were shown, though others may have come to suit meanwhile.
     chosen = [("dag", target.dag)] if target.dag else [("id", j.id.f58plain) for j in target.jobs]
     answer = [("action", target.verb), *chosen, ("back", target.back)]
-    values = {"action": ACTIONS[target.verb], "count": count, "answer": answer, "is_live": False}
-    return Page("confirm.html", target._asdict() | values)
+    values = {"action": ACTIONS[target.verb], "count": count, "listed": listed, "answer": answer}
+    return Page("confirm.html", target._asdict() | values | {"is_live": False})
+
+
+def _affected(instance: Instance, target: _Target) -> tuple[int, list[JobInfo]]:
+    """How many jobs there are, and the first of them."""
+    first = partial(instance.jobs, limit=None, details=True)
+    if target.verb == "rerun" and (target.jobs or target.dag):
+        chosen = (job.id for job in target.jobs)
+        ids = list(instance.preview_rerun(*chosen, failed=bool(target.dag), dag=target.dag))
+        return len(ids), first(ids=ids[:_JOBS_LISTED]) if ids else []
+    if target.dag:
+        status = instance.dag(target.dag).status()
+        return status.pending + status.running, first(dag=target.dag, limit=_JOBS_LISTED)
+    return len(target.jobs), target.jobs
 
 
 def perform(visit: Visit) -> Done:
@@ -83,8 +90,8 @@ def perform(visit: Visit) -> Done:
         ids = [job.id for job in jobs]
         reruns = instance.rerun_failed(dag=dag) if dag else instance.rerun(*ids) if ids else {}
         count = len(reruns)
-        if len(ids) == 1 and ids[0] in reruns and back.startswith("jobs/"):
-            back = f"jobs/{reruns[ids[0]].id.f58plain}"
+        if reruns and back.startswith("jobs/"):  # the others are those that this job took down
+            back = f"jobs/{next(iter(reruns.values())).id.f58plain}"
     elif dag:
         count = instance.dag(dag).cancel(_NOTE)
     else:

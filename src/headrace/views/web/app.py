@@ -17,7 +17,7 @@ from headrace.errors import FormatError, HeadraceError, RefusedError, UnknownJob
 from headrace.views.page import page as report
 from headrace.views.web import actions, pages
 from headrace.views.web.presence import Presence
-from headrace.views.web.rendering import render
+from headrace.views.web.rendering import SCRIPTS, render
 from headrace.views.web.visit import Done, Page, Visit
 
 View = Callable[[Visit], Page | Done | Response]
@@ -51,8 +51,7 @@ def make_app(instance: Instance) -> Starlette:
         routes=[
             _asset("style.css", "text/css", style),
             _asset("timeline.js", "text/javascript", report.timeline_script()),
-            _asset("live.js", "text/javascript", (own / "live.js").read_text("utf-8")),
-            _asset("keys.js", "text/javascript", (own / "keys.js").read_text("utf-8")),
+            *(_asset(name, "text/javascript", (own / name).read_text("utf-8")) for name in SCRIPTS),
             _asset("icon.svg", "image/svg+xml", (own / "icon.svg").read_text("utf-8")),
             *(Route(path, site.endpoint(view), methods=[method]) for method, path, view in _VIEWS),
         ]

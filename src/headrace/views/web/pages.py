@@ -19,7 +19,6 @@ from headrace.formats import duration
 from headrace.formats.sizes import encode_size
 from headrace.model.job.info import JobInfo
 from headrace.views.drawing import svg
-from headrace.views.gather.detail import predicate_of
 from headrace.views.gather.dossier import Dossier, read_dossier
 from headrace.views.gather.report import gather_timeline
 from headrace.views.gather.table import TablePage, read_page
@@ -28,14 +27,15 @@ from headrace.views.page import sections, timeline_data
 from headrace.views.page.page import timeline_section
 from headrace.views.web.actions import ACTIONS
 from headrace.views.web.plots import Plot, plot
-from headrace.views.web.selection import Selection
+from headrace.views.web.selection import DETAILS, Selection
 from headrace.views.web.visit import Page, Visit
 
 _TABLE_ROWS = 50
 _PANEL_ROWS = 8
 _NODES_A_PAGE = 200
 _DAGS_LISTED = 200
-_CAUSES_EXPLAINED = 20
+_CAUSES_LISTED = 20
+_FAILURES_GROUPED = 20_000
 _TIMELINE_JOBS = 20_000
 _GRAPH_JOBS = 100_000
 _METRICS_PLOTTED = 24
@@ -79,6 +79,8 @@ def jobs(visit: Visit) -> Page:
     except FormatError as error:  # shown below the filters, where it can be put right
         page, mistake = TablePage([], False, False, 0, True), str(error)
     values = {
+        "detail": selection.detail(),
+        "details": DETAILS,
         "mistake": mistake,
         "selection": selection,
         "order": order,
@@ -125,11 +127,16 @@ def dag(visit: Visit) -> Page:
     instance = visit.instance
     chosen = instance.dag(visit.query.get("name", ""))
     status = chosen.status()
-    causes = status.root_causes[:_CAUSES_EXPLAINED]
+    name = f"{status.name}#{status.number}"
+    is_grouped = status.failed + status.canceled <= _FAILURES_GROUPED
+    causes = instance.failures(dag=name) if is_grouped and not status.success else []
     values = {
         "dag": status,
         "graph": Markup(svg.draw(graph_of(chosen))) if 0 < status.total <= _GRAPH_JOBS else None,
-        "causes": [(job, predicate_of(instance, job), took_down) for job, took_down in causes],
+        "name": name,
+        "is_grouped": is_grouped,
+        "causes": causes[:_CAUSES_LISTED],
+        "cause_count": len(causes),
     }
     report = gather_timeline(instance, dag=status, most_ended=_TIMELINE_JOBS)
     return Page("dag.html", values | _timeline(report))
@@ -186,10 +193,11 @@ def _plots(dossier: Dossier) -> list[Plot]:
         ("Busy cores", cores, "{:.2f}".format, None if where else job.ncores),
         ("GPU use", gpus, "{:.0%}".format, 1),
     ]
+    # The scales reach one whole core or GPU, so that the noise of an idle job stays flat.
     plots = [
-        plot(name + where, series, write, from_zero=True, limit=limit)
+        plot(name + where, series, write, covers=(0, 1), limit=limit)
         for name, series, write, limit in uses
         if series
     ]
-    metrics = list(dossier.metrics.items())[:_METRICS_PLOTTED]
-    return plots + [plot(name, series) for name, series in metrics]
+    curves = [(name, series) for name, series in dossier.metrics.items() if len(series) > 1]
+    return plots + [plot(*curve) for curve in curves[:_METRICS_PLOTTED]]

@@ -27,11 +27,12 @@ def plot(
     series: Sequence[Point],
     write: Callable[[float], str] = "{:.4g}".format,
     *,
-    from_zero: bool = False,
+    covers: Sequence[float] = (),
     limit: float | None = None,
 ) -> Plot:
+    """The scale takes in the series, the limit and the values that it `covers`."""
     start, end = series[0][0], series[-1][0]
-    values = [value for _, value in series] + ([0] if from_zero else [])
+    values = [value for _, value in series] + list(covers)
     low, high = min(values), max(*values, limit or -math.inf)
 
     def height(value: float) -> float:

@@ -1,5 +1,6 @@
 """The templates, and the filters with which they write values."""
 
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -17,9 +18,13 @@ from headrace.views.dags import state_of
 from headrace.views.events import details_of
 from headrace.views.fields import MORE_FIELDS, runtime
 from headrace.views.gather.detail import TAIL_LINES
-from headrace.views.markup import counted, shortened
+from headrace.views.markup import counted, escaped, shortened
 from headrace.views.page.sections import duration_text
 from headrace.views.status import LABELS, status_of, summary_of
+
+SCRIPTS = ("live.js", "keys.js", "choice.js")  # of every view
+
+_JOB_ID = re.compile(r"\bƒ([1-9A-HJ-NP-Za-km-z]{1,11})\b")
 
 
 def render(template: str, values: Mapping[str, Any]) -> str:
@@ -47,6 +52,11 @@ def _moment(timestamp: float | None) -> Markup:
     return Markup('<time datetime="{0}">{0}</time>').format(text)
 
 
+def _with_job_links(text: str, root: str) -> Markup:
+    link = rf'<a class="id" href="{root}/jobs/f\1">ƒ\1</a>'
+    return Markup(_JOB_ID.sub(link, escaped(text, 4000)))
+
+
 def _shares(counts: Mapping[str, float], total: float) -> list[tuple[str, float, float]]:
     """The left edge and width of each part of a bar, in percent. Even a tiny part shows."""
     weights = {key: max(count, total / 100) for key, count in counts.items() if count > 0}
@@ -71,6 +81,7 @@ _TEMPLATES.globals |= {
     "address": address,
     "shares": _shares,
     "LABELS": LABELS,
+    "SCRIPTS": SCRIPTS,
     "TAIL_LINES": TAIL_LINES,
 }
 _TEMPLATES.filters |= {
@@ -81,6 +92,7 @@ _TEMPLATES.filters |= {
     "duration": lambda seconds: duration_text(max(0, seconds)),
     "gpu_kind": lambda gpu: Gpu.from_dict(gpu).describe(),
     "limit": duration.encode,
+    "metrics": MORE_FIELDS["metrics"].value,
     "moment": _moment,
     "number": lambda number: f"{round(number, 2):,}".removesuffix(".0"),
     "params": MORE_FIELDS["params"].value,
@@ -91,4 +103,5 @@ _TEMPLATES.filters |= {
     "status": status_of,
     "summary": summary_of,
     "username": username,
+    "with_job_links": _with_job_links,
 }

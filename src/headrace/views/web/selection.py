@@ -10,7 +10,10 @@ from headrace.errors import FormatError
 from headrace.formats.jobid import JobID
 from headrace.formats.tree import Tree
 from headrace.model.job.order import Order, SortKey
+from headrace.views.fields import MORE_FIELDS, Field
 from headrace.views.web.rendering import address
+
+DETAILS = {"": "Command", "params": "Parameters", "metrics": "Metrics"}  # for the last column
 
 _END = "end"  # as `before`, for the last page
 _TEXT_KEYS = ("name", "status", "user", "queue")
@@ -26,6 +29,7 @@ class Selection(NamedTuple):
     dag: str = ""
     host: str = ""
     sort: str = ""  # a `SortKey`, after a minus for descending order
+    show: str = ""  # a key of DETAILS
     after: str = ""
     before: str = ""
 
@@ -43,6 +47,16 @@ class Selection(NamedTuple):
         order = self.order()
         descending = not order.descending if order.key == key else key not in _TEXT_KEYS
         return self.address(sort="-" * descending + key)
+
+    def showing(self, detail: str) -> str:
+        """The address of the same page, with another last column."""
+        return self.address(show=detail, after=self.after, before=self.before)
+
+    def detail(self) -> Field:
+        if self.show not in DETAILS:
+            known = ", ".join(filter(None, DETAILS))
+            raise FormatError(f"cannot show {self.show!r}; known: {known}")
+        return MORE_FIELDS[self.show or "command"]
 
     def order(self) -> Order:
         key = self.sort.removeprefix("-") or "id"

@@ -9,8 +9,14 @@ function moveRow(step) {
   links[index < 0 ? 0 : index + step]?.focus();
 }
 
+function search() {
+  const field = find("input[type=search]");
+  if (field) field.focus();
+  else location.assign(`${find("#to-jobs").href}#search-jobs`);
+}
+
 const KEYS = {
-  "/": () => find("input[type=search]")?.focus(),
+  "/": search,
   j: () => moveRow(1),
   k: () => moveRow(-1),
   x: () => document.activeElement.closest("tr")?.querySelector("input")?.click(),
@@ -24,11 +30,6 @@ addEventListener("keydown", (event) => {
   if (event.target.matches("input:not([type=checkbox])") || !Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
   KEYS[event.key]();
-});
-
-addEventListener("change", ({ target }) => {
-  if (target.id !== "choose-all") return;
-  for (const box of document.querySelectorAll("tbody input")) box.checked = target.checked;
 });
 
 // Filters that are empty stay out of the address.
