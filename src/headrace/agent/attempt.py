@@ -261,7 +261,7 @@ class Attempt:
             self.tasks.remove(pid)
             code = exit_code_of(os.waitstatus_to_exitcode(status))
             if self._nest:
-                self._check_memory()
+                self.check_cgroup()
                 if failure := self._nest.reaped(pid, code):
                     self.fail(failure)
                 if self.tasks:  # the script and the leader end as one task
@@ -270,7 +270,7 @@ class Attempt:
             # Tasks that we end because another could not start must not hide its code.
             if not self._start_failed and code > self._exit_code:
                 self._exit_code, self._worst_task = code, self.sessions[pid]
-            self._check_memory()
+            self.check_cgroup()
             if not self.ending_signal:
                 self._task_ended(self.sessions[pid], code)
             if self.mpi and not self.tasks:
@@ -306,8 +306,14 @@ class Attempt:
     def fail_for_memory(self, used: int, limit: int) -> None:
         """For a job that no cgroup holds to its limit."""
         sizes = f"{encode_size(used)} of memory on {self._placement.node.host}"
-        note = f"it used {sizes}, and had asked for {encode_size(limit)}; ask for more with --mem"
+        note = f"it used {sizes}, and had asked for {encode_size(limit)}"
         self._raise("oom", note, signal.SIGTERM)
+
+    def check_cgroup(self) -> None:
+        """Fails the job if the kernel has killed any of its processes for lack of memory."""
+        if (memory := self._preparation.memory) and memory.ran_out():
+            limit = f"{encode_size(self.launch.memory)} on {self._placement.node.host}"
+            self._raise("oom", f"it ran out of its memory, {limit}", signal.SIGTERM)
 
     def finish(self) -> Exited:
         self.stdio.discard()
@@ -319,7 +325,7 @@ class Attempt:
             if timer:
                 timer.cancel()
         if memory := self._preparation.memory:
-            self._check_memory()
+            self.check_cgroup()
             memory.remove()
         if self._suspension:
             self._suspension.close()
@@ -337,12 +343,6 @@ class Attempt:
             self._interrupted,
             files=self._stamps if self._stamps.needed or self._stamps.made else None,
         )
-
-    def _check_memory(self) -> None:
-        if (memory := self._preparation.memory) and memory.ran_out():
-            limit = f"{encode_size(self.launch.memory)} on {self._placement.node.host}"
-            note = f"it ran out of its memory, {limit}; ask for more with --mem"
-            self._raise("oom", note, signal.SIGTERM)
 
     def _start_tasks(self, lookup_error: Exception | None) -> None:
         try:

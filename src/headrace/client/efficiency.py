@@ -16,11 +16,12 @@ from headrace.model.job.suggestions import (
     FACTOR,
     MOST_RUNS,
     Need,
+    mem_per_slot,
     need_of,
-    slots_on_a_node,
     suggest_mem,
     suggest_seconds,
 )
+from headrace.model.job.usage import NodePeak
 from headrace.model.resources.shape import Shape, shape_of
 from headrace.protocol import requests
 
@@ -87,7 +88,7 @@ def _samples(pool: ConnectionPool, jobs: list[JobInfo]) -> Iterator[tuple[str, _
         if key is None:  # it has just been purged
             continue
         (shape, by_task), cores = sizings[key], job.ncores or 0
-        used = (job.peak_mem or 0) // slots_on_a_node(shape, cores, job.nnodes or 1)
+        used = mem_per_slot(shape, _fullest_node(job))
         runtime = max((job.t_cleanup or 0) - (job.t_run or 0) - job.suspended_seconds, 0)
         if need := need_of(job.result, job.exception, used, runtime):
             sample = _Sample(
@@ -102,6 +103,12 @@ def _samples(pool: ConnectionPool, jobs: list[JobInfo]) -> Iterator[tuple[str, _
                 runtime=runtime,
             )
             yield job.name, sample
+
+
+def _fullest_node(job: JobInfo) -> NodePeak:
+    if node := job.annotations.get("fullest_node"):
+        return NodePeak(**node)
+    return NodePeak(job.peak_mem or 0, (job.ncores or 0) // (job.nnodes or 1))
 
 
 def _read_sizing(template: Tree) -> _Sizing:

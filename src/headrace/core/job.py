@@ -7,6 +7,7 @@ from headrace.core.template import CHOSEN_DURATION, Template
 from headrace.formats.tree import Tree
 from headrace.model.job.attempt import Attempt
 from headrace.model.job.events import Sized
+from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.fold import JobFold
 from headrace.model.jobspec.updates import (
     DURATION_PATH,
@@ -59,6 +60,11 @@ class Job(JobFold):
     def recorded_duration(self) -> float:
         """Its time limit as its events tell it, and so without a proposal."""
         return 0.0 if self.proposal and DURATION_PATH in self.auto else self.duration
+
+    @property
+    def has_piped_input(self) -> bool:
+        """Which was not stored, so that another attempt would get none."""
+        return bool(self.memo and self.memo.get(PIPED_INPUT))
 
     @property
     def auto(self) -> tuple[str, ...]:

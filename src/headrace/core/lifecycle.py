@@ -14,7 +14,9 @@ from headrace.core.sizing.ceilings import Ceilings
 from headrace.formats.tree import Tree
 from headrace.model.job import events
 from headrace.model.job.states import CLEANUP, DEPEND, NEW, PRIORITY, SCHED
+from headrace.model.job.suggestions import OOM
 from headrace.model.job.urgency import priority_of
+from headrace.model.jobspec.updates import MEM_PATH
 from headrace.model.orders import RESIZE
 
 
@@ -73,6 +75,8 @@ class Lifecycle:
         larger = self._ceilings.larger_request(job, kind)
         is_free = kind in FREE_REPEATS or is_chosen(job, larger)
         if job.attempt.tries > job.template.retry.times and not is_free:
+            if kind == OOM and MEM_PATH not in job.auto:
+                note += "; ask for more with --mem"
             self.raise_exception(job, kind, note, at=at)
         else:
             self._ledger.post(job, events.Abort(kind, note, allocation, larger), at)

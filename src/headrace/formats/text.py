@@ -3,6 +3,7 @@
 import codecs
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.errors import FormatError
@@ -55,6 +56,11 @@ def shortened(text: str) -> str:
 
 def plural(number: float, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def listed(phrases: Sequence[str]) -> str:
+    """As in a sentence: `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(phrases[:-1]), *phrases[-1:])))
 
 
 def parse_json(text: str | bytes) -> Any:

@@ -197,6 +197,8 @@ def _annotations(attempt: Attempt) -> Tree:
         annotations["suspended"] = {"seconds": attempt.limit.paused}
         if (suspension := attempt.suspension) and attempt.held_count:
             annotations["suspended"] |= {"by": suspension.by, "since": suspension.since}
+    if attempt.tasks_gone and (node := attempt.fullest_node):
+        annotations["fullest_node"] = node._asdict()
     if attempt.metrics:
         annotations["metrics"] = attempt.metrics
     return annotations

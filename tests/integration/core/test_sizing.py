@@ -27,6 +27,18 @@ def test_an_auto_job_is_held_to_its_amount_and_tried_again_larger(hr):
     assert hr("jobs", "-no", "{mem}", job.id).stdout.split() == [str(second)]
 
 
+def test_an_auto_job_with_piped_input_ends_as_one_that_ran_out(hr):
+    hr.submit("--cc=1-3", "--wait", "--mem=auto", "--job-name=fit", "true")
+    run = "run", "--mem=auto", "--job-name=fit", "sh", "-c", 'cat; "$@"', "sh"
+    failed = hr(*run, *holding(100, 1), input="typed\n", status=143)
+    assert "failed (oom)" in failed.stderr and "its piped input is gone" in failed.stderr
+    (job,) = hr.instance.last()
+    assert (job.info().attempt, hr.instance.efficiency()[0].ran_out) == (1, 1)
+    assert "piped input" in job.why() and "no more" not in job.why()
+    assert "piped" not in hr(*run, "false", input="typed\n", status=1).stderr
+    assert "piped" not in hr.instance.last()[0].why()
+
+
 def test_retry_mem_holds_a_job_to_its_request_too(hr):
     job = submitted(hr, "--mem=50M", "--retries=1", "--retry-mem=4", *holding(100, 1))
     assert job.wait().success

@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,19 @@ def test_memory_is_enforced_in_a_delegated_cgroup(cgroup, hr):
     assert greedy.wait().exception.type == "oom"
     assert "ran out of its memory, 100M on node0" in greedy.why()
     assert modest.wait().success and hr.instance.nodes()[0].enforces_memory
+
+
+def test_a_job_fails_though_its_task_outlives_the_process_that_was_killed(cgroup, hr):
+    hr.start("--test-size=1", config=f"node.cgroup = '{cgroup}'")
+    job = hr.sh(f"{shlex.join(GREEDY)}; {hr.gate().wait}", mem="100M")
+    assert job.wait().exception.type == "oom"
+
+
+def test_an_auto_job_is_tried_again_in_a_larger_cgroup(cgroup, hr):
+    hr.start("--test-size=1", config=f"node.cgroup = '{cgroup}'")
+    hr.submit("--cc=1-3", "--wait", "--mem=auto", "--job-name=fit", "true")
+    job = hr.instance.submit(GREEDY, mem="auto", name="fit")
+    assert job.wait().success and (job.info().attempt, job.info().mem) == (4, 512 * MIB)
 
 
 def test_only_the_task_is_in_its_cgroup(cgroup, hr):

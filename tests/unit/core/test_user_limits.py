@@ -68,6 +68,9 @@ def test_a_malleable_job_borrows_only_up_to_the_limit(make_model):
     model = make_model(cores=8, rules=per_user(ncores=5))
     elastic = {"elastic": {"malleable": True, "on-resize": "tasks"}}
     assert cores_of(model, model.start(ntasks="1-8", system=elastic)) == 5
+    assert reason(model, model.start(ntasks=5))[1].endswith(
+        "has 1 apart from loans, and it needs 5"
+    )
 
 
 def test_too_many_active_jobs_are_refused(make_model):

@@ -182,29 +182,38 @@ class Meter:
             watch.due = now + max(_interval(_SAMPLES, now - gauge.began), rest)
             current: dict[Hashable, Sample] = {s: samples[s] for s in watch.shards if s in samples}
             gauge.add(current)
-            self._enforce(watch)
-            self._report(watch, now)
+            self._enforce(watch, now)
+            if self._is_report_due(watch, now):
+                self._report(watch, now)
             self._poll_gpus(watch, now)
         self._wake_by(watch.due)
         self._move_on_from(watch)
 
-    def _report(self, watch: _Watch, now: float) -> None:
+    def _is_report_due(self, watch: _Watch, now: float) -> bool:
         gauge = watch.gauge
         is_urgent = watch.has_news or gauge.peak > gauge.reported_peak * _GROWTH_WORTH_A_REPORT
         interval = _REPORTS[0] if is_urgent else _interval(_REPORTS, now - gauge.began)
-        if now + _SLACK_SECONDS - gauge.reported_at >= interval:
-            watch.has_news = False
-            self._link.report(gauge.report(*watch.shards[0].key, time.time(), now), lazily=True)
+        return now + _SLACK_SECONDS - gauge.reported_at >= interval
 
-    def _enforce(self, watch: _Watch) -> None:
+    def _report(self, watch: _Watch, now: float) -> None:
+        watch.has_news = False
+        self._link.report(watch.gauge.report(*watch.shards[0].key, time.time(), now), lazily=True)
+
+    def _enforce(self, watch: _Watch, now: float) -> None:
         first = watch.shards[0]
-        if first.memory_group or not (self._node.config.enforce_memory or first.is_held_to_memory):
-            return
+        if first.memory_group:  # a task may wait for ever for a worker that the kernel has killed
+            for shard in watch.shards:
+                shard.check_cgroup()
+        elif self._node.config.enforce_memory or first.is_held_to_memory:
+            self._hold_to_request(watch, now)
+
+    def _hold_to_request(self, watch: _Watch, now: float) -> None:
         memory, asked = watch.gauge.memory, sum(shard.launch.memory for shard in watch.shards)
         if asked > watch.limit or memory <= asked:  # as in a cgroup, a shrink fails no job
             watch.limit = asked
         was_above, watch.was_above = watch.was_above, 0 < watch.limit < memory
         if watch.was_above and was_above:
+            self._report(watch, now)  # the next attempt is sized by it
             for shard in watch.shards:
                 shard.fail_for_memory(memory, watch.limit)
         elif watch.was_above:  # a fork during the sample may have been counted twice

@@ -24,6 +24,7 @@ from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.info import JobInfo, exit_code
 from headrace.model.job.outcome import JobException, describe_end
 from headrace.model.job.states import PENDING
+from headrace.model.jobspec.updates import RETRIES_PATH
 from headrace.protocol import requests
 from headrace.system.variables import WARNING_VARIABLE
 from headrace.views.fields import compact
@@ -87,8 +88,14 @@ class Attachment:
 
     def report_failure(self, info: JobInfo) -> None:
         end = f"{shown(info.id)} {describe_end(info.exception, info.waitstatus)}"
-        forwent_retry = info.memo.get(PIPED_INPUT) and info.result != "CANCELED"
-        complain(f"{end}; {_INPUT_GONE}" if forwent_retry else end)
+        complain(f"{end}; {_INPUT_GONE}" if self._forwent_retry(info) else end)
+
+    def _forwent_retry(self, info: JobInfo) -> bool:
+        from headrace.model.job.suggestions import ran_out  # which a job that succeeds never needs
+
+        if not info.memo.get(PIPED_INPUT) or info.result == "CANCELED":
+            return False
+        return ran_out(info.exception) or bool(get_path(self.job.jobspec(), RETRIES_PATH))
 
     def resize(self) -> None:
         if self._on_terminal:
@@ -182,7 +189,8 @@ class Attachment:
 
     def _forbid_retries(self) -> None:
         """Before any input is sent, since a retry could end before a cancel reached it."""
-        if get_path(self.job.jobspec(), "attributes.system.retry"):
+        system = get_path(self.job.jobspec(), "attributes.system", {})
+        if system.get("retry") or system.get("auto"):
             with contextlib.suppress(HeadraceError):  # `_lose_input` is still there
                 self.job.add_memo({PIPED_INPUT: True})
 

@@ -5,7 +5,6 @@ from signal import SIGKILL
 from headrace.core.job import Job
 from headrace.formats.tree import Tree
 from headrace.model.job import events
-from headrace.model.job.explanation import PIPED_INPUT
 from headrace.model.job.outcome import ALLOCATION_END, JobException
 from headrace.model.job.shard import EPILOG
 from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH
@@ -91,7 +90,7 @@ def deserves_retry(job: Job) -> bool:
         return not job.fatal
     if attempt.tries > retry.times or job.fatal or not (status_of(job) or failure):
         return False
-    if job.memo and job.memo.get(PIPED_INPUT):
+    if job.has_piped_input:
         return False
     lost = any(not shard.is_live and shard.status is None for shard in attempt.shards.values())
     always = failure is not None and (

@@ -28,11 +28,12 @@ from headrace.model.job.suggestions import (
     LEAST_RUNS,
     MOST_RUNS,
     Need,
+    mem_per_slot,
     need_of,
-    slots_on_a_node,
     suggest_mem,
     suggest_seconds,
 )
+from headrace.model.job.usage import NodePeak
 from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH
 from headrace.model.resources.amount import CORES, MEMORY
 from headrace.model.resources.rset import describe
@@ -220,7 +221,7 @@ class AutoSizing:
 def _need_of(job: Job) -> Need | None:
     if not (job.running and job.t_cleanup):
         return None
-    nodes = job.current.resources.nodes
-    slots = slots_on_a_node(job.shape, describe(nodes).ncores, len(nodes))
-    mem = (job.current.usage.peak_mem or 0) // slots
+    attempt, nodes = job.current, job.current.resources.nodes
+    any_node = NodePeak(attempt.usage.peak_mem or 0, describe(nodes).ncores // len(nodes))
+    mem = mem_per_slot(job.shape, attempt.fullest_node or any_node)
     return need_of(job.result, job.fatal, mem, job.time_run(job.t_cleanup))

@@ -8,8 +8,9 @@ from headrace.core.job import Job
 from headrace.core.queue.queues import Queues
 from headrace.formats.sizes import MEBIBYTE
 from headrace.formats.tree import Tree
-from headrace.model.job.explanation import PIPED_INPUT
+from headrace.model.job.attempt import Attempt
 from headrace.model.job.suggestions import FACTOR, OOM, TIMEOUT
+from headrace.model.job.use import latest_reports
 from headrace.model.jobspec.check import MAX_DURATION_SECONDS
 from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH
 from headrace.model.resources.amount import MEMORY, Amount
@@ -25,14 +26,16 @@ class Ceilings:
     def larger_request(self, job: Job, failure: str) -> Tree | None:
         """The update for the next attempt, if this failure calls for one and there is more."""
         retry = job.template.retry
-        if failure not in (OOM, TIMEOUT) or (job.memo and job.memo.get(PIPED_INPUT)):
+        if failure not in (OOM, TIMEOUT) or job.has_piped_input:
             return None
         path = MEM_PATH if failure == OOM else DURATION_PATH
         factor = retry.mem_factor if failure == OOM else retry.time_factor
         if not (factor := factor or (FACTOR if path in job.auto else 0)):
             return None
         if failure == OOM and (had := job.shape.memory):
-            mem = self.memory_up_to(job, math.ceil(had * factor))
+            # An amount that the job has been seen to pass is not worth an attempt.
+            steps = math.floor(math.log(_overrun(job.current), factor)) + 1
+            mem = self.memory_up_to(job, math.ceil(had * factor**steps))
             return {path: mem} if mem > had else None
         if failure == TIMEOUT and job.duration and job.shape.limit is None:
             seconds = self.seconds_up_to(job, round(job.duration * factor, 6))
@@ -64,6 +67,15 @@ class Ceilings:
     def _could_run(self, job: Job, updates: Tree, seconds: float) -> bool:
         rules, shapes = self._queues.of(job), job.template_with(updates).shapes
         return not all(self._queues.why_never(s, rules, s.limit_or(seconds)) for s in shapes)
+
+
+def _overrun(attempt: Attempt) -> float:
+    """How many times its memory it was last seen to use on any node, and at least 1."""
+    most = 1.0
+    for rank, report in latest_reports(attempt).items():
+        if asked := sum(shard.share.memory for shard in attempt.shards_on(rank)):
+            most = max(most, report.memory / asked)
+    return most
 
 
 def _least_slots_on_a_node(job: Job) -> int:

@@ -52,7 +52,7 @@ def check_values(updates: Tree) -> None:
             check_amount(path, value)
         else:
             known = ", ".join(map(key_of, _UPDATABLE))
-            raise RefusedError(f"{path} cannot be updated; these can: {known}")
+            raise RefusedError(f"{key_of(path)} cannot be updated; these can: {known}")
 
 
 class Updating:

@@ -114,8 +114,7 @@ class UserLimits:
         if self._promised.of(job):  # which the plan has already
             return _excess(self._planned, job.userid, rules, self._promised.of(job), is_in=True)
         # Or else two malleable jobs that ask to grow could each wait for the other's loan.
-        borrows = job.running and job.template.elasticity.malleable
-        held = self._held.sums if borrows else self._planned
+        held = self._held.sums if _borrows(job) else self._planned
         return _excess(held, job.userid, rules, self._needs(job, rules))
 
     def is_clear(self, job: Job, claim: Claim) -> bool:
@@ -205,6 +204,8 @@ class UserLimits:
         limit, held, needed = excess
         text = f"waits because a user may have {_amount(limit)} at once{_where(limit)}, and "
         text += f"{self._username(job.userid)} has {_number(held)}"
+        if self._lent.sums[job.userid, limit] and not _borrows(job):
+            text += " apart from loans,"
         return text + (f" and it needs {_number(needed)}" if limit.key in _SIZES else "")
 
     def check(self, jobs: Iterable[Job], started: Iterable[Job]) -> None:
@@ -249,6 +250,10 @@ def sizes_of_amount(amount: Amount) -> Counts:
 def add_counts(tally: Tally, userid: int, rules: QueueRules, counts: Counts, sign: int = 1) -> None:
     for limit in rules.per_user:
         tally[userid, limit] += sign * counts.get(limit.key, 0)
+
+
+def _borrows(job: Job) -> bool:
+    return job.running and job.template.elasticity.malleable
 
 
 def _excess(

@@ -25,9 +25,10 @@ from headrace.formats.sizes import encode_size
 from headrace.formats.text import plural
 from headrace.formats.tree import get_path
 from headrace.model.job.attempt import Attempt
-from headrace.model.job.explanation import OUTPUT_LOST, PIPED_INPUT, Explanation
+from headrace.model.job.explanation import OUTPUT_LOST, Explanation
 from headrace.model.job.outcome import ONLY_SENT_AHEAD, describe_end
 from headrace.model.job.states import CLEANUP, DEPEND, INACTIVE, RUN, SCHED, Result
+from headrace.model.job.suggestions import ran_out
 from headrace.model.resources.rset import describe
 
 _OBSTACLES_NAMED = 3
@@ -88,7 +89,8 @@ def _ended(inquiry: Inquiry, job: Job, facts: Explanation, to_owner: bool) -> st
             whose = "its" if culprit is job else f"{JobID(culprit.id)}'s"
             quoted = " / ".join(f'"{line}"' for line in lines)
             text += f"; {whose} {_stream_name(inquiry, culprit)} ends: {quoted}"
-    if job.memo and job.memo.get(PIPED_INPUT) and job.result in (Result.FAILED, Result.TIMEOUT):
+    was_due_again = job.template.retry.times or ran_out(job.fatal)
+    if job.has_piped_input and was_due_again and job.result in (Result.FAILED, Result.TIMEOUT):
         text += "; it was not retried, because its piped input is gone"
     if rerun := inquiry.history.rerun_of(job.id):
         text += f"; it was rerun as {JobID(rerun)}"

@@ -4,7 +4,7 @@ from headrace.core.job import Job
 from headrace.core.template import Template
 from headrace.formats import duration
 from headrace.formats.sizes import encode_size
-from headrace.formats.text import plural
+from headrace.formats.text import listed, plural
 from headrace.model.job.events import Sized
 from headrace.model.job.suggestions import LEAST_RUNS, OOM, TIMEOUT
 from headrace.model.jobspec.updates import DURATION_PATH, MEM_PATH
@@ -50,7 +50,7 @@ def _chosen(job: Job, size: Sized) -> list[str]:
     for path in (path for path in job.auto if path in raised):
         phrases.append(f"{_FLAGS[path]} raised it to {amounts[path]} after it ran out")
     path_at_fault = _PATH_OF_FAILURE.get(job.fatal.type, "") if job.fatal else ""
-    if path_at_fault in job.auto and not job.current.outcome.larger:
+    if path_at_fault in job.auto and not (job.current.outcome.larger or job.has_piped_input):
         phrases.append(f"{_FLAGS[path_at_fault]} could give it no more")
     return phrases
 
@@ -69,5 +69,5 @@ def _changed(job: Job, submitted: Template) -> list[str]:
     pairs = zip(amounts(job.template), amounts(submitted), strict=True)
     if not (changes := [(now, before) for now, before in pairs if now != before]):
         return []
-    now, before = (" and ".join(each) for each in zip(*changes, strict=True))
+    now, before = map(listed, zip(*changes, strict=True))
     return [f"each slot has {now}, and was submitted with {before}"]

@@ -14,6 +14,7 @@ from headrace.core.lifecycle import Lifecycle
 from headrace.core.workflow.dags import Dags
 from headrace.core.workflow.records import FailureCount, Records
 from headrace.formats.jobid import JobID
+from headrace.formats.text import listed
 from headrace.model.job.fates import FAILED, fate_of
 from headrace.model.job.outcome import MAX_FAILS, describe_end
 from headrace.model.job.states import CLEANUP
@@ -176,6 +177,5 @@ def _note(count: FailureCount) -> str:
     others = list(map(str, earlier))
     if unnamed := count.failures - len(count.latest):
         others.append(f"{unnamed} more")
-    listed = " and ".join(filter(None, (", ".join(others[:-1]), *others[-1:])))
-    after = f", after {listed} had failed" if others else ""
+    after = f", after {listed(others)} had failed" if others else ""
     return f"{opening} when {last} {count.latest_end}{after}"

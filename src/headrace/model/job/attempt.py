@@ -28,7 +28,7 @@ from headrace.model.job.shard import (
 )
 from headrace.model.job.suspension import BY_USER, Suspension
 from headrace.model.job.terms import Term, Terms, after_restart, without_pools, without_units
-from headrace.model.job.usage import TimeLimit, Usage
+from headrace.model.job.usage import NodePeak, TimeLimit, Usage
 from headrace.model.resources.rset import (
     NodeShare,
     ResourceSet,
@@ -89,9 +89,6 @@ class Attempt:
 
     suspension: Suspension | None = None
     resumed_at = 0.0
-    peak_mem = (
-        0  # on any one node, of the shards that have ended. `usage` has that of all attempts.
-    )
     terms: Terms = {}  # noqa: RUF012 (it is replaced, and never changed)
 
     def __init__(self, alloc: events.Alloc, last: "Attempt | None" = None) -> None:
@@ -119,6 +116,9 @@ class Attempt:
         self.shards: dict[int, Shard] = {}
         self.on_rank: dict[int, set[int]] = {}  # the shards that hold resources
         self.held_count = self.live_count = self.started_count = 0
+        # By rank, and also for the nodes that a shrink has taken.
+        self._peak_mem: dict[int, int] = {}
+        self._most_cores: dict[int, int] = {}  # empty until it is resized
         self.first_shard = first.nodes[0].rank if first.nodes else 0  # the place of task 0
         self.next_task, self._lowest_id = 0, 0
         self._add_shards(first, alloc.plan, granted, by_rank=True)
@@ -190,6 +190,16 @@ class Attempt:
     @property
     def running_since_resume(self) -> float:
         return self.resumed_at or self.running_since
+
+    @property
+    def fullest_node(self) -> NodePeak | None:
+        """That with the most memory for each core. None if all were alike, or none was measured."""
+        if not self._most_cores and len({len(node.cores) for node in self.first.nodes}) < 2:
+            return None
+        cores = self._most_cores or _cores_by_rank(self.first)
+        nodes = (NodePeak(self._peak_mem.get(rank, 0), count) for rank, count in cores.items())
+        fullest = max(nodes, key=lambda node: node.peak_mem / node.ncores)
+        return fullest if fullest.peak_mem else None
 
     def time_suspended(self, now: float) -> float:
         return self.limit.paused + (max(0.0, now - self.suspension.since) if self.suspension else 0)
@@ -349,7 +359,7 @@ class Attempt:
             outcome.interrupted |= event.interrupted
             shard.status, shard.without_mpi = event.status, event.without_mpi
             shard.peak_mem = event.peak_mem
-            self.peak_mem = max(self.peak_mem, event.peak_mem or event.max_rss)
+            self._peak_mem[event.rank] = max(self._peak_mem.get(event.rank, 0), event.peak_mem)
             self._advance(key, shard, EXITED)
         elif isinstance(event, exec_events.TasksLost):
             outcome.interrupted |= event.interrupted
@@ -395,6 +405,9 @@ class Attempt:
         before = self.resizing
         self.resizing = Resizes(before.count, timestamp, before.grown_at, growing=before.postponed)
         self.resources = self.first._replace(nodes=self.shares_of(self.shards), nslots=None)
+        most = self._most_cores = self._most_cores or _cores_by_rank(self.first)
+        for rank, cores in _cores_by_rank(self.resources).items():
+            most[rank] = max(most.get(rank, 0), cores)
 
     def _add_shards(
         self, resources: ResourceSet, plan: ShardPlan | None, since: float, by_rank: bool = False
@@ -436,3 +449,7 @@ class Attempt:
     def _take_id(self) -> int:
         self._lowest_id -= 1
         return self._lowest_id
+
+
+def _cores_by_rank(resources: ResourceSet) -> dict[int, int]:
+    return {node.rank: len(node.cores) for node in resources.nodes}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from headrace.formats.sizes import MEBIBYTE
 from headrace.model.job.outcome import JobException
 from headrace.model.job.states import Result
+from headrace.model.job.usage import NodePeak
 from headrace.model.resources.shape import Shape
 
 OOM, TIMEOUT = "oom", "timeout"  # the failures of a job that ran out
@@ -32,6 +33,10 @@ class Need(NamedTuple):
     seconds: float
 
 
+def ran_out(failure: JobException | None) -> bool:
+    return failure is not None and failure.type in (OOM, TIMEOUT)
+
+
 def need_of(
     result: Result | None, failure: JobException | None, mem: int, seconds: float
 ) -> Need | None:
@@ -44,13 +49,13 @@ def need_of(
     return Need(mem, seconds * FACTOR) if result is Result.TIMEOUT else None
 
 
-def slots_on_a_node(shape: Shape, ncores: int, nnodes: int) -> int:
-    """Of a job that ran on so many. A peak is measured by the node, and --mem is by the slot."""
+def mem_per_slot(shape: Shape, node: NodePeak) -> int:
+    """A peak is measured by the node, and --mem is by the slot."""
     if (part := shape.parts[0]).nodes:
-        return max(sum(s.number.minimum * s.splits for s in part.slots if s.label), 1)
-    slot = part.slots[0]
-    count = slot.number.minimum if slot.number.fixed else ncores // slot.cores
-    return max(math.ceil(count * slot.splits / nnodes), 1)
+        slots = sum(s.number.minimum * s.splits for s in part.slots if s.label)
+    else:
+        slots = node.ncores // part.slots[0].cores * part.slots[0].splits
+    return node.peak_mem // max(slots, 1)
 
 
 def suggest_mem(needs: Collection[Need]) -> int:

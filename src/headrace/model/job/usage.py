@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from headrace.formats.duration import to_microseconds
 from headrace.model.job.exec_events import TasksDone, TasksLost
@@ -9,6 +10,13 @@ from headrace.model.job.info import fraction
 from headrace.model.resources.rset import NodeShare
 
 Seconds = tuple[float, float, float]  # of cores, of GPUs and of nodes
+
+
+class NodePeak(NamedTuple):
+    """The most memory that a job used on a node, and the most cores that it had there."""
+
+    peak_mem: int
+    ncores: int
 
 
 def seconds_of(share: NodeShare, seconds: float) -> Seconds:

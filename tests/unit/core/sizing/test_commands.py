@@ -1,6 +1,7 @@
 """What a user sees of `update`, of automatic time limits and of `efficiency`."""
 
 import json
+import time
 
 import pytest
 
@@ -29,7 +30,7 @@ def test_an_updated_job_keeps_its_place_and_its_dependents_through_a_restart(hr)
     hr("update", changed.id, "mem=1G", "cores-per-task=4", "gpus-per-task=0.5")
     hr.kill_manager()
     assert listed(hr, changed, "{mem} {ncores} {ngpus}") == [str(2**30), "4", "0.5"]
-    assert "each slot has 1G of memory and 4 cores and 0.5 of a GPU" in changed.why()
+    assert "each slot has 1G of memory, 4 cores and 0.5 of a GPU" in changed.why()
     hr("queue", "start")
     assert fates(first, changed, last, dependent) == ["completed"] * 4
     started = seq_of(hr, "alloc")
@@ -129,7 +130,7 @@ def test_short_jobs_pass_on_no_turn_beyond_a_lowered_throttle(hr):
         (["retries=nan"], "retries must be an integer from 0 to 10,000"),
         (["throttle=2"], "without --throttle"),
         (["mem=1P"], "can never fit"),
-        (["colour=red"], "these can: duration"),
+        (["colour=red"], ": colour cannot be updated; these can: duration"),
         (["--name=sh", "mem=1G"], "either the jobs' ids or"),
         (["mem"], "not of the form KEY=VALUE"),
     ],
@@ -185,3 +186,44 @@ def test_efficiency_groups_by_name_and_takes_filters(hr):
     assert (cut.ran_out, cut.time_limit, cut.suggested_time_limit) == (1, 50, 180)
     heading, line = hr("efficiency", "--name=cut").stdout.splitlines()
     assert heading.split()[:3] == ["NAME", "JOBS", "RAN-OUT"] and line.startswith("cut")
+
+
+def using(hr, mebibytes, **options):
+    return hr.sh("sleep 20", env={"USES_MIB": str(mebibytes)}, name="fit", **options)
+
+
+def chosen_mem(job):
+    assert job.wait().success
+    return [size["mem"] // 2**20 for size in contexts(job, "size")]
+
+
+@pytest.mark.parametrize("change", [None, "grow", "shrink"])
+def test_a_peak_is_divided_among_the_slots_that_made_it(simulated, change):
+    hr = simulated.start("--test-size=2", "--test-cores=4")
+    for _ in range(3):
+        ntasks = 1 if change == "grow" else 5
+        job = using(hr, 100, ntasks=ntasks, **({"on_resize": "tasks"} if change else {}))
+        time.sleep(5)
+        if change:
+            getattr(job, change)(4, wait=True)
+        assert job.wait().peak_mem == 400 * 2**20
+    assert hr.instance.efficiency()[0].max_mem_used == 100 * 2**20
+    assert chosen_mem(using(hr, 100, mem="auto")) == [160]
+    hr.kill_manager()
+    assert chosen_mem(using(hr, 100, mem="auto")) == [160]
+
+
+def test_no_attempt_gets_an_amount_that_the_job_has_been_seen_to_pass(hr):
+    hr.instance.wait([using(hr, 1) for _ in range(3)], 999)
+    assert chosen_mem(using(hr, 300, mem="auto")) == [64, 512]
+    job = using(hr, 300, mem="50M", retries=1, retry_mem=2)
+    assert job.wait().success and job.info().mem == 400 * 2**20
+
+
+def test_only_a_job_whose_user_chose_its_memory_is_told_to_ask_for_more(simulated):
+    hr = simulated.start("--test-size=1", config="resources.node-memory = '1G'")
+    fixed, auto = using(hr, 2000, mem="50M", retries=1, retry_mem=2), using(hr, 2000, mem="auto")
+    assert fixed.wait().exception.note.endswith("had asked for 1G; ask for more with --mem")
+    assert contexts(fixed, "abort")[0]["note"].endswith("had asked for 50M")
+    assert auto.wait().exception.type == "oom"
+    assert "ask for more" not in auto.why() and "could give it no more" in auto.why()
