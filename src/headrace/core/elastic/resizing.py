@@ -73,7 +73,7 @@ class Resizing:
             self.timed[job.id] = job
         if attempt.resources is not attempt.first and job.template.elasticity.mode == "restart":
             self._to_restart[job.id] = job
-        if any(shard.prolog_failed for shard in attempt.shards.values()):
+        if attempt.ranks_with_failed_prolog:
             self._to_shed[job.id] = job
 
     def grow(
@@ -237,9 +237,7 @@ class Resizing:
             if job.state is not RUN or not job.current.scripts.in_prolog:
                 del self._to_shed[job.id]
                 if goes_on(job):
-                    shards = job.current.shards.values()
-                    failed = {shard.share.rank for shard in shards if shard.prolog_failed}
-                    self._shed(job, failed, "failed prolog")
+                    self._shed(job, job.current.ranks_with_failed_prolog, "failed prolog")
         for job in list(self._to_restart.values()):
             attempt = job.current
             due = job.state is RUN and attempt.resources is not attempt.first

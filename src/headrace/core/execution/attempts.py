@@ -166,7 +166,7 @@ class Execution:
         attempt = job.current
         if attempt.scripts.in_prolog and not (attempt.awaiting_prolog or job.stop_reason):
             # An earlier growth's failure is over, since its node has been shed.
-            failed = any(shard.prolog_failed for shard in attempt.shards.values())
+            failed = bool(attempt.ranks_with_failed_prolog)
             status = attempt.scripts.prolog_status if failed else 0
             self._ledger.post(job, events.PrologFinish("prolog", status), at)
             first, granted = about(attempt, attempt.first_shard), attempt.resizing.grown_at

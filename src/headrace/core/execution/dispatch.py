@@ -47,8 +47,8 @@ class Dispatch:
             for key in (attempt.live if attempt.started_count else [attempt.first_shard])
             if attempt.shards[key].awaits_launch and rank in (None, attempt.rank_of(key))
         ]
-        if attempt.scripts.prolog_status:  # only a node's first shard has run the prolog
-            failed = {shard.share.rank for shard in attempt.shards.values() if shard.prolog_failed}
+        if attempt.scripts.prolog_status:
+            failed = attempt.ranks_with_failed_prolog
             due = [key for key in due if attempt.rank_of(key) not in failed]
         if due:
             orders = [(attempt.rank_of(key), launch) for key, launch in self._launches(job, due)]

@@ -137,6 +137,11 @@ class Attempt:
         return not self.live_count
 
     @property
+    def ranks_with_failed_prolog(self) -> set[int]:
+        """Only a node's first shard has run the prolog, and its failure counts for them all."""
+        return {shard.share.rank for shard in self.shards.values() if shard.prolog_failed}
+
+    @property
     def some_exited(self) -> bool:
         return self.live_count < len(self.shards)
 
