@@ -28,6 +28,7 @@ _OVERDUE_SECONDS = 60.0  # past its limit by this much, a job is no longer expec
 # A search for an earlier start is repeated only after one free for every so many nodes it visited.
 # That bounds the work for each free. The reservation still holds, though it might have moved up.
 _VISITS_PER_FREE = 100
+_PINNED_SECONDS = 1.0  # for which a reservation waits for its own place, and calls in no more loans
 _UNLIMITED = 2 * SOMEDAY
 
 
@@ -143,11 +144,10 @@ class Plan:
         else:
             reservation = self._reservations[request.id]
             self._set_hold(reservation, None)
-            found = None
             if reservation.pinned and own.shape == shape and own.start <= self._now:
-                within = self.free.at_most(own.claim)
-                found = self._fit(within, shape, nodes & own.nodes, self._free_sockets)
-            found = found or self._fit_in_window(shape, limit, nodes)
+                found = self._fit_pinned(request, own, shape, nodes)
+            else:
+                found = self._fit_in_window(shape, limit, nodes)
             self._frees += bool(found and request.start_at and found.claim != own.claim)
             # Jobs end a moment late, and that must not cost a request its turn.
             is_due = own.start <= self._now and own.shape == shape.smallest
@@ -205,6 +205,17 @@ class Plan:
         for hold in trials:
             self.timeline.remove(hold)
         return estimates
+
+    def _fit_pinned(
+        self, request: ResourceRequest, own: Hold, shape: Shape, nodes: int
+    ) -> Fit | None:
+        """A job that makes way may be a moment late, and a loan would take a whole grace."""
+        within = self.free.at_most(own.claim)
+        if found := self._fit(within, shape, nodes & own.nodes, self._free_sockets):
+            return found
+        found = self._fit_in_window(shape, shape.limit_or(request.duration), nodes)
+        is_patient = self._now < request.start_at + _PINNED_SECONDS
+        return None if found and is_patient and not self.loans.spare().holds(found.claim) else found
 
     def _can_get_gpus(self, found: Fit) -> bool:
         """Loans are called in by amount, so no GPU is while a smaller one lies idle beside it."""

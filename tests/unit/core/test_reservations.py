@@ -111,3 +111,16 @@ def test_why_names_the_reservation_that_a_job_waits_behind(hr):
     hr.sh("sleep 999", ntasks=4, time_limit=30).wait_event("start")
     assert f"after the reservation of {booked}" in hr.sh("true", time_limit=100, urgency=20).why()
     assert "earlier reservation" in hr("submit", "-t10s", "--start-at=+65s", "true").stderr
+
+
+def test_it_waits_a_moment_for_its_victims_last_node_and_calls_in_no_loan(make_model):
+    model = make_model(nodes=3, cores=2, policy="easy")
+    model.lingering = True
+    victim, pool = model.start(nodes=2, system=PREEMPTIBLE), malleable(model, "1-2")
+    booked = timed(model, 3, 10, urgency=20, start_at=100)
+    pass_time(model, 100.1)
+    for agent in (model.agents[0], model.agents[1]):
+        agent.exit(*[key for key, run in agent.running.items() if run.job == victim], 143)
+        model.settle()
+    assert model.job(booked).state is RUN
+    assert not model.events(pool, "shrink-request")

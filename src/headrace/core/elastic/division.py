@@ -8,6 +8,8 @@ count. Only the net change of each job is carried out, which makes it one resize
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, reduce
+from operator import or_
 
 from headrace.core.elastic.borrower import Borrower, nodes_of, units_in
 from headrace.core.elastic.sizes import Unit, claim_of
@@ -171,10 +173,13 @@ class Division:
         if any(usable.values()):  # from the least that might do, to all that could
             tries += [_fairest(first, count * taker.cores - spare.cores_on(nodes)), first, usable]
 
+        at_once = nodes & -1 << taker.lowest_rank
+        choices = [where & ~self._contested[taker] for where in (at_once, nodes)] + [at_once, nodes]
+
         def fit_with(offers: _Units) -> tuple[Claim, _Units] | None:
             free = spare.copy()
             free.add(claim_of(unit for units in offers.values() for unit in units))
-            for where in dict.fromkeys((nodes & -1 << taker.lowest_rank, nodes)):
+            for where in dict.fromkeys(choices):
                 fit = self._allocation.scheduler.fit_in(free, shape, where, nodes_of(taker.taken))
                 if fit:
                     lacks = {place: amount - spare[place] for place, amount in fit.claim.items()}
@@ -188,6 +193,15 @@ class Division:
         while found and found[1] and (thriftier := fit_with(_without_last(found[1]))):
             found = thriftier
         return found
+
+    @cached_property
+    def _contested(self) -> dict[Borrower, int]:
+        """Of each job's nodes, those to which other jobs are confined."""
+        to_lend, now = self._allocation.nodes_to_lend, self._now
+        reach = {each: to_lend(each.shape.smallest, each.until, now) for each in self._borrowers}
+        sets = set(reach.values())
+        within = {own: reduce(or_, (s for s in sets - {own} if not s & ~own), 0) for own in sets}
+        return {each: within[own] for each, own in reach.items()}
 
     def _take(self, donor: Borrower, unit: Unit) -> None:
         donor.give_up(unit)

@@ -19,15 +19,15 @@ class Settling:
         self._ledger = ledger
         self._running_jobs = running_jobs
         self._interval = interval
-        self._spare: tuple[int, ...] = ()
+        self._counts: tuple[int, ...] = ()
         self._first_rise = self._last_rise = 0.0  # since it was last over
 
-    def note_spare(self, *cores: int) -> None:
-        """Takes several counts of them, and a rise in any is news."""
-        if any(new > old for new, old in zip_longest(cores, self._spare, fillvalue=0)):
+    def note(self, *counts: int) -> None:
+        """A rise in any of these means that resources are coming free."""
+        if any(new > old for new, old in zip_longest(counts, self._counts, fillvalue=0)):
             self._last_rise = self._ledger.now
             self._first_rise = self._first_rise or self._last_rise
-        self._spare = cores
+        self._counts = counts
 
     def is_over(self) -> bool:
         """It lasts for one resize interval at most."""

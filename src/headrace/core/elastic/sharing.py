@@ -105,12 +105,9 @@ class Sharing:
         return [job for job in self._jobs.values() if job.running and job.current.holds_resources]
 
     def _note_spare(self, spare: FreeResources, later: FreeResources) -> None:
-        """More is coming when cores are freed, can be lent, or are about to be given back."""
-        up, lending = self._scheduler.nodes_up(), self._allocation.lending_nodes()
-        unheld = spare.copy()
-        for claim in self._scheduler.awaited_claims().values():
-            unheld.add(claim)
-        self._settling.note_spare(unheld.cores_on(up), spare.cores_on(lending), later.cores_on(up))
+        """More may follow a job's first release, or a rise in what is spare now or soon."""
+        up = self._scheduler.nodes_up()
+        self._settling.note(self._allocation.partial_frees, spare.cores_on(up), later.cores_on(up))
 
     def _reserved_soon(self, borrowers: list[Job]) -> dict[Job, Claim]:
         """What reservations need sooner than a borrower could be made to give it back."""

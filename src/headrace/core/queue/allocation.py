@@ -67,6 +67,7 @@ class Allocation:
         self._looking_ahead = False  # whether that is to go on in the next step
         self.prefetched: dict[int, Job] = {}  # these wait at an agent, and so in no queue
         self.suspended: dict[int, Job] = {}
+        self.partial_frees = 0  # how often a job has given back only a part of what it held
 
     def hello(self, nodes: Iterable[NodeSpec], jobs: Iterable[Job]) -> None:
         running = [job for job in jobs if job.running]
@@ -218,6 +219,7 @@ class Allocation:
                 del self.suspended[job.id]
         self.scheduler.free(self._grant_id(job), part, final)
         self._note_loan(job)
+        self.partial_frees += not final
         if final:
             del self._grant_of[job.id]
 
@@ -265,10 +267,7 @@ class Allocation:
         return loan
 
     def nodes_to_lend(self, shape: Shape, until: float, now: float) -> int:
-        return self.scheduler.nodes_usable(shape, now, max(until - now, 0)) & self.lending_nodes()
-
-    def lending_nodes(self) -> int:
-        nodes = self.scheduler.nodes_up()
+        nodes = self.scheduler.nodes_usable(shape, now, max(until - now, 0))
         for other in self.suspended.values():  # a loan of its cores could not be called in by id
             nodes &= ~sum(1 << rank for rank in other.current.on_rank)
         return nodes
