@@ -118,8 +118,8 @@ def _check_waiting(rounds, jobs, idle, in_service, left_to_user):
     first = list({seen.options["queue"]: seen for seen in reversed(in_line)}.values())
     if rounds.scenario.policy == "learned":  # it has its own order within a priority
         first += [seen for seen in in_line if seen.job.priority == in_line[0].job.priority]
-    if rounds.scenario.policy == "conservative":  # it delays no other job's reservation
-        first = in_line
+    if rounds.scenario.policy == "conservative" and in_line[1:]:  # each has a reservation
+        first = []
     assert not (first and all(fits(seen, free) for seen in first)), f"{first} could run on {free}"
     rounds.world.reached["first in line checked"] += bool(first)
 

@@ -19,6 +19,8 @@ from headrace.core.users.limits import Tally
 from headrace.model.resources.amount import Claim, Place, lesser, surplus
 from headrace.sched.free import FreeResources
 
+_MOST_FITS = 4  # of one gain, where the jobs on a node turn out to have too little to give
+
 _Units = Mapping[Borrower, list[Unit]]
 
 
@@ -176,16 +178,20 @@ class Division:
         at_once = nodes & -1 << taker.lowest_rank
         choices = [where & ~self._contested[taker] for where in (at_once, nodes)] + [at_once, nodes]
 
+        fit_in = self._allocation.scheduler.fit_in
+
         def fit_with(offers: _Units) -> tuple[Claim, _Units] | None:
             free = spare.copy()
             free.add(claim_of(unit for units in offers.values() for unit in units))
             for where in dict.fromkeys(choices):
-                fit = self._allocation.scheduler.fit_in(free, shape, where, nodes_of(taker.taken))
-                if fit:
+                for _ in range(_MOST_FITS):
+                    if not (fit := fit_in(free, shape, where, nodes_of(taker.taken))):
+                        break
                     lacks = {place: amount - spare[place] for place, amount in fit.claim.items()}
-                    gifts, is_enough = _choose(lacks, offers, left)
-                    if is_enough:
+                    gifts, short = _choose(lacks, offers, left)
+                    if not short:
                         return fit.claim, gifts
+                    where &= ~short
             return None
 
         found = next(filter(None, map(fit_with, tries)), None)
@@ -238,14 +244,14 @@ def _without_last(gifts: _Units) -> _Units:
     return {**gifts, last: gifts[last][:-1]}
 
 
-def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tuple[_Units, bool]:
-    """The units that make up for what each place lacks, and whether they do so in full."""
+def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tuple[_Units, int]:
+    """The units that make up for what each place lacks, and the nodes where they fall short."""
     at: dict[Place, dict[Borrower, list[Unit]]] = defaultdict(lambda: defaultdict(list))
     for each, units in offers.items():
         for unit in reversed(units):
             at[unit.rank][each].append(unit)
     chosen: dict[Borrower, list[Unit]] = {each: [] for each in offers}
-    is_enough = True
+    short = 0
     for place, lack in lacks.items():
         while lack := surplus(lack):
             donors = [
@@ -254,12 +260,12 @@ def _choose(lacks: Claim, offers: _Units, most: Callable[[Borrower], int]) -> tu
                 if units and len(chosen[each]) < most(each) and lesser(units[-1].amount, lack)
             ]
             if not donors:
-                is_enough = False
+                short |= 1 << place if isinstance(place, int) else -1
                 break
             donor = max(donors, key=lambda each: _readiness(each, len(chosen[each])))
             chosen[donor].append(unit := at[place][donor].pop())
             lack -= unit.amount
-    return {each: units for each, units in chosen.items() if units}, is_enough
+    return {each: units for each, units in chosen.items() if units}, short
 
 
 def _readiness(donor: Borrower, given: int) -> tuple[bool, float, int]:

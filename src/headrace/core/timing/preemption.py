@@ -79,6 +79,8 @@ class Preemption:
         if self._has_holders():
             self._preempt_for_reservations()
             self._make_way_for(self._allocation.heads(self._ledger.now))
+            if self._turns.tried:
+                self._reservations.plan_again()
 
     def _has_holders(self) -> bool:
         self._jobs = {

@@ -1,7 +1,7 @@
 """Whether each --start-at can be kept, and which preemptible jobs have to make way for it.
 
-The outlook follows from the running jobs alone, and not from where the plan has put each
-reservation. So it can be asked for at a submit, and acting on it does not change it.
+A reservation is judged by the running jobs and by the places of earlier reservations, and not by
+its own place in the plan. So that can be asked at a submit, and acting on it does not change it.
 """
 
 import heapq
@@ -64,11 +64,12 @@ class Reservations:
         }
         for job in sorted(nearest, key=lambda job: job.id):
             booking = self._book(job, bookings.values(), ends)
-            if booking.claim is None and job in planned:
-                start, claim = planned[job]
-                booking = Booking(
-                    start, start + (job.duration or math.inf), claim, [], is_late=True
-                )
+            start, claim = planned.get(job, (math.inf, None))
+            if claim and booking.claim is None:
+                end = start + (job.duration or math.inf)
+                booking = Booking(start, end, claim, [], is_late=True)
+            elif start <= booking.start:
+                booking = booking._replace(claim=claim)
             bookings[job] = booking
             ends |= dict.fromkeys(booking.victims, booking.start)
         return bookings
@@ -83,6 +84,10 @@ class Reservations:
             if allocation.expected_end(job) != end:
                 allocation.expect_end(job, end)
         self._cut_short = ends
+
+    def plan_again(self) -> None:
+        """A suspension on trial sets a victim's end back to its limit."""
+        self.plan_on({j: end for j, end in self._cut_short.items() if not j.current.suspension})
 
     def forget(self, job: Job) -> None:
         self._cut_short.pop(job, None)
