@@ -131,7 +131,7 @@ def test_an_instance_gets_the_pools_of_its_job_and_the_properties_of_its_nodes(h
 
 
 def test_a_cancel_leaves_nothing_at_any_depth(hr):
-    other = hr.sh("sleep 999")
+    other = hr.sh("exec sleep 999")  # a fork could come after the count
     other.wait_event("start")
     before = {process.pid for process in hr.processes()}
     fifo = hr.gate().path

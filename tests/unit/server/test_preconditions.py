@@ -25,7 +25,7 @@ def submit(urgency):
         (lambda prefetched, running: requests.SetUrgency(id=prefetched, urgency=0), 1),
         (lambda prefetched, running: requests.SetUrgency(id=prefetched, urgency=2), ALL),
         (lambda prefetched, running: requests.Kill(id=running), 0),
-        (lambda prefetched, running: requests.Update(id=running), ALL),
+        (lambda prefetched, running: requests.Update(id=running, updates={}), ALL),
         (lambda prefetched, running: requests.Memo(id=prefetched), 0),
         (lambda prefetched, running: requests.CancelAll(), ALL),
         (lambda prefetched, running: requests.Stats(), 0),

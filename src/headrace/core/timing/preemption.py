@@ -79,8 +79,6 @@ class Preemption:
         if self._has_holders():
             self._preempt_for_reservations()
             self._make_way_for(self._allocation.heads(self._ledger.now))
-            if self._turns.tried:
-                self._reservations.plan_again()
 
     def _has_holders(self) -> bool:
         self._jobs = {
@@ -98,6 +96,7 @@ class Preemption:
                 self._preempt(victim, head)
             if victims and not to_end:
                 self._turns.make_way(head, victims)
+                self._reservations.plan_again()
             if len(victims) > len(to_end):
                 self._half_served.add(head.id)
 
