@@ -72,6 +72,7 @@ class Outbox:
         if committed <= self.committed:
             return
         self.committed = committed
+        self._sent = max(self._sent, committed)  # it may have arrived before a rewind
         while self._in_flight and self._in_flight[0][0] <= committed:
             self._bytes_in_flight -= self._in_flight.popleft()[1]
         self._exits = {key: number for key, number in self._exits.items() if number > committed}
