@@ -126,3 +126,13 @@ def test_a_longer_limit_does_not_pass_the_deadline(make_model):
     assert model.job(job).state is RUN
     pass_time(model, 6)
     assert model.job(job).fatal.type == "deadline"
+
+
+def test_a_node_that_starts_after_the_job_has_shrunk_is_bound_to_what_is_left(make_model):
+    model = make_model(nodes=2, cores=2)
+    job = model.submit(ntasks=4)
+    model.step()
+    model.face.controls.shrink(model.face.jobs[job], "job", 1, confirmed=True)
+    model.settle()
+    assert model.agents[1].bound == {job: (0,)}
+    assert model.running() == [job]

@@ -57,6 +57,8 @@ class Dispatch:
                 if launch.gpus and job.template.nests:
                     launch.nest_gpus = self._gpus_of(to, launch)
                 self._ledger.order(to, launch)
+            if attempt.resizing.count:  # a launch has the resources that the job began with
+                self.rebind(job, dict(orders))
 
     def _gpus_of(self, rank: int, launch: Launch) -> tuple[Gpu, ...]:
         gpus, parts = self._registry.gpus.of(self._registry.known[rank]), by_gpu(launch.gpu_shares)

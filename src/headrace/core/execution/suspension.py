@@ -37,13 +37,11 @@ class Suspensions:
         self._resizing = resizing
         self._on_unpause = on_unpause
         self.jobs = allocation.suspended
-        self._clock_steps: dict[Job, float] = {}  # their sum since each was suspended
+        self._clock_steps: dict[int, float] = {}  # by job id, their sum since it was suspended
 
     def clock_stepped(self, seconds: float) -> None:
         """Or else a time limit would be put off by that much too."""
-        self._clock_steps = {
-            job: self._clock_steps.get(job, 0) + seconds for job in self.jobs.values()
-        }
+        self._clock_steps = {key: self._clock_steps.get(key, 0) + seconds for key in self.jobs}
 
     # A user's commands
 
@@ -103,7 +101,7 @@ class Suspensions:
         """Call after `pause`."""
         self._ledger.post(job, events.Suspend(by, note))
         self.jobs[job.id] = job
-        self._clock_steps.pop(job, None)
+        self._clock_steps.pop(job.id, None)
         self._prefetch.drop_holder(job)
         self._allocation.withdraw(job)  # a growth waits until it goes on
         self._execution.dispatch.pause_or_continue(job, job.current.live)
@@ -112,7 +110,7 @@ class Suspensions:
     def resume(self, job: Job) -> None:
         """Its cores must be free."""
         seconds = None
-        if (step := self._clock_steps.pop(job, 0)) and (suspension := job.current.suspension):
+        if (step := self._clock_steps.pop(job.id, 0)) and (suspension := job.current.suspension):
             seconds = round(max(self._ledger.now - suspension.since - step, 0), 6)
         self._ledger.post(job, events.Resume(seconds))
         del self.jobs[job.id]
