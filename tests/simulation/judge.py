@@ -166,7 +166,8 @@ class Judge:
             return False
         jobs = (self.disk.job(task.job) for task in tasks)
         return any(task.time_frozen for task in tasks) or any(
-            job.attempt and job.current.suspension and job.stop_reason for job in jobs
+            job.attempt and job.current.suspension and (job.stop_reason or task.is_ending)
+            for job, task in zip(jobs, tasks, strict=True)
         )
 
     def _task_started(self, task):

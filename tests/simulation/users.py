@@ -177,7 +177,8 @@ class Users:
             self._judge.most_turns[job.binding("throttle")[0]] = 3
             self._ask("Update", id=job.id, updates={THROTTLE_PATH: pick([1, 3])})
             return
-        updates = pick([{MEM_PATH: pick([20, 300]) << 20}, {CORES_PATH: pick([1, 2])}])
+        cores = min(2, self._cluster.scenario.cores)  # or it could wait for a provider for ever
+        updates = pick([{MEM_PATH: pick([20, 300]) << 20}, {CORES_PATH: pick([1, cores])}])
         updates |= pick([{}, {}, {RETRIES_PATH: 2}])
         if self._world.chance(0.5):
             self._ask("Update", id=job.id, updates=updates)

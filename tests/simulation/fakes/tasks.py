@@ -104,7 +104,7 @@ class Task(Freezable):
         self.gpu_shares = dict(zip(names, shares, strict=False))
         self.gpus = set(names).difference(self.gpu_shares)  # those that it has whole
         self.began, self.status, self.printed = self.world.now, None, b""
-        self._stdout = order.descriptors[1]
+        self._stdout, self.is_ending = order.descriptors[1], False
         self.memory = self.habits.get("memory", self.memory)
 
     def __str__(self):
@@ -120,6 +120,7 @@ class Task(Freezable):
 
     def signal(self, number):
         self.machine.cluster.judge.signaled(self, number)
+        self.is_ending |= number in (signal.SIGTERM, signal.SIGKILL)
         if number == signal.SIGKILL or not (number == signal.SIGCONT or self.habits["stubborn"]):
             self.after_running(self.world.span(1e-5, 0.02), self.end, int(number))
 

@@ -5,6 +5,7 @@ count as freed, so that no more are ended than the waiting job needs. A suspensi
 time, so it is left until nothing else is in the way. For a --start-at, the grace begins ahead.
 """
 
+from collections.abc import Collection
 from itertools import filterfalse
 
 from headrace.core.execution.suspension import Suspensions
@@ -47,6 +48,7 @@ class Preemption:
         self._lifecycle = lifecycle
         self._allocation = allocation
         self._jobs: dict[int, Job] = {}
+        self._timed: set[int] = set()  # the jobs with a --start-at that have been seen
         self._half_served: set[int] = set()  # heads for which a suspension is still to come
 
     def adopt(self, job: Job) -> None:
@@ -69,7 +71,9 @@ class Preemption:
         return self._reservations.outlook(holders, around)
 
     def finish_begun(self) -> None:
-        """Call before the scheduler runs, or it would backfill what the ended victims freed."""
+        """Call before the scheduler runs, or it would backfill what victims free or will free."""
+        if self._jobs and (new := self._new_reservations()) and self._has_holders():
+            self._preempt_for_reservations(new)
         if self._half_served and self._has_holders():
             heads = self._allocation.heads(self._ledger.now)
             self._make_way_for([head for head in heads if head.id in self._half_served])
@@ -79,6 +83,10 @@ class Preemption:
         if self._has_holders():
             self._preempt_for_reservations()
             self._make_way_for(self._allocation.heads(self._ledger.now))
+
+    def _new_reservations(self) -> set[int]:
+        known, self._timed = self._timed, {job.id for job in self._allocation.timed()}
+        return self._timed - known
 
     def _has_holders(self) -> bool:
         self._jobs = {
@@ -100,15 +108,19 @@ class Preemption:
             if len(victims) > len(to_end):
                 self._half_served.add(head.id)
 
-    def _preempt_for_reservations(self) -> None:
-        """Until a victim's grace has to begin, the plan only counts on its end."""
+    def _preempt_for_reservations(self, new: Collection[int] = ()) -> None:
+        """Until a victim's grace has to begin, the plan only counts on its end.
+
+        Nobody is preempted yet for the `new` ones, which the scheduler has still to see.
+        """
         now, ends = self._ledger.now, dict[Job, float]()
         for head, booking in self.outlook(now).items():
-            if booking.start <= now or not self._allocation.is_asked(head):
+            is_asked = self._allocation.is_asked(head)
+            if booking.start <= now or not (is_asked or head.id in new):
                 continue
             for victim in filterfalse(is_ending, booking.victims):
                 due = max(booking.start - notice_of(victim), ripe_at(victim))
-                if due <= now:
+                if due <= now and is_asked:
                     ends.pop(victim, None)
                     self._preempt(victim, head)
                 else:
