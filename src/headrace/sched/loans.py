@@ -42,10 +42,7 @@ class Loans:
         return self._within(window, spare)
 
     def _within(self, window: FreeResources, spare: FreeResources) -> FreeResources:
-        free = window.copy()
-        places = {place for claim in self.by_grant.values() for place in claim}
-        free.add({place: surplus(free[place] - spare[place]) for place in places}, -1)
-        return free
+        return window.at_most({p: spare[p] for loan in self.by_grant.values() for p in loan})
 
     def is_clear(self, claim: Claim) -> bool:
         """Whether nothing remains to be reclaimed in the places of this claim."""
